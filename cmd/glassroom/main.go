@@ -1,0 +1,13 @@
+// Command glassroom runs programs in sandboxes. It is also every helper
+// process of a sandbox: those roles take over before main starts.
+package main
+
+import (
+	"os"
+
+	"github.com/glassroom-sandbox/glassroom/internal/cli"
+)
+
+func main() {
+	os.Exit(cli.Main())
+}

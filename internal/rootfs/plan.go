@@ -1,0 +1,55 @@
+// Package rootfs describes the read-only tree that a sandbox starts from. The
+// host fills in a Plan; the jail builds it.
+package rootfs
+
+import "io/fs"
+
+// The sandbox's ordinary user. On the host it is the caller, or a spare id
+// when the caller is root.
+const (
+	UID = 1000
+	GID = 1000
+)
+
+// Plan is a root file system. Every path inside is absolute and clean. The
+// jail adds /proc, /dev, /sys, the scratch folders, the home folder and
+// whatever the policy shares, and makes missing parent folders.
+type Plan struct {
+	// Base is the host folder of an unpacked image. Empty starts from nothing.
+	Base  string
+	Binds []Bind
+	Links []Link
+	// Files replace what Base or a Bind has at the same path. Under a Bind,
+	// that path must already be a regular file.
+	Files []File
+	// Env holds NAME=VALUE pairs; of two with one name, the later wins.
+	Env []string
+	// Home is the user's home folder. Binds may lie under it; Links and Files
+	// may not, since the workload owns it.
+	Home string
+	// Dir is the working folder when there is no workspace. Empty means Home.
+	Dir string
+}
+
+// Bind shows a host file or folder, read-only.
+type Bind struct {
+	Source string // on the host, free of symbolic links
+	Target string // inside
+	// Personal marks the caller's own files, such as a toolchain in the home
+	// folder, which stay readable when root is the caller. Without it a sandbox
+	// that root started reads only what every user can.
+	Personal bool
+}
+
+// Link is a symbolic link.
+type Link struct {
+	Path   string
+	Target string
+}
+
+// File is a file made up for the sandbox.
+type File struct {
+	Path string
+	Data []byte
+	Mode fs.FileMode // zero means 0644; zero Data with fs.ModeDir is an empty folder
+}
