@@ -1,0 +1,71 @@
+package store
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+// readNames lists a folder, sorted. A missing folder is empty.
+func readNames(dir string) ([]string, error) {
+	f, err := os.Open(dir)
+	if err != nil {
+		return nil, ignoreMissing(err)
+	}
+	defer f.Close()
+	names, err := f.Readdirnames(0)
+	slices.Sort(names)
+	return names, err
+}
+
+func hasEntries(dir string) bool {
+	f, err := os.Open(dir)
+	if err != nil {
+		// A folder that cannot be read may hold anything.
+		return !errors.Is(err, fs.ErrNotExist)
+	}
+	defer f.Close()
+	names, _ := f.Readdirnames(1)
+	return len(names) > 0
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// withParent calls create, and once more after making the folder around path
+// if that was missing. Most starts thus make no folder but the run's own.
+func withParent(path string, create func(path string) error) error {
+	err := create(path)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return create(path)
+}
+
+// WriteFile replaces a private file so that readers see all of the old content
+// or all of the new. It makes missing folders, and does not wait for the disk.
+func WriteFile(path string, data []byte) error {
+	temp := path + "." + newID() + ".tmp"
+	err := withParent(temp, func(temp string) error { return os.WriteFile(temp, data, 0o600) })
+	if err == nil {
+		err = os.Rename(temp, path)
+	}
+	if err != nil {
+		_ = os.Remove(temp)
+	}
+	return err
+}

@@ -1,0 +1,47 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+)
+
+// withSocketPath calls use with a short path for a socket in the run's folder.
+// A socket's address holds 108 bytes, and the state folder may lie deeper.
+func (r *Run) withSocketPath(name string, use func(path string) error) error {
+	dir, err := os.Open(r.Dir())
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), name))
+}
+
+// Listen listens on a Unix socket in the run's folder, however long its path.
+// The socket's file stays after Close, and refuses connections.
+func (r *Run) Listen(name string) (listener *net.UnixListener, err error) {
+	err = r.withSocketPath(name, func(path string) error {
+		listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: path, Net: "unix"})
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("listen on %s: %w", r.Path(name), err)
+	}
+	// By then the descriptor in the path would name something else.
+	listener.SetUnlinkOnClose(false)
+	return listener, nil
+}
+
+// Dial connects to a socket made by Listen.
+func (r *Run) Dial(ctx context.Context, name string) (*net.UnixConn, error) {
+	var conn net.Conn
+	err := r.withSocketPath(name, func(path string) (err error) {
+		conn, err = new(net.Dialer).DialContext(ctx, "unix", path)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("connect to run %s: %w", r.ID, err)
+	}
+	return conn.(*net.UnixConn), nil
+}
