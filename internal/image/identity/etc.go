@@ -1,0 +1,101 @@
+package identity
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/netplan"
+	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+)
+
+// Hostname is every sandbox's host name.
+const Hostname = "glassroom"
+
+// Existing is what an image already has in /etc. The zero value is nothing.
+type Existing struct {
+	Passwd, Group, Gitconfig string
+}
+
+// Etc returns the made-up files of /etc, for a user whose shell is shell.
+func (c Caller) Etc(shell string, has Existing) []rootfs.File {
+	name, home, rootHome := c.Name(), c.HomeInside(), "/root"
+	if c.SandboxRoot {
+		rootHome = home
+	}
+	passwd := mergeAccounts(has.Passwd, []string{
+		fmt.Sprintf("root:x:0:0:root:%s:%s", rootHome, shell),
+		fmt.Sprintf("%s:x:%d:%d:%[1]s:%[4]s:%[5]s", name, rootfs.UID, rootfs.GID, home, shell),
+	}, "nobody:x:65534:65534:nobody:/nonexistent:/bin/false")
+	group := mergeAccounts(has.Group, []string{
+		"root:x:0:",
+		fmt.Sprintf("%s:x:%d:", name, rootfs.GID),
+	}, "nogroup:x:65534:")
+	return []rootfs.File{
+		{Path: "/etc/passwd", Data: []byte(passwd)},
+		{Path: "/etc/group", Data: []byte(group)},
+		{Path: "/etc/hostname", Data: []byte(Hostname + "\n")},
+		{Path: "/etc/hosts", Data: []byte("127.0.0.1\tlocalhost\n127.0.1.1\t" + Hostname + "\n::1\tip6-localhost ip6-loopback\n")},
+		{Path: "/etc/resolv.conf", Data: []byte("nameserver " + netplan.Gateway.String() + "\n")},
+		{Path: "/etc/nsswitch.conf", Data: []byte(nsswitch)},
+		{Path: "/etc/gitconfig", Data: []byte(has.Gitconfig + "\n" + c.gitconfig())},
+	}
+}
+
+const nsswitch = `passwd: files
+group: files
+shadow: files
+hosts: files dns
+networks: files
+protocols: files
+services: files
+`
+
+// mergeAccounts puts ours in place of the lines of a passwd or group file that
+// have the same name or number, and adds fallback if its number is free.
+func mergeAccounts(existing string, ours []string, fallback string) string {
+	lines := slices.Clone(ours)
+	for line := range strings.Lines(existing) {
+		line = strings.TrimRight(line, "\r\n")
+		if _, _, ok := account(line); ok && !clashes(line, ours) {
+			lines = append(lines, line)
+		}
+	}
+	if !clashes(fallback, lines) {
+		lines = append(lines, fallback)
+	}
+	return strings.Join(lines, "\n") + "\n"
+}
+
+func clashes(line string, others []string) bool {
+	name, id, _ := account(line)
+	return slices.ContainsFunc(others, func(other string) bool {
+		otherName, otherID, _ := account(other)
+		return otherName == name || otherID == id
+	})
+}
+
+func account(line string) (name string, id uint64, ok bool) {
+	fields := strings.SplitN(line, ":", 4)
+	if len(fields) < 4 {
+		return "", 0, false
+	}
+	id, err := strconv.ParseUint(fields[2], 10, 32)
+	return fields[0], id, err == nil
+}
+
+func (c Caller) gitconfig() string {
+	// Root of a sandbox does not own the project, and no other user's
+	// repository exists there for git to be wary of.
+	config := "[safe]\n\tdirectory = *\n[user]\n"
+	name, email := c.gitUser()
+	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+	if isPersonName(name) {
+		config += "\tname = \"" + quote.Replace(name) + "\"\n"
+	}
+	if isPersonName(email) {
+		config += "\temail = \"" + quote.Replace(email) + "\"\n"
+	}
+	return config
+}
