@@ -1,0 +1,158 @@
+package ca
+
+import (
+	_ "embed"
+	"encoding/base64"
+	"encoding/pem"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+)
+
+// Where the trust files are, inside.
+const (
+	rootPath     = "/etc/glassroom/ca.pem"
+	bundlePath   = "/etc/glassroom/ca-bundle.pem"
+	keystorePath = "/etc/glassroom/truststore.jks"
+	pythonPath   = "/etc/glassroom/python"
+)
+
+//go:embed sitecustomize.py
+var siteCustomize []byte
+
+// bundleVariables each name a file that replaces a program's roots.
+var bundleVariables = []string{
+	"SSL_CERT_FILE", // OpenSSL, Go, Ruby, uv, httpx, rustls-native-certs
+	"CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT", "CARGO_HTTP_CAINFO",
+	"AWS_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "DENO_CERT",
+}
+
+// systemBundles serve programs that are started with an empty environment.
+var systemBundles = []string{
+	"/etc/ssl/certs/ca-certificates.crt",
+	"/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+	"/etc/ca-certificates/extracted/tls-ca-bundle.pem",
+	"/var/lib/ca-certificates/ca-bundle.pem",
+}
+
+// chromiumPolicies are read by Chromium, Chrome and Chrome for Testing, which
+// ignore the system's bundle.
+var chromiumPolicies = []string{"/etc/chromium", "/etc/opt/chrome", "/etc/opt/chrome_for_testing"}
+
+// Trust makes the sandbox of plan trust the authority and others, which are
+// certificates in DER.
+func (a *Authority) Trust(plan *rootfs.Plan, others [][]byte) {
+	all := append([][]byte{a.root.Raw}, others...)
+	bundle := encodePEM(all)
+	plan.Files = append(plan.Files,
+		rootfs.File{Path: rootPath, Data: encodePEM(all[:1])},
+		rootfs.File{Path: bundlePath, Data: bundle},
+		rootfs.File{Path: keystorePath, Data: keystore(all)},
+		rootfs.File{Path: pythonPath + "/sitecustomize.py", Data: siteCustomize},
+	)
+	for i, name := range systemBundles {
+		// The first is where most programs look, so it is made if it is missing.
+		if s := stateOf(plan, name); s == regular || s == absent && i == 0 {
+			replace(plan, name, bundle)
+		}
+	}
+	browser := []byte(`{"CACertificates": ["` + base64.StdEncoding.EncodeToString(a.root.Raw) + `"]}` + "\n")
+	for _, dir := range chromiumPolicies {
+		if name := dir + "/policies/managed/glassroom.json"; stateOf(plan, name) != unusable {
+			replace(plan, name, browser)
+		}
+	}
+
+	for _, name := range bundleVariables {
+		plan.Env = append(plan.Env, name+"="+bundlePath)
+	}
+	plan.Env = append(plan.Env, "NODE_EXTRA_CA_CERTS="+rootPath)
+	prepend(plan, "PYTHONPATH", pythonPath, ":")
+	prepend(plan, "JAVA_TOOL_OPTIONS", "-Djavax.net.ssl.trustStore="+keystorePath, " ")
+}
+
+func encodePEM(certificates [][]byte) []byte {
+	var out []byte
+	for _, der := range certificates {
+		out = append(out, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})...)
+	}
+	return out
+}
+
+// Getenv returns the value that plan gives a variable.
+func Getenv(plan *rootfs.Plan, name string) string {
+	for _, pair := range slices.Backward(plan.Env) {
+		if value, ok := strings.CutPrefix(pair, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+func prepend(plan *rootfs.Plan, name, value, separator string) {
+	if old := Getenv(plan, name); old != "" {
+		value += separator + old
+	}
+	plan.Env = append(plan.Env, name+"="+value)
+}
+
+func replace(plan *rootfs.Plan, name string, data []byte) {
+	plan.Files = slices.DeleteFunc(plan.Files, func(f rootfs.File) bool { return f.Path == name })
+	plan.Files = append(plan.Files, rootfs.File{Path: name, Data: data})
+}
+
+// state is what a plan has at a path.
+type state int
+
+const (
+	unusable state = iota // no file can be put there
+	absent
+	regular
+)
+
+func stateOf(plan *rootfs.Plan, name string) state {
+	within := func(dir string) bool { return name == dir || strings.HasPrefix(name, dir+"/") }
+	if slices.ContainsFunc(plan.Links, func(l rootfs.Link) bool { return within(l.Path) }) {
+		return unusable
+	}
+	if slices.ContainsFunc(plan.Files, func(f rootfs.File) bool { return f.Path == name }) {
+		return regular
+	}
+	var deepest rootfs.Bind
+	for _, bind := range plan.Binds {
+		if within(bind.Target) && len(bind.Target) >= len(deepest.Target) {
+			deepest = bind
+		}
+	}
+	switch {
+	case deepest.Target != "":
+		if stateOnHost(deepest.Source, strings.TrimPrefix(name, deepest.Target)) == regular {
+			return regular
+		}
+		return unusable
+	case plan.Base != "":
+		return stateOnHost(plan.Base, name)
+	}
+	return absent
+}
+
+// stateOnHost looks for name under dir, and follows no link on the way.
+func stateOnHost(dir, name string) state {
+	for part := range strings.SplitSeq(name, "/") {
+		dir = path.Join(dir, part)
+		switch info, err := os.Lstat(dir); {
+		case errors.Is(err, fs.ErrNotExist):
+			return absent
+		case err != nil || !info.IsDir() && !info.Mode().IsRegular():
+			return unusable
+		case !info.IsDir() && strings.HasSuffix(dir, name):
+			return regular
+		}
+	}
+	return unusable
+}

@@ -1,0 +1,203 @@
+package upstream
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpproxy"
+	"golang.org/x/net/proxy"
+)
+
+const (
+	// proxiedLookup bounds the lookup made before a name goes to a proxy. Hosts
+	// behind one often cannot resolve outside names at all.
+	proxiedLookup = 2 * time.Second
+	maxProxyReply = 64 << 10
+)
+
+// ProxySettings are the caller's HTTPS_PROXY, HTTP_PROXY and NO_PROXY.
+type ProxySettings struct {
+	HTTPS, HTTP, None string
+}
+
+// ProxyError is a failure of the host's proxy. Its text is fit for the workload.
+type ProxyError struct {
+	What string
+	Err  error // may be nil; may name the proxy, but never its password
+}
+
+func (e *ProxyError) Error() string { return "the host's proxy " + e.What }
+func (e *ProxyError) Unwrap() error { return e.Err }
+
+type proxies struct {
+	settings ProxySettings
+	choose   func(*url.URL) (*url.URL, error)
+}
+
+func newProxies(s ProxySettings) *proxies {
+	config := httpproxy.Config{HTTPSProxy: s.HTTPS, HTTPProxy: s.HTTP, NoProxy: s.None}
+	return &proxies{s, config.ProxyFunc()}
+}
+
+// Proxy returns the proxy for t and a scheme, http or https; nil means none.
+func (d *Dialer) Proxy(t Target, scheme string) (*url.URL, error) {
+	if t.Fixed.IsValid() {
+		// Through a proxy, a local address would mean some other machine.
+		if c, _ := classify(t.Fixed, nil); c != public {
+			return nil, nil
+		}
+	}
+	// httpproxy takes a setting that it cannot parse for no setting.
+	setting := d.proxies.settings.HTTPS
+	if scheme == "http" {
+		setting = d.proxies.settings.HTTP
+	}
+	if setting == "" {
+		return nil, nil
+	}
+	if !strings.Contains(setting, "://") {
+		setting = "http://" + setting
+	}
+	if u, err := url.Parse(setting); err != nil || u.Hostname() == "" {
+		return nil, &ProxyError{What: "setting " + strings.ToUpper(scheme) + "_PROXY is not a URL"}
+	}
+	return d.proxies.choose(&url.URL{Scheme: scheme, Host: t.String()})
+}
+
+// Web connects to t as a client of scheme would: through a tunnel if the host
+// has a proxy for it, and otherwise directly.
+func (d *Dialer) Web(ctx context.Context, t Target, scheme string) (net.Conn, error) {
+	via, err := d.Proxy(t, scheme)
+	if err != nil {
+		return nil, err
+	}
+	if via == nil {
+		return d.Direct(ctx, t)
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	conn, err := d.ToProxy(ctx, t, via)
+	if err != nil {
+		return nil, err
+	}
+	if t.Fixed.IsValid() {
+		t.Host = t.Fixed.String()
+	}
+	stop := context.AfterFunc(ctx, func() { conn.Close() })
+	defer stop()
+	tunnel := connect
+	if strings.HasPrefix(via.Scheme, "socks5") {
+		tunnel = socks
+	}
+	tunnelled, err := tunnel(conn, via, t.String())
+	if err != nil {
+		conn.Close()
+	}
+	return tunnelled, err
+}
+
+// ToProxy connects to the proxy via, on behalf of t. The proxy will resolve the
+// name for itself, so all that can be checked is what it resolves to here.
+func (d *Dialer) ToProxy(ctx context.Context, t Target, via *url.URL) (net.Conn, error) {
+	if !t.Fixed.IsValid() {
+		lookup, cancel := context.WithTimeout(ctx, proxiedLookup)
+		addrs, _ := d.network.Resolve(lookup, t.Host)
+		cancel()
+		for i := range addrs {
+			if _, err := d.permitted(t, addrs[i:i+1]); err != nil {
+				return nil, err
+			}
+		}
+	}
+	port, known := map[string]string{"http": "80", "https": "443", "socks5": "1080", "socks5h": "1080"}[via.Scheme]
+	if !known {
+		return nil, &ProxyError{What: "is of a kind that Glassroom cannot use: only http, https and socks5 work"}
+	}
+	if via.Port() != "" {
+		port = via.Port()
+	}
+	conn, err := d.network.Dial(ctx, net.JoinHostPort(via.Hostname(), port))
+	if err != nil {
+		return nil, &ProxyError{"cannot be reached", err}
+	}
+	if via.Scheme != "https" {
+		return conn, nil
+	}
+	secure := tls.Client(conn, &tls.Config{ServerName: via.Hostname(), RootCAs: d.roots.Pool()})
+	if err := secure.HandshakeContext(ctx); err != nil {
+		conn.Close()
+		return nil, &ProxyError{"failed its TLS handshake", err}
+	}
+	return secure, nil
+}
+
+func connect(conn net.Conn, via *url.URL, address string) (net.Conn, error) {
+	req := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: address}, Host: address, Header: http.Header{}}
+	if via.User != nil {
+		password, _ := via.User.Password()
+		req.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(via.User.Username()+":"+password)))
+	}
+	if err := req.Write(conn); err != nil {
+		return nil, &ProxyError{"closed the connection", err}
+	}
+	// TLS and HTTP servers wait to be spoken to, so nothing follows the reply.
+	resp, err := http.ReadResponse(bufio.NewReader(io.LimitReader(conn, maxProxyReply)), req)
+	if err != nil {
+		return nil, &ProxyError{"gave no valid answer", err}
+	}
+	if resp.StatusCode/100 != 2 {
+		return nil, &ProxyError{What: fmt.Sprintf("refused the connection with status %d", resp.StatusCode)}
+	}
+	return conn, nil
+}
+
+// dialled is a proxy.Dialer whose connection is already made.
+type dialled struct{ conn net.Conn }
+
+func (d dialled) Dial(_, _ string) (net.Conn, error) { return d.conn, nil }
+
+func socks(conn net.Conn, via *url.URL, address string) (net.Conn, error) {
+	dialer, err := proxy.FromURL(via, dialled{conn})
+	if err == nil {
+		_, err = dialer.Dial("tcp", address)
+	}
+	if err != nil {
+		return nil, &ProxyError{"refused the connection", err}
+	}
+	return conn, nil
+}
+
+// Explain words a failure to reach a target for the workload, which is not
+// told the host's addresses, resolver or proxy.
+func Explain(err error) string {
+	var (
+		viaProxy    *ProxyError
+		lookup      *net.DNSError
+		certificate *tls.CertificateVerificationError
+		timeout     net.Error
+		op          *net.OpError
+	)
+	switch {
+	case errors.As(err, &viaProxy):
+		return viaProxy.Error()
+	case errors.As(err, &lookup):
+		return "its name does not resolve"
+	case errors.As(err, &certificate):
+		return "its certificate is not valid, or is from an authority that is not in network.ca"
+	case errors.As(err, &timeout) && timeout.Timeout():
+		return "it did not answer in time"
+	case errors.As(err, &op) && op.Op == "dial":
+		return "the connection failed"
+	}
+	return "it gave no valid answer"
+}
