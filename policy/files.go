@@ -1,0 +1,45 @@
+package policy
+
+import (
+	"path"
+	"strings"
+)
+
+// File decides on reading or writing an absolute path, as far as the policy
+// shares it from the host; the deepest shared folder decides. A path that it
+// does not share is denied by DefaultRule, though the image, the scratch
+// folders and the home exist besides.
+func (r *Rules) File(name string, isDir, write bool) Decision {
+	name = path.Clean(name)
+	d, depth := deny(DefaultRule, "not shared with the sandbox"), -1
+	share := func(folder, rule string, writable bool) {
+		if _, ok := relativeTo(folder, name); !ok || len(folder) < depth {
+			return
+		}
+		d, depth = allow(rule), len(folder)
+		if write && !writable {
+			d = deny(rule, "read-only")
+		}
+	}
+	if w := r.policy.Workspace; w.Path != "" && w.Mode != WorkspaceNone {
+		if rel, ok := relativeTo(w.Path, name); ok {
+			if hidden := r.hider.Decide(rel, isDir); !hidden.Allowed() {
+				return hidden
+			}
+		}
+		share(w.Path, "workspace.mode", w.Mode != WorkspaceReadOnly)
+	}
+	for i, folder := range r.policy.Filesystem.Read {
+		share(folder, indexed("filesystem.read", i), false)
+	}
+	for i, folder := range r.policy.Filesystem.Write {
+		share(folder, indexed("filesystem.write", i), true)
+	}
+	return d
+}
+
+// relativeTo returns name's path within folder, which is "" for folder itself.
+func relativeTo(folder, name string) (string, bool) {
+	rest, ok := strings.CutPrefix(name+"/", strings.TrimSuffix(folder, "/")+"/")
+	return strings.TrimSuffix(rest, "/"), ok
+}

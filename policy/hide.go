@@ -1,0 +1,149 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/glassroom-sandbox/glassroom/internal/glob"
+)
+
+// Hider decides which paths of the workspace are hidden. It is safe for
+// concurrent use.
+//
+// Patterns read as in .gitignore: one without a slash matches a name at any
+// depth, one with a slash matches from the top of the workspace, and a match
+// covers all below it. Of the hide patterns the last to match wins, and one
+// that starts with "!" exempts. Show beats hide, but only a show pattern with a
+// slash reaches into a hidden folder.
+type Hider struct {
+	hide, show []filePattern
+}
+
+type filePattern struct {
+	rule string
+	// segments has one element when the pattern is not anchored, and ends in
+	// ** when it is.
+	segments []string
+	anchored bool
+	exempts  bool
+	match    func(pattern, name string) bool
+}
+
+// NewHider prepares the patterns of Workspace.Hide and Workspace.Show.
+func NewHider(hide, show []string) (*Hider, error) {
+	h := &Hider{}
+	for i, text := range slices.Concat(hide, show) {
+		list, rule := &h.hide, indexed("workspace.hide", i)
+		if i >= len(hide) {
+			list, rule = &h.show, indexed("workspace.show", i-len(hide))
+		}
+		pattern, err := parseFilePattern(text)
+		if err == nil && pattern.exempts && list == &h.show {
+			err = errors.New(`only hide takes a pattern that starts with "!"`)
+		}
+		if err != nil {
+			return nil, &Error{Key: rule, Message: err.Error()}
+		}
+		pattern.rule = rule
+		*list = append(*list, pattern)
+	}
+	return h, nil
+}
+
+func parseFilePattern(text string) (filePattern, error) {
+	p := filePattern{match: glob.Text}
+	body, exempts := strings.CutPrefix(text, "!")
+	body = strings.TrimRight(body, "/")
+	p.exempts, p.anchored = exempts, strings.Contains(body, "/")
+	if strings.ContainsAny(body, `?[{\`) {
+		p.match = doublestar.MatchUnvalidated
+	}
+	for segment := range strings.SplitSeq(body, "/") {
+		switch {
+		case segment == "" || segment == ".":
+		case segment == ".." || segment == "~" && len(p.segments) == 0:
+			return p, fmt.Errorf("%q leaves the workspace; patterns are relative to it", text)
+		case !doublestar.ValidatePattern(segment) || strings.Count(segment, "{") > 4:
+			return p, fmt.Errorf("%q is not a valid pattern; check its brackets and braces", text)
+		default:
+			p.segments = append(p.segments, segment)
+		}
+	}
+	if len(p.segments) == 0 {
+		return p, fmt.Errorf("%q names no file", text)
+	}
+	if p.anchored {
+		p.segments = append(p.segments, "**")
+	}
+	return p, nil
+}
+
+// covers reports whether the pattern matches the path or a folder above it.
+func (p *filePattern) covers(names []string) bool {
+	if p.anchored {
+		return glob.Segments(p.segments, names, p.match)
+	}
+	return p.match(p.segments[0], names[len(names)-1])
+}
+
+// leadsThrough reports whether the pattern could match something in a folder.
+func (p *filePattern) leadsThrough(folder []string) bool {
+	for i, name := range folder {
+		if !p.anchored || p.segments[i] == "**" {
+			return p.anchored
+		}
+		if !p.match(p.segments[i], name) {
+			return false
+		}
+	}
+	return true
+}
+
+// Hidden reports whether a path, relative to the workspace, is hidden. A hidden
+// folder is visible when a show pattern leads through it, so isDir matters;
+// false is the safe answer when it is not known.
+func (h *Hider) Hidden(rel string, isDir bool) bool { return !h.Decide(rel, isDir).Allowed() }
+
+// Decide is Hidden with its grounds.
+func (h *Hider) Decide(rel string, isDir bool) Decision {
+	var room [16]string
+	names := room[:0]
+	for name := range strings.SplitSeq(path.Clean(rel), "/") {
+		if name == ".." {
+			return deny(DefaultRule, "outside the workspace")
+		}
+		if name != "" && name != "." {
+			names = append(names, name)
+		}
+	}
+	var hiddenBy *filePattern
+	for depth := 1; depth <= len(names); depth++ {
+		for i := range h.show {
+			if show := &h.show[i]; (show.anchored || hiddenBy == nil) && show.covers(names[:depth]) {
+				return allow(show.rule)
+			}
+		}
+		for i := len(h.hide) - 1; i >= 0 && hiddenBy == nil; i-- {
+			if hide := &h.hide[i]; hide.covers(names[:depth]) {
+				if !hide.exempts {
+					hiddenBy = hide
+				}
+				break
+			}
+		}
+	}
+	if hiddenBy == nil {
+		return allow("workspace")
+	}
+	for i := range h.show {
+		if isDir && h.show[i].leadsThrough(names) {
+			return allow(h.show[i].rule)
+		}
+	}
+	return deny(hiddenBy.rule, "hidden by workspace.hide")
+}

@@ -1,0 +1,111 @@
+package policy
+
+// Network is what the sandbox may reach, and what may reach it.
+type Network struct {
+	Allow []HostRule `json:"allow,omitempty"`
+	// Deny holds HOST, HOST:PORT, address and CIDR patterns. It beats Allow.
+	Deny     []string `json:"deny,omitempty"`
+	Unlisted Unlisted `json:"unlisted"`
+	// Methods, when not empty, is the only HTTP methods on any host.
+	Methods []string `json:"methods,omitempty"`
+	// Rate bounds the requests to all hosts together.
+	Rate Rate `json:"rate,omitzero"`
+	// Hosts gives names fixed addresses.
+	Hosts map[string]string `json:"hosts,omitempty"`
+	// CA holds PEM files of extra roots for checking upstream servers.
+	CA []string `json:"ca,omitempty"`
+	// Publish offers ports inside on the host's loopback.
+	Publish []PortMap `json:"publish,omitempty"`
+	// Forward offers ports of the host's loopback on localhost inside.
+	Forward []uint16 `json:"forward,omitempty"`
+}
+
+// Unlisted says what happens to a host that no rule names.
+type Unlisted string
+
+// The answers to an unlisted host.
+const (
+	UnlistedBlock Unlisted = "block"
+	UnlistedAsk   Unlisted = "ask"
+)
+
+// HostRule allows a host. Of the rules that cover a host and port, those with
+// the most specific Host decide, and the restrictions of all of those hold.
+type HostRule struct {
+	// Host is a name, an address, "*.suffix" or "*".
+	Host string `json:"host"`
+	// Port is the one port allowed. Zero allows 80 and 443.
+	Port uint16 `json:"port,omitempty"`
+	// Private lets the name resolve to a private or loopback address.
+	Private bool `json:"private,omitempty"`
+	// Inspect overrides whether the gateway reads the traffic as HTTP. Nil
+	// inspects ports 80 and 443, and any port with restrictions or a secret.
+	Inspect *bool `json:"inspect,omitempty"`
+	Rate    Rate  `json:"rate,omitzero"`
+	// Requests, when not nil, is the only requests that pass.
+	Requests []RequestRule `json:"requests,omitzero"`
+	// Git limits the host to these repositories, and whatever Requests lists.
+	Git *GitRule `json:"git,omitempty"`
+	// API marks the host as metered for the budget.
+	API API `json:"api,omitempty"`
+	// Price is the cost of each request, in US dollars.
+	Price float64 `json:"price,omitempty"`
+	// Note is a remark for readers. Presets put their name here.
+	Note string `json:"note,omitempty"`
+}
+
+// API is a kind of model API whose replies state their usage.
+type API string
+
+// The metered APIs.
+const (
+	OpenAI    API = "openai"
+	Anthropic API = "anthropic"
+	Gemini    API = "gemini"
+)
+
+// RequestRule allows the requests that its Method, Path and Query select. Its
+// other fields are conditions, which hold even where a wider rule also allows
+// the request.
+type RequestRule struct {
+	// Method is the methods selected. Empty selects all.
+	Method []string `json:"method,omitempty"`
+	// Path is a pattern in which * stays within a segment and ** spans any
+	// number of them. Empty selects all.
+	Path string `json:"path,omitempty"`
+	// Query, when not nil, maps the only parameters allowed to patterns for
+	// their values. The name "*" stands for all other parameters. A parameter
+	// may be left out only if its pattern matches the empty string.
+	Query map[string]string `json:"query,omitzero"`
+
+	// RequireHeaders maps header names to patterns for their values.
+	RequireHeaders map[string]string `json:"require_headers,omitempty"`
+	ForbidHeaders  []string          `json:"forbid_headers,omitempty"`
+	// MaxBody bounds the request's body. Zero sets no bound.
+	MaxBody Size `json:"max_body,omitzero"`
+	// BodySchema and ResponseSchema are JSON Schema files.
+	BodySchema     string `json:"body_schema,omitempty"`
+	ResponseSchema string `json:"response_schema,omitempty"`
+	Approve        bool   `json:"approve,omitempty"`
+	Rate           Rate   `json:"rate,omitzero"`
+	// Price is the cost of each request in US dollars, in place of the host's.
+	Price float64 `json:"price,omitempty"`
+}
+
+// GitRule limits git over HTTP.
+type GitRule struct {
+	// Repos are patterns such as acme/site or acme/*, without ".git".
+	Repos []string `json:"repos"`
+	// Push holds patterns of refs, in which * also spans "/", as in a refspec.
+	// Empty allows fetching only.
+	Push []string `json:"push,omitempty"`
+	// Delete lets the refs in Push be deleted.
+	Delete bool `json:"delete,omitempty"`
+}
+
+// PortMap offers a port inside on a port of the host's loopback.
+type PortMap struct {
+	// Host is the host's port. Zero asks for any free one.
+	Host   uint16
+	Inside uint16
+}

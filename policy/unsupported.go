@@ -1,0 +1,12 @@
+package policy
+
+// unsupported lists what the format can say but nothing enforces. Validate
+// refuses these, so that no accepted key is silently ignored.
+var unsupported = []struct {
+	key, what string
+	used      func(*Policy) bool
+}{
+	{"isolation", "microvm isolation", func(p *Policy) bool { return p.Isolation == MicroVM }},
+	{"isolation", "wasm isolation", func(p *Policy) bool { return p.Isolation == Wasm }},
+	{"tools", "limiting MCP tools", func(p *Policy) bool { return p.Tools.Allow != nil }},
+}
