@@ -33,16 +33,17 @@ type Policy struct {
 	Filesystem Filesystem `json:"filesystem"`
 	Network    Network    `json:"network"`
 	// Secrets is keyed by the variable that holds the placeholder inside.
-	Secrets  map[string]Secret `json:"secrets,omitempty"`
-	Commands Commands          `json:"commands,omitzero"`
-	Syscalls Syscalls          `json:"syscalls,omitzero"`
-	Tools    Tools             `json:"tools,omitzero"`
-	Limits   Limits            `json:"limits"`
-	Budget   Budget            `json:"budget"`
-	Guard    Guard             `json:"guard"`
-	Audit    Audit             `json:"audit"`
-	Alerts   Alerts            `json:"alerts,omitzero"`
-	Jail     Jail              `json:"jail,omitzero"`
+	Secrets   map[string]Secret `json:"secrets,omitempty"`
+	Commands  Commands          `json:"commands,omitzero"`
+	Syscalls  Syscalls          `json:"syscalls,omitzero"`
+	Tools     Tools             `json:"tools,omitzero"`
+	Limits    Limits            `json:"limits"`
+	Budget    Budget            `json:"budget"`
+	Approvals Approvals         `json:"approvals,omitzero"`
+	Guard     Guard             `json:"guard"`
+	Audit     Audit             `json:"audit"`
+	Alerts    Alerts            `json:"alerts,omitzero"`
+	Jail      Jail              `json:"jail,omitzero"`
 }
 
 // HostImage is the image made of the host's system folders and toolchains.
@@ -124,6 +125,8 @@ type Secret struct {
 	TTL Duration `json:"ttl,omitzero"`
 	// PlainHTTP lets the value travel without TLS.
 	PlainHTTP bool `json:"plain_http,omitempty"`
+	// Optional leaves the secret out, without an error, if its source is absent.
+	Optional bool `json:"optional,omitempty"`
 }
 
 // FromValue is the source of a secret that a program hands over in Value.
@@ -182,6 +185,8 @@ type Budget struct {
 	USD    float64 `json:"usd,omitempty"`
 	Tokens int64   `json:"tokens,omitempty"`
 	Per    Period  `json:"per"`
+	// Name makes runs share a day or month budget.
+	Name string `json:"name,omitempty"`
 	// Prices overrides the built-in table, by model name.
 	Prices map[string]Price `json:"prices,omitempty"`
 }
@@ -203,6 +208,13 @@ type Price struct {
 	Output     float64 `json:"output"`
 	CacheRead  float64 `json:"cache_read,omitempty"`
 	CacheWrite float64 `json:"cache_write,omitempty"`
+}
+
+// Approvals says how held requests are handled.
+type Approvals struct {
+	// Timeout is how long a request waits before the answer is no. Zero means
+	// the default.
+	Timeout Duration `json:"timeout,omitzero"`
 }
 
 // Guard holds the checks on what passes in and out.

@@ -57,6 +57,11 @@ func (f *faults) hostPath(key, name string) {
 	f.require(path.IsAbs(name) && path.Clean(name) == name && !strings.Contains(name, "\x00"), key, "%q is not a clean absolute path", name)
 }
 
+func (f *faults) name(key, name string) {
+	f.require(name == "" || len(name) <= 64 && only(name, letters+digits+"._-") && only(name[:1], letters+digits),
+		key, "%q is not a name: use up to 64 letters, digits, dots, dashes and underscores, not a path", name)
+}
+
 func (f *faults) amount(key string, n float64) {
 	f.require(n >= 0 && !math.IsInf(n, 0), key, "must be a positive number")
 }
@@ -104,8 +109,7 @@ func (p *Policy) checkSandbox(f *faults) {
 	f.oneOf("user", p.User)
 	f.require(p.Image != "" && only(p.Image, letters+digits+"._-/:@[]"), "image", "%q is not host, a registry reference or an imported name", p.Image)
 	f.require(len(p.Use) == 0, "use", "presets are applied by the command line; `glassroom policy show --json` prints a policy with them applied")
-	f.require(p.Home == "" || len(p.Home) <= 64 && only(p.Home, letters+digits+"._-") && only(p.Home[:1], letters+digits),
-		"home", "%q is not a name: use up to 64 letters, digits, dots, dashes and underscores, not a path", p.Home)
+	f.name("home", p.Home)
 	if p.Isolation == Container {
 		f.require(p.User != UserRoot, "user", "root needs a kernel of the sandbox's own; use isolation: gvisor")
 		f.require(p.Filesystem.Root != RootEphemeral, "filesystem.root", "an ephemeral root needs a kernel of the sandbox's own; use isolation: gvisor")
@@ -218,6 +222,8 @@ func (p *Policy) checkLimits(f *faults) {
 	f.amount("budget.usd", p.Budget.USD)
 	f.amount("budget.tokens", float64(p.Budget.Tokens))
 	f.oneOf("budget.per", p.Budget.Per)
+	f.name("budget.name", p.Budget.Name)
+	f.amount("approvals.timeout", float64(p.Approvals.Timeout))
 	for _, model := range sortedKeys(p.Budget.Prices) {
 		price := p.Budget.Prices[model]
 		for _, n := range []float64{price.Input, price.Output, price.CacheRead, price.CacheWrite} {
