@@ -69,7 +69,8 @@ const (
 )
 
 // Event is one line of a record. Its maker sets Kind and whatever applies;
-// the recorder sets V, Seq, Run, Prev, Truncated, Key and Sig, and Time if zero.
+// the recorder sets V, Seq, Run and the fields that fold, bound and sign it,
+// and Time if that is zero.
 type Event struct {
 	V    int       `json:"v"`
 	Seq  uint64    `json:"seq"` // counts from 1
@@ -84,6 +85,11 @@ type Event struct {
 	PID     int     `json:"pid,omitempty"`    // as numbered inside the sandbox
 	Exe     string  `json:"exe,omitempty"`    // the executable that acted
 	Count   int64   `json:"count,omitempty"`  // how often it happened; zero means once
+
+	// Last is when the last of several folded occurrences happened. Repeat
+	// marks a line that only counts further occurrences of an earlier line.
+	Last   time.Time `json:"last,omitzero"`
+	Repeat bool      `json:"repeat,omitempty"`
 
 	// Op tells apart the actions of one kind: "mkdir" or "chmod" for a write,
 	// "push" for a request, the sort of an alert.
@@ -124,9 +130,12 @@ type Event struct {
 
 	Truncated bool   `json:"truncated,omitempty"` // a field was longer than its limit
 	Key       string `json:"key,omitempty"`       // the signer's public key, on the first line
-	Prev      string `json:"prev"`                // SHA-256 of the line before, in hex
+	Prev      string `json:"prev"`                // the hash of the line before
 	Sig       string `json:"sig,omitempty"`       // signs this line, and so all before it
 }
+
+// OpCrash is the Op of a run.end that the host added after the run's supervisor died.
+const OpCrash = "crash"
 
 // Times returns how often the event happened.
 func (e Event) Times() int64 { return max(e.Count, 1) }
