@@ -1,0 +1,232 @@
+// Package tree reads and writes below one folder without ever following a
+// link. It runs on the host, on folders whose content a sandbox chose.
+//
+// Paths are relative to the folder, and "" is the folder itself.
+package tree
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Tree is an open folder. It is not safe for concurrent use while Force is set.
+type Tree struct {
+	Path string
+	// Force has an operation that the caller's own modes forbid, as in a
+	// folder of mode 000, lift the mode for the length of one system call.
+	Force bool
+	fd    int
+}
+
+// Open opens the folder at an absolute path, which must be free of links.
+func Open(path string) (*Tree, error) {
+	fd, err := openat(unix.AT_FDCWD, path, unix.O_PATH|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return &Tree{Path: path, fd: fd}, nil
+}
+
+// Close releases the folder.
+func (t *Tree) Close() { unix.Close(t.fd) }
+
+func openat(dir int, path string, flags, resolve uint64) (int, error) {
+	how := unix.OpenHow{Flags: flags | unix.O_CLOEXEC, Resolve: resolve | unix.RESOLVE_NO_SYMLINKS}
+	for {
+		// EAGAIN means that something was renamed during the lookup.
+		if fd, err := unix.Openat2(dir, path, &how); !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.EAGAIN) {
+			return fd, err
+		}
+	}
+}
+
+// handle opens path, of whatever kind, without opening its content.
+func (t *Tree) handle(path string) (fd int, err error) {
+	if path == "" {
+		return unix.FcntlInt(uintptr(t.fd), unix.F_DUPFD_CLOEXEC, 0)
+	}
+	const flags = unix.O_PATH | unix.O_NOFOLLOW
+	fd, err = openat(t.fd, path, flags, unix.RESOLVE_BENEATH)
+	if t.Force && errors.Is(err, unix.EACCES) {
+		err = t.At(path, func(dir int, name string) (err error) {
+			fd, err = openat(dir, name, flags, unix.RESOLVE_BENEATH)
+			return err
+		})
+	}
+	return fd, err
+}
+
+func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+// forced calls op, and once more with the mode bits added to fd if need be.
+func (t *Tree) forced(fd int, bits uint32, op func() error) error {
+	err := op()
+	if !t.Force || !errors.Is(err, unix.EACCES) {
+		return err
+	}
+	var stat unix.Stat_t
+	if unix.Fstat(fd, &stat) != nil || stat.Mode&bits == bits || unix.Chmod(procPath(fd), stat.Mode&0o7777|bits) != nil {
+		return err
+	}
+	err = op()
+	if restore := unix.Chmod(procPath(fd), stat.Mode&0o7777); err == nil {
+		return restore
+	}
+	return err
+}
+
+// At calls op with the folder that holds path, and the name in it. op may be
+// called twice, and must not follow a link at name.
+func (t *Tree) At(path string, op func(dir int, name string) error) error {
+	parent, name := Split(path)
+	if name == "" || name == "." || name == ".." {
+		return t.wrap(path, unix.EINVAL)
+	}
+	dir, err := t.handle(parent)
+	if err != nil {
+		return t.wrap(path, err)
+	}
+	defer unix.Close(dir)
+	return t.wrap(path, t.forced(dir, 0o700, func() error { return op(dir, name) }))
+}
+
+// With calls op, perhaps twice, with the file or folder at path open for
+// reading. Anything else, such as a FIFO, is an error and is never opened.
+func (t *Tree) With(path string, op func(fd int) error) error {
+	handle, err := t.handle(path)
+	if err != nil {
+		return t.wrap(path, err)
+	}
+	defer unix.Close(handle)
+	var stat unix.Stat_t
+	if err := unix.Fstat(handle, &stat); err != nil {
+		return t.wrap(path, err)
+	}
+	if kind := stat.Mode & unix.S_IFMT; kind != unix.S_IFREG && kind != unix.S_IFDIR {
+		return t.wrap(path, errors.New("not a file or folder"))
+	}
+	return t.wrap(path, t.forced(handle, 0o400, func() error {
+		fd, err := unix.Open(procPath(handle), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(fd)
+		return op(fd)
+	}))
+}
+
+// Open opens the file or folder at path for reading.
+func (t *Tree) Open(path string) (f *os.File, err error) {
+	err = t.With(path, func(fd int) error {
+		kept, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		if err == nil {
+			f = os.NewFile(uintptr(kept), Join(t.Path, path))
+		}
+		return err
+	})
+	return f, err
+}
+
+// List returns the sorted names in a folder.
+func (t *Tree) List(dir string) ([]string, error) {
+	f, err := t.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	names, err := f.Readdirnames(0)
+	slices.Sort(names)
+	return names, err
+}
+
+// Chmod sets the mode of a file or folder.
+func (t *Tree) Chmod(path string, mode uint32) error {
+	handle, err := t.handle(path)
+	if err != nil {
+		return t.wrap(path, err)
+	}
+	defer unix.Close(handle)
+	return t.wrap(path, unix.Chmod(procPath(handle), mode))
+}
+
+// Mkdir makes a folder with exactly this mode.
+func (t *Tree) Mkdir(path string, mode uint32) error {
+	if err := t.At(path, func(dir int, name string) error { return unix.Mkdirat(dir, name, mode) }); err != nil {
+		return err
+	}
+	return t.Chmod(path, mode)
+}
+
+// Remove unlinks anything but a folder. A missing path is no error.
+func (t *Tree) Remove(path string) error {
+	err := t.At(path, func(dir int, name string) error { return unix.Unlinkat(dir, name, 0) })
+	if Missing(err) {
+		return nil
+	}
+	return err
+}
+
+// Link makes path a hard link to from in another tree, or in the same one.
+func (t *Tree) Link(path string, source *Tree, from string) error {
+	handle, err := source.handle(from)
+	if err != nil {
+		return source.wrap(from, err)
+	}
+	defer unix.Close(handle)
+	// What is followed here is the handle, not the link that it may name.
+	return t.At(path, func(dir int, name string) error {
+		return unix.Linkat(unix.AT_FDCWD, procPath(handle), dir, name, unix.AT_SYMLINK_FOLLOW)
+	})
+}
+
+func (t *Tree) wrap(path string, err error) error {
+	if _, named := errors.AsType[*fs.PathError](err); err == nil || named {
+		return err
+	}
+	return &fs.PathError{Op: "use", Path: Join(t.Path, path), Err: err}
+}
+
+// Missing reports whether err means that a path does not exist, which includes
+// that a file or link stands where one of its folders should.
+func Missing(err error) bool {
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
+}
+
+// Join joins two paths, either of which may be empty, and cleans nothing.
+func Join(dir, name string) string {
+	if dir == "" || name == "" {
+		return dir + name
+	}
+	return dir + "/" + name
+}
+
+// Split returns the folder that holds path, and the name in it.
+func Split(path string) (dir, name string) {
+	i := strings.LastIndexByte(path, '/')
+	return path[:max(i, 0)], path[i+1:]
+}
+
+// Parent returns the folder that holds path.
+func Parent(path string) string {
+	dir, _ := Split(path)
+	return dir
+}
+
+// Within returns path relative to dir, if it is dir or lies below it.
+func Within(path, dir string) (rel string, ok bool) {
+	switch {
+	case dir == "":
+		return path, true
+	case path == dir:
+		return "", true
+	case len(path) > len(dir) && path[len(dir)] == '/' && path[:len(dir)] == dir:
+		return path[len(dir)+1:], true
+	}
+	return "", false
+}
