@@ -6,8 +6,11 @@ import (
 	"github.com/glassroom-sandbox/glassroom/audit"
 )
 
-// maxTallied bounds each list of a Tally.
-const maxTallied = 100
+// The bounds of a Tally's lists.
+const (
+	maxTallied       = 100
+	maxTalliedAlerts = 1000
+)
 
 // Tally is what the closing summary needs of a record.
 type Tally struct {
@@ -39,7 +42,7 @@ func (t *tally) add(e *audit.Event, scrub func(string) string) {
 	case e.Kind == audit.Loss:
 		t.Lost += e.Times()
 	case e.Kind == audit.Alert:
-		if len(t.Alerts) < maxTallied {
+		if !e.Repeat && len(t.Alerts) < maxTalliedAlerts {
 			t.Alerts = append(t.Alerts, cleaned())
 		}
 	case e.Verdict == audit.Blocked:

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"golang.org/x/sys/unix"
 )
 
 // readNames lists a folder, sorted. A missing folder is empty.
@@ -68,4 +70,29 @@ func WriteFile(path string, data []byte) error {
 		_ = os.Remove(temp)
 	}
 	return err
+}
+
+// OpenLocked opens or makes a private file to read and write, and waits until
+// no other caller has it open. A holder may remove or replace the file.
+func OpenLocked(path string, flag int) (f *os.File, err error) {
+	for {
+		err := withParent(path, func(path string) (err error) {
+			f, err = os.OpenFile(path, flag|os.O_RDWR|os.O_CREATE, 0o600)
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+		var stat unix.Stat_t
+		if err = unix.Flock(int(f.Fd()), unix.LOCK_EX); err == nil {
+			err = unix.Fstat(int(f.Fd()), &stat)
+		}
+		if err == nil && stat.Nlink > 0 {
+			return f, nil
+		}
+		f.Close()
+		if err != nil && !errors.Is(err, unix.EINTR) {
+			return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
+		}
+	}
 }

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -99,9 +98,8 @@ func (s *Store) newestIn(folder string, want func(*Run) bool) (*Run, error) {
 	if err != nil {
 		return nil, ignoreMissing(err)
 	}
-	for _, line := range slices.Backward(bytes.Fields(index)) {
-		// A write that a full disk cut short leaves its start before the next id.
-		r, err := s.Get(string(line[max(0, len(line)-idLength):]))
+	for _, id := range slices.Backward(indexedIDs(index)) {
+		r, err := s.Get(id)
 		switch {
 		case errors.Is(err, ErrNotFound):
 		case err != nil:
@@ -137,8 +135,8 @@ func (s *Store) Live() ([]*Run, error) {
 	return slices.DeleteFunc(runs, func(r *Run) bool { return !r.info.State.Live() }), err
 }
 
-// Recover closes each run whose supervisor died, after cleanUp has dealt with
-// what it left. No two processes clean up one run. If cleanUp fails, the run
+// Recover closes each run that a dead process left open, after cleanUp has
+// dealt with what it left. No two processes clean up one run. If cleanUp fails, the run
 // is offered again next time.
 func (s *Store) Recover(cleanUp func(*Run) error) error {
 	ids, err := s.ids("live")
@@ -151,7 +149,7 @@ func (s *Store) Recover(cleanUp func(*Run) error) error {
 }
 
 func (r *Run) recover(cleanUp func(*Run) error) error {
-	if !exists(r.Path(infoFile)) && !exists(r.LayerDir()) {
+	if !r.began() {
 		return r.erase()
 	}
 	release, err := r.Hold()
@@ -164,10 +162,6 @@ func (r *Run) recover(cleanUp func(*Run) error) error {
 	defer release()
 	if !exists(r.liveMarker()) {
 		return nil
-	}
-	if r.Info().State != Crashed {
-		// It died between the last two steps of Finish.
-		return errors.Join(r.reindex(r.Info()), os.Remove(r.liveMarker()))
 	}
 	if err := cleanUp(r); err != nil {
 		return fmt.Errorf("clean up after run %s: %w", r.ID, err)

@@ -78,19 +78,26 @@ func (r *Run) addToFolders() error {
 		folders = append(folders, r.info.Folder)
 	}
 	for _, folder := range folders {
-		err := withParent(filepath.Join(r.store.folderIndex(folder), "runs"), func(path string) error {
-			f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
-			if err != nil {
-				return err
-			}
-			_, err = f.WriteString(r.ID + "\n")
-			return errors.Join(err, f.Close())
-		})
+		f, err := OpenLocked(filepath.Join(r.store.folderIndex(folder), "runs"), os.O_APPEND)
 		if err != nil {
+			return err
+		}
+		_, err = f.WriteString(r.ID + "\n")
+		if err = errors.Join(err, f.Close()); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// indexedIDs reads a folder's list of runs.
+func indexedIDs(index []byte) []string {
+	ids := strings.Fields(string(index))
+	for i, line := range ids {
+		// A write that a full disk cut short leaves its start before the next id.
+		ids[i] = line[max(0, len(line)-idLength):]
+	}
+	return ids
 }
 
 func within(path, dir string) bool {

@@ -218,15 +218,21 @@ func (r *Run) Update(change func(*Info)) error {
 	return r.reindex(info)
 }
 
-// Finish closes a run: one made by Create, or a crashed one that the caller
-// holds and has cleaned up. change, which may be nil, records how it ended.
+// Reopen makes Recover offer a finished run that the caller holds, should the
+// caller die before it calls Finish.
+func (r *Run) Reopen() error { return r.mark(r.liveMarker()) }
+
+// Finish closes a run made by Create, or reopened. change, which may be nil,
+// records how it ended.
 func (r *Run) Finish(change func(*Info)) error {
 	defer r.release()
 	err := r.Update(func(info *Info) {
 		if info.State.Live() {
 			info.State, info.Reason = Exited, ""
 		}
-		info.Ended = time.Now().UTC()
+		if info.Ended.IsZero() {
+			info.Ended = time.Now().UTC()
+		}
 		if change != nil {
 			change(info)
 		}
@@ -249,7 +255,10 @@ func (r *Run) unapplied(info Info) bool {
 
 // Remove deletes a run that is not alive, whatever it holds. The creator of a
 // run may also remove it in place of Finish.
-func (r *Run) Remove() error {
+func (r *Run) Remove() error { return r.RemoveIf(func() error { return nil }) }
+
+// RemoveIf is Remove once check, called with the run held, has not objected.
+func (r *Run) RemoveIf(check func() error) error {
 	r.mu.Lock()
 	own := r.alive != nil
 	r.mu.Unlock()
@@ -261,6 +270,9 @@ func (r *Run) Remove() error {
 		return ignoreMissing(err)
 	}
 	defer unlock(f)
+	if err := check(); err != nil {
+		return err
+	}
 	defer r.release()
 	if err := r.erase(); err != nil {
 		return fmt.Errorf("remove run %s: %w", r.ID, err)

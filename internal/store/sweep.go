@@ -1,0 +1,74 @@
+package store
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Sweep removes what interrupted commands left behind, and shortens the
+// indexes to the runs that still exist.
+func (s *Store) Sweep() error {
+	var errs []error
+	each := func(dir string, sweep func(path string) error) {
+		names, err := readNames(dir)
+		errs = append(errs, err)
+		for _, name := range names {
+			errs = append(errs, sweep(filepath.Join(dir, name)))
+		}
+	}
+	each(s.Path("trash"), RemoveTree)
+	each(s.Path("runs"), s.sweepRun)
+	each(s.Path("folders"), func(index string) error {
+		for _, set := range []string{setUnapplied, setHomes} {
+			each(filepath.Join(index, set), s.sweepMarker)
+		}
+		return s.sweepIndex(index)
+	})
+	return errors.Join(errs...)
+}
+
+// sweepRun removes the folder of a run that never began.
+func (s *Store) sweepRun(path string) error {
+	r := &Run{ID: filepath.Base(path), store: s}
+	info, err := os.Lstat(path)
+	if err != nil || !validID(r.ID) || time.Since(info.ModTime()) < time.Minute || r.began() || r.Alive() {
+		return nil
+	}
+	return r.erase()
+}
+
+func (r *Run) began() bool { return exists(r.Path(infoFile)) || exists(r.LayerDir()) }
+
+func (s *Store) sweepMarker(path string) error {
+	if _, id, _ := strings.Cut(filepath.Base(path), "-"); exists(s.Path("runs", id)) {
+		return nil
+	}
+	return ignoreMissing(os.Remove(path))
+}
+
+func (s *Store) sweepIndex(dir string) error {
+	path := filepath.Join(dir, "runs")
+	f, err := OpenLocked(path, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	index, err := io.ReadAll(f)
+	if err != nil {
+		return err
+	}
+	ids := slices.DeleteFunc(indexedIDs(index), func(id string) bool { return !exists(s.Path("runs", id)) })
+	if len(ids) > 0 {
+		return WriteFile(path, []byte(strings.Join(ids, "\n")+"\n"))
+	}
+	// A run that starts meanwhile makes these fail, rightly.
+	for _, path := range []string{path, filepath.Join(dir, setUnapplied), filepath.Join(dir, setHomes), dir} {
+		_ = os.Remove(path)
+	}
+	return nil
+}
