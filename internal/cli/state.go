@@ -1,15 +1,20 @@
 package cli
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/glassroom-sandbox/glassroom/internal/chain"
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/recorder"
+	"github.com/glassroom-sandbox/glassroom/internal/seal"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
@@ -79,4 +84,54 @@ func completeRun(_ *cobra.Command, args []string, typed string) ([]cobra.Complet
 		}
 	}
 	return found, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveKeepOrder
+}
+
+// openTidyStore opens the store and closes the runs that crashed since the
+// last command.
+func openTidyStore(cmd *cobra.Command) (*store.Store, error) {
+	st, err := openStore()
+	if err == nil {
+		warnOf(cmd, recoverRuns(st))
+	}
+	return st, err
+}
+
+// openTidyRun is openRun after the same tidying.
+func openTidyRun(cmd *cobra.Command, ref string) (*store.Run, error) {
+	if _, err := openTidyStore(cmd); err != nil {
+		return nil, err
+	}
+	return openRun(ref)
+}
+
+// warnOf reports an error that does not stop the command.
+func warnOf(cmd *cobra.Command, err error) {
+	if err != nil {
+		cmd.PrintErrln("glassroom:", plain.Text(err.Error()))
+	}
+}
+
+// printInertJSON is printJSON for a value that holds text from a sandbox:
+// encoding/json leaves alone some characters that a terminal obeys.
+func printInertJSON[T any](w io.Writer, value T) error {
+	var text bytes.Buffer
+	if err := printJSON(&text, value); err != nil {
+		return err
+	}
+	var inert []byte
+	for line := range bytes.Lines(text.Bytes()) {
+		inert = append(chain.AppendInert(inert, line[:len(line)-1]), '\n')
+	}
+	_, err := w.Write(inert)
+	return err
+}
+
+func recoverRuns(st *store.Store) error {
+	return st.Recover(func(run *store.Run) error {
+		key, err := recorder.LoadKey(st)
+		if err != nil || run.Info().Sealed {
+			return errors.Join(err, seal.Seal(run))
+		}
+		return errors.Join(recorder.CloseCrashed(run.RecordPath(), run.ID, key), seal.Seal(run))
+	})
 }
