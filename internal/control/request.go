@@ -1,0 +1,136 @@
+package control
+
+import (
+	"errors"
+	"fmt"
+	"io"
+)
+
+// Op is what a conversation is for.
+type Op int
+
+const (
+	// OpStart runs Request.Command.
+	OpStart Op = iota + 1
+	// OpDial connects to Request.Port on the sandbox's loopback; raw bytes follow.
+	OpDial
+	// OpForward listens on Request.Port of the sandbox's loopback. For each
+	// connection the guest opens a stream that begins with the port.
+	OpForward
+	// OpShutdown kills every process but the guest init.
+	OpShutdown
+
+	// OpKill ends the run. It and those below are for the supervisor.
+	OpKill
+	// OpPublish offers Request.Port on Request.HostPort, and answers with that port.
+	OpPublish
+	// OpResume wakes a suspended run, with a new budget if one is given.
+	OpResume
+)
+
+// Request opens a conversation.
+type Request struct {
+	Op       Op
+	Command  Command
+	Port     int
+	HostPort int
+	USD      float64
+	Tokens   int64
+}
+
+// Command is a program to start.
+type Command struct {
+	Args []string
+	Env  []string
+	Dir  string
+	// Stdin, Stdout and Stderr say what each descriptor is connected to.
+	Stdin, Stdout, Stderr Stream
+	Rows, Columns         int
+}
+
+// Stream is the far end of a standard descriptor.
+type Stream int
+
+const (
+	// Null is /dev/null.
+	Null Stream = iota
+	// Pipe is a pipe of its own.
+	Pipe
+	// Terminal is the command's pseudo-terminal, which lives inside the sandbox.
+	Terminal
+	// WithStdout, for Stderr, shares Stdout's pipe so that their order is kept.
+	WithStdout
+)
+
+// Exit statuses of a command that never started.
+const (
+	StatusFailed        = 125
+	StatusNotExecutable = 126
+	StatusNotFound      = 127
+)
+
+// Refusal is the other side's reason for not doing what was asked.
+type Refusal struct {
+	Status int
+	Reason string
+}
+
+func (r *Refusal) Error() string { return r.Reason }
+
+const maxReason = 4 << 10
+
+// Ask sends a request and returns the number that the answer carries. After
+// OpDial, conn is the connection.
+func Ask(conn io.ReadWriteCloser, r *Request) (int, error) {
+	return (&framer{conn: conn}).ask(r)
+}
+
+func (f *framer) ask(r *Request) (int, error) {
+	if err := f.sendRequest(r); err != nil {
+		return 0, err
+	}
+	t, payload, err := f.receive(pairSize + maxReason)
+	if err != nil {
+		return 0, err
+	}
+	number, _, text := splitPair(payload)
+	switch t {
+	case frameAccepted:
+		return number, nil
+	case frameRefused:
+		if number != StatusNotExecutable && number != StatusNotFound {
+			number = StatusFailed
+		}
+		return 0, &Refusal{Status: number, Reason: string(text)}
+	}
+	return 0, fmt.Errorf("control frame %d in place of an answer", t)
+}
+
+// Call is a request that awaits its answer.
+type Call struct {
+	*Request
+	frames *framer
+}
+
+// Receive reads the request that opens a conversation.
+func Receive(conn io.ReadWriteCloser) (*Call, error) {
+	f := &framer{conn: conn}
+	r, err := f.receiveRequest()
+	if err != nil {
+		return nil, err
+	}
+	return &Call{Request: r, frames: f}, nil
+}
+
+// Answer accepts the request with a number, or refuses it if err is set.
+func (c *Call) Answer(number int, err error) error {
+	if err == nil {
+		return c.frames.sendPair(frameAccepted, number, 0)
+	}
+	status := StatusFailed
+	if refusal, ok := errors.AsType[*Refusal](err); ok {
+		status = refusal.Status
+	}
+	reason := err.Error()
+	return c.frames.send(frameRefused, append(pair(status, 0), reason[:min(len(reason), maxReason)]...))
+}

@@ -1,0 +1,53 @@
+package control
+
+import (
+	"io"
+	"math"
+	"net"
+
+	"github.com/hashicorp/yamux"
+)
+
+// Host and Guest multiplex conversations over the one socket that crosses the wall.
+func Host(conn io.ReadWriteCloser) (*yamux.Session, error) {
+	return yamux.Client(conn, sessionConfig())
+}
+
+// Guest is the sandbox's end of Host.
+func Guest(conn io.ReadWriteCloser) (*yamux.Session, error) {
+	return yamux.Server(conn, sessionConfig())
+}
+
+// sessionConfig has no time-outs: a sandbox may be suspended, or its laptop
+// asleep, for any length of time. A dead one closes the socket.
+func sessionConfig() *yamux.Config {
+	config := yamux.DefaultConfig()
+	config.EnableKeepAlive = false
+	config.ConnectionWriteTimeout = math.MaxInt64
+	config.StreamOpenTimeout = 0
+	config.StreamCloseTimeout = 0
+	config.AcceptBacklog = 64
+	config.LogOutput = io.Discard
+	return config
+}
+
+// Splice copies between a multiplexed stream and a TCP connection, passing on
+// each side's end of input, and closes both.
+func Splice(stream io.ReadWriteCloser, conn *net.TCPConn) {
+	defer conn.Close()
+	sent := make(chan struct{})
+	go func() {
+		defer close(sent)
+		_, _ = io.Copy(stream, conn) // a broken connection is an ended one
+		stream.Close()               // for a stream, this closes the writing half alone
+	}()
+	if _, err := io.Copy(conn, stream); err != nil {
+		conn.Close()
+		<-sent
+		// Unread data would hold the stream's window shut and its sender for ever.
+		_, _ = io.CopyN(io.Discard, stream, 1<<20)
+		return
+	}
+	_ = conn.CloseWrite()
+	<-sent
+}

@@ -1,0 +1,127 @@
+// Package guest is process 1 of every sandbox. It starts commands, relays
+// their streams and ports, and reaps orphans. It runs inside the wall with no
+// more rights than the workload, and nothing outside trusts it.
+package guest
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/signal"
+	"runtime"
+	"sync"
+	"syscall"
+
+	"github.com/hashicorp/yamux"
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/control"
+)
+
+const (
+	// Role is the argv[0] under which the binary is a guest init and nothing else.
+	Role = "glassroom-guest"
+	// ControlFD is where that role finds its socket.
+	ControlFD = 3
+	// Threads is how many threads the guest init keeps. They count towards a
+	// process limit, so they are made before the workload can use it up.
+	Threads = 10
+)
+
+// Taking over here, not in main, spares the start-up of every later package,
+// and serves programs that embed Glassroom without their help.
+func init() {
+	if len(os.Args) == 1 && os.Args[0] == Role {
+		Main(ControlFD)
+	}
+}
+
+// Main serves the supervisor on a socket until that closes, then exits. It
+// must be called on the main thread, from which it starts every command.
+func Main(fd int) {
+	if err := serve(fd); err != nil {
+		fmt.Fprintln(os.Stderr, "guest init:", err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+func serve(fd int) error {
+	// The workload has the same user id. This keeps it from tracing us, and from
+	// taking our socket through /proc.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return err
+	}
+	unix.CloseOnExec(fd)
+	if err := unix.SetNonblock(fd, true); err != nil {
+		return err
+	}
+	unix.Umask(0o022)
+	// Catching, unlike ignoring, is not inherited. These would end a Go program.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT,
+		unix.SIGILL, unix.SIGTRAP, unix.SIGSTKFLT, unix.SIGSYS, unix.SIGBUS, unix.SIGFPE, unix.SIGSEGV, unix.SIGPIPE)
+	runtime.GOMAXPROCS(1)
+	reserveThreads()
+
+	session, err := control.Guest(os.NewFile(uintptr(fd), "control"))
+	if err != nil {
+		return err
+	}
+	family := newFamily()
+	go func() {
+		for {
+			stream, err := session.AcceptStream()
+			if err != nil {
+				return
+			}
+			go answer(stream, session, family)
+		}
+	}()
+	family.tend(session.CloseChan())
+	return nil
+}
+
+// reserveThreads leaves idle threads with the Go runtime, which never frees
+// one, and would crash if it needed another while a fork bomb held the limit.
+func reserveThreads() {
+	const runtimeOwn = 5
+	var held, released sync.WaitGroup
+	released.Add(1)
+	for range Threads - runtimeOwn {
+		held.Add(1)
+		go func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			held.Done()
+			released.Wait()
+		}()
+	}
+	held.Wait()
+	released.Done()
+}
+
+func answer(stream io.ReadWriteCloser, session *yamux.Session, family *family) {
+	defer stream.Close()
+	call, err := control.Receive(stream)
+	if err != nil {
+		return
+	}
+	// A lost answer means a lost supervisor, and with that the guest init exits.
+	switch call.Op {
+	case control.OpStart:
+		call.Serve(family.start)
+	case control.OpDial:
+		conn, err := dialLoopback(call.Port)
+		if call.Answer(0, err) == nil && err == nil {
+			control.Splice(stream, conn.(*net.TCPConn))
+		}
+	case control.OpForward:
+		_ = call.Answer(0, forward(session, call.Port))
+	case control.OpShutdown:
+		_ = syscall.Kill(-1, syscall.SIGKILL) // fails only if nobody is left
+		_ = call.Answer(0, nil)
+	default:
+		_ = call.Answer(0, fmt.Errorf("the guest init has no operation %d", call.Op))
+	}
+}
