@@ -1,0 +1,50 @@
+// Package isolation is the interface that every kind of wall implements. The
+// supervisor uses it on the host, and a jail reads its Spec.
+package isolation
+
+import (
+	"context"
+	"io"
+	"os"
+
+	"github.com/glassroom-sandbox/glassroom/internal/netplan"
+)
+
+// Launcher starts the host processes of one sandbox. They do nothing until
+// Boot, so their start-up overlaps with working out the Spec.
+type Launcher func(Labels) (Instance, error)
+
+// Labels name the host's mandatory access control for the jail. Empty keeps the caller's.
+type Labels struct {
+	AppArmor string
+	SELinux  string
+}
+
+// Instance is one sandbox's wall.
+type Instance interface {
+	// PIDs lists the host processes from which all others descend.
+	PIDs() []int
+	// Boot builds the sandbox and starts its guest init. From then on observe
+	// is called, from any goroutine; while it blocks, the workload waits.
+	Boot(ctx context.Context, spec *Spec, observe func(Observation)) (*Links, error)
+	// Pause stops and Unpause restarts every process inside.
+	Pause() error
+	Unpause() error
+	// SaveRoot writes the changes to an ephemeral root as a tar archive.
+	SaveRoot(io.Writer) error
+	// Broken yields the cause if the wall or its reporting ends unasked.
+	Broken() <-chan error
+	// Destroy returns when no process is left and all observations are delivered.
+	// Call it after closing Links.Control: it gives the sandbox until ctx ends to
+	// write out what it has cached.
+	Destroy(ctx context.Context)
+}
+
+// Links are the only two channels that cross the wall. The caller closes them.
+type Links struct {
+	// Control leads to the guest init.
+	Control io.ReadWriteCloser
+	// Packets is the network link, for the gateway.
+	Packets *os.File
+	Framing netplan.Framing
+}

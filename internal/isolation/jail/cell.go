@@ -1,0 +1,141 @@
+package jail
+
+import (
+	"bytes"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+	"kernel.org/pub/linux/libs/security/libcap/psx"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+)
+
+// Cell is a jail, seen from within.
+type Cell struct {
+	*Channel
+	fds []int
+}
+
+// noPrivilegeMark opens the error of a jail that was given a user namespace but
+// no rights in it. Only the host can look into why.
+const noPrivilegeMark = "no privilege: "
+
+// Play takes over the process if it was started as role, and then never
+// returns. Call it from an init function: the role then runs on the main
+// thread, and later packages are never initialised.
+func Play(role string, play func(*Cell) error) {
+	if len(os.Args) != 1 || os.Args[0] != role {
+		return
+	}
+	cell, err := enter()
+	if err == nil {
+		err = play(cell)
+	}
+	if err != nil && !errors.Is(err, io.EOF) {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+func enter() (*Cell, error) {
+	// What follows rearranges mounts, and must never do so on a host.
+	if os.Getpid() != 1 {
+		return nil, errors.New("this is a helper that only Glassroom can start")
+	}
+	// The caller may have left descriptors open across exec.
+	if err := closeInherited(); err != nil {
+		return nil, err
+	}
+	unix.CloseOnExec(channelFD)
+	unix.Umask(0)
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return nil, fmt.Errorf("%schanging a mount in a user namespace: %w", noPrivilegeMark, err)
+	}
+	if err := unix.Sethostname([]byte(isolation.Hostname)); err != nil {
+		return nil, fmt.Errorf("setting the host name: %w", err)
+	}
+	return &Cell{Channel: newChannel(os.NewFile(channelFD, "channel"))}, nil
+}
+
+// closeInherited closes what came from the caller. The Go runtime's own
+// descriptors lie between the channel and roomFD, which Start left empty.
+func closeInherited() error {
+	if err := unix.CloseRange(roomFD, ^uint(0)>>32, 0); err != nil {
+		return fmt.Errorf("closing inherited descriptors (Glassroom needs Linux 5.15 or later): %w", err)
+	}
+	// The runtime keeps its cgroup's CPU files open, through the host's mounts.
+	for fd := channelFD + 1; fd < 16; fd++ {
+		var fs unix.Statfs_t
+		if unix.Fstatfs(fd, &fs) == nil && (fs.Type == unix.CGROUP_SUPER_MAGIC || fs.Type == unix.CGROUP2_SUPER_MAGIC) {
+			if err := unix.Dup3(0, fd, unix.O_CLOEXEC); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Receive waits for the settings that Send sends.
+func Receive[T any](c *Cell) (*T, error) {
+	var encoded bytes.Buffer
+	packet := make([]byte, packetBytes)
+	for {
+		n, fds, err := c.read(packet)
+		if err != nil {
+			return nil, err
+		}
+		c.fds = append(c.fds, fds...)
+		encoded.Write(packet[1:n])
+		if packet[0] == packetLast {
+			settings := new(T)
+			return settings, gob.NewDecoder(&encoded).Decode(settings)
+		}
+	}
+}
+
+// FD is the number here of a descriptor that came with the settings.
+func (c *Cell) FD(fd FD) int { return c.fds[fd-1] }
+
+// Socket is the descriptor of the Channel, for a role whose system-call filter
+// allows only plain reads and writes.
+func (c *Cell) Socket() *os.File { return c.socket }
+
+// Keep gives up, on every thread and for good, all capabilities but these.
+// Programs started from the calling thread can never regain any.
+func (c *Cell) Keep(capabilities ...uint) error {
+	for capability := uintptr(0); ; capability++ {
+		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) {
+			break // past the last one that this kernel knows
+		} else if err != nil {
+			return fmt.Errorf("emptying the capability bounding set: %w", err)
+		}
+	}
+	var mask uint32
+	for _, capability := range capabilities {
+		mask |= 1 << capability
+	}
+	// Emptying the inheritable set empties the ambient one.
+	capHeader.Version = unix.LINUX_CAPABILITY_VERSION_3
+	capData[0] = unix.CapUserData{Effective: mask, Permitted: mask}
+	if _, _, errno := psx.Syscall3(unix.SYS_CAPSET, addressOf(&capHeader), addressOf(&capData), 0); errno != 0 {
+		return fmt.Errorf("dropping capabilities: %w", errno)
+	}
+	if _, _, errno := psx.Syscall6(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0, 0); errno != 0 {
+		return fmt.Errorf("setting no-new-privileges: %w", errno)
+	}
+	return nil
+}
+
+// Every thread reads these by address, so they cannot live on a stack, which may move.
+var (
+	capHeader unix.CapUserHeader
+	capData   [2]unix.CapUserData
+)
+
+func addressOf[T any](p *T) uintptr { return uintptr(unsafe.Pointer(p)) }

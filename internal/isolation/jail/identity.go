@@ -1,0 +1,120 @@
+package jail
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Identity is who a jail is on the host.
+type Identity struct {
+	UID, GID int
+	// Spare says that root is the caller, and that these ids belong to nobody.
+	// Root's own id would own every system file, with or without capabilities.
+	Spare bool
+
+	views map[owner]*os.File // user namespaces for idmapped mounts
+}
+
+type owner struct{ uid, gid int }
+
+// spareBase starts a range that neither shadow-utils nor systemd hands out.
+const spareBase = 2_000_000_000
+
+// NewIdentity chooses the identity for one sandbox's jails.
+func NewIdentity() (*Identity, error) {
+	if os.Geteuid() != 0 {
+		return &Identity{UID: os.Geteuid(), GID: os.Getegid()}, nil
+	}
+	wanted := spareBase + os.Getpid()
+	uid, uidErr := spareID("/proc/self/uid_map", wanted)
+	gid, gidErr := spareID("/proc/self/gid_map", wanted)
+	if err := errors.Join(uidErr, gidErr); err != nil {
+		return nil, err
+	}
+	if uid == 0 || gid == 0 {
+		// Root in name only: an ordinary user's namespace with a single id.
+		return &Identity{}, nil
+	}
+	return &Identity{UID: uid, GID: gid, Spare: true, views: map[owner]*os.File{}}, nil
+}
+
+// spareID returns wanted if our own user namespace has it, or else its highest id.
+func spareID(mapFile string, wanted int) (int, error) {
+	text, err := os.ReadFile(mapFile)
+	if err != nil {
+		return 0, fmt.Errorf("this kernel has no user namespaces, which Glassroom needs: %w", err)
+	}
+	highest := 0
+	for line := range strings.Lines(string(text)) {
+		var first, outside, count int
+		if _, err := fmt.Sscan(line, &first, &outside, &count); err != nil {
+			return 0, fmt.Errorf("reading %s: %w", mapFile, err)
+		}
+		if count == 1 && first == 0 && outside == 0 && strings.Count(string(text), "\n") == 1 {
+			return 0, errors.New("the only user here is the host's root, which no sandbox may be; run Glassroom as an ordinary user")
+		}
+		if first <= wanted && wanted < first+count {
+			return wanted, nil
+		}
+		highest = max(highest, first+count-1)
+	}
+	return highest, nil
+}
+
+// attributes maps one user and group of a new namespace to the identity.
+func (id *Identity) attributes(uid, gid int) *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{
+		Cloneflags:                 unix.CLONE_NEWUSER,
+		UidMappings:                []syscall.SysProcIDMap{{ContainerID: uid, HostID: id.UID, Size: 1}},
+		GidMappings:                []syscall.SysProcIDMap{{ContainerID: gid, HostID: id.GID, Size: 1}},
+		GidMappingsEnableSetgroups: id.Spare,
+	}
+}
+
+// view returns a user namespace through which files of one owner belong to the identity.
+func (id *Identity) view(of owner) (*os.File, error) {
+	if view, ok := id.views[of]; ok {
+		return view, nil
+	}
+	// A namespace needs a process to be born in. A traced one stops at its exec
+	// and never runs; its tracer is this thread.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	attr := id.attributes(of.uid, of.gid)
+	attr.Ptrace, attr.Pdeathsig = true, syscall.SIGKILL
+	holder, err := os.StartProcess(selfExe, []string{probeRole}, &os.ProcAttr{Env: []string{}, Sys: attr})
+	if errors.Is(err, unix.EPERM) {
+		// We are being traced ourselves. The probe then runs, but stays ours until waited for.
+		attr.Ptrace = false
+		holder, err = os.StartProcess(selfExe, []string{probeRole}, &os.ProcAttr{Env: []string{}, Sys: attr})
+	}
+	if err != nil {
+		return nil, explainStart(err, id)
+	}
+	view, err := os.Open(fmt.Sprintf("/proc/%d/ns/user", holder.Pid))
+	_ = holder.Kill() // it may have ended already
+	go func() {
+		for state, err := holder.Wait(); err == nil && state.Sys().(syscall.WaitStatus).Stopped(); {
+			state, err = holder.Wait()
+		}
+	}()
+	if err != nil {
+		return nil, err
+	}
+	id.views[of] = view
+	return view, nil
+}
+
+// Close releases what sharing folders needed. Mounts already made keep working.
+func (id *Identity) Close() {
+	for of, view := range id.views {
+		view.Close()
+		delete(id.views, of)
+	}
+}

@@ -1,0 +1,188 @@
+// Package jail is the outer wall of every sandbox: a process in new user,
+// mount, PID, IPC, UTS, cgroup and network namespaces, on a root built from
+// nothing. Process and Source are used on the host; Cell and the functions that
+// mount run inside the jail, before any workload does.
+package jail
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+)
+
+const namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC |
+	unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP | unix.CLONE_NEWNET
+
+// setUpCapabilities hold in the jail's own user namespace, until Cell.Keep.
+var setUpCapabilities = []uintptr{
+	unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_NET_RAW, unix.CAP_SETPCAP, unix.CAP_SYS_PTRACE,
+	unix.CAP_DAC_OVERRIDE, unix.CAP_DAC_READ_SEARCH, unix.CAP_FOWNER, unix.CAP_CHOWN,
+}
+
+const (
+	channelFD = 3
+	// roomFD is filled only to grow the descriptor table. Growing it once the
+	// process has threads waits for an RCU grace period, which takes over 10 ms.
+	roomFD = 700
+)
+
+// Process is a jail, seen from the host. It is process 1 of its namespace, so
+// when it ends, everything in it does.
+type Process struct {
+	*Channel
+	Owner *Identity
+
+	process *os.Process
+	done    chan struct{}
+	state   *os.ProcessState // set before done closes
+	stderr  []byte           // likewise
+}
+
+// Start runs this executable in a new jail, under a role that some package's
+// init takes up.
+func Start(role string, owner *Identity, labels isolation.Labels) (*Process, error) {
+	ours, theirs, err := SocketPair(unix.SOCK_SEQPACKET)
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	errorsOut, errorsIn, err := os.Pipe()
+	if err != nil {
+		ours.Close()
+		return nil, err
+	}
+	defer errorsIn.Close()
+
+	p := &Process{Channel: newChannel(ours), Owner: owner, done: make(chan struct{})}
+	started := make(chan error)
+	go func() {
+		// The kernel kills the jail when the thread that forked it ends, so that
+		// thread is kept until the jail is gone. It is not reused, since it may
+		// carry a label.
+		runtime.LockOSThread()
+		defer errorsOut.Close()
+		err := p.fork(role, labels, theirs, errorsIn)
+		started <- err
+		if err != nil {
+			return
+		}
+		p.stderr, _ = io.ReadAll(io.LimitReader(errorsOut, 4<<10))
+		_, _ = io.Copy(io.Discard, errorsOut)
+		p.state, _ = p.process.Wait()
+		close(p.done)
+	}()
+	if err := <-started; err != nil {
+		ours.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Process) fork(role string, labels isolation.Labels, channel, stderr *os.File) error {
+	if err := labelNextExec(labels); err != nil {
+		return err
+	}
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer null.Close()
+	files := make([]*os.File, roomFD+1)
+	files[0], files[1], files[2], files[channelFD], files[roomFD] = null, null, stderr, channel, null
+
+	attr := p.Owner.attributes(rootfs.UID, rootfs.GID)
+	attr.Cloneflags = namespaces
+	attr.Credential = &syscall.Credential{Uid: rootfs.UID, Gid: rootfs.GID, NoSetGroups: !p.Owner.Spare}
+	attr.AmbientCaps = setUpCapabilities
+	attr.Setsid = true // away from the caller's terminal and its signals
+	attr.Pdeathsig = syscall.SIGKILL
+	p.process, err = os.StartProcess(selfExe, []string{role}, &os.ProcAttr{Dir: "/", Env: []string{}, Files: files, Sys: attr})
+	if err != nil {
+		return explainStart(err, p.Owner)
+	}
+	return nil
+}
+
+const selfExe = "/proc/self/exe"
+
+// Executable opens the program that is running.
+func Executable() (*os.File, error) { return os.Open(selfExe) }
+
+// PID is the jail's process id on the host.
+func (p *Process) PID() int { return p.process.Pid }
+
+// Done is closed when no process of the jail is left.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// Kill ends the jail, without waiting.
+func (p *Process) Kill() {
+	_ = p.process.Kill() // fails only if it has ended
+}
+
+// Destroy ends the jail and waits until it is gone.
+func (p *Process) Destroy() {
+	p.Kill()
+	<-p.done
+	p.Close()
+}
+
+// Cause ends the jail and says why it had stopped working.
+func (p *Process) Cause() error {
+	p.Kill()
+	<-p.done
+	text := strings.TrimSpace(string(p.stderr))
+	if denied, ok := strings.CutPrefix(text, noPrivilegeMark); ok {
+		return explainRestriction(errors.New(denied))
+	}
+	if text != "" {
+		return errors.New(text)
+	}
+	return fmt.Errorf("the sandbox's process ended: %v", p.state)
+}
+
+// SocketPair returns two connected Unix sockets. The first never blocks a thread.
+func SocketPair(kind int) (ours, theirs *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, fmt.Errorf("making a socket pair: %w", err)
+	}
+	if err := unix.SetNonblock(fds[0], true); err != nil {
+		unix.Close(fds[0])
+		unix.Close(fds[1])
+		return nil, nil, err
+	}
+	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket"), nil
+}
+
+// Alarm passes on the first failure of a sandbox, unless it is being taken down.
+type Alarm struct {
+	C    chan error
+	once sync.Once
+}
+
+// NewAlarm returns an armed alarm.
+func NewAlarm() *Alarm { return &Alarm{C: make(chan error, 1)} }
+
+// Raise reports a failure.
+func (a *Alarm) Raise(err error) { a.once.Do(func() { a.C <- err }) }
+
+// Disarm drops later failures.
+func (a *Alarm) Disarm() { a.once.Do(func() {}) }
+
+// Watch raises the alarm when the jail ends.
+func (a *Alarm) Watch(p *Process) {
+	go func() {
+		<-p.done
+		a.Raise(p.Cause())
+	}()
+}

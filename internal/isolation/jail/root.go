@@ -1,0 +1,232 @@
+package jail
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+)
+
+// Root is a rootfs.Plan on its way into a jail.
+type Root struct {
+	Base  Source // empty Path for none
+	Binds []Bind
+	Links []rootfs.Link
+	Files []rootfs.File
+}
+
+// Bind is a read-only Source and its place.
+type Bind struct {
+	Source Source
+	Target string
+}
+
+// Root prepares a plan's host paths.
+func (p *Process) Root(parcel *Parcel, plan *rootfs.Plan) (Root, error) {
+	root := Root{Links: plan.Links, Files: plan.Files}
+	var err error
+	if plan.Base != "" {
+		if root.Base, err = p.Source(parcel, plan.Base, Own); err != nil {
+			return root, err
+		}
+	}
+	for _, bind := range plan.Binds {
+		ownership := Public
+		if bind.Personal {
+			ownership = OwnIfPossible
+		}
+		source, err := p.Source(parcel, bind.Source, ownership)
+		if err != nil {
+			return root, err
+		}
+		root.Binds = append(root.Binds, Bind{Source: source, Target: bind.Target})
+	}
+	return root, nil
+}
+
+// Placement is a mount and where it goes.
+type Placement struct {
+	Mount  Mount
+	Target string
+}
+
+// Builder assembles a jail's root. Its steps come in this order: OpenRoot, any
+// other Cell.Open, Stage, any overlays, Enter, any Mask, Finish.
+type Builder struct {
+	root   *Root
+	size   int64
+	base   Mount
+	binds  []Placement
+	stage  *Stage
+	covers int
+}
+
+// coverFolder holds what is mounted over single files, until Finish.
+const coverFolder = "/.covers"
+
+// OpenRoot opens a root's sources. size bounds what can be written to the root.
+func (c *Cell) OpenRoot(root *Root, size int64) (*Builder, error) {
+	b := &Builder{root: root, size: size, base: -1}
+	var err error
+	if root.Base.Path != "" {
+		if b.base, err = c.Open(root.Base, ReadOnly); err != nil {
+			return nil, err
+		}
+	}
+	for _, bind := range root.Binds {
+		mount, err := c.Open(bind.Source, ReadOnly)
+		if err != nil {
+			return nil, err
+		}
+		b.binds = append(b.binds, Placement{mount, bind.Target})
+	}
+	return b, nil
+}
+
+// Stage returns the stage for overlays.
+func (b *Builder) Stage() (*Stage, error) {
+	var err error
+	if b.stage == nil {
+		b.stage, err = NewStage(b.size)
+	}
+	return b.stage, err
+}
+
+// Enter leaves the host's tree for the new root, and fills it with the plan
+// and with more mounts, each after those that it lies in.
+func (b *Builder) Enter(more []Placement) error {
+	top, err := b.top()
+	if err != nil {
+		return err
+	}
+	if err := Pivot(top); err != nil {
+		return err
+	}
+	covers, err := Tmpfs(64<<20, "0755", 0)
+	if err != nil {
+		return err
+	}
+	if err := covers.Attach(coverFolder); err != nil {
+		return err
+	}
+	for _, link := range b.root.Links {
+		if err := replace(link.Path, func() error { return os.Symlink(link.Target, link.Path) }); err != nil {
+			return err
+		}
+	}
+	placements := b.binds
+	for _, file := range b.root.Files {
+		if !slices.ContainsFunc(b.binds, func(bind Placement) bool { return isolation.Within(file.Path, bind.Target) }) {
+			err = replace(file.Path, func() error { return write(file.Path, file) })
+		} else {
+			var cover Mount
+			cover, err = b.cover(file)
+			placements = append(placements, Placement{cover, file.Path})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	placements = append(placements, more...)
+	slices.SortStableFunc(placements, func(a, b Placement) int { return cmp.Compare(len(a.Target), len(b.Target)) })
+	for _, placement := range placements {
+		if err := placement.Mount.Attach(placement.Target); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *Builder) top() (Mount, error) {
+	if b.base < 0 {
+		return Tmpfs(b.size, "0755", 0)
+	}
+	stage, err := b.Stage()
+	if err != nil {
+		return -1, err
+	}
+	return stage.Scribble(b.base)
+}
+
+// replace makes something at a path, in place of any file or link of the image.
+func replace(file string, create func() error) error {
+	if err := os.MkdirAll(path.Dir(file), 0o755); err != nil {
+		return fmt.Errorf("making %s in the sandbox: %w", file, err)
+	}
+	_ = unix.Unlink(file) // most are new, and create reports any other obstacle
+	if err := create(); err != nil {
+		return fmt.Errorf("making %s in the sandbox: %w", file, err)
+	}
+	return nil
+}
+
+func write(at string, file rootfs.File) error {
+	if file.Mode.IsDir() {
+		return os.MkdirAll(at, cmp.Or(file.Mode.Perm(), 0o755))
+	}
+	return os.WriteFile(at, file.Data, cmp.Or(file.Mode.Perm(), 0o644))
+}
+
+// cover makes a read-only mount of a made-up file or folder.
+func (b *Builder) cover(file rootfs.File) (Mount, error) {
+	b.covers++
+	at := coverFolder + "/" + strconv.Itoa(b.covers)
+	if err := write(at, file); err != nil {
+		return -1, err
+	}
+	return readOnlyClone(at)
+}
+
+func readOnlyClone(at string) (Mount, error) {
+	mount, err := Clone(at)
+	if err != nil {
+		return -1, err
+	}
+	return mount, unix.MountSetattr(int(mount), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: ReadOnly})
+}
+
+// Mask covers a file or folder with one that nobody can read, run or replace.
+// A path that has vanished, or is a symbolic link, has nothing to cover.
+func (b *Builder) Mask(target string) error {
+	info, err := os.Lstat(target)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Mode()&fs.ModeSymlink != 0 {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("hiding %s: %w", target, err)
+	}
+	at := coverFolder + "/no-file"
+	if info.IsDir() {
+		at = coverFolder + "/no-folder"
+		err = unix.Mkdir(at, 0o111)
+	} else {
+		err = unix.Mknod(at, unix.S_IFREG, 0)
+	}
+	if err != nil && !errors.Is(err, unix.EEXIST) {
+		return fmt.Errorf("hiding %s: %w", target, err)
+	}
+	mask, err := readOnlyClone(at)
+	if err != nil {
+		return err
+	}
+	return mask.Attach(target)
+}
+
+// Finish removes the scaffolding, and seals the root unless it stays writable.
+func (b *Builder) Finish(writable bool) error {
+	if err := errors.Join(unix.Unmount(coverFolder, unix.MNT_DETACH), unix.Rmdir(coverFolder)); err != nil {
+		return fmt.Errorf("removing %s: %w", coverFolder, err)
+	}
+	if writable {
+		return nil
+	}
+	return Seal("/")
+}

@@ -1,0 +1,106 @@
+package isolation
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+)
+
+// Hostname is every sandbox's host name.
+const Hostname = "glassroom"
+
+// ScratchFolders are writable, kept in memory and thrown away.
+var ScratchFolders = []string{"/tmp", "/var/tmp", "/dev/shm"}
+
+// Spec is everything that a sandbox is given.
+type Spec struct {
+	Root rootfs.Plan
+	// Ephemeral makes the root writable, up to Limits.Disk.
+	Ephemeral bool
+	// Spill is a host folder in which a wall may keep unnamed temporary files.
+	Spill string
+	// Shares include the home folder. No two have one Target.
+	Shares []Share
+	// AsRoot runs the workload as root of the sandbox's own kernel.
+	AsRoot        bool
+	NoExecScratch bool
+	Commands      Commands
+	// DeniedSyscalls are names, on top of what the wall refuses anyway.
+	DeniedSyscalls []string
+	Limits         Limits
+	// WatchReads asks for observations of reads as well as of changes.
+	WatchReads bool
+}
+
+// Limits are those that the wall itself holds or shows. Sizes are in bytes.
+type Limits struct {
+	CPUs      int
+	Processes int
+	Memory    int64
+	Scratch   int64
+	Disk      int64
+}
+
+// ShareMode says where writes to a Share go.
+type ShareMode int
+
+const (
+	// ReadOnly refuses them.
+	ReadOnly ShareMode = iota
+	// CopyOnWrite keeps them in a layer.
+	CopyOnWrite
+	// WriteThrough makes them on the host.
+	WriteThrough
+)
+
+// Share is a host folder or file that the policy grants.
+type Share struct {
+	Source string // on the host, free of symbolic links
+	Target string // inside
+	Mode   ShareMode
+	// Layer, for CopyOnWrite, is the host folder that holds upper and work.
+	Layer string
+	// Hide and Show are patterns relative to Source, for a wall that hides at
+	// lookup. Masked is the paths that match now, for one that cannot.
+	Hide, Show []string
+	Masked     []string
+	// ProtectRisky refuses writes to files that would later run on the host.
+	// Protected is those that exist now, for a wall that cannot judge each write.
+	ProtectRisky bool
+	Protected    []string
+	// Private says that nothing but this sandbox touches the folder.
+	Private bool
+	// Scratch counts the share against Limits.Scratch, in place of Limits.Disk.
+	Scratch bool
+}
+
+// Commands says what may be executed. Paths are inside the sandbox, free of
+// symbolic links, and read-only.
+type Commands struct {
+	// Restricted refuses everything but Allowed, which holds files and folders.
+	Restricted bool
+	Allowed    []string
+	// Loaders are the dynamic loaders that Allowed programs need. They may not
+	// be run by themselves, since they would load any program.
+	Loaders []string
+	// Denied files can be neither run nor read.
+	Denied []string
+	// DeniedNames are refused in whatever folder they turn up.
+	DeniedNames []string
+}
+
+// Permits reports whether the executable at a resolved path may run.
+func (c *Commands) Permits(file string) bool {
+	if slices.Contains(c.Denied, file) || slices.Contains(c.DeniedNames, path.Base(file)) {
+		return false
+	}
+	return !c.Restricted || slices.ContainsFunc(c.Allowed, func(allowed string) bool { return Within(file, allowed) })
+}
+
+// Within reports whether a clean path is folder or lies below it.
+func Within(file, folder string) bool {
+	rest, ok := strings.CutPrefix(file, folder)
+	return ok && (rest == "" || rest[0] == '/' || folder == "/")
+}
