@@ -1,0 +1,145 @@
+// Package container is isolation by the jail alone, with a system-call
+// allowlist and Landlock. The workload shares the host's kernel. This file and
+// the watcher run on the host; inside.go and what it calls run in the jail.
+package container
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/netplan"
+)
+
+const role = "glassroom-container"
+
+// settings is what the jail is told.
+type settings struct {
+	Root          jail.Root
+	Shares        []share
+	Ephemeral     bool
+	NoExecScratch bool
+	Commands      isolation.Commands
+	Limits        isolation.Limits
+	Filter        []unix.SockFilter
+	Control       jail.FD
+	// CPUs is the host's description of its processors, which runtimes read.
+	CPUs jail.Source
+}
+
+type share struct {
+	isolation.Share
+	From, LayerFrom jail.Source
+}
+
+const cpuFolder = "/sys/devices/system/cpu"
+
+type instance struct {
+	jail    *jail.Process
+	alarm   *jail.Alarm
+	watcher *watcher
+}
+
+// Launch starts a container's jail.
+func Launch(labels isolation.Labels) (isolation.Instance, error) {
+	owner, err := jail.NewIdentity()
+	if err != nil {
+		return nil, err
+	}
+	process, err := jail.Start(role, owner, labels)
+	if err != nil {
+		return nil, err
+	}
+	return &instance{jail: process, alarm: jail.NewAlarm()}, nil
+}
+
+func (c *instance) PIDs() []int { return []int{c.jail.PID()} }
+
+func (c *instance) Boot(ctx context.Context, spec *isolation.Spec, observe func(isolation.Observation)) (*isolation.Links, error) {
+	if spec.AsRoot {
+		return nil, errors.New("`user: root` needs a kernel of the sandbox's own; use `isolation: gvisor`")
+	}
+	defer context.AfterFunc(ctx, c.jail.Kill)()
+	control, guestEnd, err := jail.SocketPair(unix.SOCK_STREAM)
+	if err != nil {
+		return nil, err
+	}
+	fds, err := c.build(spec, guestEnd)
+	if err != nil {
+		control.Close()
+		return nil, err
+	}
+	packets, listener, diagnostics := os.NewFile(uintptr(fds[0]), "link"), fds[1], fds[2]
+	if c.watcher, err = startWatcher(c.jail, spec, listener, diagnostics, observe, c.alarm); err != nil {
+		control.Close()
+		packets.Close()
+		return nil, err
+	}
+	c.alarm.Watch(c.jail)
+	return &isolation.Links{Control: control, Packets: packets, Framing: netplan.Ethernet}, nil
+}
+
+// build has the jail assemble itself, and returns the descriptors that it hands out.
+func (c *instance) build(spec *isolation.Spec, guestEnd *os.File) ([]int, error) {
+	var parcel jail.Parcel
+	defer parcel.Close()
+	defer c.jail.Owner.Close()
+	s := settings{
+		Ephemeral: spec.Ephemeral, NoExecScratch: spec.NoExecScratch, Commands: spec.Commands, Limits: spec.Limits,
+		Control: parcel.Add(guestEnd),
+	}
+	var err error
+	if s.Filter, err = compileFilter(spec); err != nil {
+		return nil, err
+	}
+	if s.Root, err = c.jail.Root(&parcel, &spec.Root); err != nil {
+		return nil, err
+	}
+	if unix.Access(cpuFolder, unix.R_OK) == nil {
+		if s.CPUs, err = c.jail.Source(&parcel, cpuFolder, jail.Public); err != nil {
+			return nil, err
+		}
+	}
+	for _, granted := range spec.Shares {
+		sh := share{Share: granted}
+		if sh.From, sh.LayerFrom, err = c.jail.Share(&parcel, &granted); err != nil {
+			return nil, err
+		}
+		s.Shares = append(s.Shares, sh)
+	}
+	if err := jail.Send(c.jail, &s, &parcel); err != nil {
+		return nil, err
+	}
+	_, fds, err := c.jail.Hear()
+	if err != nil {
+		return nil, c.jail.Cause()
+	}
+	if len(fds) != 3 {
+		return nil, fmt.Errorf("the jail handed out %d descriptors, not 3", len(fds))
+	}
+	return fds, nil
+}
+
+func (c *instance) Pause() error   { return signalTree(c.jail.PID(), unix.SIGSTOP) }
+func (c *instance) Unpause() error { return signalTree(c.jail.PID(), unix.SIGCONT) }
+
+func (c *instance) SaveRoot(io.Writer) error {
+	return fmt.Errorf("keeping a container's root: %w", errors.ErrUnsupported)
+}
+
+func (c *instance) Broken() <-chan error { return c.alarm.C }
+
+// Destroy need not wait for the sandbox: its writes are in the host's kernel already.
+func (c *instance) Destroy(context.Context) {
+	c.alarm.Disarm()
+	c.jail.Destroy()
+	if c.watcher != nil {
+		c.watcher.stop()
+	}
+}

@@ -1,0 +1,251 @@
+package container
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/syscalls"
+)
+
+// watcher answers the system calls that the filter sends out of the sandbox.
+type watcher struct {
+	listener listener
+	init     thread
+	root     int // the sandbox's root folder
+	// ownMounts are the file systems made for this sandbox, in which the host has no sockets.
+	ownMounts []string
+	commands  *isolation.Commands
+	denied    []uintptr
+	files     map[uintptr]*syscalls.FileCall
+	sockets   *socketBroker
+	observe   func(isolation.Observation)
+	busy      sync.WaitGroup
+
+	// Touched only by serve.
+	known     map[thread]identity
+	forgotten time.Time
+}
+
+type identity struct {
+	pid int
+	exe string
+}
+
+func startWatcher(p *jail.Process, spec *isolation.Spec, listenerFD, diagnostics int, observe func(isolation.Observation), alarm *jail.Alarm) (*watcher, error) {
+	w := &watcher{
+		listener: listener(listenerFD), init: thread(p.PID()), commands: &spec.Commands, observe: observe,
+		denied: syscalls.Numbers(spec.DeniedSyscalls...), files: map[uintptr]*syscalls.FileCall{}, known: map[thread]identity{},
+	}
+	var err error
+	if w.root, err = unix.Open(w.init.proc("root"), unix.O_PATH|unix.O_CLOEXEC, 0); err != nil {
+		unix.Close(listenerFD)
+		unix.Close(diagnostics)
+		return nil, fmt.Errorf("watching the sandbox: %w", err)
+	}
+	w.ownMounts = slices.Clone(isolation.ScratchFolders)
+	for _, share := range spec.Shares {
+		if share.Mode == isolation.CopyOnWrite {
+			w.ownMounts = append(w.ownMounts, share.Target)
+		}
+	}
+	w.sockets = newSocketBroker(w, p.Owner, diagnostics)
+	for i, call := range syscalls.FileCalls {
+		if number, ok := syscalls.Number(call.Name); ok {
+			w.files[number] = &syscalls.FileCalls[i]
+		}
+	}
+	w.listener.wakeInPlace()
+	w.busy.Go(func() {
+		if err := w.serve(); err != nil {
+			alarm.Raise(fmt.Errorf("watching the sandbox's system calls: %w", err))
+		}
+	})
+	return w, nil
+}
+
+// stop is for when the jail is gone.
+func (w *watcher) stop() {
+	w.sockets.interrupt()
+	w.busy.Wait()
+	for _, fd := range []int{int(w.listener), w.root, w.sockets.diagnostics} {
+		unix.Close(fd)
+	}
+}
+
+func (w *watcher) serve() error {
+	for {
+		c, err := w.listener.next()
+		if c == nil {
+			return err
+		}
+		t, number := thread(c.thread), uintptr(c.number)
+		switch {
+		case slices.Contains(w.denied, number) && !w.isInit(t):
+			w.refuse(c, isolation.Observation{Action: isolation.Syscall})
+		case w.files[number] != nil:
+			w.file(c, w.files[number])
+		case number == unix.SYS_EXECVE:
+			w.exec(c, syscalls.PathArg{Folder: syscalls.None, Name: 0}, c.args[1])
+		case number == unix.SYS_EXECVEAT:
+			w.exec(c, syscalls.PathArg{Folder: 0, Name: 1}, c.args[2])
+		case number == unix.SYS_CONNECT:
+			w.sockets.connect(c, w.identify(t))
+		case number == unix.SYS_MMAP:
+			w.mapCode(c)
+		case slices.Contains(w.denied, number):
+			// The policy's list binds the workload, not the guest init that serves it.
+			w.listener.proceed(c)
+		default:
+			w.refuse(c, isolation.Observation{Action: isolation.Syscall})
+		}
+	}
+}
+
+func (w *watcher) isInit(t thread) bool {
+	return unix.Access(w.init.proc("task/"+strconv.Itoa(int(t))), unix.F_OK) == nil
+}
+
+// identify says which process a thread belongs to. Ids are reused, so nothing
+// is remembered for long.
+func (w *watcher) identify(t thread) identity {
+	if now := time.Now(); now.Sub(w.forgotten) > time.Second {
+		clear(w.known)
+		w.forgotten = now
+	}
+	who, ok := w.known[t]
+	if !ok {
+		_, who.pid = t.ids()
+		who.exe = t.link("exe")
+		w.known[t] = who
+	}
+	return who
+}
+
+func (w *watcher) report(who identity, o isolation.Observation) {
+	o.PID, o.Exe, o.Count = who.pid, who.exe, 1
+	w.observe(o)
+}
+
+func (w *watcher) refuse(c *call, o isolation.Observation) {
+	o.Refused, o.Known, o.Errno = true, true, unix.EACCES
+	if o.Action == isolation.Syscall {
+		var named bool
+		o.Errno = unix.EPERM
+		if o.Path, named = syscalls.Name(uintptr(c.number)); !named {
+			o.Errno = unix.ENOSYS // newer than we are, so its caller can do without
+		}
+	}
+	w.report(w.identify(thread(c.thread)), o)
+	w.listener.finish(c, o.Errno)
+}
+
+func (w *watcher) file(c *call, file *syscalls.FileCall) {
+	t := thread(c.thread)
+	who := w.identify(t)
+	o := isolation.Observation{Action: file.ActionOf(&c.args)}
+	name, ok := t.path(&c.args, file.Path)
+	if ok && o.Action == isolation.Rename {
+		o.To, ok = t.path(&c.args, file.To)
+		o.To = path.Clean(o.To)
+	}
+	w.listener.proceed(c)
+	if ok && who.pid != 1 {
+		o.Path = path.Clean(name)
+		w.report(who, o)
+	}
+}
+
+// exec records a program that is about to run. A refusal here gives the record
+// its verdict; Landlock and the masks hold even if the path changes under us.
+func (w *watcher) exec(c *call, where syscalls.PathArg, argv uint64) {
+	t := thread(c.thread)
+	defer delete(w.known, t) // its executable is about to change
+	name, ok := t.path(&c.args, where)
+	if !ok {
+		w.listener.proceed(c)
+		return
+	}
+	name = t.own(name)
+	resolved, head, err := w.inspect(name)
+	if os.IsNotExist(err) && !isUnnamed(name) {
+		w.listener.proceed(c) // one step of a search along PATH
+		return
+	} else if err != nil {
+		resolved = name
+	}
+	o := isolation.Observation{Action: isolation.Exec, Path: resolved, Args: t.texts(argv)}
+	if interpreter, ok := isolation.Interpreter(head); ok && w.commands.Permits(resolved) {
+		if interpreter, _, err := w.inspect(t.absolute(unix.AT_FDCWD, interpreter)); err == nil && !w.commands.Permits(interpreter) {
+			o.Path = interpreter
+		}
+	}
+	if !w.commands.Permits(o.Path) {
+		w.refuse(c, o)
+		return
+	}
+	who := w.identify(t)
+	w.listener.proceed(c)
+	w.report(who, o)
+}
+
+// isUnnamed recognises how /proc shows a memfd or a deleted file.
+func isUnnamed(file string) bool {
+	matched, _ := path.Match("* (deleted)", path.Base(file))
+	return matched
+}
+
+// open finds a path as the sandbox would, without opening the file itself.
+func (w *watcher) open(name string) (int, error) {
+	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS}
+	fd, err := unix.Openat2(w.root, name, how)
+	// A rename anywhere on the host makes the kernel doubt a "..".
+	for tries := 0; err == unix.EAGAIN && tries < 32; tries++ {
+		fd, err = unix.Openat2(w.root, name, how)
+	}
+	return fd, err
+}
+
+func ownFD(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+// inspect resolves a path and reads the start of the program there.
+func (w *watcher) inspect(name string) (resolved string, head []byte, err error) {
+	fd, err := w.open(name)
+	if err != nil {
+		return "", nil, err
+	}
+	defer unix.Close(fd)
+	if resolved, err = os.Readlink(ownFD(fd)); err != nil {
+		return "", nil, err
+	}
+	var stat unix.Stat_t
+	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Mode&0o111 == 0 {
+		return resolved, nil, nil
+	}
+	if file, err := unix.Open(ownFD(fd), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); err == nil {
+		head = make([]byte, isolation.ScriptHead)
+		n, _ := unix.Read(file, head)
+		head = head[:max(n, 0)]
+		unix.Close(file)
+	}
+	return resolved, head, nil
+}
+
+// mapCode stops a dynamic loader that was run by itself. Landlock must let it
+// be executed, but here the kernel, not the workload, says what is running.
+func (w *watcher) mapCode(c *call) {
+	t := thread(c.thread)
+	if exe := t.link("exe"); !w.commands.Permits(exe) && !w.isInit(t) {
+		w.refuse(c, isolation.Observation{Action: isolation.Exec, Path: exe})
+		return
+	}
+	w.listener.proceed(c)
+}
