@@ -1,9 +1,10 @@
 package isolation
 
 import (
-	"path"
 	"slices"
 	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
 )
@@ -87,13 +88,14 @@ type Commands struct {
 	Loaders []string
 	// Denied files can be neither run nor read.
 	Denied []string
-	// DeniedNames are refused in whatever folder they turn up.
-	DeniedNames []string
+	// DeniedPatterns are refused at exec wherever they match, writable folders included.
+	DeniedPatterns []string
 }
 
 // Permits reports whether the executable at a resolved path may run.
 func (c *Commands) Permits(file string) bool {
-	if slices.Contains(c.Denied, file) || slices.Contains(c.DeniedNames, path.Base(file)) {
+	matches := func(pattern string) bool { return doublestar.MatchUnvalidated(pattern, file) }
+	if slices.Contains(c.Denied, file) || slices.ContainsFunc(c.DeniedPatterns, matches) {
 		return false
 	}
 	return !c.Restricted || slices.ContainsFunc(c.Allowed, func(allowed string) bool { return Within(file, allowed) })

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -50,6 +51,14 @@ func buildRoot(cell *jail.Cell, s *settings) error {
 	}
 	if err := errors.Join(jail.Seal("/dev"), jail.Protect("/proc/sys")); err != nil {
 		return err
+	}
+	if s.Ephemeral {
+		// Landlock knows a file by its identity, which writing to it would keep.
+		for _, allowed := range slices.Concat(s.Commands.Allowed, s.Commands.Loaders) {
+			if err := jail.Protect(allowed); err != nil {
+				return err
+			}
+		}
 	}
 	masks := s.Commands.Denied
 	for _, name := range procMasks {

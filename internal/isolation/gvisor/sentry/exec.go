@@ -1,0 +1,123 @@
+package sentry
+
+import (
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/abi/linux"
+	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/errors/linuxerr"
+	"gvisor.dev/gvisor/pkg/fspath"
+	"gvisor.dev/gvisor/pkg/sentry/fsimpl/overlay"
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
+	"gvisor.dev/gvisor/pkg/sentry/seccheck"
+	pb "gvisor.dev/gvisor/pkg/sentry/seccheck/points/points_go_proto"
+	"gvisor.dev/gvisor/pkg/sentry/vfs"
+	"gvisor.dev/gvisor/pkg/usermem"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+)
+
+// processSink hears of each exec once the kernel has the file open, so its
+// verdict is on the very file that would run.
+type processSink struct {
+	seccheck.SinkDefaults
+	w *watcher
+}
+
+func watchProcesses(w *watcher) {
+	var exec, exit seccheck.FieldSet
+	exec.Local.Add(seccheck.FieldSentryExecveBinaryInfo)
+	exit.Context.Add(seccheck.FieldCtxtThreadGroupID)
+	seccheck.Global.AppendSink(&processSink{w: w}, []seccheck.PointReq{
+		{Pt: seccheck.PointExecve, Fields: exec},
+		{Pt: seccheck.PointExitNotifyParent, Fields: exit},
+	})
+}
+
+func (*processSink) Name() string { return Role }
+
+func (p *processSink) Execve(ctx context.Context, _ seccheck.FieldSet, info *pb.ExecveInfo) error {
+	t := kernel.TaskFromContext(ctx)
+	o := isolation.Observation{Action: isolation.Exec, Path: info.BinaryPath, Args: isolation.CutArgs(info.Argv), Known: true}
+	if refused, ok := p.refusal(t, info); ok {
+		o.Path, o.Refused, o.Errno = refused, true, unix.EACCES
+		p.w.report(t, o)
+		return linuxerr.EACCES
+	}
+	p.w.report(t, o)
+	return nil
+}
+
+func (p *processSink) ExitNotifyParent(_ context.Context, _ seccheck.FieldSet, info *pb.ExitNotifyParentInfo) error {
+	status := linux.WaitStatus(info.ExitStatus)
+	o := isolation.Observation{Action: isolation.Exit, PID: int(info.ContextData.ThreadGroupId), Known: true}
+	if status.Signaled() {
+		o.Status = 128 + int(status.TerminationSignal())
+	} else {
+		o.Status = int(status.ExitStatus())
+	}
+	p.w.reports.Report(o)
+	return nil
+}
+
+// refusal names the file that keeps an exec from going ahead: the program, or
+// for a script one of its interpreters, which the event does not name.
+func (p *processSink) refusal(t *kernel.Task, info *pb.ExecveInfo) (string, bool) {
+	commands := &p.w.Commands
+	if !commands.Permits(info.BinaryPath) {
+		return info.BinaryPath, true
+	}
+	if !commands.Restricted {
+		return "", false // a denied interpreter is masked, so the exec has failed already
+	}
+	name := info.BinaryPath
+	const mostInterpreters = 6
+	for depth := range mostInterpreters {
+		found, ok := examine(t, name)
+		if !ok || !commands.Permits(found.path) {
+			return name, true
+		}
+		// A folder above a read-only mount can be renamed and made afresh. Nobody
+		// can give a new file the old one's change time.
+		same := found.stat.Ino == info.BinaryIno && found.stat.Ctime.Sec == info.BinaryCtime.GetSec() &&
+			int64(found.stat.Ctime.Nsec) == info.BinaryCtime.GetNsec()
+		if depth == 0 && !same {
+			return name, true
+		}
+		if name, ok = isolation.Interpreter(found.head); !ok {
+			return "", false
+		}
+	}
+	return info.BinaryPath, true
+}
+
+type program struct {
+	path string
+	stat linux.Statx
+	head []byte
+}
+
+// examine reads the start of a file, provided that the workload cannot have written it.
+func examine(t *kernel.Task, name string) (program, bool) {
+	root, cwd := t.FSContext().RootDirectory(), t.FSContext().WorkingDirectory()
+	defer root.DecRef(t)
+	defer cwd.DecRef(t)
+	where := &vfs.PathOperation{Root: root, Start: cwd, Path: fspath.Parse(name), FollowFinalSymlink: true}
+	if where.Path.Absolute {
+		where.Start = root
+	}
+	file, err := t.Kernel().VFS().OpenAt(t, t.Credentials(), where, &vfs.OpenOptions{Flags: linux.O_RDONLY | linux.O_NONBLOCK, FileExec: true})
+	if err != nil {
+		return program{}, false
+	}
+	defer file.DecRef(t)
+	if !file.Mount().ReadOnly() && (!overlay.IsOnLower(file.Dentry()) || overlay.IsCopiedUp(file.Dentry())) {
+		return program{}, false
+	}
+	found := program{path: file.MappedName(t), head: make([]byte, isolation.ScriptHead)}
+	if found.stat, err = file.Stat(t, vfs.StatOptions{Mask: linux.STATX_INO | linux.STATX_CTIME}); err != nil {
+		return program{}, false
+	}
+	n, _ := file.PRead(t, usermem.BytesIOSequence(found.head), 0, vfs.ReadOptions{})
+	found.head = found.head[:n]
+	return found, n > 0
+}

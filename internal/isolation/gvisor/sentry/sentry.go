@@ -1,0 +1,171 @@
+// Package sentry boots gVisor's kernel in a jail with an empty root. It is the
+// inner wall itself: trusted until a workload breaks it, and not after.
+package sentry
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime/debug"
+
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/cpuid"
+	"gvisor.dev/gvisor/pkg/fd"
+	"gvisor.dev/gvisor/pkg/log"
+	"gvisor.dev/gvisor/pkg/metric"
+	"gvisor.dev/gvisor/pkg/ring0"
+	"gvisor.dev/gvisor/pkg/sentry/devices/nvproxy/nvconf"
+	"gvisor.dev/gvisor/runsc/boot"
+	"gvisor.dev/gvisor/runsc/boot/sentryapi"
+	"gvisor.dev/gvisor/runsc/starttime"
+
+	"github.com/glassroom-sandbox/glassroom/internal/guest"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+)
+
+// Role is the argv[0] under which the binary is the kernel.
+const Role = "glassroom-kernel"
+
+// Settings is what the kernel is told.
+type Settings struct {
+	// Root is the connection to the file server for the root.
+	Root jail.FD
+	// Spill, if set, makes the root writable and holds its changes. RootTar is
+	// where SaveRoot writes them.
+	Spill, RootTar jail.FD
+	Mounts         []Mount
+
+	AsRoot         bool
+	NoExecScratch  bool
+	Commands       isolation.Commands
+	DeniedSyscalls []string
+	Limits         isolation.Limits
+	WatchReads     bool
+	// Home is the user's home folder, in which failed looks are worth reporting.
+	Home string
+
+	// Init is the guest init's executable, and Control its socket.
+	Init, Control jail.FD
+	Packets       jail.FD
+	Observations  jail.FD
+}
+
+// Mount is a connection to a file server and its place.
+type Mount struct {
+	Server   jail.FD
+	Target   string
+	ReadOnly bool
+	NoExec   bool
+	// Served has every operation go through the server. Otherwise the kernel gets
+	// a descriptor of the folder, and nothing can be hidden in it.
+	Served bool
+	// Volatile says that the host may change the folder meanwhile, so nothing is cached.
+	Volatile bool
+}
+
+// Words on the jail's channel. The kernel answers each order with Done or Failed.
+const (
+	Done byte = iota + 1
+	Failed
+	Pause
+	Unpause
+	SaveRoot
+)
+
+const containerID = "sandbox"
+
+func init() { jail.Play(Role, run) }
+
+func run(cell *jail.Cell) error {
+	// What needs no settings is done while the host works them out.
+	log.SetTarget(&log.Writer{Next: io.Discard})
+	log.SetLevel(log.Warning)
+	debug.SetTraceback("single")
+	cpuid.Initialize()
+	ring0.InitDefault()
+	conf, err := newConfig()
+	if err != nil {
+		return err
+	}
+	ownFDs, err := leaveHost(cell)
+	if err != nil {
+		return err
+	}
+	controllerFD, controller, err := newController()
+	if err != nil {
+		return err
+	}
+	s, err := jail.Receive[Settings](cell)
+	if err != nil {
+		return err
+	}
+	reports := isolation.NewReporter(os.NewFile(uintptr(cell.FD(s.Observations)), "observations"), func() { os.Exit(1) })
+	watch(s, reports)
+
+	args := boot.Args{
+		ID: containerID, Conf: conf, ControllerFD: controllerFD, ProcSelfFD: ownFDs, ExecFD: cell.FD(s.Init),
+		PassFDs: []sentryapi.FDMapping{{Host: cell.FD(s.Control), Guest: guest.ControlFD}},
+		NumCPU:  s.Limits.CPUs, TotalMem: uint64(s.Limits.Memory), StartupTimer: starttime.Timer(Role),
+		NvidiaHostSettings: &nvconf.HostSettings{},
+		Device:             fd.New(-1), PinRingFD: -1, CPUDMALatencyFD: -1, DevGoferFD: -1, PodInitConfigFD: -1, RootfsUpperTarFD: -1,
+	}
+	describe(&args, cell, s)
+	for range 3 {
+		// The guest init's last words go where the kernel's own do.
+		stdio, err := unix.Dup(2)
+		if err != nil {
+			return err
+		}
+		args.StdioFDs = append(args.StdioFDs, stdio)
+	}
+	loader, err := boot.New(args)
+	if err != nil {
+		return fmt.Errorf("starting gVisor: %w", err)
+	}
+	if err := metric.Initialize(); err != nil {
+		return fmt.Errorf("starting gVisor: %w", err)
+	}
+	loader.StartControlServer()
+	go func() {
+		if err := controller.obey(cell, s); err != nil && !errors.Is(err, io.EOF) {
+			fmt.Fprintln(os.Stderr, "starting gVisor:", err)
+		}
+		os.Exit(1)
+	}()
+	loader.WaitForStartSignal()
+	if err := loader.Run(); err != nil {
+		return fmt.Errorf("starting gVisor: %w", err)
+	}
+	status := loader.WaitExit()
+	loader.Destroy() // writes out cached file data
+	reports.Close()
+	if status != 0 {
+		return fmt.Errorf("the guest init ended: %v", status)
+	}
+	return nil
+}
+
+// leaveHost moves to an empty root and keeps only the right to trace the
+// kernel's own stub processes. It returns /proc/self/fd, through which gVisor
+// reopens files.
+func leaveHost(cell *jail.Cell) (int, error) {
+	mount, path, err := jail.OwnDescriptors()
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(int(mount))
+	ownFDs, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	root, err := jail.Tmpfs(4096, "0555", jail.ReadOnly)
+	if err != nil {
+		return -1, err
+	}
+	if err := jail.Pivot(root); err != nil {
+		return -1, err
+	}
+	return ownFDs, cell.Keep(unix.CAP_SYS_PTRACE)
+}

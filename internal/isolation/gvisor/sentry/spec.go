@@ -1,0 +1,111 @@
+package sentry
+
+import (
+	"fmt"
+	"strconv"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/runsc/boot"
+	"gvisor.dev/gvisor/runsc/boot/sentryapi"
+	"gvisor.dev/gvisor/runsc/config"
+	"gvisor.dev/gvisor/runsc/flag"
+	"gvisor.dev/gvisor/runsc/specutils"
+
+	"github.com/glassroom-sandbox/glassroom/internal/guest"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+)
+
+func newConfig() (*config.Config, error) {
+	// Each cached file holds a descriptor or two.
+	var files unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
+		return nil, err
+	}
+	flags := flag.NewFlagSet(Role, flag.ContinueOnError)
+	config.RegisterFlags(flags)
+	if err := flags.Parse([]string{
+		"--root=/", // unused: runsc keeps its state there
+		"--overlay2=none",
+		"--file-access-mounts=exclusive",
+		"--dcache=" + strconv.FormatUint(min(files.Cur/4, 50_000), 10),
+		"--signal-unkillable-policy=linux",
+	}); err != nil {
+		return nil, fmt.Errorf("configuring gVisor: %w", err)
+	}
+	return config.NewFromFlags(flags)
+}
+
+// rootCapabilities are what package managers need. They mean nothing outside
+// the sandbox's own kernel, and let nobody trace the guest init or lift a limit.
+var rootCapabilities = []string{
+	"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_SETUID", "CAP_SETGID",
+	"CAP_SETPCAP", "CAP_SETFCAP", "CAP_NET_BIND_SERVICE", "CAP_SYS_CHROOT", "CAP_AUDIT_WRITE",
+}
+
+// describe puts the settings in the terms of an OCI runtime.
+func describe(args *boot.Args, cell *jail.Cell, s *Settings) {
+	processes := uint64(s.Limits.Processes + guest.Threads)
+	spec := &specs.Spec{
+		Hostname: isolation.Hostname,
+		Root:     &specs.Root{Path: "/", Readonly: s.Spill == 0},
+		Linux:    &specs.Linux{},
+		Process: &specs.Process{
+			Args: []string{guest.Role}, Env: []string{"HOME=/", "GOMAXPROCS=1"}, Cwd: "/", NoNewPrivileges: true,
+			User:         specs.User{UID: rootfs.UID, GID: rootfs.GID},
+			Capabilities: &specs.LinuxCapabilities{},
+			Rlimits: []specs.POSIXRlimit{
+				{Type: "RLIMIT_NPROC", Soft: processes, Hard: processes},
+				{Type: "RLIMIT_CORE"},
+			},
+		},
+		Annotations: map[string]string{},
+	}
+	if s.AsRoot {
+		spec.Process.User = specs.User{}
+		spec.Process.Capabilities = &specs.LinuxCapabilities{Bounding: rootCapabilities, Effective: rootCapabilities, Permitted: rootCapabilities}
+	}
+	args.Spec = spec
+
+	root := specutils.GoferMountConf{Lower: specutils.Lisafs, Upper: specutils.NoOverlay}
+	if s.Spill != 0 {
+		root.Upper, root.Size = specutils.AnonOverlay, strconv.FormatInt(s.Limits.Disk, 10)
+		args.GoferFilestoreFDs = []int{cell.FD(s.Spill)}
+	}
+	args.GoferFDs, args.GoferMountConfs = []int{cell.FD(s.Root)}, []specutils.GoferMountConf{root}
+
+	for _, folder := range isolation.ScratchFolders {
+		options := []string{"mode=1777", "nosuid", "nodev", "size=" + strconv.FormatInt(s.Limits.Scratch, 10)}
+		if s.NoExecScratch {
+			options = append(options, "noexec")
+		}
+		spec.Mounts = append(spec.Mounts, specs.Mount{Type: "tmpfs", Destination: folder, Options: options})
+	}
+	for i, mount := range s.Mounts {
+		name := "m" + strconv.Itoa(i)
+		options := []string{"bind", "nosuid", "nodev"}
+		if mount.ReadOnly {
+			options = append(options, "ro")
+		}
+		if mount.NoExec {
+			options = append(options, "noexec")
+		}
+		spec.Mounts = append(spec.Mounts, specs.Mount{Type: "bind", Source: "/" + name, Destination: mount.Target, Options: options})
+		args.GoferFDs = append(args.GoferFDs, cell.FD(mount.Server))
+		args.GoferMountConfs = append(args.GoferMountConfs,
+			specutils.GoferMountConf{Lower: specutils.Lisafs, Upper: specutils.NoOverlay, SuppressDirectFS: mount.Served})
+		if !mount.Served {
+			continue
+		}
+		// Only a hint can set these for one mount.
+		hints := map[string]string{"source": "/" + name, "type": "bind", "directfs": "off", "share": "container"}
+		if mount.Volatile {
+			hints["share"] = "shared"
+		}
+		for key, value := range hints {
+			spec.Annotations[sentryapi.MountPrefix+name+"."+key] = value
+		}
+	}
+}
