@@ -4,11 +4,14 @@ package image
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/image/host"
 	"github.com/glassroom-sandbox/glassroom/internal/image/identity"
 	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
 // Host is the name of the image made from the host's own system.
@@ -31,16 +34,48 @@ type Options struct {
 type Root struct {
 	Plan rootfs.Plan
 	// Digest names the image's exact content. It is empty for Host.
-	Digest string
+	Digest  string
+	release func()
 }
 
-// Close ends the run's use of the image.
-func (r *Root) Close() error { return nil }
+// Close ends the run's use of the image, which can then be removed.
+func (r *Root) Close() error {
+	if r.release != nil {
+		r.release()
+		r.release = nil
+	}
+	return nil
+}
 
-// Open returns the root for a policy's image.
-func Open(_ context.Context, name string, opts Options) (*Root, error) {
+// Open returns the root for a policy's image, pulling it if the store does not
+// have it.
+func Open(ctx context.Context, name string, opts Options) (*Root, error) {
 	if name == Host || name == "" {
 		return &Root{Plan: host.Plan(opts.Caller)}, nil
 	}
-	return nil, fmt.Errorf("image %q: only `image: host` is supported", name)
+	if opts.Caller.State == "" {
+		return nil, fmt.Errorf("open image %s: no state folder was given", name)
+	}
+	state, err := store.Open(opts.Caller.State)
+	if err != nil {
+		return nil, err
+	}
+	s := NewStore(state)
+	img, err := s.hold(ctx, name)
+	if errors.Is(err, ErrNotFound) && !strings.HasPrefix(name, digestPrefix) {
+		pulled, pullErr := s.Pull(ctx, name, opts)
+		if pullErr != nil {
+			return nil, fmt.Errorf("%s is not among `glassroom image ls`, and it cannot be fetched: %w", name, pullErr)
+		}
+		img, err = s.hold(ctx, pulled.Digest)
+	}
+	if err != nil {
+		return nil, err
+	}
+	plan, err := img.plan(opts.Caller)
+	if err != nil {
+		img.release()
+		return nil, fmt.Errorf("open image %s: %w", name, err)
+	}
+	return &Root{Plan: plan, Digest: img.Digest, release: img.release}, nil
 }

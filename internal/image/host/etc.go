@@ -46,7 +46,7 @@ true
 `
 
 func (p *planner) etc(shell string) {
-	p.plan.Files = append(p.plan.Files, p.caller.Etc(shell, identity.Existing{})...)
+	p.plan.Files = append(p.plan.Files, p.caller.Etc(identity.Account{Home: p.plan.Home, Shell: shell}, identity.Existing{})...)
 	p.file("/etc/profile", profile)
 	p.file("/etc/bash.bashrc", bashrc)
 	p.link("/etc/mtab", "/proc/self/mounts")

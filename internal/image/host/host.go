@@ -27,7 +27,7 @@ func planUnder(root string, caller identity.Caller) rootfs.Plan {
 	p.linkHome()
 	p.plan.Env = slices.Concat(
 		[]string{"PATH=" + strings.Join(search, ":"), "SHELL=" + shell, "GIT_CONFIG_SYSTEM=/etc/gitconfig"},
-		caller.Environment(), p.toolEnvironment())
+		caller.Login(p.plan.Home), caller.Inherited(), p.toolEnvironment())
 	for i := range p.plan.Binds {
 		p.plan.Binds[i].Source = root + p.plan.Binds[i].Source
 	}

@@ -18,9 +18,14 @@ type Existing struct {
 	Passwd, Group, Gitconfig string
 }
 
-// Etc returns the made-up files of /etc, for a user whose shell is shell.
-func (c Caller) Etc(shell string, has Existing) []rootfs.File {
-	name, home, rootHome := c.Name(), c.HomeInside(), "/root"
+// Account holds the paths inside that belong to the sandbox's user.
+type Account struct {
+	Home, Shell string
+}
+
+// Etc returns the made-up files of /etc.
+func (c Caller) Etc(user Account, has Existing) []rootfs.File {
+	name, home, shell, rootHome := c.Name(), user.Home, user.Shell, "/root"
 	if c.SandboxRoot {
 		rootHome = home
 	}

@@ -56,18 +56,22 @@ func (c Caller) HomeInside() string {
 	return "/home/" + c.Name()
 }
 
-// Environment is what every sandbox gets, whatever its image: who the user is,
-// and the caller's terminal, locale and git identity.
-func (c Caller) Environment() []string {
+// Login returns the variables that say who the user is.
+func (c Caller) Login(home string) []string {
 	name := c.Name()
 	if c.SandboxRoot {
 		name = "root"
 	}
-	env := []string{"HOME=" + c.HomeInside(), "USER=" + name, "LOGNAME=" + name}
-	env = append(env, c.Settings(
+	return []string{"HOME=" + home, "USER=" + name, "LOGNAME=" + name}
+}
+
+// Inherited is all that every sandbox gets of the caller's environment: the
+// terminal, the locale and git's identity.
+func (c Caller) Inherited() []string {
+	env := c.Settings(
 		"TERM", "COLORTERM", "COLORFGBG", "NO_COLOR", "TZ", "LANG", "LANGUAGE", "LC_ALL", "LC_ADDRESS",
 		"LC_COLLATE", "LC_CTYPE", "LC_IDENTIFICATION", "LC_MEASUREMENT", "LC_MESSAGES", "LC_MONETARY",
-		"LC_NAME", "LC_NUMERIC", "LC_PAPER", "LC_TELEPHONE", "LC_TIME")...)
+		"LC_NAME", "LC_NUMERIC", "LC_PAPER", "LC_TELEPHONE", "LC_TIME")
 	for _, name := range []string{"GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"} {
 		if value := c.Getenv(name); isPersonName(value) {
 			env = append(env, name+"="+value)

@@ -1,0 +1,172 @@
+package source
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/docker/cli/cli/config"
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	"golang.org/x/net/http/httpproxy"
+
+	"github.com/glassroom-sandbox/glassroom/internal/image/identity"
+)
+
+// Registry finds an image in its registry, with the caller's credentials and
+// proxy. The layers can be read while ctx lasts.
+func Registry(ctx context.Context, ref name.Reference, caller identity.Caller) (*Image, error) {
+	repo := ref.Context()
+	auth, err := credentials(repo, caller)
+	if err != nil {
+		return nil, err
+	}
+	puller, err := remote.NewPuller(remote.WithAuth(auth), remote.WithTransport(newTransport(caller)),
+		remote.WithUserAgent("glassroom"), remote.WithRetryBackoff(remote.Backoff{Duration: 300 * time.Millisecond, Factor: 3, Steps: 3}))
+	if err != nil {
+		return nil, err
+	}
+	top, err := puller.Get(ctx, ref)
+	if err != nil {
+		return nil, explain(err, repo)
+	}
+	return fetcher(func(d v1.Descriptor) (io.ReadCloser, error) {
+		if d.Digest == top.Digest {
+			return io.NopCloser(bytes.NewReader(top.Manifest)), nil
+		}
+		part := repo.Digest(d.Digest.String())
+		if d.MediaType.IsIndex() || d.MediaType.IsImage() {
+			got, err := puller.Get(ctx, part)
+			if err != nil {
+				return nil, err
+			}
+			return io.NopCloser(bytes.NewReader(got.Manifest)), nil
+		}
+		// Asking by digest leaves unused any other address that a manifest gives.
+		blob, err := puller.Layer(ctx, part)
+		if err != nil {
+			return nil, err
+		}
+		return blob.Compressed()
+	}).image(top.Descriptor)
+}
+
+func explain(err error, repo name.Repository) error {
+	refusal, ok := errors.AsType[*transport.Error](err)
+	switch {
+	case !ok:
+		return fmt.Errorf("reach %s: %w", repo.RegistryStr(), err)
+	case refusal.StatusCode == http.StatusUnauthorized, refusal.StatusCode == http.StatusForbidden:
+		return fmt.Errorf("%s refused access; check the name, or `docker login %[1]s`", repo.RegistryStr())
+	case refusal.StatusCode == http.StatusNotFound:
+		return fmt.Errorf("%s has no such image; check the name and the tag", repo.RegistryStr())
+	}
+	return err
+}
+
+// credentials looks where Docker and then Podman keep theirs.
+func credentials(repo name.Repository, caller identity.Caller) (authn.Authenticator, error) {
+	files := []string{
+		filepath.Join(cmp.Or(caller.Getenv("DOCKER_CONFIG"), filepath.Join(caller.Home, ".docker")), "config.json"),
+		caller.Getenv("REGISTRY_AUTH_FILE"),
+		filepath.Join(caller.Getenv("XDG_RUNTIME_DIR"), "containers/auth.json"),
+		filepath.Join(cmp.Or(caller.Getenv("XDG_CONFIG_HOME"), filepath.Join(caller.Home, ".config")), "containers/auth.json"),
+	}
+	for _, file := range files {
+		// A relative path would be the project's, and these files name programs to run.
+		if !filepath.IsAbs(file) {
+			continue
+		}
+		auth, err := credentialsIn(file, repo)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("read the credentials for %s in %s: %w", repo.RegistryStr(), file, err)
+		}
+		if auth != (authn.AuthConfig{}) {
+			return authn.FromConfig(auth), nil
+		}
+	}
+	return authn.Anonymous, nil
+}
+
+func credentialsIn(file string, repo name.Repository) (authn.AuthConfig, error) {
+	f, err := os.Open(file)
+	if err != nil {
+		return authn.AuthConfig{}, err
+	}
+	defer f.Close()
+	settings, err := config.LoadFromReader(io.LimitReader(f, maxDocument))
+	if err != nil {
+		return authn.AuthConfig{}, err
+	}
+	keys := []string{repo.RegistryStr()}
+	if keys[0] == name.DefaultRegistry {
+		keys = []string{authn.DefaultAuthKey, "docker.io"}
+	}
+	for _, key := range keys {
+		found, err := settings.GetAuthConfig(key)
+		auth := authn.AuthConfig{
+			Username: found.Username, Password: found.Password,
+			IdentityToken: found.IdentityToken, RegistryToken: found.RegistryToken,
+		}
+		if err != nil || auth != (authn.AuthConfig{}) {
+			return auth, err
+		}
+	}
+	return authn.AuthConfig{}, nil
+}
+
+// patience is how long a registry may stay silent.
+const patience = time.Minute
+
+func newTransport(caller identity.Caller) http.RoundTripper {
+	either := func(name string) string { return cmp.Or(caller.Getenv(name), caller.Getenv(strings.ToLower(name))) }
+	proxy := (&httpproxy.Config{HTTPSProxy: either("HTTPS_PROXY"), NoProxy: either("NO_PROXY")}).ProxyFunc()
+	dialer := net.Dialer{Timeout: 15 * time.Second}
+	return encryptedOnly{&http.Transport{
+		Proxy:           func(r *http.Request) (*url.URL, error) { return proxy(r.URL) },
+		IdleConnTimeout: 5 * time.Second,
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := dialer.DialContext(ctx, network, address)
+			if err != nil {
+				return nil, err
+			}
+			return impatientConn{conn}, nil
+		},
+	}}
+}
+
+type impatientConn struct{ net.Conn }
+
+func (c impatientConn) Read(p []byte) (int, error) {
+	if err := c.SetReadDeadline(time.Now().Add(patience)); err != nil {
+		return 0, err
+	}
+	return c.Conn.Read(p)
+}
+
+// encryptedOnly refuses plain HTTP except on loopback. The library would also
+// fall back to it, credentials and all, for any private address.
+type encryptedOnly struct{ next http.RoundTripper }
+
+func (t encryptedOnly) RoundTrip(r *http.Request) (*http.Response, error) {
+	address, _ := netip.ParseAddr(r.URL.Hostname())
+	if r.URL.Scheme != "https" && !address.IsLoopback() && r.URL.Hostname() != "localhost" {
+		return nil, errors.New("only a registry on loopback may be used without TLS")
+	}
+	return t.next.RoundTrip(r)
+}
