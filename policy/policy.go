@@ -44,6 +44,9 @@ type Policy struct {
 	Audit     Audit             `json:"audit"`
 	Alerts    Alerts            `json:"alerts,omitzero"`
 	Jail      Jail              `json:"jail,omitzero"`
+
+	// source is set by Parse, so that Validate can point to lines.
+	source *source
 }
 
 // HostImage is the image made of the host's system folders and toolchains.

@@ -84,7 +84,7 @@ func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys
 
 // Validate reports what is wrong with the policy, or cannot be enforced, as
 // one or more joined *Error values.
-func (p *Policy) Validate() error { return p.faults().err() }
+func (p *Policy) Validate() error { return p.source.locate(p.faults()).err() }
 
 func (p *Policy) faults() faults {
 	var f faults

@@ -1,0 +1,118 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path"
+	"reflect"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// MaxFileSize is the largest policy file, in bytes.
+const MaxFileSize = 1 << 20
+
+// ParseOptions says where a policy file lies.
+type ParseOptions struct {
+	// Name is the file's name in errors.
+	Name string
+	// Dir is the absolute folder that relative paths start from, and Home is
+	// what ~ stands for. Without them, such paths are refused.
+	Dir, Home string
+	// Level, if set, replaces the file's level.
+	Level Level
+}
+
+// Parse reads a policy file, YAML or JSON, over the defaults of its level:
+// single values replace and lists add up. It checks syntax, keys and types.
+// Validate checks the rest, after any changes, and points to the file's lines.
+// Errors are one or more joined *Error values.
+func Parse(data []byte, opts ParseOptions) (*Policy, error) {
+	src := &source{name: cmp.Or(opts.Name, "policy"), positions: map[string]position{}}
+	root, fault := readDocument(data)
+	if fault != nil {
+		fault.File = src.name
+		return nil, fault
+	}
+	d := &decoder{opts: opts, source: src}
+	// The version and the level settle how the other keys are read.
+	var head Policy
+	fields := reflect.ValueOf(&head).Elem()
+	for _, entry := range d.entries(root, "") {
+		if name := entry.key.Value; name == "version" || name == "level" {
+			d.decode(entry.value, fields.FieldByIndex(fieldsOf(fields.Type())[name].Index), name, name)
+		}
+	}
+	if head.Version != 0 && head.Version != Version {
+		d.faults = head.faults()
+	}
+	if len(d.faults) > 0 {
+		return nil, src.locate(d.faults).err()
+	}
+	level := cmp.Or(opts.Level, head.Level, Standard)
+	p := Default(level)
+	d.decode(root, reflect.ValueOf(p).Elem(), "", "")
+	if len(d.faults) > 0 {
+		return nil, src.locate(d.faults).err()
+	}
+	p.Level, p.source = level, src
+	return p, nil
+}
+
+// source remembers where a file set each key. It is not changed after Parse.
+type source struct {
+	name      string
+	positions map[string]position
+}
+
+type position struct{ line, column int }
+
+func (s *source) mark(key string, node *yaml.Node) {
+	s.positions[key] = position{node.Line, node.Column}
+}
+
+// locate gives each fault the position of its key, or of the list entry or
+// secret that lacks the key. What the file did not set gets no position.
+func (s *source) locate(f faults) faults {
+	for _, fault := range f {
+		if s == nil || fault.Line > 0 {
+			continue
+		}
+		at, found := s.positions[fault.Key]
+		if dot := strings.LastIndexByte(fault.Key, '.'); !found && dot > 0 {
+			if parent := fault.Key[:dot]; strings.HasSuffix(parent, "]") || strings.HasPrefix(parent, "secrets.") {
+				at, found = s.positions[parent]
+			}
+		}
+		if found {
+			fault.File, fault.Line, fault.Column = s.name, at.line, at.column
+		}
+	}
+	return f
+}
+
+// ExpandPath makes a path from a file or a flag absolute, reading ~ as home and
+// a relative path as within dir.
+func (o ParseOptions) ExpandPath(name string) (string, error) {
+	base, rest := o.Dir, name
+	switch {
+	case name == "":
+		return "", errors.New("the path is empty")
+	case strings.HasPrefix(name, "$") || strings.Contains(name, "${"):
+		return "", fmt.Errorf("%q holds a variable, and none are expanded; write ~ for the home folder, or the path itself", name)
+	case strings.HasPrefix(name, `.\`) || strings.HasPrefix(name, `..\`) || strings.HasPrefix(name[1:], `:\`):
+		return "", fmt.Errorf("%s is a Windows path; write a Linux path, with /", name)
+	case name[0] == '/':
+		base = "/"
+	case name == "~" || strings.HasPrefix(name, "~/"):
+		base, rest = o.Home, name[1:]
+	case name[0] == '~':
+		return "", fmt.Errorf("%q: only ~ and ~/ are expanded; write the whole path", name)
+	}
+	if !path.IsAbs(base) {
+		return "", fmt.Errorf("the folder that %q starts from is not known; write an absolute path", name)
+	}
+	return path.Join(base, rest), nil
+}
