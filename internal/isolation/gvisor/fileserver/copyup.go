@@ -1,0 +1,220 @@
+package fileserver
+
+import (
+	"errors"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
+)
+
+// keepData, as a length to copy, is the whole file.
+const keepData = maxFileSize
+
+// prepareChange makes n itself ready to be changed, keeping at most length bytes.
+func (n *node) prepareChange(length int64) error {
+	if err := n.share.guarded(n, ""); err != nil {
+		return err
+	}
+	return n.copyUp(length)
+}
+
+// copyUp gives n an upper entry. The copy is made in the work folder and then
+// renamed, so a crash never leaves half a file in the layer. The copy of a file
+// that was deleted while open gets no name.
+func (n *node) copyUp(length int64) error {
+	s := n.share
+	if s.Mode == ReadOnly {
+		return unix.EROFS
+	}
+	if err := s.count(); err != nil || n.upper != none {
+		return err
+	}
+	if !n.gone {
+		if err := n.parent.copyUp(0); err != nil {
+			return err
+		}
+	}
+	from, err := statFD(n.lower)
+	if err != nil {
+		return err
+	}
+	if length = min(length, int64(from.Size)); n.kind != unix.S_IFREG {
+		length = 0
+	}
+	room := cost(length) + nameRoom
+	if err := s.quota.reserve(room); err != nil {
+		return err
+	}
+	defer s.quota.refund(room)
+
+	temp := s.tempName()
+	fd, err := n.copyTo(temp, &from, length)
+	var st unix.Statx_t
+	if err == nil {
+		st, err = statFD(fd)
+	}
+	if err == nil && !n.gone {
+		err = n.parent.quietly(func() error {
+			return unix.Renameat2(s.folders.Work, temp, n.parent.upper, n.name, unix.RENAME_NOREPLACE)
+		})
+	}
+	if err != nil || n.gone {
+		s.discard(temp)
+	}
+	if err != nil {
+		closeAll(fd)
+		return err
+	}
+
+	s.quota.adopt(&st)
+	n.upper, n.id, n.account = fd, idOf(&st), s.quota.hold(&st)
+	s.aliases[n.id] = n.inode
+	reading := int32(none)
+	if n.kind == unix.S_IFREG {
+		reading = int32(fd)
+		n.writing.Store(int32(fd))
+	}
+	n.retired = append(n.retired, int(n.reading.Swap(reading)))
+	if !n.isDir() {
+		closeAll(n.lower)
+		n.lower = none
+	}
+	return nil
+}
+
+// quietly adds an entry to the upper folder that the sandbox already saw there,
+// so the folder's times stay as they were.
+func (n *node) quietly(add func() error) error {
+	before, err := statFD(n.upper)
+	if err != nil {
+		return err
+	}
+	if err := add(); err != nil {
+		return err
+	}
+	n.resized()
+	_ = n.share.copyTimes(n.upper, &before) // the entry is in place either way
+	return nil
+}
+
+// resized charges for a folder's own blocks, which stay when its entries go.
+func (n *node) resized() { n.share.quota.settle(n.account, n.upper) }
+
+// copyTo copies n.lower into the work folder. The descriptor that it returns,
+// even with an error, is the caller's to close.
+func (n *node) copyTo(temp string, from *unix.Statx_t, length int64) (fd int, err error) {
+	s, work := n.share, n.share.folders.Work
+	switch n.kind {
+	case unix.S_IFREG:
+		fd, err = makeFile(0o600)(work, temp)
+	case unix.S_IFDIR:
+		fd, err = makeFolder(0o700)(work, temp)
+	case unix.S_IFLNK:
+		target, err := readLink(n.lower)
+		if err != nil {
+			return none, err
+		}
+		if fd, err = makeSymlink(target)(work, temp); err != nil {
+			return none, err
+		}
+		return fd, s.copyTimes(fd, from)
+	default:
+		return none, unix.EPERM
+	}
+	if err != nil {
+		return none, err
+	}
+	if err := n.copyContent(fd, length); err != nil {
+		return fd, err
+	}
+	mode := uint32(from.Mode)
+	if made, err := statFD(fd); err != nil {
+		return fd, err
+	} else if !n.isDir() && (made.Uid != from.Uid || made.Gid != from.Gid) {
+		mode &^= setID // it was never the caller's identity that the file lent
+	}
+	if err := s.chmod(fd, mode); err != nil {
+		return fd, err
+	}
+	return fd, s.copyTimes(fd, from)
+}
+
+func (n *node) copyContent(to int, length int64) error {
+	from, err := n.reader()
+	switch {
+	case err != nil && length > 0:
+		return err
+	case err == nil:
+		copyXattrs(to, from)
+		if err := copyData(to, from, length); err != nil {
+			return err
+		}
+	}
+	if n.isDir() {
+		return nil
+	}
+	return layer.SetOrigin(to, n.origin)
+}
+
+// copyData copies up to length bytes between files whose offsets it ignores.
+func copyData(to, from int, length int64) error {
+	var in, out int64
+	for in < length {
+		n, err := unix.CopyFileRange(from, &in, to, &out, int(min(length-in, 1<<30)), 0)
+		if n <= 0 || err != nil {
+			break // between file systems, for one; a real fault shows again below
+		}
+	}
+	buf := make([]byte, min(length-in, 256<<10))
+	for in < length {
+		n, err := unix.Pread(from, buf[:min(length-in, int64(len(buf)))], in)
+		if n <= 0 {
+			return err
+		}
+		if n, err = unix.Pwrite(to, buf[:n], in); err != nil {
+			return err
+		}
+		in += int64(n)
+	}
+	return nil
+}
+
+func (s *share) tempName() string {
+	s.temps++
+	return s.tempPrefix + strconv.FormatUint(s.temps, 10)
+}
+
+// discard removes an entry of the work folder. If that is a folder, the sandbox
+// saw it as empty, so it holds only whiteouts and hidden copies. What cannot be
+// removed stays until the run is: nothing reads the work folder.
+func (s *share) discard(temp string) {
+	work := s.folders.Work
+	if !errors.Is(unix.Unlinkat(work, temp, 0), unix.EISDIR) {
+		return
+	}
+	if fd, _, err := openEntry(work, temp); err == nil {
+		entries, _ := readFolder(fd)
+		for _, e := range entries {
+			_ = unix.Unlinkat(fd, e.name, 0)
+		}
+		closeAll(fd)
+	}
+	_ = unix.Unlinkat(work, temp, unix.AT_REMOVEDIR)
+}
+
+// lowerHas reports whether removing a name from n.upper might uncover something.
+func (n *node) lowerHas(name string) bool {
+	if n.lower == none {
+		return false
+	}
+	_, err := statAt(n.lower, name)
+	return !errors.Is(err, unix.ENOENT)
+}
+
+// upperHas is for names that the sandbox does not see, and so finds whiteouts.
+func (n *node) upperHas(name string) bool {
+	_, err := statAt(n.upper, name)
+	return err == nil
+}
