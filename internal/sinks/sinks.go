@@ -1,0 +1,232 @@
+// Package sinks copies a run's events to syslog, OTLP and webhooks. It runs on
+// the host, in the supervisor.
+//
+// The record itself is the queue. Each sink has a folder in the spool, with a
+// hard link to every record that it has not had in full and a note of how far
+// it has got. So a sink that is down slows no run and costs no copy, and what
+// a run could not deliver goes out with the next run that has the same sink.
+package sinks
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// Alerts is the type of the sink behind alerts.webhook, which gets each new
+// alert in a request of its own.
+const Alerts policy.SinkType = "alerts"
+
+const (
+	sendTimeout = 10 * time.Second
+	// pace is the pause that lets events gather into batches.
+	pace       = 250 * time.Millisecond
+	firstRetry = 250 * time.Millisecond
+	maxRetry   = 30 * time.Second
+)
+
+// Sink is a place that gets events.
+type Sink struct {
+	Type policy.SinkType
+	URL  string
+	// Token is sent as a bearer token. It may be empty.
+	Token string
+}
+
+// String names the sink without the parts of its URL that may be secret.
+func (s Sink) String() string {
+	u, err := url.Parse(s.URL)
+	if err != nil || u.Host == "" {
+		return string(s.Type) + " sink"
+	}
+	return fmt.Sprintf("%s sink at %s", s.Type, u.Host)
+}
+
+// Config is what sending needs.
+type Config struct {
+	Spool    string // a folder, on the file system of the records
+	Sinks    []Sink
+	Hostname string
+	// Roots returns the authorities that vouch for sinks. Nil means the system's.
+	Roots func() *x509.CertPool
+	// Proxy chooses the proxy for an HTTP sink. Nil means none.
+	Proxy func(*url.URL) (*url.URL, error)
+}
+
+// entry is an event, with the line that holds it.
+type entry struct {
+	audit.Event
+	line []byte
+}
+
+// transport speaks one sink's protocol. An error leaves it open whether the
+// batch arrived, so an event may be sent twice but is never skipped.
+type transport interface {
+	send(context.Context, []entry) error
+	close()
+}
+
+// courier serves one sink.
+type courier struct {
+	sink   Sink
+	dir    string
+	via    transport
+	signal chan struct{}
+	err    error
+}
+
+func (c Config) courier(sink Sink) *courier {
+	sum := sha256.Sum256([]byte(string(sink.Type) + " " + sink.URL))
+	courier := &courier{sink: sink, dir: filepath.Join(c.Spool, spoolFormat+hex.EncodeToString(sum[:12])), signal: make(chan struct{}, 1)}
+	if sink.Type == policy.SinkSyslog {
+		courier.via = newSyslog(c, sink)
+	} else {
+		courier.via = newPoster(c, sink)
+	}
+	return courier
+}
+
+// Forwarder sends one run's events, and what earlier runs left for its sinks.
+type Forwarder struct {
+	couriers []*courier
+	ending   chan struct{}
+	stop     context.CancelFunc
+	work     sync.WaitGroup
+}
+
+// Start begins to send the record at path, which it reads through contents.
+func Start(config Config, run, path string, contents io.ReaderAt) (*Forwarder, error) {
+	ctx, stop := context.WithCancel(context.Background())
+	f := &Forwarder{ending: make(chan struct{}), stop: stop}
+	seen := map[string]bool{}
+	for _, sink := range config.Sinks {
+		c := config.courier(sink)
+		if seen[c.dir] {
+			continue
+		}
+		seen[c.dir] = true
+		own, err := enqueue(c.dir, run, path, contents)
+		if err != nil {
+			_ = f.Close(0)
+			return nil, fmt.Errorf("spool events for the %s: %w", sink, err)
+		}
+		f.couriers = append(f.couriers, c)
+		f.work.Go(func() { c.err = c.serve(ctx, own, f.ending) })
+	}
+	return f, nil
+}
+
+// Wake says that the record has grown. It never blocks.
+func (f *Forwarder) Wake() {
+	for _, c := range f.couriers {
+		select {
+		case c.signal <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// Close gives each sink one last try, for at most grace, once the record has
+// ended. The error names the sinks whose events stay in the spool.
+func (f *Forwarder) Close(grace time.Duration) error {
+	close(f.ending)
+	timer := time.AfterFunc(grace, f.stop)
+	f.work.Wait()
+	timer.Stop()
+	f.stop()
+	var errs []error
+	for _, c := range f.couriers {
+		errs = append(errs, c.explain(c.err))
+	}
+	return errors.Join(errs...)
+}
+
+func (c *courier) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	if errors.Is(err, context.Canceled) {
+		err = errors.New("it is slow")
+	}
+	return fmt.Errorf("events for the %s wait in the spool: %w", c.sink, err)
+}
+
+func (c *courier) serve(ctx context.Context, own *parcel, ending <-chan struct{}) error {
+	defer c.via.close()
+	defer own.close()
+	// The backlog has its own goroutine, so that it cannot delay an alert.
+	var backlog sync.WaitGroup
+	var backlogErr error
+	backlog.Go(func() {
+		backlogErr = persist(ending, func() error { return c.drain(ctx) })
+	})
+	var err error
+	for last := false; !last; {
+		select {
+		case <-c.signal:
+		case <-ending:
+		}
+		err = persist(ending, func() error {
+			last = isClosed(ending)
+			return c.deliver(ctx, own)
+		})
+		pause(pace, ending)
+	}
+	if err == nil {
+		err = own.remove()
+	}
+	backlog.Wait()
+	if err != nil {
+		return err
+	}
+	return backlogErr
+}
+
+// persist repeats try until it works, or has failed once since ending closed.
+func persist(ending <-chan struct{}, try func() error) error {
+	for delay := firstRetry; ; delay = min(2*delay, maxRetry) {
+		last := isClosed(ending)
+		if err := try(); err == nil || last {
+			return err
+		}
+		pause(delay, ending)
+	}
+}
+
+func pause(d time.Duration, cut <-chan struct{}) {
+	select {
+	case <-time.After(d):
+	case <-cut:
+	}
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// Drain sends what waits in the spool for the sinks of config.
+func Drain(ctx context.Context, config Config) error {
+	var errs []error
+	for _, sink := range config.Sinks {
+		c := config.courier(sink)
+		errs = append(errs, c.explain(c.drain(ctx)))
+		c.via.close()
+	}
+	return errors.Join(errs...)
+}
