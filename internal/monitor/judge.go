@@ -1,0 +1,229 @@
+package monitor
+
+import (
+	"cmp"
+	"net"
+	"net/netip"
+	"net/url"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// Sandbox is what a run was meant to be able to do.
+type Sandbox struct {
+	Policy *policy.Policy
+	Rules  *policy.Rules
+	// Commands is nil when any command may run.
+	Commands *policy.CommandRules
+	// Own lists the folders that the sandbox may write though the policy does
+	// not name them: scratch, home, /dev and /proc.
+	Own []string
+	// Proxied says that a recorded address may be that of the host's proxy.
+	Proxied bool
+}
+
+// maxRemembered bounds each set that a workload can add to. A full set makes
+// the judge lenient, never wrong.
+const maxRemembered = 10000
+
+// judge holds only what is known to have happened against a run. An attempt,
+// whose path a workload can fake, is never evidence.
+type judge struct {
+	Sandbox
+	approved map[string]bool // host:port for which a person said yes
+	made     map[string]bool // paths whose content the workload put there
+}
+
+func newJudge(s Sandbox) judge {
+	return judge{Sandbox: s, approved: map[string]bool{}, made: map[string]bool{}}
+}
+
+func remember(set map[string]bool, key string) {
+	if len(set) < maxRemembered {
+		set[key] = true
+	}
+}
+
+// forbids returns the rule against an event and why, or no reason if it may be.
+func (j *judge) forbids(e *audit.Event) (rule, reason string) {
+	if e.Kind == audit.Approval && e.Verdict == audit.Allowed {
+		if to, ok := destinationOf(e.Target); ok {
+			remember(j.approved, to.String())
+		}
+	}
+	if e.Verdict != audit.Allowed || e.Outcome != audit.Succeeded {
+		return "", ""
+	}
+	d := permitted
+	switch e.Kind {
+	case audit.NetConnect, audit.HTTPRequest:
+		d = j.traffic(e)
+	case audit.SecretUse:
+		d = j.secret(e)
+	case audit.ProcessExec:
+		if j.Commands != nil && path.IsAbs(e.Target) {
+			d = j.Commands.Exec(e.Target)
+		}
+	case audit.FileRead:
+		d = j.read(e.Target)
+	case audit.FileWrite, audit.FileDelete, audit.FileRename:
+		d = j.change(e)
+	}
+	if d.Verdict != policy.Deny {
+		return "", ""
+	}
+	return d.Rule, cmp.Or(d.Reason, "the policy forbids it")
+}
+
+var permitted = policy.Decision{Verdict: policy.Allow}
+
+// destination is where a connection or a request went.
+type destination struct {
+	host string
+	port uint16
+	// rest is a request's path and query, as the origin got them.
+	rest string
+}
+
+func (d destination) String() string { return net.JoinHostPort(d.host, strconv.Itoa(int(d.port))) }
+
+// destinationOf reads host:port or a URL. The path is left unparsed, so that
+// nothing a workload puts there can keep the host from being judged.
+func destinationOf(target string) (d destination, ok bool) {
+	scheme, authority, isURL := strings.Cut(target, "://")
+	if !isURL {
+		scheme, authority = "", target
+	} else if at := strings.IndexAny(authority, "/?"); at >= 0 {
+		authority, d.rest = authority[:at], authority[at:]
+	}
+	u := url.URL{Host: authority}
+	port := u.Port()
+	if port == "" && scheme == "http" {
+		port = "80"
+	} else if port == "" && scheme == "https" {
+		port = "443"
+	}
+	number, portErr := strconv.ParseUint(port, 10, 16)
+	host, err := policy.CanonicalHost(u.Hostname())
+	d.host, d.port = host, uint16(number)
+	return d, err == nil && portErr == nil
+}
+
+func (j *judge) traffic(e *audit.Event) policy.Decision {
+	to, ok := destinationOf(e.Target)
+	if !ok || j.relayed(e, to) {
+		return permitted
+	}
+	connection := j.Rules.Connect(to.host, to.port)
+	d := connection.Decision
+	if addr, err := netip.ParseAddrPort(e.Address); err == nil && !j.Proxied {
+		d = connection.Dial(addr.Addr())
+	}
+	if d.Verdict != policy.Deny && e.Kind == audit.HTTPRequest {
+		escapedPath, query, _ := strings.Cut(to.rest, "?")
+		// Headers are not recorded, so a rule that wants one cannot be checked.
+		if r := connection.Request(policy.Request{Method: e.Method, Path: escapedPath, Query: query}); !strings.HasSuffix(r.Rule, ".require_headers") {
+			d = r.Decision
+		}
+	}
+	if d.Verdict == policy.Ask && !j.approved[to.String()] && len(j.approved) < maxRemembered {
+		return policy.Decision{Rule: d.Rule, Reason: "nobody approved it"}
+	}
+	return d
+}
+
+// relayed reports whether e is a connection through `publish` or `forward`.
+// Ports can be published while a run goes on, and those lead only inwards.
+func (j *judge) relayed(e *audit.Event, to destination) bool {
+	return strings.HasPrefix(e.Rule, "network.publish") ||
+		strings.HasPrefix(e.Rule, "network.forward") && slices.Contains(j.Policy.Network.Forward, to.port)
+}
+
+// secret checks the host, as the event has no port.
+func (j *judge) secret(e *audit.Event) policy.Decision {
+	secret, known := j.Policy.Secrets[e.Secret]
+	if !known {
+		return permitted
+	}
+	d := j.Rules.Secret(e.Secret, e.Target, 443, true)
+	for _, pattern := range secret.Hosts {
+		if bound, err := policy.ParseHostRule(pattern); err == nil && bound.Port != 0 && !d.Allowed() {
+			d = j.Rules.Secret(e.Secret, e.Target, bound.Port, true)
+		}
+	}
+	return d
+}
+
+func within(name, folder string) bool {
+	return strings.HasPrefix(name+"/", strings.TrimSuffix(folder, "/")+"/")
+}
+
+// file decides in the workload's favour where being a folder would matter.
+func (j *judge) file(name string, write bool) policy.Decision {
+	if d := j.Rules.File(name, true, write); d.Allowed() {
+		return d
+	}
+	return j.Rules.File(name, false, write)
+}
+
+func isHidden(d policy.Decision) bool {
+	return !d.Allowed() && strings.HasPrefix(d.Rule, "workspace.hide")
+}
+
+// read objects to a hidden file, unless the workload made what lies there.
+func (j *judge) read(name string) policy.Decision {
+	d := j.file(name, false)
+	if !isHidden(d) || len(j.made) == maxRemembered {
+		return permitted
+	}
+	for ; len(name) > 1; name = path.Dir(name) {
+		if j.made[name] {
+			return permitted
+		}
+	}
+	return d
+}
+
+func (j *judge) change(e *audit.Event) policy.Decision {
+	if e.Kind == audit.FileRename {
+		// A folder brings names with it that may match a pattern in their new place.
+		if within(e.To, j.Policy.Workspace.Path) {
+			remember(j.made, e.To)
+		}
+		if d := j.write(e.To); !d.Allowed() {
+			return d
+		}
+	} else if e.Kind == audit.FileWrite && isHidden(j.file(e.Target, false)) {
+		remember(j.made, e.Target)
+	}
+	return j.write(e.Target)
+}
+
+func (j *judge) write(name string) policy.Decision {
+	d := j.file(name, true)
+	switch {
+	case !path.IsAbs(name), d.Allowed(), isHidden(d):
+		return permitted
+	case d.Rule != policy.DefaultRule:
+		return j.unlessOwn(name, d)
+	case j.Policy.Filesystem.Root == policy.RootEphemeral, slices.ContainsFunc(j.Own, func(own string) bool { return within(name, own) }):
+		return permitted
+	}
+	return policy.Decision{Rule: "filesystem.root", Reason: "read-only"}
+}
+
+// unlessOwn lifts a denial where one of the sandbox's own folders lies inside
+// the read-only one, as /var/tmp does when the policy shares /var.
+func (j *judge) unlessOwn(name string, d policy.Decision) policy.Decision {
+	for _, own := range j.Own {
+		if within(name, own) && j.file(own, true).Rule == d.Rule {
+			return permitted
+		}
+	}
+	return d
+}
