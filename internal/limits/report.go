@@ -1,0 +1,53 @@
+package limits
+
+import (
+	"fmt"
+	"strconv"
+)
+
+// Held says how one limit of a policy is held. A hard limit cannot be passed. A
+// soft one is noticed after the fact.
+type Held struct {
+	Name      string `json:"name"`
+	Value     string `json:"value"`
+	Mechanism string `json:"mechanism"`
+	Hard      bool   `json:"hard"`
+}
+
+// Report covers every limit that the policy sets, those which the wall, the
+// gateway and the supervisor hold included.
+func (g *Group) Report() []Held {
+	l, c := g.spec.Limits, g.cgroup
+	var report []Held
+	add := func(set bool, name string, value fmt.Stringer, mechanism string, hard bool) {
+		if set {
+			report = append(report, Held{name, value.String(), mechanism, hard})
+		}
+	}
+	either := func(hard bool, firm, soft string) string {
+		if hard {
+			return firm
+		}
+		return soft
+	}
+	own := g.spec.OwnKernel
+	add(l.CPUs > 0, "cpus", number(l.CPUs), either(c.cpu, c.kind, "watchdog (stop and continue)"), c.cpu)
+	add(l.Memory > 0, Memory, l.Memory, either(c.memory != "", c.kind, "watchdog"), c.memory != "")
+	add(l.Processes > 0, "processes", number(l.Processes), "RLIMIT_NPROC"+either(c.pids, ", "+c.kind, ""), true)
+	add(l.Disk > 0, "disk", l.Disk, either(own, "file server quota", "watchdog, RLIMIT_FSIZE"), own)
+	add(l.Scratch > 0, "scratch", l.Scratch, "tmpfs size; home: "+either(own, "file server quota", "watchdog"), own)
+	add(l.IO > 0, "io", l.IO, either(c.io, c.kind, "watchdog (stop and continue)"), c.io)
+	add(l.Upload > 0, "upload", l.Upload, "gateway", true)
+	add(l.Output > 0, "output", l.Output, "supervisor", true)
+	add(l.Time > 0, "time", l.Time, "supervisor", true)
+	add(l.CommandTime > 0, "command_time", l.CommandTime, "supervisor", true)
+	return report
+}
+
+// Shortfall says why there is no cgroup for some limit, and how to get one. It
+// is empty if none is missing.
+func (g *Group) Shortfall() string { return g.cgroup.shortfall }
+
+type number float64
+
+func (n number) String() string { return strconv.FormatFloat(float64(n), 'f', -1, 64) }

@@ -1,0 +1,196 @@
+package limits
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	systemd "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/godbus/dbus/v5"
+)
+
+// supervisorLeaf is where a caller that has a cgroup to itself steps aside to,
+// since v2 gives controllers only to the children of a cgroup without processes.
+const supervisorLeaf = namePrefix + "supervisor"
+
+const delegateFix = `To delegate them, put "[Service]" and "Delegate=cpu io memory pids" in ` +
+	"/etc/systemd/system/user@.service.d/delegate.conf, run `sudo systemctl daemon-reload`, and log in again"
+
+// confineV2 tries a child of the caller's cgroup, then a scope of systemd.
+func (h hierarchies) confineV2(ctx context.Context, spec Spec, t *tree) cgroup {
+	parent := strings.TrimSuffix(h.unified, "/"+supervisorLeaf)
+	c, direct := childCgroup(parent, spec, t)
+	if direct == nil {
+		return c
+	}
+	dir, managed := h.startScope(ctx, spec, t)
+	if managed == nil {
+		return scopeCgroup(dir, spec)
+	}
+	if stepAside(parent) == nil {
+		if c, direct = childCgroup(parent, spec, t); direct == nil {
+			return c
+		}
+	}
+	return cgroup{shortfall: fmt.Sprintf("this cgroup cannot be divided (%v), and systemd gave no scope (%v). "+
+		"Run from a login session, or start the user manager with `sudo loginctl enable-linger $USER`", direct, managed)}
+}
+
+func stepAside(parent string) error {
+	if strings.TrimSpace(readText(filepath.Join(parent, "cgroup.procs"))) != strconv.Itoa(os.Getpid()) {
+		return errors.New("the cgroup is shared")
+	}
+	leaf := filepath.Join(parent, supervisorLeaf)
+	if err := os.MkdirAll(leaf, 0o755); err != nil {
+		return err
+	}
+	return moveInto(leaf, []int{os.Getpid()})
+}
+
+func childCgroup(parent string, spec Spec, t *tree) (cgroup, error) {
+	// Memory is always asked for. Where the cgroup has processes that fails the
+	// whole write, whereas cpu and pids alone would turn it into a threaded one.
+	request := "+memory"
+	offered := strings.Fields(readText(filepath.Join(parent, "cgroup.controllers")))
+	for name, wanted := range map[string]bool{"cpu": spec.Limits.CPUs > 0, "pids": spec.Limits.Processes > 0, "io": spec.Limits.IO > 0} {
+		if wanted && slices.Contains(offered, name) {
+			request += " +" + name
+		}
+	}
+	if err := apply(parent, setting{"cgroup.subtree_control", request}); err != nil {
+		return cgroup{}, err
+	}
+	dir := filepath.Join(parent, namePrefix+spec.Run)
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return cgroup{}, err
+	}
+	c := configure(dir, spec)
+	c.kind, c.folders = "cgroup v2", []string{dir}
+	if err := moveInto(dir, t.pids()); err != nil {
+		return cgroup{}, errors.Join(err, removeFolders(c.folders, 0))
+	}
+	return c, nil
+}
+
+func scopeCgroup(dir string, spec Spec) cgroup {
+	c := configure(dir, spec)
+	c.kind = "cgroup v2 (systemd scope)"
+	if c.shortfall != "" {
+		c.shortfall += ". " + delegateFix
+	}
+	return c
+}
+
+// configure writes the limits, and reports as held only what the kernel took.
+// Systemd accepts a limit for which it has no controller, and drops it.
+func configure(dir string, spec Spec) cgroup {
+	c, l := cgroup{unified: dir}, spec.Limits
+	var missing []string
+	hold := func(wanted bool, controller, value string) bool {
+		if wanted && apply(dir, setting{controller + ".max", value}) != nil {
+			missing = append(missing, controller)
+			return false
+		}
+		return wanted
+	}
+	if hold(l.Memory > 0, "memory", decimal(int64(l.Memory))) {
+		c.memory = dir
+		_ = apply(dir, setting{"memory.swap.max", "0"}) // absent from a kernel without swap
+	}
+	c.cpu = hold(l.CPUs > 0, "cpu", fmt.Sprint(cpuQuota(l.CPUs), cpuPeriod))
+	c.pids = hold(l.Processes > 0, "pids", decimal(hostTasks(spec)))
+	if l.IO > 0 {
+		// A disk without a medium is refused, and needs no limit.
+		disks, _ := filepath.Glob("/sys/block/*/dev")
+		for _, disk := range disks {
+			rate := fmt.Sprintf("%s rbps=%[2]d wbps=%[2]d", strings.TrimSpace(readText(disk)), int64(l.IO))
+			c.io = apply(dir, setting{"io.max", rate}) == nil || c.io
+		}
+		if !c.io {
+			missing = append(missing, "io")
+		}
+	}
+	if len(missing) > 0 {
+		c.shortfall = "this cgroup lacks the controllers: " + strings.Join(missing, ", ")
+	}
+	return c
+}
+
+// scopeProperties repeat the limits, as systemd rewrites a unit's files from
+// its properties whenever it reloads.
+func scopeProperties(spec Spec, pids []int) []systemd.Property {
+	ids := make([]uint32, len(pids))
+	for i, pid := range pids {
+		ids[i] = uint32(pid)
+	}
+	properties := []systemd.Property{
+		systemd.PropDescription("Glassroom run " + spec.Run),
+		systemd.PropPids(ids...),
+		{Name: "Delegate", Value: dbus.MakeVariant(true)},
+		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
+	}
+	add := func(name string, value int64) {
+		properties = append(properties, systemd.Property{Name: name, Value: dbus.MakeVariant(uint64(value))})
+	}
+	l := spec.Limits
+	if l.Memory > 0 {
+		add("MemoryMax", int64(l.Memory))
+		add("MemorySwapMax", 0)
+	}
+	if l.CPUs > 0 {
+		add("CPUQuotaPerSecUSec", cpuQuota(l.CPUs)*(1_000_000/cpuPeriod))
+	}
+	if l.Processes > 0 {
+		add("TasksMax", hostTasks(spec))
+	}
+	return properties
+}
+
+// startScope has systemd move the processes to a new scope, which it removes
+// when they are gone, and returns its folder.
+func (h hierarchies) startScope(ctx context.Context, spec Spec, t *tree) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	socket := "/run/systemd/private"
+	if uid := os.Geteuid(); uid != 0 {
+		socket = filepath.Join(cmp.Or(spec.RuntimeDir, "/run/user/"+strconv.Itoa(uid)), "systemd/private")
+	}
+	// The manager's own socket needs no bus daemon, and so no Hello.
+	manager, err := systemd.NewConnection(func() (*dbus.Conn, error) {
+		conn, err := dbus.Dial("unix:path="+dbus.EscapeBusAddressValue(socket), dbus.WithContext(ctx))
+		if err != nil {
+			return nil, err
+		}
+		if err := conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Geteuid()))}); err != nil {
+			conn.Close()
+			return nil, err
+		}
+		return conn, nil
+	})
+	if err != nil {
+		return "", err
+	}
+	defer manager.Close()
+	unit, done := namePrefix+spec.Run+".scope", make(chan string, 1)
+	if _, err := manager.StartTransientUnitContext(ctx, unit, "fail", scopeProperties(spec, t.pids()), done); err != nil {
+		return "", err
+	}
+	select {
+	case <-done: // how it went is judged below, by where the processes are
+	case <-ctx.Done():
+	}
+	var dir string
+	for _, pid := range spec.PIDs {
+		if dir = locate(h.mounts, readText(procPath(pid, "cgroup"))).unified; filepath.Base(dir) != unit {
+			return "", fmt.Errorf("%s did not take the sandbox's processes", unit)
+		}
+	}
+	return dir, nil
+}
