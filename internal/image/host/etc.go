@@ -50,6 +50,10 @@ func (p *planner) etc(shell string) {
 	p.file("/etc/profile", profile)
 	p.file("/etc/bash.bashrc", bashrc)
 	p.link("/etc/mtab", "/proc/self/mounts")
+	// NixOS fills the folders of /etc with links that lead through this one.
+	if static := p.resolve("/etc/static"); within(static.real, "/nix/store") {
+		p.link("/etc/static", static.real)
+	}
 	for _, name := range etcFolders {
 		p.etcFolder("/etc/" + name)
 	}
