@@ -35,7 +35,8 @@ func Default(level Level) *Policy {
 		},
 		Budget: Budget{Per: PerRun},
 		Guard:  Guard{ScreenInput: ScreenOff},
-		Audit:  Audit{Files: AuditAll},
+		Audit:  Audit{Files: AuditAll, MaxSize: GiB},
+		Alerts: Alerts{Baseline: true},
 	}
 	switch level {
 	case Strict:

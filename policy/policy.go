@@ -42,7 +42,7 @@ type Policy struct {
 	Approvals Approvals         `json:"approvals,omitzero"`
 	Guard     Guard             `json:"guard"`
 	Audit     Audit             `json:"audit"`
-	Alerts    Alerts            `json:"alerts,omitzero"`
+	Alerts    Alerts            `json:"alerts"`
 	Jail      Jail              `json:"jail,omitzero"`
 
 	// source is set by Parse, so that Validate can point to lines.
@@ -242,6 +242,8 @@ const (
 type Audit struct {
 	Files AuditFiles `json:"files"`
 	Sinks []Sink     `json:"sinks,omitempty"`
+	// MaxSize ends the run when its record reaches it. Zero sets no bound.
+	MaxSize Size `json:"max_size"`
 	// EncryptTo holds age recipients.
 	EncryptTo []string `json:"encrypt_to,omitempty"`
 }
@@ -261,6 +263,8 @@ type Sink struct {
 	// URL is http(s):// for otlp and webhook. For syslog it is udp://, tcp://,
 	// tls:// or unix://, and empty means the host's own syslog.
 	URL string `json:"url,omitempty"`
+	// Token is env:NAME, the caller's variable that holds a bearer token.
+	Token string `json:"token,omitempty"`
 }
 
 // SinkType is a sink's protocol.
@@ -273,9 +277,11 @@ const (
 	SinkWebhook SinkType = "webhook"
 )
 
-// Alerts says where alerts go besides the record.
+// Alerts says what raises alerts, and where they go besides the record.
 type Alerts struct {
 	Webhook string `json:"webhook,omitempty"`
+	// Baseline compares a run with earlier runs of its policy and command.
+	Baseline bool `json:"baseline"`
 }
 
 // Jail names the host's own confinement for the sandbox's processes.

@@ -238,6 +238,10 @@ func (p *Policy) checkRecord(f *faults) {
 	for i, sink := range p.Audit.Sinks {
 		key := indexed("audit.sinks", i)
 		f.oneOf(key+".type", sink.Type)
+		if sink.Token != "" {
+			name, fromEnv := strings.CutPrefix(sink.Token, "env:")
+			f.require(fromEnv && name != "" && sink.Type != SinkSyslog, key+".token", "must be env:NAME, on an otlp or webhook sink")
+		}
 		if sink.Type != SinkSyslog {
 			f.url(key+".url", sink.URL, "https", "http")
 		} else if sink.URL != "" {
@@ -245,7 +249,7 @@ func (p *Policy) checkRecord(f *faults) {
 		}
 	}
 	for i, recipient := range p.Audit.EncryptTo {
-		f.require(strings.HasPrefix(recipient, "age1") || strings.HasPrefix(recipient, "ssh-"), indexed("audit.encrypt_to", i), "must be a public key that starts with age1")
+		f.require(strings.HasPrefix(recipient, "age1"), indexed("audit.encrypt_to", i), "must be a public key that starts with age1")
 	}
 	if p.Alerts.Webhook != "" {
 		f.url("alerts.webhook", p.Alerts.Webhook, "https", "http")
