@@ -8,6 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/glassroom-sandbox/glassroom/internal/monitor"
+	"github.com/glassroom-sandbox/glassroom/internal/sinks"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -15,6 +17,7 @@ import (
 type pruneOptions struct {
 	olderThan policy.Duration
 	unapplied bool
+	spool     bool
 	dryRun    bool
 }
 
@@ -23,6 +26,8 @@ type pruned struct {
 	Removed   []string `json:"removed"`
 	Unapplied []string `json:"kept_unapplied"`
 	Evidence  []string `json:"kept_evidence"`
+	// Spooled counts the records that still wait for a sink.
+	Spooled int `json:"spooled"`
 }
 
 func pruneCommand() *cobra.Command {
@@ -43,8 +48,12 @@ func pruneCommand() *cobra.Command {
 			warnOf(cmd, err)
 			result, err := opts.prune(runs)
 			if !opts.dryRun {
-				err = errors.Join(err, st.Sweep())
+				err = errors.Join(err, st.Sweep(), monitor.PruneBaselines(st))
 			}
+			if opts.spool && !opts.dryRun {
+				err = errors.Join(err, sinks.Drop(st.SpoolDir()))
+			}
+			result.Spooled = sinks.Waiting(st.SpoolDir())
 			if asJSON {
 				return errors.Join(err, printJSON(cmd.OutOrStdout(), result))
 			}
@@ -54,13 +63,14 @@ func pruneCommand() *cobra.Command {
 	}
 	cmd.Flags().TextVar(&opts.olderThan, "older-than", policy.Duration(0), "keep runs that ended within `TIME`, such as 7d")
 	cmd.Flags().BoolVar(&opts.unapplied, "unapplied", false, "also remove runs with unapplied changes, losing those")
+	cmd.Flags().BoolVar(&opts.spool, "spool", false, "also drop events that no sink has taken yet")
 	cmd.Flags().BoolVarP(&opts.dryRun, "dry-run", "n", false, "only say what would be removed")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
 
 func (o pruneOptions) prune(runs []*store.Run) (result pruned, failed error) {
-	result = pruned{[]string{}, []string{}, []string{}}
+	result = pruned{Removed: []string{}, Unapplied: []string{}, Evidence: []string{}}
 	for _, run := range runs {
 		if info := run.Info(); info.State.Live() || o.olderThan > 0 && time.Since(info.Ended) < o.olderThan.Std() {
 			continue
@@ -114,6 +124,9 @@ func (p pruned) print(out io.Writer, dryRun bool) {
 	}
 	if len(p.Unapplied) > 0 {
 		fmt.Fprintf(out, "kept %s with unapplied changes; apply or discard them, or use --unapplied\n", runs(p.Unapplied))
+	}
+	if p.Spooled > 0 {
+		fmt.Fprintf(out, "kept %d records that a sink has not had in full; see `glassroom log --send`, or use --spool\n", p.Spooled)
 	}
 	if len(p.Evidence) > 0 {
 		fmt.Fprintf(out, "kept %s as evidence of a breach; only `glassroom rm --force` removes that\n", runs(p.Evidence))

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"sync"
 	"time"
@@ -15,8 +16,6 @@ import (
 )
 
 const (
-	// DefaultMaxBytes is the size at which a record ends its run.
-	DefaultMaxBytes = 1 << 30
 	// flushDelay is how long an event waits for others to be written with.
 	flushDelay = 50 * time.Millisecond
 	// maxQueuedBytes of unwritten events make Record wait.
@@ -32,7 +31,7 @@ type Options struct {
 	Scrub func(string) string
 	// ChangesOnly leaves out allowed reads of files.
 	ChangesOnly bool
-	// MaxBytes is zero for DefaultMaxBytes.
+	// MaxBytes is the size at which the record is full. Zero sets no bound.
 	MaxBytes int64
 	// Failed is called once, on a goroutine of its own, when the record is full
 	// or cannot be written. It must end the run. It may be nil.
@@ -69,7 +68,7 @@ func Open(opts Options) (*Recorder, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start the record: %w", err)
 	}
-	opts.MaxBytes = cmp.Or(opts.MaxBytes, DefaultMaxBytes)
+	opts.MaxBytes = cmp.Or(opts.MaxBytes, math.MaxInt64)
 	r := &Recorder{
 		opts:   opts,
 		writer: &writer{file: file{f: f, run: opts.Run, key: opts.Key}, opts: opts},

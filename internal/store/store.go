@@ -74,6 +74,9 @@ func (s *Store) Path(elem ...string) string {
 	return filepath.Join(s.dir, filepath.Join(elem...))
 }
 
+// SpoolDir returns the folder of events that wait for a sink.
+func (s *Store) SpoolDir() string { return s.Path("spool") }
+
 // Home returns the folder of a named home, making it if need be.
 func (s *Store) Home(name string) (string, error) {
 	if err := checkName("home", name); err != nil {
