@@ -3,7 +3,9 @@ package link
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/buffer"
@@ -32,7 +34,9 @@ const nic tcpip.NICID = 1
 type tcpStack struct {
 	stack    *stack.Stack
 	endpoint *endpoint
-	pending  chan struct{} // holds a token for each undecided attempt
+	// A connection takes memory while its handler runs, and while the stack
+	// knows it. The sandbox can make either outlast the other.
+	handlers atomic.Int64
 }
 
 // endpoint is a link endpoint that writes straight to the wire.
@@ -56,7 +60,6 @@ func newTCPStack(w *wire, handler Handler) *tcpStack {
 	t := &tcpStack{
 		stack:    s,
 		endpoint: &endpoint{channel.New(0, netplan.MTU, ""), w},
-		pending:  make(chan struct{}, MaxConnections),
 	}
 	t.endpoint.LinkEPCapabilities = stack.CapabilityRXChecksumOffload
 
@@ -74,7 +77,13 @@ func newTCPStack(w *wire, handler Handler) *tcpStack {
 	// The forwarder drops attempts over its limit in silence, so it has room
 	// beyond ours, at which they are refused.
 	forwarder := tcp.NewForwarder(s, connectionBuffer, 2*MaxConnections, func(r *tcp.ForwarderRequest) {
-		handler.TCP(t.attempt(r))
+		defer t.handlers.Add(-1)
+		id := r.ID()
+		handler.TCP(&Attempt{
+			To:      netip.AddrPortFrom(address(id.LocalAddress), id.LocalPort),
+			TooMany: t.handlers.Add(1) > MaxConnections || s.Stats().TCP.CurrentConnected.Value() >= MaxConnections,
+			request: r,
+		})
 	})
 	s.SetTransportProtocolHandler(tcp.ProtocolNumber, forwarder.HandlePacket)
 	must(s.CreateNIC(nic, t.endpoint))
@@ -102,18 +111,6 @@ func (t *tcpStack) close() {
 	t.endpoint.Close()
 }
 
-func (t *tcpStack) attempt(r *tcp.ForwarderRequest) *Attempt {
-	id := r.ID()
-	a := &Attempt{To: netip.AddrPortFrom(address(id.LocalAddress), id.LocalPort), request: r, TooMany: true}
-	select {
-	case t.pending <- struct{}{}:
-		a.pending = t.pending
-		a.TooMany = int(t.stack.Stats().TCP.CurrentConnected.Value())+len(t.pending) > MaxConnections
-	default:
-	}
-	return a
-}
-
 // Attempt is a connection that the sandbox has asked for.
 type Attempt struct {
 	To netip.AddrPort
@@ -121,35 +118,32 @@ type Attempt struct {
 	TooMany bool
 
 	request *tcp.ForwarderRequest
-	pending chan struct{}
 }
 
 // Refuse answers with a reset, which the sandbox sees as "connection refused".
-func (a *Attempt) Refuse() { a.complete(true) }
+func (a *Attempt) Refuse() { a.request.Complete(true) }
 
 // Accept completes the handshake.
 func (a *Attempt) Accept() (*Conn, error) {
 	var queue waiter.Queue
 	ep, err := a.request.CreateEndpoint(&queue)
-	a.complete(err != nil)
+	a.request.Complete(err != nil)
 	if err != nil {
 		return nil, errors.New(err.String())
 	}
-	return &Conn{gonet.NewTCPConn(&queue, ep), ep}, nil
-}
-
-func (a *Attempt) complete(reset bool) {
-	a.request.Complete(reset)
-	if a.pending != nil {
-		<-a.pending
-	}
+	return &Conn{gonet.NewTCPConn(&queue, ep), ep, a.To}, nil
 }
 
 // Conn is a connection from the sandbox.
 type Conn struct {
 	*gonet.TCPConn
 	endpoint tcpip.Endpoint
+	to       netip.AddrPort
 }
+
+// LocalAddr and RemoteAddr replace methods that return nil after a reset.
+func (c *Conn) LocalAddr() net.Addr  { return net.TCPAddrFromAddrPort(c.to) }
+func (c *Conn) RemoteAddr() net.Addr { return &net.TCPAddr{IP: netplan.Sandbox.AsSlice()} }
 
 // Abort resets the connection, so that the sandbox cannot take a broken
 // stream for a complete one.

@@ -12,16 +12,21 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/net/http/httpproxy"
 	"golang.org/x/net/proxy"
+
+	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 const (
 	// proxiedLookup bounds the lookup made before a name goes to a proxy. Hosts
 	// behind one often cannot resolve outside names at all.
 	proxiedLookup = 2 * time.Second
+	checkLife     = time.Minute
+	maxChecked    = 1024
 	maxProxyReply = 64 << 10
 )
 
@@ -42,20 +47,21 @@ func (e *ProxyError) Unwrap() error { return e.Err }
 type proxies struct {
 	settings ProxySettings
 	choose   func(*url.URL) (*url.URL, error)
+
+	mu      sync.Mutex
+	checked map[string]time.Time
 }
 
 func newProxies(s ProxySettings) *proxies {
 	config := httpproxy.Config{HTTPSProxy: s.HTTPS, HTTPProxy: s.HTTP, NoProxy: s.None}
-	return &proxies{s, config.ProxyFunc()}
+	return &proxies{settings: s, choose: config.ProxyFunc(), checked: map[string]time.Time{}}
 }
 
 // Proxy returns the proxy for t and a scheme, http or https; nil means none.
-func (d *Dialer) Proxy(t Target, scheme string) (*url.URL, error) {
-	if t.Fixed.IsValid() {
+func (d *Dialer) Proxy(t policy.Connection, scheme string) (*url.URL, error) {
+	if t.Address.IsValid() && (!t.Address.IsGlobalUnicast() || t.Address.IsPrivate()) {
 		// Through a proxy, a local address would mean some other machine.
-		if c, _ := classify(t.Fixed, nil); c != public {
-			return nil, nil
-		}
+		return nil, nil
 	}
 	// httpproxy takes a setting that it cannot parse for no setting.
 	setting := d.proxies.settings.HTTPS
@@ -71,12 +77,12 @@ func (d *Dialer) Proxy(t Target, scheme string) (*url.URL, error) {
 	if u, err := url.Parse(setting); err != nil || u.Hostname() == "" {
 		return nil, &ProxyError{What: "setting " + strings.ToUpper(scheme) + "_PROXY is not a URL"}
 	}
-	return d.proxies.choose(&url.URL{Scheme: scheme, Host: t.String()})
+	return d.proxies.choose(&url.URL{Scheme: scheme, Host: HostPort(t)})
 }
 
 // Web connects to t as a client of scheme would: through a tunnel if the host
 // has a proxy for it, and otherwise directly.
-func (d *Dialer) Web(ctx context.Context, t Target, scheme string) (net.Conn, error) {
+func (d *Dialer) Web(ctx context.Context, t policy.Connection, scheme string) (net.Conn, error) {
 	via, err := d.Proxy(t, scheme)
 	if err != nil {
 		return nil, err
@@ -86,12 +92,15 @@ func (d *Dialer) Web(ctx context.Context, t Target, scheme string) (net.Conn, er
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	conn, err := d.ToProxy(ctx, t, via)
+	if err := d.CheckProxied(ctx, t); err != nil {
+		return nil, err
+	}
+	conn, err := d.ToProxy(ctx, via)
 	if err != nil {
 		return nil, err
 	}
-	if t.Fixed.IsValid() {
-		t.Host = t.Fixed.String()
+	if t.Address.IsValid() {
+		t.Host = t.Address.String()
 	}
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
 	defer stop()
@@ -99,26 +108,51 @@ func (d *Dialer) Web(ctx context.Context, t Target, scheme string) (net.Conn, er
 	if strings.HasPrefix(via.Scheme, "socks5") {
 		tunnel = socks
 	}
-	tunnelled, err := tunnel(conn, via, t.String())
+	tunnelled, err := tunnel(conn, via, HostPort(t))
 	if err != nil {
 		conn.Close()
 	}
 	return tunnelled, err
 }
 
-// ToProxy connects to the proxy via, on behalf of t. The proxy will resolve the
-// name for itself, so all that can be checked is what it resolves to here.
-func (d *Dialer) ToProxy(ctx context.Context, t Target, via *url.URL) (net.Conn, error) {
-	if !t.Fixed.IsValid() {
-		lookup, cancel := context.WithTimeout(ctx, proxiedLookup)
-		addrs, _ := d.network.Resolve(lookup, t.Host)
-		cancel()
-		for i := range addrs {
-			if _, err := d.permitted(t, addrs[i:i+1]); err != nil {
-				return nil, err
-			}
+// CheckProxied judges a name that is about to go to a proxy. The proxy will
+// resolve it for itself, so all that can be checked is what it resolves to here.
+func (d *Dialer) CheckProxied(ctx context.Context, t policy.Connection) error {
+	if t.Address.IsValid() || d.proxies.recentlyChecked(HostPort(t)) {
+		return nil
+	}
+	lookup, cancel := context.WithTimeout(ctx, proxiedLookup)
+	defer cancel()
+	addrs, _ := d.network.Resolve(lookup, t.Host)
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	for i := range addrs {
+		if _, err := d.permitted(t, addrs[i:i+1]); err != nil {
+			return err
 		}
 	}
+	d.proxies.passed(HostPort(t))
+	return nil
+}
+
+func (p *proxies) recentlyChecked(hostPort string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return time.Since(p.checked[hostPort]) < checkLife
+}
+
+func (p *proxies) passed(hostPort string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.checked) >= maxChecked {
+		clear(p.checked)
+	}
+	p.checked[hostPort] = time.Now()
+}
+
+// ToProxy connects to the proxy via.
+func (d *Dialer) ToProxy(ctx context.Context, via *url.URL) (net.Conn, error) {
 	port, known := map[string]string{"http": "80", "https": "443", "socks5": "1080", "socks5h": "1080"}[via.Scheme]
 	if !known {
 		return nil, &ProxyError{What: "is of a kind that Glassroom cannot use: only http, https and socks5 work"}

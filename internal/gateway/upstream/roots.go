@@ -28,15 +28,16 @@ type Roots struct {
 	extra      [][]byte
 }
 
-// NewRoots reads extraFile, the policy's network.ca, so that a bad one stops
-// the run. callerFile is the caller's SSL_CERT_FILE. Either may be empty.
-func NewRoots(callerFile, extraFile string) (*Roots, error) {
+// NewRoots reads extraFiles, the policy's network.ca, so that a bad one stops
+// the run. callerFile is the caller's SSL_CERT_FILE, and may be empty.
+func NewRoots(callerFile string, extraFiles []string) (*Roots, error) {
 	r := &Roots{callerFile: callerFile}
-	if extraFile != "" {
-		var err error
-		if r.extra, err = readCertificates(extraFile); err != nil {
+	for _, file := range extraFiles {
+		found, err := readCertificates(file)
+		if err != nil {
 			return nil, fmt.Errorf("network.ca: %w", err)
 		}
+		r.extra = append(r.extra, found...)
 	}
 	r.Pool = sync.OnceValue(r.load)
 	return r, nil

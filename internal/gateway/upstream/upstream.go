@@ -9,8 +9,11 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"time"
+
+	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 const (
@@ -28,31 +31,23 @@ type Network struct {
 	OwnAddresses func() ([]netip.Addr, error)
 }
 
-// Target is an allowed destination.
-type Target struct {
-	Host string
-	Port uint16
-	// Fixed, if valid, is an address that the policy spells out. It is dialled
-	// without a lookup or a check.
-	Fixed netip.Addr
-	// Private lets Host resolve to a private or loopback address.
-	Private bool
-}
-
-func (t Target) String() string { return net.JoinHostPort(t.Host, strconv.Itoa(int(t.Port))) }
-
-// AddressError says that a name resolves only to addresses it may not reach.
-// Its text does not give the address, since the workload reads it.
+// AddressError says that the policy refuses the address a name resolves to.
+// The Decision's reason gives the address, so it is for the record only.
 type AddressError struct {
-	Host string
-	What string // such as "a loopback address"
-	// Private says that a rule with `private: true` would allow it.
-	Private bool
+	Host     string
+	Decision policy.Decision
 }
 
-func (e *AddressError) Error() string { return e.Host + " resolves to " + e.What }
+func (e *AddressError) Error() string {
+	return e.Host + " resolves to an address that the policy does not allow"
+}
 
-// Dialer connects to targets.
+// HostPort returns where a connection goes, as host:port.
+func HostPort(c policy.Connection) string {
+	return net.JoinHostPort(c.Host, strconv.Itoa(int(c.Port)))
+}
+
+// Dialer makes the connections that the policy has allowed.
 type Dialer struct {
 	network Network
 	proxies *proxies
@@ -78,11 +73,11 @@ func NewDialer(network Network, proxy ProxySettings, roots *Roots) *Dialer {
 }
 
 // Direct connects to t without a proxy.
-func (d *Dialer) Direct(ctx context.Context, t Target) (net.Conn, error) {
+func (d *Dialer) Direct(ctx context.Context, t policy.Connection) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	addrs := []netip.Addr{t.Fixed}
-	if !t.Fixed.IsValid() {
+	addrs := []netip.Addr{t.Address}
+	if !t.Address.IsValid() {
 		found, err := d.network.Resolve(ctx, t.Host)
 		if err != nil {
 			return nil, err
@@ -96,7 +91,7 @@ func (d *Dialer) Direct(ctx context.Context, t Target) (net.Conn, error) {
 
 // permitted returns those of addrs that t may reach, with the families taking
 // turns so that a broken one costs little. It returns an error if none is left.
-func (d *Dialer) permitted(t Target, addrs []netip.Addr) ([]netip.Addr, error) {
+func (d *Dialer) permitted(t policy.Connection, addrs []netip.Addr) ([]netip.Addr, error) {
 	own, err := d.network.OwnAddresses()
 	if err != nil {
 		return nil, fmt.Errorf("list this host's addresses: %w", err)
@@ -105,9 +100,14 @@ func (d *Dialer) permitted(t Target, addrs []netip.Addr) ([]netip.Addr, error) {
 	var first, second []netip.Addr
 	for _, addr := range addrs {
 		addr = addr.Unmap()
-		switch c, what := classify(addr, own); {
-		case c == forbidden || c == private && !t.Private:
-			refusal = &AddressError{Host: t.Host, What: what, Private: c == private}
+		switch decision := t.Dial(addr); {
+		case decision.Verdict == policy.Deny:
+			refusal = &AddressError{t.Host, decision}
+		case !t.Private && slices.ContainsFunc(own, func(o netip.Addr) bool { return leadsTo(addr, o) }):
+			refusal = &AddressError{t.Host, policy.Decision{
+				Rule:   policy.DefaultRule,
+				Reason: addr.String() + " is an address of this host, and the rule does not say private: true",
+			}}
 		case len(first) == 0 || first[0].Is4() == addr.Is4():
 			first = append(first, addr)
 		default:
@@ -164,4 +164,26 @@ func (d *Dialer) race(ctx context.Context, addrs []netip.Addr, port uint16) (net
 		}
 	}
 	return nil, errors.Join(errs...)
+}
+
+// leadsTo reports whether addr is own, or its NAT64 or 6to4 form.
+func leadsTo(addr, own netip.Addr) bool {
+	if addr.Is4() || !own.Is4() {
+		return addr.WithZone("") == own
+	}
+	a, o := addr.As16(), own.As4()
+	return a == [16]byte{1: 0x64, 0xff, 0x9b, 12: o[0], o[1], o[2], o[3]} ||
+		[6]byte(a[:6]) == [6]byte{0x20, 0x02, o[0], o[1], o[2], o[3]}
+}
+
+// interfaceAddresses is asked at each dial, since a laptop's addresses change.
+func interfaceAddresses() ([]netip.Addr, error) {
+	all, err := net.InterfaceAddrs()
+	var own []netip.Addr
+	for _, a := range all {
+		if prefix, err := netip.ParsePrefix(a.String()); err == nil {
+			own = append(own, prefix.Addr().Unmap())
+		}
+	}
+	return own, err
 }

@@ -1,0 +1,183 @@
+// Package gateway is a sandbox's only way to the network. It answers lookups,
+// decides each connection and request by the policy, and records them. It runs
+// on the host, in the supervisor, and all that it reads is hostile.
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/approval"
+	"github.com/glassroom-sandbox/glassroom/internal/budget"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/ca"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/dns"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/link"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/proxy"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/quota"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
+	"github.com/glassroom-sandbox/glassroom/internal/netplan"
+	"github.com/glassroom-sandbox/glassroom/internal/scrub"
+	"github.com/glassroom-sandbox/glassroom/internal/secrets"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// Config is what a gateway needs. Only Policy and Events are required.
+type Config struct {
+	Policy *policy.Policy
+	// Rules is Policy compiled. Nil compiles it.
+	Rules  *policy.Rules
+	Events audit.Sink
+	// Upstream is how the caller reaches the network.
+	Upstream Upstream
+
+	Secrets *secrets.Broker
+	Budget  *budget.Budget
+	// Approver answers for a person. Without one, all that would ask is refused.
+	Approver *approval.Queue
+	Screen   *scrub.Screen
+
+	// Network and Now replace the real network and clock in tests.
+	Network upstream.Network
+	Now     func() time.Time
+}
+
+// Upstream holds the caller's settings for reaching the network.
+type Upstream struct {
+	Proxy upstream.ProxySettings
+	// RootFile holds roots that are trusted besides the system's.
+	RootFile string
+}
+
+// UpstreamFrom reads the usual variables through getenv.
+func UpstreamFrom(getenv func(string) string) Upstream {
+	first := func(names ...string) string {
+		for _, name := range names {
+			if value := getenv(name); value != "" {
+				return value
+			}
+		}
+		return ""
+	}
+	return Upstream{
+		Proxy: upstream.ProxySettings{
+			HTTPS: first("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"),
+			HTTP:  first("HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"),
+			None:  first("NO_PROXY", "no_proxy"),
+		},
+		RootFile: getenv("SSL_CERT_FILE"),
+	}
+}
+
+// Gateway serves one sandbox.
+type Gateway struct {
+	config  Config
+	dns     dns.Server
+	lookups lookups
+	rates   quota.Rates
+	upload  *quota.Upload
+
+	// These are nil when the policy lets nothing out.
+	roots     *upstream.Roots
+	dialer    *upstream.Dialer
+	authority *ca.Authority
+	proxy     *proxy.Proxy
+
+	// ctx ends at Cut, and every connection ends with it.
+	ctx context.Context
+	cut context.CancelFunc
+
+	mu     sync.Mutex
+	link   *link.Link
+	closed bool
+	active sync.WaitGroup // connections; added to under mu
+}
+
+// New returns a gateway. It fails if a file that the policy names is unusable.
+func New(config Config) (*Gateway, error) {
+	var err error
+	if config.Rules == nil {
+		if config.Rules, err = config.Policy.Compile(); err != nil {
+			return nil, err
+		}
+	}
+	if config.Now == nil {
+		config.Now = time.Now
+	}
+	g := &Gateway{config: config, upload: &quota.Upload{Limit: config.Policy.Limits.Upload, Events: config.Events}}
+	g.dns.Allow = g.lookup
+	if network := &config.Policy.Network; len(network.Allow) > 0 || network.Unlisted == policy.UnlistedAsk {
+		if err := g.open(); err != nil {
+			return nil, err
+		}
+	}
+	g.ctx, g.cut = context.WithCancel(context.Background())
+	return g, nil
+}
+
+func (g *Gateway) open() (err error) {
+	c := &g.config
+	if g.roots, err = upstream.NewRoots(c.Upstream.RootFile, c.Policy.Network.CA); err != nil {
+		return err
+	}
+	if g.authority, err = ca.New(c.Now); err != nil {
+		return err
+	}
+	g.dialer = upstream.NewDialer(c.Network, c.Upstream.Proxy, g.roots)
+	g.proxy, err = proxy.New(proxy.Config{
+		Policy: c.Policy, Rules: c.Rules, Events: c.Events, Now: c.Now,
+		Authority: g.authority, Dialer: g.dialer, Roots: g.roots, Rates: &g.rates, Upload: g.upload,
+		Secrets: c.Secrets, Budget: c.Budget, Approver: c.Approver, Screen: c.Screen,
+	})
+	return err
+}
+
+// Serve takes over the gateway's end of the sandbox's packet link, and serves
+// it in the background until Close.
+func (g *Gateway) Serve(file *os.File, framing netplan.Framing) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.link != nil || g.closed {
+		file.Close()
+		return errors.New("the gateway has served a link already")
+	}
+	l, err := link.Serve(file, framing, traffic{g})
+	if err != nil {
+		return fmt.Errorf("start the gateway: %w", err)
+	}
+	g.link = l
+	return nil
+}
+
+// Cut drops every connection, and refuses and records whatever is tried later.
+func (g *Gateway) Cut() { g.cut() }
+
+// Close stops the gateway. When it returns, every event has been recorded.
+func (g *Gateway) Close() {
+	g.cut()
+	g.mu.Lock()
+	g.closed = true
+	l := g.link
+	g.mu.Unlock()
+	if l != nil {
+		l.Close()
+	}
+	g.active.Wait()
+	if g.proxy != nil {
+		g.proxy.Close()
+	}
+}
+
+// enter counts a connection, unless the gateway is closed.
+func (g *Gateway) enter() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.closed {
+		g.active.Add(1)
+	}
+	return !g.closed
+}

@@ -1,0 +1,96 @@
+package gateway
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+const gitConfigPath = "/etc/gitconfig"
+
+// Trust adds to plan what makes programs inside trust the run's CA, and what
+// makes git use a bound token. It adds nothing if the policy lets nothing out.
+func (g *Gateway) Trust(plan *rootfs.Plan) {
+	if g.authority == nil {
+		return
+	}
+	// Where every handshake ends at the gateway, no other root is ever needed,
+	// and leaving them out saves each program the parsing of them.
+	var others [][]byte
+	if g.carriesTLSUnread() {
+		others = g.roots.Certificates()
+	}
+	g.authority.Trust(plan, others)
+
+	settings := g.gitSettings()
+	if settings == "" {
+		return
+	}
+	i := slices.IndexFunc(plan.Files, func(f rootfs.File) bool { return f.Path == gitConfigPath })
+	if i < 0 {
+		i, plan.Files = len(plan.Files), append(plan.Files, rootfs.File{Path: gitConfigPath})
+	}
+	plan.Files[i].Data = slices.Concat(plan.Files[i].Data, []byte(settings))
+}
+
+func (g *Gateway) carriesTLSUnread() bool {
+	network := &g.config.Policy.Network
+	return network.Unlisted == policy.UnlistedAsk || len(network.Forward) > 0 ||
+		slices.ContainsFunc(network.Allow, func(rule policy.HostRule) bool {
+			if rule.Inspect != nil {
+				return !*rule.Inspect
+			}
+			return rule.Port != 0 && rule.Port != httpPort && rule.Port != httpsPort
+		})
+}
+
+// gitSettings turns the SSH remotes of each host with a bound secret into HTTPS
+// ones, and offers the placeholder as the password.
+func (g *Gateway) gitSettings() string {
+	var out strings.Builder
+	done := map[string]bool{}
+	for _, name := range slices.Sorted(maps.Keys(g.config.Policy.Secrets)) {
+		for _, entry := range g.config.Policy.Secrets[name].Hosts {
+			// Secrets' names and hosts are validated, and need no quoting.
+			bound, err := policy.ParseHostRule(entry)
+			if err != nil || strings.ContainsAny(bound.Host, "*:") || done[bound.Host] {
+				continue
+			}
+			done[bound.Host] = true
+			origin := "https://" + bound.Host
+			if port := g.httpsPortOf(bound); port != httpsPort {
+				origin += fmt.Sprintf(":%d", port)
+			}
+			fmt.Fprintf(&out, `
+[url "%[1]s/"]
+	insteadOf = git@%[2]s:
+	insteadOf = ssh://git@%[2]s/
+	insteadOf = ssh://git@%[2]s:22/
+	insteadOf = ssh://%[2]s/
+[credential "%[1]s"]
+	helper = "!f() { test $1 != get || printf 'username=x-access-token\\npassword=%%s\\n' \"$%[3]s\"; }; f"
+`, origin, bound.Host, name)
+		}
+	}
+	return out.String()
+}
+
+// httpsPortOf is the port on which a secret's host serves HTTPS: the one in the
+// binding, else 443 if that is allowed, else another that is inspected.
+func (g *Gateway) httpsPortOf(bound policy.HostRule) uint16 {
+	if bound.Port != 0 {
+		return bound.Port
+	}
+	if !g.config.Rules.Connect(bound.Host, httpsPort).Allowed() {
+		for _, rule := range g.config.Policy.Network.Allow {
+			if c := g.config.Rules.Connect(bound.Host, rule.Port); c.Allowed() && c.Inspect && c.Port != httpPort {
+				return c.Port
+			}
+		}
+	}
+	return httpsPort
+}
