@@ -35,7 +35,9 @@ func (h Hash) new() hash.Hash {
 }
 
 // IsID reports whether s is an object id.
-func (h Hash) IsID(s string) bool { return len(s) == 2*int(h) && strings.Trim(s, "0123456789abcdef") == "" }
+func (h Hash) IsID(s string) bool {
+	return len(s) == 2*int(h) && strings.Trim(s, "0123456789abcdef") == ""
+}
 
 // SymbolicPrefix starts the value of a ref that names another ref.
 const SymbolicPrefix = "ref: "

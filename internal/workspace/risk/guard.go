@@ -26,8 +26,12 @@ func (g Guard) Refuses(path string) bool {
 		return false
 	}
 	above := func(p string) bool { return p == path || strings.HasPrefix(p, path+"/") }
-	if slices.ContainsFunc(g.GitDirs, above) || slices.ContainsFunc(g.Paths, above) ||
-		slices.ContainsFunc(g.Paths, func(p string) bool { return strings.HasPrefix(path, p+"/") }) {
+	return slices.ContainsFunc(g.GitDirs, above) || slices.ContainsFunc(g.Paths, above) || g.Covers(path)
+}
+
+// Covers reports whether path, and all below it, is refused.
+func (g Guard) Covers(path string) bool {
+	if slices.ContainsFunc(g.Paths, func(p string) bool { return p == path || strings.HasPrefix(path, p+"/") }) {
 		return true
 	}
 	inGit := false
@@ -39,8 +43,7 @@ func (g Guard) Refuses(path string) bool {
 			inGit = true
 		}
 	}
-	padded := "/" + path + "/"
-	if inGit || strings.Contains(padded, "/.git/") || strings.Contains(padded, "/node_modules/") || strings.Contains(padded, "/site-packages/") {
+	if inGit || strings.Contains("/"+path+"/", "/.git/") || InPackage(path) {
 		return false
 	}
 	return OfPath(path).Held

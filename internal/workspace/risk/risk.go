@@ -100,6 +100,25 @@ func match(rules []rule, path string) string {
 	return ""
 }
 
+// OfLink judges a link by its name: one called .github, say, decides what
+// .github/hooks is.
+func OfLink(path string) Finding {
+	folder := strings.ToLower(path[strings.LastIndexByte(path, '/')+1:]) + "/"
+	leads := func(name string) bool { return strings.HasPrefix(name, folder) }
+	for i, r := range slices.Concat(heldRules, flaggedRules) {
+		if slices.ContainsFunc(r.names, leads) {
+			return Finding{Held: i < len(heldRules), Why: r.why}
+		}
+	}
+	return Finding{}
+}
+
+// InPackage reports whether a path is part of an installed package.
+func InPackage(path string) bool {
+	path = "/" + path + "/"
+	return strings.Contains(path, "/node_modules/") || strings.Contains(path, "/site-packages/")
+}
+
 // HeldNames returns the paths, relative to any folder, that OfPath holds.
 func HeldNames() (names []string) {
 	for _, r := range heldRules {

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash"
 	"io"
 	"os"
 	"strings"
@@ -94,14 +95,11 @@ func (t *Tree) Sum(path string) (string, error) {
 		return "", err
 	}
 	defer f.Close()
-	hash := sha256.New()
-	hash.Write(binary.BigEndian.AppendUint64(nil, uint64(size)))
-	err = eachBlock(f, size, func(offset int64, data []byte) error {
-		hash.Write(binary.BigEndian.AppendUint64(nil, uint64(offset)))
-		hash.Write(data)
-		return nil
-	})
-	return string(hash.Sum(nil)), err
+	sum := newSum(size)
+	if err := eachBlock(f, size, sum.add); err != nil {
+		return "", err
+	}
+	return string(sum.Sum(nil)), nil
 }
 
 // Create makes a private file, which must not exist.
@@ -219,4 +217,29 @@ func SetXattrs(fd int, attrs []Xattr) {
 	for _, attr := range attrs {
 		_ = unix.Fsetxattr(fd, attr.Name, attr.Value, 0)
 	}
+}
+
+// SumOf returns the Sum of a file with this content.
+func SumOf(content []byte) string {
+	sum := newSum(int64(len(content)))
+	for offset := 0; offset < len(content); offset += blockSize {
+		if data := content[offset:min(offset+blockSize, len(content))]; !bytes.Equal(data, zeros[:len(data)]) {
+			_ = sum.add(int64(offset), data)
+		}
+	}
+	return string(sum.Sum(nil))
+}
+
+type blockSum struct{ hash.Hash }
+
+func newSum(size int64) blockSum {
+	sum := blockSum{sha256.New()}
+	_ = sum.add(size, nil)
+	return sum
+}
+
+func (s blockSum) add(offset int64, data []byte) error {
+	s.Write(binary.BigEndian.AppendUint64(nil, uint64(offset)))
+	_, err := s.Write(data)
+	return err
 }

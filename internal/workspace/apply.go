@@ -1,0 +1,305 @@
+package workspace
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
+)
+
+// ApplyOptions choose what to apply. The zero value is all that is not held.
+type ApplyOptions struct {
+	// Risky also applies what would run on the host later.
+	Risky bool
+	// Choose, unless nil, sees the review first. Its error stops the apply.
+	Choose func(*Review) error
+	// Pick and PickRepo, unless nil, say what to apply.
+	Pick     func(*Change) bool
+	PickRepo func(*Repo) bool
+}
+
+// Notice is something to tell the user about a path or ref.
+type Notice struct {
+	Path string `json:"path"`
+	Why  string `json:"why"`
+	// Beside is where the sandbox's side of a conflict now is.
+	Beside string `json:"beside,omitempty"`
+}
+
+// Result is what an apply did.
+type Result struct {
+	// Resumed says that it first finished an apply that had been interrupted.
+	Resumed bool    `json:"resumed,omitempty"`
+	Applied Summary `json:"applied"`
+	Commits int     `json:"commits"`
+	// Left is what remains unapplied.
+	Left      Summary  `json:"left"`
+	Conflicts []Notice `json:"conflicts,omitempty"`
+	Held      []Notice `json:"held,omitempty"`
+	Refused   []Notice `json:"refused,omitempty"`
+	Flagged   []Notice `json:"flagged,omitempty"`
+}
+
+func errBlocked(name string) error {
+	return fmt.Errorf("%s cannot be written, since the project has a file where it needs a folder; move that file away", name)
+}
+
+// site opens the roots for a journal.
+func (w *Workspace) site(withLayers bool) (site journal.Site, closeAll func(), err error) {
+	closeAll = func() {
+		for _, t := range slices.Concat(site.Projects, site.Layers) {
+			t.Close()
+		}
+	}
+	for _, root := range w.Roots() {
+		t, err := openProject(root.Path)
+		if err == nil {
+			t.Force, site.Projects = true, append(site.Projects, t)
+		}
+		if err == nil && withLayers {
+			if t, err = tree.Open(root.Upper); err == nil {
+				t.Force, site.Layers = true, append(site.Layers, t)
+			}
+		}
+		if err != nil {
+			closeAll()
+			return site, nil, err
+		}
+	}
+	site.Wrote = func(places []journal.Place) error { return w.remember(site.Projects, places) }
+	if site.Checkpoint = w.checkpoint; w.checkpoint == nil {
+		site.Checkpoint = func() error { return nil }
+	}
+	return site, closeAll, nil
+}
+
+// Apply writes changes to the project, as one transaction: if it fails it is
+// reversed, and if it is interrupted the next Apply or Undo picks it up. It
+// keeps run.json true.
+func (w *Workspace) Apply(o ApplyOptions) (result Result, err error) {
+	if err := w.finished(); err != nil || w.settled() {
+		return result, err
+	}
+	resumed, err := w.resume()
+	if err != nil {
+		return result, err
+	}
+	r, err := w.reviewFlat()
+	if err != nil {
+		return result, err
+	}
+	defer r.Close()
+	if o.Choose != nil {
+		if err := o.Choose(r); err != nil {
+			return result, err
+		}
+	}
+	record, result, err := w.plan(r, o)
+	if result.Resumed = resumed; err != nil {
+		return Result{}, err
+	}
+	if len(record.Steps) > 0 || len(result.Conflicts) > 0 {
+		skipped, err := w.transact(record)
+		if err != nil {
+			return Result{}, err
+		}
+		for _, step := range skipped {
+			result.Conflicts = append(result.Conflicts, Notice{Path: r.views[step.Root].name(step.Path), Why: "it changed during the apply; apply again"})
+		}
+		if len(skipped) > 0 {
+			if result.Left, err = w.Summary(); err != nil {
+				return result, err
+			}
+		}
+	}
+	return result, w.noteState(result.Left)
+}
+
+// reviewFlat reviews a layer that does not depend on what is about to change.
+func (w *Workspace) reviewFlat() (*Review, error) {
+	r, err := w.Review()
+	if err != nil || !slices.ContainsFunc(r.views, func(v *view) bool { return len(v.redirects) > 0 }) {
+		return r, err
+	}
+	r.Close()
+	if err := w.flatten(nil, false); err != nil {
+		return nil, err
+	}
+	return w.Review()
+}
+
+// noteState records in run.json what is left.
+func (w *Workspace) noteState(left Summary) error {
+	journals, err := w.journals()
+	if err != nil {
+		return err
+	}
+	changes := left.Changes()
+	if left.Empty() && len(journals) > 0 {
+		changes = w.run.Info().Changes
+		changes.State = store.Applied
+	}
+	return w.setChanges(changes)
+}
+
+// resume finishes the journal that a crash left, in the direction it was going.
+func (w *Workspace) resume() (resumed bool, err error) {
+	journals, err := w.journals()
+	if err != nil || w.unfinished(journals) == nil {
+		return false, err
+	}
+	site, closeAll, err := w.site(true)
+	if err != nil {
+		return false, err
+	}
+	defer closeAll()
+	j := journals[len(journals)-1]
+	if j.Status == journal.Undoing {
+		return false, j.Undo(site, w.keeper(j, site, nil))
+	}
+	if _, err := j.Apply(site); err != nil {
+		return false, fmt.Errorf("%w; %w", err, w.unfinished(journals))
+	}
+	return true, nil
+}
+
+func (w *Workspace) transact(record journal.Record) (skipped []journal.Step, err error) {
+	site, closeAll, err := w.site(true)
+	if err != nil {
+		return nil, err
+	}
+	defer closeAll()
+	// So that nothing prunes the run while its journal is open.
+	if w.run.Info().Changes.State != store.Unapplied {
+		if err := w.setChanges(store.Changes{State: store.Unapplied}); err != nil {
+			return nil, err
+		}
+	}
+	j, err := journal.Begin(w.run.Path(undoDir), record)
+	if err != nil {
+		return nil, err
+	}
+	if skipped, err = j.Apply(site); err == nil {
+		return skipped, nil
+	}
+	if undoErr := j.Undo(site, func(journal.Step) bool { return false }); undoErr != nil {
+		return nil, fmt.Errorf("%w; putting the project back failed too (%w); mend the cause, then run `glassroom apply %s` or `glassroom undo %[3]s`", err, undoErr, w.run.ID)
+	}
+	return nil, fmt.Errorf("%w; the project is as it was", err)
+}
+
+// ErrNothingApplied reports that a run has no apply to undo.
+var ErrNothingApplied = errors.New("nothing of the run has been applied")
+
+// EditedError reports that undoing would destroy edits made since the apply.
+type EditedError struct{ Paths []string }
+
+func (e *EditedError) Error() string {
+	return fmt.Sprintf("%d of the applied paths have been changed since, such as %s", len(e.Paths), e.Paths[0])
+}
+
+// Undone is what an undo did.
+type Undone struct {
+	// Restored counts files and refs.
+	Restored int `json:"restored"`
+	// Kept are the paths that stay as the user has edited them.
+	Kept []string `json:"kept,omitempty"`
+}
+
+// Undo reverses every apply of the run, whose changes are then unapplied again.
+// If the user has since edited an applied path it does nothing and returns an
+// *EditedError, unless keepEdits has it leave just those paths alone.
+func (w *Workspace) Undo(keepEdits bool) (undone Undone, err error) {
+	journals, err := w.journals()
+	if err != nil {
+		return undone, err
+	}
+	if len(journals) == 0 {
+		return undone, ErrNothingApplied
+	}
+	site, closeAll, err := w.site(false)
+	if err != nil {
+		return undone, err
+	}
+	defer closeAll()
+	// A path that two applies wrote is judged by the later.
+	seen, edited := map[journal.Place]bool{}, map[journal.Place]bool{}
+	for _, j := range slices.Backward(journals) {
+		steps, err := j.Edited(site)
+		if err != nil {
+			return undone, err
+		}
+		for _, step := range steps {
+			if !seen[journal.Place{Root: step.Root, Path: step.Path}] {
+				edited[journal.Place{Root: step.Root, Path: step.Group}] = true
+				undone.Kept = append(undone.Kept, (&view{Root: w.root(step.Root), number: step.Root}).name(step.Path))
+			}
+		}
+		for _, step := range j.Steps {
+			seen[journal.Place{Root: step.Root, Path: step.Path}] = true
+			folder := step.Before.Kind != tree.File && step.Before.Kind != tree.Link && step.After.Kind != tree.File && step.After.Kind != tree.Link
+			if !folder && !step.Object && !step.Minor && !edited[journal.Place{Root: step.Root, Path: step.Group}] {
+				undone.Restored++
+			}
+		}
+	}
+	if len(undone.Kept) > 0 && !keepEdits {
+		return Undone{}, &EditedError{undone.Kept}
+	}
+	if !w.settled() {
+		// On a full disk this waits until the undo has made room.
+		_ = w.run.Update(func(info *store.Info) { info.Changes.State = store.Unapplied })
+	}
+	for _, j := range slices.Backward(journals) {
+		if err := j.Undo(site, w.keeper(j, site, edited)); err != nil {
+			return Undone{}, fmt.Errorf("%w; mend the cause, then run `glassroom undo %s` again", err, w.run.ID)
+		}
+	}
+	if w.settled() {
+		return undone, nil
+	}
+	left, err := w.Summary()
+	if err != nil {
+		return undone, err
+	}
+	return undone, w.noteState(left)
+}
+
+// keeper says which steps an undo leaves: those of edited groups, and the
+// objects of a repository that has been used since, as they may be in use.
+func (w *Workspace) keeper(j *journal.Journal, site journal.Site, edited map[journal.Place]bool) func(journal.Step) bool {
+	known, _ := w.known()
+	wrote := map[journal.Place]bool{}
+	for _, step := range j.Steps {
+		wrote[journal.Place{Root: step.Root, Path: step.Path}] = true
+	}
+	used := map[journal.Place]bool{}
+	for group := range j.Groups {
+		v := &view{number: group.Root, project: site.Projects[group.Root], started: j.Started, known: known}
+		used[group] = v.usedSince(strings.TrimSuffix(group.Path, repoGroup), func(path string) bool {
+			// What an interrupted journal wrote is not yet known.
+			return strings.Contains(path, j.Token) || j.Status != journal.Applied && wrote[journal.Place{Root: group.Root, Path: strings.TrimSuffix(path, ".lock")}]
+		})
+	}
+	return func(step journal.Step) bool {
+		group := journal.Place{Root: step.Root, Path: step.Group}
+		return edited[group] || step.Object && used[group]
+	}
+}
+
+// usedSince reports whether git has written a ref, log or index below dir.
+func (v *view) usedSince(dir string, ours func(path string) bool) bool {
+	names, _ := v.project.List(dir)
+	return slices.ContainsFunc(names, func(name string) bool {
+		path := tree.Join(dir, name)
+		e, _ := v.project.Stat(path)
+		if e.Kind == tree.Dir {
+			return !slices.Contains([]string{"objects", "modules", "lfs", "hooks"}, name) && v.usedSince(path, ours)
+		}
+		return v.edited(path, e) && !ours(path)
+	})
+}

@@ -1,0 +1,129 @@
+package workspace
+
+import (
+	"os"
+
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
+)
+
+const (
+	conflictEdited  = "you changed it after the run began"
+	conflictDeleted = "you deleted it after the run began"
+)
+
+// Change is one path that the sandbox left different from the project.
+type Change struct {
+	// Path is relative to the root; "" is the root, whose mode may change.
+	Path     string
+	Old, New tree.Entry
+	// Implied marks a folder that comes or goes with the files in it.
+	Implied bool
+	// Partner joins the deletion and the addition that make up a rename.
+	Partner *Change
+	// Similarity is how much of a renamed file is the same, in percent.
+	Similarity int
+	// Folded is the ignored folder that the path is in, if any.
+	Folded string
+
+	// Each of these is a reason, or empty.
+	Flag     string // worth a look, but applied
+	Held     string // applied only with --risky
+	Conflict string // the project's version stays, and this one goes beside it
+	Refused  string // never applied
+
+	// InGit marks a path in a git folder.
+	InGit bool
+
+	view *view
+	// from is where the project has the new content, in a renamed folder.
+	from           string
+	unread         bool // Old and New are not known
+	oldSum, newSum string
+}
+
+// Name returns the path relative to the project, or in full if it is outside.
+func (c *Change) Name() string { return c.view.name(c.Path) }
+
+// Abs returns the full path.
+func (c *Change) Abs() string { return tree.Join(c.view.Path, c.Path) }
+
+func (v *view) name(path string) string {
+	switch {
+	case v.number > 0:
+		return tree.Join(v.Path, path)
+	case path == "":
+		return "."
+	}
+	return path
+}
+
+// Deleted reports whether the change removes its path.
+func (c *Change) Deleted() bool { return c.New.Kind == tree.None && !c.unread }
+
+// Skipped reports whether the change is a FIFO, socket or device, which has no
+// content to lose and so does not keep a run unapplied.
+func (c *Change) Skipped() bool { return c.New.Kind == tree.Special }
+
+// source returns where the new content is.
+func (c *Change) source() (*tree.Tree, string) {
+	if c.from != "" {
+		return c.view.project, c.from
+	}
+	return c.view.upper, c.Path
+}
+
+func (c *Change) openNew() (*os.File, error) {
+	t, path := c.source()
+	return t.Open(path)
+}
+
+// ReadOld returns the project's file, or link's target, if it is at most limit
+// bytes long. Anything else has no content.
+func (c *Change) ReadOld(limit int64) ([]byte, error) {
+	return content(c.Old, c.view.project, c.Path, limit)
+}
+
+// ReadNew is ReadOld for the sandbox's version.
+func (c *Change) ReadNew(limit int64) ([]byte, error) {
+	t, path := c.source()
+	return content(c.New, t, path, limit)
+}
+
+func content(e tree.Entry, t *tree.Tree, path string, limit int64) ([]byte, error) {
+	if e.Kind == tree.File {
+		return t.Read(path, limit)
+	}
+	return []byte(e.Target), nil
+}
+
+func (c *Change) sumOld() (sum string, err error) {
+	if c.oldSum == "" {
+		c.oldSum, err = c.view.project.Sum(c.Path)
+	}
+	return c.oldSum, err
+}
+
+func (c *Change) sumNew() (sum string, err error) {
+	if c.newSum == "" {
+		t, path := c.source()
+		c.newSum, err = t.Sum(path)
+	}
+	return c.newSum, err
+}
+
+// same reports whether a file or link is unchanged. Times do not count.
+func (c *Change) same() (bool, error) {
+	if c.Old.Kind != c.New.Kind || c.Old.Mode != c.New.Mode || c.Old.Size != c.New.Size || c.Old.Target != c.New.Target {
+		return false, nil
+	}
+	if c.New.Kind == tree.Link {
+		return true, nil
+	}
+	now, err := c.sumNew()
+	if err != nil {
+		return false, err
+	}
+	// A file that the caller cannot read can still be replaced.
+	old, _ := c.sumOld()
+	return old == now, nil
+}

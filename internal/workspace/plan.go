@@ -1,0 +1,221 @@
+package workspace
+
+import (
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
+)
+
+// planner turns the chosen changes of one root into steps.
+type planner struct {
+	*view
+	ApplyOptions
+	runID  string
+	record *journal.Record
+	result *Result
+	// done is the changes that the steps settle.
+	done map[*Change]bool
+	// folders is where each folder that has been asked for will be.
+	folders map[string]plannedFolder
+	taken   map[string]bool // names given to the sandbox's side of conflicts
+}
+
+type plannedFolder struct {
+	path string
+	ok   bool
+	step int // the step that makes it, or -1
+}
+
+func (w *Workspace) plan(r *Review, o ApplyOptions) (journal.Record, Result, error) {
+	record := journal.Record{Started: time.Now().UnixNano(), Groups: map[journal.Place][]string{}}
+	var result Result
+	done := map[*Change]bool{}
+	for _, v := range r.views {
+		p := &planner{
+			view: v, ApplyOptions: o, runID: w.run.ID, record: &record, result: &result, done: done,
+			folders: map[string]plannedFolder{"": {ok: true, step: -1}}, taken: map[string]bool{},
+		}
+		if err := p.planFiles(slices.DeleteFunc(slices.Clone(r.Changes), func(c *Change) bool { return c.view != v })); err != nil {
+			return record, result, err
+		}
+		for _, repo := range r.Repos {
+			if repo.view != v {
+				continue
+			}
+			if err := p.planRepo(repo); err != nil {
+				return record, result, err
+			}
+		}
+	}
+	for _, c := range r.Changes {
+		switch {
+		case c.Skipped():
+			result.Refused = append(result.Refused, Notice{Path: c.Name(), Why: c.Refused})
+			continue
+		case done[c]:
+			if c.Conflict == "" {
+				result.Applied.add(c)
+			}
+			continue
+		case c.Implied:
+		case c.Refused != "":
+			result.Refused = append(result.Refused, Notice{Path: c.Name(), Why: c.Refused})
+		case c.Held != "" && !o.Risky:
+			result.Held = append(result.Held, Notice{Path: c.Name(), Why: c.Held})
+		}
+		result.Left.add(c)
+		record.Left = append(record.Left, journal.Place{Root: c.view.number, Path: c.Path})
+	}
+	return record, result, nil
+}
+
+func (p *planner) allowed(c *Change) bool { return c.Refused == "" && (c.Held == "" || p.Risky) }
+
+func (p *planner) chosen(c *Change) bool {
+	picked := p.Pick == nil || p.Pick(c) || c.Partner != nil && p.Pick(c.Partner)
+	// A file is not deleted ahead of its new name.
+	return picked && p.allowed(c) && (c.Partner == nil || !c.Deleted() || p.allowed(c.Partner))
+}
+
+func (p *planner) planFiles(changes []*Change) error {
+	// A folder goes only once all in it has, so look from the bottom up.
+	chosen, waits := map[*Change]bool{}, map[string]bool{}
+	for _, c := range slices.Backward(changes) {
+		switch {
+		case c.Old.Kind == tree.Dir && c.New.Kind != tree.Dir && c.Conflict == "" && waits[c.Path]:
+		case c.Implied:
+			chosen[c] = c.Deleted() && p.allowed(c)
+		default:
+			chosen[c] = p.chosen(c)
+		}
+		if !chosen[c] {
+			waits[tree.Parent(c.Path)] = true
+		}
+	}
+	for _, c := range changes {
+		if !chosen[c] || p.done[c] {
+			continue
+		}
+		if err := p.planChange(c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *planner) planChange(c *Change) error {
+	if c.New.Kind == tree.Dir && c.Old.Kind != tree.Dir {
+		p.folder(c.Path, journal.Files)
+		return nil
+	}
+	step := journal.Step{Path: c.Path, Group: c.Path}
+	if c.New.Kind == tree.File || c.New.Kind == tree.Link {
+		var ok bool
+		if step.Path, ok = p.place(c.Path, journal.Files); !ok {
+			return nil
+		}
+	} else if c.Conflict != "" {
+		p.done[c] = true
+		p.result.Conflicts = append(p.result.Conflicts, Notice{Path: c.Name(), Why: c.Conflict})
+		return nil
+	}
+	return p.addChange(c, step)
+}
+
+// addChange completes a step that gives step.Path the new state of c.
+func (p *planner) addChange(c *Change, step journal.Step) (err error) {
+	step.Root, step.After.Entry, step.Source = p.number, c.New, c.Path
+	step.After.UID, step.After.GID = tree.Anyone, tree.Anyone
+	// A time in the future would keep build tools rebuilding, or never.
+	step.After.MTime = min(c.New.MTime, p.record.Started)
+	if c.Conflict != "" && !step.Object {
+		step.Path = p.beside(step.Path)
+		p.result.Conflicts = append(p.result.Conflicts, Notice{Path: c.Name(), Why: c.Conflict, Beside: p.name(step.Path)})
+	} else if step.Before = p.before(c.Path, c.Old); c.Old.Kind == tree.File && c.New.Kind == tree.File {
+		// As if it had been edited in place.
+		step.After.UID, step.After.GID, step.After.Xattrs = c.Old.UID, c.Old.GID, step.Before.Xattrs
+	}
+	if c.New.Kind == tree.Dir && c.Old.Kind != tree.Dir {
+		step.After.Mode |= p.now(tree.Parent(c.Path)).Mode & unix.S_ISGID
+	}
+	if c.InGit && c.Held == "" {
+		step.After.Mode &^= unix.S_ISUID
+	}
+	if c.New.Kind == tree.File {
+		step.After.Sum, err = c.sumNew()
+	}
+	if c.Flag != "" && !c.Implied && c.Folded == "" && c.Conflict == "" {
+		p.result.Flagged = append(p.result.Flagged, Notice{Path: c.Name(), Why: c.Flag})
+	}
+	p.done[c], p.record.Steps = true, append(p.record.Steps, step)
+	return err
+}
+
+func (p *planner) before(path string, e tree.Entry) journal.State {
+	if e.Kind == tree.File || e.Kind == tree.Dir {
+		return journal.State{Entry: e, Xattrs: p.project.Xattrs(path)}
+	}
+	return journal.State{Entry: e}
+}
+
+// place plans the folders above path, and returns where path will be. That
+// differs from path below a folder that is the sandbox's side of a conflict.
+func (p *planner) place(path string, phase journal.Phase) (string, bool) {
+	dir, name := tree.Split(path)
+	folder := p.folder(dir, phase)
+	return tree.Join(folder.path, name), folder.ok
+}
+
+// folder plans that dir exists by the given phase.
+func (p *planner) folder(dir string, phase journal.Phase) plannedFolder {
+	f, planned := p.folders[dir]
+	if planned {
+		if f.step >= 0 && p.record.Steps[f.step].Phase > phase {
+			p.record.Steps[f.step].Phase = phase
+			p.folder(tree.Parent(dir), phase)
+		}
+		return f
+	}
+	f = plannedFolder{step: -1}
+	c := p.byPath[dir]
+	if c == nil || c.New.Kind != tree.Dir || c.Old.Kind == tree.Dir {
+		// The folder is the project's, or one that the plan itself needs.
+		kind := p.project.Kind(dir)
+		if f.path, f.ok = dir, kind == tree.Dir; kind != tree.None {
+			p.folders[dir] = f
+			return f
+		}
+		c = &Change{Path: dir, New: tree.Entry{Kind: tree.Dir, Mode: 0o755}, view: p.view}
+	}
+	if p.allowed(c) {
+		f.path, f.ok = p.place(dir, phase)
+	}
+	if f.ok {
+		f.step = len(p.record.Steps)
+		_ = p.addChange(c, journal.Step{Path: f.path, Phase: phase, Group: dir}) // only reading a file can fail
+		f.path = p.record.Steps[f.step].Path
+	}
+	p.folders[dir] = f
+	return f
+}
+
+// beside returns a free name for the sandbox's version of path.
+func (p *planner) beside(path string) string {
+	dir, name := tree.Split(path)
+	const room = 220
+	return p.free(tree.Join(dir, name[:min(len(name), room)]) + ".glassroom-" + p.runID)
+}
+
+func (p *planner) free(base string) string {
+	path := base
+	for n := 2; p.taken[path] || p.byPath[path] != nil || p.project.Kind(path) != tree.None; n++ {
+		path = base + "-" + strconv.Itoa(n)
+	}
+	p.taken[path] = true
+	return path
+}

@@ -1,0 +1,129 @@
+package workspace
+
+import (
+	"errors"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
+)
+
+// baseIndexFile is the project's index as the run began. With it, a later
+// `git status` or `git add` on the host is told apart from the sandbox's work.
+const baseIndexFile = "index"
+
+// keepIndex keeps the project's index. Review can do without, so failing is no error.
+func (w *Workspace) keepIndex() {
+	own, _ := gitDirsOf(w.root(0).Path)
+	if own == "" {
+		return
+	}
+	kept := w.path(baseIndexFile)
+	_ = os.Remove(kept)
+	// Git replaces an index and never rewrites one, so a link is as good as a
+	// copy, and costs the same for a project of any size.
+	const cheap = 256 << 10
+	data := readIn(own, "index", cheap)
+	if data == nil {
+		if info, err := os.Lstat(own + "/index"); err != nil || !info.Mode().IsRegular() || os.Link(own+"/index", kept) == nil {
+			return
+		}
+		data = readIn(own, "index", gitfile.MaxIndex)
+	}
+	_ = os.WriteFile(kept, data, 0o600)
+}
+
+// holdsIndex reports whether the layer has its own version of the project's index.
+func (w *Workspace) holdsIndex(root Root) bool {
+	own, _ := gitDirsOf(w.root(0).Path)
+	rel, inside := tree.Within(own, root.Path)
+	upper, err := tree.Open(root.Upper)
+	if err != nil {
+		return true
+	}
+	defer upper.Close()
+	return inside && upper.Kind(tree.Join(rel, "index")) != tree.None
+}
+
+// mergedIndex is the project's index with the sandbox's changes added.
+type mergedIndex struct {
+	member              string
+	change              *Change
+	ours, merged, taken gitfile.Index
+}
+
+func parseIndex(data []byte, err error, h gitfile.Hash) (gitfile.Index, error) {
+	if err != nil || len(data) == 0 {
+		return nil, err
+	}
+	return gitfile.ParseIndex(data, h)
+}
+
+func (r *Repo) compareIndexes() {
+	for _, member := range slices.Sorted(maps.Keys(r.indexes)) {
+		c := r.indexes[member]
+		old, err := c.ReadOld(gitfile.MaxIndex)
+		ours, ourErr := parseIndex(old, err, r.hash)
+		now, err := c.ReadNew(gitfile.MaxIndex)
+		theirs, theirErr := parseIndex(now, err, r.hash)
+		if ourErr != nil || errors.Is(theirErr, gitfile.ErrSplitIndex) {
+			r.Notes = append(r.Notes, "the index is split or unreadable, and is left as it is; `git reset` brings it up to date")
+			continue
+		}
+		if theirErr != nil {
+			r.refuse(theirErr.Error())
+			continue
+		}
+		ours.Distrust(c.Old.MTime / 1e9)
+		merged, taken, changed := gitfile.MergeIndex(r.baseIndex(member, c, ours, theirs), ours, theirs)
+		if !changed {
+			continue
+		}
+		r.merged = append(r.merged, mergedIndex{member, c, ours, merged, taken})
+		r.Staged += len(taken)
+		for _, e := range ours {
+			if !merged.Has(e.Path) {
+				r.Staged++
+			}
+		}
+		if slices.ContainsFunc(taken, func(e gitfile.IndexEntry) bool {
+			return e.Unwatched() && r.view.now(tree.Join(tree.Parent(r.Dir), e.Path)).Kind == tree.File
+		}) {
+			r.Held = "it tells git not to look at some files for changes"
+		}
+	}
+}
+
+// baseIndex returns the index that the sandbox began with, as well as it can
+// be known.
+func (r *Repo) baseIndex(member string, c *Change, ours, theirs gitfile.Index) gitfile.Index {
+	if own, _ := gitDirsOf(r.w.root(0).Path); own == tree.Join(r.Abs(), member) && !r.view.ours(c.Path, c.Old) {
+		data, err := os.ReadFile(r.w.path(baseIndexFile))
+		if base, err := parseIndex(data, err, r.hash); err == nil {
+			return base
+		}
+	}
+	if c.Conflict == "" {
+		return ours
+	}
+	// The user's git has rewritten an index of which there is no copy. What
+	// differs from the last commit is the user's, unless that commit is too.
+	name := tree.Join(member, "HEAD")
+	for range 2 {
+		if e, _ := r.view.project.Stat(r.path(name)); r.view.edited(r.path(name), e) {
+			return theirs
+		}
+		value := r.hostRef(name)
+		if target, symbolic := strings.CutPrefix(value, gitfile.SymbolicPrefix); symbolic {
+			name = target
+		} else if value == "" {
+			return nil
+		} else if base, err := r.hostObjects().IndexOf(value); err == nil {
+			return base
+		}
+	}
+	return theirs
+}

@@ -1,0 +1,193 @@
+package workspace
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// Review is what a run has changed and has yet to apply. It must be closed.
+type Review struct {
+	// Changes are in the order of a walk, a folder before what is in it.
+	Changes []*Change
+	// Repos are the git repositories with changed refs or a changed index.
+	Repos []*Repo
+
+	views []*view
+}
+
+// Summary counts what a run has changed and has yet to apply.
+type Summary struct {
+	Changed int `json:"changed"` // added or changed, an empty folder included
+	Deleted int `json:"deleted"`
+	Held    int `json:"held"`  // how many of those wait for --risky
+	Repos   int `json:"repos"` // git repositories with changed refs or index
+}
+
+// Empty reports whether there is nothing to apply.
+func (s Summary) Empty() bool { return s == Summary{} }
+
+// Changes returns the summary as run.json has it when a run ends.
+func (s Summary) Changes() store.Changes {
+	if s.Empty() {
+		return store.Changes{State: store.NoChanges}
+	}
+	return store.Changes{State: store.Unapplied, Files: s.Changed, Deleted: s.Deleted}
+}
+
+// Summary counts the changes. It is quicker than a Review.
+func (w *Workspace) Summary() (Summary, error) {
+	r, err := w.look()
+	if err != nil {
+		return Summary{}, err
+	}
+	defer r.Close()
+	return r.Summary(), nil
+}
+
+// Summary counts the changes.
+func (r *Review) Summary() (s Summary) {
+	for _, c := range r.Changes {
+		s.add(c)
+	}
+	s.Repos = len(r.Repos)
+	return s
+}
+
+func (s *Summary) add(c *Change) {
+	switch {
+	case c.Implied || c.Skipped():
+		return
+	case c.Deleted():
+		s.Deleted++
+	default:
+		s.Changed++
+	}
+	if c.Held != "" {
+		s.Held++
+	}
+}
+
+// Review lists the changes, with renames, ignored folders, conflicts and commits.
+func (w *Workspace) Review() (*Review, error) {
+	r, err := w.look()
+	if err != nil {
+		return nil, err
+	}
+	for _, v := range r.views {
+		changes := slices.DeleteFunc(slices.Clone(r.Changes), func(c *Change) bool { return c.view != v })
+		v.fold(changes)
+		findRenames(changes)
+		v.findDeletedOnHost(changes)
+	}
+	for _, repo := range r.Repos {
+		repo.verify()
+	}
+	return r, nil
+}
+
+func (w *Workspace) look() (*Review, error) {
+	journals, err := w.journals()
+	if err == nil {
+		err = w.unfinished(journals)
+	}
+	if err != nil {
+		return nil, err
+	}
+	r, err := w.scan(journals)
+	if err != nil {
+		return nil, err
+	}
+	var linked aliases
+	for _, v := range r.views {
+		if len(v.changes) > 0 {
+			linked.around(r.views[0])
+			break
+		}
+	}
+	for _, v := range r.views {
+		files, repos := v.sortOutGit(w)
+		for _, c := range files {
+			v.judge(c, linked)
+		}
+		for _, repo := range repos {
+			if repo.compare() {
+				r.Repos = append(r.Repos, repo)
+			} else {
+				repo.close()
+			}
+		}
+		r.Changes = append(r.Changes, files...)
+	}
+	return r, nil
+}
+
+// scan opens and scans each root.
+func (w *Workspace) scan(journals []*journal.Journal) (*Review, error) {
+	r := &Review{}
+	if w.settled() {
+		return r, nil
+	}
+	known, err := w.known()
+	if err != nil {
+		return nil, err
+	}
+	hider, err := policy.NewHider(w.meta.Hide, w.meta.Show)
+	if err != nil {
+		return nil, err
+	}
+	for i, root := range w.Roots() {
+		v := &view{Root: root, number: i, hider: hider, started: w.meta.Started.UnixNano(), known: known, redirects: map[string]bool{}}
+		hider = nil
+		if len(journals) > 0 {
+			v.left = map[string]bool{}
+			for _, place := range journals[len(journals)-1].Left {
+				v.left[place.Path] = v.left[place.Path] || place.Root == i
+			}
+		}
+		if err = v.open(); err == nil {
+			r.views = append(r.views, v)
+			err = v.scan(w.meta.Roots[i].Mode)
+		}
+		if err != nil {
+			r.Close()
+			return nil, fmt.Errorf("read the changes of run %s: %w", w.run.ID, err)
+		}
+	}
+	return r, nil
+}
+
+func (v *view) open() (err error) {
+	if v.project, err = openProject(v.Path); err != nil {
+		return err
+	}
+	if v.upper, err = tree.Open(v.Upper); err != nil {
+		v.project.Close()
+		return err
+	}
+	v.upper.Force = true
+	return nil
+}
+
+func openProject(path string) (*tree.Tree, error) {
+	t, err := tree.Open(path)
+	if tree.Missing(err) {
+		return nil, fmt.Errorf("the folder %s has gone, or has become a link; put it back first", path)
+	}
+	return t, err
+}
+
+// Close releases the files that the review has open.
+func (r *Review) Close() {
+	for _, repo := range r.Repos {
+		repo.close()
+	}
+	for _, v := range r.views {
+		v.project.Close()
+		v.upper.Close()
+	}
+}

@@ -1,0 +1,328 @@
+// Package workspace keeps a run's changes away from the project until the user
+// accepts them: it makes the layer, reads it as a list of changes, and applies
+// and undoes them. It runs on the host.
+//
+// A layer is hostile input. It is read without following links, nothing in it
+// is run, and git is never started.
+package workspace
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
+)
+
+// What a run's layer folder holds besides its upper and work folders, and where
+// in the run's folder the journals are.
+const (
+	metaFile    = "layer.json"
+	metaVersion = 1
+	knownFile   = "known"
+	knownHeader = "glassroom known files 1\n"
+	undoDir     = "undo"
+)
+
+// ErrNoLayer reports a run that was not in review mode, or whose layer has
+// gone to a later run.
+var ErrNoLayer = errors.New("the run has no layer")
+
+// Options describe a new layer.
+type Options struct {
+	// Roots are the folders that [Roots] returned.
+	Roots []string
+	// Hide and Show are the policy's patterns, which cover the first root only.
+	Hide, Show []string
+}
+
+// Root is a shared folder, with the two that take its changes.
+type Root struct{ Path, Upper, Work string }
+
+// Workspace is the layer of one run. Whoever changes that of a finished run
+// must hold the run.
+type Workspace struct {
+	run  *store.Run
+	meta meta
+	// checkpoint, if set, is called between any two writes of an apply or undo.
+	checkpoint func() error
+}
+
+type meta struct {
+	V int `json:"v"`
+	// Started is when the first run of the layer began. What the host has
+	// changed since is never overwritten.
+	Started time.Time  `json:"started"`
+	Roots   []rootMeta `json:"roots"`
+	Hide    []string   `json:"hide,omitempty"`
+	Show    []string   `json:"show,omitempty"`
+}
+
+type rootMeta struct {
+	Path []byte `json:"path"` // a string would be mended into UTF-8
+	Mode uint32 `json:"mode"`
+}
+
+// Create makes an empty layer for a run. It does not scan the project.
+func Create(run *store.Run, o Options) (*Workspace, error) {
+	w := &Workspace{run: run, meta: meta{V: metaVersion, Hide: o.Hide, Show: o.Show}}
+	if err := w.create(o.Roots); err != nil {
+		return nil, fmt.Errorf("create the layer: %w", err)
+	}
+	return w, nil
+}
+
+func (w *Workspace) create(roots []string) error {
+	if err := os.Mkdir(w.run.LayerDir(), 0o700); err != nil {
+		return err
+	}
+	for i, path := range roots {
+		var stat unix.Stat_t
+		if err := unix.Stat(path, &stat); err != nil {
+			return &fs.PathError{Op: "stat", Path: path, Err: err}
+		}
+		w.meta.Roots = append(w.meta.Roots, rootMeta{[]byte(path), stat.Mode & 0o7777})
+		// An overlay's top has the mode of the upper folder.
+		root := w.root(i)
+		if err := errors.Join(os.Mkdir(root.Upper, 0o700), unix.Chmod(root.Upper, stat.Mode&0o7777), os.Mkdir(root.Work, 0o700)); err != nil {
+			return err
+		}
+	}
+	w.keepIndex()
+	w.meta.Started = time.Now().UTC()
+	return w.saveMeta()
+}
+
+func (w *Workspace) saveMeta() error {
+	data, err := json.Marshal(w.meta)
+	if err != nil {
+		return err
+	}
+	return store.WriteFile(w.path(metaFile), data)
+}
+
+// Open opens the layer of a run.
+func Open(run *store.Run) (*Workspace, error) {
+	w := &Workspace{run: run}
+	data, err := os.ReadFile(w.path(metaFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, ErrNoLayer
+	}
+	if err != nil {
+		return nil, err
+	}
+	err = json.Unmarshal(data, &w.meta)
+	switch {
+	case w.meta.V > metaVersion:
+		return nil, fmt.Errorf("the changes of run %s are stored in format %d, and this glassroom reads format %d; upgrade glassroom", run.ID, w.meta.V, metaVersion)
+	case err != nil || w.meta.V != metaVersion || len(w.meta.Roots) == 0:
+		return nil, fmt.Errorf("%s is damaged; the changed files are in %s", w.path(metaFile), w.path("upper"))
+	}
+	return w, nil
+}
+
+func (w *Workspace) path(name string) string { return filepath.Join(w.run.LayerDir(), name) }
+
+func (w *Workspace) root(i int) Root {
+	suffix := ""
+	if i > 0 {
+		suffix = strconv.Itoa(i)
+	}
+	return Root{string(w.meta.Roots[i].Path), w.path("upper" + suffix), w.path("work" + suffix)}
+}
+
+// Roots returns the shared folders, the project first.
+func (w *Workspace) Roots() (roots []Root) {
+	for i := range w.meta.Roots {
+		roots = append(roots, w.root(i))
+	}
+	return roots
+}
+
+func (w *Workspace) journals() ([]*journal.Journal, error) { return journal.Load(w.run.Path(undoDir)) }
+
+// unfinished is the error for work that must wait for an interrupted journal.
+func (w *Workspace) unfinished(journals []*journal.Journal) error {
+	if len(journals) == 0 {
+		return nil
+	}
+	switch journals[len(journals)-1].Status {
+	case journal.Applying:
+		return fmt.Errorf("an apply of run %s was interrupted; `glassroom apply %[1]s` finishes it and `glassroom undo %[1]s` reverses it", w.run.ID)
+	case journal.Undoing:
+		return fmt.Errorf("an undo of run %s was interrupted; `glassroom undo %[1]s` finishes it", w.run.ID)
+	}
+	return nil
+}
+
+// settled reports whether the layer's content has gone for good.
+func (w *Workspace) settled() bool {
+	state := w.run.Info().Changes.State
+	return state == store.Discarded || state == store.Continued
+}
+
+func (w *Workspace) finished() error {
+	if w.run.Info().State.Live() {
+		return fmt.Errorf("run %s is still running; wait for it, or end it with `glassroom kill %[1]s`", w.run.ID)
+	}
+	return nil
+}
+
+func (w *Workspace) setChanges(changes store.Changes) error {
+	return w.run.Update(func(info *store.Info) { info.Changes = changes })
+}
+
+// Discard drops the changes that have not been applied. Those that have can
+// still be undone.
+func (w *Workspace) Discard() error {
+	if err := w.finished(); err != nil {
+		return err
+	}
+	journals, err := w.journals()
+	if err == nil {
+		err = w.unfinished(journals)
+	}
+	if err != nil {
+		return err
+	}
+	// A full disk may have no room to note this until the layer is gone.
+	noted := w.setChanges(store.Changes{State: store.Discarded})
+	for _, root := range w.Roots() {
+		if err := errors.Join(store.RemoveTree(root.Upper), store.RemoveTree(root.Work)); err != nil {
+			return err
+		}
+	}
+	if noted != nil {
+		return w.setChanges(store.Changes{State: store.Discarded})
+	}
+	return nil
+}
+
+// Continue gives a new run the unapplied changes and the throw-away home of an
+// earlier one, which the caller must not hold. If there are no such changes,
+// the layer is a fresh one. kernel says that a kernel overlay will mount it.
+//
+// From here on the new run has the only copy: finish it, never remove it.
+func Continue(run, earlier *store.Run, o Options, kernel bool) (*Workspace, error) {
+	release, err := earlier.Hold()
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	old := &Workspace{run: earlier}
+	if err := old.finished(); err != nil {
+		return nil, err
+	}
+	if earlier.Info().Sealed {
+		return nil, fmt.Errorf("run %s is encrypted; apply its changes first", earlier.ID)
+	}
+	if earlier.Info().Changes.State == store.Continued {
+		return nil, fmt.Errorf("a later run has taken over the changes of run %s; continue from that one", earlier.ID)
+	}
+	var w *Workspace
+	if old, err = Open(earlier); errors.Is(err, ErrNoLayer) || err == nil && !earlier.HasUnapplied() {
+		old = nil
+		w, err = Create(run, o)
+	} else if err == nil {
+		w, err = old.handOver(run, o, kernel)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Rename(earlier.HomeDir(), run.HomeDir()); err != nil && !errors.Is(err, unix.ENOENT) {
+		return nil, fmt.Errorf("take over the home of run %s: %w", earlier.ID, err)
+	}
+	if old != nil {
+		err = old.setChanges(store.Changes{State: store.Continued})
+	}
+	return w, err
+}
+
+func (w *Workspace) handOver(run *store.Run, o Options, kernel bool) (*Workspace, error) {
+	if !slices.EqualFunc(w.Roots(), o.Roots, func(r Root, path string) bool { return r.Path == path }) {
+		return nil, fmt.Errorf("run %s shared other folders (its workspace is %s), so it cannot be continued here", w.run.ID, w.root(0).Path)
+	}
+	journals, err := w.journals()
+	if err == nil {
+		err = w.unfinished(journals)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// What was applied must show through from the project again, and what was
+	// hidden must not be taken for deleted.
+	restate := len(journals) > 0 || !slices.Equal(o.Hide, w.meta.Hide) || !slices.Equal(o.Show, w.meta.Show)
+	if restate || kernel {
+		if err := w.flatten(journals, restate); err != nil {
+			return nil, err
+		}
+	}
+	for _, root := range w.Roots() {
+		if err := errors.Join(store.RemoveTree(root.Work), os.Mkdir(root.Work, 0o700)); err != nil {
+			return nil, err
+		}
+	}
+	if !slices.ContainsFunc(w.Roots(), w.holdsIndex) {
+		w.keepIndex()
+	}
+	if err := os.Rename(w.run.LayerDir(), run.LayerDir()); err != nil {
+		return nil, err
+	}
+	next := &Workspace{run: run, meta: w.meta}
+	next.meta.Hide, next.meta.Show = o.Hide, o.Show
+	if len(journals) > 0 {
+		// Undo needs to know the roots.
+		err = w.saveMeta()
+	}
+	return next, errors.Join(err, next.saveMeta())
+}
+
+// stamp tells a file that Glassroom wrote from one that the user has touched
+// since. It has no ctime, which moves when a journal drops its link to the file.
+type stamp struct {
+	Inode       uint64
+	MTime, Size int64
+	Mode        uint32
+}
+
+func stampOf(e tree.Entry) stamp { return stamp{e.Inode, e.MTime, e.Size, e.Mode} }
+
+func (w *Workspace) known() (map[journal.Place]stamp, error) {
+	known := map[journal.Place]stamp{}
+	if err := journal.ReadFile(w.path(knownFile), knownHeader, &known); !errors.Is(err, fs.ErrNotExist) {
+		return known, err
+	}
+	return known, nil
+}
+
+// remember notes that apply or undo, not the user, last changed these paths
+// and their folders.
+func (w *Workspace) remember(projects []*tree.Tree, places []journal.Place) error {
+	known, err := w.known()
+	if err != nil {
+		return err
+	}
+	folders := map[journal.Place]bool{}
+	for _, place := range places {
+		folders[journal.Place{Root: place.Root, Path: tree.Parent(place.Path)}] = true
+	}
+	for folder := range folders {
+		places = append(places, folder)
+	}
+	for _, place := range places {
+		if e, _ := projects[place.Root].Stat(place.Path); e.Kind != tree.None {
+			known[place] = stampOf(e)
+		}
+	}
+	return journal.WriteFile(w.path(knownFile), knownHeader, &known)
+}
