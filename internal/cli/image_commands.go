@@ -16,6 +16,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/image"
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/timeline"
 )
 
 func imageCommands() []*cobra.Command {
@@ -72,7 +73,7 @@ func addsImage(cmd *cobra.Command, build imageMaker) *cobra.Command {
 		case *asJSON:
 			return printJSON(cmd.OutOrStdout(), info)
 		}
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s  %s  %s\n", info.Names[0], info.Digest, imageSize(info.Size))
+		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s  %s  %s\n", info.Names[0], info.Digest, timeline.Size(info.Size))
 		return err
 	}
 	return cmd
@@ -154,7 +155,7 @@ func imageListCommand() *cobra.Command {
 		fmt.Fprintln(table, "NAME\tDIGEST\tSIZE\tFROM\tADDED")
 		for _, info := range list {
 			fmt.Fprintf(table, "%s\t%.*s\t%s\t%s\t%s\n", plain.Line(cmp.Or(strings.Join(info.Names, ", "), "(no name)")),
-				len("sha256:")+image.ShortDigest, info.Digest, imageSize(info.Size), info.Origin, info.Added.Local().Format("2006-01-02 15:04"))
+				len("sha256:")+image.ShortDigest, info.Digest, timeline.Size(info.Size), info.Origin, info.Added.Local().Format("2006-01-02 15:04"))
 		}
 		return table.Flush()
 	}
@@ -190,13 +191,6 @@ func completeImage(*cobra.Command, []string, string) ([]cobra.Completion, cobra.
 	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
-func imageSize(bytes int64) string {
-	if bytes >= 1<<30 {
-		return fmt.Sprintf("%.1f GiB", float64(bytes)/(1<<30))
-	}
-	return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20))
-}
-
 // imageProgress returns a progress bar on standard error, if that is a terminal,
 // and the function that erases it.
 func imageProgress(label string) (progress image.Progress, done func()) {
@@ -210,10 +204,10 @@ func imageProgress(label string) (progress image.Progress, done func()) {
 			return
 		}
 		drawn = time.Now()
-		line := imageSize(got)
+		line := timeline.Size(got)
 		if total > 0 {
 			bar := strings.Repeat("=", int(min(got, total)*width/total))
-			line = fmt.Sprintf("[%-*s] %s of %s", width, bar, line, imageSize(total))
+			line = fmt.Sprintf("[%-*s] %s of %s", width, bar, line, timeline.Size(total))
 		}
 		fmt.Fprintf(os.Stderr, "%s%s %s", eraseLine, plain.Line(label), line)
 	}

@@ -1,7 +1,6 @@
 package host
 
 import (
-	"io/fs"
 	"os"
 	"path"
 	"slices"
@@ -16,8 +15,14 @@ const maxLinks = 40
 // disk reads the host's files. It remembers what it has seen, since most paths
 // of a plan share their first folders.
 type disk struct {
-	root  string // put before every path; empty but in tests of other layouts
-	nodes map[string]node
+	root   string // put before every path; empty but in tests of other layouts
+	nodes  map[string]node
+	listed map[string][]string // folders that were read to their end
+	buffer [8 << 10]byte
+}
+
+func newDisk(root string) *disk {
+	return &disk{root: root, nodes: make(map[string]node, 256), listed: map[string][]string{}}
 }
 
 // node is what lstat says of a path. The zero value is a missing file.
@@ -35,7 +40,7 @@ func (n node) isPublic() bool  { return n.mode&0o004 != 0 }
 
 func (d *disk) lstat(p string) node {
 	n, ok := d.nodes[p]
-	if ok {
+	if ok || d.knownMissing(p) {
 		return n
 	}
 	var st unix.Stat_t
@@ -61,12 +66,19 @@ func (d *disk) resolve(p string) place {
 		return place{}
 	}
 	at, links := "/", []string(nil)
+	// Only real paths are remembered, so a known one needs no walk.
+	if cut := strings.LastIndexByte(p, '/'); cut > 0 && d.nodes[p[:cut]].isDir() {
+		at, p = p[:cut], p[cut+1:]
+	}
 	for p != "" {
 		var name string
 		if name, p, _ = strings.Cut(p, "/"); name == "" {
 			continue
 		}
-		next := path.Join(at, name)
+		next := strings.TrimSuffix(at, "/") + "/" + name
+		if name == "." || name == ".." {
+			next = path.Clean(next)
+		}
 		switch n := d.lstat(next); {
 		case !n.exists(), len(links) > maxLinks:
 			return place{}
@@ -88,29 +100,44 @@ func (d *disk) has(dir, name string) bool { return d.resolve(dir + "/" + name).e
 // maxEntries bounds what is read of one folder.
 const maxEntries = 4096
 
-// list returns a folder's entries in order of name.
-func (d *disk) list(dir string) []fs.DirEntry {
+// list returns the sorted names in a folder. Here and in read, going without
+// os.File halves the system calls.
+func (d *disk) list(dir string) []string {
 	at := d.resolve(dir)
-	if !at.isDir() {
-		return nil
+	if names, ok := d.listed[at.real]; ok || !at.isDir() {
+		return names
 	}
-	f, err := d.open(at.real)
+	fd, err := d.open(at.real)
 	if err != nil {
 		return nil
 	}
-	defer f.Close()
-	entries, _ := f.ReadDir(maxEntries)
-	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
-	return entries
+	defer unix.Close(fd)
+	var names []string
+	for len(names) < maxEntries {
+		n, err := unix.Getdents(fd, d.buffer[:])
+		if err != nil {
+			break
+		}
+		if n == 0 {
+			d.listed[at.real] = names
+			break
+		}
+		_, _, names = unix.ParseDirent(d.buffer[:n], -1, names)
+	}
+	slices.Sort(names)
+	return names
 }
 
-// open avoids os.Open, which spends five more system calls on the poller.
-func (d *disk) open(p string) (*os.File, error) {
-	fd, err := unix.Open(d.root+p, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NOFOLLOW, 0)
-	if err != nil {
-		return nil, err
-	}
-	return os.NewFile(uintptr(fd), d.root+p), nil
+// knownMissing reports whether a listing has shown that p does not exist.
+func (d *disk) knownMissing(p string) bool {
+	cut := strings.LastIndexByte(p, '/')
+	names, listed := d.listed[p[:cut]]
+	_, found := slices.BinarySearch(names, p[cut+1:])
+	return listed && !found
+}
+
+func (d *disk) open(p string) (int, error) {
+	return unix.Open(d.root+p, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
 }
 
 // read returns a regular file of at most maxCopy bytes.
@@ -118,14 +145,14 @@ func (d *disk) read(at place) ([]byte, bool) {
 	if !at.isFile() || at.size > maxCopy {
 		return nil, false
 	}
-	f, err := d.open(at.real)
+	fd, err := d.open(at.real)
 	if err != nil {
 		return nil, false
 	}
-	defer f.Close()
+	defer unix.Close(fd)
 	data := make([]byte, at.size)
-	_, err = f.ReadAt(data, 0)
-	return data, err == nil
+	n, err := unix.Read(fd, data)
+	return data, err == nil && n == len(data)
 }
 
 // glob expands the wildcards of pattern under dir. Names without a wildcard are
@@ -140,8 +167,8 @@ func (d *disk) glob(dir, pattern string) []string {
 	}
 	var found []string
 	for _, entry := range d.list(dir) {
-		if ok, _ := path.Match(first, entry.Name()); ok {
-			found = append(found, d.glob(dir+"/"+entry.Name(), rest)...)
+		if ok, _ := path.Match(first, entry); ok {
+			found = append(found, d.glob(dir+"/"+entry, rest)...)
 		}
 	}
 	return found

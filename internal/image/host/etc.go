@@ -50,6 +50,14 @@ func (p *planner) etc(shell string) {
 	p.file("/etc/profile", profile)
 	p.file("/etc/bash.bashrc", bashrc)
 	p.link("/etc/mtab", "/proc/self/mounts")
+	for _, entry := range p.list("/etc") {
+		switch name := "/etc/" + entry; {
+		case strings.HasPrefix(name, "/etc/java") && name != "/etc/java":
+			p.etcFolder(name)
+		case strings.HasPrefix(name, "/etc/python3."):
+			p.etcFile(name+"/sitecustomize.py", p.resolve(name+"/sitecustomize.py"))
+		}
+	}
 	// NixOS fills the folders of /etc with links that lead through this one.
 	if static := p.resolve("/etc/static"); within(static.real, "/nix/store") {
 		p.link("/etc/static", static.real)
@@ -60,14 +68,6 @@ func (p *planner) etc(shell string) {
 	for _, pattern := range etcFiles {
 		for _, name := range p.glob("/etc", pattern) {
 			p.etcFile(name, p.resolve(name))
-		}
-	}
-	for _, entry := range p.list("/etc") {
-		switch name := "/etc/" + entry.Name(); {
-		case strings.HasPrefix(name, "/etc/java") && name != "/etc/java":
-			p.etcFolder(name)
-		case strings.HasPrefix(name, "/etc/python3."):
-			p.etcFile(name+"/sitecustomize.py", p.resolve(name+"/sitecustomize.py"))
 		}
 	}
 	p.timeZone()

@@ -105,7 +105,7 @@ func (p *planner) blankSecrets() {
 	slices.Sort(p.prefixes)
 	for _, prefix := range slices.Compact(p.prefixes) {
 		for _, entry := range p.list(prefix) {
-			for _, name := range secretsOfPrefix(entry.Name()) {
+			for _, name := range secretsOfPrefix(entry) {
 				secrets = append(secrets, prefix+"/"+name)
 			}
 		}

@@ -37,7 +37,7 @@ func planUnder(root string, caller identity.Caller) rootfs.Plan {
 
 // planner holds a plan in the making. Its paths are real: free of links.
 type planner struct {
-	disk
+	*disk
 	caller               identity.Caller
 	plan                 rootfs.Plan
 	home, state, project string   // empty if there is none
@@ -49,7 +49,7 @@ type planner struct {
 
 func newPlanner(root string, caller identity.Caller) *planner {
 	p := &planner{
-		disk:   disk{root: root, nodes: make(map[string]node, 512)},
+		disk:   newDisk(root),
 		caller: caller,
 		plan:   rootfs.Plan{Home: caller.HomeInside()},
 		done:   map[string]bool{},

@@ -61,7 +61,7 @@ func callerWith(env string) identity.Caller {
 func (m *machine) start(caller identity.Caller) {
 	m.plan = planUnder(m.root, caller)
 	for i, b := range m.plan.Binds {
-		if at := (&disk{nodes: map[string]node{}}).resolve(b.Source); !at.exists() || within(at.real, m.root) && at.real != b.Source {
+		if at := newDisk("").resolve(b.Source); !at.exists() || within(at.real, m.root) && at.real != b.Source {
 			m.Errorf("%s is missing or behind a link", b.Source)
 		}
 		for _, other := range m.plan.Binds[:i] {

@@ -1,7 +1,6 @@
 package host
 
 import (
-	"io/fs"
 	"path"
 	"slices"
 	"strings"
@@ -91,8 +90,8 @@ func isBin(dir string) bool {
 func (p *planner) showLoosePrograms(dir string) {
 	shown := 0
 	for _, entry := range p.list(dir) {
-		name := dir + "/" + entry.Name()
-		if name[len(dir)+1] != '.' && p.resolve(name).isProgram() && p.show(name) {
+		name := dir + "/" + entry
+		if entry[0] != '.' && p.resolve(name).isProgram() && p.show(name) {
 			if shown++; shown == maxLoosePrograms {
 				return
 			}
@@ -144,8 +143,8 @@ func (p *planner) showBin(name string) {
 
 func (p *planner) followLinks(dir string) {
 	for _, entry := range p.list(dir) {
-		if entry.Type() == fs.ModeSymlink {
-			p.followLink(dir + "/" + entry.Name())
+		if name := dir + "/" + entry; p.lstat(name).target != "" {
+			p.followLink(name)
 		}
 	}
 }
