@@ -116,3 +116,9 @@ func (o ParseOptions) ExpandPath(name string) (string, error) {
 	}
 	return path.Join(base, rest), nil
 }
+
+// Fault returns an error about a key, with its place in the file if Parse read
+// it from one. It is for checks that need more than the policy.
+func (p *Policy) Fault(key, message string) error {
+	return p.source.locate(faults{{Key: key, Message: message}})[0]
+}
