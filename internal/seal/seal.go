@@ -2,7 +2,8 @@
 // again. It runs on the host.
 //
 // The record becomes audit.jsonl.age, and each folder NAME of the run becomes
-// NAME.age, an encrypted tar archive. At every moment one of the two forms is
+// NAME.age, an encrypted tar archive. An archive that the run kept, such as of
+// its root, is encrypted as it is. At every moment one of the two forms is
 // whole on disk, so a crash loses nothing.
 package seal
 
@@ -87,12 +88,14 @@ func sealFolder(run *store.Run, recipients []age.Recipient) error {
 		switch {
 		case entry.IsDir():
 			err = errors.Join(err, encrypt(path, recipients, pack))
-		case strings.HasPrefix(path, run.RecordPath()) && !strings.HasSuffix(path, store.SealedSuffix):
+		case isArchive(path), strings.HasPrefix(path, run.RecordPath()) && !strings.HasSuffix(path, store.SealedSuffix):
 			err = errors.Join(err, encrypt(path, recipients, copyFile))
 		}
 	}
 	return err
 }
+
+func isArchive(path string) bool { return strings.HasSuffix(path, ".tar") }
 
 // wholeEntries lists a run's folder, clearing away what an interruption left.
 func wholeEntries(run *store.Run) (whole []fs.DirEntry, err error) {
@@ -211,7 +214,7 @@ func Open(run *store.Run, identities []age.Identity) (reseal func() error, err e
 	for _, entry := range entries {
 		path, sealed := strings.CutSuffix(run.Path(entry.Name()), store.SealedSuffix)
 		if err == nil && sealed && !strings.HasPrefix(path, run.RecordPath()) {
-			err = openFolder(path, "run "+run.ID, identities)
+			err = openInPlace(path, "run "+run.ID, identities)
 		}
 	}
 	if err != nil {
@@ -220,7 +223,7 @@ func Open(run *store.Run, identities []age.Identity) (reseal func() error, err e
 	return reseal, nil
 }
 
-func openFolder(path, what string, identities []age.Identity) error {
+func openInPlace(path, what string, identities []age.Identity) error {
 	r, err := decrypt(path+store.SealedSuffix, what, identities)
 	if err != nil {
 		return err
@@ -228,7 +231,11 @@ func openFolder(path, what string, identities []age.Identity) error {
 	defer r.Close()
 	// Where a crash left both forms, they hold the same.
 	if _, err := os.Lstat(path); err != nil {
-		if err := unpack(r, path+partSuffix); err != nil {
+		write := unpack
+		if isArchive(path) {
+			write = saveFile
+		}
+		if err := write(r, path+partSuffix); err != nil {
 			return fmt.Errorf("decrypt the %s of %s: %w", filepath.Base(path), what, err)
 		}
 		if err := os.Rename(path+partSuffix, path); err != nil {
@@ -236,4 +243,13 @@ func openFolder(path, what string, identities []age.Identity) error {
 		}
 	}
 	return os.Remove(path + store.SealedSuffix)
+}
+
+func saveFile(r io.Reader, path string) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(f, r)
+	return errors.Join(err, f.Close())
 }

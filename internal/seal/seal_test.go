@@ -68,7 +68,7 @@ func sealedRun(t *testing.T) (run *store.Run, key []age.Identity, layer string) 
 	run, err = st.Create(store.Info{Command: []string{"sh", private}, EncryptTo: []string{identity.Recipient().String()}}, nil)
 	check(t, err)
 	in := func(name string) string { return run.Path("layer/upper/" + name) }
-	for _, path := range []string{run.RecordPath(), run.Path("home/notes"), in(private), in("dir/caf\xe9\n"), in("shut/in"), in("unreadable"), in("sparse")} {
+	for _, path := range []string{run.RecordPath(), run.Path("home/notes"), run.Path("root.tar"), in(private), in("dir/caf\xe9\n"), in("shut/in"), in("unreadable"), in("sparse")} {
 		check(t, store.WriteFile(path, []byte(private)))
 	}
 	sparse, err := os.OpenFile(in("sparse"), os.O_WRONLY, 0)
@@ -122,6 +122,9 @@ func TestSealAndOpen(t *testing.T) {
 		check(t, err)
 		if got := describe(t, run.LayerDir()); got != layer {
 			t.Fatalf("got\n%swant\n%s", got, layer)
+		}
+		if data, _ := os.ReadFile(run.Path("root.tar")); string(data) != private {
+			t.Errorf("root.tar holds %q", data)
 		}
 		if dies {
 			check(t, run.Store().Recover(Seal))

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -250,7 +251,11 @@ func (r *Run) unapplied(info Info) bool {
 	if info.Changes.State != "" {
 		return info.Changes.State == Unapplied
 	}
-	return hasEntries(filepath.Join(r.LayerDir(), "upper")) || exists(r.LayerDir()+SealedSuffix)
+	// A layer has an upper folder for each root of the workspace.
+	names, err := readNames(r.LayerDir())
+	return err != nil || exists(r.LayerDir()+SealedSuffix) || slices.ContainsFunc(names, func(name string) bool {
+		return strings.HasPrefix(name, "upper") && hasEntries(filepath.Join(r.LayerDir(), name))
+	})
 }
 
 // Remove deletes a run that is not alive, whatever it holds. The creator of a
