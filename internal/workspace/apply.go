@@ -42,7 +42,11 @@ type Result struct {
 	Held      []Notice `json:"held,omitempty"`
 	Refused   []Notice `json:"refused,omitempty"`
 	Flagged   []Notice `json:"flagged,omitempty"`
+	Skipped   []Notice `json:"skipped,omitempty"` // FIFOs, sockets and devices
 }
+
+// Troubled reports whether something that was asked for could not be applied.
+func (r Result) Troubled() bool { return len(r.Conflicts)+len(r.Refused) > 0 }
 
 func errBlocked(name string) error {
 	return fmt.Errorf("%s cannot be written, since the project has a file where it needs a folder; move that file away", name)

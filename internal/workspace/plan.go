@@ -55,7 +55,7 @@ func (w *Workspace) plan(r *Review, o ApplyOptions) (journal.Record, Result, err
 	for _, c := range r.Changes {
 		switch {
 		case c.Skipped():
-			result.Refused = append(result.Refused, Notice{Path: c.Name(), Why: c.Refused})
+			result.Skipped = append(result.Skipped, Notice{Path: c.Name(), Why: c.Refused})
 			continue
 		case done[c]:
 			if c.Conflict == "" {

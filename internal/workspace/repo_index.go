@@ -36,18 +36,6 @@ func (w *Workspace) keepIndex() {
 	_ = os.WriteFile(kept, data, 0o600)
 }
 
-// holdsIndex reports whether the layer has its own version of the project's index.
-func (w *Workspace) holdsIndex(root Root) bool {
-	own, _ := gitDirsOf(w.root(0).Path)
-	rel, inside := tree.Within(own, root.Path)
-	upper, err := tree.Open(root.Upper)
-	if err != nil {
-		return true
-	}
-	defer upper.Close()
-	return inside && upper.Kind(tree.Join(rel, "index")) != tree.None
-}
-
 // mergedIndex is the project's index with the sandbox's changes added.
 type mergedIndex struct {
 	member              string

@@ -272,7 +272,7 @@ func (w *Workspace) handOver(run *store.Run, o Options, kernel bool) (*Workspace
 			return nil, err
 		}
 	}
-	if !slices.ContainsFunc(w.Roots(), w.holdsIndex) {
+	if own, _ := gitDirsOf(w.root(0).Path); !w.Has(own + "/index") {
 		w.keepIndex()
 	}
 	if err := os.Rename(w.run.LayerDir(), run.LayerDir()); err != nil {
@@ -325,4 +325,21 @@ func (w *Workspace) remember(projects []*tree.Tree, places []journal.Place) erro
 		}
 	}
 	return journal.WriteFile(w.path(knownFile), knownHeader, &known)
+}
+
+// Has reports whether the layer has an entry for a full path.
+func (w *Workspace) Has(path string) bool {
+	return slices.ContainsFunc(w.Roots(), func(root Root) bool {
+		rel, inside := tree.Within(path, root.Path)
+		return inside && root.holds(rel)
+	})
+}
+
+func (r Root) holds(path string) bool {
+	upper, err := tree.Open(r.Upper)
+	if err != nil {
+		return false
+	}
+	defer upper.Close()
+	return upper.Kind(path) != tree.None
 }
