@@ -40,7 +40,8 @@ type Observation struct {
 	// Refused says that the wall stopped it by a rule of the Spec.
 	Refused bool
 	// Known says that Errno is the outcome. Otherwise this is only an attempt,
-	// read from memory that the workload could change before the kernel did.
+	// read from memory that the workload could change before the kernel did, and
+	// Errno is at most a forecast.
 	Known  bool
 	Errno  syscall.Errno
 	Status int

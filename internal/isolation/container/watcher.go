@@ -6,6 +6,7 @@ import (
 	"path"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 type watcher struct {
 	listener listener
 	init     thread
+	initExe  string
 	root     int // the sandbox's root folder
 	// ownMounts are the file systems made for this sandbox, in which the host has no sockets.
 	ownMounts []string
@@ -51,6 +53,7 @@ func startWatcher(p *jail.Process, spec *isolation.Spec, listenerFD, diagnostics
 		unix.Close(diagnostics)
 		return nil, fmt.Errorf("watching the sandbox: %w", err)
 	}
+	w.initExe = w.init.link("exe")
 	w.ownMounts = slices.Clone(isolation.ScratchFolders)
 	for _, share := range spec.Shares {
 		if share.Mode == isolation.CopyOnWrite {
@@ -124,7 +127,9 @@ func (w *watcher) identify(t thread) identity {
 	who, ok := w.known[t]
 	if !ok {
 		_, who.pid = t.ids()
-		who.exe = t.link("exe")
+		if who.exe = t.link("exe"); who.exe == w.initExe {
+			who.exe = "" // a command that the guest init is starting
+		}
 		w.known[t] = who
 	}
 	return who
@@ -157,11 +162,33 @@ func (w *watcher) file(c *call, file *syscalls.FileCall) {
 		o.To, ok = t.path(&c.args, file.To)
 		o.To = path.Clean(o.To)
 	}
+	if ok = ok && who.pid != 1; ok {
+		o.Path, o.Errno = path.Clean(name), w.foresee(name, file, o.Action)
+	}
 	w.listener.proceed(c)
-	if ok && who.pid != 1 {
-		o.Path = path.Clean(name)
+	if ok {
 		w.report(who, o)
 	}
+}
+
+// foresee returns the error that a call is bound for because a file is missing,
+// or is there already. That tells a search from a read.
+func (w *watcher) foresee(name string, file *syscalls.FileCall, action isolation.Action) unix.Errno {
+	makesFolder := strings.HasPrefix(file.Name, "mkdir")
+	if action == isolation.Write && !makesFolder || strings.HasPrefix(name, "/proc/") {
+		return 0
+	}
+	fd, err := w.open(name)
+	if err == nil {
+		unix.Close(fd)
+	}
+	switch {
+	case makesFolder && err == nil:
+		return unix.EEXIST
+	case !makesFolder && os.IsNotExist(err):
+		return unix.ENOENT
+	}
+	return 0
 }
 
 // exec records a program that is about to run. A refusal here gives the record

@@ -134,3 +134,11 @@ func (c *Channel) read(data []byte) (int, []int, error) {
 	fds, err := unix.ParseUnixRights(&messages[0])
 	return n, fds, err
 }
+
+// HearWord is Hear for a jail that may have been broken into: the kernel
+// discards any descriptors that it sends.
+func (c *Channel) HearWord() (byte, error) {
+	var word [1]byte
+	_, err := io.ReadFull(c.socket, word[:])
+	return word[0], err
+}

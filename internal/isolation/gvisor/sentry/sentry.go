@@ -141,6 +141,7 @@ func run(cell *jail.Cell) error {
 	status := loader.WaitExit()
 	loader.Destroy() // writes out cached file data
 	reports.Close()
+	_, _ = cell.Socket().Write([]byte{Done}) // spares the supervisor the wait for this process to be torn down
 	if status != 0 {
 		return fmt.Errorf("the guest init ended: %v", status)
 	}

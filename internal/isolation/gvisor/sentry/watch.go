@@ -64,7 +64,9 @@ func watch(s *Settings, reports *isolation.Reporter) {
 func (w *watcher) report(t *kernel.Task, o isolation.Observation) {
 	o.PID = pidOf(t)
 	if exe := t.MemoryManager().Executable(); exe != nil {
-		o.Exe = exe.MappedName(t)
+		if name := exe.MappedName(t); path.IsAbs(name) { // the guest init's has no path
+			o.Exe = name
+		}
 		exe.DecRef(t)
 	}
 	w.reports.Report(o)

@@ -1,0 +1,161 @@
+// Package gvisor is isolation behind gVisor's kernel. It runs on the host and
+// starts two jails: one for the kernel, which sees no files, and one for the
+// file servers, which runs no workload.
+package gvisor
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/gvisor/gofer"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/gvisor/sentry"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+)
+
+type instance struct {
+	kernel, files *jail.Process
+	alarm         *jail.Alarm
+	readers       sync.WaitGroup
+	booted        bool
+
+	ordering sync.Mutex // one order at a time
+	rootTar  *os.File
+	rootSize int64
+}
+
+// Launch starts the two jails.
+func Launch(labels isolation.Labels) (isolation.Instance, error) {
+	owner, err := jail.NewIdentity()
+	if err != nil {
+		return nil, err
+	}
+	g := &instance{alarm: jail.NewAlarm()}
+	if g.kernel, err = jail.Start(sentry.Role, owner, labels); err != nil {
+		return nil, err
+	}
+	if g.files, err = jail.Start(gofer.Role, owner, labels); err != nil {
+		g.kernel.Destroy()
+		return nil, err
+	}
+	return g, nil
+}
+
+func (g *instance) PIDs() []int { return []int{g.kernel.PID(), g.files.PID()} }
+
+func (g *instance) Boot(ctx context.Context, spec *isolation.Spec, observe func(isolation.Observation)) (*isolation.Links, error) {
+	defer context.AfterFunc(ctx, func() { g.kernel.Kill(); g.files.Kill() })()
+	w, err := wire(g.files, spec)
+	if err != nil {
+		return nil, err
+	}
+	g.rootTar, g.rootSize = w.rootTar, spec.Limits.Disk
+	for _, source := range w.observations {
+		g.readers.Go(func() { g.listen(source, observe) })
+	}
+	err = jail.Send(g.kernel, &w.kernel, &w.kernelParcel)
+	if err == nil {
+		err = jail.Send(g.files, &w.files, &w.filesParcel)
+	}
+	w.closeParcels()
+	// The file servers first: if they fail, the kernel's error is only an echo.
+	for _, p := range []*jail.Process{g.files, g.kernel} {
+		if err == nil {
+			if _, hearErr := p.HearWord(); hearErr != nil {
+				err = p.Cause()
+			}
+		}
+	}
+	if err != nil {
+		w.links.Control.Close()
+		w.links.Packets.Close()
+		return nil, err
+	}
+	g.booted = true
+	g.alarm.Watch(g.kernel)
+	g.alarm.Watch(g.files)
+	return &w.links, nil
+}
+
+// listen passes on a jail's observations. Nonsense from it ends the run.
+func (g *instance) listen(source *os.File, observe func(isolation.Observation)) {
+	defer source.Close()
+	in := bufio.NewReaderSize(source, 32<<10)
+	for {
+		o, err := isolation.ReadObservation(in)
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			return // its jail has ended, which has an alarm of its own
+		} else if err != nil {
+			g.alarm.Raise(fmt.Errorf("reading the sandbox's events: %w", err))
+			return
+		}
+		observe(o)
+	}
+}
+
+// order has the kernel do something. One that will not answer is ended.
+func (g *instance) order(word byte, patience time.Duration) error {
+	g.ordering.Lock()
+	defer g.ordering.Unlock()
+	defer time.AfterFunc(patience, g.kernel.Kill).Stop()
+	if err := g.kernel.Tell(word); err != nil {
+		return err
+	}
+	answer, err := g.kernel.HearWord()
+	if err == nil && answer != sentry.Done {
+		err = errors.New("the sandbox's kernel failed to do so")
+	}
+	return err
+}
+
+func (g *instance) Pause() error   { return g.order(sentry.Pause, 10*time.Second) }
+func (g *instance) Unpause() error { return g.order(sentry.Unpause, 10*time.Second) }
+
+func (g *instance) SaveRoot(to io.Writer) error {
+	if g.rootTar == nil {
+		return errors.New("the root is not ephemeral")
+	}
+	copied := make(chan error)
+	go func() {
+		// Sparse files and headers make an archive larger than the files.
+		limit := 2 * g.rootSize
+		n, err := io.Copy(to, io.LimitReader(g.rootTar, limit))
+		if n == limit {
+			err = fmt.Errorf("its archive is over twice limits.disk, %d bytes", limit)
+		}
+		g.rootTar.Close()
+		copied <- err
+	}()
+	err := g.order(sentry.SaveRoot, 10*time.Minute)
+	if err != nil {
+		g.rootTar.Close()
+	}
+	return errors.Join(<-copied, err)
+}
+
+func (g *instance) Broken() <-chan error { return g.alarm.C }
+
+func (g *instance) Destroy(ctx context.Context) {
+	g.alarm.Disarm()
+	if g.booted {
+		// The kernel speaks once more when it has written everything out.
+		stop := context.AfterFunc(ctx, g.kernel.Kill)
+		g.ordering.Lock()
+		_, _ = g.kernel.HearWord()
+		g.ordering.Unlock()
+		stop()
+	}
+	g.kernel.Kill()
+	g.files.Destroy()
+	g.kernel.Destroy()
+	g.readers.Wait()
+	if g.rootTar != nil {
+		g.rootTar.Close()
+	}
+}

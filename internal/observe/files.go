@@ -1,0 +1,132 @@
+package observe
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+var fileKinds = map[isolation.Action]audit.Kind{
+	isolation.Read: audit.FileRead, isolation.Look: audit.FileRead, isolation.Write: audit.FileWrite,
+	isolation.Delete: audit.FileDelete, isolation.Rename: audit.FileRename,
+}
+
+// file judges a file's observation, and reports whether it belongs in the record.
+func (j *Judge) file(e *audit.Event, o *isolation.Observation) bool {
+	e.Kind, e.To = fileKinds[o.Action], o.To
+	if o.Known && o.Errno == 0 {
+		return true
+	}
+	changes := e.Kind != audit.FileRead
+	rule, reason := j.forbidden(o, o.Path, changes)
+	if rule == "" && o.Action == isolation.Rename {
+		rule, reason = j.forbidden(o, o.To, true)
+	}
+	if rule != "" {
+		block(e, rule, reason)
+	}
+	if o.Action == isolation.Look {
+		e.Op = "stat"
+		return rule != ""
+	}
+	return true
+}
+
+// forbidden returns the rule behind a failure, or behind an attempt that is
+// bound to fail. It returns none for a file that is merely missing.
+func (j *Judge) forbidden(o *isolation.Observation, name string, changes bool) (rule, reason string) {
+	if !path.IsAbs(name) {
+		return "", ""
+	}
+	share := j.shareOf(name)
+	if share != nil && !share.Private {
+		return j.forbiddenInShare(o, share, name, changes)
+	}
+	if o.Errno == unix.ENOENT {
+		return j.withheld(name)
+	}
+	refused := o.Errno == unix.EROFS || o.Errno == unix.EACCES || !o.Known && o.Errno == 0
+	if changes && refused && share == nil && j.isReadOnly(name) && !isCompileCache(name) {
+		return "filesystem.root", "read-only"
+	}
+	return "", ""
+}
+
+func (j *Judge) forbiddenInShare(o *isolation.Observation, share *isolation.Share, name string, changes bool) (rule, reason string) {
+	relative := strings.TrimPrefix(name[len(share.Target):], "/")
+	covers := func(listed string) bool { return isolation.Within(relative, listed) }
+	switch {
+	case o.Known && !slices.Contains([]unix.Errno{unix.EACCES, unix.EPERM, unix.EROFS}, o.Errno):
+		return "", ""
+	case !o.Known && o.Errno != 0 && o.Errno != unix.ENOENT:
+		return "", ""
+	case changes && share.ProtectRisky && (o.Refused || slices.ContainsFunc(share.Protected, covers)):
+		return "workspace.mode", "would run on the host later"
+	case !o.Known && !slices.ContainsFunc(share.Masked, covers) && (!changes || share.Mode != isolation.ReadOnly):
+		return "", "" // a hidden name that the sandbox made itself is its own
+	case changes && isCompileCache(name):
+		return "", ""
+	}
+	if decision := j.Rules.File(name, false, changes); !decision.Allowed() {
+		return decision.Rule, decision.Reason
+	}
+	return "", ""
+}
+
+// shareOf returns the share that holds a path, unless something is mounted over it there.
+func (j *Judge) shareOf(name string) *isolation.Share {
+	var deepest *isolation.Share
+	for i, share := range j.Spec.Shares {
+		if isolation.Within(name, share.Target) && (deepest == nil || len(share.Target) > len(deepest.Target)) {
+			deepest = &j.Spec.Shares[i]
+		}
+	}
+	if deepest != nil && len(j.bindOf(name)) > len(deepest.Target) {
+		return nil
+	}
+	return deepest
+}
+
+func (j *Judge) bindOf(name string) string {
+	for _, bind := range j.Spec.Root.Binds {
+		if isolation.Within(name, bind.Target) {
+			return bind.Target
+		}
+	}
+	return ""
+}
+
+func (j *Judge) isReadOnly(name string) bool {
+	if j.Spec.Ephemeral {
+		return false
+	}
+	return j.bindOf(name) != "" || !within(name, isolation.ScratchFolders...) && !within(name, "/dev", "/proc")
+}
+
+// isCompileCache knows the files that Python tries to write beside every
+// module, and does without.
+func isCompileCache(name string) bool { return strings.Contains(name, "/__pycache__") }
+
+func within(name string, folders ...string) bool {
+	return slices.ContainsFunc(folders, func(folder string) bool { return isolation.Within(name, folder) })
+}
+
+// withheld tells a file that is missing because the sandbox was not given it
+// from one that programs look for as a matter of course.
+func (j *Judge) withheld(name string) (rule, reason string) {
+	if j.isCredential(name) {
+		return policy.DefaultRule, "credentials are not shared"
+	}
+	routine := j.bindOf(name) != "" || strings.HasPrefix(name, j.Spec.Root.Home+"/.") ||
+		within(name, "/bin", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/run", "/var/cache")
+	if !routine && j.existsOnHost(name) {
+		return policy.DefaultRule, "not shared"
+	}
+	return "", ""
+}
