@@ -3,5 +3,5 @@ package cli
 import "github.com/spf13/cobra"
 
 func runCommands() []*cobra.Command {
-	return nil
+	return []*cobra.Command{runCommand(), execCommand(), killCommand(), publishCommand(), resumeCommand()}
 }

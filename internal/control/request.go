@@ -62,6 +62,31 @@ const (
 	WithStdout
 )
 
+// TerminalUse is a terminal's size and the streams that it takes the place of.
+type TerminalUse struct {
+	Rows, Columns         int
+	Stdin, Stdout, Stderr bool
+}
+
+// Connect chooses the command's streams. terminal may be nil.
+func (c *Command) Connect(hasInput, mergeOutput bool, terminal *TerminalUse) {
+	c.Stdin, c.Stdout, c.Stderr = Null, Pipe, Pipe
+	if hasInput {
+		c.Stdin = Pipe
+	}
+	if terminal != nil {
+		c.Rows, c.Columns = terminal.Rows, terminal.Columns
+		for stream, used := range map[*Stream]bool{&c.Stdin: terminal.Stdin, &c.Stdout: terminal.Stdout, &c.Stderr: terminal.Stderr} {
+			if used {
+				*stream = Terminal
+			}
+		}
+	}
+	if mergeOutput {
+		c.Stderr = WithStdout
+	}
+}
+
 // Exit statuses of a command that never started.
 const (
 	StatusFailed        = 125

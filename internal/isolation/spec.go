@@ -7,6 +7,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 )
 
 // Hostname is every sandbox's host name.
@@ -63,14 +64,17 @@ type Share struct {
 	Mode   ShareMode
 	// Layer, for CopyOnWrite, is the host folder that holds upper and work.
 	Layer string
-	// Hide and Show are patterns relative to Source, for a wall that hides at
-	// lookup. Masked is the paths that match now, for one that cannot.
+	// Hide and Show are the workspace's patterns, for a wall that hides at lookup.
+	// Under is where Source lies in the workspace; empty is its top.
 	Hide, Show []string
-	Masked     []string
-	// ProtectRisky refuses writes to files that would later run on the host.
+	Under      string
+	// Masked paths, relative to Source, are hidden whatever the patterns say. For a
+	// wall that cannot hide at lookup, they include all that match now.
+	Masked []string
+	// Guard, if set, refuses writes to files that would later run on the host.
 	// Protected is those that exist now, for a wall that cannot judge each write.
-	ProtectRisky bool
-	Protected    []string
+	Guard     *risk.Guard
+	Protected []string
 	// Private says that nothing but this sandbox touches the folder.
 	Private bool
 	// Scratch counts the share against Limits.Scratch, in place of Limits.Disk.

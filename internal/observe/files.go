@@ -66,7 +66,7 @@ func (j *Judge) forbiddenInShare(o *isolation.Observation, share *isolation.Shar
 		return "", ""
 	case !o.Known && o.Errno != 0 && o.Errno != unix.ENOENT:
 		return "", ""
-	case changes && share.ProtectRisky && (o.Refused || slices.ContainsFunc(share.Protected, covers)):
+	case changes && share.Guard != nil && (o.Refused || slices.ContainsFunc(share.Protected, covers) || o.Known && share.Guard.Refuses(relative)):
 		return "workspace.mode", "would run on the host later"
 	case !o.Known && !slices.ContainsFunc(share.Masked, covers) && (!changes || share.Mode != isolation.ReadOnly):
 		return "", "" // a hidden name that the sandbox made itself is its own

@@ -37,7 +37,7 @@ func wire(files *jail.Process, spec *isolation.Spec) (*wiring, error) {
 			AsRoot: spec.AsRoot, NoExecScratch: spec.NoExecScratch, Commands: spec.Commands, DeniedSyscalls: spec.DeniedSyscalls,
 			Limits: spec.Limits, WatchReads: spec.WatchReads, Home: spec.Root.Home,
 		},
-		files: gofer.Settings{Denied: spec.Commands.Denied, Limits: spec.Limits},
+		files: gofer.Settings{Denied: spec.Commands.Denied, Limits: spec.Limits, AsRoot: spec.AsRoot},
 		links: isolation.Links{Framing: netplan.RawIP},
 	}
 	w.links.Control, w.kernel.Control = w.socket(unix.SOCK_STREAM)
@@ -79,7 +79,7 @@ func (w *wiring) mounts(files *jail.Process, spec *isolation.Spec) {
 		w.ok(err)
 		mount := sentry.Mount{
 			Target: share.Target, Served: true, ReadOnly: share.Mode == isolation.ReadOnly,
-			NoExec: share.Private && spec.NoExecScratch, Volatile: share.Mode != isolation.CopyOnWrite && !share.Private,
+			NoExec: share.Private && spec.NoExecScratch, Volatile: share.Mode == isolation.ReadOnly,
 		}
 		mount.Server, served.Client = w.connection()
 		w.kernel.Mounts, w.files.Shares = append(w.kernel.Mounts, mount), append(w.files.Shares, served)

@@ -19,7 +19,7 @@ import (
 )
 
 func newConfig() (*config.Config, error) {
-	// Each cached file holds a descriptor or two.
+	// Each cached file holds up to three descriptors.
 	var files unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
 		return nil, err

@@ -10,7 +10,6 @@ import (
 	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/sentry/arch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
-	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/syscalls"
@@ -110,14 +109,19 @@ func (w *watcher) fork(next kernel.SyscallFn) kernel.SyscallFn {
 
 func (w *watcher) file(call syscalls.FileCall) func(kernel.SyscallFn) kernel.SyscallFn {
 	opens := strings.HasPrefix(call.Name, "open") || call.Name == "creat"
+	follows := strings.Contains(call.Name, "chmod") || call.Name == "truncate"
 	return func(next kernel.SyscallFn) kernel.SyscallFn {
 		return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
 			o := isolation.Observation{Action: actionOf(t, &call, args), Known: true}
 			// Before the call, which may move the folder that a path starts from.
-			var named bool
-			o.Path, named = pathOf(t, args, call.Path)
-			if o.Action == isolation.Rename {
-				o.To, _ = pathOf(t, args, call.To)
+			spelt, named := spelling(t, args, call.Path)
+			o.Path = path.Clean(spelt)
+			switch {
+			case o.Action == isolation.Rename:
+				to, _ := spelling(t, args, call.To)
+				o.Path, o.To = resolve(t, spelt, false), resolve(t, to, false)
+			case !opens:
+				o.Path = resolve(t, spelt, follows)
 			}
 			result, control, err := next(t, number, args)
 			if err != nil {
@@ -144,8 +148,8 @@ func (w *watcher) look(call syscalls.FileCall) func(kernel.SyscallFn) kernel.Sys
 		return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
 			result, control, err := next(t, number, args)
 			if linuxerr.Equals(linuxerr.ENOENT, err) {
-				if name, ok := pathOf(t, args, call.Path); ok && strings.HasPrefix(name, dotFiles) && !isGuestInit(t) {
-					w.report(t, isolation.Observation{Action: isolation.Look, Path: name, Known: true, Errno: unix.ENOENT})
+				if name, ok := spelling(t, args, call.Path); ok && strings.HasPrefix(name, dotFiles) && !isGuestInit(t) {
+					w.report(t, isolation.Observation{Action: isolation.Look, Path: path.Clean(name), Known: true, Errno: unix.ENOENT})
 				}
 			}
 			return result, control, err
@@ -180,34 +184,3 @@ func actionOf(t *kernel.Task, call *syscalls.FileCall, args arch.SyscallArgument
 	return call.ActionOf(&values)
 }
 
-func pathOf(t *kernel.Task, args arch.SyscallArguments, where syscalls.PathArg) (string, bool) {
-	name, err := t.CopyInString(args[where.Name].Pointer(), unix.PathMax)
-	if err != nil {
-		return "", false
-	}
-	switch {
-	case path.IsAbs(name):
-		return path.Clean(name), true
-	case where.Folder != syscalls.None && args[where.Folder].Int() != unix.AT_FDCWD:
-		return path.Join(nameOf(t, args[where.Folder].Int()), name), true
-	}
-	cwd := t.FSContext().WorkingDirectory()
-	defer cwd.DecRef(t)
-	return path.Join(pathname(t, cwd), name), true
-}
-
-func nameOf(t *kernel.Task, fd int32) string {
-	file := t.GetFile(fd)
-	if file == nil {
-		return ""
-	}
-	defer file.DecRef(t)
-	return pathname(t, file.VirtualDentry())
-}
-
-func pathname(t *kernel.Task, of vfs.VirtualDentry) string {
-	root := t.FSContext().RootDirectory()
-	defer root.DecRef(t)
-	name, _ := t.Kernel().VFS().PathnameWithDeleted(t, root, of) // a file with no name has none to report
-	return name
-}

@@ -1,0 +1,61 @@
+package glassroom
+
+import (
+	"io"
+	"syscall"
+
+	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
+)
+
+// Command is a program to run in a sandbox.
+type Command struct {
+	// Args starts with the program, which is looked up on the sandbox's PATH.
+	Args []string
+	// Env holds NAME=VALUE pairs, on top of the sandbox's own.
+	Env []string
+	// Dir is the working folder, absolute or relative to the sandbox's own.
+	Dir string
+	// A nil Stdin is empty. Stdin is read ahead of the command, and one read may
+	// still be waiting after it has exited.
+	Stdin io.Reader
+	// A nil writer discards.
+	Stdout, Stderr io.Writer
+	// MergeOutput sends the command's errors to Stdout, in the order written.
+	MergeOutput bool
+	// Terminal, if set, gives the command a terminal of the sandbox's own.
+	Terminal *Terminal
+}
+
+// Terminal is a command's pseudo-terminal.
+type Terminal struct {
+	Rows, Columns int
+	// Stdin, Stdout and Stderr say which streams it takes the place of. With
+	// Stdin, it also turns keys such as Ctrl-C into signals.
+	Stdin, Stdout, Stderr bool
+}
+
+func (c *Command) inner() supervisor.Command {
+	cmd := control.Command{Args: c.Args, Env: c.Env, Dir: c.Dir}
+	var terminal *control.TerminalUse
+	if c.Terminal != nil {
+		terminal = new(control.TerminalUse(*c.Terminal))
+	}
+	cmd.Connect(c.Stdin != nil, c.MergeOutput, terminal)
+	return supervisor.Command{Command: cmd, Streams: control.Streams{Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr}}
+}
+
+// Process is a command that has started.
+type Process struct {
+	inner *supervisor.Process
+}
+
+// Signal signals the command, or with group its whole process group.
+func (p *Process) Signal(sig syscall.Signal, group bool) error { return p.inner.Signal(sig, group) }
+
+// Resize changes the size of the command's terminal.
+func (p *Process) Resize(rows, columns int) error { return p.inner.Resize(rows, columns) }
+
+// Wait returns, once the command's output is delivered, its exit status: 128+N
+// after signal N. If the sandbox ends first, it returns that status, or 137.
+func (p *Process) Wait() (int, error) { return p.inner.Wait() }

@@ -1,0 +1,156 @@
+// Package glassroom runs programs in sandboxes that have no rights but those
+// a policy grants. It runs on the host, on Linux.
+//
+// A sandbox's helper processes are the calling program, started again under
+// other names. They take over while packages are being initialised, so main
+// needs to do nothing for them, but the init functions of some other packages
+// run in them too.
+package glassroom
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// Config describes a run. Policy and StateDir are required.
+type Config struct {
+	// Policy is copied. Its host paths must be absolute.
+	Policy *policy.Policy
+	// PolicyFile, if set, is noted as where Policy came from.
+	PolicyFile string
+	// StateDir keeps the run's record and changes. The command line works on the
+	// runs of the folder that GLASSROOM_HOME names.
+	StateDir string
+	// Environ is the caller's environment, such as os.Environ(). It locates
+	// toolchains, proxies and secrets. Only terminal and locale settings go in.
+	Environ []string
+	// Dir is the caller's folder. Commands start there if it is shared.
+	Dir string
+	// Name, if set, names the run in place of its id.
+	Name string
+	// Continue, if set, is the run whose unapplied changes and home this one starts from.
+	Continue string
+	// Main, if set, is started at once, and the run ends when it exits.
+	Main *Command
+	// Starting, if set, is called just before Main starts: the moment to make a
+	// terminal raw. An error from it stops the run.
+	Starting func() error
+	// Notice, if set, is told things that stop nothing, from any goroutine.
+	Notice func(text string)
+	// Progress, if set, is told how much of an image has been pulled. total may be zero.
+	Progress func(done, total int64)
+}
+
+// Result is how a run ended. Its text may have been chosen by the workload.
+type Result struct {
+	ID string
+	// Status is the main command's exit status, 128+N after signal N, 124 at the
+	// time limit, 137 if the run was killed, or 125 if Glassroom failed.
+	Status int
+	// Reason says why the run ended, unless its work was simply done.
+	Reason   string
+	Duration time.Duration
+
+	// Blocked holds an event for each of the first targets that were blocked.
+	// BlockedCount counts every blocked action.
+	Blocked      []audit.Event
+	BlockedCount int64
+	Alerts       []audit.Event
+
+	// Changed and Deleted count the files that wait for review. Of those,
+	// HeldBack would run on the host later.
+	Changed, Deleted, HeldBack int
+}
+
+// Sandbox is a run in progress. It is safe for concurrent use.
+type Sandbox struct {
+	inner *supervisor.Sandbox
+}
+
+// Start builds a sandbox. It lasts until Config.Main exits, Close is called,
+// a limit is reached or ctx ends.
+func Start(ctx context.Context, config Config) (*Sandbox, error) {
+	if config.Policy == nil {
+		return nil, errors.New("glassroom: Config.Policy is not set; start from policy.Default")
+	}
+	inner := supervisor.Config{
+		Policy: config.Policy, PolicyFile: config.PolicyFile, StateDir: config.StateDir, Environ: config.Environ,
+		Dir: config.Dir, Name: config.Name, Continue: config.Continue, Notice: config.Notice, Progress: config.Progress,
+		Starting: config.Starting,
+	}
+	if config.Main != nil {
+		inner.Main = new(config.Main.inner())
+	}
+	sandbox, err := supervisor.Start(ctx, inner)
+	if err != nil {
+		return nil, err
+	}
+	return &Sandbox{sandbox}, nil
+}
+
+// Run runs Config.Main in a fresh sandbox, and destroys that.
+func Run(ctx context.Context, config Config) (Result, error) {
+	if config.Main == nil {
+		return Result{Status: control.StatusFailed}, errors.New("glassroom: Config.Main is not set")
+	}
+	sandbox, err := Start(ctx, config)
+	if err != nil {
+		return Result{Status: StatusOf(err)}, err
+	}
+	return sandbox.Wait()
+}
+
+// StatusOf gives the exit status for an error of Start or Exec: 127 if the
+// command was not found, 126 if it may not or cannot be executed, 137 if the
+// sandbox was killed first, and otherwise 125.
+func StatusOf(err error) int {
+	if refusal, ok := errors.AsType[*control.Refusal](err); ok {
+		return refusal.Status
+	}
+	return control.StatusFailed
+}
+
+// ID is the run's id.
+func (s *Sandbox) ID() string { return s.inner.ID() }
+
+// Main returns the process of Config.Main, or nil.
+func (s *Sandbox) Main() *Process {
+	if s.inner.Main() == nil {
+		return nil
+	}
+	return &Process{s.inner.Main()}
+}
+
+// Exec starts a command. Its process group is killed when ctx ends, or with
+// status 124 at the policy's limits.command_time.
+func (s *Sandbox) Exec(ctx context.Context, cmd Command) (*Process, error) {
+	process, err := s.inner.Exec(ctx, cmd.inner())
+	if err != nil {
+		return nil, err
+	}
+	return &Process{process}, nil
+}
+
+// Publish offers a port of the sandbox on the host's loopback, and returns the
+// host's port. A hostPort of zero takes any free one.
+func (s *Sandbox) Publish(port, hostPort int) (int, error) { return s.inner.Publish(port, hostPort) }
+
+// Wait returns when the sandbox is gone. An error says what Glassroom failed to
+// do, and the Result is filled in all the same.
+func (s *Sandbox) Wait() (Result, error) {
+	result, err := s.inner.Wait()
+	return Result(result), err
+}
+
+// Close destroys the sandbox and waits until it is gone. Its changes and its record stay.
+func (s *Sandbox) Close() error {
+	s.inner.Close()
+	_, err := s.inner.Wait()
+	return err
+}

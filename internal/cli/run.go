@@ -1,0 +1,144 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom"
+	"github.com/glassroom-sandbox/glassroom/internal/plain"
+)
+
+// newestRun is the value of a bare --continue.
+const newestRun = "newest"
+
+type runOptions struct {
+	policy    policyFlags
+	name      string
+	continues string
+	apply     bool
+	quiet     bool
+}
+
+func runCommand() *cobra.Command {
+	var o runOptions
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- CMD [ARG…]",
+		Short: "Run a command in a fresh sandbox",
+		Example: "  glassroom run -- make test\n" +
+			"  glassroom run --use npm --apply -- npm install\n" +
+			"  glassroom run --allow api.example.com --secret API_TOKEN@api.example.com -- python3 agent.py",
+		Args:        needsCommand(0),
+		Annotations: map[string]string{passesStatus: ""},
+		RunE:        o.run,
+	}
+	o.policy.register(cmd)
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.StringVar(&o.name, "name", "", "name the run, for use in place of its id")
+	flags.StringVar(&o.continues, "continue", "", "start from a `RUN`'s unapplied changes and its home")
+	flags.Lookup("continue").NoOptDefVal = newestRun
+	flags.BoolVar(&o.apply, "apply", false, "apply the changes if the command succeeds")
+	flags.BoolVarP(&o.quiet, "quiet", "q", false, "print no summary and no notices")
+	return cmd
+}
+
+// needsCommand demands a command after the first skip arguments.
+func needsCommand(skip int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) <= skip {
+			return fmt.Errorf("no command given; usage: glassroom %s", cmd.Use)
+		}
+		return nil
+	}
+}
+
+func (o *runOptions) run(cmd *cobra.Command, args []string) error {
+	config := glassroom.Config{Name: o.name, Continue: o.continues}
+	var err error
+	if config.Policy, err = o.policy.resolve(cmd); err != nil {
+		return err
+	}
+	if o.continues == newestRun {
+		run, err := openRun("")
+		if err != nil {
+			return fmt.Errorf("--continue: %w", err)
+		}
+		config.Continue = run.ID
+	}
+	result, err := runAttached(cmd.Context(), config, args, o.quiet)
+	if err != nil {
+		return err
+	}
+	if o.apply && result.Status == 0 {
+		return applyAfterRun(cmd, result, config.Policy, o.quiet)
+	}
+	if !o.quiet {
+		printSummary(os.Stderr, result, config.Policy)
+	}
+	return exitStatus(result.Status)
+}
+
+// runAttached runs a command on this process's streams. It fills in what config
+// needs to know of the caller. If the command never started, or Glassroom
+// failed, it says why and returns an exitStatus.
+func runAttached(ctx context.Context, config glassroom.Config, args []string, quiet bool) (result glassroom.Result, err error) {
+	if config.StateDir, err = stateDir(); err != nil {
+		return result, err
+	}
+	if config.Dir, err = os.Getwd(); err != nil {
+		return result, fmt.Errorf("finding the current folder: %w", err)
+	}
+	streams := newStdio(args)
+	defer streams.close()
+	config.Environ, config.Main = os.Environ(), &streams.command
+	if !quiet {
+		config.Notice = func(text string) { streams.say("glassroom: " + plain.Text(text)) }
+	}
+	sandbox, err := startInterruptibly(ctx, config, streams)
+	if err == nil {
+		go streams.steer(sandbox.Main())
+		result, err = sandbox.Wait()
+	}
+	if _, interrupted := errors.AsType[exitStatus](err); err == nil || interrupted {
+		return result, err
+	}
+	streams.say("glassroom: " + plain.Text(err.Error()))
+	return result, exitStatus(glassroom.StatusOf(err))
+}
+
+// startInterruptibly starts a sandbox. Until its command can take a signal, one
+// gives up the start.
+func startInterruptibly(ctx context.Context, config glassroom.Config, streams *stdio) (*glassroom.Sandbox, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	started, watched := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(watched)
+		for {
+			select {
+			case sig := <-streams.signals:
+				if sig != unix.SIGWINCH {
+					cancel(exitStatus(128 + int(sig.(syscall.Signal))))
+				}
+			case <-started:
+				return
+			}
+		}
+	}()
+	config.Starting = streams.makeRaw
+	sandbox, err := glassroom.Start(ctx, config)
+	close(started)
+	<-watched
+	if ctx.Err() != nil {
+		if sandbox != nil {
+			_, _ = sandbox.Wait() // the signal is the news
+		}
+		return nil, context.Cause(ctx)
+	}
+	return sandbox, err
+}

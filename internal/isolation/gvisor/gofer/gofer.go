@@ -1,0 +1,199 @@
+// Package gofer is the jail that holds a gVisor sandbox's files and serves them
+// to its kernel. It is outside the inner wall and runs no workload, but takes
+// what the kernel sends for hostile.
+package gofer
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path"
+
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/lisafs"
+	"gvisor.dev/gvisor/pkg/log"
+	"gvisor.dev/gvisor/pkg/unet"
+	fsgofer "gvisor.dev/gvisor/runsc/gofer/fs"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/gvisor/fileserver"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+)
+
+// Role is the argv[0] under which the binary is the file servers.
+const Role = "glassroom-files"
+
+// Settings is what the jail is told.
+type Settings struct {
+	Root jail.Root
+	// Denied files of the root can be neither read nor run.
+	Denied []string
+	Views  []View
+	Shares []Share
+	AsRoot bool
+	Limits isolation.Limits
+
+	Observations jail.FD
+}
+
+// View is a part of the read-only root. gVisor's own server hands the kernel
+// a descriptor of it, from which no path leads to a Share.
+type View struct {
+	Path   string
+	Client jail.FD
+}
+
+// Share is a folder that our own server serves, name by name.
+type Share struct {
+	isolation.Share
+	From, LayerFrom jail.Source
+	Client          jail.FD
+}
+
+func init() { jail.Play(Role, run) }
+
+func run(cell *jail.Cell) error {
+	log.SetTarget(&log.Writer{Next: io.Discard})
+	log.SetLevel(log.Warning)
+	ownFDs, ownFDsPath, err := jail.OwnDescriptors()
+	if err != nil {
+		return err
+	}
+	if err := fsgofer.OpenProcSelfFD(ownFDsPath); err != nil {
+		return err
+	}
+	unix.Close(int(ownFDs))
+	// While the host works out the settings.
+	filter, err := compileFilter(fsgofer.ProcSelfFD())
+	if err != nil {
+		return err
+	}
+	s, err := jail.Receive[Settings](cell)
+	if err != nil {
+		return err
+	}
+	folders, err := build(cell, s)
+	if err != nil {
+		return err
+	}
+	// The layer and a home may hold files whose modes shut out their owner.
+	if err := cell.Keep(unix.CAP_DAC_OVERRIDE, unix.CAP_DAC_READ_SEARCH, unix.CAP_FOWNER); err != nil {
+		return err
+	}
+	connections, err := connect(cell, s, folders)
+	if err != nil {
+		return err
+	}
+	if err := filter.install(); err != nil {
+		return err
+	}
+	for _, start := range connections {
+		start()
+	}
+	if _, err := cell.Socket().Write([]byte{1}); err != nil {
+		return err
+	}
+	_, err = cell.Socket().Read(make([]byte, 1)) // until the supervisor is gone
+	return err
+}
+
+// build enters the root, and returns the shares, which are attached nowhere.
+func build(cell *jail.Cell, s *Settings) ([]fileserver.Folders, error) {
+	builder, err := cell.OpenRoot(&s.Root, 64<<20)
+	if err != nil {
+		return nil, err
+	}
+	folders := make([]fileserver.Folders, len(s.Shares))
+	for i, share := range s.Shares {
+		source, layer, err := cell.OpenShare(share.Mode, share.From, share.LayerFrom)
+		if err != nil {
+			return nil, err
+		}
+		folders[i] = fileserver.Folders{Source: int(source), Upper: -1, Work: -1}
+		if share.Mode != isolation.CopyOnWrite {
+			continue
+		}
+		for name, fd := range map[string]*int{"upper": &folders[i].Upper, "work": &folders[i].Work} {
+			if *fd, err = unix.Openat(int(layer), name, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0); err != nil {
+				return nil, fmt.Errorf("opening the layer's %s folder: %w", name, err)
+			}
+		}
+	}
+	if err := builder.Enter(nil); err != nil {
+		return nil, err
+	}
+	for _, denied := range s.Denied {
+		if err := builder.Mask(denied); err != nil {
+			return nil, err
+		}
+	}
+	return folders, builder.Finish(false)
+}
+
+var modes = map[isolation.ShareMode]fileserver.Mode{
+	isolation.ReadOnly: fileserver.ReadOnly, isolation.CopyOnWrite: fileserver.CopyOnWrite, isolation.WriteThrough: fileserver.WriteThrough,
+}
+
+// connect prepares every connection, and returns what starts each.
+func connect(cell *jail.Cell, s *Settings, folders []fileserver.Folders) ([]func(), error) {
+	var starts []func()
+	add := func(client jail.FD, at string, options lisafs.ConnectionOpts, impl lisafs.ConnectionImpl) error {
+		socket, err := unet.NewSocket(cell.FD(client))
+		if err != nil {
+			return err
+		}
+		// A server each, as one server renames one thing at a time.
+		server := lisafs.NewServer()
+		connection, err := server.CreateConnection(socket, at, options, impl)
+		starts = append(starts, func() { server.StartConnection(connection) })
+		return err
+	}
+	stock := &fsgofer.Config{DonateMountPointFD: true, RUID: rootfs.UID, EUID: rootfs.UID, RGID: rootfs.GID, EGID: rootfs.GID}
+	for _, view := range s.Views {
+		if err := add(view.Client, view.Path, fsgofer.ConnectionOpts(true), fsgofer.NewConnectionImpl(stock)); err != nil {
+			return nil, fmt.Errorf("serving %s: %w", view.Path, err)
+		}
+	}
+
+	reports := isolation.NewReporter(os.NewFile(uintptr(cell.FD(s.Observations)), "observations"), func() { os.Exit(1) })
+	ours := fileserver.New(fileserver.Config{
+		ProcSelfFD: fsgofer.ProcSelfFD(),
+		Quotas:     map[string]int64{"disk": s.Limits.Disk, "scratch": s.Limits.Scratch},
+		Full: func(quota string) {
+			reports.Report(isolation.Observation{Action: isolation.Quota, Path: quota, Refused: true})
+		},
+	})
+	for i, share := range s.Shares {
+		impl, options, err := ours.Serve(s.describe(&share), folders[i], func(why fileserver.Reason, relative string) {
+			// The kernel reports the attempt as it was spelt. This names the file
+			// behind a link, and holds even if the kernel says nothing.
+			if why == fileserver.Hidden {
+				reports.Report(isolation.Observation{
+					Action: isolation.Look, Path: path.Join(share.Target, relative), Refused: true, Known: true, Errno: unix.EACCES,
+				})
+			}
+		})
+		if err == nil {
+			err = add(share.Client, "/", options, impl)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("serving %s: %w", share.Source, err)
+		}
+	}
+	return starts, nil
+}
+
+func (s *Settings) describe(share *Share) fileserver.Share {
+	served := fileserver.Share{
+		Mode: modes[share.Mode], UID: rootfs.UID, GID: rootfs.GID, Quota: "disk", CountExisting: share.Private,
+		Hide: share.Hide, Show: share.Show, Under: share.Under, Masked: share.Masked, Guard: share.Guard,
+	}
+	if s.AsRoot {
+		served.UID, served.GID = 0, 0
+	}
+	if share.Scratch {
+		served.Quota = "scratch"
+	}
+	return served
+}

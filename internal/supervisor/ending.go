@@ -1,0 +1,195 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// Exit statuses of a run that Glassroom ended.
+const (
+	statusTimedOut = 124
+	statusKilled   = 137
+)
+
+// Result is how a run ended. The root package documents each field.
+type Result struct {
+	ID       string
+	Status   int
+	Reason   string
+	Duration time.Duration
+
+	Blocked      []audit.Event
+	BlockedCount int64
+	Alerts       []audit.Event
+
+	Changed, Deleted, HeldBack int
+}
+
+// ending is why a run ends. The first one counts.
+type ending struct {
+	status int
+	reason string // empty if the main command exited, or the caller closed the sandbox
+	err    error  // set if Glassroom failed
+}
+
+func (e *ending) Error() string { return "the sandbox has ended: " + cmp.Or(e.reason, "its work is done") }
+
+func (s *Sandbox) end(status int, reason string) { s.cancel(&ending{status: status, reason: reason}) }
+
+// ending is for after s.alive has ended.
+func (s *Sandbox) ending() *ending { return context.Cause(s.alive).(*ending) } //nolint:errorlint // nothing else cancels it
+
+// fail ends the run because Glassroom cannot go on.
+func (s *Sandbox) fail(err error) {
+	status := control.StatusFailed
+	if refusal, ok := errors.AsType[*control.Refusal](err); ok {
+		status = refusal.Status
+	}
+	s.cancel(&ending{status: status, reason: err.Error(), err: err})
+}
+
+// startError prefers the reason that came first, of which err may be only an effect.
+func (s *Sandbox) startError(err error) error {
+	if end := s.ending(); end.err == nil {
+		return &control.Refusal{Status: end.status, Reason: end.reason}
+	}
+	return cmp.Or(s.ending().err, err)
+}
+
+// exceed ends the run at a limit.
+func (s *Sandbox) exceed(limit string, status int, reason string) {
+	if s.alive.Err() == nil {
+		s.events.Record(audit.Event{Kind: audit.Limit, Verdict: audit.Blocked, Target: limit, Rule: "limits." + limit, Reason: reason})
+	}
+	s.end(status, reason)
+}
+
+// Kill ends the run at once. It does not wait.
+func (s *Sandbox) Kill(reason string) { s.end(statusKilled, reason) }
+
+// Close ends the run as finished. It does not wait.
+func (s *Sandbox) Close() { s.end(0, "") }
+
+// contain ends a run that has done what it may not. Nothing in it runs or
+// sends again, and its files stay as they are.
+func (s *Sandbox) contain(reason string) {
+	s.cutNetwork()
+	s.revokeSecrets()
+	_ = s.pause() // a wall that will not pause is killed all the same
+	s.end(statusKilled, reason)
+}
+
+// Wait returns when the sandbox is gone. The error says what Glassroom failed
+// to do; a Result comes with it all the same.
+func (s *Sandbox) Wait() (Result, error) {
+	<-s.done
+	return s.result, s.err
+}
+
+func (s *Sandbox) supervise() {
+	var timeUp <-chan time.Time
+	if limit := s.policy.Limits.Time; limit > 0 {
+		timeUp = time.After(limit.Std())
+	}
+	select {
+	case <-s.alive.Done():
+	case <-timeUp:
+		s.exceed("time", statusTimedOut, fmt.Sprintf("reached the time limit of %s", s.policy.Limits.Time))
+	case err := <-s.wall.Broken():
+		s.collapse(err)
+	}
+	s.takeDown()
+}
+
+// collapse ends a run whose wall has stopped by itself.
+func (s *Sandbox) collapse(err error) {
+	if !s.checkMemory() {
+		s.fail(fmt.Errorf("the sandbox stopped: %w", err))
+	}
+}
+
+func (s *Sandbox) takeDown() {
+	end := s.ending()
+	s.result.Status, s.result.Reason = end.status, end.reason
+	errs := []error{end.err, s.stopWall(end)}
+	for _, step := range slices.Backward(s.undo) {
+		errs = append(errs, step())
+	}
+	s.err = errors.Join(errs...)
+	close(s.done)
+}
+
+const (
+	// lastWords is how long killed commands have to deliver their output.
+	lastWords = time.Second
+	// writeOut is how long a kernel has to write out the files that it has cached.
+	writeOut = 30 * time.Second
+)
+
+func (s *Sandbox) stopWall(end *ending) (err error) {
+	if s.wall == nil {
+		return nil
+	}
+	s.pausing.Lock()
+	paused := s.paused // for good, now that the run has ended
+	s.pausing.Unlock()
+	grace := time.Duration(0)
+	if s.session != nil && !paused {
+		grace = writeOut
+		saveRoot := s.spec.Ephemeral && s.policy.Isolation == policy.GVisor && end.status == 0
+		if saveRoot || s.main != nil && !s.main.exited() {
+			s.killWorkload()
+		}
+		if saveRoot {
+			err = s.saveRoot()
+		}
+	}
+	if s.session != nil {
+		s.session.Close()
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), grace)
+	defer cancel()
+	s.wall.Destroy(ctx)
+	return err
+}
+
+// killWorkload has the guest init kill everything else. If it will not, the
+// wall's own destruction does.
+func (s *Sandbox) killWorkload() {
+	finished := make(chan struct{})
+	go func() {
+		defer close(finished)
+		if _, err := s.ask(&control.Request{Op: control.OpShutdown}); err == nil && s.main != nil {
+			<-s.main.done
+		}
+	}()
+	select {
+	case <-finished:
+	case <-time.After(lastWords):
+	}
+}
+
+// saveRoot keeps the changes to an ephemeral root, for `image commit`.
+func (s *Sandbox) saveRoot() error {
+	path := s.run.Path("root.tar")
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err == nil {
+		err = errors.Join(s.wall.SaveRoot(f), f.Close())
+	}
+	if err != nil {
+		s.notice(fmt.Sprintf("the root's changes could not be kept for `image commit`: %v", err))
+		if err := os.Remove(path); !os.IsNotExist(err) {
+			return err
+		}
+	}
+	return nil
+}

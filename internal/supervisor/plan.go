@@ -1,0 +1,83 @@
+package supervisor
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"os"
+	"path"
+	"runtime"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/commands"
+	"github.com/glassroom-sandbox/glassroom/internal/image"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// What stands in for a limit of none.
+const (
+	anySize      = 1 << 48
+	anyProcesses = 1 << 22
+)
+
+func (s *Sandbox) planRoot() error {
+	p := s.policy
+	root, err := image.Open(s.alive, p.Image, image.Options{Progress: s.config.Progress, Caller: image.Caller{
+		Env: s.config.Environ, Home: s.getenv("HOME"), User: cmp.Or(s.getenv("USER"), s.getenv("LOGNAME")),
+		State: s.store.Dir(), Project: p.Workspace.Path, IsRoot: os.Geteuid() == 0, SandboxRoot: p.User == policy.UserRoot,
+	}})
+	if err != nil {
+		return err
+	}
+	s.onClose(root.Close)
+	s.imageDigest = root.Digest
+	s.spec = isolation.Spec{
+		Root: root.Plan, Ephemeral: p.Filesystem.Root == policy.RootEphemeral, Spill: s.store.Dir(),
+		AsRoot: p.User == policy.UserRoot, NoExecScratch: p.Filesystem.NoExec, DeniedSyscalls: p.Syscalls.Deny,
+		WatchReads: p.Audit.Files == policy.AuditAll,
+		Limits: isolation.Limits{
+			CPUs:      min(cmp.Or(int(math.Ceil(p.Limits.CPUs)), runtime.NumCPU()), runtime.NumCPU()),
+			Memory:    min(cmp.Or(int64(p.Limits.Memory), anySize), hostMemory()),
+			Processes: cmp.Or(p.Limits.Processes, anyProcesses),
+			Scratch:   cmp.Or(int64(p.Limits.Scratch), anySize),
+			Disk:      cmp.Or(int64(p.Limits.Disk), anySize),
+		},
+	}
+	return nil
+}
+
+func hostMemory() int64 {
+	var info unix.Sysinfo_t
+	if unix.Sysinfo(&info) != nil {
+		return anySize
+	}
+	return int64(info.Totalram) * int64(info.Unit)
+}
+
+// planEnvironment adds the policy's variables and made-up files.
+func (s *Sandbox) planEnvironment() error {
+	plan := &s.spec.Root
+	for _, name := range slices.Sorted(maps.Keys(s.policy.Env)) {
+		plan.Env = append(plan.Env, name+"="+s.withPlaceholders(s.policy.Env[name]))
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.policy.Filesystem.Files)) {
+		file := rootfs.File{Path: name, Data: []byte(s.withPlaceholders(s.policy.Filesystem.Files[name]))}
+		if isolation.Within(path.Dir(name), plan.Home) {
+			if err := s.writeInHome(file); err != nil {
+				return err
+			}
+			continue
+		}
+		plan.Files = append(plan.Files, file)
+	}
+	return nil
+}
+
+func (s *Sandbox) planCommands() (err error) {
+	s.spec.Commands, s.commandRules, err = commands.Resolve(s.policy.Commands, &s.spec, lookUp(s.spec.Root.Env, "PATH"))
+	return err
+}

@@ -1,0 +1,204 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/control"
+)
+
+// Command is a program to run, and the near ends of its streams. Env adds to
+// the sandbox's variables, and Dir is relative to its working folder.
+type Command struct {
+	control.Command
+	Streams control.Streams
+}
+
+// Process is a command in the sandbox.
+type Process struct {
+	control.Process
+	done   chan struct{}
+	status int
+	err    error
+}
+
+// Wait returns the command's exit status, or the run's if that ended first.
+func (p *Process) Wait() (int, error) {
+	<-p.done
+	return p.status, p.err
+}
+
+func (p *Process) exited() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (s *Sandbox) startMain() (err error) {
+	if s.config.Main == nil {
+		return nil
+	}
+	if s.config.Starting != nil {
+		if err := s.config.Starting(); err != nil {
+			return err
+		}
+	}
+	if s.main, err = s.start(context.Background(), s.withConsole(*s.config.Main), 0); err != nil {
+		return err
+	}
+	go func() {
+		status, err := s.main.Wait()
+		switch {
+		case err != nil:
+			s.fail(err)
+		case status == 0 || !s.checkMemory():
+			s.end(status, "")
+		}
+	}()
+	return nil
+}
+
+// Exec starts a further command. It is killed when ctx ends, or at limits.command_time.
+func (s *Sandbox) Exec(ctx context.Context, cmd Command) (*Process, error) {
+	s.pausing.Lock()
+	paused := s.paused
+	s.pausing.Unlock()
+	if paused {
+		return nil, errors.New("the run is suspended; wake it with `glassroom resume`")
+	}
+	return s.start(ctx, cmd, s.policy.Limits.CommandTime.Std())
+}
+
+func (s *Sandbox) start(ctx context.Context, cmd Command, limit time.Duration) (*Process, error) {
+	if s.alive.Err() != nil {
+		return nil, s.ending()
+	}
+	if !path.IsAbs(cmd.Dir) {
+		cmd.Dir = path.Join(s.workDir, cmd.Dir)
+	}
+	cmd.Env = latest(slices.Concat(s.spec.Root.Env, []string{"PWD=" + cmd.Dir}, cmd.Env))
+	stdout, stderr := s.guardOutput(cmd.Streams.Stdout), s.guardOutput(cmd.Streams.Stderr)
+	streams := control.Streams{Stdin: cmd.Streams.Stdin, Stdout: &meter{s, stdout}, Stderr: &meter{s, stderr}}
+
+	stream, err := s.session.OpenStream()
+	var remote control.Process
+	if err == nil {
+		// A guest init that never answers must not outlast the run or its caller.
+		stop := context.AfterFunc(s.alive, func() { _ = stream.SetReadDeadline(time.Now()) })
+		remote, err = control.Start(stream, cmd.Command, streams)
+		stop()
+	}
+	if err != nil {
+		return nil, s.explainRefusal(err)
+	}
+	p := &Process{Process: remote, done: make(chan struct{})}
+	go func() {
+		defer close(p.done)
+		p.status, p.err = s.await(ctx, remote, limit)
+		// A guard may hold back the end of the output; a failure to write it is the reader's.
+		_, _ = stdout.Close(), stderr.Close()
+	}()
+	return p, nil
+}
+
+func (s *Sandbox) await(ctx context.Context, remote control.Process, limit time.Duration) (int, error) {
+	kill := func() { _ = remote.Signal(syscall.SIGKILL, true) } // it may have just exited
+	defer context.AfterFunc(ctx, kill)()
+	var late atomic.Bool
+	if limit > 0 {
+		defer time.AfterFunc(limit, func() {
+			late.Store(true)
+			s.events.Record(audit.Event{
+				Kind: audit.Limit, Verdict: audit.Blocked, Target: "command_time", Rule: "limits.command_time", PID: remote.PID(),
+				Reason: fmt.Sprintf("reached the time limit of %s for one command", s.policy.Limits.CommandTime),
+			})
+			kill()
+		}).Stop()
+	}
+	status, err := remote.Wait()
+	switch {
+	case late.Load():
+		return statusTimedOut, nil
+	case err == nil:
+		return status, nil
+	}
+	s.awaitCause(err)
+	return cmp.Or(s.ending().status, statusKilled), nil
+}
+
+// awaitCause is for a lost guest init. The wall usually says why within moments.
+func (s *Sandbox) awaitCause(err error) {
+	select {
+	case <-s.alive.Done():
+	case cause := <-s.wall.Broken():
+		s.collapse(cause)
+	case <-time.After(5 * time.Second):
+		s.collapse(err)
+	}
+}
+
+func (s *Sandbox) explainRefusal(err error) error {
+	refusal, ok := errors.AsType[*control.Refusal](err)
+	switch {
+	case !ok && s.session.IsClosed():
+		s.awaitCause(err)
+		return s.ending()
+	case ok && refusal.Status == control.StatusNotExecutable && s.policy.Commands.Restricted():
+		refusal.Reason += "; the policy's `commands` may not allow it, or its interpreter (see `glassroom why`)"
+	}
+	return err
+}
+
+// latest keeps the last value of each variable.
+func latest(env []string) []string {
+	var kept []string
+	seen := map[string]bool{}
+	for _, pair := range slices.Backward(env) {
+		if name, _, _ := strings.Cut(pair, "="); !seen[name] {
+			seen[name], kept = true, append(kept, pair)
+		}
+	}
+	slices.Reverse(kept)
+	return kept
+}
+
+// meter holds limits.output, which all of a run's commands share.
+type meter struct {
+	sandbox *Sandbox
+	out     io.Writer
+}
+
+func (m *meter) Write(p []byte) (int, error) {
+	s := m.sandbox
+	limit := s.policy.Limits.Output
+	over := s.output.Add(int64(len(p))) - int64(limit)
+	if limit == 0 || over <= 0 {
+		return m.out.Write(p)
+	}
+	_, err := m.out.Write(p[:max(int64(len(p))-over, 0)])
+	s.exceed("output", statusKilled, fmt.Sprintf("reached the output limit of %s", limit))
+	return len(p), err
+}
+
+// ask makes one request of the guest init.
+func (s *Sandbox) ask(request *control.Request) (int, error) {
+	stream, err := s.session.OpenStream()
+	if err != nil {
+		return 0, err
+	}
+	defer stream.Close()
+	return control.Ask(stream, request)
+}

@@ -1,0 +1,221 @@
+package supervisor
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// project is the shared workspace, or empty.
+func (s *Sandbox) project() string {
+	if s.policy.Workspace.Mode == policy.WorkspaceNone {
+		return ""
+	}
+	return s.policy.Workspace.Path
+}
+
+func (s *Sandbox) planShares() error {
+	if err := s.openWorkspace(); err != nil {
+		return err
+	}
+	for _, name := range s.policy.Filesystem.Write {
+		if err := s.grant("filesystem.write", name, isolation.WriteThrough); err != nil {
+			return err
+		}
+	}
+	for _, name := range s.policy.Filesystem.Read {
+		if err := s.grant("filesystem.read", name, isolation.ReadOnly); err != nil {
+			return err
+		}
+	}
+	for i := range s.spec.Shares {
+		if err := s.checkShare(&s.spec.Shares[i]); err != nil {
+			return err
+		}
+	}
+	if err := s.maskHidden(); err != nil {
+		return err
+	}
+	s.workDir = cmp.Or(s.project(), s.spec.Root.Dir, s.spec.Root.Home)
+	if slices.ContainsFunc(s.spec.Shares, func(share isolation.Share) bool { return isolation.Within(s.config.Dir, share.Target) }) {
+		s.workDir = s.config.Dir
+	}
+	return s.openHome()
+}
+
+// grant shares one path of filesystem.read or filesystem.write.
+func (s *Sandbox) grant(key, name string, mode isolation.ShareMode) error {
+	source, err := s.resolveGranted(name, mode == isolation.WriteThrough)
+	if err != nil {
+		return fmt.Errorf("%s: %w", key, err)
+	}
+	if info, err := os.Stat(source); err != nil || !info.IsDir() && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s: %s is neither a folder nor a plain file; sockets, pipes and devices cannot be shared", key, name)
+	}
+	share := isolation.Share{Source: source, Target: name, Mode: mode}
+	if project := s.project(); project != "" && isolation.Within(source, project) {
+		// What the workspace hides stays hidden, by whichever name it is shared.
+		share.Under = strings.TrimPrefix(source[len(project):], "/")
+		share.Hide, share.Show = s.policy.Workspace.Hide, s.policy.Workspace.Show
+		if isolation.Within(name, project) {
+			share.Target = source
+		}
+	}
+	if mode == isolation.WriteThrough || !slices.Contains(s.policy.Filesystem.Write, name) {
+		if i := s.shareAt(share.Target); i >= 0 && s.spec.Shares[i].Mode != mode {
+			return fmt.Errorf("%s: %s is the workspace; set workspace.mode (--workspace direct or readonly) instead", key, name)
+		} else if i < 0 {
+			s.spec.Shares = append(s.spec.Shares, share)
+		}
+	}
+	return nil
+}
+
+func (s *Sandbox) shareAt(target string) int {
+	return slices.IndexFunc(s.spec.Shares, func(share isolation.Share) bool { return share.Target == target })
+}
+
+// resolveGranted follows a granted path's links. One in the project may have
+// come with a clone or from an earlier run, so it must not lead out.
+func (s *Sandbox) resolveGranted(name string, create bool) (string, error) {
+	existing := name
+	source, err := filepath.EvalSymlinks(existing)
+	for create && errors.Is(err, fs.ErrNotExist) {
+		existing = path.Dir(existing)
+		source, err = filepath.EvalSymlinks(existing)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", fmt.Errorf("%s does not exist; make it, or remove it from the policy", name)
+	} else if err != nil {
+		return "", err
+	}
+	if project := s.policy.Workspace.Path; project != "" && isolation.Within(name, project) && !isolation.Within(source, project) {
+		return "", fmt.Errorf("%s is a link out of the project, to %s; name that path if you mean to share it", existing, source)
+	}
+	if existing == name {
+		return source, nil
+	}
+	source = path.Join(source, name[len(existing):])
+	return source, os.MkdirAll(source, 0o777)
+}
+
+// reserved folders are the sandbox's own.
+var reserved = []string{"/proc", "/sys", "/dev"}
+
+func (s *Sandbox) checkShare(share *isolation.Share) error {
+	state := s.store.Dir()
+	isReserved := func(folder string) bool {
+		return isolation.Within(share.Source, folder) && !isolation.Within(share.Source, "/dev/shm")
+	}
+	switch {
+	case share.Source == "/" || slices.ContainsFunc(reserved, isReserved):
+		return fmt.Errorf("%s cannot be shared, as the sandbox has its own; share a narrower folder", share.Source)
+	case isolation.Within(share.Source, state):
+		return fmt.Errorf("%s is in Glassroom's state folder, which no sandbox may see", share.Source)
+	case !isolation.Within(state, share.Source):
+		return nil
+	case share.Mode == isolation.WriteThrough:
+		// Hiding is not enough: a folder above it could be renamed and made afresh.
+		return fmt.Errorf("%s cannot be written directly, as it holds Glassroom's state folder; share a narrower folder, or set GLASSROOM_HOME elsewhere", share.Source)
+	}
+	share.Masked = append(share.Masked, state[len(share.Source)+1:])
+	return nil
+}
+
+// openHome shares the home folder, unless the policy shares the real one.
+func (s *Sandbox) openHome() (err error) {
+	home := isolation.Share{Target: s.spec.Root.Home, Mode: isolation.WriteThrough, Private: true, Scratch: s.policy.Home == ""}
+	if s.shareAt(home.Target) >= 0 {
+		if s.policy.Home != "" {
+			return fmt.Errorf("home: %s is shared from the host, so it cannot also be the named home %q", home.Target, s.policy.Home)
+		}
+		return nil
+	}
+	if s.policy.Home != "" {
+		home.Source, err = s.store.Home(s.policy.Home)
+	} else {
+		home.Source = s.run.HomeDir()
+		err = os.MkdirAll(home.Source, 0o700)
+	}
+	if err != nil {
+		return fmt.Errorf("making the home folder: %w", err)
+	}
+	var targets []string
+	for _, bind := range s.spec.Root.Binds {
+		targets = append(targets, bind.Target)
+	}
+	for _, share := range s.spec.Shares {
+		targets = append(targets, share.Target)
+	}
+	for _, target := range targets {
+		if relative, ok := strings.CutPrefix(target, home.Target+"/"); ok {
+			if err := checkMountPoint(home.Source, relative); err != nil {
+				return err
+			}
+		}
+	}
+	s.spec.Shares = append(s.spec.Shares, home)
+
+	tidied := make(chan error)
+	go func() { tidied <- s.run.DropOldHomes() }()
+	s.onClose(func() error {
+		if err := <-tidied; err != nil {
+			s.notice(err.Error())
+		}
+		return nil
+	})
+	return nil
+}
+
+// checkMountPoint refuses a link that an earlier run left in a kept home, where
+// it would send a mount somewhere else in the sandbox.
+func checkMountPoint(home, relative string) error {
+	at := home
+	for name := range strings.SplitSeq(relative, "/") {
+		at += "/" + name
+		if info, err := os.Lstat(at); err != nil {
+			break
+		} else if info.Mode()&fs.ModeSymlink != 0 {
+			return fmt.Errorf("the kept home has a symbolic link where ~/%s is to be shown; remove %s", relative, at)
+		}
+	}
+	return nil
+}
+
+// writeInHome puts a made-up file in the home folder, which the workload then owns.
+func (s *Sandbox) writeInHome(file rootfs.File) error {
+	share := s.spec.Shares[s.shareAt(s.spec.Root.Home)]
+	if !share.Private {
+		return fmt.Errorf("%s cannot be made up, as the real home folder is shared", file.Path)
+	}
+	home, err := os.OpenRoot(share.Source)
+	if err != nil {
+		return err
+	}
+	defer home.Close()
+	name := file.Path[len(share.Target)+1:]
+	_ = home.Remove(name) // an earlier run's, or a pipe in its place; the open reports what remains
+	err = home.MkdirAll(path.Dir(name), 0o700)
+	var f *os.File
+	if err == nil {
+		f, err = home.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	}
+	if err == nil {
+		_, err = f.Write(file.Data)
+		err = errors.Join(err, f.Close())
+	}
+	if err != nil {
+		return fmt.Errorf("making %s in the sandbox's home: %w", file.Path, err)
+	}
+	return nil
+}

@@ -1,0 +1,186 @@
+// Package supervisor runs one sandbox from its policy to its last event. It is
+// the trusted part, on the host, that joins the walls, the gateway, the
+// workspace and the record.
+package supervisor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/container"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/gvisor"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/syscalls"
+	"github.com/glassroom-sandbox/glassroom/internal/observe"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// Config is what a run needs. The root package documents each field.
+type Config struct {
+	Policy     *policy.Policy
+	PolicyFile string
+	StateDir   string
+	Environ    []string
+	Dir        string
+	Name       string
+	Continue   string
+	Main       *Command
+	Starting   func() error
+	Notice     func(string)
+	Progress   func(done, total int64)
+}
+
+// Sandbox is a run in progress.
+type Sandbox struct {
+	config Config
+	policy *policy.Policy
+	rules  *policy.Rules
+	store  *store.Store
+	run    *store.Run
+	events audit.Sink
+
+	spec         isolation.Spec
+	commandRules *policy.CommandRules
+	imageDigest  string
+	workDir      string
+	wall         isolation.Instance
+	links        *isolation.Links
+	session      *yamux.Session
+	main         *Process
+	output       atomic.Int64 // bytes that commands have written
+
+	// Each part's state is declared in the part's own file.
+	record    recordPart
+	workspace workspacePart
+	limits    limitsPart
+	broker    brokerPart
+	gateway   gatewayPart
+	ports     portsPart
+
+	// undo holds what takes down each thing that was set up, oldest first.
+	undo []func() error
+
+	pausing sync.Mutex
+	paused  bool
+
+	// alive ends with the first reason for the run to end.
+	alive  context.Context
+	cancel context.CancelCauseFunc
+	done   chan struct{}
+	result Result // set before done closes
+	err    error  // likewise
+}
+
+var launchers = map[policy.Isolation]isolation.Launcher{policy.GVisor: gvisor.Launch, policy.Container: container.Launch}
+
+// Start builds a sandbox and starts config.Main in it, if there is one. The
+// sandbox is killed when ctx ends.
+func Start(ctx context.Context, config Config) (*Sandbox, error) {
+	s := &Sandbox{config: config, policy: config.Policy.Clone(), done: make(chan struct{})}
+	s.alive, s.cancel = context.WithCancelCause(context.Background())
+	stopWatching := context.AfterFunc(ctx, func() { s.Kill("cancelled") })
+	s.onClose(func() error { stopWatching(); return nil })
+	// Each step may rely on those before it, and is undone before them.
+	for _, step := range []func() error{
+		s.compile,
+		s.launch, // early, as the jails take a while to start
+		s.openStore,
+		s.planRoot,
+		s.createRun,
+		s.openRecord,
+		s.confine,
+		s.planShares,
+		s.openBroker,
+		s.planEnvironment,
+		s.openGateway,
+		s.planCommands,
+		s.watchRecord,
+		s.boot,
+		s.serveGateway,
+		s.watchLimits,
+		s.openPorts,
+		s.listen,
+		s.startMain,
+	} {
+		if err := step(); err != nil {
+			s.fail(err)
+			s.takeDown()
+			return nil, s.startError(err)
+		}
+	}
+	go s.supervise()
+	return s, nil
+}
+
+// onClose adds a step to taking the sandbox down. Steps run newest first.
+func (s *Sandbox) onClose(step func() error) { s.undo = append(s.undo, step) }
+
+// ID is the run's id.
+func (s *Sandbox) ID() string { return s.run.ID }
+
+// Main is the process of Config.Main, or nil.
+func (s *Sandbox) Main() *Process { return s.main }
+
+func (s *Sandbox) getenv(name string) string { return lookUp(s.config.Environ, name) }
+
+func lookUp(env []string, name string) string {
+	for _, pair := range slices.Backward(env) {
+		if key, value, _ := strings.Cut(pair, "="); key == name {
+			return value
+		}
+	}
+	return ""
+}
+
+// notice tells the caller something worth knowing that stops nothing.
+func (s *Sandbox) notice(text string) {
+	if s.config.Notice != nil {
+		s.config.Notice(text)
+	}
+}
+
+func (s *Sandbox) compile() (err error) {
+	if s.rules, err = s.policy.Compile(); err != nil {
+		return err
+	}
+	for _, name := range s.policy.Syscalls.Deny {
+		if err := syscalls.CheckDeniable(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Sandbox) launch() (err error) {
+	launch, ok := launchers[s.policy.Isolation]
+	if !ok {
+		return fmt.Errorf("isolation %q is not supported; use gvisor or container", s.policy.Isolation)
+	}
+	s.wall, err = launch(isolation.Labels{AppArmor: s.policy.Jail.AppArmor, SELinux: s.policy.Jail.SELinux})
+	return err
+}
+
+func (s *Sandbox) boot() (err error) {
+	if err := s.awaitConfinement(); err != nil {
+		return err
+	}
+	judge := &observe.Judge{Spec: &s.spec, Rules: s.rules, Commands: s.commandRules, State: s.store.Dir(), Events: s.events}
+	// A start takes well under a second; this is for a host folder that hangs.
+	ctx, cancel := context.WithTimeout(s.alive, 2*time.Minute)
+	defer cancel()
+	if s.links, err = s.wall.Boot(ctx, &s.spec, judge.Observe); err != nil {
+		return err
+	}
+	s.session, err = control.Host(s.links.Control)
+	return err
+}

@@ -1,0 +1,50 @@
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/glassroom-sandbox/glassroom/internal/store"
+)
+
+// pause stops every process in the sandbox.
+func (s *Sandbox) pause() error {
+	s.pausing.Lock()
+	defer s.pausing.Unlock()
+	if s.paused || s.alive.Err() != nil {
+		return nil
+	}
+	s.paused = true
+	return s.wall.Pause()
+}
+
+// suspend pauses the run until `glassroom resume`. Its time limit keeps running.
+func (s *Sandbox) suspend(reason string) {
+	err := s.pause()
+	if err == nil && s.alive.Err() == nil {
+		err = s.run.Update(func(info *store.Info) { info.State, info.Reason = store.Suspended, reason })
+	}
+	if err != nil {
+		s.fail(fmt.Errorf("suspending the run (%s): %w", reason, err))
+	}
+}
+
+// resume wakes a suspended run, with a new budget if usd or tokens is not zero.
+func (s *Sandbox) resume(usd float64, tokens int64) error {
+	s.pausing.Lock()
+	defer s.pausing.Unlock()
+	if s.alive.Err() != nil {
+		return s.ending()
+	}
+	if !s.paused {
+		return errors.New("the run is not suspended")
+	}
+	if err := s.raiseBudget(usd, tokens); err != nil {
+		return err
+	}
+	if err := s.wall.Unpause(); err != nil {
+		return err
+	}
+	s.paused = false
+	return s.run.Update(func(info *store.Info) { info.State, info.Reason = store.Running, "" })
+}
