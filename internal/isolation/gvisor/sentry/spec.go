@@ -35,7 +35,12 @@ func newConfig() (*config.Config, error) {
 	}); err != nil {
 		return nil, fmt.Errorf("configuring gVisor: %w", err)
 	}
-	return config.NewFromFlags(flags)
+	conf, err := config.NewFromFlags(flags)
+	if err != nil {
+		return nil, fmt.Errorf("configuring gVisor: %w", err)
+	}
+	conf.ControlRPCStopTimeout = 0 // its one client is our own, and never hangs up
+	return conf, nil
 }
 
 // rootCapabilities are what package managers need. They mean nothing outside

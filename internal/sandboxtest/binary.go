@@ -1,0 +1,63 @@
+// Package sandboxtest runs the built glassroom binary in tests, on every kind of
+// isolation, as root and as an ordinary user. It runs on the host.
+package sandboxtest
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+)
+
+const module = "github.com/glassroom-sandbox/glassroom"
+
+var (
+	programs string // a folder that every user can read; set by Main
+	building sync.Mutex
+)
+
+// Main is the TestMain of a package that uses this one.
+func Main(m *testing.M) int {
+	var err error
+	if programs, err = os.MkdirTemp("", "glassroom-programs"); err == nil {
+		defer os.RemoveAll(programs)
+		err = os.Chmod(programs, 0o755)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	return m.Run()
+}
+
+// Binary returns the glassroom binary, built once from this checkout.
+func Binary(t testing.TB) string { return Build(t, "cmd/glassroom") }
+
+// Build returns a static program of this module, in a folder of its own that
+// can be shared with a sandbox. It is built once for each set of tags.
+func Build(t testing.TB, pkg string, tags ...string) string {
+	t.Helper()
+	if programs == "" {
+		t.Fatal("call sandboxtest.Main from TestMain")
+	}
+	building.Lock()
+	defer building.Unlock()
+	name := filepath.Base(pkg)
+	out := filepath.Join(programs, strings.Join(append([]string{name}, tags...), "-"), name)
+	if _, err := os.Stat(out); err == nil {
+		return out
+	}
+	build := exec.Command("go", "build", "-ldflags=-w", "-tags="+strings.Join(tags, ","), "-o", out, module+"/"+pkg)
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("building %s: %v\n%s", pkg, err, output)
+	}
+	if err := errors.Join(os.Chmod(filepath.Dir(out), 0o755), os.Chmod(out, 0o755)); err != nil {
+		t.Fatal(err)
+	}
+	return out
+}
