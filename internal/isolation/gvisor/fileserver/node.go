@@ -385,7 +385,7 @@ func (n *node) showsUpper(e *entry) bool {
 	}
 	if known := n.children[e.name]; known != nil && s.layered() {
 		e.inode = known.inode
-	} else if s.layered() && e.kind == unix.S_IFDIR && n.lower != none {
+	} else if s.layered() && e.kind == unix.S_IFDIR {
 		if child, err := n.resolve(e.name); err == nil {
 			e.inode = child.inode
 			child.close()
