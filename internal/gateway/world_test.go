@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -190,9 +191,13 @@ func (w *world) refused(address string) {
 func (w *world) say(address, text string) string {
 	w.Helper()
 	conn := w.connect(address)
-	_, err := io.WriteString(conn, text)
-	w.check(err)
-	reply, _ := io.ReadAll(conn)
+	if _, err := io.WriteString(conn, text); err != nil {
+		return err.Error()
+	}
+	reply, err := io.ReadAll(conn)
+	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
+		w.Errorf("the connection to %s was left open after %.40q", address, text)
+	}
 	return string(reply)
 }
 
