@@ -65,7 +65,8 @@ func offerReadable(h http.Header) {
 	h.Del("Grpc-Accept-Encoding")
 }
 
-// decode replaces the body of resp with its content, and returns its coding.
+// decode replaces the body of resp with its content, and returns its coding. It
+// leaves ContentLength, which still tells a document from a stream.
 func decode(resp *http.Response) (*coding, error) {
 	var c *coding
 	switch name := strings.ToLower(strings.TrimSpace(strings.Join(resp.Header["Content-Encoding"], ","))); {
@@ -79,8 +80,6 @@ func decode(resp *http.Response) (*coding, error) {
 		return nil, unreadable(fmt.Sprintf("the response is in the encoding %.40q, which was not asked for and cannot be checked", name))
 	}
 	resp.Body = io.NopCloser(&decoder{source: resp.Body, coding: c})
-	resp.ContentLength = -1
-	resp.Header.Del("Content-Length")
 	return c, nil
 }
 

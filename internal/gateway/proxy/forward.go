@@ -128,6 +128,10 @@ func (x *exchange) writeHeader(status int) {
 }
 
 func (x *exchange) respond(resp *http.Response, coding *coding) error {
+	if coding != nil {
+		resp.ContentLength = -1
+		resp.Header.Del("Content-Length")
+	}
 	h := x.w.Header()
 	maps.Copy(h, endToEnd(resp.Header))
 	// It would only send clients to QUIC, or to ports that are not allowed.

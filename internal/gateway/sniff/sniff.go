@@ -49,10 +49,21 @@ func IsTLS(in *bufio.Reader) bool {
 // IsSSH reports whether in starts with the greeting of SSH.
 func IsSSH(in *bufio.Reader) bool { return startsWith(in, "SSH-2.0-") }
 
-// MayBeHTTP reports whether in starts as a request line does.
+// MayBeHTTP reports whether in starts as a request line does. It waits for no
+// more bytes than it takes to say no.
 func MayBeHTTP(in *bufio.Reader) bool {
-	first, err := in.Peek(1)
-	return err == nil && 'A' <= first[0] && first[0] <= 'Z' && !IsSSH(in)
+	for n := 1; ; n = in.Buffered() + 1 {
+		if _, err := in.Peek(n); err != nil {
+			return errors.Is(err, bufio.ErrBufferFull)
+		}
+		start, _ := in.Peek(in.Buffered())
+		if start[0] < 'A' || start[0] > 'Z' {
+			return false
+		}
+		if line, _, whole := bytes.Cut(start, []byte("\n")); whole {
+			return bytes.Contains(line, []byte(" HTTP/"))
+		}
+	}
 }
 
 // CheckName says whether a TLS client that asks for serverName means host.
