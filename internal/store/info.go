@@ -33,6 +33,8 @@ type Info struct {
 
 	Limits []Limit `json:"limits,omitempty"`
 	Ports  []Port  `json:"ports,omitempty"`
+	// LimitsNote says why a limit has no cgroup, and how to get one.
+	LimitsNote string `json:"limits_note,omitempty"`
 	// Cgroups are the folders to remove if the supervisor dies.
 	Cgroups []string `json:"cgroups,omitempty"`
 

@@ -1,20 +1,138 @@
 package supervisor
 
-import "github.com/glassroom-sandbox/glassroom/internal/store"
+import (
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
 
-type limitsPart struct{}
+	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/limits"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
 
-// confine starts putting s.wall.PIDs() under the policy's limits.
-func (s *Sandbox) confine() error { return nil }
+// sampleEvery is how often the record notes what a sandbox uses.
+const sampleEvery = 10 * time.Second
+
+type limitsPart struct {
+	confining sync.WaitGroup
+	err       error                        // set before confining is done
+	group     atomic.Pointer[limits.Group] // likewise
+}
+
+// confine starts putting s.wall.PIDs() under the policy's limits. Moving a
+// process between cgroups waits on the kernel, so other steps go on meanwhile.
+func (s *Sandbox) confine() error {
+	l := &s.limits
+	l.confining.Go(func() {
+		group, err := limits.Start(s.alive, limits.Spec{
+			Run: s.run.ID, Limits: s.policy.Limits, PIDs: s.wall.PIDs(),
+			OwnKernel: s.policy.Isolation == policy.GVisor, RuntimeDir: s.getenv("XDG_RUNTIME_DIR"),
+		})
+		l.err = err
+		l.group.Store(group)
+	})
+	s.onClose(func() error {
+		if s.awaitConfinement() != nil {
+			return nil
+		}
+		return l.group.Load().Close()
+	})
+	return nil
+}
 
 // awaitConfinement returns once they are. The jails start no process before that.
-func (s *Sandbox) awaitConfinement() error { return nil }
+func (s *Sandbox) awaitConfinement() error {
+	s.limits.confining.Wait()
+	return s.limits.err
+}
 
 // watchLimits runs once the sandbox has booted.
-func (s *Sandbox) watchLimits() error { return nil }
+func (s *Sandbox) watchLimits() error {
+	group := s.limits.group.Load()
+	if s.policy.Isolation != policy.GVisor {
+		if err := group.WatchDisks(s.disks()...); err != nil {
+			return err
+		}
+	}
+	var watching sync.WaitGroup
+	s.onClose(func() error { watching.Wait(); return nil })
+	watching.Go(func() {
+		err := s.run.Update(func(info *store.Info) {
+			info.Cgroups, info.LimitsNote = group.Cgroups(), group.Shortfall()
+			for _, held := range group.Report() {
+				info.Limits = append(info.Limits, store.Limit(held))
+			}
+		})
+		if err != nil {
+			s.fail(err)
+		}
+		for samples := time.Tick(sampleEvery); ; {
+			select {
+			case <-s.alive.Done():
+				return
+			case breach := <-group.Breaches():
+				s.exceed(breach.Limit, statusKilled, breach.Detail)
+			case <-samples:
+				now := group.Sample()
+				s.events.Record(audit.Event{Kind: audit.Usage, Resources: audit.Resources{
+					CPUMillis: now.CPU.Milliseconds(), Memory: now.Memory, Processes: int64(now.Processes),
+				}})
+			}
+		}
+	})
+	return nil
+}
+
+// disks lists the host folders that the sandbox writes.
+func (s *Sandbox) disks() []limits.Disk {
+	disk := limits.Disk{Name: "disk", Limit: s.policy.Limits.Disk}
+	scratch := limits.Disk{Name: "scratch", Limit: s.policy.Limits.Scratch}
+	for _, share := range s.spec.Shares {
+		folder := limits.Folder{Path: share.Source, Inside: share.Target, Whole: share.Private}
+		switch {
+		case share.Mode == isolation.ReadOnly:
+		case share.Mode == isolation.CopyOnWrite:
+			folder.Path, folder.Whole = filepath.Join(share.Layer, "upper"), true
+			disk.Folders = append(disk.Folders, folder)
+		case share.Scratch:
+			scratch.Folders = append(scratch.Folders, folder)
+		default:
+			disk.Folders = append(disk.Folders, folder)
+		}
+	}
+	return []limits.Disk{disk, scratch}
+}
 
 // checkMemory ends the run, and reports true, if it has run out of memory.
-func (s *Sandbox) checkMemory() bool { return false }
+func (s *Sandbox) checkMemory() bool {
+	group := s.limits.group.Load()
+	if group == nil {
+		return false
+	}
+	breach, ok := group.Breached()
+	if ok {
+		s.exceed(breach.Limit, statusKilled, breach.Detail)
+	}
+	return ok
+}
+
+// freeze keeps a paused sandbox so, where a throttle would otherwise continue it.
+func (s *Sandbox) freeze() error {
+	if group := s.limits.group.Load(); group != nil {
+		return group.Freeze()
+	}
+	return nil
+}
+
+func (s *Sandbox) thaw() error {
+	if group := s.limits.group.Load(); group != nil {
+		return group.Thaw()
+	}
+	return nil
+}
 
 // sweepLimits removes what held the limits of a run whose supervisor died.
-func sweepLimits(*store.Run) error { return nil }
+func sweepLimits(run *store.Run) error { return limits.Sweep(run.ID, run.Info().Cgroups) }

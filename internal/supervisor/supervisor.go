@@ -113,6 +113,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.startMain,
 	} {
 		if err := step(); err != nil {
+			s.checkMemory() // a limit too low to start in
 			s.fail(err)
 			s.takeDown()
 			return nil, s.startError(err)

@@ -15,7 +15,7 @@ func (s *Sandbox) pause() error {
 		return nil
 	}
 	s.paused = true
-	return s.wall.Pause()
+	return errors.Join(s.wall.Pause(), s.freeze())
 }
 
 // suspend pauses the run until `glassroom resume`. Its time limit keeps running.
@@ -42,7 +42,7 @@ func (s *Sandbox) resume(usd float64, tokens int64) error {
 	if err := s.raiseBudget(usd, tokens); err != nil {
 		return err
 	}
-	if err := s.wall.Unpause(); err != nil {
+	if err := errors.Join(s.thaw(), s.wall.Unpause()); err != nil {
 		return err
 	}
 	s.paused = false

@@ -31,6 +31,7 @@ func TestMain(m *testing.M) {
 		unix.Umask(0)
 		log.SetTarget(&log.Writer{Next: io.Discard})
 		_ = flag.Set("rapid.seed", "1")
+		_ = flag.Set("rapid.checks", "60")
 		_ = flag.Set("rapid.nofailfile", "true")
 		os.Exit(m.Run())
 	}

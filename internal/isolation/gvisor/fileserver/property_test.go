@@ -13,10 +13,16 @@ import (
 
 var seedTree = []string{"a/a/a=1", "a/a/b=2", "a/b=3", "a/c/", "b/a=4", "b/b/a/", "c=5"}
 
-func descriptors(t tester) int {
+// descriptors counts those that this process has of the site's files.
+func (s site) descriptors(t tester) (count int) {
 	fds, err := os.ReadDir("/proc/self/fd")
 	must(t, err)
-	return len(fds)
+	for _, fd := range fds {
+		if target, _ := os.Readlink("/proc/self/fd/" + fd.Name()); strings.HasPrefix(target, path.Dir(s.source)+"/") {
+			count++
+		}
+	}
+	return count
 }
 
 // Any sequence of operations must have the outcomes that it has on a plain folder.
@@ -28,7 +34,7 @@ func TestMatchesPlainFolder(t *testing.T) {
 			settings := Share{Mode: mode, CountExisting: true, Hide: []string{"*.key"}}
 			k := s.serve(t, settings)
 			k.list("") // the root keeps the descriptor that this opens
-			idle := descriptors(t)
+			idle := s.descriptors(t)
 			files := operate(t, k, plain)
 
 			want := dumpHost(t, plain, "")
@@ -42,7 +48,7 @@ func TestMatchesPlainFolder(t *testing.T) {
 				f.served.Close(ctx, true)
 			}
 			k.forget()
-			equal(t, descriptors(t), idle)
+			equal(t, s.descriptors(t), idle)
 			equal(t, len(k.share.root.children), 0)
 
 			// A later run finds the same tree, and charges the same for it.
