@@ -24,7 +24,7 @@ func (g *Gateway) Trust(plan *rootfs.Plan) {
 	if g.carriesTLSUnread() {
 		others = g.roots.Certificates()
 	}
-	g.authority.Trust(plan, others)
+	g.authority.Trust(plan, others, g.config.Policy.Env)
 
 	settings := g.gitSettings()
 	if settings == "" {

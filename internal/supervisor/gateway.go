@@ -1,15 +1,29 @@
 package supervisor
 
-type gatewayPart struct{}
+import "github.com/glassroom-sandbox/glassroom/internal/gateway"
+
+type gatewayPart struct{ *gateway.Gateway }
 
 // openGateway makes the gateway, and adds its CA to s.spec.Root.
-func (s *Sandbox) openGateway() error { return nil }
-
-// serveGateway takes over s.links.Packets.
-func (s *Sandbox) serveGateway() error {
-	s.onClose(s.links.Packets.Close)
+func (s *Sandbox) openGateway() error {
+	g, err := gateway.New(gateway.Config{
+		Policy: s.policy, Rules: s.rules, Events: s.events, Upstream: gateway.UpstreamFrom(s.getenv),
+	})
+	if err != nil {
+		return err
+	}
+	s.gateway.Gateway = g
+	s.onClose(func() error { g.Close(); return nil })
+	g.Trust(&s.spec.Root)
 	return nil
 }
 
+// serveGateway takes over s.links.Packets.
+func (s *Sandbox) serveGateway() error { return s.gateway.Serve(s.links.Packets, s.links.Framing) }
+
 // cutNetwork drops every connection, for good.
-func (s *Sandbox) cutNetwork() {}
+func (s *Sandbox) cutNetwork() {
+	if s.gateway.Gateway != nil {
+		s.gateway.Cut()
+	}
+}

@@ -63,7 +63,7 @@ func TestTrustFitsThePlan(t *testing.T) {
 		"a bare image":    {rootfs.Plan{Base: empty}, 1},
 		"an image's link": {rootfs.Plan{Base: linked}, 0},
 	} {
-		a.Trust(&c.plan, nil)
+		a.Trust(&c.plan, nil, nil)
 		if slices.ContainsFunc(c.plan.Files, func(f rootfs.File) bool { return bytes.Contains(f.Data, []byte("PRIVATE")) }) {
 			t.Errorf("%s: a key went in", name)
 		}
@@ -72,9 +72,11 @@ func TestTrustFitsThePlan(t *testing.T) {
 		}
 	}
 
-	plan := rootfs.Plan{Env: []string{"PYTHONPATH=/app"}}
-	a.Trust(&plan, nil)
-	if got := Getenv(&plan, "PYTHONPATH"); got != pythonPath+":/app" {
-		t.Errorf("PYTHONPATH is %q", got)
+	plan := rootfs.Plan{Env: []string{"PYTHONPATH=/app", "SSL_CERT_FILE=/image", "PIP_CERT=/mine"}}
+	a.Trust(&plan, nil, map[string]string{"PIP_CERT": "/mine"})
+	for name, want := range map[string]string{"PYTHONPATH": pythonPath + ":/app", "SSL_CERT_FILE": bundlePath, "PIP_CERT": "/mine"} {
+		if got := getenv(&plan, name); got != want {
+			t.Errorf("%s is %q", name, got)
+		}
 	}
 }

@@ -45,8 +45,8 @@ var systemBundles = []string{
 var chromiumPolicies = []string{"/etc/chromium", "/etc/opt/chrome", "/etc/opt/chrome_for_testing"}
 
 // Trust makes the sandbox of plan trust the authority and others, which are
-// certificates in DER.
-func (a *Authority) Trust(plan *rootfs.Plan, others [][]byte) {
+// certificates in DER. A variable in chosen, which the user set, is not replaced.
+func (a *Authority) Trust(plan *rootfs.Plan, others [][]byte, chosen map[string]string) {
 	all := append([][]byte{a.root.Raw}, others...)
 	bundle := encodePEM(all)
 	plan.Files = append(plan.Files,
@@ -68,10 +68,15 @@ func (a *Authority) Trust(plan *rootfs.Plan, others [][]byte) {
 		}
 	}
 
-	for _, name := range bundleVariables {
-		plan.Env = append(plan.Env, name+"="+bundlePath)
+	set := func(name, value string) {
+		if _, ok := chosen[name]; !ok {
+			setenv(plan, name, value)
+		}
 	}
-	plan.Env = append(plan.Env, "NODE_EXTRA_CA_CERTS="+rootPath)
+	for _, name := range bundleVariables {
+		set(name, bundlePath)
+	}
+	set("NODE_EXTRA_CA_CERTS", rootPath)
 	prepend(plan, "PYTHONPATH", pythonPath, ":")
 	prepend(plan, "JAVA_TOOL_OPTIONS", "-Djavax.net.ssl.trustStore="+keystorePath, " ")
 }
@@ -84,8 +89,7 @@ func encodePEM(certificates [][]byte) []byte {
 	return out
 }
 
-// Getenv returns the value that plan gives a variable.
-func Getenv(plan *rootfs.Plan, name string) string {
+func getenv(plan *rootfs.Plan, name string) string {
 	for _, pair := range slices.Backward(plan.Env) {
 		if value, ok := strings.CutPrefix(pair, name+"="); ok {
 			return value
@@ -95,9 +99,14 @@ func Getenv(plan *rootfs.Plan, name string) string {
 }
 
 func prepend(plan *rootfs.Plan, name, value, separator string) {
-	if old := Getenv(plan, name); old != "" {
+	if old := getenv(plan, name); old != "" {
 		value += separator + old
 	}
+	setenv(plan, name, value)
+}
+
+func setenv(plan *rootfs.Plan, name, value string) {
+	plan.Env = slices.DeleteFunc(plan.Env, func(pair string) bool { return strings.HasPrefix(pair, name+"=") })
 	plan.Env = append(plan.Env, name+"="+value)
 }
 
