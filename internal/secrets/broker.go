@@ -118,8 +118,9 @@ func (b *Broker) learn(value string) error {
 	return nil
 }
 
-// mark is in every placeholder, so that most text is cleared by one search.
-const mark = "glassroom"
+// Mark ends every placeholder. Most text is cleared by one search for it, and a
+// client that remembers a key by its last 20 characters knows it in every run.
+const Mark = "glassroomplaceholder"
 
 // newPlaceholder keeps the public prefix of well-known kinds of key, since
 // clients check it or choose a header by it.
@@ -130,7 +131,7 @@ func newPlaceholder(value string) string {
 		"",
 	}
 	i := slices.IndexFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(value, prefix) })
-	return prefixes[i] + mark + strings.ToLower(rand.Text())
+	return prefixes[i] + strings.ToLower(rand.Text()) + Mark
 }
 
 // Env returns the variables that the workload gets: placeholders and decoys.
@@ -170,13 +171,27 @@ func (b *Broker) Scrubber() *scrub.Set {
 	return &b.values
 }
 
-// RevokeAll ends every placeholder at once, and then revokes the leases. A
-// lease that cannot be revoked now is left for Sweep. Values stay masked.
-func (b *Broker) RevokeAll(ctx context.Context) error {
-	if b == nil {
-		return nil
+// AtHand returns masks for the values that need no fetching, for use before Open.
+func AtHand(secrets map[string]policy.Secret, env Environ) *scrub.Set {
+	set := new(scrub.Set)
+	for _, spec := range secrets {
+		if name, ok := strings.CutPrefix(spec.From, "env:"); ok {
+			set.Add(strings.TrimSpace(env.get(name)))
+		}
+		set.Add(spec.Value)
 	}
-	b.revoked.Store(true)
+	return set
+}
+
+// RevokeAll ends every placeholder at once, and starts revoking the leases
+// without waiting for their store. Values stay masked.
+func (b *Broker) RevokeAll() {
+	if b != nil && !b.revoked.Swap(true) {
+		go b.revokeLeases(context.Background()) //nolint:errcheck // Close tries again, and reports
+	}
+}
+
+func (b *Broker) revokeLeases(ctx context.Context) error {
 	b.stop()
 	b.renewals.Wait()
 	if b.vault == nil {
@@ -185,13 +200,15 @@ func (b *Broker) RevokeAll(ctx context.Context) error {
 	return b.vault.journal.revoke(ctx, b.vault.client, func(lease) bool { return true })
 }
 
-// Close is RevokeAll for the end of a run. It also waits for a login that is
-// being refreshed, whose new token would otherwise be lost.
+// Close ends every placeholder and lease; a lease that cannot be revoked now is
+// left for Sweep. It waits for a login that is being refreshed, whose new token
+// would otherwise be lost.
 func (b *Broker) Close(ctx context.Context) error {
 	if b == nil {
 		return nil
 	}
-	err := b.RevokeAll(context.WithoutCancel(ctx))
+	b.revoked.Store(true)
+	err := b.revokeLeases(context.WithoutCancel(ctx))
 	if b.vault != nil {
 		b.vault.journal.close()
 	}

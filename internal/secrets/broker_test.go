@@ -129,7 +129,7 @@ func TestWhereAValueDoesNotGo(t *testing.T) {
 	} {
 		b := mustOpen(t, configFor(t, nil, func(s *policy.Secret) { s.TTL = c.ttl }, "T=env:REAL"))
 		if c.revoke {
-			_ = b.RevokeAll(t.Context())
+			b.RevokeAll()
 		}
 		text := strings.Repeat(b.inside("T"), c.times+1)
 		req := bearing(text)
@@ -152,7 +152,7 @@ func TestPlaceholdersArePerRun(t *testing.T) {
 	config := configFor(t, Environ{"KEY=sk-ant-api03-abcdefgh"}, nil, "T=env:KEY")
 	first, second := mustOpen(t, config), mustOpen(t, config)
 	req := bearing(first.inside("T"))
-	if err := second.Swap(req, "api.test", 443, true); err != nil || !strings.HasPrefix(req.Header.Get("X-Key"), "sk-ant-api03-glassroom") {
+	if err := second.Swap(req, "api.test", 443, true); err != nil || req.Header.Get("X-Key") != first.inside("T") || !strings.HasPrefix(first.inside("T"), "sk-ant-api03-") {
 		t.Errorf("sent %q, %v", req.Header.Get("X-Key"), err)
 	}
 }
@@ -224,7 +224,7 @@ func FuzzSwap(f *testing.F) {
 	f.Add("bAsIc  eDp5==", "glassroom")
 	b := mustOpen(f, configFor(f, nil, nil, "T=env:REAL"))
 	f.Fuzz(func(t *testing.T, header, query string) {
-		for host, with := range map[string]string{"ok.test": b.inside("T"), "api.test": "glassroom0"} {
+		for host, with := range map[string]string{"ok.test": b.inside("T"), "api.test": "0" + Mark} {
 			header, query := strings.ReplaceAll(header, "@", with), strings.ReplaceAll(query, "@", with)
 			req := bearing(header)
 			req.URL.RawQuery = query

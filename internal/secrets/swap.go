@@ -39,7 +39,7 @@ func (b *Broker) Swap(req *http.Request, host string, port uint16, verifiedTLS b
 	}
 	var found []string
 	rewrite(req, func(text string, _ bool) string {
-		if strings.Contains(text, mark) {
+		if strings.Contains(text, Mark) {
 			found = append(found, text)
 		}
 		return text
@@ -126,7 +126,7 @@ func rewrite(req *http.Request, change func(text string, isQuery bool) string) {
 func basicPair(value string) (string, bool) {
 	scheme, encoded, _ := strings.Cut(value, " ")
 	// Some APIs take a bare key after "Basic".
-	if !strings.EqualFold(scheme, "Basic") || strings.Contains(encoded, mark) {
+	if !strings.EqualFold(scheme, "Basic") || strings.Contains(encoded, Mark) {
 		return "", false
 	}
 	pair, err := base64.RawStdEncoding.DecodeString(strings.Trim(encoded, " ="))

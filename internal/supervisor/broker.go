@@ -1,35 +1,137 @@
 package supervisor
 
-import "io"
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"sync/atomic"
 
-type brokerPart struct{}
+	"github.com/glassroom-sandbox/glassroom/internal/approval"
+	"github.com/glassroom-sandbox/glassroom/internal/budget"
+	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/scrub"
+	"github.com/glassroom-sandbox/glassroom/internal/secrets"
+)
+
+// brokerPart is what the gateway consults about each request. Each pointer is
+// nil when the policy has no use for it.
+type brokerPart struct {
+	secrets  *secrets.Broker
+	budget   *budget.Budget
+	approver *approval.Queue
+	screen   *scrub.Screen
+
+	// masks is set apart from secrets, as the record is written from the start.
+	masks atomic.Pointer[scrub.Set]
+}
 
 // openBroker fetches the secrets and adds their placeholders to s.spec.Root.Env.
-func (s *Sandbox) openBroker() error { return nil }
+func (s *Sandbox) openBroker() error {
+	s.broker.screen = scrub.NewScreen(string(s.policy.Guard.ScreenInput), s.events)
+	s.openBudget()
+	if err := s.openSecrets(); err != nil {
+		return err
+	}
+	return s.openApprovals()
+}
+
+func (s *Sandbox) openSecrets() error {
+	leases := s.store.Path("leases")
+	swept := make(chan error, 1)
+	go func() { swept <- secrets.Sweep(context.Background(), leases, s.config.Environ) }()
+	// What a store would not revoke is tried again later, and is no failure of this run.
+	warn := func(err error) error {
+		if err != nil {
+			s.notice(s.scrub(err.Error()))
+		}
+		return nil
+	}
+	s.onClose(func() error { return warn(<-swept) })
+
+	broker, err := secrets.Open(s.alive, secrets.Config{
+		Secrets: s.policy.Secrets, Rules: s.rules, Decoys: s.policy.Guard.Decoys,
+		Environ: s.config.Environ, LeaseDir: leases, Sink: s.events,
+	})
+	if err != nil || broker == nil {
+		return err
+	}
+	s.broker.secrets = broker
+	s.broker.masks.Store(broker.Scrubber())
+	s.onClose(func() error { return warn(broker.Close(context.Background())) })
+
+	plan := &s.spec.Root
+	plan.Env = append(plan.Env, broker.Env()...)
+	for name, text := range broker.Files() {
+		plan.Files = append(plan.Files, rootfs.File{Path: name, Data: []byte(text)})
+	}
+	given := slices.Collect(maps.Values(s.policy.Env))
+	if s.config.Main != nil {
+		given = append(given, s.config.Main.Args...)
+	}
+	if text := strings.Join(given, "\n"); s.scrub(text) != text {
+		s.notice("a secret's real value is in the command line or in env, so the sandbox has it; " +
+			"to pass its placeholder, let a shell inside expand the variable: sh -c '… $NAME …'")
+	}
+	return nil
+}
 
 // withPlaceholders replaces each policy.SecretRef in text.
-func (s *Sandbox) withPlaceholders(text string) string { return text }
+func (s *Sandbox) withPlaceholders(text string) string { return s.broker.secrets.Expand(text) }
 
-// scrub masks secrets in a text of the record. It may be called before openBroker.
-func (s *Sandbox) scrub(text string) string { return text }
+// scrub masks secrets in a text of the record. Before openBroker, it knows
+// those that come from the caller's variables.
+func (s *Sandbox) scrub(text string) string {
+	if s.broker.masks.Load() == nil {
+		s.broker.masks.CompareAndSwap(nil, secrets.AtHand(s.policy.Secrets, s.config.Environ))
+	}
+	return s.broker.masks.Load().String(text)
+}
 
 // guardOutput wraps a command's stdout or stderr, which may be nil.
-func (s *Sandbox) guardOutput(out io.Writer) io.WriteCloser {
-	if out == nil {
-		out = io.Discard
+func (s *Sandbox) guardOutput(out io.Writer, isTerminal bool) io.WriteCloser {
+	switch {
+	case out == nil:
+		return unguarded{io.Discard}
+	case !s.policy.Guard.ScrubOutput:
+		return unguarded{out}
 	}
-	return unguarded{out}
+	return s.broker.secrets.Scrubber().Output(out, isTerminal)
 }
 
 type unguarded struct{ io.Writer }
 
 func (unguarded) Close() error { return nil }
 
-// withConsole lets approvals be answered on the main command's terminal.
-func (s *Sandbox) withConsole(cmd Command) Command { return cmd }
+// revokeSecrets kills every placeholder at once, and every lease as soon as its
+// store answers. The end of the run waits for that, and reports a failure.
+func (s *Sandbox) revokeSecrets() { s.broker.secrets.RevokeAll() }
 
-// revokeSecrets kills every placeholder and lease.
-func (s *Sandbox) revokeSecrets() {}
+func (s *Sandbox) openBudget() {
+	limit := s.policy.Budget
+	prices := map[string]budget.Price{}
+	for model, price := range limit.Prices {
+		prices[model] = budget.Price(price)
+	}
+	s.broker.budget = budget.New(budget.Config{
+		Limit: budget.Spend{USD: limit.USD, Tokens: limit.Tokens}, Per: budget.Period(limit.Per), Prices: prices,
+		Dir: s.store.Path("budgets"), Name: limit.Name, Sink: s.events,
+		Exhausted: func(reason string) {
+			s.suspend(reason)
+			flag := "--usd"
+			if limit.USD == 0 || strings.Contains(reason, " tokens ") {
+				flag = "--tokens"
+			}
+			s.notice(fmt.Sprintf("run %s is suspended: %s; from another terminal, `glassroom resume %[1]s %[3]s N` or `glassroom kill %[1]s`", s.run.ID, reason, flag))
+		},
+	})
+	s.onClose(s.broker.budget.Close)
+}
 
-// raiseBudget sets the amounts that are not zero, and fails if the budget is still spent.
-func (s *Sandbox) raiseBudget(float64, int64) error { return nil }
+// raiseBudget sets the amounts that are not zero, and fails if they leave the
+// budget spent. Without any, the run goes on and paid calls stay refused.
+func (s *Sandbox) raiseBudget(usd float64, tokens int64) error {
+	return s.broker.budget.Raise(budget.Spend{USD: usd, Tokens: tokens})
+}

@@ -56,9 +56,11 @@ func (s *Sandbox) startMain() (err error) {
 			return err
 		}
 	}
-	if s.main, err = s.start(context.Background(), s.withConsole(*s.config.Main), 0); err != nil {
+	cmd, started := s.withConsole(*s.config.Main)
+	if s.main, err = s.start(context.Background(), cmd, 0); err != nil {
 		return err
 	}
+	started()
 	go func() {
 		status, err := s.main.Wait()
 		switch {
@@ -90,7 +92,8 @@ func (s *Sandbox) start(ctx context.Context, cmd Command, limit time.Duration) (
 		cmd.Dir = path.Join(s.workDir, cmd.Dir)
 	}
 	cmd.Env = latest(slices.Concat(s.spec.Root.Env, []string{"PWD=" + cmd.Dir}, cmd.Env))
-	stdout, stderr := s.guardOutput(cmd.Streams.Stdout), s.guardOutput(cmd.Streams.Stderr)
+	stdout := s.guardOutput(cmd.Streams.Stdout, cmd.Stdout == control.Terminal)
+	stderr := s.guardOutput(cmd.Streams.Stderr, cmd.Stderr == control.Terminal)
 	streams := control.Streams{Stdin: cmd.Streams.Stdin, Stdout: &meter{s, stdout}, Stderr: &meter{s, stderr}}
 
 	stream, err := s.session.OpenStream()

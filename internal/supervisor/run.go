@@ -47,7 +47,9 @@ func (s *Sandbox) createRun() error {
 		EncryptTo: s.policy.Audit.EncryptTo,
 	}
 	if s.config.Main != nil {
-		info.Command = s.config.Main.Args
+		for _, arg := range s.config.Main.Args {
+			info.Command = append(info.Command, s.scrub(arg))
+		}
 	}
 	if s.run, err = s.store.Create(info, encoded); err != nil {
 		return err
