@@ -104,5 +104,8 @@ func printInspection(out io.Writer, run inspection) error {
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", plain.Line(limit.Name), plain.Line(limit.Value), kind, plain.Line(limit.Mechanism))
 	}
+	if run.LimitsNote != "" {
+		fmt.Fprintln(table, "\nSome limits have no cgroup; `glassroom doctor` says how to get one.")
+	}
 	return table.Flush()
 }
