@@ -39,7 +39,7 @@ func TestOnlyScratchHomeAndWorkspaceAreWritable(t *testing.T) {
 		script := `for place in /tmp /var/tmp /dev/shm ~ . / /etc; do printf '%s ' $($A write $place/new); done`
 		h.Sh(script, withAttempt(h)...).OK().Says("ok ok ok ok ok EROFS EROFS")
 		h.Recorded(audit.FileWrite, audit.Blocked, "/etc/new")
-		h.Sh(script, withAttempt(h, "--root=ephemeral")...).OK().Says("ok ok ok ok ok ok ok")
+		h.Sh(script, withAttempt(h, "--root=ephemeral")...).Says(byKind(h, "ok ok ok ok ok ok ok", "use isolation: gvisor"))
 		h.Sh(`ls /tmp/new /var/tmp/new /dev/shm/new ~/new new /new /etc/new 2>/dev/null`, "-q").Prints("")
 		if h.Exists("new") || h.Exists(h.Home+"/new") {
 			h.T.Fatal("a write reached the host")
@@ -225,7 +225,9 @@ func TestOwnExecutableIsOutOfReach(t *testing.T) {
 	sandboxtest.Each(t, func(h *host) {
 		before, err := os.Stat(sandboxtest.Binary(h.T))
 		h.Must(err)
-		h.Glassroom("run", "-q", "--", "/proc/self/exe", "--help").Omits("Usage")
+		if h.Kind == "container" { // where it would be the host's very file
+			h.Glassroom("run", "-q", "--", "/proc/self/exe", "--help").Exits(126)
+		}
 		h.Sh("chmod 777 /proc/1/exe; echo >> /proc/1/exe; echo tried").Says("tried")
 		after, err := os.Stat(sandboxtest.Binary(h.T))
 		if h.Must(err); after.Mode() != before.Mode() || after.Size() != before.Size() {

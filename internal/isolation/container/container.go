@@ -23,7 +23,6 @@ const role = "glassroom-container"
 type settings struct {
 	Root          jail.Root
 	Shares        []share
-	Ephemeral     bool
 	NoExecScratch bool
 	Commands      isolation.Commands
 	Limits        isolation.Limits
@@ -62,8 +61,8 @@ func Launch(labels isolation.Labels) (isolation.Instance, error) {
 func (c *instance) PIDs() []int { return []int{c.jail.PID()} }
 
 func (c *instance) Boot(ctx context.Context, spec *isolation.Spec, observe func(isolation.Observation)) (*isolation.Links, error) {
-	if spec.AsRoot {
-		return nil, errors.New("`user: root` needs a kernel of the sandbox's own; use `isolation: gvisor`")
+	if spec.AsRoot || spec.Ephemeral {
+		return nil, errors.New("`user: root` and an ephemeral root need a kernel of the sandbox's own; use `isolation: gvisor`")
 	}
 	defer context.AfterFunc(ctx, c.jail.Kill)()
 	control, guestEnd, err := jail.SocketPair(unix.SOCK_STREAM)
@@ -91,7 +90,7 @@ func (c *instance) build(spec *isolation.Spec, guestEnd *os.File) ([]int, error)
 	defer parcel.Close()
 	defer c.jail.Owner.Close()
 	s := settings{
-		Ephemeral: spec.Ephemeral, NoExecScratch: spec.NoExecScratch, Commands: spec.Commands, Limits: spec.Limits,
+		NoExecScratch: spec.NoExecScratch, Commands: spec.Commands, Limits: spec.Limits,
 		Control: parcel.Add(guestEnd),
 	}
 	var err error

@@ -50,9 +50,6 @@ func restrictPaths(s *settings) error {
 
 func pathRights(s *settings) map[string]uint64 {
 	rights := map[string]uint64{"/": readRights, "/dev": writeRights, "/proc": writeRights}
-	if s.Ephemeral {
-		rights["/"] |= makeRights | writeRights
-	}
 	for _, folder := range isolation.ScratchFolders {
 		rights[folder] = makeRights | writeRights
 	}

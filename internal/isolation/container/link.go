@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net"
+	"os"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -62,6 +63,9 @@ func makeLink() (int, error) {
 			return -1, fmt.Errorf("setting up the network link: %w", err)
 		}
 	}
+	// As under gVisor, any port may be listened on. The setting is this namespace's
+	// own; where /proc/sys is read-only, only the low ports are lost.
+	_ = os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0)
 	return listenOn(peer.Attrs().Index)
 }
 

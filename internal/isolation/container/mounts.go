@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -25,11 +24,7 @@ var deviceLinks = map[string]string{
 var procMasks = []string{"keys", "key-users", "timer_list", "sched_debug", "kallsyms", "modules", "cmdline", "acpi", "scsi", "asound"}
 
 func buildRoot(cell *jail.Cell, s *settings) error {
-	size := int64(64 << 20)
-	if s.Ephemeral {
-		size = s.Limits.Disk
-	}
-	builder, err := cell.OpenRoot(&s.Root, size)
+	builder, err := cell.OpenRoot(&s.Root)
 	if err != nil {
 		return err
 	}
@@ -52,14 +47,6 @@ func buildRoot(cell *jail.Cell, s *settings) error {
 	if err := errors.Join(jail.Seal("/dev"), jail.Protect("/proc/sys")); err != nil {
 		return err
 	}
-	if s.Ephemeral {
-		// Landlock knows a file by its identity, which writing to it would keep.
-		for _, allowed := range slices.Concat(s.Commands.Allowed, s.Commands.Loaders) {
-			if err := jail.Protect(allowed); err != nil {
-				return err
-			}
-		}
-	}
 	masks := s.Commands.Denied
 	for _, name := range procMasks {
 		masks = append(masks, "/proc/"+name)
@@ -77,7 +64,7 @@ func buildRoot(cell *jail.Cell, s *settings) error {
 			return err
 		}
 	}
-	return builder.Finish(s.Ephemeral)
+	return builder.Finish()
 }
 
 // protect makes a share's risky files read-only. Their folders become mount

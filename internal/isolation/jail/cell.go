@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -54,6 +55,8 @@ func enter() (*Cell, error) {
 	}
 	unix.CloseOnExec(channelFD)
 	unix.Umask(0)
+	// The time zone would be read on first use, when no file may be opened any more.
+	time.Local = time.UTC
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return nil, fmt.Errorf("%schanging a mount in a user namespace: %w", noPrivilegeMark, err)
 	}

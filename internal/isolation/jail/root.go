@@ -63,19 +63,21 @@ type Placement struct {
 // other Cell.Open, Stage, any overlays, Enter, any Mask, Finish.
 type Builder struct {
 	root   *Root
-	size   int64
 	base   Mount
 	binds  []Placement
 	stage  *Stage
 	covers int
 }
 
+// madeUpSize bounds the files that a plan makes up.
+const madeUpSize = 64 << 20
+
 // coverFolder holds what is mounted over single files, until Finish.
 const coverFolder = "/.covers"
 
-// OpenRoot opens a root's sources. size bounds what can be written to the root.
-func (c *Cell) OpenRoot(root *Root, size int64) (*Builder, error) {
-	b := &Builder{root: root, size: size, base: -1}
+// OpenRoot opens a root's sources.
+func (c *Cell) OpenRoot(root *Root) (*Builder, error) {
+	b := &Builder{root: root, base: -1}
 	var err error
 	if root.Base.Path != "" {
 		if b.base, err = c.Open(root.Base, ReadOnly); err != nil {
@@ -96,7 +98,7 @@ func (c *Cell) OpenRoot(root *Root, size int64) (*Builder, error) {
 func (b *Builder) Stage() (*Stage, error) {
 	var err error
 	if b.stage == nil {
-		b.stage, err = NewStage(b.size)
+		b.stage, err = NewStage(madeUpSize)
 	}
 	return b.stage, err
 }
@@ -111,7 +113,7 @@ func (b *Builder) Enter(more []Placement) error {
 	if err := Pivot(top); err != nil {
 		return err
 	}
-	covers, err := Tmpfs(64<<20, "0755", 0)
+	covers, err := Tmpfs(madeUpSize, "0755", 0)
 	if err != nil {
 		return err
 	}
@@ -148,7 +150,7 @@ func (b *Builder) Enter(more []Placement) error {
 
 func (b *Builder) top() (Mount, error) {
 	if b.base < 0 {
-		return Tmpfs(b.size, "0755", 0)
+		return Tmpfs(madeUpSize, "0755", 0)
 	}
 	stage, err := b.Stage()
 	if err != nil {
@@ -194,7 +196,8 @@ func readOnlyClone(at string) (Mount, error) {
 	return mount, unix.MountSetattr(int(mount), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: ReadOnly})
 }
 
-// Mask covers a file or folder with one that nobody can read, run or replace.
+// Mask covers a file or folder with an empty one that nobody can read or replace.
+// An executable still looks like one, so that a shell tries it and is recorded.
 // A path that has vanished, or is a symbolic link, has nothing to cover.
 func (b *Builder) Mask(target string) error {
 	info, err := os.Lstat(target)
@@ -207,6 +210,9 @@ func (b *Builder) Mask(target string) error {
 	if info.IsDir() {
 		at = coverFolder + "/no-folder"
 		err = unix.Mkdir(at, 0o111)
+	} else if info.Mode()&0o111 != 0 {
+		at = coverFolder + "/no-program"
+		err = unix.Mknod(at, unix.S_IFREG|0o111, 0)
 	} else {
 		err = unix.Mknod(at, unix.S_IFREG, 0)
 	}
@@ -220,13 +226,10 @@ func (b *Builder) Mask(target string) error {
 	return mask.Attach(target)
 }
 
-// Finish removes the scaffolding, and seals the root unless it stays writable.
-func (b *Builder) Finish(writable bool) error {
+// Finish removes the scaffolding and seals the root.
+func (b *Builder) Finish() error {
 	if err := errors.Join(unix.Unmount(coverFolder, unix.MNT_DETACH), unix.Rmdir(coverFolder)); err != nil {
 		return fmt.Errorf("removing %s: %w", coverFolder, err)
-	}
-	if writable {
-		return nil
 	}
 	return Seal("/")
 }

@@ -100,7 +100,7 @@ func run(cell *jail.Cell) error {
 
 // build enters the root, and returns the shares, which are attached nowhere.
 func build(cell *jail.Cell, s *Settings) ([]fileserver.Folders, error) {
-	builder, err := cell.OpenRoot(&s.Root, 64<<20)
+	builder, err := cell.OpenRoot(&s.Root)
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +128,7 @@ func build(cell *jail.Cell, s *Settings) ([]fileserver.Folders, error) {
 			return nil, err
 		}
 	}
-	return folders, builder.Finish(false)
+	return folders, builder.Finish()
 }
 
 var modes = map[isolation.ShareMode]fileserver.Mode{

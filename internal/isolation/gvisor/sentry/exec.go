@@ -1,11 +1,14 @@
 package sentry
 
 import (
+	"slices"
+
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/fspath"
+	"gvisor.dev/gvisor/pkg/sentry/arch"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/overlay"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/seccheck"
@@ -14,6 +17,7 @@ import (
 	"gvisor.dev/gvisor/pkg/usermem"
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/syscalls"
 )
 
 // processSink hears of each exec once the kernel has the file open, so its
@@ -120,4 +124,18 @@ func examine(t *kernel.Task, name string) (program, bool) {
 	n, _ := file.PRead(t, usermem.BytesIOSequence(found.head), 0, vfs.ReadOptions{})
 	found.head = found.head[:n]
 	return found, n > 0
+}
+
+// masked records the exec of a denied file. Its mask would fail the call before
+// the sink heard of it.
+func (w *watcher) masked(next kernel.SyscallFn) kernel.SyscallFn {
+	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
+		name, _ := spelling(t, args, syscalls.PathArg{Folder: syscalls.None})
+		if name = resolve(t, name, true); !slices.Contains(w.Commands.Denied, name) {
+			return next(t, number, args)
+		}
+		argv, _ := t.CopyInVector(args[1].Pointer(), isolation.MaxArgBytes, isolation.MaxArgBytes) // as much as there is
+		w.report(t, isolation.Observation{Action: isolation.Exec, Path: name, Args: argv, Refused: true, Known: true, Errno: unix.EACCES})
+		return 0, nil, linuxerr.EACCES
+	}
 }

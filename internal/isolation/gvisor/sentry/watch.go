@@ -49,6 +49,9 @@ func watch(s *Settings, reports *isolation.Reporter) {
 		for _, name := range []string{"clone", "clone3", "fork", "vfork"} {
 			wrap(name, w.fork)
 		}
+		if len(s.Commands.Denied) > 0 {
+			wrap("execve", w.masked)
+		}
 		denied := s.DeniedSyscalls
 		if s.Commands.Restricted {
 			denied = append(denied, rearrangers...)
@@ -183,4 +186,3 @@ func actionOf(t *kernel.Task, call *syscalls.FileCall, args arch.SyscallArgument
 	}
 	return call.ActionOf(&values)
 }
-
