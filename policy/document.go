@@ -74,14 +74,14 @@ func decodeText(data []byte) string {
 	return text
 }
 
-// jsonAsYAML mends what JSON allows and YAML does not: tabs before a value, and
-// escaped surrogate pairs.
+// jsonAsYAML mends what JSON allows and YAML does not: tabs before a value,
+// escaped slashes and escaped surrogate pairs.
 func jsonAsYAML(text string) string {
 	text = strings.ReplaceAll(text, "\t", " ")
-	if !strings.Contains(text, `\u`) {
+	if !strings.Contains(text, `\`) {
 		return text
 	}
-	return regexp.MustCompile(`\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..`).ReplaceAllStringFunc(text, func(escape string) string {
+	return regexp.MustCompile(`\\[\\/]|\\u[dD][89abAB]..\\u[dD][c-fC-F]..`).ReplaceAllStringFunc(text, func(escape string) string {
 		var s string
 		if escape == `\\` || json.Unmarshal([]byte(`"`+escape+`"`), &s) != nil {
 			return escape

@@ -102,7 +102,7 @@ func gitEndpoint(req Request, query url.Values) (repo, service string) {
 	}
 	// Some hosts have spaces in project names; no other escape is honest.
 	repo = strings.ReplaceAll(repo, "%20", " ")
-	if !ok || strings.ContainsAny(repo, `%;\`) || strings.Contains(repo+"/", "//") {
+	if !ok || strings.ContainsAny(repo, `%;\`) || strings.Contains(repo+"/", "//") || strings.Contains(repo+"/", "/./") {
 		return "", ""
 	}
 	return repoName(repo), service

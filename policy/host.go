@@ -131,7 +131,7 @@ func (r HostRule) Target() string {
 }
 
 func (r HostRule) coversPort(port uint16) bool {
-	return port != 0 && r.Port == port || r.Port == 0 && isWebPort(port)
+	return port != 0 && (r.Port == port || r.AnyPort) || r.Port == 0 && isWebPort(port)
 }
 
 func isWebPort(port uint16) bool { return port == 80 || port == 443 }

@@ -76,6 +76,7 @@ var keys = sync.OnceValue(func() map[string]keyInfo {
 
 		rule + "host":       {doc: `A name, an address, "*.suffix" or "*", with or without :PORT.`, traits: required},
 		rule + "port":       {doc: "The one port allowed. By default, 80 and 443."},
+		rule + "any_port":   {doc: "Allows every port."},
 		rule + "private":    {doc: "Lets the name resolve to a private address."},
 		rule + "inspect":    {doc: "Whether the gateway reads the traffic as HTTP."},
 		rule + "rate":       {doc: "The most requests to the host, such as 60/min."},

@@ -36,6 +36,8 @@ type HostRule struct {
 	Host string `json:"host"`
 	// Port is the one port allowed. Zero allows 80 and 443.
 	Port uint16 `json:"port,omitempty"`
+	// AnyPort allows every port instead.
+	AnyPort bool `json:"any_port,omitempty"`
 	// Private lets the name resolve to a private or loopback address.
 	Private bool `json:"private,omitempty"`
 	// Inspect overrides whether the gateway reads the traffic as HTTP. Nil

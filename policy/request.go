@@ -57,7 +57,7 @@ func compileRequest(rule RequestRule, path string) requestRule {
 }
 
 // Request decides whether a request may pass over the connection. Where rules
-// look at paths, one with a dot segment in any spelling is denied, never
+// look at paths, one with a ".." segment in any spelling is denied, never
 // rewritten, so the origin gets the very path that was judged.
 func (c Connection) Request(req Request) RequestDecision {
 	if c.Verdict == Deny || c.rules == nil {

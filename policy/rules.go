@@ -264,6 +264,14 @@ func (r *Rules) Connect(host string, port uint16) Connection {
 	return c
 }
 
+// Deciding returns copies of the allow rules that decide on the connection.
+func (c Connection) Deciding() (rules []HostRule) {
+	for _, rule := range c.group {
+		rules = append(rules, rule.clone())
+	}
+	return rules
+}
+
 // combine gathers what the deciding rules say, so that none lifts another's
 // restrictions.
 func (c *Connection) combine() {

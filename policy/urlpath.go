@@ -29,7 +29,7 @@ type urlPath struct {
 }
 
 var (
-	errDotSegment = errors.New(`the path has a "." or ".." segment`)
+	errDotSegment = errors.New(`the path has a ".." segment, or one that a server could read so`)
 	errPathSyntax = errors.New("the path is not well formed")
 )
 
@@ -56,6 +56,9 @@ func parseURLPath(escaped string) (urlPath, error) {
 	for _, segment := range p.decoded {
 		bare, _, _ := strings.Cut(segment, ";")
 		p.bare = append(p.bare, bare)
+		if segment == "." {
+			continue // apt asks for these, and they lead nowhere else
+		}
 		unwrapped, ok := unwrap(segment)
 		if !ok {
 			return p, errPathSyntax
@@ -118,9 +121,9 @@ func plainPunctuation(r rune) rune {
 	return r
 }
 
-// matchSegment keeps * from matching an empty segment, which servers drop.
+// matchSegment keeps * from matching an empty or "." segment, which servers drop.
 func matchSegment(pattern, segment string) bool {
-	return (segment != "" || pattern == "") && glob.Text(pattern, segment)
+	return (segment != "" && segment != "." || pattern == segment) && glob.Text(pattern, segment)
 }
 
 func (p urlPath) surelyMatches(path urlPath) bool {

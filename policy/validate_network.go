@@ -91,6 +91,7 @@ func (r HostRule) check(f *faults, key string) {
 	f.require(r.Host != "localhost" && !addr.IsLoopback(), key,
 		"%s is the sandbox itself; reach a port of the host with network.forward (--forward PORT), or give it a name in network.hosts", r.Host)
 	f.require(r.Host != "*" || !r.Private, key+".private", `"*" is every public host; name the private ones`)
+	f.require(!r.AnyPort || r.Port == 0, key+".any_port", "the rule names port %d too; keep one", r.Port)
 	if r.API != "" {
 		f.oneOf(key+".api", r.API)
 	}
