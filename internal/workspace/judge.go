@@ -87,7 +87,7 @@ func (v *view) readLink(abs string) (string, error) {
 // findDeletedOnHost finds the files that the sandbox edited and the user deleted.
 func (v *view) findDeletedOnHost(changes []*Change) {
 	for _, c := range changes {
-		if c.Old.Kind != tree.None || c.New.Kind != tree.File || c.from != "" || c.Partner != nil {
+		if c.Old.Kind != tree.None || c.New.Kind != tree.File || c.from != "" || c.Partner != nil || v.inConflict(tree.Parent(c.Path)) {
 			continue
 		}
 		var origin layer.Origin
@@ -99,6 +99,13 @@ func (v *view) findDeletedOnHost(changes []*Change) {
 			c.Conflict = conflictDeleted
 		}
 	}
+}
+
+// inConflict reports whether a new folder goes beside the project's entry, or
+// is in one that does.
+func (v *view) inConflict(dir string) bool {
+	c := v.byPath[dir]
+	return c != nil && c.Old.Kind != tree.Dir && (c.Conflict != "" || v.inConflict(tree.Parent(dir)))
 }
 
 // lostAnEntry reports whether the user may have removed path. A kernel overlay

@@ -145,7 +145,7 @@ func (r *Repo) claim(c *Change) bool {
 			r.needed = append(r.needed, c)
 		}
 		return true
-	case !c.only(tree.File) && (!isRef || c.New.Kind == tree.Link):
+	case !c.only(tree.File) && (!isRef && !strings.HasPrefix(rest, "logs/") || c.New.Kind == tree.Link || c.Old.Kind == tree.Link):
 		c.hold("it changes the layout of a git folder")
 		return false
 	case strings.HasSuffix(rest, ".lock") && top != "hooks", rest == "gc.pid", rest == "gc.log", rest == "info/refs":

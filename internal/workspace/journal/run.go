@@ -3,6 +3,7 @@ package journal
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -121,18 +122,19 @@ func (j *Journal) Undo(site Site, keep func(Step) bool) error {
 }
 
 // Edited returns the steps that cannot be undone without losing a later edit.
-func (j *Journal) Edited(site Site) (edited []Step, err error) {
+// later is the paths of the journals that will be undone first.
+func (j *Journal) Edited(site Site, later map[Place]bool) (edited []Step, err error) {
 	p, err := j.start(site, true)
 	if err != nil {
 		return nil, err
 	}
 	defer p.saved.Close()
-	made := map[Place]bool{}
+	made := maps.Clone(later)
 	for _, step := range j.Steps {
 		made[Place{step.Root, step.Path}] = true
 	}
 	for i, step := range j.Steps {
-		if step.void() || step.Minor || step.Object {
+		if step.void() || step.Minor || step.Object || later[Place{step.Root, step.Path}] {
 			continue
 		}
 		project := site.Projects[step.Root]

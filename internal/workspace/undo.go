@@ -1,0 +1,132 @@
+package workspace
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
+)
+
+// ErrNothingApplied reports that a run has no apply to undo.
+var ErrNothingApplied = errors.New("nothing of the run has been applied")
+
+// EditedError reports that undoing would destroy edits made since the apply.
+type EditedError struct{ Paths []string }
+
+func (e *EditedError) Error() string {
+	return fmt.Sprintf("%d of the applied paths have been changed since, such as %s", len(e.Paths), e.Paths[0])
+}
+
+// Undone is what an undo did.
+type Undone struct {
+	// Restored counts files and refs.
+	Restored int `json:"restored"`
+	// Kept are the paths that stay as the user has edited them.
+	Kept []string `json:"kept,omitempty"`
+}
+
+// Undo reverses every apply of the run, whose changes are then unapplied again.
+// If the user has since edited an applied path it does nothing and returns an
+// *EditedError, unless keepEdits has it leave just those paths alone.
+func (w *Workspace) Undo(keepEdits bool) (undone Undone, err error) {
+	journals, err := w.journals()
+	if err != nil {
+		return undone, err
+	}
+	if len(journals) == 0 {
+		return undone, ErrNothingApplied
+	}
+	site, closeAll, err := w.site(false)
+	if err != nil {
+		return undone, err
+	}
+	defer closeAll()
+	// A path that two applies wrote is judged by the later.
+	seen, edited := map[journal.Place]bool{}, map[journal.Place]bool{}
+	for _, j := range slices.Backward(journals) {
+		steps, err := j.Edited(site, seen)
+		if err != nil {
+			return undone, err
+		}
+		for _, step := range steps {
+			edited[unitOf(step)] = true
+			undone.Kept = append(undone.Kept, (&view{Root: w.root(step.Root), number: step.Root}).name(step.Path))
+		}
+		for _, step := range j.Steps {
+			if step.Before.Kind == tree.None && step.After.Kind == tree.None {
+				continue
+			}
+			seen[journal.Place{Root: step.Root, Path: step.Path}] = true
+			folder := (&Change{Old: step.Before.Entry, New: step.After.Entry}).isFolder()
+			if !folder && !step.Object && !step.Minor && !edited[unitOf(step)] {
+				undone.Restored++
+			}
+		}
+	}
+	if len(undone.Kept) > 0 && !keepEdits {
+		return Undone{}, &EditedError{undone.Kept}
+	}
+	if !w.settled() {
+		// On a full disk this waits until the undo has made room.
+		_ = w.run.Update(func(info *store.Info) { info.Changes.State = store.Unapplied })
+	}
+	for _, j := range slices.Backward(journals) {
+		if err := j.Undo(site, w.keeper(j, site, edited)); err != nil {
+			return Undone{}, fmt.Errorf("%w; mend the cause, then run `glassroom undo %s` again", err, w.run.ID)
+		}
+	}
+	if w.settled() {
+		return undone, nil
+	}
+	left, err := w.Summary()
+	if err != nil {
+		return undone, err
+	}
+	return undone, w.noteState(left)
+}
+
+// keeper says which steps an undo leaves: those of edited groups, and the
+// objects of a repository that has been used since, as they may be in use.
+func (w *Workspace) keeper(j *journal.Journal, site journal.Site, edited map[journal.Place]bool) func(journal.Step) bool {
+	known, _ := w.known()
+	wrote := map[journal.Place]bool{}
+	for _, step := range j.Steps {
+		wrote[journal.Place{Root: step.Root, Path: step.Path}] = true
+	}
+	used := map[journal.Place]bool{}
+	for group := range j.Groups {
+		v := &view{number: group.Root, project: site.Projects[group.Root], started: j.Started, known: known}
+		used[group] = v.usedSince(strings.TrimSuffix(group.Path, repoGroup), func(path string) bool {
+			// What an interrupted journal wrote is not yet known.
+			return strings.Contains(path, j.Token) || j.Status != journal.Applied && wrote[journal.Place{Root: group.Root, Path: strings.TrimSuffix(path, ".lock")}]
+		})
+	}
+	return func(step journal.Step) bool {
+		return edited[unitOf(step)] || step.Object && used[unitOf(step)]
+	}
+}
+
+// unitOf returns what is undone or kept as one: a repository, or a path.
+func unitOf(step journal.Step) journal.Place {
+	if strings.HasSuffix(step.Group, repoGroup) {
+		return journal.Place{Root: step.Root, Path: step.Group}
+	}
+	return journal.Place{Root: step.Root, Path: step.Path}
+}
+
+// usedSince reports whether git has written a ref, log or index below dir.
+func (v *view) usedSince(dir string, ours func(path string) bool) bool {
+	names, _ := v.project.List(dir)
+	return slices.ContainsFunc(names, func(name string) bool {
+		path := tree.Join(dir, name)
+		e, _ := v.project.Stat(path)
+		if e.Kind == tree.Dir {
+			return !slices.Contains([]string{"objects", "modules", "lfs", "hooks"}, name) && v.usedSince(path, ours)
+		}
+		return v.edited(path, e) && !ours(path)
+	})
+}
