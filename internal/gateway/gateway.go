@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
@@ -91,6 +92,10 @@ type Gateway struct {
 	ctx context.Context
 	cut context.CancelFunc
 
+	// sending counts the unread connections whose clients may have more to say,
+	// and relayed the writes made for them.
+	sending, relayed atomic.Int64
+
 	mu     sync.Mutex
 	link   *link.Link
 	closed bool
@@ -158,6 +163,7 @@ func (g *Gateway) Cut() { g.cut() }
 
 // Close stops the gateway. When it returns, every event has been recorded.
 func (g *Gateway) Close() {
+	g.drain()
 	g.cut()
 	g.mu.Lock()
 	g.closed = true
@@ -169,6 +175,24 @@ func (g *Gateway) Close() {
 	g.active.Wait()
 	if g.proxy != nil {
 		g.proxy.Close()
+	}
+}
+
+// drain lets out what a program wrote just before it ended, as a kernel would.
+func (g *Gateway) drain() {
+	const (
+		step    = 5 * time.Millisecond
+		silence = 100 * time.Millisecond
+		longest = 5 * time.Second
+	)
+	start := time.Now()
+	for moved, seen := start, g.relayed.Load(); g.sending.Load() > 0 && g.ctx.Err() == nil; time.Sleep(step) {
+		if now := g.relayed.Load(); now != seen {
+			moved, seen = time.Now(), now
+		}
+		if time.Since(moved) > silence || time.Since(start) > longest {
+			return
+		}
 	}
 }
 

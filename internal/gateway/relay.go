@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
@@ -102,9 +103,10 @@ func (g *Gateway) connect(c policy.Connection, dial func(context.Context, policy
 func (g *Gateway) relay(conn *link.Conn, origin net.Conn, c policy.Connection, outgoing func() (io.Reader, error)) {
 	started := time.Now()
 	event := audit.Event{Kind: audit.NetConnect, Op: "close", Target: upstream.HostPort(c), Protocol: "tcp"}
+	var sentAll atomic.Bool
 	abort := func() {
 		conn.Abort()
-		if tcp, ok := origin.(*net.TCPConn); ok {
+		if tcp, ok := origin.(*net.TCPConn); ok && !sentAll.Load() {
 			_ = tcp.SetLinger(0) // a reset, so that a cut upload does not look whole
 		}
 		origin.Close()
@@ -112,14 +114,17 @@ func (g *Gateway) relay(conn *link.Conn, origin net.Conn, c policy.Connection, o
 	defer context.AfterFunc(g.ctx, abort)()
 
 	var sending sync.WaitGroup
+	g.sending.Add(1)
 	sending.Go(func() {
+		defer g.sending.Add(-1)
 		in, err := outgoing()
 		if err != nil {
 			g.block("tls", event.Target, refusal(err.Error()))
 			abort()
 			return
 		}
-		event.Sent, err = io.Copy(g.upload.Writer(origin), in)
+		event.Sent, err = io.Copy(progress{g.upload.Writer(origin), &g.relayed}, in)
+		sentAll.Store(err == nil)
 		if over, ok := errors.AsType[*quota.UploadError](err); ok {
 			g.block("tcp", event.Target, policy.Decision{Rule: quota.UploadRule, Reason: over.Error()})
 			abort()
@@ -142,4 +147,15 @@ func (g *Gateway) relay(conn *link.Conn, origin net.Conn, c policy.Connection, o
 	sending.Wait()
 	event.Millis = time.Since(started).Milliseconds()
 	g.config.Events.Record(event)
+}
+
+// progress counts the writes to a writer.
+type progress struct {
+	io.Writer
+	writes *atomic.Int64
+}
+
+func (p progress) Write(b []byte) (int, error) {
+	defer p.writes.Add(1)
+	return p.Writer.Write(b)
 }

@@ -28,6 +28,8 @@ type Origin struct {
 	// RootFile holds the root of its certificates.
 	RootFile string
 
+	serve func(listener net.Listener, secure, http2 bool) (port int)
+
 	mu   sync.Mutex
 	seen []*http.Request
 }
@@ -50,8 +52,7 @@ func NewOrigin(t testing.TB, handler http.HandlerFunc) *Origin {
 			_, _ = io.WriteString(w, "hello")
 		}
 	}
-	serve := func(secure, http2 bool) int {
-		listener := Listen(t)
+	o.serve = func(listener net.Listener, secure, http2 bool) int {
 		server := &http.Server{
 			Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				o.mu.Lock()
@@ -78,9 +79,12 @@ func NewOrigin(t testing.TB, handler http.HandlerFunc) *Origin {
 		}()
 		return Port(listener)
 	}
-	o.TLS, o.Plain, o.TLS1 = serve(true, true), serve(false, true), serve(true, false)
+	o.TLS, o.Plain, o.TLS1 = o.serve(Listen(t), true, true), o.serve(Listen(t), false, true), o.serve(Listen(t), true, false)
 	return o
 }
+
+// Serve serves on one more listener, with TLS or without, and with HTTP/2 or without.
+func (o *Origin) Serve(listener net.Listener, secure, http2 bool) { o.serve(listener, secure, http2) }
 
 // Seen returns the requests so far. Their bodies cannot be read.
 func (o *Origin) Seen() []*http.Request {
