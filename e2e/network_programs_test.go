@@ -72,7 +72,7 @@ func TestNetworkPrograms(t *testing.T) {
 context = ssl.create_default_context(cafile=certifi.where())
 context.verify_flags |= ssl.VERIFY_X509_STRICT
 print(urllib.request.urlopen("https://ok.test/x", context=context).read().decode())'`},
-		{"pip", "/simple/demo/", `python3 -m pip -q install --disable-pip-version-check -i https://ok.test/simple -t lib demo && python3 lib/demo.py`},
+		{"pip", "/simple/demo/", `python3 -m pip -q download --disable-pip-version-check -i https://ok.test/simple demo && PYTHONPATH=$(echo *.whl) python3 -m demo`},
 		{"uv", "/simple/demo/", `uv -q pip install -i https://ok.test/simple --target lib demo && python3 lib/demo.py`},
 		{"node", "/x", `node -e 'fetch("https://ok.test/x").then(r => r.text()).then(console.log)'`},
 		{"npm", "/npm/@scope%2fpkg", `npm view --registry https://ok.test/npm/ @scope/pkg description`},
@@ -95,7 +95,9 @@ print(urllib.request.urlopen("https://ok.test/x", context=context).read().decode
 
 	lab.run(t, "a project's own sitecustomize", networkAsCaller, func(h *networkHost) {
 		h.Write("site/sitecustomize.py", "print('mine')")
-		h.Sh(`python3 -c 'import certifi; print(certifi.where())'`, "--allow", "ok.test", "-e", "PYTHONPATH="+h.Path("site")).
+		h.Write("site/certifi/__init__.py", "def where(): return 'its own'")
+		// Without the site's packages, nothing imports certifi before the program does.
+		h.Sh(`python3 -m venv --without-pip venv >/dev/null && venv/bin/python -c 'import certifi; print(certifi.where())'`, "--allow", "ok.test", "-e", "PYTHONPATH="+h.Path("site")).
 			OK().Prints("mine\n/etc/glassroom/ca-bundle.pem")
 	})
 	lab.run(t, "lookups", sandboxtest.EachKind, func(h *networkHost) {

@@ -8,6 +8,7 @@ type gatewayPart struct{ *gateway.Gateway }
 func (s *Sandbox) openGateway() error {
 	g, err := gateway.New(gateway.Config{
 		Policy: s.policy, Rules: s.rules, Events: s.events, Upstream: gateway.UpstreamFrom(s.getenv),
+		Secrets: s.broker.secrets, Budget: s.broker.budget, Approver: s.broker.approver, Screen: s.broker.screen,
 	})
 	if err != nil {
 		return err

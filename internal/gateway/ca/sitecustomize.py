@@ -15,6 +15,10 @@ def _contents() -> str:
         return bundle.read()
 
 
+def _redirect(certifi: object) -> None:
+    certifi.where, certifi.contents = _where, _contents
+
+
 class _CertifiFinder:
     """Lets the usual finders load certifi, then changes its two functions."""
 
@@ -37,7 +41,7 @@ class _CertifiFinder:
 
         def exec_module(module: object) -> None:
             load(module)
-            module.where, module.contents = _where, _contents
+            _redirect(module)
 
         loader.exec_module = exec_module
 
@@ -56,5 +60,8 @@ def _run_hidden_sitecustomize() -> None:
         sys.modules.setdefault(__name__, this)
 
 
-sys.meta_path.insert(0, _CertifiFinder())
+if "certifi" in sys.modules:  # A .pth file has imported it.
+    _redirect(sys.modules["certifi"])
+else:
+    sys.meta_path.insert(0, _CertifiFinder())
 _run_hidden_sitecustomize()
