@@ -121,14 +121,13 @@ func imageCommitCommand() *cobra.Command {
 		Args:              imageArgs(1, 2),
 		ValidArgsFunction: completeRun,
 	}
-	force := cmd.Flags().Bool("force", false, "accept a run whose command failed")
 	return addsImage(cmd, func(ctx context.Context, images *image.Store, args []string, progress image.Progress) (image.Info, error) {
 		last := len(args) - 1
 		run, err := openRun(runArg(args[:last]))
 		if err != nil {
 			return image.Info{}, err
 		}
-		return images.Commit(ctx, run, image.CommitOptions{Name: args[last], Force: *force, Progress: progress})
+		return images.Commit(ctx, run, image.CommitOptions{Name: args[last], Progress: progress})
 	})
 }
 

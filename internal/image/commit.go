@@ -20,9 +20,7 @@ const RootChanges = "root.tar"
 
 // CommitOptions says what to make of a run.
 type CommitOptions struct {
-	Name string
-	// Force accepts a run whose command failed.
-	Force    bool
+	Name     string
 	Progress Progress
 }
 
@@ -37,7 +35,7 @@ func (s *Store) Commit(ctx context.Context, run *store.Run, opts CommitOptions) 
 	return info, nil
 }
 
-func checkCommittable(run store.Info, force bool) error {
+func checkCommittable(run store.Info) error {
 	switch {
 	case run.State.Live():
 		return errors.New("it has not finished; wait for it")
@@ -45,8 +43,8 @@ func checkCommittable(run store.Info, force bool) error {
 		return errors.New("it ran on `image: host`, which is this machine and cannot be stored; run it again with --image")
 	case run.Evidence:
 		return errors.New("it was contained, so what it wrote is not to be built on")
-	case !force && (run.Exit == nil || *run.Exit != 0):
-		return errors.New("its command did not succeed; add --force to keep its root all the same")
+	case run.Exit == nil || *run.Exit != 0:
+		return errors.New("its command did not succeed, so its root was not kept; run it again")
 	}
 	return nil
 }
@@ -57,7 +55,7 @@ func (s *Store) commit(ctx context.Context, run *store.Run, opts CommitOptions) 
 		return Info{}, err
 	}
 	defer release()
-	if err := checkCommittable(run.Info(), opts.Force); err != nil {
+	if err := checkCommittable(run.Info()); err != nil {
 		return Info{}, err
 	}
 	changes, err := os.Open(run.Path(RootChanges))

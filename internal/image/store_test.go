@@ -385,7 +385,7 @@ func TestAbandonedWorkIsClearedAway(t *testing.T) {
 func TestCommit(t *testing.T) {
 	f := newFixture(t)
 	base := f.add("base", it.File("gone", "1"), it.File("kept", "2"), it.File("edited", "3"))
-	commit := func(digest string, exit int, saved, force bool) error {
+	commit := func(digest string, exit int, saved bool) error {
 		run, err := f.state.Create(store.Info{Folder: "/", ImageDigest: digest}, nil)
 		it.Check(t, err)
 		if saved {
@@ -394,17 +394,17 @@ func TestCommit(t *testing.T) {
 		_, err = f.Commit(t.Context(), run, CommitOptions{Name: "next"})
 		f.refused(err, "not finished")
 		it.Check(t, run.Finish(func(info *store.Info) { info.Exit = &exit }))
-		_, err = f.Commit(t.Context(), run, CommitOptions{Name: "next", Force: force})
+		_, err = f.Commit(t.Context(), run, CommitOptions{Name: "next"})
 		return err
 	}
-	f.refused(commit("", 0, true, false), "image: host")
-	f.refused(commit(base.Digest, 0, false, false), "--root ephemeral")
-	f.refused(commit(base.Digest, 1, true, false), "--force")
-	it.Check(t, commit(base.Digest, 1, true, true))
+	f.refused(commit("", 0, true), "image: host")
+	f.refused(commit(base.Digest, 0, false), "--root ephemeral")
+	f.refused(commit(base.Digest, 1, true), "did not succeed")
+	it.Check(t, commit(base.Digest, 0, true))
 	f.expect("base", "edited=3 gone=1 kept=2")
 	it.Check(t, f.Remove(t.Context(), "base"))
 	f.expect("next", "edited=4 kept=2")
-	f.refused(commit(base.Digest, 0, true, false), "the image that it ran on")
+	f.refused(commit(base.Digest, 0, true), "the image that it ran on")
 }
 
 func TestPlanReadsAccountsInsideTheImage(t *testing.T) {

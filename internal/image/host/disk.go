@@ -163,7 +163,7 @@ func (d *disk) glob(dir, pattern string) []string {
 	}
 	first, rest, _ := strings.Cut(pattern, "/")
 	if !strings.Contains(first, "*") {
-		return d.glob(dir+"/"+first, rest)
+		return d.glob(path.Join(dir, first), rest)
 	}
 	var found []string
 	for _, entry := range d.list(dir) {

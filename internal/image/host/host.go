@@ -23,6 +23,7 @@ func planUnder(root string, caller identity.Caller) rootfs.Plan {
 	search := p.toolchains()
 	shell := p.shell(search)
 	p.etc(shell)
+	p.apt()
 	p.blankSecrets()
 	p.linkHome()
 	p.plan.Env = slices.Concat(

@@ -146,6 +146,8 @@ func TestToolchains(t *testing.T) {
 			"python ~/.pyenv/versions/3/lib/os.py", "~/.pyenv/versions/3/pip.conf", "PYENV_ROOT=~/.pyenv PYENV_VERSION=3"},
 		"pyenv behind a link": {"~/.pyenv->/data/py /data/py/shims/python* /data/py/versions/3/x", "PATH=~/.pyenv/shims",
 			"python ~/.pyenv/versions/3/x /data/py/versions/3/x", "/data/py/versions/3/pip.conf /data/other", ""},
+		"pyenv of another home": {"/home/bob/.pyenv/shims/python* /home/bob/.pyenv/versions/3/x", "PATH=/bin:/home/bob/.pyenv/shims",
+			"python /home/bob/.pyenv/versions/3/x", "/home/bob/notes", "PYENV_ROOT=/home/bob/.pyenv"},
 		"nvm": {"~/.nvm/versions/node/v1/bin/npm->../lib/npm.js ~/.nvm/versions/node/v1/lib/npm.js*", "PATH=~/.nvm/versions/node/v1/bin",
 			"npm", "~/.nvm/versions/node/v1/etc/npmrc ~/.nvm/.npmrc", "NVM_DIR=~/.nvm"},
 		"fnm": {"/run/user/1/fnm/9->~/.local/share/fnm/node-versions/v1/installation ~/.local/share/fnm/node-versions/v1/installation/bin/node*",
@@ -244,6 +246,23 @@ func TestStateProjectAndHomeUnderUsr(t *testing.T) {
 	m.start(identity.Caller{Env: []string{"PATH=/usr/home/ada/bin"}, Home: "/usr/home/ada", Project: "/usr/src/app", State: "/usr/local/state"})
 	m.expect(true, "t /usr/src/linux/h")
 	m.expect(false, hidden)
+}
+
+func TestAptIsForRootAndHasNoPasswords(t *testing.T) {
+	m := newMachine(t, debian+" /var/lib/dpkg/status /etc/apt/auth.conf /etc/apt/apt.conf.d/proxy /etc/apt/sources.list")
+	if err := os.WriteFile(m.root+"/etc/apt/sources.list", []byte("# secret\ndeb https://ada:p@ss@a.test/@x stable main # secret\n"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	caller := callerWith("")
+	m.start(caller)
+	m.expect(false, "/var/lib/dpkg/status")
+	caller.SandboxRoot = true
+	m.start(caller)
+	m.expect(true, "/var/lib/dpkg/status")
+	m.expect(false, "/etc/apt/auth.conf /etc/apt/apt.conf.d/proxy")
+	if got := m.read("/etc/apt/sources.list"); got != "deb https://a.test/@x stable main\n" {
+		t.Errorf("got %q", got)
+	}
 }
 
 func TestMiseGetsVersionsButNoSecrets(t *testing.T) {

@@ -40,6 +40,16 @@ var managers = []manager{
 	{folders: []string{"/opt/google/chrome"}, sign: "chrome", command: "google-chrome"},
 }
 
+// folderOn finds the manager's folder by its name in an entry of PATH. That is
+// the only clue when it lies in another home than the caller's, as under sudo.
+func (m *manager) folderOn(search string) string {
+	name, ok := strings.CutPrefix(m.folders[0], "~")
+	if before, _, found := strings.Cut(search, name+"/"); ok && found {
+		return before[strings.LastIndexByte(before, ':')+1:] + name
+	}
+	return ""
+}
+
 type foundManager struct {
 	*manager
 	name, real string // its folder, as the caller spells it and as it is
@@ -48,9 +58,10 @@ type foundManager struct {
 
 func (p *planner) findManagers() {
 	data := cmp.Or(p.caller.Getenv("XDG_DATA_HOME"), p.caller.Home+"/.local/share")
+	search := p.caller.Getenv("PATH")
 	for i := range managers {
 		m := &managers[i]
-		for _, name := range append([]string{p.caller.Getenv(m.variable)}, m.folders...) {
+		for _, name := range append([]string{p.caller.Getenv(m.variable), m.folderOn(search)}, m.folders...) {
 			if rest, ok := strings.CutPrefix(name, "~"); ok {
 				name = p.caller.Home + rest
 			} else if rest, ok := strings.CutPrefix(name, "$DATA"); ok {
