@@ -96,7 +96,10 @@ type Event struct {
 	Op      string  `json:"op,omitempty"`
 	Outcome Outcome `json:"outcome,omitempty"`
 	Errno   string  `json:"errno,omitempty"` // such as "ENOENT"
-	To      string  `json:"to,omitempty"`    // a rename's destination, or what a link points to
+	To      string  `json:"to,omitempty"`    // a rename's destination, or the file that an open led to
+	// Unconfirmed marks a file event that succeeded, though perhaps not on the
+	// file named: the process had a root or mounts of its own, for example.
+	Unconfirmed bool `json:"unconfirmed,omitempty"`
 
 	Argv   []string `json:"argv,omitempty"`
 	Cwd    string   `json:"cwd,omitempty"`

@@ -42,7 +42,10 @@ type Observation struct {
 	// Known says that Errno is the outcome. Otherwise this is only an attempt,
 	// read from memory that the workload could change before the kernel did, and
 	// Errno is at most a forecast.
-	Known  bool
+	Known bool
+	// Unconfirmed marks a success whose path may not name the file it was done to.
+	Unconfirmed bool
+
 	Errno  syscall.Errno
 	Status int
 	PID    int
@@ -79,7 +82,7 @@ func (o *Observation) Append(buf []byte) []byte {
 	start := len(buf)
 	buf = append(buf, 0, 0, 0, 0)
 	args := CutArgs(o.Args)
-	for _, n := range []int{int(o.Action), bit(o.Refused), bit(o.Known), int(o.Errno), o.Status, o.PID, o.Count, len(args)} {
+	for _, n := range []int{int(o.Action), bit(o.Refused), bit(o.Known), bit(o.Unconfirmed), int(o.Errno), o.Status, o.PID, o.Count, len(args)} {
 		buf = binary.AppendUvarint(buf, uint64(uint32(n)))
 	}
 	for _, text := range []string{o.Exe, o.Path, o.To} {
@@ -119,7 +122,7 @@ func ReadObservation(r io.Reader) (Observation, error) {
 		return Observation{}, io.ErrUnexpectedEOF
 	}
 	o := Observation{
-		Action: Action(d.number(int(lastAction))), Refused: d.number(1) == 1, Known: d.number(1) == 1,
+		Action: Action(d.number(int(lastAction))), Refused: d.number(1) == 1, Known: d.number(1) == 1, Unconfirmed: d.number(1) == 1,
 		Errno: syscall.Errno(d.number(4095)), Status: d.number(255), PID: d.number(1 << 30), Count: d.number(1 << 30),
 	}
 	args := d.number(MaxArgs)

@@ -24,6 +24,7 @@ type Reporter struct {
 type repeat struct {
 	action        Action
 	errno         syscall.Errno
+	unconfirmed   bool
 	pid           int
 	exe, path, to string
 }
@@ -45,7 +46,7 @@ func NewReporter(out io.WriteCloser, lost func()) *Reporter {
 
 // Report queues one occurrence.
 func (r *Reporter) Report(o Observation) {
-	key := repeat{o.Action, o.Errno, o.PID, o.Exe, o.Path, o.To}
+	key := repeat{o.Action, o.Errno, o.Unconfirmed, o.PID, o.Exe, o.Path, o.To}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for len(r.pending) >= maxPending {

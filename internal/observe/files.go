@@ -19,7 +19,7 @@ var fileKinds = map[isolation.Action]audit.Kind{
 
 // file judges a file's observation, and reports whether it belongs in the record.
 func (j *Judge) file(e *audit.Event, o *isolation.Observation) bool {
-	e.Kind, e.To = fileKinds[o.Action], o.To
+	e.Kind, e.To, e.Unconfirmed = fileKinds[o.Action], o.To, o.Unconfirmed
 	if o.Known && o.Errno == 0 {
 		return true
 	}

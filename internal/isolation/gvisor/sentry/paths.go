@@ -30,8 +30,9 @@ func spelling(t *kernel.Task, args arch.SyscallArguments, where syscalls.PathArg
 }
 
 // resolve follows the links in a path; the last name's only if asked. Where
-// that fails, the path is only cleaned.
-func resolve(t *kernel.Task, name string, last bool) string {
+// that fails, the path is only cleaned. Unless it is changeable, a change that
+// succeeds was made elsewhere: the argument or a link changed meanwhile.
+func resolve(t *kernel.Task, name string, last bool) (resolved string, changeable bool) {
 	folder, base := strings.TrimRight(name, "/"), ""
 	if !last {
 		folder, base = path.Split(folder)
@@ -41,10 +42,10 @@ func resolve(t *kernel.Task, name string, last bool) string {
 	where := &vfs.PathOperation{Root: root, Start: root, Path: fspath.Parse(folder), FollowFinalSymlink: true}
 	found, err := t.Kernel().VFS().GetDentryAt(t, t.Credentials(), where, &vfs.GetDentryOptions{})
 	if err != nil {
-		return path.Clean(name)
+		return path.Clean(name), false
 	}
 	defer found.DecRef(t)
-	return path.Join(pathname(t, found), base)
+	return path.Join(pathname(t, found), base), isChangeable(t, root, found)
 }
 
 func nameOf(t *kernel.Task, fd int32) string {

@@ -3,6 +3,7 @@ package sentry
 import (
 	"path"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 	gverrors "gvisor.dev/gvisor/pkg/errors"
@@ -23,6 +24,8 @@ var rearrangers = []string{"mount", "umount2", "pivot_root", "chroot", "move_mou
 type watcher struct {
 	*Settings
 	reports *isolation.Reporter
+	// remounted is set once the workload has changed the sandbox's own mounts.
+	remounted atomic.Bool
 }
 
 func watch(s *Settings, reports *isolation.Reporter) {
@@ -51,6 +54,9 @@ func watch(s *Settings, reports *isolation.Reporter) {
 		}
 		if len(s.Commands.Denied) > 0 {
 			wrap("execve", w.masked)
+		}
+		for _, name := range mounters {
+			wrap(name, w.mount)
 		}
 		denied := s.DeniedSyscalls
 		if s.Commands.Restricted {
@@ -119,12 +125,13 @@ func (w *watcher) file(call syscalls.FileCall) func(kernel.SyscallFn) kernel.Sys
 			// Before the call, which may move the folder that a path starts from.
 			spelt, named := spelling(t, args, call.Path)
 			o.Path = path.Clean(spelt)
-			switch {
-			case o.Action == isolation.Rename:
-				to, _ := spelling(t, args, call.To)
-				o.Path, o.To = resolve(t, spelt, false), resolve(t, to, false)
-			case !opens:
-				o.Path = resolve(t, spelt, follows)
+			from, to := true, true
+			if !opens {
+				o.Path, from = resolve(t, spelt, follows)
+			}
+			if o.Action == isolation.Rename {
+				o.To, _ = spelling(t, args, call.To)
+				o.To, to = resolve(t, o.To, false)
 			}
 			result, control, err := next(t, number, args)
 			if err != nil {
@@ -137,6 +144,7 @@ func (w *watcher) file(call syscalls.FileCall) func(kernel.SyscallFn) kernel.Sys
 			}
 			// A failed read may be a blocked one, which is always recorded.
 			if named && !isGuestInit(t) && (w.WatchReads || o.Action != isolation.Read || err != nil) {
+				o.Unconfirmed = err == nil && (!from || !to || !w.seesTheSandbox(t) || opens && !confirmsOpen(t, int32(result), o.Action))
 				w.report(t, o)
 			}
 			return result, control, err
