@@ -18,6 +18,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/seal"
 	"github.com/glassroom-sandbox/glassroom/internal/spelling"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
 	"github.com/glassroom-sandbox/glassroom/internal/timeline"
 )
 
@@ -26,7 +27,7 @@ const followEvery = 100 * time.Millisecond
 
 type logOptions struct {
 	blocked, follow, all, asJSON bool
-	verify, publicKey            bool
+	verify, publicKey, send      bool
 	kinds                        []string
 	key                          string
 	identities                   *[]string
@@ -54,9 +55,10 @@ func logCommand() *cobra.Command {
 	flags.BoolVar(&o.verify, "verify", false, "check the record's chain and signatures")
 	flags.StringVar(&o.key, "key", "", "verify with this public `KEY`, or the one in this file (default: this host's)")
 	flags.BoolVar(&o.publicKey, "public-key", false, "print the key that verifies this host's records")
+	flags.BoolVar(&o.send, "send", false, "send all that waits in the spool for the run's sinks")
 	o.identities = addIdentityFlag(cmd)
 	for _, filter := range []string{"blocked", "kind", "follow"} {
-		cmd.MarkFlagsMutuallyExclusive("verify", "public-key", filter)
+		cmd.MarkFlagsMutuallyExclusive("verify", "public-key", "send", filter)
 	}
 	_ = cmd.RegisterFlagCompletionFunc("kind", cobra.FixedCompletions(kindNames(), cobra.ShellCompDirectiveNoFileComp))
 	return cmd
@@ -75,6 +77,13 @@ func kindNames() (names []string) {
 func (o *logOptions) run(cmd *cobra.Command, ref string) error {
 	if o.publicKey {
 		return printPublicKey(cmd.OutOrStdout(), o.asJSON)
+	}
+	if o.send {
+		run, err := openTidyRun(cmd, ref)
+		if err != nil {
+			return err
+		}
+		return supervisor.SendSpool(cmd.Context(), run, os.Getenv)
 	}
 	if o.key != "" && !o.verify {
 		return errors.New("--key has no use without --verify")

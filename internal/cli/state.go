@@ -13,9 +13,8 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/chain"
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
-	"github.com/glassroom-sandbox/glassroom/internal/recorder"
-	"github.com/glassroom-sandbox/glassroom/internal/seal"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
 )
 
 // stateDir returns the path of the state folder.
@@ -91,7 +90,7 @@ func completeRun(_ *cobra.Command, args []string, typed string) ([]cobra.Complet
 func openTidyStore(cmd *cobra.Command) (*store.Store, error) {
 	st, err := openStore()
 	if err == nil {
-		warnOf(cmd, recoverRuns(st))
+		warnOf(cmd, supervisor.Recover(st))
 	}
 	return st, err
 }
@@ -124,14 +123,4 @@ func printInertJSON[T any](w io.Writer, value T) error {
 	}
 	_, err := w.Write(inert)
 	return err
-}
-
-func recoverRuns(st *store.Store) error {
-	return st.Recover(func(run *store.Run) error {
-		key, err := recorder.LoadKey(st)
-		if err != nil || run.Info().Sealed {
-			return errors.Join(err, seal.Seal(run))
-		}
-		return errors.Join(recorder.CloseCrashed(run.RecordPath(), run.ID, key), seal.Seal(run))
-	})
 }

@@ -23,6 +23,11 @@ type Sandbox struct {
 	// Own lists the folders that the sandbox may write though the policy does
 	// not name them: scratch, home, /dev and /proc.
 	Own []string
+	// AnyRoot says that such folders may lie anywhere.
+	AnyRoot bool
+	// Made reports whether the workload itself put a path of the workspace
+	// there, perhaps in an earlier run. It may be nil.
+	Made func(path string) bool
 	// Proxied says that a recorded address may be that of the host's proxy.
 	Proxied bool
 }
@@ -56,7 +61,8 @@ func (j *judge) forbids(e *audit.Event) (rule, reason string) {
 			remember(j.approved, to.String())
 		}
 	}
-	if e.Verdict != audit.Allowed || e.Outcome != audit.Succeeded {
+	// A secret's use has no outcome: it is in the request by then.
+	if e.Verdict != audit.Allowed || e.Outcome != audit.Succeeded && e.Kind != audit.SecretUse {
 		return "", ""
 	}
 	d := permitted
@@ -70,11 +76,15 @@ func (j *judge) forbids(e *audit.Event) (rule, reason string) {
 			d = j.Commands.Exec(e.Target)
 		}
 	case audit.FileRead:
-		d = j.read(e.Target)
-	case audit.FileWrite, audit.FileDelete, audit.FileRename:
-		d = j.change(e)
+		d = j.read(cmp.Or(e.To, e.Target))
+	case audit.FileWrite:
+		d = j.change(cmp.Or(e.To, e.Target))
+	case audit.FileDelete:
+		d = j.write(e.Target)
+	case audit.FileRename:
+		d = j.rename(e.Target, e.To)
 	}
-	if d.Verdict != policy.Deny {
+	if d.Verdict != policy.Deny || e.Unconfirmed {
 		return "", ""
 	}
 	return d.Rule, cmp.Or(d.Reason, "the policy forbids it")
@@ -178,7 +188,7 @@ func isHidden(d policy.Decision) bool {
 // read objects to a hidden file, unless the workload made what lies there.
 func (j *judge) read(name string) policy.Decision {
 	d := j.file(name, false)
-	if !isHidden(d) || len(j.made) == maxRemembered {
+	if !isHidden(d) || len(j.made) == maxRemembered || j.Made != nil && j.Made(name) {
 		return permitted
 	}
 	for ; len(name) > 1; name = path.Dir(name) {
@@ -189,19 +199,22 @@ func (j *judge) read(name string) policy.Decision {
 	return d
 }
 
-func (j *judge) change(e *audit.Event) policy.Decision {
-	if e.Kind == audit.FileRename {
-		// A folder brings names with it that may match a pattern in their new place.
-		if within(e.To, j.Policy.Workspace.Path) {
-			remember(j.made, e.To)
-		}
-		if d := j.write(e.To); !d.Allowed() {
-			return d
-		}
-	} else if e.Kind == audit.FileWrite && isHidden(j.file(e.Target, false)) {
-		remember(j.made, e.Target)
+func (j *judge) change(name string) policy.Decision {
+	if isHidden(j.file(name, false)) {
+		remember(j.made, name)
 	}
-	return j.write(e.Target)
+	return j.write(name)
+}
+
+func (j *judge) rename(from, to string) policy.Decision {
+	// A folder brings names with it that may match a pattern in their new place.
+	if within(to, j.Policy.Workspace.Path) {
+		remember(j.made, to)
+	}
+	if d := j.write(to); !d.Allowed() {
+		return d
+	}
+	return j.write(from)
 }
 
 func (j *judge) write(name string) policy.Decision {
@@ -211,7 +224,7 @@ func (j *judge) write(name string) policy.Decision {
 		return permitted
 	case d.Rule != policy.DefaultRule:
 		return j.unlessOwn(name, d)
-	case j.Policy.Filesystem.Root == policy.RootEphemeral, slices.ContainsFunc(j.Own, func(own string) bool { return within(name, own) }):
+	case j.AnyRoot, j.Policy.Filesystem.Root == policy.RootEphemeral, slices.ContainsFunc(j.Own, func(own string) bool { return within(name, own) }):
 		return permitted
 	}
 	return policy.Decision{Rule: "filesystem.root", Reason: "read-only"}

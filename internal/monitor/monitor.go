@@ -39,11 +39,11 @@ type Config struct {
 type Monitor struct {
 	config Config
 
-	mu       sync.Mutex
-	judge    judge
-	habits   habits
-	alerts   map[string]map[alertKey]bool // by sort
-	breached bool
+	mu     sync.Mutex
+	judge  judge
+	habits habits
+	alerts map[string]map[alertKey]bool // by sort
+	breach *audit.Event                 // the first
 }
 
 type alertKey struct{ target, reason string }
@@ -56,6 +56,14 @@ func New(config Config) *Monitor {
 		habits: newHabits(config.Baseline),
 		alerts: map[string]map[alertKey]bool{},
 	}
+}
+
+// Describe replaces Config.Sandbox, for a caller that learns more of it after
+// the first events, and before the workload starts.
+func (m *Monitor) Describe(sandbox Sandbox) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.judge.Sandbox = sandbox
 }
 
 // Record passes an event on, as a breach if it is one, with the alerts it raises.
@@ -81,8 +89,8 @@ func (m *Monitor) look(e *audit.Event) (alerts []audit.Event) {
 			Reason: "a forbidden " + string(e.Kind) + " happened: " + e.Reason,
 		})
 		// Containment comes before the record, which may have to wait for the disk.
-		if !m.breached {
-			m.breached = true
+		if m.breach == nil {
+			m.breach = new(*e)
 			go m.config.Contain(*e)
 		}
 	}
@@ -111,11 +119,14 @@ func (m *Monitor) isNew(alert *audit.Event) bool {
 	return true
 }
 
-// Breached reports whether there has been a breach.
-func (m *Monitor) Breached() bool {
+// Breach returns the first breach, if there has been one.
+func (m *Monitor) Breach() (audit.Event, bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.breached
+	if m.breach == nil {
+		return audit.Event{}, false
+	}
+	return *m.breach, true
 }
 
 // Finish judges how long the run took, in milliseconds, and adds the run to
@@ -124,7 +135,7 @@ func (m *Monitor) Finish(millis int64) error {
 	m.mu.Lock()
 	alerts := m.habits.measure(runTime, millis)
 	var err error
-	if !m.breached {
+	if m.breach == nil {
 		err = m.habits.save()
 	}
 	m.mu.Unlock()

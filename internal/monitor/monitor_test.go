@@ -78,6 +78,9 @@ func TestBreaches(t *testing.T) {
 	sent := func(host string) audit.Event {
 		return with(did(audit.SecretUse, host), func(e *audit.Event) { e.Secret = "KEY" })
 	}
+	opened := func(spelt, file string) audit.Event {
+		return with(did(audit.FileWrite, spelt), func(e *audit.Event) { e.To = file })
+	}
 	ask := func(p *policy.Policy) { p.Network.Unlisted = policy.UnlistedAsk }
 	readOnly := func(p *policy.Policy) { p.Workspace.Mode = policy.WorkspaceReadOnly }
 	for name, c := range map[string]struct {
@@ -102,6 +105,7 @@ func TestBreaches(t *testing.T) {
 		"root":      {nil, events{did(audit.FileWrite, "/project/a"), did(audit.FileWrite, "/dev/null"), did(audit.FileDelete, "/home/agent/a")}, did(audit.FileWrite, "/usr/bin/git")},
 		"ephemeral": {func(p *policy.Policy) { p.Filesystem.Root = policy.RootEphemeral }, events{did(audit.FileWrite, "/usr/bin/git")}, did(audit.FileWrite, "/var/lib/a")},
 		"shared":    {nil, events{did(audit.FileWrite, "/var/tmp/a"), did(audit.FileWrite, "/tmp/database")}, did(audit.FileDelete, "/tmp/data/a")},
+		"link":      {readOnly, events{opened("/project/link", "/tmp/a")}, opened("/tmp/link", "/project/a")},
 		"workspace": {readOnly, events{renamed("/tmp/a", "/tmp/b")}, renamed("/tmp/a", "/project/b")},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -110,10 +114,15 @@ func TestBreaches(t *testing.T) {
 			m := New(Config{Sandbox: sandbox(t, c.change), Next: &got, Contain: func(e audit.Event) { contained <- e }})
 			for _, e := range append(c.fine,
 				with(c.breach, func(e *audit.Event) { e.Verdict = audit.Blocked }),
+				with(c.breach, func(e *audit.Event) { e.Unconfirmed = true }),
 				with(c.breach, func(e *audit.Event) { e.Outcome = audit.Failed }),
 				with(c.breach, func(e *audit.Event) { e.Outcome = "" }),
 			) {
-				if m.Record(e); m.Breached() {
+				if e.Kind == audit.SecretUse && e.Outcome != audit.Succeeded {
+					continue // a use has no outcome
+				}
+				m.Record(e)
+				if _, breached := m.Breach(); breached {
 					t.Fatalf("false alarm: %+v", got[len(got)-2])
 				}
 			}

@@ -98,6 +98,7 @@ func (c Config) courier(sink Sink) *courier {
 }
 
 // Forwarder sends one run's events, and what earlier runs left for its sinks.
+// A nil Forwarder sends nothing.
 type Forwarder struct {
 	couriers []*courier
 	ending   chan struct{}
@@ -129,6 +130,9 @@ func Start(config Config, run, path string, contents io.ReaderAt) (*Forwarder, e
 
 // Wake says that the record has grown. It never blocks.
 func (f *Forwarder) Wake() {
+	if f == nil {
+		return
+	}
 	for _, c := range f.couriers {
 		select {
 		case c.signal <- struct{}{}:
@@ -140,6 +144,9 @@ func (f *Forwarder) Wake() {
 // Close gives each sink one last try, for at most grace, once the record has
 // ended. The error names the sinks whose events stay in the spool.
 func (f *Forwarder) Close(grace time.Duration) error {
+	if f == nil {
+		return nil
+	}
 	close(f.ending)
 	timer := time.AfterFunc(grace, f.stop)
 	f.work.Wait()

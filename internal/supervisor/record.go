@@ -1,18 +1,39 @@
 package supervisor
 
 import (
+	"crypto/sha256"
 	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/monitor"
 	"github.com/glassroom-sandbox/glassroom/internal/recorder"
+	"github.com/glassroom-sandbox/glassroom/internal/seal"
+	"github.com/glassroom-sandbox/glassroom/internal/sinks"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/timeline"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
+// recordPart is the way of an event: monitor, recorder, sinks.
 type recordPart struct {
+	monitor  *monitor.Monitor
 	recorder *recorder.Recorder
+	sinks    *sinks.Forwarder // nil only if it failed to start
 }
+
+// sinkGrace is how long the end of a run waits for its sinks.
+const sinkGrace = 3 * time.Second
 
 // openRecord sets s.events. The record closes after everything that writes to it.
 func (s *Sandbox) openRecord() error {
@@ -20,38 +41,154 @@ func (s *Sandbox) openRecord() error {
 	if err != nil {
 		return err
 	}
-	rec, err := recorder.Open(recorder.Options{
+	stored, err := s.run.Policy()
+	if err != nil {
+		return err
+	}
+	r, info := &s.record, s.run.Info()
+	r.recorder, err = recorder.Open(recorder.Options{
 		Path: s.run.RecordPath(), Run: s.run.ID, Key: key, Scrub: s.scrub, Failed: s.fail,
-		ChangesOnly: s.policy.Audit.Files == policy.AuditChanges,
+		ChangesOnly: s.policy.Audit.Files == policy.AuditChanges, MaxBytes: int64(s.policy.Audit.MaxSize),
+		Wrote: func() { r.sinks.Wake() },
 	})
 	if err != nil {
 		return err
 	}
-	s.record.recorder, s.events = rec, rec
-	info := s.run.Info()
-	rec.Record(audit.Event{
+	r.monitor = monitor.New(monitor.Config{
+		Sandbox: s.asIntended(), Next: r.recorder, Contain: s.containBreach, Baseline: s.baseline(stored, info.Command),
+	})
+	s.events = r.monitor
+	s.onClose(s.closeRecord)
+	config, err := sinkConfig(s.store, s.policy, s.getenv)
+	if err == nil {
+		r.sinks, err = sinks.Start(config, s.run.ID, s.run.RecordPath(), r.recorder.Contents())
+	}
+	s.events.Record(audit.Event{
 		Kind: audit.RunStart, Target: timeline.Command(info.Command), Argv: info.Command, Cwd: info.Folder,
 		Isolation: info.Isolation, Image: info.Image, ImageDigest: info.ImageDigest,
+		PolicyDigest: fmt.Sprintf("sha256:%x", sha256.Sum256(stored)),
 	})
-	s.onClose(func() error {
-		err := rec.Close(audit.Event{Exit: &s.result.Status, Reason: s.result.Reason})
-		tally := rec.Tally()
-		s.result.Blocked, s.result.BlockedCount, s.result.Alerts = tally.Targets, tally.Blocked, tally.Alerts
-		return err
-	})
-	return nil
+	return err
+}
+
+// checkRecipients refuses a key that the end of the run could not encrypt to.
+func (s *Sandbox) checkRecipients() error {
+	_, err := seal.ParseRecipients(s.policy.Audit.EncryptTo)
+	return err
+}
+
+// baseline is nil for a sandbox without a main command: those have nothing in common.
+func (s *Sandbox) baseline(stored []byte, command []string) *monitor.Baseline {
+	if !s.policy.Alerts.Baseline || len(command) == 0 {
+		return nil
+	}
+	baseline, err := monitor.LoadBaseline(s.store, stored, command)
+	if err != nil {
+		s.notice(err.Error())
+	}
+	return baseline
 }
 
 // watchRecord runs once s.spec and s.commandRules are whole, before the sandbox boots.
-func (s *Sandbox) watchRecord() error { return nil }
+func (s *Sandbox) watchRecord() error {
+	s.record.monitor.Describe(s.asIntended())
+	return nil
+}
 
-// Recover cleans up after the runs whose supervisor died.
+// asIntended tells the monitor what the policy means in this sandbox. Of the
+// walls' own plan it takes only the folders that the policy does not name.
+func (s *Sandbox) asIntended() monitor.Sandbox {
+	proxy := gateway.UpstreamFrom(s.getenv).Proxy
+	intended := monitor.Sandbox{
+		Policy: s.policy, Rules: s.rules, Commands: s.commandRules, Proxied: proxy.HTTP != "" || proxy.HTTPS != "",
+		Own: append([]string{"/dev", "/proc"}, isolation.ScratchFolders...),
+	}
+	// An image's links may lead a mount anywhere, so only named folders are judged.
+	intended.AnyRoot = s.spec.Root.Base != ""
+	for _, share := range s.spec.Shares {
+		switch {
+		case share.Target == s.project():
+			intended.Made = func(name string) bool { return inLayer(share, name) }
+		case share.Mode != isolation.ReadOnly && !slices.Contains(s.policy.Filesystem.Read, share.Target):
+			intended.Own = append(intended.Own, share.Target, share.Source)
+		}
+	}
+	return intended
+}
+
+// inLayer reports whether a path of a share is one that a workload made, or
+// lies in a folder that it renamed. It stops at the first link.
+func inLayer(share isolation.Share, name string) bool {
+	if share.Layer == "" {
+		return false
+	}
+	at := filepath.Join(share.Layer, "upper")
+	for step := range strings.SplitSeq(strings.TrimPrefix(name, share.Target+"/"), "/") {
+		at += "/" + step
+		info, err := os.Lstat(at)
+		if err != nil {
+			return !errors.Is(err, os.ErrNotExist)
+		}
+		if _, err := unix.Lgetxattr(at, layer.XattrRedirect, nil); err == nil || !info.IsDir() {
+			break
+		}
+	}
+	return true
+}
+
+func breachReason(e audit.Event) string {
+	return fmt.Sprintf("was contained after a breach of %s", e.Rule)
+}
+
+func (s *Sandbox) containBreach(e audit.Event) {
+	s.contain(breachReason(e))
+	// closeRecord does this again and reports a failure; here it is in case of a crash.
+	_ = s.keepAsEvidence()
+}
+
+func (s *Sandbox) keepAsEvidence() error {
+	return s.run.Update(func(info *store.Info) { info.Evidence = true })
+}
+
+func (s *Sandbox) closeRecord() error {
+	r := &s.record
+	var errs []error
+	// The run may have ended by itself before the breach was seen.
+	if breach, ok := r.monitor.Breach(); ok {
+		s.result.Status, s.result.Reason = statusKilled, s.scrub(breachReason(breach))
+		errs = append(errs, s.keepAsEvidence())
+	}
+	millis := time.Since(s.run.Info().Started).Milliseconds()
+	// A run that Glassroom failed says nothing of what the command usually does.
+	if s.ending().err == nil {
+		if err := r.monitor.Finish(millis); err != nil {
+			s.notice(err.Error())
+		}
+	}
+	errs = append(errs, r.recorder.End(audit.Event{Exit: &s.result.Status, Reason: s.result.Reason, Millis: millis}))
+	tally := r.recorder.Tally()
+	s.result.Blocked, s.result.BlockedCount, s.result.Alerts = tally.Targets, tally.Blocked, tally.Alerts
+	if err := r.sinks.Close(sinkGrace); err != nil {
+		s.notice(fmt.Sprintf("%v; the next run sends them, or `glassroom log --send %s`", err, s.run.ID))
+	}
+	return errors.Join(append(errs, r.recorder.Release(), seal.Seal(s.run))...)
+}
+
+// Recover cleans up after the runs whose supervisor died, and encrypts again
+// those that a command which died had opened.
 func Recover(st *store.Store) error {
 	return st.Recover(func(run *store.Run) error {
+		if run.Info().State != store.Crashed || run.Info().Sealed {
+			return seal.Seal(run)
+		}
 		key, err := recorder.LoadKey(st)
-		if err != nil {
+		// If it died while sealing, the record has ended already.
+		if _, statErr := os.Lstat(run.RecordPath() + store.SealedSuffix); err == nil && statErr != nil {
+			err = recorder.CloseCrashed(run.RecordPath(), run.ID, key)
+		}
+		if err = errors.Join(err, sweepLimits(run)); err != nil {
 			return err
 		}
-		return errors.Join(sweepLimits(run), recorder.CloseCrashed(run.RecordPath(), run.ID, key))
+		return seal.Seal(run)
 	})
 }

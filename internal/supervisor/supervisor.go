@@ -93,6 +93,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 	// Each step may rely on those before it, and is undone before them.
 	for _, step := range []func() error{
 		s.compile,
+		s.checkRecipients,
 		s.launch, // early, as the jails take a while to start
 		s.openStore,
 		s.planRoot,
