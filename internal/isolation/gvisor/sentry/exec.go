@@ -131,7 +131,7 @@ func examine(t *kernel.Task, name string) (program, bool) {
 func (w *watcher) masked(next kernel.SyscallFn) kernel.SyscallFn {
 	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
 		name, _ := spelling(t, args, syscalls.PathArg{Folder: syscalls.None})
-		if name = resolve(t, name, true); !slices.Contains(w.Commands.Denied, name) {
+		if name, _ = resolve(t, name, true); !slices.Contains(w.Commands.Denied, name) {
 			return next(t, number, args)
 		}
 		argv, _ := t.CopyInVector(args[1].Pointer(), isolation.MaxArgBytes, isolation.MaxArgBytes) // as much as there is
