@@ -66,6 +66,8 @@ type Result struct {
 	// Changed and Deleted count the files that wait for review. Of those,
 	// HeldBack would run on the host later.
 	Changed, Deleted, HeldBack int
+	// Repos counts the git repositories whose commits, refs or index wait for review.
+	Repos int
 }
 
 // Sandbox is a run in progress. It is safe for concurrent use.

@@ -65,24 +65,6 @@ later wait for --risky. "glassroom undo" reverses an apply.`,
 	return cmd
 }
 
-// applyRun is `run --apply`: it applies a finished run and says so on stderr.
-// A conflict or a refused change gives exitStatus(1).
-func applyRun(cmd *cobra.Command, run *store.Run, quiet bool) error {
-	return withLayer(run, nil, func(w *workspace.Workspace) error {
-		result, err := w.Apply(workspace.ApplyOptions{})
-		if err != nil {
-			return err
-		}
-		if !quiet || result.Troubled() {
-			printApplied(cmd.ErrOrStderr(), run, result)
-		}
-		if result.Troubled() {
-			return exitStatus(1)
-		}
-		return nil
-	})
-}
-
 func printApplied(out io.Writer, run *store.Run, r workspace.Result) {
 	r.Applied.Held = 0
 	switch {

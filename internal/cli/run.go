@@ -64,6 +64,11 @@ func (o *runOptions) run(cmd *cobra.Command, args []string) error {
 	if config.Policy, err = o.policy.resolve(cmd); err != nil {
 		return err
 	}
+	if o.apply {
+		if err := checkApplicable(config.Policy); err != nil {
+			return err
+		}
+	}
 	if o.continues == newestRun {
 		run, err := openRun("")
 		if err != nil {

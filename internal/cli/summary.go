@@ -39,24 +39,10 @@ func printSummary(out *os.File, result glassroom.Result, p *policy.Policy) {
 	if result.BlockedCount > 0 {
 		row("33", "blocked", fmt.Sprintf("%d  %s", result.BlockedCount, examples(result.Blocked)), "glassroom why")
 	}
-	if result.Changed+result.Deleted > 0 {
-		row("36", "changed", changeCounts(result)+", not yet applied", "glassroom diff | apply")
+	if changes := summaryOf(result); !changes.Empty() {
+		row("36", "changed", describeChanges(changes)+", not yet applied", "glassroom diff | apply")
 	}
 	_, _ = out.WriteString(text) // there is nowhere else to say that this failed
-}
-
-func changeCounts(result glassroom.Result) string {
-	parts := []string{fmt.Sprintf("%d files", result.Changed)}
-	if result.Changed == 1 {
-		parts[0] = "1 file"
-	}
-	if result.Deleted > 0 {
-		parts = append(parts, fmt.Sprintf("%d deleted", result.Deleted))
-	}
-	if result.HeldBack > 0 {
-		parts = append(parts, fmt.Sprintf("%d risky", result.HeldBack))
-	}
-	return strings.Join(parts, ", ")
 }
 
 // examples names the first few targets, and why the first is there.

@@ -251,10 +251,11 @@ func (r *Run) unapplied(info Info) bool {
 	if info.Changes.State != "" {
 		return info.Changes.State == Unapplied
 	}
-	// A layer has an upper folder for each root of the workspace.
+	// A layer has an upper folder, and one in a numbered folder for each further root.
 	names, err := readNames(r.LayerDir())
 	return err != nil || exists(r.LayerDir()+SealedSuffix) || slices.ContainsFunc(names, func(name string) bool {
-		return strings.HasPrefix(name, "upper") && hasEntries(filepath.Join(r.LayerDir(), name))
+		dir := filepath.Join(r.LayerDir(), name)
+		return name == "upper" && hasEntries(dir) || exists(dir+"/upper") && hasEntries(dir+"/upper")
 	})
 }
 

@@ -175,7 +175,7 @@ func TestUpdatesDoNotOverwriteEachOther(t *testing.T) {
 func TestThrowAwayHomes(t *testing.T) {
 	s, p := open(t), Info{Project: "/p"}
 	idle, held := finished(t, s, p, "home/f"), finished(t, s, p, "home/f")
-	changed := finished(t, s, p, "home/f", "layer/upper1/f")
+	changed := finished(t, s, p, "home/f", "layer/1/upper/f")
 	evidence := finished(t, s, Info{Project: "/p", Evidence: true}, "home/f")
 	elsewhere := finished(t, s, Info{Project: "/q"}, "home/f")
 	release, err := held.Hold()

@@ -32,6 +32,7 @@ type Result struct {
 	Alerts       []audit.Event
 
 	Changed, Deleted, HeldBack int
+	Repos                      int
 }
 
 // ending is why a run ends. The first one counts.
@@ -41,7 +42,9 @@ type ending struct {
 	err    error  // set if Glassroom failed
 }
 
-func (e *ending) Error() string { return "the sandbox has ended: " + cmp.Or(e.reason, "its work is done") }
+func (e *ending) Error() string {
+	return "the sandbox has ended: " + cmp.Or(e.reason, "its work is done")
+}
 
 func (s *Sandbox) end(status int, reason string) { s.cancel(&ending{status: status, reason: reason}) }
 

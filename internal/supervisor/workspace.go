@@ -1,34 +1,139 @@
 package supervisor
 
 import (
-	"errors"
-	"os"
+	"fmt"
+	"path"
+	"slices"
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-type workspacePart struct{}
+type workspacePart struct {
+	layer *workspace.Workspace // nil unless the mode is review
+}
 
-// openWorkspace adds the workspace to s.spec.Shares.
+// openWorkspace adds the workspace to s.spec.Shares, with the git folder that
+// it needs from outside itself.
 func (s *Sandbox) openWorkspace() error {
-	project := s.project()
-	if project == "" {
-		return nil
-	}
-	share := isolation.Share{Source: project, Target: project, Hide: s.policy.Workspace.Hide, Show: s.policy.Workspace.Show}
-	switch s.policy.Workspace.Mode {
-	case policy.WorkspaceDirect:
-		share.Mode = isolation.WriteThrough
-	case policy.WorkspaceReview:
-		share.Mode, share.Layer = isolation.CopyOnWrite, s.run.LayerDir()
-		if err := errors.Join(os.MkdirAll(share.Layer+"/upper", 0o755), os.MkdirAll(share.Layer+"/work", 0o700)); err != nil {
+	settings := s.policy.Workspace
+	var roots []string
+	if s.project() != "" {
+		found, warning, err := workspace.Roots(s.project())
+		if err != nil {
 			return err
 		}
+		if roots = found; warning != "" {
+			s.notice(plain.Line(warning))
+		}
 	}
-	s.spec.Shares = append(s.spec.Shares, share)
+	options := workspace.Options{Hide: settings.Hide, Show: settings.Show}
+	if settings.Mode == policy.WorkspaceReview {
+		options.Roots = roots
+	}
+	if err := s.openLayer(options); err != nil {
+		return err
+	}
+	for i, root := range roots {
+		share := isolation.Share{Source: root, Target: root}
+		if i == 0 {
+			share.Target, share.Hide, share.Show = s.project(), settings.Hide, settings.Show
+		}
+		switch settings.Mode {
+		case policy.WorkspaceDirect:
+			share.Mode, share.Guard = isolation.WriteThrough, new(workspace.DirectGuard(root))
+			s.onClose(func() error { s.reportDirect(root); return nil })
+		case policy.WorkspaceReview:
+			share.Mode, share.Layer = isolation.CopyOnWrite, path.Dir(s.workspace.layer.Roots()[i].Upper)
+		}
+		s.spec.Shares = append(s.spec.Shares, share)
+	}
+	if ids, _ := s.store.Unapplied(s.project()); len(roots) > 0 && len(ids) > 0 {
+		s.notice(fmt.Sprintf("run %s has unapplied changes, which this run does not see; `glassroom diff %[1]s` shows them, and --continue=%[1]s starts from them", ids[0]))
+	}
 	return nil
 }
 
-// maskHidden fills in Masked, on a wall that cannot hide at lookup, for every share with Hide.
-func (s *Sandbox) maskHidden() error { return nil }
+// openLayer makes the layer, if there are roots, or takes over that of the run
+// to continue.
+func (s *Sandbox) openLayer(options workspace.Options) (err error) {
+	switch {
+	case s.config.Continue != "":
+		err = s.continueRun(options)
+	case len(options.Roots) > 0:
+		s.workspace.layer, err = workspace.Create(s.run, options)
+	}
+	if s.workspace.layer != nil {
+		s.onClose(s.closeLayer)
+	}
+	return err
+}
+
+func (s *Sandbox) continueRun(options workspace.Options) error {
+	earlier, err := s.store.Resolve(s.config.Continue, s.config.Dir)
+	if err == nil {
+		s.workspace.layer, err = workspace.Continue(s.run, earlier, options, s.policy.Isolation != policy.GVisor)
+	}
+	if err != nil {
+		return fmt.Errorf("--continue: %w", err)
+	}
+	return s.run.Update(func(info *store.Info) { info.Continues = earlier.ID })
+}
+
+func (s *Sandbox) closeLayer() error {
+	summary, err := s.workspace.layer.Finish()
+	if err != nil {
+		// With no state noted, whatever is in the layer counts as unapplied.
+		s.notice(plain.Line(err.Error()))
+		return nil
+	}
+	s.result.Changed, s.result.Deleted, s.result.HeldBack, s.result.Repos = summary.Changed, summary.Deleted, summary.Held, summary.Repos
+	return s.run.Update(func(info *store.Info) { info.Changes = summary.Changes() })
+}
+
+// reportDirect names what the run wrote that could run on the host later.
+func (s *Sandbox) reportDirect(root string) {
+	const most = 10
+	written, err := workspace.DirectReport(root, s.run.Info().Started)
+	if err != nil {
+		s.notice(plain.Line(err.Error()))
+	}
+	for _, n := range written[:min(len(written), most)] {
+		s.notice(plain.Line(fmt.Sprintf("check %s, which changed during the run: %s", path.Join(root, n.Path), n.Why)))
+	}
+	if len(written) > most {
+		s.notice(fmt.Sprintf("%d more files that could run on this machine changed during the run", len(written)-most))
+	}
+}
+
+// maskHidden fills in Masked and Protected, on a wall that cannot judge each lookup.
+func (s *Sandbox) maskHidden() error {
+	if s.policy.Isolation == policy.GVisor {
+		return nil
+	}
+	hider, err := policy.NewHider(s.policy.Workspace.Hide, s.policy.Workspace.Show)
+	if err != nil {
+		return err
+	}
+	for i := range s.spec.Shares {
+		share := &s.spec.Shares[i]
+		if len(share.Hide) == 0 && share.Guard == nil {
+			continue
+		}
+		hidden := func(name string, isDir bool) bool {
+			return len(share.Hide) > 0 && hider.Hidden(tree.Join(share.Under, name), isDir) || slices.Contains(share.Masked, name)
+		}
+		survey, err := workspace.SurveyRoot(share.Source, hidden, share.Guard)
+		if err != nil {
+			return err
+		}
+		share.Masked, share.Protected = append(share.Masked, survey.Hidden...), survey.Protected
+		slices.Sort(share.Masked)
+		share.Masked = slices.Compact(share.Masked)
+	}
+	return nil
+}

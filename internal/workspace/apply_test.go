@@ -260,3 +260,27 @@ func TestFoldingGoesByTheProjectsRules(t *testing.T) {
 		t.Errorf("folded %s", got)
 	}
 }
+
+func TestUnchangedCopiesDoNotShadowLaterEdits(t *testing.T) {
+	f := newFixture(t, "echo old > a; mkdir d; echo old > d/b")
+	first := f.run(": >> a; rm -r d; mkdir d; echo old > d/b; : > new")
+	f.host("echo user > a")
+	second := f.resume(first)
+	if got := f.inside(second, "cat a d/b"); got != "user\nold" {
+		t.Errorf("the second run saw %q", got)
+	}
+	f.expectPaths("conflicts", f.apply(f.finish(second), ApplyOptions{}).Conflicts, "")
+}
+
+func TestTheStateFolderIsNeverTouched(t *testing.T) {
+	f := newFixture(t, "mkdir d; : > d/f")
+	var err error
+	f.store, err = store.Open(f.project + "/d/state")
+	f.must(err)
+	w := f.start()
+	f.must(layer.MakeWhiteout(unix.AT_FDCWD, w.root(0).Upper+"/d"))
+	if result := f.apply(f.finish(w), ApplyOptions{}); result.Applied != (Summary{Deleted: 1}) || result.Troubled() {
+		t.Errorf("%+v", result)
+	}
+	f.expect("ls d", "state")
+}

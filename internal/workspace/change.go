@@ -37,6 +37,7 @@ type Change struct {
 	view *view
 	// from is where the project has the new content, in a renamed folder.
 	from           string
+	covering       bool // without the layer's entry, the project's would show
 	unread         bool // Old and New are not known
 	oldSum, newSum string
 }

@@ -183,7 +183,7 @@ func (f *fixture) inside(w *Workspace, script string) string {
 
 func (f *fixture) finish(w *Workspace) *Workspace {
 	f.Helper()
-	summary, err := w.Summary()
+	summary, err := w.Finish()
 	f.must(err)
 	f.must(w.run.Finish(func(info *store.Info) { info.Changes = summary.Changes() }))
 	return w

@@ -84,15 +84,14 @@ func TestSurveyAndDirectMode(t *testing.T) {
 		put .vscode/tasks.json; put a/b/.env; put secrets/k; put ../out/.env; ln -s ../out link; put node_modules/p/.vscode/x`)
 	hider, err := policy.NewHider(append(f.hide, "secrets/**"), nil)
 	f.must(err)
-	survey, err := SurveyRoot(f.project, hider, true)
+	guard := DirectGuard(f.project)
+	survey, err := SurveyRoot(f.project, hider.Hidden, &guard)
 	f.must(err)
-	const want = "{[{a/b/.env file} {secrets folder}] " +
-		"[{.git/config file} {.git/hooks folder} {.vscode folder} {sub/.git/config file} {tools/h folder}] [.git sub/.git tools]}"
+	const want = "{[a/b/.env secrets] [.git/config .git/hooks .vscode sub/.git/config tools/h]}"
 	if got := fmt.Sprint(survey); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 
-	guard := DirectGuard(f.project)
 	for path, want := range map[string]bool{
 		".git": true, ".git/config": true, ".git/hooks/new": true, ".git/commondir": true, "tools": true, "tools/h/y": true, "d/.claude": true,
 		".git/index": false, ".git/refs/heads/config": false, "tools/other": false, "new/.git/config": false, "new/.git": false, "node_modules/q/.idea": false, "": false,

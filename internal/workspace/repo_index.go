@@ -68,6 +68,9 @@ func (r *Repo) compareIndexes() {
 		ours.Distrust(c.Old.MTime / 1e9)
 		merged, taken, changed := gitfile.MergeIndex(r.baseIndex(member, c, ours, theirs), ours, theirs)
 		if !changed {
+			if c.Old.Kind == tree.File {
+				r.view.unchanged = append(r.view.unchanged, c)
+			}
 			continue
 		}
 		r.merged = append(r.merged, mergedIndex{member, c, ours, merged, taken})

@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/glassroom-sandbox/glassroom/internal/store"
@@ -47,6 +48,29 @@ func (w *Workspace) Summary() (Summary, error) {
 	}
 	defer r.Close()
 	return r.Summary(), nil
+}
+
+// Finish is Summary for when the sandbox has just gone. It also drops the copies
+// that turned out unchanged, which would otherwise pass for changes, and hide
+// the project's files from a continued run, once the user edits those.
+func (w *Workspace) Finish() (Summary, error) {
+	r, err := w.look()
+	if err != nil {
+		return Summary{}, err
+	}
+	defer r.Close()
+	for _, v := range r.views {
+		for _, c := range v.unchanged {
+			if c.covering {
+				_ = v.upper.Remove(c.Path) // one that stays is no worse than before
+			}
+		}
+	}
+	summary := r.Summary()
+	if summary.Empty() {
+		_ = os.Remove(w.path(baseIndexFile)) // there may be none
+	}
+	return summary, nil
 }
 
 // Summary counts the changes.
@@ -142,6 +166,9 @@ func (w *Workspace) scan(journals []*journal.Journal) (*Review, error) {
 	}
 	for i, root := range w.Roots() {
 		v := &view{Root: root, number: i, hider: hider, started: w.meta.Started.UnixNano(), known: known, redirects: map[string]bool{}}
+		if rel, inside := tree.Within(w.run.Store().Dir(), root.Path); inside {
+			v.state = rel
+		}
 		hider = nil
 		if len(journals) > 0 {
 			v.left = map[string]bool{}

@@ -21,12 +21,14 @@ type view struct {
 	number         int
 	project, upper *tree.Tree
 	hider          *policy.Hider // nil hides nothing
+	state          string        // Glassroom's state folder, if it is in the root
 	started        int64
 	known          map[journal.Place]stamp
 	// left is the paths that an earlier apply left over; nil if there was none.
 	left map[string]bool
 
 	changes   []*Change // a folder comes before what is in it
+	unchanged []*Change // files of the layer that say nothing new
 	byPath    map[string]*Change
 	redirects map[string]bool
 	visited   int
@@ -78,7 +80,7 @@ func (v *view) add(c *Change) *Change {
 func (v *view) wanted(path string) bool { return v.left == nil || v.left[path] }
 
 func (v *view) hidden(path string, kind tree.Kind) bool {
-	return v.hider != nil && v.hider.Hidden(path, kind == tree.Dir)
+	return v.state != "" && within(path, v.state) || v.hider != nil && v.hider.Hidden(path, kind == tree.Dir)
 }
 
 // later reports whether a file's time is after the start. File systems that
@@ -148,7 +150,7 @@ func (v *view) scanEntry(f folder, name string) error {
 	if err := v.count(); err != nil {
 		return err
 	}
-	c := &Change{Path: tree.Join(f.path, name), view: v}
+	c := &Change{Path: tree.Join(f.path, name), view: v, covering: f.merged && f.source == f.path}
 	if !layer.ValidPath(c.Path) {
 		v.refuse(c.Path, fmt.Sprintf("its path is over %d bytes long or %d folders deep", layer.MaxPath, layer.MaxDepth))
 		return nil
@@ -213,8 +215,11 @@ func (v *view) scanFile(c *Change, movedIn bool) error {
 	if !v.wanted(c.Path) {
 		return nil
 	}
-	if same, err := c.same(); same || err != nil {
+	if same, err := c.same(); err != nil {
 		return err
+	} else if same {
+		v.unchanged = append(v.unchanged, c)
+		return nil
 	}
 	v.add(c)
 	if c.Old.Kind != tree.Dir {

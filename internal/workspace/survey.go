@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -12,73 +13,63 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
-	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// Found is an entry of a root.
-type Found struct {
-	Path string // relative to the root
+// found is an entry of a root.
+type found struct {
+	Path string
 	Kind tree.Kind
 }
 
-// Survey is what a sandbox without a file server needs mounts for. Each list is
-// sorted, so a folder comes before what is in it.
+// Survey is what a sandbox without a file server needs mounts for. The paths are
+// relative to the root, and sorted.
 type Survey struct {
 	// Hidden is what to mask. It includes folders that cannot be listed.
-	Hidden []Found
+	Hidden []string
 	// Protected is the files and folders to mount read-only in direct mode.
-	Protected []Found
-	// Pinned is the folders to mount on themselves in direct mode, before
-	// Protected, so that they cannot be renamed away with what they hold.
-	Pinned []string
+	Protected []string
 }
 
-// SurveyRoot walks a root without following links. hider may be nil; without
-// direct, only Hidden is filled in.
-func SurveyRoot(root string, hider *policy.Hider, direct bool) (s Survey, err error) {
-	var guard risk.Guard
-	if direct {
-		guard = DirectGuard(root)
+// SurveyRoot walks a root without following links. hidden is called from several
+// goroutines. guard is nil unless the root is written directly.
+func SurveyRoot(root string, hidden func(path string, isDir bool) bool, guard *risk.Guard) (s Survey, err error) {
+	if info, err := os.Lstat(root); err == nil && info.Mode().IsRegular() {
+		if hidden("", false) {
+			s.Hidden = []string{""}
+		}
+		return s, nil
 	}
 	var mu sync.Mutex
-	note := func(list *[]Found, f Found) {
+	note := func(list *[]string, path string) {
 		mu.Lock()
 		defer mu.Unlock()
-		*list = append(*list, f)
+		*list = append(*list, path)
 	}
-	err = walk(root, func(f Found) bool {
-		if hider != nil && hider.Hidden(f.Path, f.Kind == tree.Dir) {
-			note(&s.Hidden, f)
+	err = walk(root, func(f found) bool {
+		if hidden(f.Path, f.Kind == tree.Dir) {
+			note(&s.Hidden, f.Path)
 			return false
 		}
 		dir, name := tree.Split(f.Path)
 		_, folder := tree.Split(dir)
-		inGit := folder == ".git" || slices.Contains(guard.GitDirs, dir)
-		if direct && (f.Kind == tree.File || f.Kind == tree.Dir) &&
-			(inGit && risk.Steers(name) || name == ".git" && f.Kind == tree.File || guard.Covers(f.Path) && (dir == "" || !guard.Covers(dir))) {
-			note(&s.Protected, f)
+		inGit := folder == ".git" || guard != nil && slices.Contains(guard.GitDirs, dir)
+		if guard != nil && (f.Kind == tree.File || f.Kind == tree.Dir) {
+			covered := guard.Covers(f.Path) && (dir == "" || !guard.Covers(dir))
+			if covered || inGit && risk.Steers(name) || name == ".git" && f.Kind == tree.File {
+				note(&s.Protected, f.Path)
+			}
 		}
 		// Git's objects are most of many projects, and have no names to hide.
 		return !inGit || name != "objects"
-	}, func(dir string) { note(&s.Hidden, Found{dir, tree.Dir}) })
-	byPath := func(a, b Found) int { return strings.Compare(a.Path, b.Path) }
-	slices.SortFunc(s.Hidden, byPath)
-	slices.SortFunc(s.Protected, byPath)
-	for _, f := range s.Protected {
-		for dir := tree.Parent(f.Path); dir != ""; dir = tree.Parent(dir) {
-			if _, name := tree.Split(dir); name == ".git" || guard.Refuses(dir) {
-				s.Pinned = append(s.Pinned, dir)
-			}
-		}
-	}
-	slices.Sort(s.Pinned)
-	s.Pinned = slices.Compact(s.Pinned)
+	}, func(dir string) { note(&s.Hidden, dir) })
+	slices.Sort(s.Hidden)
+	slices.Sort(s.Protected)
 	return s, err
 }
 
 // walk calls visit, from several goroutines, for each entry below root, and
 // enters the folders that it accepts. closed is told of those it cannot list.
-func walk(root string, visit func(Found) bool, closed func(dir string)) error {
+func walk(root string, visit func(found) bool, closed func(dir string)) error {
 	t, err := tree.Open(root)
 	if err != nil {
 		return err
@@ -106,15 +97,15 @@ func walk(root string, visit func(Found) bool, closed func(dir string)) error {
 			once.Do(func() { failure = fmt.Errorf("look through the workspace: %w", err) })
 		}
 		for _, entry := range entries {
-			found := Found{tree.Join(dir, entry.Name()), kindOf(entry.Type())}
-			if !visit(found) || found.Kind != tree.Dir {
+			next := found{tree.Join(dir, entry.Name()), kindOf(entry.Type())}
+			if !visit(next) || next.Kind != tree.Dir {
 				continue
 			}
 			select {
 			case spare <- struct{}{}:
-				wg.Go(func() { enter(found.Path); <-spare })
+				wg.Go(func() { enter(next.Path); <-spare })
 			default:
-				enter(found.Path)
+				enter(next.Path)
 			}
 		}
 	}
@@ -190,7 +181,7 @@ func DirectReport(root string, since time.Time) (notices []Notice, err error) {
 	linked.inFolder(t, "")
 	rootIsGit := isGitDir(t, "")
 	var mu sync.Mutex
-	err = walk(root, func(f Found) bool {
+	err = walk(root, func(f found) bool {
 		dir, name := tree.Split(f.Path)
 		inGit := rootIsGit || strings.Contains("/"+dir+"/", "/.git/")
 		finding, judge := directFinding(f, inGit)
@@ -218,7 +209,7 @@ func DirectReport(root string, since time.Time) (notices []Notice, err error) {
 	return notices, err
 }
 
-func directFinding(f Found, inGit bool) (risk.Finding, risk.ContentJudge) {
+func directFinding(f found, inGit bool) (risk.Finding, risk.ContentJudge) {
 	dir, name := tree.Split(f.Path)
 	_, folder := tree.Split(dir)
 	switch data := strings.Contains("/"+dir+"/", "/refs/"); {

@@ -83,9 +83,6 @@ func Create(run *store.Run, o Options) (*Workspace, error) {
 }
 
 func (w *Workspace) create(roots []string) error {
-	if err := os.Mkdir(w.run.LayerDir(), 0o700); err != nil {
-		return err
-	}
 	for i, path := range roots {
 		var stat unix.Stat_t
 		if err := unix.Stat(path, &stat); err != nil {
@@ -94,7 +91,7 @@ func (w *Workspace) create(roots []string) error {
 		w.meta.Roots = append(w.meta.Roots, rootMeta{[]byte(path), stat.Mode & 0o7777})
 		// An overlay's top has the mode of the upper folder.
 		root := w.root(i)
-		if err := errors.Join(os.Mkdir(root.Upper, 0o700), unix.Chmod(root.Upper, stat.Mode&0o7777), os.Mkdir(root.Work, 0o700)); err != nil {
+		if err := errors.Join(os.Mkdir(filepath.Dir(root.Upper), 0o700), os.Mkdir(root.Upper, 0o700), unix.Chmod(root.Upper, stat.Mode&0o7777), os.Mkdir(root.Work, 0o700)); err != nil {
 			return err
 		}
 	}
@@ -134,11 +131,11 @@ func Open(run *store.Run) (*Workspace, error) {
 func (w *Workspace) path(name string) string { return filepath.Join(w.run.LayerDir(), name) }
 
 func (w *Workspace) root(i int) Root {
-	suffix := ""
+	dir := w.run.LayerDir()
 	if i > 0 {
-		suffix = strconv.Itoa(i)
+		dir = w.path(strconv.Itoa(i))
 	}
-	return Root{string(w.meta.Roots[i].Path), w.path("upper" + suffix), w.path("work" + suffix)}
+	return Root{string(w.meta.Roots[i].Path), dir + "/upper", dir + "/work"}
 }
 
 // Roots returns the shared folders, the project first.
@@ -165,10 +162,10 @@ func (w *Workspace) unfinished(journals []*journal.Journal) error {
 	return nil
 }
 
-// settled reports whether the layer's content has gone for good.
+// settled reports whether the layer has no changes, and never will.
 func (w *Workspace) settled() bool {
 	state := w.run.Info().Changes.State
-	return state == store.Discarded || state == store.Continued
+	return state == store.NoChanges || state == store.Discarded || state == store.Continued
 }
 
 func (w *Workspace) finished() error {
@@ -211,6 +208,7 @@ func (w *Workspace) Discard() error {
 // Continue gives a new run the unapplied changes and the throw-away home of an
 // earlier one, which the caller must not hold. If there are no such changes,
 // the layer is a fresh one. kernel says that a kernel overlay will mount it.
+// With no roots, there is no layer and only the home is taken.
 //
 // From here on the new run has the only copy: finish it, never remove it.
 func Continue(run, earlier *store.Run, o Options, kernel bool) (*Workspace, error) {
@@ -230,19 +228,23 @@ func Continue(run, earlier *store.Run, o Options, kernel bool) (*Workspace, erro
 		return nil, fmt.Errorf("a later run has taken over the changes of run %s; continue from that one", earlier.ID)
 	}
 	var w *Workspace
-	if old, err = Open(earlier); errors.Is(err, ErrNoLayer) || err == nil && !earlier.HasUnapplied() {
-		old = nil
+	switch unapplied := earlier.HasUnapplied(); {
+	case unapplied && len(o.Roots) == 0:
+		err = fmt.Errorf("run %s has unapplied changes, which only a run in the workspace mode review can start from", earlier.ID)
+	case unapplied:
+		if old, err = Open(earlier); err == nil {
+			w, err = old.handOver(run, o, kernel)
+		}
+	case len(o.Roots) > 0:
 		w, err = Create(run, o)
-	} else if err == nil {
-		w, err = old.handOver(run, o, kernel)
 	}
 	if err != nil {
 		return nil, err
 	}
 	if err := unix.Rename(earlier.HomeDir(), run.HomeDir()); err != nil && !errors.Is(err, unix.ENOENT) {
-		return nil, fmt.Errorf("take over the home of run %s: %w", earlier.ID, err)
+		return w, fmt.Errorf("take over the home of run %s: %w", earlier.ID, err)
 	}
-	if old != nil {
+	if old.meta.V != 0 {
 		err = old.setChanges(store.Changes{State: store.Continued})
 	}
 	return w, err
