@@ -1,0 +1,30 @@
+package jail
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"golang.org/x/sys/unix"
+)
+
+func TestDiagnosisNamesTheSettingAndItsFix(t *testing.T) {
+	for _, c := range []struct{ sysctl, value, want string }{
+		{"kernel/apparmor_restrict_unprivileged_userns", "1", "profile glassroom \"/opt/a \\[b\\]/glassroom\" flags=(unconfined) {\n  userns,"},
+		{"kernel/apparmor_restrict_unprivileged_userns", "0", "Glassroom needs user namespaces"},
+		{"kernel/unprivileged_userns_clone", "0", "sysctl -w kernel.unprivileged_userns_clone=1"},
+		{"user/max_user_namespaces", "0", "sysctl -w user.max_user_namespaces="},
+	} {
+		err := diagnose(unix.EACCES, fstest.MapFS{c.sysctl: {Data: []byte(c.value + "\n")}}, "/opt/a [b]/glassroom")
+		if !errors.Is(err, unix.EACCES) || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("with %s=%s: %v", c.sysctl, c.value, err)
+		}
+	}
+}
+
+func TestProbeBuildsAJail(t *testing.T) {
+	if err := Probe(); err != nil {
+		t.Fatal(err)
+	}
+}
