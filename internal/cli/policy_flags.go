@@ -21,6 +21,9 @@ type policyFlags struct {
 	cpus, memory, timeout, home                          string
 	use, allow, publish, forward                         []string
 	read, write, env, secrets                            []string
+
+	// used is the file that resolve read, if any.
+	used string
 }
 
 func (f *policyFlags) register(cmd *cobra.Command) {
@@ -70,6 +73,9 @@ func (f *policyFlags) resolve(cmd *cobra.Command) (*policy.Policy, error) {
 		if err := file.requireAccepted(); err != nil {
 			return nil, err
 		}
+	}
+	if file != nil {
+		f.used = file.path
 	}
 	p, err := f.merge(cmd, at, file)
 	if err != nil {

@@ -64,6 +64,7 @@ func (o *runOptions) run(cmd *cobra.Command, args []string) error {
 	if config.Policy, err = o.policy.resolve(cmd); err != nil {
 		return err
 	}
+	config.PolicyFile = o.policy.used
 	if o.apply {
 		if err := checkApplicable(config.Policy); err != nil {
 			return err

@@ -62,6 +62,12 @@ func (j *Judge) forbiddenInShare(o *isolation.Observation, share *isolation.Shar
 	relative := strings.TrimPrefix(name[len(share.Target):], "/")
 	covers := func(listed string) bool { return isolation.Within(relative, listed) }
 	switch {
+	case o.Known && o.Errno == unix.ENOENT:
+		// A kernel that has listed the folder answers for a hidden name by itself.
+		if d := j.Rules.File(name, false, false); !d.Allowed() && j.existsOnHost(path.Join(share.Source, relative)) {
+			return d.Rule, d.Reason
+		}
+		return "", ""
 	case o.Known && !slices.Contains([]unix.Errno{unix.EACCES, unix.EPERM, unix.EROFS}, o.Errno):
 		return "", ""
 	case !o.Known && o.Errno != 0 && o.Errno != unix.ENOENT:
