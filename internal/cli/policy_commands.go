@@ -31,8 +31,8 @@ func policyCommands() []*cobra.Command {
 			return fmt.Errorf("unknown command `policy %s`; %s", args[0], spelling.Hint(args[0], names))
 		},
 	}
-	group.AddCommand(policyCheckCommand(), policyShowCommand(), policySchemaCommand())
-	return []*cobra.Command{initCommand(), trustCommand(), group}
+	group.AddCommand(policyCheckCommand(), policyShowCommand(), policySchemaCommand(), policyDiffCommand(), policyExportCommand())
+	return []*cobra.Command{initCommand(), trustCommand(), whyCommand(), learnCommand(), group}
 }
 
 // examine is resolve for commands that only look at a policy. They take its

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"slices"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -31,26 +32,30 @@ func Beyond(p, base *policy.Policy, comments map[string]string) string {
 	return render(node)
 }
 
-// Line writes a part of a policy, such as a rule, on one line.
-func Line[T any](value T) string {
-	node := tree(value)
-	node.Style |= yaml.FlowStyle
-	return strings.TrimSpace(render(node))
-}
-
 // tree goes by way of JSON, so that a policy's encoding is defined once.
-func tree[T any](value T) *yaml.Node {
-	data, err := json.Marshal(value)
+func tree(p *policy.Policy) *yaml.Node {
+	data, err := json.Marshal(p)
 	if err != nil {
 		// Only a number that Validate refuses fails to encode.
 		return &yaml.Node{Kind: yaml.ScalarNode, Value: err.Error()}
 	}
 	dec := json.NewDecoder(bytes.NewReader(data))
 	dec.UseNumber()
-	return read(dec, "")
+	node := read(dec)
+	// The encoding leaves these out when they set no limit, which in a file would
+	// mean the level's limit.
+	usual := policy.Default(p.Level)
+	lift := func(section, key string, lifted bool) {
+		if mapping := valueOf(node, section); lifted {
+			mapping.Content = append(mapping.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: key}, &yaml.Node{Kind: yaml.ScalarNode, Value: "none"})
+		}
+	}
+	lift("limits", "processes", p.Limits.Processes == 0)
+	lift("network", "rate", p.Network.Rate == policy.Rate{} && usual.Network.Rate != policy.Rate{})
+	return node
 }
 
-func read(dec *json.Decoder, key string) *yaml.Node {
+func read(dec *json.Decoder) *yaml.Node {
 	node := &yaml.Node{Kind: yaml.ScalarNode}
 	token, _ := dec.Token() // the text is what Marshal has just written
 	switch token := token.(type) {
@@ -60,22 +65,18 @@ func read(dec *json.Decoder, key string) *yaml.Node {
 			node.Kind = yaml.MappingNode
 		}
 		for dec.More() {
-			if node.Kind == yaml.MappingNode {
-				node.Content = append(node.Content, read(dec, ""))
-				key = node.Content[len(node.Content)-1].Value
-			}
-			node.Content = append(node.Content, read(dec, key))
+			node.Content = append(node.Content, read(dec))
 		}
 		_, _ = dec.Token()
 	case string:
 		node.Tag, node.Value = "!!str", token
-		if plain.Line(token) != token || strings.ContainsAny(token, "\u2018\u2019\u201c\u201d\u201e") || strings.IndexAny(token, "*!") == 0 {
+		if plain.Line(token) != token || strings.ContainsAny(token, "\u2018\u2019\u201c\u201d\u201e") || strings.IndexAny(token, "*!<") == 0 {
 			node.Style = yaml.DoubleQuotedStyle
 		}
 	case json.Number:
 		node.Value = token.String()
 	case bool:
-		node.Value = map[bool]string{true: "true", false: "false"}[token]
+		node.Value = strconv.FormatBool(token)
 	default:
 		node.Value = "null"
 	}
@@ -114,12 +115,6 @@ func subtract(node, base *yaml.Node) bool {
 				kept = append(kept, pair...)
 			}
 		}
-		// A count is left out of the encoding when it has no limit.
-		for _, key := range []string{"cpus", "processes", "rate"} {
-			if valueOf(base, key) != nil && valueOf(node, key) == nil {
-				kept = append(kept, &yaml.Node{Kind: yaml.ScalarNode, Value: key}, &yaml.Node{Kind: yaml.ScalarNode, Value: "none"})
-			}
-		}
 		node.Content = kept
 		return len(kept) > 0
 	}
@@ -150,7 +145,7 @@ func render(node *yaml.Node) string {
 // arrange shortens what has a short form, puts small things on one line, and
 // returns the length that node would have on one.
 func arrange(node *yaml.Node, key string, depth int) (length int) {
-	if host := valueIn(node, "host"); host != nil && (key == "allow" || depth == 0) {
+	if host := valueIn(node, "host"); host != nil && key == "allow" && depth == 3 {
 		if port := valueOf(node, "port"); len(node.Content) == 2 {
 			*node = *host
 		} else if port != nil && len(node.Content) == 4 && !strings.Contains(host.Value, ":") {

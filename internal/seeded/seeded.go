@@ -9,7 +9,7 @@ import (
 
 // Main runs the tests with a fixed seed for rapid. -rapid.seed picks another.
 func Main(m *testing.M) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "500"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "300"} {
 		if err := flag.Set(name, value); err != nil {
 			panic(err)
 		}

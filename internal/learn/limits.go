@@ -1,0 +1,69 @@
+package learn
+
+import (
+	"time"
+
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// headroom is how many times its measured need a run is given. Memory and
+// processes are sampled, so a short peak can be missed: hence the floors.
+const headroom = 4
+
+type amount interface{ ~int | ~int64 }
+
+// roomFor doubles floor until it has headroom over used.
+func roomFor[T amount](used, floor T) T {
+	for floor/headroom < used && floor<<1 > 0 {
+		floor *= 2
+	}
+	return floor
+}
+
+func (l *Learner) addLimits(p *policy.Policy) {
+	usual := policy.Default(p.Level).Limits
+	need := usual
+	need.Time = roomFor(policy.Duration(l.lasted), policy.Duration(15*time.Minute))
+	need.Upload = roomFor(policy.Size(l.sent), 16*policy.MiB)
+	if l.peak.Memory > 0 {
+		need.Memory = roomFor(policy.Size(l.peak.Memory), policy.GiB)
+	}
+	if l.peak.Processes > 0 {
+		need.Processes = roomFor(int(l.peak.Processes), 512)
+	}
+	lower(&need.Time, usual.Time)
+	lower(&need.Upload, usual.Upload)
+	lower(&need.Memory, usual.Memory)
+	lower(&need.Processes, usual.Processes)
+	if l.options.Merging {
+		raiseLimits(&p.Limits, need)
+		return
+	}
+	// A limit that the user chose is kept.
+	replace(&p.Limits.Time, usual.Time, need.Time)
+	replace(&p.Limits.Upload, usual.Upload, need.Upload)
+	replace(&p.Limits.Memory, usual.Memory, need.Memory)
+	replace(&p.Limits.Processes, usual.Processes, need.Processes)
+}
+
+// raiseLimits raises those limits that are learned.
+func raiseLimits(limits *policy.Limits, to policy.Limits) {
+	raise(&limits.Time, to.Time)
+	raise(&limits.Upload, to.Upload)
+	raise(&limits.Memory, to.Memory)
+	raise(&limits.Processes, to.Processes)
+}
+
+func raise[T amount](limit *T, to T) {
+	if *limit != 0 {
+		*limit = max(*limit, to)
+	}
+}
+
+func lower[T amount](limit *T, to T) { *limit = min(*limit, to) }
+
+func replace[T amount](limit *T, old, now T) {
+	if *limit == old {
+		*limit = now
+	}
+}
