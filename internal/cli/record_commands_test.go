@@ -168,8 +168,8 @@ func TestLogVerify(t *testing.T) {
 func TestRmAndPruneKeepWhatMatters(t *testing.T) {
 	f := newRecordFixture(t)
 	live, rec := f.begin(store.Info{})
-	defer live.Finish(nil)
-	defer rec.Close(audit.Event{})
+	defer func() { f.check(live.Finish(nil)) }()
+	defer func() { f.check(rec.Close(audit.Event{})) }()
 	idle, evidence, uncounted := f.ended(store.Info{}), f.ended(store.Info{Evidence: true}), f.ended(store.Info{})
 	f.check(store.WriteFile(uncounted.Path("layer/upper/work"), nil))
 	f.expect(false, "rm --force "+live.ID, "still running")

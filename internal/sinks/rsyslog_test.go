@@ -45,8 +45,7 @@ action(type="omfile" dynaFile="file" template="line")
 	check(t, os.WriteFile(filepath.Join(dir, "conf"), []byte(conf), 0o600))
 	daemon := exec.Command("/usr/sbin/rsyslogd", "-n", "-f", filepath.Join(dir, "conf"), "-i", "NONE")
 	check(t, daemon.Start())
-	defer daemon.Wait()
-	defer daemon.Process.Kill()
+	defer func() { _, _ = daemon.Process.Kill(), daemon.Wait() }()
 
 	for _, name := range []string{"imtcp-glassroom", "imuxsock-glassroom"} {
 		var got []byte

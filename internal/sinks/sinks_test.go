@@ -62,7 +62,7 @@ func startRun(t *testing.T, config Config, id string) *testRun {
 }
 
 func (r *testRun) finish(grace time.Duration) error {
-	defer r.Release()
+	defer func() { _ = r.Release() }()
 	_ = r.End(audit.Event{})
 	return r.forwarder.Close(grace)
 }
@@ -159,7 +159,7 @@ func TestASilentSinkDoesNotHoldUpTheEnd(t *testing.T) {
 	defer listener.Close()
 	config := configFor(t, Sink{Type: policy.SinkOTLP, URL: "http://" + listener.Addr().String()})
 	live := startRun(t, config, "bbbbbb")
-	defer live.finish(0)
+	defer func() { _ = live.finish(0) }()
 	if err := startRun(t, config, "aaaaaa").finish(10 * time.Millisecond); err == nil || !strings.Contains(err.Error(), "it is slow") {
 		t.Errorf("got %v", err)
 	}

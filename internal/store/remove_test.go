@@ -21,7 +21,7 @@ func TestRemoveHostileTree(t *testing.T) {
 	outside, tree := t.TempDir(), filepath.Join(t.TempDir(), "tree")
 	check(t, WriteFile(filepath.Join(outside, "precious"), nil))
 	check(t, os.Chmod(outside, 0o500))
-	defer os.Chmod(outside, 0o700)
+	defer func() { check(t, os.Chmod(outside, 0o700)) }()
 	check(t, os.Mkdir(tree, 0o700))
 	dir, err := unix.Open(tree, unix.O_DIRECTORY, 0)
 	check(t, err)
