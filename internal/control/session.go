@@ -10,7 +10,10 @@ import (
 
 // Host and Guest multiplex conversations over the one socket that crosses the wall.
 func Host(conn io.ReadWriteCloser) (*yamux.Session, error) {
-	return yamux.Client(conn, sessionConfig())
+	guarded := &guard{ReadWriteCloser: conn}
+	session, err := yamux.Client(guarded, sessionConfig())
+	guarded.session.Store(session)
+	return session, err
 }
 
 // Guest is the sandbox's end of Host.

@@ -181,6 +181,7 @@ func (s *Sandbox) boot() (err error) {
 	ctx, cancel := context.WithTimeout(s.alive, 2*time.Minute)
 	defer cancel()
 	if s.links, err = s.wall.Boot(ctx, &s.spec, judge.Observe); err != nil {
+		s.checkMemory() // a limit too small to start in is the better reason
 		return err
 	}
 	s.session, err = control.Host(s.links.Control)

@@ -68,7 +68,7 @@ func setLimits(s *settings) error {
 		unix.RLIMIT_NPROC: uint64(s.Limits.Processes + guest.Threads),
 		// A host folder has no quota, but no one file can outgrow it.
 		unix.RLIMIT_FSIZE: uint64(max(s.Limits.Disk, s.Limits.Scratch)),
-		// A crash handler of the host would otherwise parse the workload's memory.
+		// A core file would land among the workspace's changes.
 		unix.RLIMIT_CORE: 0,
 	}
 	for resource, wanted := range limits {
