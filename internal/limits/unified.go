@@ -34,7 +34,7 @@ func (h hierarchies) confineV2(ctx context.Context, spec Spec, t *tree) cgroup {
 	if managed == nil {
 		return scopeCgroup(dir, spec)
 	}
-	if stepAside(parent) == nil {
+	if stepAside(parent, append(t.pids(), os.Getpid())) == nil {
 		if c, direct = childCgroup(parent, spec, t); direct == nil {
 			return c
 		}
@@ -43,15 +43,17 @@ func (h hierarchies) confineV2(ctx context.Context, spec Spec, t *tree) cgroup {
 		"Run from a login session, or start the user manager with `sudo loginctl enable-linger $USER`", direct, managed)}
 }
 
-func stepAside(parent string) error {
-	if strings.TrimSpace(readText(filepath.Join(parent, "cgroup.procs"))) != strconv.Itoa(os.Getpid()) {
-		return errors.New("the cgroup is shared")
+func stepAside(parent string, ours []int) error {
+	for pid := range strings.FieldsSeq(readText(filepath.Join(parent, "cgroup.procs"))) {
+		if n, _ := strconv.Atoi(pid); !slices.Contains(ours, n) {
+			return errors.New("the cgroup is shared")
+		}
 	}
 	leaf := filepath.Join(parent, supervisorLeaf)
 	if err := os.MkdirAll(leaf, 0o755); err != nil {
 		return err
 	}
-	return moveInto(leaf, []int{os.Getpid()})
+	return moveInto(leaf, ours)
 }
 
 func childCgroup(parent string, spec Spec, t *tree) (cgroup, error) {
