@@ -58,3 +58,16 @@ if __name__ == "__main__":
 		}
 	})
 }
+
+// diff-files goes by the index's cached metadata alone.
+func TestFilesGitNeedNotRehash(t *testing.T) {
+	sandboxtest.EachUser(t, "gvisor", func(h *sandboxtest.Host) {
+		h.Write("a", "a")
+		h.Write("sub/b", "b")
+		for _, version := range []string{"2", "4"} {
+			h.HostSh("touch -d @1000000000 a sub/b; git init -q; git add -A; git update-index --index-version " + version)
+			h.Sh("git diff-files --name-only; git fsck", "--workspace=readonly").OK().Prints("")
+			h.Sh("git diff-files --name-only; echo c > a; git diff-files --name-only").OK().Prints("a")
+		}
+	})
+}

@@ -1,16 +1,11 @@
 package fileserver
 
 import (
-	"errors"
-	"io"
-	"path"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
-	rawfd "gvisor.dev/gvisor/pkg/fd"
 
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -188,74 +183,4 @@ func (s *share) vetMove(n *node, to string) (moved func(), err error) {
 		err = walkFolder(n.upper, "", visit)
 	}
 	return moved, err
-}
-
-// gitIndex is what git tracks in one work tree.
-type gitIndex struct {
-	entries gitfile.Index
-	unknown bool
-}
-
-// tracked reports whether git may track the hidden path p. Such a path stays in
-// listings, since gVisor answers ENOENT for a name that a listing left out, and
-// git would take that for a deletion. It skips a file that gives EACCES. An
-// untracked one must not be listed, or `git add -A` would stop at it.
-func (v *veil) tracked(p string, proc int) bool {
-	if v.masks(p) {
-		return false
-	}
-	for tree := p; tree != ""; {
-		tree = tree[:max(strings.LastIndexByte(tree, '/'), 0)]
-		index, ok := v.indexes[tree]
-		if !ok {
-			index = v.readIndex(tree, proc)
-			v.indexes[tree] = index
-		}
-		if index != nil {
-			return index.unknown || index.entries.Has(strings.TrimPrefix(p[len(tree):], "/"))
-		}
-	}
-	return false
-}
-
-func (v *veil) readIndex(tree string, proc int) *gitIndex {
-	dir := join(tree, ".git")
-	pointer, err := v.readFile(dir, proc)
-	switch {
-	case errors.Is(err, unix.ENOENT):
-		return nil
-	case err == nil: // a submodule or a linked work tree
-		target := strings.TrimSpace(strings.TrimPrefix(string(pointer), "gitdir:"))
-		if dir = path.Join(tree, target); path.IsAbs(target) || !layer.ValidPath(dir) {
-			return &gitIndex{unknown: true}
-		}
-	}
-	data, err := v.readFile(dir+"/index", proc)
-	if err != nil {
-		return &gitIndex{unknown: !errors.Is(err, unix.ENOENT)}
-	}
-	entries, err := gitfile.ParseIndex(data, gitfile.SHA1)
-	if err != nil {
-		entries, err = gitfile.ParseIndex(data, gitfile.SHA256)
-	}
-	return &gitIndex{entries: entries, unknown: err != nil}
-}
-
-func (v *veil) readFile(p string, proc int) ([]byte, error) {
-	pinned, st, err := openBeneath(v.source, p)
-	if err != nil {
-		return nil, err
-	}
-	defer closeAll(pinned)
-	if kindOf(&st) != unix.S_IFREG || st.Size > gitfile.MaxIndex {
-		return nil, unix.EINVAL
-	}
-	fd, err := reopen(proc, pinned, unix.O_RDONLY)
-	if err != nil {
-		return nil, err
-	}
-	defer closeAll(fd)
-	data := make([]byte, st.Size)
-	_, err = io.ReadFull(rawfd.NewReadWriter(fd), data)
-	return data, err
 }

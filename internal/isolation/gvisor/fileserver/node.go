@@ -326,9 +326,12 @@ func (n *node) opened(slot *atomic.Int32, access int) (int, error) {
 	if n.kind != unix.S_IFREG && !n.isDir() {
 		return none, unix.EPERM
 	}
-	fd, err := reopen(n.share.proc, n.top(), access)
-	if err != nil {
-		return none, err
+	fd := n.openIndex()
+	if fd == none {
+		var err error
+		if fd, err = reopen(n.share.proc, n.top(), access); err != nil {
+			return none, err
+		}
 	}
 	slot.Store(int32(fd))
 	return fd, nil

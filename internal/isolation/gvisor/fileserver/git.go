@@ -1,0 +1,118 @@
+package fileserver
+
+import (
+	"errors"
+	"io"
+	"path"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	rawfd "gvisor.dev/gvisor/pkg/fd"
+
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
+)
+
+// gitIndex is what git tracks in one work tree.
+type gitIndex struct {
+	entries gitfile.Index
+	unknown bool
+}
+
+// tracked reports whether git may track the hidden path p. Such a path stays in
+// listings, since gVisor answers ENOENT for a name that a listing left out, and
+// git would take that for a deletion. It skips a file that gives EACCES. An
+// untracked one must not be listed, or `git add -A` would stop at it.
+func (v *veil) tracked(p string, proc int) bool {
+	if v.masks(p) {
+		return false
+	}
+	for tree := p; tree != ""; {
+		tree = tree[:max(strings.LastIndexByte(tree, '/'), 0)]
+		index, ok := v.indexes[tree]
+		if !ok {
+			index = v.readIndex(tree, proc)
+			v.indexes[tree] = index
+		}
+		if index != nil {
+			return index.unknown || index.entries.Has(strings.TrimPrefix(p[len(tree):], "/"))
+		}
+	}
+	return false
+}
+
+func (v *veil) readIndex(tree string, proc int) *gitIndex {
+	dir := join(tree, ".git")
+	pointer, err := v.readFile(dir, proc)
+	switch {
+	case errors.Is(err, unix.ENOENT):
+		return nil
+	case err == nil: // a submodule or a linked work tree
+		target := strings.TrimSpace(strings.TrimPrefix(string(pointer), "gitdir:"))
+		if dir = path.Join(tree, target); path.IsAbs(target) || !layer.ValidPath(dir) {
+			return &gitIndex{unknown: true}
+		}
+	}
+	data, err := v.readFile(dir+"/index", proc)
+	if err != nil {
+		return &gitIndex{unknown: !errors.Is(err, unix.ENOENT)}
+	}
+	entries, err := gitfile.ParseIndex(data, gitfile.SHA1)
+	if err != nil {
+		entries, err = gitfile.ParseIndex(data, gitfile.SHA256)
+	}
+	return &gitIndex{entries: entries, unknown: err != nil}
+}
+
+func (v *veil) readFile(p string, proc int) ([]byte, error) {
+	pinned, st, err := openBeneath(v.source, p)
+	if err != nil {
+		return nil, err
+	}
+	defer closeAll(pinned)
+	return readIndexFile(proc, pinned, &st)
+}
+
+func readIndexFile(proc, pinned int, st *unix.Statx_t) ([]byte, error) {
+	if kindOf(st) != unix.S_IFREG || st.Size > gitfile.MaxIndex {
+		return nil, unix.EINVAL
+	}
+	fd, err := reopen(proc, pinned, unix.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer closeAll(fd)
+	data := make([]byte, st.Size)
+	_, err = io.ReadFull(rawfd.NewReadWriter(fd), data)
+	return data, err
+}
+
+// openIndex returns a sealed copy of a git index of the source, in which files
+// have the owner that the sandbox sees. Git rereads every file whose owner is
+// not the one in its index. For any other file it returns none.
+func (n *node) openIndex() int {
+	s := n.share
+	if n.upper != none || path.Base(n.origin) != "index" || !strings.Contains("/"+n.origin, "/.git/") {
+		return none
+	}
+	st, err := statFD(n.lower)
+	if err != nil {
+		return none
+	}
+	data, err := readIndexFile(s.proc, n.lower, &st)
+	if err != nil || !gitfile.SetOwner(data, s.UID, s.GID) {
+		return none
+	}
+	fd, err := unix.MemfdCreate("index", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return none
+	}
+	if _, err = rawfd.NewReadWriter(fd).Write(data); err == nil {
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_FUTURE_WRITE|unix.F_SEAL_GROW|unix.F_SEAL_SHRINK|unix.F_SEAL_SEAL)
+	}
+	if err != nil {
+		closeAll(fd)
+		return none
+	}
+	return fd
+}
