@@ -8,8 +8,7 @@ import (
 )
 
 // apt lets root of a sandbox install packages into an ephemeral root. The
-// logins and proxy settings of /etc/apt stay out, and so do the triggers of the
-// host's packages, some of which take minutes.
+// logins and proxy settings of /etc/apt stay out.
 func (p *planner) apt() {
 	if !p.caller.SandboxRoot || !p.has("/var/lib/dpkg", "status") {
 		return
@@ -24,7 +23,7 @@ func (p *planner) apt() {
 	}
 	for _, pattern := range []string{
 		"etc/apt/trusted.gpg", "etc/apt/trusted.gpg.d/*", "etc/apt/keyrings/*", "etc/apt/preferences.d/*", "etc/debconf.conf",
-		"var/lib/dpkg/status", "var/lib/dpkg/arch", "var/lib/dpkg/diversions",
+		"var/lib/dpkg/status", "var/lib/dpkg/arch", "var/lib/dpkg/diversions", "var/lib/dpkg/triggers/*",
 	} {
 		for _, name := range p.glob("/", pattern) {
 			p.etcFile(name, p.resolve(name))

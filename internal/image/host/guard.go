@@ -95,7 +95,7 @@ func secretsOfPrefix(entry string) []string {
 
 // blankSecrets covers what must stay unseen in the folders that are shown.
 func (p *planner) blankSecrets() {
-	secrets := []string{p.state, p.project}
+	secrets := append([]string{p.state, p.project}, p.unwanted...)
 	if p.home != p.plan.Home {
 		secrets = append(secrets, p.home)
 	}

@@ -45,6 +45,7 @@ type planner struct {
 	private              []string // places that hold the caller's keys
 	managers             []foundManager
 	prefixes             []string        // installations to search for credentials
+	unwanted             []string        // other files to blank
 	done                 map[string]bool // folders of programs already dealt with
 }
 

@@ -143,7 +143,7 @@ func TestToolchains(t *testing.T) {
 	// Files under hidden are made too, and must not be readable inside.
 	for name, c := range map[string]struct{ layout, env, shown, hidden, variables string }{
 		"pyenv": {"~/.pyenv/shims/python* ~/.pyenv/versions/3/lib/os.py", "PATH=~/.pyenv/shims PYENV_VERSION=3",
-			"python ~/.pyenv/versions/3/lib/os.py", "~/.pyenv/versions/3/pip.conf", "PYENV_ROOT=~/.pyenv PYENV_VERSION=3"},
+			"python ~/.pyenv/versions/3/lib/os.py", "~/.pyenv/versions/3/pip.conf ~/.pyenv/pyenv.d/exec/pip-rehash.bash", "PYENV_ROOT=~/.pyenv PYENV_VERSION=3"},
 		"pyenv behind a link": {"~/.pyenv->/data/py /data/py/shims/python* /data/py/versions/3/x", "PATH=~/.pyenv/shims",
 			"python ~/.pyenv/versions/3/x /data/py/versions/3/x", "/data/py/versions/3/pip.conf /data/other", ""},
 		"pyenv of another home": {"/home/bob/.pyenv/shims/python* /home/bob/.pyenv/versions/3/x", "PATH=/bin:/home/bob/.pyenv/shims",

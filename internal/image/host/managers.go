@@ -100,6 +100,9 @@ func (p *planner) showManager(m *foundManager) {
 		p.prefixes = append(p.prefixes, p.glob(m.real, m.installs)...)
 	}
 	switch m.variable {
+	case "PYENV_ROOT":
+		// After each `pip install` this hook would fail on the read-only shims.
+		p.unwanted = append(p.unwanted, m.real+"/pyenv.d/exec/pip-rehash.bash")
 	case "ASDF_DATA_DIR":
 		p.show(p.caller.Home + "/.tool-versions")
 	case "MISE_DATA_DIR":
