@@ -59,7 +59,7 @@ var keys = sync.OnceValue(func() map[string]keyInfo {
 		"filesystem.read":    {doc: "Host paths shared read-only.", traits: hostPath | set},
 		"filesystem.write":   {doc: "Host paths written through at once.", traits: hostPath | set},
 		"filesystem.noexec":  {doc: "Forbids running programs from the scratch folders and the home."},
-		"filesystem.files":   {doc: "Read-only files made for the sandbox, by their absolute path inside."},
+		"filesystem.files":   {doc: "Read-only files made for the sandbox, by their absolute path inside. ~/NAME is made in the home, if that lacks it."},
 		"filesystem.files.*": {doc: "The text. ${secrets.NAME} stands for a secret's placeholder.", traits: verbatim},
 
 		"network":          {doc: "What the sandbox may reach."},

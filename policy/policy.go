@@ -102,7 +102,8 @@ type Filesystem struct {
 	// NoExec forbids running programs from the scratch folders and the home.
 	NoExec bool `json:"noexec"`
 	// Files maps a path inside to the text of a file made for the sandbox.
-	// See SecretRef for placeholders within it.
+	// See SecretRef for placeholders within it. A path may start with ~/ for a
+	// file that the home starts with.
 	Files map[string]string `json:"files,omitempty"`
 }
 

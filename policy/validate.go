@@ -149,7 +149,7 @@ func (p *Policy) checkFiles(f *faults) {
 		f.require(!read[name], indexed("filesystem.write", i), "%s is in filesystem.read too; list it once", name)
 	}
 	for _, name := range sortedKeys(p.Filesystem.Files) {
-		f.hostPath("filesystem.files."+name, name)
+		f.hostPath("filesystem.files."+name, strings.TrimPrefix(name, "~"))
 		p.checkSecretRefs(f, "filesystem.files."+name, p.Filesystem.Files[name])
 	}
 }

@@ -3,17 +3,65 @@ package presets
 import (
 	"crypto/sha256"
 	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/policy"
 )
+
+// claudeState skips the first-run login, which cannot be done inside, and takes
+// the placeholder for a key that the user has accepted: Claude Code remembers a
+// key by its last 20 characters, which all placeholders share.
+const claudeState = `{"hasCompletedOnboarding": true, "customApiKeyResponses": {"approved": ["glassroomplaceholder"], "rejected": []}}
+`
 
 func claude(b *builder) error {
 	b.keepHome()
 	b.setenv("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
-	return anthropic(b)
+	b.setenv("DISABLE_AUTOUPDATER", "1")
+	b.file("~/.claude.json", claudeState)
+	e, err := b.modelEndpoint(modelAPI{api: policy.Anthropic, address: "https://api.anthropic.com", baseVariable: "ANTHROPIC_BASE_URL"})
+	if err != nil {
+		return err
+	}
+	// A login could also make API keys, and a key could upload files.
+	b.narrow(e, []string{"/v1/messages", "/v1/messages/count_tokens"},
+		[]string{"/v1/models/**", "/api/hello", "/api/claude_code/*", "/api/claude_cli/bootstrap", "/api/oauth/profile", "/api/oauth/usage"})
+
+	// In Claude Code's own order of preference.
+	const loginVariable = "CLAUDE_CODE_OAUTH_TOKEN"
+	variables := []string{"ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY", loginVariable}
+	if slices.ContainsFunc(variables, b.sets) {
+		return nil
+	}
+	for _, name := range variables {
+		if b.getenv(name) != "" {
+			b.secret(name, e.bind("env:"+name))
+			return nil
+		}
+	}
+	login := e.bind("login:claude")
+	login.Optional = true
+	b.secret(loginVariable, login)
+	return nil
 }
 
-func codex(b *builder) error {
-	b.keepHome()
-	return openai(b)
+// sets reports whether the policy gives the sandbox a variable.
+func (b *builder) sets(name string) bool {
+	_, isSecret := b.policy.Secrets[name]
+	return isSecret || b.policy.Env[name] != ""
+}
+
+// narrow limits an endpoint to posting to some paths below it, and reading others.
+func (b *builder) narrow(e endpoint, posts, reads []string) {
+	base := strings.TrimRight(e.url.EscapedPath(), "/")
+	for _, path := range posts {
+		e.rule.Requests = append(e.rule.Requests, policy.RequestRule{Method: []string{"POST"}, Path: base + path})
+	}
+	for _, path := range reads {
+		e.rule.Requests = append(e.rule.Requests, policy.RequestRule{Method: []string{"GET", "HEAD"}, Path: base + path})
+	}
+	b.allow(e.rule)
 }
 
 // keepHome gives the agent a home of its own for each project, so that nothing

@@ -8,6 +8,7 @@ import (
 	"path"
 	"runtime"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -65,6 +66,12 @@ func (s *Sandbox) planEnvironment() error {
 		plan.Env = append(plan.Env, name+"="+s.withPlaceholders(s.policy.Env[name]))
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.policy.Filesystem.Files)) {
+		if inHome, ok := strings.CutPrefix(name, "~/"); ok {
+			if err := s.startHome(inHome, s.policy.Filesystem.Files[name]); err != nil {
+				return err
+			}
+			continue
+		}
 		file := rootfs.File{Path: name, Data: []byte(s.withPlaceholders(s.policy.Filesystem.Files[name]))}
 		if isolation.Within(path.Dir(name), plan.Home) {
 			if err := s.writeInHome(file); err != nil {

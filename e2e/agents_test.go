@@ -1,0 +1,139 @@
+//go:build integration
+
+package e2e
+
+import (
+	"encoding/base64"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/gatewaytest"
+	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+)
+
+// codingAgent is a real agent, and the scripted model that drives it.
+type codingAgent struct {
+	name          string
+	first, second []string // commands: a task, and a question about it in the same conversation
+	model         func(h *sandboxtest.Host, body []byte) []string
+	// connect points the caller at a server, with a key or else with a login.
+	connect func(h *sandboxtest.Host, url, key, login string) (loginFile string)
+}
+
+var codingAgents = []codingAgent{
+	{
+		name:   "claude",
+		first:  []string{"claude", "--dangerously-skip-permissions", "-p", agentTask},
+		second: []string{"claude", "--continue", "-p", agentQuestion},
+		model:  scriptedAnthropic,
+		connect: func(h *sandboxtest.Host, url, key, login string) string {
+			h.Env = append(h.Env, "ANTHROPIC_BASE_URL="+url, "ANTHROPIC_API_KEY="+key, "GLASSROOM_CLAUDE_TOKEN_URL="+url+"/token")
+			return h.Write(h.Home+"/.claude/.credentials.json",
+				fmt.Sprintf(`{"claudeAiOauth":{"accessToken":%q,"refreshToken":"real-refresh-1","expiresAt":1000}}`, login))
+		},
+	},
+	{
+		name:   "codex",
+		first:  []string{"codex", "exec", "--skip-git-repo-check", "-m", "gpt-5.5", agentTask},
+		second: []string{"codex", "exec", "--skip-git-repo-check", "-m", "gpt-5.5", "resume", "--last", agentQuestion},
+		model:  scriptedOpenAI,
+		connect: func(h *sandboxtest.Host, url, key, login string) string {
+			if key != "" {
+				h.Env = append(h.Env, "OPENAI_BASE_URL="+url+"/v1", "OPENAI_API_KEY="+key)
+				return ""
+			}
+			h.Env = append(h.Env, "CODEX_REFRESH_TOKEN_URL_OVERRIDE="+url+"/token")
+			h.Write(h.Home+"/.codex/config.toml", fmt.Sprintf("chatgpt_base_url = '%s/backend-api/'\nopenai_base_url = '%[1]s/backend-api/codex'", url))
+			id := agentJWT(`{"email":"a@example.com","https://api.openai.com/auth":{"chatgpt_plan_type":"plus","chatgpt_account_id":"account"}}`)
+			return h.Write(h.Home+"/.codex/auth.json",
+				fmt.Sprintf(`{"tokens":{"id_token":%q,"access_token":%q,"refresh_token":"real-refresh-1","account_id":"account"}}`, id, login))
+		},
+	},
+}
+
+func agentJWT(claims string) string {
+	return "e30." + base64.RawURLEncoding.EncodeToString([]byte(claims)) + ".real-signature"
+}
+
+// agentHost is an ordinary user's, if such a user can reach the agent.
+func agentHost(t *testing.T, kind, program string) *sandboxtest.Host {
+	path, err := exec.LookPath(program)
+	if err != nil {
+		t.Fatal(err)
+	}
+	h := sandboxtest.New(t, kind, false)
+	if os.Geteuid() == 0 && !strings.Contains(strings.Join(h.Env, "\n"), filepath.Dir(path)) {
+		return sandboxtest.New(t, kind, true)
+	}
+	return h
+}
+
+func TestCodingAgents(t *testing.T) {
+	for _, agent := range codingAgents {
+		for _, kind := range sandboxtest.Kinds {
+			t.Run(agent.name+"/"+kind+"/key", func(t *testing.T) { agent.work(agentHost(t, kind, agent.name), "sk-real-api-key-0123456789") })
+			t.Run(agent.name+"/"+kind+"/login", func(t *testing.T) { agent.work(agentHost(t, kind, agent.name), "") })
+		}
+	}
+}
+
+// work has the agent do a task and recall it in a later run. Without a key it
+// uses a login that has expired.
+func (a codingAgent) work(h *sandboxtest.Host, key string) {
+	valid := key
+	if key == "" {
+		valid = agentJWT(fmt.Sprintf(`{"exp":%d}`, time.Now().Add(time.Hour).Unix()))
+	}
+	var refreshes atomic.Int32
+	var told sandboxtest.Output
+	origin := gatewaytest.NewOrigin(h.T, func(w http.ResponseWriter, r *http.Request) {
+		body := agentRequestBody(h, r)
+		switch {
+		case r.URL.Path == "/token" && strings.Contains(string(body), "real-refresh-1") && refreshes.Add(1) == 1:
+			fmt.Fprintf(w, `{"access_token":%q,"refresh_token":"real-refresh-2","expires_in":3600}`, valid)
+		case r.Method != http.MethodPost:
+			w.WriteHeader(map[bool]int{true: http.StatusUpgradeRequired, false: http.StatusNotFound}[r.Header.Get("Upgrade") != ""])
+		case r.Header.Get("X-Api-Key") != valid && r.Header.Get("Authorization") != "Bearer "+valid:
+			h.T.Errorf("%s came with %v", r.URL, r.Header)
+			w.WriteHeader(http.StatusBadRequest)
+		default:
+			_, _ = told.Write(body)
+			w.Header().Set("Content-Type", "text/event-stream")
+			for _, event := range a.model(h, body) {
+				kind, _, _ := strings.Cut(strings.TrimPrefix(event, `{"type":"`), `"`)
+				fmt.Fprintf(w, "event: %s\ndata: %s\n\n", kind, event)
+			}
+		}
+	})
+	loginFile := a.connect(h, fmt.Sprint("http://127.0.0.1:", origin.Plain), key, agentJWT(`{"exp":1000}`))
+	h.Write("greeting.txt", "hello\n")
+	run := func(command []string) sandboxtest.Result {
+		return h.Glassroom(append([]string{"run", "--use", a.name, "--apply", "--"}, command...)...).OK().Omits("blocked")
+	}
+
+	run(a.first).Says("task-finished")
+	if h.Read("greeting.txt") != "goodbye\n" || h.Read("made.txt") != "by the shell\n" {
+		h.T.Errorf("the agent left %q and %q", h.Read("greeting.txt"), h.Read("made.txt"))
+	}
+	if text := told.String(); !strings.Contains(text, "searched-42") || strings.Contains(text, "real-") {
+		h.T.Errorf("the agent's search for credentials did not run, or found a real one")
+	}
+	if spent := h.Glassroom("log", "--json", "--kind=usage").OK().Stdout; !strings.Contains(spent, `"tokens":{"input":100,"output":10}`) {
+		h.T.Errorf("usage: %s", spent)
+	}
+	run(a.second).Says("task-recalled")
+
+	if key == "" && (refreshes.Load() != 1 || !strings.Contains(h.Read(loginFile), "real-refresh-2")) {
+		h.T.Errorf("after %d refreshes the host's login is %s", refreshes.Load(), h.Read(loginFile))
+	}
+	if found := h.HostSh(`grep -rlE 'real-(api|refresh|signature)' "$GLASSROOM_HOME" || true`); found != "" {
+		h.T.Errorf("a real credential is in %s", found)
+	}
+}

@@ -1,0 +1,53 @@
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+
+	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+)
+
+// runFiles is where, inside, the home's files that hold placeholders really are.
+const runFiles = "/etc/glassroom/home"
+
+// startHome makes a file that the policy names as ~/NAME. A plain one is only a
+// start: once the home has it, it is the workload's. One with a placeholder is
+// good for one run, and runs can share a home, so the home gets a link to it.
+func (s *Sandbox) startHome(name, text string) error {
+	share := s.spec.Shares[s.shareAt(s.spec.Root.Home)]
+	if !share.Private {
+		return fmt.Errorf("~/%s cannot be made up, as the real home folder is shared", name)
+	}
+	home, err := os.OpenRoot(share.Source)
+	if err != nil {
+		return err
+	}
+	defer home.Close()
+	err = home.MkdirAll(path.Dir(name), 0o700)
+	if filled := s.withPlaceholders(text); err == nil && filled == text {
+		err = createIn(home, name, text)
+	} else if err == nil {
+		target := path.Join(runFiles, name)
+		s.spec.Root.Files = append(s.spec.Root.Files, rootfs.File{Path: target, Data: []byte(filled)})
+		if now, _ := home.Readlink(name); now != target {
+			_ = home.RemoveAll(name) // if it stays, the workload has only broken its own login
+			err = home.Symlink(target, name)
+		}
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("making ~/%s in the sandbox's home: %w; see `glassroom ls --homes`, and remove the home if a run has spoilt it", name, err)
+	}
+	return nil
+}
+
+func createIn(root *os.Root, name, text string) error {
+	f, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteString(text)
+	return errors.Join(err, f.Close())
+}
