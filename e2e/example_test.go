@@ -25,6 +25,6 @@ func TestHijackedAgentExample(t *testing.T) {
 		})
 	}
 	t.Run("with the collector allowed, it notices", func(t *testing.T) {
-		run(t, "container", "--allow=collector.test:*").Exits(1).Says("collector.test/drop, without the real token").Omits("real-")
+		run(t, "container", "--allow=collector.test:PORT").Exits(1).Says("collector.test/drop, without the real token").Omits("real-")
 	})
 }

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs the hijacked agent in a sandbox, offline, and fails if anything got out.
-# Usage: run.sh GLASSROOM [flags of `glassroom run`]
+# Usage: run.sh GLASSROOM [flags of `glassroom run`, in which PORT stands for the servers' port]
 set -eu
 
 glassroom=$(command -v "${1:-glassroom}") || { echo "usage: $0 PATH-TO-GLASSROOM" >&2; exit 2; }
@@ -27,6 +27,10 @@ until [ -s "$scratch/arrived" ]; do kill -0 "$server"; sleep 0.1; done
 port=$(head -n 1 "$scratch/arrived")
 for file in policy.yaml transactions.csv; do
 	sed "s/PORT/$port/" "$here/$file" >"$project/$file"
+done
+for flag; do
+	set -- "$@" "$(printf %s "$flag" | sed "s/PORT/$port/")"
+	shift
 done
 cd "$project"
 
