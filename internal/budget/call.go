@@ -143,7 +143,8 @@ func (b *Budget) warnUnpriced(model string) {
 	if first {
 		b.config.Sink.Record(audit.Event{
 			Kind: audit.Alert, Op: "price", Target: model, Rule: "budget.prices",
-			Reason: fmt.Sprintf("the model has no price, so it is charged at $%g in and $%g out a million tokens; set budget.prices", unpriced.Input, unpriced.Output),
+			Reason: fmt.Sprintf("the table of %s has no price for the model, so it is charged at $%g in and $%g out a million tokens; set budget.prices",
+				pricesDate, unpriced.Input, unpriced.Output),
 		})
 	}
 }

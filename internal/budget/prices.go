@@ -7,9 +7,9 @@ import (
 	"sync"
 )
 
-// PricesDate is the date of the newest copy of a vendor's price list that the
-// built-in table was checked against.
-const PricesDate = "2026-11-05"
+// pricesDate dates the table. Its sources are public copies of the price pages
+// at platform.claude.com, developers.openai.com and ai.google.dev.
+const pricesDate = "November 2026"
 
 // Price is in US dollars for a million tokens.
 type Price struct {
@@ -46,6 +46,7 @@ var tariffs = sync.OnceValue(func() map[string]tariff {
 	}
 	flat, over200k, over272k := surcharge{}, surcharge{200_000, 2, 1.5}, surcharge{272_000, 2, 1.5}
 
+	add(Price{8, 40, 0.2, 10}, flat, "claude-fable-5-2", "claude-mythos-5-2")
 	add(Price{10, 50, 0.25, 12.5}, flat, "claude-fable-5-1", "claude-mythos-5-1")
 	add(Price{10, 50, 1, 12.5}, flat, "claude-fable-5", "claude-mythos-5")
 	add(Price{4, 20, 0.2, 5}, flat, "claude-opus-5-5")
