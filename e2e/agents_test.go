@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/gatewaytest"
 	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
 )
@@ -23,7 +24,7 @@ type codingAgent struct {
 	name          string
 	first, second []string // commands: a task, and a question about it in the same conversation
 	model         func(h *sandboxtest.Host, body []byte) []string
-	// connect points the caller at a server, with a key or else with a login.
+	// connect points the caller at a model server, with a key or else with a login.
 	connect func(h *sandboxtest.Host, url, key, login string) (loginFile string)
 }
 
@@ -34,7 +35,7 @@ var codingAgents = []codingAgent{
 		second: []string{"claude", "--continue", "-p", agentQuestion},
 		model:  scriptedAnthropic,
 		connect: func(h *sandboxtest.Host, url, key, login string) string {
-			h.Env = append(h.Env, "ANTHROPIC_BASE_URL="+url, "ANTHROPIC_API_KEY="+key, "GLASSROOM_CLAUDE_TOKEN_URL="+url+"/token")
+			h.Env = append(h.Env, "ANTHROPIC_BASE_URL="+url, "ANTHROPIC_API_KEY="+key)
 			return h.Write(h.Home+"/.claude/.credentials.json",
 				fmt.Sprintf(`{"claudeAiOauth":{"accessToken":%q,"refreshToken":"real-refresh-1","expiresAt":1000}}`, login))
 		},
@@ -49,7 +50,6 @@ var codingAgents = []codingAgent{
 				h.Env = append(h.Env, "OPENAI_BASE_URL="+url+"/v1", "OPENAI_API_KEY="+key)
 				return ""
 			}
-			h.Env = append(h.Env, "CODEX_REFRESH_TOKEN_URL_OVERRIDE="+url+"/token")
 			h.Write(h.Home+"/.codex/config.toml", fmt.Sprintf("chatgpt_base_url = '%s/backend-api/'\nopenai_base_url = '%[1]s/backend-api/codex'", url))
 			id := agentJWT(`{"email":"a@example.com","https://api.openai.com/auth":{"chatgpt_plan_type":"plus","chatgpt_account_id":"account"}}`)
 			return h.Write(h.Home+"/.codex/auth.json",
@@ -98,8 +98,12 @@ func (a codingAgent) work(h *sandboxtest.Host, key string) {
 		switch {
 		case r.URL.Path == "/token" && strings.Contains(string(body), "real-refresh-1") && refreshes.Add(1) == 1:
 			fmt.Fprintf(w, `{"access_token":%q,"refresh_token":"real-refresh-2","expires_in":3600}`, valid)
+		case r.URL.Path == "/backend-api/wham/accounts/check":
+			fmt.Fprintf(w, `{"accounts":[{"id":"account","workspace_backend_origin":"https://%s","account_routing_override":"NO_CONSTRAINT"}]}`, r.Host)
+		case r.Header.Get("Upgrade") != "":
+			h.T.Error("a WebSocket got past the budget")
 		case r.Method != http.MethodPost:
-			w.WriteHeader(map[bool]int{true: http.StatusUpgradeRequired, false: http.StatusNotFound}[r.Header.Get("Upgrade") != ""])
+			w.WriteHeader(http.StatusNotFound)
 		case r.Header.Get("X-Api-Key") != valid && r.Header.Get("Authorization") != "Bearer "+valid:
 			h.T.Errorf("%s came with %v", r.URL, r.Header)
 			w.WriteHeader(http.StatusBadRequest)
@@ -112,13 +116,25 @@ func (a codingAgent) work(h *sandboxtest.Host, key string) {
 			}
 		}
 	})
-	loginFile := a.connect(h, fmt.Sprint("http://127.0.0.1:", origin.Plain), key, agentJWT(`{"exp":1000}`))
+	loopback := fmt.Sprint("http://127.0.0.1:", origin.Plain)
+	h.Env = append(h.Env, "GLASSROOM_CLAUDE_TOKEN_URL="+loopback+"/token", "CODEX_REFRESH_TOKEN_URL_OVERRIDE="+loopback+"/token")
+	address := loopback
+	if key == "" { // so that the agents' trust in the run's CA is tried too
+		address = fmt.Sprint("https://model.test:", origin.TLS)
+	}
+	loginFile := a.connect(h, address, key, agentJWT(`{"exp":1000}`))
+	policy := h.Policy("budget: {usd: 50}\nnetwork: {hosts: {model.test: 127.0.0.1}, ca: " + h.Write(h.Dir+"/origin.pem", h.Read(origin.RootFile)) + "}")
 	h.Write("greeting.txt", "hello\n")
 	run := func(command []string) sandboxtest.Result {
-		return h.Glassroom(append([]string{"run", "--use", a.name, "--apply", "--"}, command...)...).OK().Omits("blocked")
+		return h.Glassroom(append([]string{"run", policy, "--use", a.name, "--apply", "--"}, command...)...).OK()
 	}
 
 	run(a.first).Says("task-finished")
+	for _, e := range h.Events() {
+		if e.Verdict == audit.Blocked && e.Status != http.StatusUpgradeRequired {
+			h.T.Errorf("the preset does not allow %s %s", e.Kind, e.Target)
+		}
+	}
 	if h.Read("greeting.txt") != "goodbye\n" || h.Read("made.txt") != "by the shell\n" {
 		h.T.Errorf("the agent left %q and %q", h.Read("greeting.txt"), h.Read("made.txt"))
 	}

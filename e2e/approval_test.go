@@ -63,9 +63,9 @@ func TestApprovalsByCommand(t *testing.T) {
 func TestNoApprovalMeansNo(t *testing.T) {
 	h := sandboxtest.New(t, "gvisor", false)
 	origin, policy := approvalMail(h, "approvals: {timeout: 1s}")
-	// Nothing that the workload has can answer: not its input, nor a glassroom of its own.
-	h.Sh(`yes | curl -s -d mail $API/send; find / -name 'approvals.sock' -not -path '/proc/*' -not -path '/usr/*' -maxdepth 5 2>/dev/null; true`, policy).
-		OK().Says("nobody answered within 1s").Omits("approvals.sock\n")
+	// Even with the folder around the state folder shared, the socket is out of reach.
+	h.Sh(`curl -s -d mail $API/send; ls `+h.Dir+` `+h.State+`/runs/*/; true`, policy, "--ro", h.Dir).
+		OK().Says("nobody answered within 1s", "origin.pem").Omits("approvals.sock")
 	if len(origin.Seen()) != 0 {
 		t.Errorf("the origin saw %q", origin.Targets())
 	}
