@@ -37,6 +37,9 @@ later wait for --risky. "glassroom undo" reverses an apply.`,
 		if err != nil {
 			return err
 		}
+		if run.Info().Evidence && !risky {
+			return fmt.Errorf("run %s was contained; read `glassroom log %[1]s --kind alert` and its diff, and add --risky if you still want its changes", run.ID)
+		}
 		o := workspace.ApplyOptions{Risky: risky}
 		if len(paths) > 0 || ask {
 			chosen := &choice{changes: map[*workspace.Change]bool{}, repos: map[*workspace.Repo]bool{}, all: !ask, risky: risky}

@@ -76,6 +76,9 @@ func newDiscardCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if run.Info().Evidence {
+			return fmt.Errorf("run %s was contained, and its files are kept as evidence; `glassroom rm --force %[1]s` removes it", run.ID)
+		}
 		var report struct {
 			Run       string `json:"run"`
 			Discarded bool   `json:"discarded"`

@@ -107,6 +107,8 @@ func TestGitOnTheHostDuringARun(t *testing.T) {
 					conflicts = dir + "/" + conflicts
 				}
 				f.expectPaths("conflicts", f.apply(w, ApplyOptions{}).Conflicts, conflicts)
+				f.undo(w)
+				f.apply(w, ApplyOptions{})
 				f.expect(cd+"git fsck --no-dangling; git log -1 --format=%s; git status -s; git for-each-ref --format='%(subject)' 'refs/heads/glassroom-*/main'", c.want)
 			})
 		}

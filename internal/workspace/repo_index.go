@@ -91,7 +91,7 @@ func (r *Repo) compareIndexes() {
 // baseIndex returns the index that the sandbox began with, as well as it can
 // be known.
 func (r *Repo) baseIndex(member string, c *Change, ours, theirs gitfile.Index) gitfile.Index {
-	if own, _ := gitDirsOf(r.w.root(0).Path); own == tree.Join(r.Abs(), member) && !r.view.ours(c.Path, c.Old) {
+	if own, _ := gitDirsOf(r.w.root(0).Path); own == tree.Join(r.Abs(), member) {
 		data, err := os.ReadFile(r.w.path(baseIndexFile))
 		if base, err := parseIndex(data, err, r.hash); err == nil {
 			return base

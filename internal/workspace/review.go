@@ -59,7 +59,14 @@ func (w *Workspace) Finish() (Summary, error) {
 		return Summary{}, err
 	}
 	defer r.Close()
+	if w.run.Info().Evidence {
+		return r.Summary(), nil
+	}
 	for _, v := range r.views {
+		// The kernel leaves a folder there that not even its owner can list.
+		if err := store.RemoveTree(v.Work); err != nil {
+			return Summary{}, err
+		}
 		for _, c := range v.unchanged {
 			if c.covering {
 				_ = v.upper.Remove(c.Path) // one that stays is no worse than before

@@ -224,6 +224,9 @@ func Continue(run, earlier *store.Run, o Options, kernel bool) (*Workspace, erro
 	if earlier.Info().Sealed {
 		return nil, fmt.Errorf("run %s is encrypted; apply its changes first", earlier.ID)
 	}
+	if earlier.Info().Evidence {
+		return nil, fmt.Errorf("run %s was contained, and its files are kept as evidence; start afresh", earlier.ID)
+	}
 	if earlier.Info().Changes.State == store.Continued {
 		return nil, fmt.Errorf("a later run has taken over the changes of run %s; continue from that one", earlier.ID)
 	}
