@@ -19,6 +19,7 @@ func claude(b *builder) error {
 	b.keepHome()
 	b.setenv("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
 	b.setenv("DISABLE_AUTOUPDATER", "1")
+	b.setenv("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1")
 	b.file("~/.claude.json", claudeState)
 	e, err := b.modelEndpoint(modelAPI{api: policy.Anthropic, address: "https://api.anthropic.com", baseVariable: "ANTHROPIC_BASE_URL"})
 	if err != nil {
