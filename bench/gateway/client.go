@@ -55,7 +55,8 @@ func runClient() error {
 }
 
 func (t task) run() (result, error) {
-	transport := &http.Transport{MaxIdleConnsPerHost: t.Workers, DisableKeepAlives: t.Reconnect}
+	transport := &http.Transport{MaxIdleConnsPerHost: t.Workers, DisableKeepAlives: t.Reconnect, Protocols: new(http.Protocols)}
+	transport.Protocols.SetHTTP1(true)
 	if proxy := os.Getenv("BENCH_PROXY"); proxy != "" {
 		transport.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: proxy})
 	}

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"syscall"
 	"text/tabwriter"
 	"time"
 )
@@ -18,7 +19,6 @@ import (
 const (
 	small        = 1 << 10
 	workers      = 16
-	transfer     = 2 << 30
 	targetRate   = 3 // times mitmproxy's
 	targetMemory = 64 << 20
 )
@@ -27,12 +27,13 @@ func main() {
 	glassroom := flag.String("glassroom", "bin/glassroom", "the binary to measure")
 	mitmdump := flag.String("mitmdump", "mitmdump", "mitmproxy's command-line program")
 	span := flag.Duration("time", 3*time.Second, "how long each measurement runs")
+	mib := flag.Int64("transfer", 2048, "the MiB sent each way for throughput and memory")
 	flag.Parse()
 	var err error
 	if flag.Arg(0) == "client" {
 		err = runClient()
 	} else {
-		err = compare(*glassroom, *mitmdump, *span)
+		err = compare(*glassroom, *mitmdump, *span, *mib<<20)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench/gateway:", err)
@@ -49,8 +50,8 @@ type figures struct {
 	grew             int64   // bytes
 }
 
-func compare(glassroom, mitmdump string, span time.Duration) error {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+func compare(glassroom, mitmdump string, span time.Duration, transfer int64) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	glassroom, err := filepath.Abs(glassroom)
 	if err != nil {
@@ -76,17 +77,18 @@ func compare(glassroom, mitmdump string, span time.Duration) error {
 		if err != nil {
 			return err
 		}
-		f, err := measure(r, span)
+		fmt.Fprintln(os.Stderr, "measuring", r.name)
+		f, err := measure(r, span, transfer)
 		r.stop()
 		if err != nil {
 			return err
 		}
 		all = append(all, f)
 	}
-	return report(all)
+	return report(all, transfer)
 }
 
-func measure(r *route, span time.Duration) (f figures, err error) {
+func measure(r *route, span time.Duration, transfer int64) (f figures, err error) {
 	do := func(t task, size int64) (res result) {
 		if err == nil {
 			res, err = r.do(t, size)
@@ -116,7 +118,7 @@ func measure(r *route, span time.Duration) (f figures, err error) {
 }
 
 // report takes the figures of the direct route, mitmproxy, and then ours.
-func report(all []figures) error {
+func report(all []figures, transfer int64) error {
 	direct, peer := all[0], all[1]
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "route\trequests/s\t× mitmproxy\tnew connections/s\tadded latency\tdown MB/s\tup MB/s\tmemory added")
@@ -125,7 +127,7 @@ func report(all []figures) error {
 			f.handshakes, (f.latency-direct.latency).Seconds()*1000, f.down, f.up, float64(f.grew)/(1<<20))
 	}
 	errs := []error{table.Flush()}
-	fmt.Printf("HTTP/1.1 over TLS; %d connections and 1 KiB for the rates; 2 GiB each way for throughput and memory.\n", workers)
+	fmt.Printf("HTTP/1.1 over TLS; %d connections and 1 KiB for the rates; %d MiB each way for throughput and memory.\n", workers, transfer>>20)
 	for _, f := range all[2:] {
 		if f.rate < targetRate*peer.rate {
 			errs = append(errs, fmt.Errorf("%s is under %d times mitmproxy's request rate", f.name, targetRate))
