@@ -4,11 +4,13 @@ package e2e
 
 import (
 	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -84,6 +86,29 @@ func TestCodingAgents(t *testing.T) {
 	}
 }
 
+// onlyReaches ends the test if a policy would let a real agent, which has plans
+// of its own, go anywhere but to the test's ports on loopback.
+func onlyReaches(h *sandboxtest.Host, ports []int, flags ...string) {
+	var shown struct {
+		Network struct {
+			Unlisted string
+			Allow    []struct {
+				Host string
+				Port int
+			}
+		}
+	}
+	h.Must(json.Unmarshal([]byte(h.Glassroom(append([]string{"policy", "show", "--json"}, flags...)...).OK().Stdout), &shown))
+	if shown.Network.Unlisted != "block" || len(shown.Network.Allow) == 0 {
+		h.T.Fatalf("the network rules are %+v", shown.Network)
+	}
+	for _, rule := range shown.Network.Allow {
+		if rule.Host != "model.test" && rule.Host != "host.glassroom.internal" || !slices.Contains(ports, rule.Port) {
+			h.T.Fatalf("the policy allows %s:%d, which is not the test's", rule.Host, rule.Port)
+		}
+	}
+}
+
 // work has the agent do a task and recall it in a later run. Without a key it
 // uses a login that has expired.
 func (a codingAgent) work(h *sandboxtest.Host, key string) {
@@ -124,6 +149,7 @@ func (a codingAgent) work(h *sandboxtest.Host, key string) {
 	}
 	loginFile := a.connect(h, address, key, agentJWT(`{"exp":1000}`))
 	policy := h.Policy("budget: {usd: 50}\nnetwork: {hosts: {model.test: 127.0.0.1}, ca: " + h.Write(h.Dir+"/origin.pem", h.Read(origin.RootFile)) + "}")
+	onlyReaches(h, []int{origin.Plain, origin.TLS}, policy, "--use", a.name)
 	h.Write("greeting.txt", "hello\n")
 	run := func(command []string) sandboxtest.Result {
 		return h.Glassroom(append([]string{"run", policy, "--use", a.name, "--apply", "--"}, command...)...).OK()
