@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"regexp"
+	"slices"
 	"sort"
 	"strconv"
 	"strings"
@@ -133,6 +134,12 @@ func syntaxError(text string, cause error) *Error {
 		message = "the line is indented with a tab; YAML takes only spaces"
 	case strings.Contains(indent, "\u00a0"):
 		message = "the line is indented with no-break spaces, as pasted from a web page; retype them"
+	case strings.HasPrefix(body, "```"):
+		message = "the line is a Markdown code fence; remove it and the one that closes it"
+	case strings.Contains(strings.Join(lines[max(index-1, 0):index+1], ""), ":\u00a0"):
+		message = "a no-break space follows a colon on this line or the last, as pasted from a web page; retype it"
+	case commentAbove(lines[:index+1]):
+		message = "a line here starts with // or /*, and a comment starts with #"
 	case strings.Contains(line, "*") && (strings.Contains(message, "alphabetic") || strings.Contains(message, "anchor")):
 		message = `a value that starts with * needs quotes, as in "*.example.com"`
 	case strings.Contains(message, "expected key"), strings.Contains(message, "expected '-'"):
@@ -141,6 +148,15 @@ func syntaxError(text string, cause error) *Error {
 		message += `; check the indentation, put a space after each key's colon, and quote a value that holds ": "`
 	}
 	return &Error{Line: index + 1, Column: len(line) - len(body) + 1, Message: "not valid YAML: " + message}
+}
+
+// commentAbove looks at the last two lines, since YAML takes a comment of
+// another language for a value and fails only at what follows.
+func commentAbove(lines []string) bool {
+	return slices.ContainsFunc(lines[max(len(lines)-2, 0):], func(line string) bool {
+		line = strings.TrimSpace(line)
+		return strings.HasPrefix(line, "//") || strings.HasPrefix(line, "/* ")
+	})
 }
 
 const maxExpanded = 4 * MaxFileSize

@@ -176,6 +176,8 @@ func (p *Policy) checkSecrets(f *faults) {
 			f.add(key+".from", "must say where the value is: env:NAME, file:PATH, command:LINE, vault:PATH#FIELD or aws:ID[#KEY]")
 		case kind == "file":
 			f.hostPath(key+".from", where)
+		case kind == "login":
+			f.require(where == "claude" || where == "codex", key+".from", "use login:claude or login:codex")
 		case kind == "vault":
 			f.require(strings.Contains(strings.Trim(where, "#"), "#"), key+".from", "name the field too, as vault:PATH#FIELD")
 		}

@@ -160,6 +160,9 @@ func policyWarnings(p *policy.Policy, file *policyFile) (warnings []string) {
 	if !metered && (p.Budget.USD > 0 || p.Budget.Tokens > 0) {
 		warnings = append(warnings, "the budget counts nothing, since no rule in network.allow has api or price")
 	}
+	if p.Budget.Name != "" && p.Budget.Per == policy.PerRun {
+		warnings = append(warnings, "budget.name has no effect, since budget.per is run")
+	}
 	if file.found {
 		if refusal, ok := errors.AsType[*unacceptedPolicy](file.requireAccepted()); ok {
 			warnings = append(warnings, fmt.Sprintf("%s %s; `glassroom trust` accepts it", refusal.name, refusal.cause))

@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -27,12 +28,13 @@ func policyDiffCommand() *cobra.Command {
 
 It exits 0 if NEW allows nothing more, 1 if it does or may, and 2 on an error.`,
 		Example: "  git show main:glassroom.yaml | glassroom policy diff /dev/stdin",
-		Args:    cobra.RangeArgs(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 || len(args) > 2 {
+				return failDiff(cmd, errors.New("name one file or two: glassroom policy diff OLD [NEW]"))
+			}
 			changes, err := diffPolicyFiles(cmd.Context(), args[0], runArg(args[1:]))
 			if err != nil {
-				warnOf(cmd, err)
-				return exitStatus(2)
+				return failDiff(cmd, err)
 			}
 			widens := slices.ContainsFunc(changes, func(c policydiff.Change) bool { return c.Effect == policydiff.Widens })
 			if asJSON {
@@ -55,7 +57,14 @@ It exits 0 if NEW allows nothing more, 1 if it does or may, and 2 on an error.`,
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.SetFlagErrorFunc(failDiff)
 	return cmd
+}
+
+// failDiff keeps status 1 for a change that widens.
+func failDiff(cmd *cobra.Command, err error) error {
+	warnOf(cmd, err)
+	return exitStatus(2)
 }
 
 func diffPolicyFiles(ctx context.Context, oldName, newName string) ([]policydiff.Change, error) {

@@ -5,12 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"os/user"
 	"path/filepath"
+	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/schema"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/syscalls"
 	"github.com/glassroom-sandbox/glassroom/internal/presets"
 	"github.com/glassroom-sandbox/glassroom/internal/project"
+	"github.com/glassroom-sandbox/glassroom/internal/seal"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -109,12 +115,8 @@ func checkPolicyFiles(p *policy.Policy) error {
 	for i, path := range p.Network.CA {
 		check(fmt.Sprintf("network.ca[%d]", i), path)
 	}
-	for i, rule := range p.Network.Allow {
-		for j, request := range rule.Requests {
-			key := fmt.Sprintf("network.allow[%d].requests[%d]", i, j)
-			check(key+".body_schema", request.BodySchema)
-			check(key+".response_schema", request.ResponseSchema)
-		}
+	for key, file := range schemaFiles(p) {
+		check(key, file)
 	}
 	return errors.Join(errs...)
 }
@@ -122,8 +124,58 @@ func checkPolicyFiles(p *policy.Policy) error {
 // examine is finish for a policy that is not run, so that the folder from which
 // it is looked at need not be fit for a workspace.
 func (at place) examine(ctx context.Context, p *policy.Policy) error {
+	finish := at.finish
 	if p.Workspace.Path == "" && project.TooWide(at.root, at.home) {
-		return at.complete(ctx, p)
+		finish = at.complete
 	}
-	return at.finish(ctx, p)
+	if err := finish(ctx, p); err != nil {
+		return err
+	}
+	return checkAsARunWould(p)
+}
+
+// checkAsARunWould makes the checks that a run leaves to the parts that use
+// each key, so that what is called valid also starts.
+func checkAsARunWould(p *policy.Policy) error {
+	var errs []error
+	check := func(key string, err error) {
+		if err != nil && len(errs) < 10 {
+			// The parts name the key themselves.
+			list, _, _ := strings.Cut(key, "[")
+			errs = append(errs, p.Fault(key, strings.TrimPrefix(err.Error(), list+": ")))
+		}
+	}
+	for i, name := range p.Syscalls.Deny {
+		check(fmt.Sprintf("syscalls.deny[%d]", i), syscalls.CheckDeniable(name))
+	}
+	for i, file := range p.Network.CA {
+		_, err := upstream.NewRoots("", []string{file})
+		check(fmt.Sprintf("network.ca[%d]", i), err)
+	}
+	loaded := map[string]bool{"": true}
+	for key, file := range schemaFiles(p) {
+		if !loaded[file] {
+			_, err := schema.Load(file)
+			check(key, err)
+			loaded[file] = true
+		}
+	}
+	if _, err := seal.ParseRecipients(p.Audit.EncryptTo); err != nil {
+		check("audit.encrypt_to", err)
+	}
+	return errors.Join(errs...)
+}
+
+// schemaFiles yields the key and value of each place for a schema, even if empty.
+func schemaFiles(p *policy.Policy) iter.Seq2[string, string] {
+	return func(yield func(key, file string) bool) {
+		for i, rule := range p.Network.Allow {
+			for j, request := range rule.Requests {
+				key := fmt.Sprintf("network.allow[%d].requests[%d]", i, j)
+				if !yield(key+".body_schema", request.BodySchema) || !yield(key+".response_schema", request.ResponseSchema) {
+					return
+				}
+			}
+		}
+	}
 }

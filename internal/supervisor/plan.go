@@ -72,6 +72,9 @@ func (s *Sandbox) planEnvironment() error {
 			}
 			continue
 		}
+		if folder := s.coverOf(name); folder != "" {
+			return s.policy.Fault("filesystem.files."+name, "the sandbox's "+folder+" would cover this file; put it in /etc or the home folder")
+		}
 		file := rootfs.File{Path: name, Data: []byte(s.withPlaceholders(s.policy.Filesystem.Files[name]))}
 		if isolation.Within(path.Dir(name), plan.Home) {
 			if err := s.writeInHome(file); err != nil {
@@ -82,6 +85,22 @@ func (s *Sandbox) planEnvironment() error {
 		plan.Files = append(plan.Files, file)
 	}
 	return nil
+}
+
+// coverOf returns the folder, if any, that is mounted over a made-up file.
+func (s *Sandbox) coverOf(name string) string {
+	home := s.spec.Root.Home
+	folders := slices.Concat(isolation.ScratchFolders, reserved)
+	for _, share := range s.spec.Shares {
+		folders = append(folders, share.Target)
+	}
+	for _, folder := range folders {
+		// The home is mounted over those around it, and takes files of its own.
+		if isolation.Within(name, folder) && (!isolation.Within(name, home) || !isolation.Within(home, folder)) {
+			return folder
+		}
+	}
+	return ""
 }
 
 func (s *Sandbox) planCommands() (err error) {

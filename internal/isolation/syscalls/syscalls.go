@@ -64,7 +64,11 @@ func CheckDeniable(name string) error {
 	_, onAMD := arch.X86_64.SyscallNames[name]
 	_, onARM := arch.AARCH64.SyscallNames[name]
 	if !onAMD && !onARM {
-		return fmt.Errorf("syscalls.deny: %q is not a system call%s", name, spelling.Hint(name, slices.Sorted(maps.Keys(table().SyscallNames))))
+		hint := "`man 2 syscalls` lists them"
+		if closest := spelling.Closest(name, slices.Sorted(maps.Keys(table().SyscallNames))); closest != "" {
+			hint = fmt.Sprintf("did you mean %q?", closest)
+		}
+		return fmt.Errorf("syscalls.deny: %q is not a system call; %s", name, hint)
 	}
 	return nil
 }
