@@ -4,6 +4,7 @@
 package guest
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -48,6 +49,10 @@ func Main(fd int) {
 }
 
 func serve(fd int) error {
+	// A shutdown signals every process in sight.
+	if os.Getpid() != 1 {
+		return errors.New("it runs only as process 1 of a sandbox")
+	}
 	// The workload has the same user id. This keeps it from tracing us, and from
 	// taking our socket through /proc.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
