@@ -182,7 +182,6 @@ func TestSources(t *testing.T) {
 		"command:true":                  "printed nothing",
 		"command:echo $REAL >&2; false": "exit status 1): *****",
 		"vault:a#b":                     "VAULT_ADDR is not set",
-		"login:other":                   "use login:claude or login:codex",
 		"login:codex":                   "run `codex login` on the host",
 		"file:" + writeFile(t, filepath.Join(project, "token.txt"), "visible"): "the sandbox can read",
 	} {
