@@ -43,7 +43,8 @@ func TestToolsGoTest(t *testing.T) {
 	})
 }
 
-func toolsNPMRegistry(t *testing.T) string {
+// toolsNPMPackage is a registry that has the package double.
+func toolsNPMPackage(t *testing.T) http.Handler {
 	var tarball bytes.Buffer
 	packer := gzip.NewWriter(&tarball)
 	_, err := packer.Write(imagetest.Tar(t,
@@ -57,15 +58,14 @@ func toolsNPMRegistry(t *testing.T) string {
 			"bin": {"double": "cli.js"}, "dist": {"tarball": "http://%s/double/-/double-1.0.0.tgz"}}}}`, r.Host)
 	})
 	mux.HandleFunc("GET /double/-/double-1.0.0.tgz", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(tarball.Bytes()) })
-	server := httptest.NewServer(mux)
-	t.Cleanup(server.Close)
-	return server.URL
+	return mux
 }
 
 func TestToolsNPM(t *testing.T) {
-	registry := toolsNPMRegistry(t)
+	registry := httptest.NewServer(toolsNPMPackage(t))
+	t.Cleanup(registry.Close)
 	toolsEach(t, func(h *sandboxtest.Host) {
-		h.Write(h.Home+"/.npmrc", "registry="+registry+"\n")
+		h.Write(h.Home+"/.npmrc", "registry="+registry.URL+"\n")
 		h.Write("package.json", `{"dependencies": {"double": "^1.0.0"}, "scripts": {"test": "node --test && double 21"}}`)
 		h.Write("double.test.js", "require('node:test')('doubles', () => require('assert').equal(require('double')(2), 4))")
 		h.Sh("npm install && npm test", "--use", "npm").OK().Says("pass 1", "twice is 42")

@@ -123,6 +123,8 @@ func (o *learnOptions) prepare(cmd *cobra.Command, at place, out *policyFile) (*
 	file, err := out, error(nil)
 	if !options.Merging {
 		file, err = o.flags.open(cmd, at)
+	} else if cmd.Flags().Changed("policy") && at.locate(o.flags.file) != out.path {
+		err = fmt.Errorf("this run would start from %s, which was learned earlier, and not from %s; drop -p to add to it, or name a new file with -o", out.name, o.flags.file)
 	}
 	if err == nil && file != nil && file.found {
 		err = file.requireAccepted()

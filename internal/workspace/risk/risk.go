@@ -51,7 +51,7 @@ var heldRules = []rule{
 		".claude", ".claude.json", ".codex", ".cursor", ".gemini", ".windsurf", ".continue", ".roo", ".kiro", ".amazonq", ".qwen",
 		".opencode", "opencode.json", "opencode.jsonc", ".aider.conf.yml", ".mcp.json", "mcp.json", ".github/hooks",
 	}},
-	{"it is the policy of later runs", []string{"glassroom.yaml", "glassroom.yml"}},
+	{"it is the policy of later runs", []string{"glassroom.yaml", "glassroom.yml", "glassroom.learned.yaml"}},
 }
 
 var flaggedRules = []rule{
