@@ -20,7 +20,7 @@ demo: build
 	examples/hijacked-agent/run.sh $(CURDIR)/bin/glassroom
 
 test:
-	go test -timeout 20m ./...
+	go test -count=1 -timeout 20m ./...
 
 # Runs the tests in files that have the integration tag, and no others.
 integration:
