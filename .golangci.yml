@@ -6,6 +6,8 @@ linters:
   default: standard
   enable: [errorlint, misspell, nolintlint, unconvert]
   settings:
+    misspell:
+      ignore-rules: [levle, netwrok] # the tests of "did you mean"
     nolintlint:
       require-explanation: true
       require-specific: true

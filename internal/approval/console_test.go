@@ -89,7 +89,7 @@ func TestPromptTakesTheTerminalAndGivesItBack(t *testing.T) {
 	if !strings.Contains(screen, "\x1b[?1049h") || !strings.Contains(screen, "| POST https://api.test/\r\n| \r\n| hello\r\n") {
 		t.Errorf("shown: %q", screen)
 	}
-	go io.WriteString(d.output, "FROM-WORKLOAD")
+	go func() { _, _ = io.WriteString(d.output, "FROM-WORKLOAD") }()
 	d.typeIn("\x1b[3;7R" + d.code(screen))
 	during := d.see("Enter: " + d.code(screen))
 	d.typeIn("\r")

@@ -148,7 +148,7 @@ func (o *logOptions) show(cmd *cobra.Command, record io.Reader, run *store.Run) 
 		switch {
 		case err == nil && !o.wants(e):
 		case err == nil && o.asJSON:
-			out.Write(append(chain.AppendInert(out.AvailableBuffer(), events.Line()), '\n'))
+			_, _ = out.Write(append(chain.AppendInert(out.AvailableBuffer(), events.Line()), '\n')) // Flush reports it
 		case err == nil:
 			printer.Print(e)
 		case errors.Is(err, audit.ErrMalformed):

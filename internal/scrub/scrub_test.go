@@ -77,7 +77,7 @@ func TestReaderStaysLive(t *testing.T) {
 		{"a" + value[:10], "a"},
 		{value[10:], stars(len(value))},
 	} {
-		go feed.Write([]byte(step.in))
+		go func() { _, _ = feed.Write([]byte(step.in)) }()
 		buf := make([]byte, 100)
 		if n, err := r.Read(buf); err != nil || string(buf[:n]) != step.out {
 			t.Fatalf("after %q read %q, %v; want %q", step.in, buf[:n], err, step.out)
@@ -172,7 +172,7 @@ func TestTerminalOutputIsReleasedAfterASilence(t *testing.T) {
 	defer time.AfterFunc(10*time.Second, func() { shown.Close() }).Stop()
 	w := setOf(value).Output(dest, true)
 	for _, step := range [][2]string{{value[:6], value[:6]}, {value[6:], stars(len(value) - 6)}} {
-		go w.Write([]byte(step[0]))
+		go func() { _, _ = w.Write([]byte(step[0])) }()
 		got := make([]byte, len(step[1]))
 		if _, err := io.ReadFull(shown, got); err != nil || string(got) != step[1] {
 			t.Fatalf("got %q, %v; want %q", got, err, step[1])

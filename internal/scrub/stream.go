@@ -1,6 +1,7 @@
 package scrub
 
 import (
+	"errors"
 	"bytes"
 	"io"
 	"iter"
@@ -59,7 +60,7 @@ type reader struct {
 
 func (r *reader) Read(p []byte) (int, error) {
 	for len(r.ready) == 0 && len(p) > 0 {
-		if r.err == io.EOF {
+		if errors.Is(r.err, io.EOF) {
 			r.ready = r.filter.release()
 		}
 		if r.err != nil {

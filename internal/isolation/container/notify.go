@@ -20,7 +20,7 @@ type call struct {
 // answer is the kernel's struct seccomp_notif_resp.
 type answer struct {
 	id    uint64
-	value int64
+	_     int64 // what the call returns; zero
 	errno int32
 	flags uint32
 }

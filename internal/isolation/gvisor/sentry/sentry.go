@@ -129,7 +129,7 @@ func run(cell *jail.Cell) error {
 	}
 	loader.StartControlServer()
 	go func() {
-		if err := controller.obey(cell, s); err != nil && !errors.Is(err, io.EOF) {
+		if err := controller.obey(cell, s); !errors.Is(err, io.EOF) {
 			fmt.Fprintln(os.Stderr, "starting gVisor:", err)
 		}
 		os.Exit(1)
