@@ -1,8 +1,8 @@
 package scrub
 
 import (
-	"errors"
 	"bytes"
+	"errors"
 	"io"
 	"iter"
 	"sync"
