@@ -59,6 +59,7 @@ func newRoot() *cobra.Command {
 		recordCommands(),
 		policyCommands(),
 		approvalCommands(),
+		verifyCommands(),
 		imageCommands(),
 		hostCommands(),
 	)...)

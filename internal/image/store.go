@@ -153,6 +153,16 @@ func (s *Store) find(text string, names map[string]string) (digest, short string
 	return "", "", notFound(text)
 }
 
+// Digest gives the digest of a stored image. It never pulls.
+func (s *Store) Digest(text string) (string, error) {
+	names, err := s.names()
+	if err != nil {
+		return "", err
+	}
+	digest, _, err := s.find(text, names)
+	return digest, err
+}
+
 func notFound(text string) error {
 	return fmt.Errorf("%w: %.200s; `glassroom image ls` lists them", ErrNotFound, text)
 }

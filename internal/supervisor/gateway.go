@@ -7,7 +7,7 @@ type gatewayPart struct{ *gateway.Gateway }
 // openGateway makes the gateway, and adds its CA to s.spec.Root.
 func (s *Sandbox) openGateway() error {
 	g, err := gateway.New(gateway.Config{
-		Policy: s.policy, Rules: s.rules, Events: s.events, Upstream: gateway.UpstreamFrom(s.getenv),
+		Policy: s.policy, Rules: s.rules, Events: s.events, Upstream: gateway.UpstreamFrom(s.getenv), Network: s.standIns.Network,
 		Secrets: s.broker.secrets, Budget: s.broker.budget, Approver: s.broker.approver, Screen: s.broker.screen,
 	})
 	if err != nil {

@@ -49,6 +49,8 @@ type Sandbox struct {
 	run    *store.Run
 	events audit.Sink
 
+	standIns StandIns
+
 	spec         isolation.Spec
 	commandRules *policy.CommandRules
 	imageDigest  string
@@ -86,7 +88,7 @@ var launchers = map[policy.Isolation]isolation.Launcher{policy.GVisor: gvisor.La
 // Start builds a sandbox and starts config.Main in it, if there is one. The
 // sandbox is killed when ctx ends.
 func Start(ctx context.Context, config Config) (*Sandbox, error) {
-	s := &Sandbox{config: config, policy: config.Policy.Clone(), done: make(chan struct{})}
+	s := &Sandbox{config: config, policy: config.Policy.Clone(), standIns: standInsOf(ctx), done: make(chan struct{})}
 	s.alive, s.cancel = context.WithCancelCause(context.Background())
 	stopWatching := context.AfterFunc(ctx, func() { s.Kill("cancelled") })
 	s.onClose(func() error { stopWatching(); return nil })
@@ -169,6 +171,9 @@ func (s *Sandbox) launch() (err error) {
 		return fmt.Errorf("isolation %q is not supported; use gvisor or container", s.policy.Isolation)
 	}
 	s.wall, err = launch(isolation.Labels{AppArmor: s.policy.Jail.AppArmor, SELinux: s.policy.Jail.SELinux})
+	if err == nil && s.standIns.Launched != nil {
+		s.standIns.Launched(s.wall.PIDs())
+	}
 	return err
 }
 

@@ -1,0 +1,31 @@
+package supervisor
+
+import (
+	"context"
+
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
+)
+
+// StandIns is how `glassroom verify` keeps a run away from the real network and
+// the user's runs. Nothing in it changes a wall.
+type StandIns struct {
+	// Network takes the gateway's lookups and connections, once the policy has allowed them.
+	Network upstream.Network
+	// ImageState, if set, is the state folder that holds the policy's image.
+	ImageState string
+	// Launched, if set, is told the jails' process ids.
+	Launched func(pids []int)
+}
+
+type standInsKey struct{}
+
+// WithStandIns applies to the runs that are started with the returned context.
+// It travels that way to stay out of the public API.
+func WithStandIns(ctx context.Context, standIns StandIns) context.Context {
+	return context.WithValue(ctx, standInsKey{}, standIns)
+}
+
+func standInsOf(ctx context.Context) StandIns {
+	standIns, _ := ctx.Value(standInsKey{}).(StandIns)
+	return standIns
+}
