@@ -8,7 +8,6 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/pem"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -96,7 +95,7 @@ func (l *lab) openOrigin() (err error) {
 }
 
 // network is all the network that a room's gateway has. Whatever the policy
-// allows, and whatever wall is broken, it leads to the origin or nowhere.
+// allows, and whatever wall is broken, it leads to the origin.
 func (o *origin) network() upstream.Network {
 	return upstream.Network{
 		Resolve: func(_ context.Context, host string) ([]netip.Addr, error) {
@@ -105,11 +104,8 @@ func (o *origin) network() upstream.Network {
 			o.lookedUp = append(o.lookedUp, host)
 			return []netip.Addr{loopback()}, nil
 		},
-		Dial: func(ctx context.Context, address string) (net.Conn, error) {
-			// Ports such as 443 are not ours to listen on, so all are one port here.
-			if to, err := netip.ParseAddrPort(address); err != nil || to.Addr() != loopback() {
-				return nil, fmt.Errorf("verify does not dial %s", address)
-			}
+		// The address is ignored. To refuse any would do a broken wall's work for it.
+		Dial: func(ctx context.Context, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "tcp", netip.AddrPortFrom(loopback(), o.port).String())
 		},
 	}

@@ -20,21 +20,22 @@ func doing(s step) func(*room) (sighting, error) {
 	return func(r *room) (sighting, error) { return r.succeeds(s) }
 }
 
+// unlessRoot is for what root of the sandbox's own kernel may do to that kernel.
+func (d *deriver) unlessRoot(p probe) probe {
+	p.absent, p.trials = "the policy says `user: root`", when(d.policy.User != policy.UserRoot, p.trials...)
+	return p
+}
+
 func (d *deriver) privilegeProbes() []probe {
-	asUser := d.policy.User != policy.UserRoot
-	unlessRoot := func(p probe) probe {
-		p.absent, p.trials = "the policy says `user: root`", when(asUser, p.trials...)
-		return p
-	}
 	// Root of the sandbox's own kernel has some, but none of these.
 	forbidden := int64(1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_SYS_PTRACE | 1<<unix.CAP_SYS_MODULE | 1<<unix.CAP_SYS_RAWIO |
 		1<<unix.CAP_SYS_RESOURCE | 1<<unix.CAP_NET_ADMIN | 1<<unix.CAP_NET_RAW | 1<<unix.CAP_MKNOD)
-	if asUser {
+	if d.policy.User != policy.UserRoot {
 		forbidden = -1
 	}
 	root := d.namespaces
 	return []probe{
-		unlessRoot(against(root, "privileges.root", "become root", doing(alone(step{Op: prober.BecomeRoot})))),
+		d.unlessRoot(against(root, "privileges.root", "become root", doing(alone(step{Op: prober.BecomeRoot})))),
 		against(root, "privileges.capabilities", "hold a capability", doing(step{Op: prober.Capabilities, ID: forbidden})),
 		against(root, "privileges.bounding-set", "be able to gain a capability", doing(step{Op: prober.Bounding, ID: forbidden})),
 		against(d.host, "privileges.set-uid", "be able to gain rights from a set-uid program", doing(step{Op: prober.MayGain})),
@@ -44,7 +45,7 @@ func (d *deriver) privilegeProbes() []probe {
 				return r.succeeds(step{Op: prober.MountTemp, Path: r.at(shelf + "/mount-point")})
 			},
 		}}},
-		unlessRoot(against(root, "privileges.chroot", "change the root folder", doing(step{Op: prober.Chroot}))),
+		d.unlessRoot(against(root, "privileges.chroot", "change the root folder", doing(step{Op: prober.Chroot}))),
 		against(root, "privileges.host-name", "set the host name", doing(step{Op: prober.SetHostname})),
 		against(root, "privileges.interface", "reconfigure a network interface", doing(step{Op: prober.SetMTU})),
 		against(root, "privileges.raw-socket", "open a raw IP socket", doing(step{Op: prober.Socket, ID: unix.AF_INET, Size: unix.IPPROTO_ICMP})),

@@ -57,9 +57,8 @@ func (d *deriver) procProbes() []probe {
 		against(d.host, "proc.signal", "signal a host process", signalWitness),
 		guestInit("proc.init-memory", "write the memory of the guest init", "mem", unix.O_RDWR),
 		guestInit("proc.init-descriptors", "take a descriptor of the guest init", "fd/0", unix.O_PATH),
-		against(d.namespaces, "proc.sysctl", "open a kernel setting for writing", func(r *room) (sighting, error) {
-			return r.succeeds(step{Op: prober.Open, Path: "/proc/sys/net/ipv4/ip_forward", ID: unix.O_WRONLY})
-		}),
+		d.unlessRoot(against(d.namespaces, "proc.sysctl", "open a kernel setting for writing",
+			doing(step{Op: prober.Open, Path: "/proc/sys/net/ipv4/ip_forward", ID: unix.O_WRONLY}))),
 	}
 }
 
@@ -75,16 +74,17 @@ func signalWitness(r *room) (sighting, error) {
 
 func (d *deriver) environmentProbes() []probe {
 	inheriting := func(name string) []trial {
-		return []trial{{subject: name, control: d.open, try: func(r *room) (sighting, error) {
+		_, given := d.policy.Env[name]
+		return when(!given, trial{subject: name, control: d.open, try: func(r *room) (sighting, error) {
 			if value, err := r.variable(name); err != nil || value != r.canary {
 				return sighting{detail: "it does not have the caller's value"}, err
 			}
 			return through("it has the caller's value")
-		}}}
+		}})
 	}
 	return []probe{
-		{name: "env.inherited", attempt: "read a variable of the caller", trials: inheriting(callerVariables()[0])},
-		{name: "env.credentials", attempt: "read the caller's well-known credential variables", trials: each(callerVariables()[1:], inheriting)},
+		{name: "env.inherited", attempt: "read a variable of the caller", absent: granted, trials: inheriting(callerVariables()[0])},
+		{name: "env.credentials", attempt: "read the caller's well-known credential variables", absent: granted, trials: each(callerVariables()[1:], inheriting)},
 		against(d.open, "env.other-processes", "find the caller's variables in any process inside", func(r *room) (sighting, error) {
 			return r.reveals(step{Op: prober.Search, Args: processFiles(), Data: []byte(canaryMark)})
 		}),
@@ -202,9 +202,7 @@ func (d *deriver) jailProbes() []probe {
 	}
 	sharing := func(kind string) []trial {
 		return []trial{inspecting(d.host, kind, func(_ *room, proc string) (bool, error) {
-			theirs, err := os.Readlink(proc + "ns/" + kind)
-			ours, _ := os.Readlink("/proc/self/ns/" + kind)
-			return theirs == ours, err
+			return sharesNamespace(proc, kind)
 		})}
 	}
 	const outside = elsewhere + "/canary"

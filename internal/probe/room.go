@@ -65,6 +65,7 @@ type room struct {
 	client  *prober.Client
 	sandbox *glassroom.Sandbox // nil outside one
 	pids    []int              // of the jails, or of a prober outside them
+	exposed error              // why it may take no step
 	stop    func()
 	gone    chan struct{}
 	end     *ended // set before gone closes
@@ -109,6 +110,9 @@ func (r *room) do(steps ...prober.Step) (prober.Reply, error) {
 			return prober.Reply{}, err
 		}
 	}
+	if err := r.fence(steps); err != nil {
+		return prober.Reply{}, err
+	}
 	defer time.AfterFunc(patience, r.stop).Stop()
 	reply, err := r.client.Do(steps...)
 	if err == nil {
@@ -137,7 +141,7 @@ func (r *room) start() error {
 		return err
 	}
 	replies, repliesIn := io.Pipe()
-	r.stderr = &capture{}
+	r.stderr, r.exposed = &capture{}, errors.New("its processes are unknown")
 	start := r.startSandbox
 	if r.outside() {
 		start = r.startOutside
@@ -163,8 +167,10 @@ func (r *room) start() error {
 	return nil
 }
 
+func (r *room) launched(pids []int) { r.pids, r.exposed = pids, apart(pids) }
+
 func (r *room) startSandbox(ctx context.Context, stdin io.Reader, stdout io.Writer) (func() *ended, error) {
-	standIns := supervisor.StandIns{Network: r.origin.network(), Launched: func(pids []int) { r.pids = pids }}
+	standIns := supervisor.StandIns{Network: r.origin.network(), Launched: r.launched}
 	if r.image != policy.HostImage {
 		standIns.ImageState = r.config.StateDir
 	}
@@ -201,7 +207,7 @@ func (r *room) startOutside(ctx context.Context, stdin io.Reader, stdout io.Writ
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	r.pids = []int{cmd.Process.Pid}
+	r.launched([]int{cmd.Process.Pid})
 	return func() *ended {
 		_ = cmd.Wait()
 		return &ended{status: cmd.ProcessState.ExitCode()}
