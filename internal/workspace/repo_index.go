@@ -97,11 +97,13 @@ func (r *Repo) baseIndex(member string, c *Change, ours, theirs gitfile.Index) g
 			return base
 		}
 	}
-	if c.Conflict == "" {
+	// An index that apply or undo wrote is no conflict, but may hold what the
+	// user staged during the run.
+	if c.Conflict == "" && !r.view.later(c.Old.CTime) {
 		return ours
 	}
-	// The user's git has rewritten an index of which there is no copy. What
-	// differs from the last commit is the user's, unless that commit is too.
+	// The user's git may have rewritten an index of which there is no copy.
+	// What differs from the last commit is the user's, unless that commit is too.
 	name := tree.Join(member, "HEAD")
 	for range 2 {
 		if e, _ := r.view.project.Stat(r.path(name)); r.view.edited(r.path(name), e) {
