@@ -126,7 +126,9 @@ func TestToolsJava(t *testing.T) {
 func TestToolsChromium(t *testing.T) {
 	toolsEach(t, func(h *sandboxtest.Host) {
 		h.Write("page.html", `<body style="background: #00f; color: #f00; font: bold 80px sans-serif; margin: 0">MMM`)
-		result := h.Sh(`chromium --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+		// Chromium's own sandbox needs user namespaces, which a container refuses.
+		flag := map[string]string{"container": "--no-sandbox"}[h.Kind]
+		result := h.Sh(`chromium ` + flag + ` --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
 			--disable-component-update --disable-sync --window-size=600,400 --screenshot=shot.png page.html >&2 && cat shot.png`).OK()
 		shot, err := png.Decode(strings.NewReader(result.Stdout))
 		h.Must(err)
@@ -157,7 +159,8 @@ func TestToolsBashAndVim(t *testing.T) {
 		for _, step := range []struct{ keys, shows string }{
 			{"vim note.txt\r", "[New]"},
 			{"ihello", "INSERT"},
-			{"\x03\x1a", "Stopped"}, // Ctrl-C leaves insert mode, Ctrl-Z suspends
+			{"\x03", "1,5"},     // Ctrl-C leaves insert mode, and drops what was typed ahead
+			{"\x1a", "Stopped"}, // Ctrl-Z suspends
 			{"fg; echo vim ended $?\r", "hello"},
 			{":wq\r", "vim ended 0"},
 			{"tr a-z A-Z < note.t\t\r", "HELLO"},
