@@ -133,6 +133,16 @@ func TestUndoAndLaterGitWork(t *testing.T) {
 	f.expect("git fsck --no-dangling; git log -2 --format=%s", "user\nbox")
 }
 
+func TestUndoAfterGitStatusLeavesNoObjects(t *testing.T) {
+	f := newFixture(t, repository)
+	f.host("git count-objects > ../objects")
+	w := f.run(commit + "; git clone -q --no-local . copy")
+	f.apply(w, ApplyOptions{})
+	f.host("git status; git -C copy status")
+	f.undo(w)
+	f.expect("git count-objects | diff - ../objects; test -e copy || echo gone", "gone")
+}
+
 func TestForgedRepositoriesAreRefused(t *testing.T) {
 	const object = `path() { echo .git/objects/$(echo $1 | cut -c1-2)/$(echo $1 | cut -c3-); }; `
 	for name, c := range map[string]struct{ script, why string }{

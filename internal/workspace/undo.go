@@ -93,16 +93,19 @@ func (w *Workspace) Undo(keepEdits bool) (undone Undone, err error) {
 // objects of a repository that has been used since, as they may be in use.
 func (w *Workspace) keeper(j *journal.Journal, site journal.Site, edited map[journal.Place]bool) func(journal.Step) bool {
 	known, _ := w.known()
-	wrote := map[journal.Place]bool{}
+	wrote, indexes := map[journal.Place]bool{}, map[journal.Place]bool{}
 	for _, step := range j.Steps {
-		wrote[journal.Place{Root: step.Root, Path: step.Path}] = true
+		place := journal.Place{Root: step.Root, Path: step.Path}
+		wrote[place], indexes[place] = true, step.IndexHash != 0
 	}
 	used := map[journal.Place]bool{}
 	for group := range j.Groups {
 		v := &view{number: group.Root, project: site.Projects[group.Root], started: j.Started, known: known}
 		used[group] = v.usedSince(strings.TrimSuffix(group.Path, repoGroup), func(path string) bool {
-			// What an interrupted journal wrote is not yet known.
-			return strings.Contains(path, j.Token) || j.Status != journal.Applied && wrote[journal.Place{Root: group.Root, Path: strings.TrimSuffix(path, ".lock")}]
+			// Even `git status` rewrites an index; one with other entries is in edited.
+			return strings.Contains(path, j.Token) || indexes[journal.Place{Root: group.Root, Path: path}] ||
+				// What an interrupted journal wrote is not yet known.
+				j.Status != journal.Applied && wrote[journal.Place{Root: group.Root, Path: strings.TrimSuffix(path, ".lock")}]
 		})
 	}
 	return func(step journal.Step) bool {
