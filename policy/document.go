@@ -138,8 +138,8 @@ func syntaxError(text string, cause error) *Error {
 		message = "the line is a Markdown code fence; remove it and the one that closes it"
 	case strings.Contains(strings.Join(lines[max(index-1, 0):index+1], ""), ":\u00a0"):
 		message = "a no-break space follows a colon on this line or the last, as pasted from a web page; retype it"
-	case commentAbove(lines[:index+1]):
-		message = "a line here starts with // or /*, and a comment starts with #"
+	case foreignComment(lines[:index+1]):
+		message = "a line here or above starts with // or /*, and a comment starts with #"
 	case strings.Contains(line, "*") && (strings.Contains(message, "alphabetic") || strings.Contains(message, "anchor")):
 		message = `a value that starts with * needs quotes, as in "*.example.com"`
 	case strings.Contains(message, "expected key"), strings.Contains(message, "expected '-'"):
@@ -150,10 +150,11 @@ func syntaxError(text string, cause error) *Error {
 	return &Error{Line: index + 1, Column: len(line) - len(body) + 1, Message: "not valid YAML: " + message}
 }
 
-// commentAbove looks at the last two lines, since YAML takes a comment of
-// another language for a value and fails only at what follows.
-func commentAbove(lines []string) bool {
-	return slices.ContainsFunc(lines[max(len(lines)-2, 0):], func(line string) bool {
+// foreignComment looks at the last three lines, since YAML takes a comment of
+// another language for a value, and with it a JSON file's opening brace, and
+// fails only at what follows.
+func foreignComment(lines []string) bool {
+	return slices.ContainsFunc(lines[max(len(lines)-3, 0):], func(line string) bool {
 		line = strings.TrimSpace(line)
 		return strings.HasPrefix(line, "//") || strings.HasPrefix(line, "/* ")
 	})

@@ -133,6 +133,13 @@ func TestSpellingsThatMeanTheSame(t *testing.T) {
 	}
 }
 
+func TestCommentAboveJSON(t *testing.T) {
+	_, err := readDocument([]byte("// exported\n{\n  \"version\": 1\n}\n"))
+	if err == nil || !strings.Contains(err.Message, "a comment starts with #") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	// The keys start on line 2.
 	for keys, want := range map[string]string{
