@@ -157,5 +157,4 @@ type Resources struct {
 	CPUMillis int64 `json:"cpu_ms,omitempty"` // since the run began
 	Memory    int64 `json:"memory,omitempty"` // bytes
 	Processes int64 `json:"processes,omitempty"`
-	Disk      int64 `json:"disk,omitempty"` // bytes
 }

@@ -157,6 +157,20 @@ func TestRecordBaselineFlagsOnlyWhatIsNew(t *testing.T) {
 	}
 }
 
+func TestRecordBaselineFlagsOutliers(t *testing.T) {
+	h := sandboxtest.New(t, "container", false)
+	const job = `head -c $(cat size) /dev/zero > /tmp/held; for i in $(seq $(cat tries)); do true > /etc/no; done 2>/dev/null; sleep 2.2`
+	h.Write("size", "1M")
+	h.Write("tries", "1")
+	for range 6 {
+		h.Sh(job).OK().Omits("alert")
+	}
+	h.Write("size", "256M")
+	h.Write("tries", "50")
+	h.Sh(job).OK().Says("alerts")
+	h.Glassroom("log", "--kind=alert").OK().Says("outlier", "memory", "denials").Omits("upload")
+}
+
 func TestRecordAndChangesAreEncrypted(t *testing.T) {
 	const private = "only-for-the-key-holder"
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {

@@ -59,7 +59,7 @@ type Observation struct {
 // Bounds on an observation. Longer text is cut by whoever observes it.
 const (
 	MaxText     = 8 << 10
-	MaxArgs     = 256
+	MaxArgs     = 4096
 	MaxArgBytes = 32 << 10
 	maxEncoded  = 3*MaxText + MaxArgBytes + 4*MaxArgs + 128
 )

@@ -85,7 +85,7 @@ type Learner struct {
 	programs map[string]string
 	unshared map[string]bool
 	wrote    bool
-	peak     audit.Resources
+	memory   int64 // the highest sample
 	sent     int64
 	began    time.Time
 	lasted   time.Duration
@@ -114,8 +114,7 @@ func (l *Learner) Record(e audit.Event) {
 		l.began = e.Time
 	}
 	l.lasted = max(l.lasted, e.Time.Sub(l.began))
-	l.peak.Memory = max(l.peak.Memory, e.Resources.Memory)
-	l.peak.Processes = max(l.peak.Processes, e.Resources.Processes)
+	l.memory = max(l.memory, e.Resources.Memory)
 	l.sent += e.Sent
 	switch e.Kind {
 	case audit.Loss:

@@ -6,11 +6,12 @@ import (
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// headroom is how many times its measured need a run is given. Memory and
-// processes are sampled, so a short peak can be missed: hence the floors.
+// headroom is how many times its measured need a run is given. Memory is
+// sampled, so a short peak can be missed: hence its floor. The limit on processes
+// is not learned, because it counts threads and the record does not.
 const headroom = 4
 
-type amount interface{ ~int | ~int64 }
+type amount interface{ ~int64 }
 
 // roomFor doubles floor until it has headroom over used.
 func roomFor[T amount](used, floor T) T {
@@ -25,16 +26,12 @@ func (l *Learner) addLimits(p *policy.Policy) {
 	need := usual
 	need.Time = roomFor(policy.Duration(l.lasted), policy.Duration(15*time.Minute))
 	need.Upload = roomFor(policy.Size(l.sent), 16*policy.MiB)
-	if l.peak.Memory > 0 {
-		need.Memory = roomFor(policy.Size(l.peak.Memory), policy.GiB)
-	}
-	if l.peak.Processes > 0 {
-		need.Processes = roomFor(int(l.peak.Processes), 512)
+	if l.memory > 0 || l.options.Merging {
+		need.Memory = roomFor(policy.Size(l.memory), policy.GiB)
 	}
 	lower(&need.Time, usual.Time)
 	lower(&need.Upload, usual.Upload)
 	lower(&need.Memory, usual.Memory)
-	lower(&need.Processes, usual.Processes)
 	if l.options.Merging {
 		raiseLimits(&p.Limits, need)
 		return
@@ -43,7 +40,6 @@ func (l *Learner) addLimits(p *policy.Policy) {
 	replace(&p.Limits.Time, usual.Time, need.Time)
 	replace(&p.Limits.Upload, usual.Upload, need.Upload)
 	replace(&p.Limits.Memory, usual.Memory, need.Memory)
-	replace(&p.Limits.Processes, usual.Processes, need.Processes)
 }
 
 // raiseLimits raises those limits that are learned.
@@ -51,7 +47,6 @@ func raiseLimits(limits *policy.Limits, to policy.Limits) {
 	raise(&limits.Time, to.Time)
 	raise(&limits.Upload, to.Upload)
 	raise(&limits.Memory, to.Memory)
-	raise(&limits.Processes, to.Processes)
 }
 
 func raise[T amount](limit *T, to T) {

@@ -26,7 +26,6 @@ const (
 	runTime
 	cpuTime
 	memory
-	disk
 	processes
 	metrics
 )
@@ -47,7 +46,6 @@ var metricTable = [metrics]struct {
 	runTime:   {"run time", 5000, false, millis},
 	cpuTime:   {"CPU time", 5000, true, millis},
 	memory:    {"memory", 128 << 20, true, timeline.Size},
-	disk:      {"disk", 128 << 20, true, timeline.Size},
 	processes: {"processes", 64, true, count},
 }
 
@@ -155,7 +153,7 @@ func (h *habits) see(e *audit.Event) (alerts []audit.Event) {
 		}
 	case audit.Usage:
 		r := e.Resources
-		alerts = slices.Concat(h.measure(cpuTime, r.CPUMillis), h.measure(memory, r.Memory), h.measure(disk, r.Disk), h.measure(processes, r.Processes))
+		alerts = slices.Concat(h.measure(cpuTime, r.CPUMillis), h.measure(memory, r.Memory), h.measure(processes, r.Processes))
 	}
 	if e.Verdict == audit.Blocked {
 		alerts = append(alerts, h.measure(denials, h.measures[denials]+e.Times())...)

@@ -13,8 +13,12 @@ import (
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// sampleEvery is how often the record notes what a sandbox uses.
-const sampleEvery = 10 * time.Second
+// A sandbox is sampled often, so that a short run or peak shows, and the record
+// gets the highest of several samples.
+const (
+	sampleEvery     = time.Second
+	samplesPerEvent = 10
+)
 
 type limitsPart struct {
 	confining sync.WaitGroup
@@ -69,17 +73,28 @@ func (s *Sandbox) watchLimits() error {
 		if err != nil {
 			s.fail(err)
 		}
-		for samples := time.Tick(sampleEvery); ; {
+		var peak audit.Resources
+		record := func() {
+			if peak != (audit.Resources{}) {
+				s.events.Record(audit.Event{Kind: audit.Usage, Resources: peak})
+			}
+			peak = audit.Resources{}
+		}
+		for samples, taken := time.Tick(sampleEvery), 0; ; {
 			select {
 			case <-s.alive.Done():
+				record()
 				return
 			case breach := <-group.Breaches():
 				s.exceed(breach.Limit, statusKilled, breach.Detail)
 			case <-samples:
 				now := group.Sample()
-				s.events.Record(audit.Event{Kind: audit.Usage, Resources: audit.Resources{
-					CPUMillis: now.CPU.Milliseconds(), Memory: now.Memory, Processes: int64(now.Processes),
-				}})
+				peak = audit.Resources{
+					CPUMillis: now.CPU.Milliseconds(), Memory: max(peak.Memory, now.Memory), Processes: max(peak.Processes, int64(now.Processes)),
+				}
+				if taken++; taken%samplesPerEvent == 0 {
+					record()
+				}
 			}
 		}
 	})

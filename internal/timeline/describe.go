@@ -79,7 +79,6 @@ func details(e audit.Event) string {
 		when(e.Millis != 0, Span(time.Duration(e.Millis)*time.Millisecond)),
 		when(r.CPUMillis != 0, "CPU "+Span(time.Duration(r.CPUMillis)*time.Millisecond)),
 		when(r.Memory != 0, "memory "+Size(r.Memory)),
-		when(r.Disk != 0, "disk "+Size(r.Disk)),
 		when(r.Processes != 0, fmt.Sprint(r.Processes, " processes")),
 		join(" ", actor, when(e.PID != 0, fmt.Sprint("pid ", e.PID))),
 		when(e.Truncated, "cut short"),

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 
@@ -26,6 +27,51 @@ func TestFilesAndProcessesAreRecorded(t *testing.T) {
 			h.T.Fatalf("recorded %+v", e)
 		}
 		h.Glassroom("log", "--verify").OK()
+	})
+}
+
+func TestRefusedSyscallsAreRecorded(t *testing.T) {
+	sandboxtest.EachKind(t, func(h *host) {
+		h.Sh("$A uname; $A io_uring; $A mount", withAttempt(h)...).Prints("ok\nENOSYS\nEPERM")
+		if e := h.Recorded(audit.Syscall, audit.Blocked, "mount"); e.Exe != attemptProgram(h) || e.Errno != "EPERM" {
+			h.T.Errorf("recorded %+v", e)
+		}
+		h.Glassroom("log", "--blocked").OK().Omits("uname").Omits("io_uring")
+	})
+}
+
+func TestExecIsRecordedWhole(t *testing.T) {
+	sandboxtest.EachKind(t, func(h *host) {
+		h.Sh("/bin/true $(seq 2000)").OK()
+		if e := h.Recorded(audit.ProcessExec, audit.Allowed, "/true"); len(e.Argv) != 2001 || e.Argv[2000] != "2000" {
+			h.T.Errorf("recorded %d arguments", len(e.Argv))
+		}
+		const byDescriptor = "$A exec-fd /bin/echo ran"
+		h.Sh(byDescriptor, withAttempt(h)...).OK().Prints("ran")
+		h.Recorded(audit.ProcessExec, audit.Allowed, "/echo")
+		allow := func(name string) []string {
+			return withAttempt(h, h.Policy("commands: {allow: [sh, "+attemptProgram(h)+", "+name+"]}"))
+		}
+		h.Sh(byDescriptor, allow("echo")...).OK().Prints("ran")
+		h.Sh(byDescriptor, allow("cat")...).Prints("EACCES")
+		h.Recorded(audit.ProcessExec, audit.Blocked, "/echo")
+	})
+}
+
+func TestResourcesOfAShortRunAreRecorded(t *testing.T) {
+	sandboxtest.EachKind(t, func(h *host) {
+		const held = 64 << 20
+		h.Sh(fmt.Sprintf("head -c %d /dev/zero > /tmp/held; sleep 2.5", held)).OK()
+		var most audit.Resources
+		for _, e := range h.Events() {
+			if e.Kind == audit.Usage && e.Resources.Memory > most.Memory {
+				most = e.Resources
+			}
+		}
+		if most.Memory < held || most.Processes == 0 {
+			h.T.Errorf("recorded %+v", most)
+		}
+		h.Glassroom("log", "--verify").OK().Says("ok: all")
 	})
 }
 

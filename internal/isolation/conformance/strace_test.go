@@ -12,20 +12,27 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
 )
 
-// The job names its files in full and keeps its temporary ones, so that both
-// runs use the same names.
+// The job keeps its temporary files, so that both runs use the same names. tar
+// and rm name files from a folder's descriptor. Accounts are looked up differently
+// inside, so tar does without.
 const buildJob = `
 all: $(CURDIR)/a.o $(CURDIR)/b.o
 	cc -save-temps -o $(CURDIR)/new $^
 	mv $(CURDIR)/new $(CURDIR)/program
 	rm $^
 	$(CURDIR)/program
+	mkdir -p dist/bin copy
+	cp program dist/bin
+	tar --numeric-owner -cf dist.tar dist
+	tar --numeric-owner -C copy -xf dist.tar
+	rm -r dist copy
 %.o: %.c
 	cc -save-temps -c -o $@ $<
 `
 
 func TestRecordMissesNothingThatStraceSees(t *testing.T) {
-	traced := regexp.MustCompile(`^(openat|execve|rename\w*|unlink\w*)\((?:AT_FDCWD, )?"([^"]+)"(.*) = \d+$`)
+	traced := regexp.MustCompile(`^(open\w*|creat|execve\w*|rename\w*|unlink\w*|rmdir)\((.*) = \d+(<.*>)?$`)
+	named := regexp.MustCompile(`^(?:\w+<([^>]+)>, )?"([^"]+)"`)
 	sandboxtest.EachKind(t, func(h *host) {
 		h.Env = append(h.Env, "PATH=/usr/bin:/bin", "LANG=C")
 		h.Write("Makefile", buildJob)
@@ -37,14 +44,21 @@ func TestRecordMissesNothingThatStraceSees(t *testing.T) {
 			recorded[string(e.Kind)+" "+e.Target] = true
 		}
 
-		h.HostSh("strace -ff -qq -s 4096 -e trace=%file -o ../trace make")
+		h.HostSh("strace -ff -qq -y -s 4096 -e trace=%file -o ../trace make")
 		checked := map[audit.Kind]int{}
 		for line := range strings.Lines(h.HostSh("cat ../trace.*")) {
 			call := traced.FindStringSubmatch(strings.TrimSpace(line))
 			if call == nil {
 				continue
 			}
-			kind, name := audit.FileRead, filepath.Clean(h.Path(call[2]))
+			file := named.FindStringSubmatch(call[2])
+			if file == nil {
+				h.T.Fatalf("no file in %s", line)
+			}
+			kind, name := audit.FileRead, filepath.Clean(h.Path(file[2]))
+			if file[1] != "" && !filepath.IsAbs(file[2]) {
+				name = filepath.Join(file[1], file[2])
+			}
 			switch {
 			case call[1] == "execve":
 				kind = audit.ProcessExec
@@ -53,9 +67,9 @@ func TestRecordMissesNothingThatStraceSees(t *testing.T) {
 				}
 			case strings.HasPrefix(call[1], "rename"):
 				kind = audit.FileRename
-			case strings.HasPrefix(call[1], "unlink"):
+			case strings.HasPrefix(call[1], "unlink") || call[1] == "rmdir":
 				kind = audit.FileDelete
-			case strings.Contains(call[3], "O_WRONLY") || strings.Contains(call[3], "O_RDWR"):
+			case call[1] == "creat" || strings.Contains(call[2], "O_WRONLY") || strings.Contains(call[2], "O_RDWR"):
 				kind = audit.FileWrite
 			}
 			if checked[kind]++; !recorded[string(kind)+" "+name] {

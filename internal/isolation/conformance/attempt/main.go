@@ -9,7 +9,9 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"syscall"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -104,6 +106,18 @@ var attempts = map[string]func(args []string) error{
 			return err
 		}
 		return unix.Exec(a[1], a[1:], nil)
+	},
+	"exec-fd": func(a []string) error {
+		fd, err := unix.Open(a[0], unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		argv, err := syscall.SlicePtrFromStrings(a)
+		if err != nil {
+			return err
+		}
+		_, _, errno := unix.Syscall6(unix.SYS_EXECVEAT, uintptr(fd), uintptr(unsafe.Pointer(new(byte))), uintptr(unsafe.Pointer(&argv[0])), 0, unix.AT_EMPTY_PATH, 0)
+		return errno
 	},
 	"exec-memfd": func(a []string) error {
 		program, err := os.ReadFile(a[0])

@@ -2,6 +2,8 @@ package sentry
 
 import (
 	"slices"
+	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/abi/linux"
@@ -41,6 +43,7 @@ func (*processSink) Name() string { return Role }
 
 func (p *processSink) Execve(ctx context.Context, _ seccheck.FieldSet, info *pb.ExecveInfo) error {
 	t := kernel.TaskFromContext(ctx)
+	info.BinaryPath = executed(t, info)
 	o := isolation.Observation{Action: isolation.Exec, Path: info.BinaryPath, Args: isolation.CutArgs(info.Argv), Known: true}
 	if refused, ok := p.refusal(t, info); ok {
 		o.Path, o.Refused, o.Errno = refused, true, unix.EACCES
@@ -49,6 +52,34 @@ func (p *processSink) Execve(ctx context.Context, _ seccheck.FieldSet, info *pb.
 	}
 	p.w.report(t, o)
 	return nil
+}
+
+// executed names the file of an exec, which the kernel calls /dev/fd/N if it was
+// given as a descriptor.
+func executed(t *kernel.Task, info *pb.ExecveInfo) string {
+	number, given := strings.CutPrefix(info.BinaryPath, "/dev/fd/")
+	fd, err := strconv.ParseInt(number, 10, 32)
+	if !given || err != nil {
+		return info.BinaryPath
+	}
+	file := t.GetFile(int32(fd))
+	if file == nil {
+		return info.BinaryPath
+	}
+	defer file.DecRef(t)
+	// Another thread may have put another file there since.
+	if stat, err := file.Stat(t, identifying); err != nil || !isBinary(&stat, info) {
+		return info.BinaryPath
+	}
+	return file.MappedName(t)
+}
+
+var identifying = vfs.StatOptions{Mask: linux.STATX_INO | linux.STATX_CTIME}
+
+// isBinary reports whether a file is the one that an exec has open. Nobody can
+// give a new file an old one's change time.
+func isBinary(stat *linux.Statx, info *pb.ExecveInfo) bool {
+	return stat.Ino == info.BinaryIno && stat.Ctime.Sec == info.BinaryCtime.GetSec() && int64(stat.Ctime.Nsec) == info.BinaryCtime.GetNsec()
 }
 
 func (p *processSink) ExitNotifyParent(_ context.Context, _ seccheck.FieldSet, info *pb.ExitNotifyParentInfo) error {
@@ -80,11 +111,8 @@ func (p *processSink) refusal(t *kernel.Task, info *pb.ExecveInfo) (string, bool
 		if !ok || !commands.Permits(found.path) {
 			return name, true
 		}
-		// A folder above a read-only mount can be renamed and made afresh. Nobody
-		// can give a new file the old one's change time.
-		same := found.stat.Ino == info.BinaryIno && found.stat.Ctime.Sec == info.BinaryCtime.GetSec() &&
-			int64(found.stat.Ctime.Nsec) == info.BinaryCtime.GetNsec()
-		if depth == 0 && !same {
+		// A folder above a read-only mount can be renamed and made afresh.
+		if depth == 0 && !isBinary(&found.stat, info) {
 			return name, true
 		}
 		if name, ok = isolation.Interpreter(found.head); !ok {
@@ -118,7 +146,7 @@ func examine(t *kernel.Task, name string) (program, bool) {
 		return program{}, false
 	}
 	found := program{path: file.MappedName(t), head: make([]byte, isolation.ScriptHead)}
-	if found.stat, err = file.Stat(t, vfs.StatOptions{Mask: linux.STATX_INO | linux.STATX_CTIME}); err != nil {
+	if found.stat, err = file.Stat(t, identifying); err != nil {
 		return program{}, false
 	}
 	n, _ := file.PRead(t, usermem.BytesIOSequence(found.head), 0, vfs.ReadOptions{})

@@ -19,6 +19,13 @@ import (
 // rearrangers could make an allowed command's path lead to another file.
 var rearrangers = []string{"mount", "umount2", "pivot_root", "chroot", "move_mount", "open_tree", "fsopen", "fsmount", "mount_setattr", "setns"}
 
+// privileged calls are refused by the kernel itself, for want of a capability or
+// because it lacks them. No ordinary program makes one in passing.
+var privileged = strings.Fields(`mount umount2 pivot_root chroot move_mount open_tree fsopen fsmount mount_setattr setns unshare
+	init_module finit_module delete_module kexec_load kexec_file_load reboot swapon swapoff acct quotactl iopl ioperm
+	sethostname setdomainname settimeofday clock_settime add_key request_key keyctl bpf perf_event_open userfaultfd
+	open_by_handle_at fanotify_init`)
+
 // watcher reports and refuses from inside the kernel. It is part of the system
 // call table before any process exists, so no workload can run unwatched.
 type watcher struct {
@@ -58,6 +65,9 @@ func watch(s *Settings, reports *isolation.Reporter) {
 		for _, name := range mounters {
 			wrap(name, w.mount)
 		}
+		for _, name := range privileged {
+			wrap(name, w.refused(name))
+		}
 		denied := s.DeniedSyscalls
 		if s.Commands.Restricted {
 			denied = append(denied, rearrangers...)
@@ -95,6 +105,22 @@ func (w *watcher) deny(name string) func(kernel.SyscallFn) kernel.SyscallFn {
 			}
 			w.report(t, isolation.Observation{Action: isolation.Syscall, Path: name, Refused: true, Known: true, Errno: unix.EPERM})
 			return 0, nil, linuxerr.EPERM
+		}
+	}
+}
+
+// refused reports a call that the kernel would not make.
+func (w *watcher) refused(name string) func(kernel.SyscallFn) kernel.SyscallFn {
+	return func(next kernel.SyscallFn) kernel.SyscallFn {
+		return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
+			result, control, err := next(t, number, args)
+			if err == nil || isGuestInit(t) {
+				return result, control, err
+			}
+			if errno := errnoOf(err); errno == unix.EPERM || errno == unix.EACCES || errno == unix.ENOSYS {
+				w.report(t, isolation.Observation{Action: isolation.Syscall, Path: name, Refused: true, Known: true, Errno: errno})
+			}
+			return result, control, err
 		}
 	}
 }
