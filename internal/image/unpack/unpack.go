@@ -99,6 +99,9 @@ func (t *Tree) Apply(ctx context.Context, r io.Reader, format Format) error {
 			_, err = io.Copy(io.Discard, stream)
 			return err
 		}
+		if errors.Is(err, tar.ErrHeader) {
+			return fmt.Errorf("it is damaged, or not a tar archive (plain, gzip, zstd or bzip2): %w", err)
+		}
 		if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
 			return fmt.Errorf("read the archive: %w", err)
 		}
