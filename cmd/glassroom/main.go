@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/glassroom-sandbox/glassroom/internal/cli"
+	_ "github.com/glassroom-sandbox/glassroom/internal/startheap"
 )
 
 func main() {

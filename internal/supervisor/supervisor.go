@@ -178,8 +178,11 @@ func (s *Sandbox) launch() (err error) {
 }
 
 func (s *Sandbox) boot() (err error) {
-	if err := s.awaitConfinement(); err != nil {
-		return err
+	// A container forks nothing until its first command, so it is built meanwhile.
+	if s.policy.Isolation != policy.Container {
+		if err := s.awaitConfinement(); err != nil {
+			return err
+		}
 	}
 	judge := &observe.Judge{Spec: &s.spec, Rules: s.rules, Commands: s.commandRules, State: s.store.Dir(), Events: s.events}
 	// A start takes well under a second; this is for a host folder that hangs.
@@ -189,6 +192,8 @@ func (s *Sandbox) boot() (err error) {
 		s.checkMemory() // a limit too small to start in is the better reason
 		return err
 	}
-	s.session, err = control.Host(s.links.Control)
-	return err
+	if s.session, err = control.Host(s.links.Control); err != nil {
+		return err
+	}
+	return s.awaitConfinement()
 }
