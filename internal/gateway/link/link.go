@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"sync"
+	"time"
 
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/checksum"
@@ -50,7 +51,14 @@ func Serve(file *os.File, framing netplan.Framing, handler Handler) (*Link, erro
 
 // Close ends the link and every connection on it.
 func (l *Link) Close() {
-	l.once.Do(func() { l.wire.file.Close() })
+	l.once.Do(func() {
+		// Closing a packet socket waits some milliseconds on the kernel. A deadline
+		// ends all traffic at once, so nobody need wait for that.
+		if l.wire.file.SetDeadline(time.Unix(1, 0)) != nil {
+			l.wire.file.Close()
+		}
+		go l.wire.file.Close()
+	})
 	<-l.done
 }
 
