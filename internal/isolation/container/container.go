@@ -94,7 +94,7 @@ func (c *instance) build(spec *isolation.Spec, guestEnd *os.File) ([]int, error)
 		Control: parcel.Add(guestEnd),
 	}
 	var err error
-	if s.Filter, err = compileFilter(spec); err != nil {
+	if s.Filter, err = compileFilter(filterRules(spec)); err != nil {
 		return nil, err
 	}
 	if s.Root, err = c.jail.Root(&parcel, &spec.Root); err != nil {

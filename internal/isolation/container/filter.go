@@ -19,11 +19,11 @@ const (
 	intMask = 0xffffffff
 )
 
-// compileFilter builds the workload's seccomp filter. The first set of rules
-// that matches a call decides. A call that is sent to the supervisor without
-// being one that it watches is recorded and refused, and if the supervisor is
-// gone, the kernel refuses it.
-func compileFilter(spec *isolation.Spec) ([]unix.SockFilter, error) {
+// filterRules is the workload's seccomp filter. The first set of rules that
+// matches a call decides. A call that is sent to the supervisor without being
+// one that it watches is recorded and refused, and if the supervisor is gone,
+// the kernel refuses it.
+func filterRules(spec *isolation.Spec) []seccomp.RuleSet {
 	sets := []seccomp.RuleSet{
 		{Rules: every(spec.DeniedSyscalls...), Action: seccomp.UserNotify},
 		// Their arguments lie in memory, out of a filter's sight. Callers expect
@@ -45,24 +45,11 @@ func compileFilter(spec *isolation.Spec) ([]unix.SockFilter, error) {
 				2: seccomp.MaskedEqual(unix.PROT_EXEC, unix.PROT_EXEC), 3: seccomp.MaskedEqual(unix.MAP_ANONYMOUS, 0),
 			}), Action: seccomp.UserNotify})
 	}
-	sets = append(sets,
+	return append(sets,
 		seccomp.RuleSet{Rules: watched(spec.WatchReads), Action: seccomp.UserNotify},
 		seccomp.RuleSet{Rules: every(syscalls.Allowed()...).Merge(conditional()), Action: seccomp.Allow},
 		// As if the kernel lacked the other families: VSOCK would reach a hypervisor.
 		seccomp.RuleSet{Rules: every("socket", "socketpair"), Action: refuse(unix.EAFNOSUPPORT)})
-
-	program := &seccomp.Program{RuleSets: sets, Options: seccomp.ProgramOptions{
-		DefaultAction: seccomp.UserNotify, BadArchAction: seccomp.KillProcess, SkipOptimizations: true,
-	}}
-	instructions, _, err := program.Build()
-	if err != nil {
-		return nil, fmt.Errorf("compiling the system-call filter: %w", err)
-	}
-	filter := make([]unix.SockFilter, len(instructions))
-	for i, in := range instructions {
-		filter[i] = unix.SockFilter{Code: in.OpCode, Jt: in.JumpIfTrue, Jf: in.JumpIfFalse, K: in.K}
-	}
-	return filter, nil
 }
 
 func watched(reads bool) seccomp.SyscallRules {
