@@ -57,9 +57,9 @@ func (l *Link) Close() {
 		if l.wire.file.SetDeadline(time.Unix(1, 0)) != nil {
 			l.wire.file.Close()
 		}
+		<-l.done // or the reader, as its last user, would be the one to close it
 		go l.wire.file.Close()
 	})
-	<-l.done
 }
 
 func (l *Link) run() {
