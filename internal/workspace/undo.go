@@ -96,7 +96,7 @@ func (w *Workspace) keeper(j *journal.Journal, site journal.Site, edited map[jou
 	wrote, indexes := map[journal.Place]bool{}, map[journal.Place]bool{}
 	for _, step := range j.Steps {
 		place := journal.Place{Root: step.Root, Path: step.Path}
-		wrote[place], indexes[place] = true, step.IndexHash != 0 && step.After.Kind == tree.File // not if it was skipped
+		wrote[place], indexes[place] = true, step.IndexHash != 0
 	}
 	used := map[journal.Place]bool{}
 	for group := range j.Groups {
