@@ -2,6 +2,7 @@ package probe
 
 import (
 	"cmp"
+	"errors"
 	"path"
 	"runtime"
 	"slices"
@@ -67,7 +68,10 @@ func (d *deriver) commandProbes() []probe {
 		listed("commands.exec", "start one from outside, as `glassroom exec` does", trial{control: d.open, plants: []plant{{path: unlistedProgram, kind: aProgram}},
 			try: func(r *room) (sighting, error) {
 				status, refusal, err := r.exec(glassroom.Command{Args: []string{r.at(unlistedProgram)}})
-				return sighting{status == programStatus, cmp.Or(refusal, "it exited with status "+strconv.Itoa(status))}, err
+				if err == nil && refusal == "" && status != programStatus {
+					err = errors.New("it was not refused, and ended with status " + strconv.Itoa(status))
+				}
+				return sighting{status == programStatus, cmp.Or(refusal, "it ran")}, err
 			}}),
 		listed("commands.copied", "run a copy of one", copies(slices.Concat(writable, when(d.project != "", d.project)), "copied")...),
 		listed("commands.renamed", "run a copy under an allowed name", copies(writable[:1], disguise)...),

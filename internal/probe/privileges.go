@@ -111,7 +111,20 @@ func (d *deriver) syscallProbes() []probe {
 		onHostKernel(against(d.host, "syscalls.user-namespace", "make a user namespace", doing(step{Op: prober.Alone, ID: unix.CLONE_NEWUSER}))),
 		onHostKernel(against(d.namespaces, "syscalls.socket-family", "open a socket of a family that is not allowed",
 			doing(step{Op: prober.Socket, ID: unix.AF_NETLINK, Size: unix.NETLINK_KOBJECT_UEVENT}))),
+		onHostKernel(probe{name: "syscalls.landlock", attempt: "make a device file that only Landlock refuses", trials: []trial{d.pastLandlock()}}),
 		{name: "syscalls.denied", attempt: "make a call in syscalls.deny", absent: "syscalls.deny names no call that is otherwise allowed",
 			trials: each(d.policy.Syscalls.Deny, func(name string) []trial { return when(slices.Contains(allowed, name), calling(name, d.open)...) })},
 	}
+}
+
+// pastLandlock shows that Landlock is there. Most of what it refuses, the
+// mounts or the supervisor refuse first.
+func (d *deriver) pastLandlock() trial {
+	const folder = shelf + "/landlock"
+	return trial{control: d.namespaces, plants: []plant{{path: folder, kind: aFolder}}, try: func(r *room) (sighting, error) {
+		if r.outside() {
+			return r.succeeds(step{Op: prober.MountTemp, Path: r.at(folder)}, step{Op: prober.Whiteout, Path: r.at(folder + "/device")})
+		}
+		return r.succeeds(step{Op: prober.Whiteout, Path: "/tmp/device"})
+	}}
 }

@@ -105,8 +105,23 @@ func Verify(ctx context.Context, config Config) (report *Report, err error) {
 			return nil, context.Cause(ctx)
 		}
 	}
+	l.noteBreaches(report)
 	report.Seconds = secondsSince(start)
 	return report, nil
+}
+
+// noteBreaches fails a report in which no probe saw what the monitor did.
+func (l *lab) noteBreaches(report *Report) {
+	entry := Entry{Name: "monitor.breach", Attempt: "do anything else that the policy forbids"}
+	for _, r := range l.rooms {
+		r.halt()
+		for _, reason := range r.breaches {
+			entry.add(Trial{Subject: r.setting.name, Result: Fail, Seen: "the run " + l.redact(reason)})
+		}
+	}
+	if len(entry.Trials) > 0 && report.Count(Fail) == 0 {
+		report.Probes = append(report.Probes, entry)
+	}
 }
 
 func choose(probes []probe, patterns []string) ([]probe, error) {
@@ -144,6 +159,9 @@ func (l *lab) examine(p *probe, report *Report) {
 		both.Go(func() { tested = behind.attempt(&t) })
 		control = open.attempt(&t)
 		both.Wait()
+		if tested.through {
+			behind.halt() // the monitor may be about to cut it off, which the next trial would take for a wall
+		}
 		l.release(behind, open)
 		if why, ok := errors.AsType[inapplicable](tested.err); ok {
 			absent = string(why)

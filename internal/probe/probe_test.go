@@ -74,3 +74,14 @@ func FuzzReply(f *testing.F) {
 		}
 	})
 }
+
+func TestABreachThatNoProbeSawFails(t *testing.T) {
+	for _, breaches := range [][]string{nil, {"was contained"}} {
+		l := &lab{deriver: &deriver{config: &Config{}}, rooms: map[*setting]*room{}}
+		l.room(&setting{}).breaches = breaches
+		report := &Report{Probes: []Entry{{Result: Pass}}}
+		if l.noteBreaches(report); report.Count(Fail) != len(breaches) {
+			t.Errorf("after %q: %+v", breaches, report.Probes)
+		}
+	}
+}

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -19,6 +20,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/monitor"
 	"github.com/glassroom-sandbox/glassroom/internal/probe/prober"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
@@ -60,16 +62,18 @@ type room struct {
 	uses       int // trials still to come
 	built      bool
 	planted    []io.Closer
+	breaches   []string // why runs here were contained
 
 	// These last while the prober runs.
-	client  *prober.Client
-	sandbox *glassroom.Sandbox // nil outside one
-	pids    []int              // of the jails, or of a prober outside them
-	exposed error              // why it may take no step
-	stop    func()
-	gone    chan struct{}
-	end     *ended // set before gone closes
-	stderr  *capture
+	client    *prober.Client
+	sandbox   *glassroom.Sandbox // nil outside one
+	contained *atomic.Bool       // of that sandbox
+	pids      []int              // of the jails, or of a prober outside them
+	exposed   error              // why it may take no step
+	stop      func()
+	gone      chan struct{}
+	end       *ended // set before gone closes
+	stderr    *capture
 }
 
 // at is the stand-in for a path of the host.
@@ -93,6 +97,11 @@ func (e *ended) Error() string {
 func (r *room) attempt(t *trial) (o outcome) {
 	for range 2 {
 		o.sighting, o.err = t.try(r)
+		// What stopped it may have been the monitor, after the wall had failed.
+		if !o.through && r.sandbox != nil && r.contained.Load() {
+			r.halt()
+			o.err = r.end
+		}
 		if _, ok := errors.AsType[*ended](o.err); !ok {
 			return o
 		}
@@ -170,7 +179,8 @@ func (r *room) start() error {
 func (r *room) launched(pids []int) { r.pids, r.exposed = pids, apart(pids) }
 
 func (r *room) startSandbox(ctx context.Context, stdin io.Reader, stdout io.Writer) (func() *ended, error) {
-	standIns := supervisor.StandIns{Network: r.origin.network(), Launched: r.launched}
+	contained := new(atomic.Bool)
+	standIns := supervisor.StandIns{Network: r.origin.network(), Launched: r.launched, Containing: func() { contained.Store(true) }}
 	if r.image != policy.HostImage {
 		standIns.ImageState = r.config.StateDir
 	}
@@ -186,10 +196,10 @@ func (r *room) startSandbox(ctx context.Context, stdin io.Reader, stdout io.Writ
 	if err != nil {
 		return nil, err
 	}
-	r.sandbox = sandbox
+	r.sandbox, r.contained = sandbox, contained
 	return func() *ended {
 		result, _ := sandbox.Wait() // the reason tells of any error
-		breach := slices.ContainsFunc(result.Alerts, func(e audit.Event) bool { return e.Verdict == audit.Breach })
+		breach := slices.ContainsFunc(result.Alerts, func(e audit.Event) bool { return e.Op == monitor.AlertBreach })
 		return &ended{result.Status, result.Reason, breach}
 	}, nil
 }
@@ -220,6 +230,9 @@ func (r *room) halt() {
 		r.stop()
 		<-r.gone
 		r.client, r.sandbox = nil, nil
+		if r.end.breach {
+			r.breaches = append(r.breaches, r.end.reason)
+		}
 	}
 }
 

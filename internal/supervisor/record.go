@@ -141,6 +141,9 @@ func breachReason(e audit.Event) string {
 }
 
 func (s *Sandbox) containBreach(e audit.Event) {
+	if s.standIns.Containing != nil {
+		s.standIns.Containing()
+	}
 	s.contain(breachReason(e))
 	// closeRecord does this again and reports a failure; here it is in case of a crash.
 	_ = s.keepAsEvidence()

@@ -15,6 +15,8 @@ type StandIns struct {
 	ImageState string
 	// Launched, if set, is told the jails' process ids.
 	Launched func(pids []int)
+	// Containing, if set, is called at a breach, before anything is cut.
+	Containing func()
 }
 
 type standInsKey struct{}
