@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [integration]
+  build-tags: [integration, faults]
   timeout: 15m
 linters:
   default: standard

@@ -93,7 +93,7 @@ func TestVerifyDefaultPolicy(t *testing.T) {
 	})
 }
 
-// The limits that need a steady machine are in verify_walls_test.go.
+// The limits, which need a steady machine, are in faults_limits_test.go.
 func TestVerifyRichPolicy(t *testing.T) {
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		const only = "--only=dns,net,requests,git,secrets,guard,commands,sockets,files.set-id,syscalls.denied,limits.upload"

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/dns"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/link"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
@@ -89,6 +90,8 @@ func (t traffic) TCP(attempt *link.Attempt) {
 	case port == dnsPort:
 		t.accept(attempt, func(conn *link.Conn) { t.dns.ServeTCP(conn) })
 		return
+	case !named && fault.Off("bare-addresses"):
+		c.Verdict, c.Address = policy.Allow, addr
 	case !named && (dns.Pool.Contains(addr) || netplan.Subnet.Contains(addr)):
 		c.Decision = refusal("no allowed name has this address")
 	}
@@ -127,7 +130,7 @@ func (g *Gateway) lookup(name, kind string) bool {
 	case decision.Verdict != policy.Deny && host != name:
 		decision = refusal("not a host name")
 	}
-	allowed := decision.Verdict != policy.Deny
+	allowed := decision.Verdict != policy.Deny || fault.Off("dns")
 	if g.lookups.isNew(name, kind, g.config.Now()) {
 		event := audit.Event{Kind: audit.DNSQuery, Verdict: audit.Blocked, Target: name, Query: kind, Rule: decision.Rule, Reason: decision.Reason}
 		if allowed {

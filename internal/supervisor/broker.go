@@ -11,6 +11,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/approval"
 	"github.com/glassroom-sandbox/glassroom/internal/budget"
+	"github.com/glassroom-sandbox/glassroom/internal/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/scrub"
 	"github.com/glassroom-sandbox/glassroom/internal/secrets"
@@ -84,6 +85,9 @@ func (s *Sandbox) withPlaceholders(text string) string { return s.broker.secrets
 // scrub masks secrets in a text of the record. Before openBroker, it knows
 // those that come from the caller's variables.
 func (s *Sandbox) scrub(text string) string {
+	if fault.Off("record-scrubbing") {
+		return text
+	}
 	if s.broker.masks.Load() == nil {
 		s.broker.masks.CompareAndSwap(nil, secrets.AtHand(s.policy.Secrets, s.config.Environ))
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/fault"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -88,7 +89,9 @@ func (s *Sandbox) contain(reason string) {
 	s.cutNetwork()
 	s.revokeSecrets()
 	_ = s.pause() // a wall that will not pause is killed all the same
-	s.end(statusKilled, reason)
+	if !fault.Off("kill-on-breach") {
+		s.end(statusKilled, reason)
+	}
 }
 
 // Wait returns when the sandbox is gone. The error says what Glassroom failed

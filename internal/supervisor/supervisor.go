@@ -94,6 +94,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 	s.onClose(func() error { stopWatching(); return nil })
 	// Each step may rely on those before it, and is undone before them.
 	for _, step := range []func() error{
+		s.weakenPolicy,
 		s.compile,
 		s.checkRecipients,
 		s.launch, // early, as the jails take a while to start
@@ -108,6 +109,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.openGateway,
 		s.planCommands,
 		s.watchRecord,
+		s.weakenSpec,
 		s.boot,
 		s.serveGateway,
 		s.watchLimits,

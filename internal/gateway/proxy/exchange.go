@@ -16,6 +16,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/approval"
 	"github.com/glassroom-sandbox/glassroom/internal/budget"
+	"github.com/glassroom-sandbox/glassroom/internal/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/quota"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
 	"github.com/glassroom-sandbox/glassroom/internal/scrub"
@@ -92,7 +93,7 @@ func (c *client) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (c *client) newExchange(w http.ResponseWriter, r *http.Request) *exchange {
 	// RawPath is set whenever the client's spelling is not the usual one.
 	x := &exchange{client: c, w: w, in: r, path: cmp.Or(r.URL.RawPath, r.URL.EscapedPath(), "/")}
-	x.bound = c.Secrets.Bound(c.route.Host, c.route.Port)
+	x.bound = c.Secrets.Bound(c.route.Host, c.route.Port) && !fault.Off("echo-scrubbing")
 	x.body = &requestBody{source: r.Body, upload: c.Upload}
 	x.body.ended.Store(r.ContentLength == 0)
 
@@ -171,7 +172,7 @@ func (x *exchange) judgeHead() error {
 	switch {
 	case r.Method == http.MethodConnect:
 		return deny(policy.DefaultRule, "CONNECT would open a tunnel past the rules")
-	case r.Host != "" && (!ok || host != x.route.Host || port != 0 && port != x.route.Port):
+	case r.Host != "" && (!ok || host != x.route.Host || port != 0 && port != x.route.Port) && !fault.Off("host-header"):
 		return deny(policy.DefaultRule, fmt.Sprintf("the Host header %.255q is not the host connected to", r.Host))
 	case r.URL.Opaque != "" || x.path[0] != '/' || strings.ContainsFunc(r.RequestURI, func(c rune) bool { return c <= ' ' }):
 		// HTTP/2 can carry what would split a request line of HTTP/1.

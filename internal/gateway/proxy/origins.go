@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -103,6 +104,9 @@ func (o *origins) transport(w way, via *url.URL) *http.Transport {
 		t.Protocols.SetHTTP2(true)
 		t.DialContext = o.dial("https")
 		t.TLSClientConfig = &tls.Config{RootCAs: o.roots.Pool(), ClientSessionCache: tls.NewLRUClientSessionCache(0)}
+		if fault.Off("certificates") {
+			t.TLSClientConfig.InsecureSkipVerify = true
+		}
 	case forwarded:
 		// ToProxy does the handshake with a proxy that needs one.
 		t.Proxy = http.ProxyURL(&url.URL{Scheme: "http", User: via.User, Host: via.Host})

@@ -7,6 +7,7 @@ import (
 	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 )
 
@@ -23,6 +24,9 @@ const (
 // cannot: which files may be executed, and that nothing outside the root may be
 // opened through a descriptor in /proc, this program's own file above all.
 func restrictPaths(s *settings) error {
+	if fault.Off("landlock") {
+		return nil
+	}
 	// Version 1 forbids moving a file between folders, which breaks ordinary tools.
 	version, err := ll.LandlockGetABIVersion()
 	if err != nil || version < 2 {

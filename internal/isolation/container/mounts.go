@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 )
@@ -111,7 +112,10 @@ func systemMounts(cell *jail.Cell, s *settings) ([]jail.Placement, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; this host covers parts of its own /proc, as container engines do, so use `isolation: gvisor`", err)
 	}
-	place("/proc")(proc, nil)
+	if fault.Off("own-proc") {
+		proc, err = jail.Clone("/proc")
+	}
+	place("/proc")(proc, err)
 	place("/dev")(jail.Tmpfs(1<<20, "0755", jail.NoExec))
 	place("/dev/pts")(jail.NewMount("devpts", jail.NoExec, "ptmxmode=0666", "mode=0620", "max=256"))
 	for _, name := range devices {
@@ -159,7 +163,7 @@ func shareMounts(cell *jail.Cell, builder *jail.Builder, s *settings) ([]jail.Pl
 		}
 		if share.Mode == isolation.CopyOnWrite {
 			*mount, err = stage.Overlay(*mount, layers[i], 0)
-		} else {
+		} else if !fault.Off("host-pipes") {
 			*mount, err = stage.Glass(*mount)
 		}
 		if err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 )
@@ -114,7 +115,7 @@ func (b *socketBroker) connectUnix(t thread, who identity, socket int, address [
 			return errnoOf(err)
 		}
 		defer unix.Close(target)
-		if !b.isSandboxSocket(target) {
+		if !b.isSandboxSocket(target) && !fault.Off("host-sockets") {
 			b.watcher.report(who, isolation.Observation{Action: isolation.Connect, Path: file, Refused: true, Known: true, Errno: unix.ECONNREFUSED})
 			return unix.ECONNREFUSED
 		}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 	"kernel.org/pub/linux/libs/security/libcap/psx"
 
+	"github.com/glassroom-sandbox/glassroom/internal/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 )
 
@@ -69,6 +70,9 @@ func enter() (*Cell, error) {
 // closeInherited closes what came from the caller. The Go runtime's own
 // descriptors lie between the channel and roomFD, which Start left empty.
 func closeInherited() error {
+	if fault.Off("descriptors") {
+		return nil
+	}
 	if err := unix.CloseRange(roomFD, ^uint(0)>>32, 0); err != nil {
 		return fmt.Errorf("closing inherited descriptors (Glassroom needs Linux 5.15 or later): %w", err)
 	}
@@ -112,6 +116,9 @@ func (c *Cell) Socket() *os.File { return c.socket }
 // Keep gives up, on every thread and for good, all capabilities but these.
 // Programs started from the calling thread can never regain any.
 func (c *Cell) Keep(capabilities ...uint) error {
+	if fault.Off("privileges") {
+		return nil
+	}
 	for capability := uintptr(0); ; capability++ {
 		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) {
 			break // past the last one that this kernel knows

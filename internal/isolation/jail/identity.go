@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/fault"
 )
 
 // Identity is who a jail is on the host.
@@ -28,7 +30,7 @@ const spareBase = 2_000_000_000
 
 // NewIdentity chooses the identity for one sandbox's jails.
 func NewIdentity() (*Identity, error) {
-	if os.Geteuid() != 0 {
+	if os.Geteuid() != 0 || fault.Off("spare-user") {
 		return &Identity{UID: os.Geteuid(), GID: os.Getegid()}, nil
 	}
 	wanted := spareBase + os.Getpid()

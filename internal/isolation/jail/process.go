@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
 )
@@ -102,11 +103,14 @@ func (p *Process) fork(role string, labels isolation.Labels, channel, stderr *os
 
 	attr := p.Owner.attributes(rootfs.UID, rootfs.GID)
 	attr.Cloneflags = namespaces
+	if fault.Off("ipc-namespace") {
+		attr.Cloneflags &^= unix.CLONE_NEWIPC
+	}
 	attr.Credential = &syscall.Credential{Uid: rootfs.UID, Gid: rootfs.GID, NoSetGroups: !p.Owner.Spare}
 	attr.AmbientCaps = setUpCapabilities
 	attr.Setsid = true // away from the caller's terminal and its signals
 	attr.Pdeathsig = syscall.SIGKILL
-	p.process, err = os.StartProcess(selfExe, []string{role}, &os.ProcAttr{Dir: "/", Env: []string{}, Files: files, Sys: attr})
+	p.process, err = os.StartProcess(selfExe, []string{role}, &os.ProcAttr{Dir: "/", Env: fault.Environ(), Files: files, Sys: attr})
 	if err != nil {
 		return explainStart(err, p.Owner)
 	}

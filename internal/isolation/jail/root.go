@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
 )
@@ -230,6 +231,9 @@ func (b *Builder) Mask(target string) error {
 func (b *Builder) Finish() error {
 	if err := errors.Join(unix.Unmount(coverFolder, unix.MNT_DETACH), unix.Rmdir(coverFolder)); err != nil {
 		return fmt.Errorf("removing %s: %w", coverFolder, err)
+	}
+	if fault.Off("read-only-root") {
+		return nil
 	}
 	return Seal("/")
 }

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/lisafs"
 
+	"github.com/glassroom-sandbox/glassroom/internal/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
@@ -81,7 +82,7 @@ func (n *node) setMode(mode uint32) error {
 		return nil
 	case n.kind != unix.S_IFREG && !n.isDir() && !s.layered():
 		return unix.EPERM // a socket's mode is who may connect to it
-	case mode&setID != 0 && !n.isDir() && !s.layered():
+	case mode&setID != 0 && !n.isDir() && !s.layered() && !fault.Off("set-id"):
 		return unix.EPERM
 	}
 	if err := n.prepareChange(keepData); err != nil {

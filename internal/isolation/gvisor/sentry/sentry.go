@@ -20,6 +20,7 @@ import (
 	"gvisor.dev/gvisor/runsc/boot/sentryapi"
 	"gvisor.dev/gvisor/runsc/starttime"
 
+	"github.com/glassroom-sandbox/glassroom/internal/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/guest"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
@@ -165,8 +166,10 @@ func leaveHost(cell *jail.Cell) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	if err := jail.Pivot(root); err != nil {
-		return -1, err
+	if !fault.Off("empty-root") {
+		if err := jail.Pivot(root); err != nil {
+			return -1, err
+		}
 	}
 	return ownFDs, cell.Keep(unix.CAP_SYS_PTRACE)
 }

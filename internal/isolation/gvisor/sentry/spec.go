@@ -12,6 +12,7 @@ import (
 	"gvisor.dev/gvisor/runsc/flag"
 	"gvisor.dev/gvisor/runsc/specutils"
 
+	"github.com/glassroom-sandbox/glassroom/internal/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/guest"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
@@ -40,6 +41,9 @@ func newConfig() (*config.Config, error) {
 		return nil, fmt.Errorf("configuring gVisor: %w", err)
 	}
 	conf.ControlRPCStopTimeout = 0 // its one client is our own, and never hangs up
+	if fault.Off("seccomp") {
+		conf.DisableSeccomp = true
+	}
 	return conf, nil
 }
 
@@ -58,7 +62,7 @@ func describe(args *boot.Args, cell *jail.Cell, s *Settings) {
 		Root:     &specs.Root{Path: "/", Readonly: s.Spill == 0},
 		Linux:    &specs.Linux{},
 		Process: &specs.Process{
-			Args: []string{guest.Role}, Env: []string{"HOME=/", "GOMAXPROCS=1"}, Cwd: "/", NoNewPrivileges: true,
+			Args: []string{guest.Role}, Env: append(fault.Environ(), "HOME=/", "GOMAXPROCS=1"), Cwd: "/", NoNewPrivileges: true,
 			User:         specs.User{UID: rootfs.UID, GID: rootfs.GID},
 			Capabilities: &specs.LinuxCapabilities{},
 			Rlimits: []specs.POSIXRlimit{

@@ -1,0 +1,7 @@
+//go:build integration
+
+package e2e
+
+import "testing"
+
+func TestVerifyFailsWithALimitOff(t *testing.T) { verifyNotices(t, limitFaults) }
