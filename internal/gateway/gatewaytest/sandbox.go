@@ -58,7 +58,11 @@ func New(t testing.TB) (*Sandbox, *os.File) {
 		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol},
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
 	})}
-	t.Cleanup(s.stack.Destroy)
+	t.Cleanup(func() {
+		// Destroy waits for the reader with a lock held that a late packet needs.
+		endpoint.Attach(nil)
+		s.stack.Destroy()
+	})
 	if err := s.stack.CreateNIC(1, endpoint); err != nil {
 		t.Fatal(err)
 	}
