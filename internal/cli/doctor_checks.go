@@ -59,12 +59,12 @@ func diagnose(ctx context.Context) *diagnosis {
 	return d
 }
 
-// checkKernel wants 5.14, where RLIMIT_NPROC began to count in a user
-// namespace. The mount calls that a jail needs came a little earlier.
+// checkKernel wants 5.15, the first long-term release in which RLIMIT_NPROC
+// counts in a user namespace. The mount calls that a jail needs came earlier.
 func checkKernel(release string) error {
 	var major, minor int
-	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err == nil && (major < 5 || major == 5 && minor < 14) {
-		return fmt.Errorf("this is Linux %s, and Glassroom is made for 5.14 or later\nInstall a newer kernel", release)
+	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err == nil && (major < 5 || major == 5 && minor < 15) {
+		return fmt.Errorf("this is Linux %s, and Glassroom is made for 5.15 or later\nInstall a newer kernel", release)
 	}
 	return nil
 }
