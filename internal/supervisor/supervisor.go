@@ -38,6 +38,8 @@ type Config struct {
 	Starting   func() error
 	Notice     func(string)
 	Progress   func(done, total int64)
+	// Restore is a snapshot's folder, from which the sandbox goes on as a new run.
+	Restore string
 }
 
 // Sandbox is a run in progress.
@@ -97,6 +99,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.weakenPolicy,
 		s.compile,
 		s.checkRecipients,
+		s.openSnapshot,
 		s.launch, // early, as the jails take a while to start
 		s.openStore,
 		s.planRoot,
