@@ -26,6 +26,12 @@ const (
 	OpPublish
 	// OpResume wakes a suspended run, with a new budget if one is given.
 	OpResume
+
+	// OpDaemon has the guest init start the daemon with Request.Settings, and is
+	// answered once that serves.
+	OpDaemon
+	// OpDialDaemon is OpDial for a port of the daemon.
+	OpDialDaemon
 )
 
 // Request opens a conversation.
@@ -36,6 +42,7 @@ type Request struct {
 	HostPort int
 	USD      float64
 	Tokens   int64
+	Settings []byte
 }
 
 // Command is a program to start.

@@ -34,9 +34,15 @@ func sessionConfig() *yamux.Config {
 	return config
 }
 
-// Splice copies between a multiplexed stream and a TCP connection, passing on
+// Duplex is a connection whose writing half can be closed alone.
+type Duplex interface {
+	net.Conn
+	CloseWrite() error
+}
+
+// Splice copies between a multiplexed stream and a connection, passing on
 // each side's end of input, and closes both.
-func Splice(stream io.ReadWriteCloser, conn *net.TCPConn) {
+func Splice(stream io.ReadWriteCloser, conn Duplex) {
 	defer conn.Close()
 	sent := make(chan struct{})
 	go func() {

@@ -4,11 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -22,7 +24,8 @@ import (
 type family struct {
 	births  chan func()
 	deaths  chan os.Signal
-	waiting map[int]chan<- int // by process id; touched only in tend
+	waiting map[int]chan<- int           // by process id; touched only in tend
+	daemon  atomic.Pointer[net.UnixConn] // where the daemon, if any, takes connections
 }
 
 func newFamily() *family {

@@ -124,6 +124,10 @@ func answer(stream io.ReadWriteCloser, session *yamux.Session, family *family) {
 		if call.Answer(0, err) == nil && err == nil {
 			control.Splice(stream, conn.(*net.TCPConn))
 		}
+	case control.OpDaemon:
+		_ = call.Answer(0, family.startDaemon(call.Settings))
+	case control.OpDialDaemon:
+		family.dialDaemon(call, stream)
 	case control.OpForward:
 		_ = call.Answer(0, forward(session, call.Port))
 	case control.OpShutdown:

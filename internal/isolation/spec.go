@@ -26,7 +26,12 @@ type Spec struct {
 	// Shares include the home folder. No two have one Target.
 	Shares []Share
 	// AsRoot runs the workload as root of the sandbox's own kernel.
-	AsRoot        bool
+	AsRoot bool
+	// Daemon says that the guest init will start the daemon. Shares then belong to
+	// the ordinary user, who with AsRoot may become root.
+	Daemon bool
+	// ScratchHome keeps the home folder in memory, as no share holds it.
+	ScratchHome   bool
 	NoExecScratch bool
 	Commands      Commands
 	// DeniedSyscalls are names, on top of what the wall refuses anyway.

@@ -109,7 +109,7 @@ func (j *Judge) bindOf(name string) string {
 }
 
 func (j *Judge) isReadOnly(name string) bool {
-	if j.Spec.Ephemeral {
+	if j.Spec.Ephemeral || j.Spec.ScratchHome && j.bindOf(name) == "" && within(name, j.Spec.Root.Home) {
 		return false
 	}
 	return j.bindOf(name) != "" || !within(name, isolation.ScratchFolders...) && !within(name, "/dev", "/proc")

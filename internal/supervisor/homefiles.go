@@ -17,6 +17,9 @@ const runFiles = "/etc/glassroom/home"
 // start: once the home has it, it is the workload's. One with a placeholder is
 // good for one run, and runs can share a home, so the home gets a link to it.
 func (s *Sandbox) startHome(name, text string) error {
+	if s.keepsOwnHome() {
+		return s.writeInHome(rootfs.File{Path: path.Join(s.spec.Root.Home, name), Data: []byte(s.withPlaceholders(text))})
+	}
 	share := s.spec.Shares[s.shareAt(s.spec.Root.Home)]
 	if !share.Private {
 		return fmt.Errorf("~/%s cannot be made up, as the real home folder is shared", name)

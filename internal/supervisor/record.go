@@ -103,6 +103,9 @@ func (s *Sandbox) asIntended() monitor.Sandbox {
 		Policy: s.policy, Rules: s.rules, Commands: s.commandRules, Proxied: proxy.HTTP != "" || proxy.HTTPS != "",
 		Own: append([]string{"/dev", "/proc"}, isolation.ScratchFolders...),
 	}
+	if s.spec.ScratchHome {
+		intended.Own = append(intended.Own, s.spec.Root.Home)
+	}
 	// An image's links may lead a mount anywhere, so only named folders are judged.
 	intended.AnyRoot = s.spec.Root.Base != ""
 	for _, share := range s.spec.Shares {

@@ -134,6 +134,10 @@ func (s *Sandbox) checkShare(share *isolation.Share) error {
 
 // openHome shares the home folder, unless the policy shares the real one.
 func (s *Sandbox) openHome() (err error) {
+	if s.keepsOwnHome() {
+		s.spec.ScratchHome = !s.spec.Ephemeral
+		return nil
+	}
 	home := isolation.Share{Target: s.spec.Root.Home, Mode: isolation.WriteThrough, Private: true, Scratch: s.policy.Home == ""}
 	if s.shareAt(home.Target) >= 0 {
 		if s.policy.Home != "" {
@@ -194,6 +198,10 @@ func checkMountPoint(home, relative string) error {
 
 // writeInHome puts a made-up file in the home folder, which the workload then owns.
 func (s *Sandbox) writeInHome(file rootfs.File) error {
+	if s.keepsOwnHome() {
+		s.daemon.homeFiles[file.Path] = string(file.Data)
+		return nil
+	}
 	share := s.spec.Shares[s.shareAt(s.spec.Root.Home)]
 	if !share.Private {
 		return fmt.Errorf("%s cannot be made up, as the real home folder is shared", file.Path)

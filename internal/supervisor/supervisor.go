@@ -35,9 +35,11 @@ type Config struct {
 	Name       string
 	Continue   string
 	Main       *Command
-	Starting   func() error
-	Notice     func(string)
-	Progress   func(done, total int64)
+	// Daemon starts the daemon that E2B's clients talk to; see Dial and CheckDaemon.
+	Daemon   bool
+	Starting func() error
+	Notice   func(string)
+	Progress func(done, total int64)
 	// Restore is a snapshot's folder, from which the sandbox goes on as a new run.
 	Restore string
 }
@@ -70,6 +72,7 @@ type Sandbox struct {
 	broker    brokerPart
 	gateway   gatewayPart
 	ports     portsPart
+	daemon    daemonPart
 
 	// undo holds what takes down each thing that was set up, oldest first.
 	undo []func() error
@@ -98,11 +101,13 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 	for _, step := range []func() error{
 		s.weakenPolicy,
 		s.compile,
+		s.checkDaemon,
 		s.checkRecipients,
 		s.openSnapshot,
 		s.launch, // early, as the jails take a while to start
 		s.openStore,
 		s.planRoot,
+		s.planDaemon,
 		s.createRun,
 		s.openRecord,
 		s.confine,
@@ -118,6 +123,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.watchLimits,
 		s.openPorts,
 		s.listen,
+		s.startDaemon,
 		s.startMain,
 	} {
 		if err := step(); err != nil {

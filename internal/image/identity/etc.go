@@ -26,7 +26,9 @@ type Account struct {
 // Etc returns the made-up files of /etc.
 func (c Caller) Etc(user Account, has Existing) []rootfs.File {
 	name, home, shell, rootHome := c.Name(), user.Home, user.Shell, "/root"
-	if c.SandboxRoot {
+	if c.Served {
+		home = ServedHome
+	} else if c.SandboxRoot {
 		rootHome = home
 	}
 	passwd := mergeAccounts(has.Passwd, []string{

@@ -19,7 +19,16 @@ type Caller struct {
 	IsRoot bool
 	// SandboxRoot says that the workload runs as root of the sandbox.
 	SandboxRoot bool
+	// Served says that the sandbox is for E2B's clients, who expect ServedUser.
+	// The caller's toolchains stay where they are.
+	Served bool
 }
+
+// The ordinary user of a served sandbox.
+const (
+	ServedUser = "user"
+	ServedHome = "/home/user"
+)
 
 // Getenv returns the caller's value of a variable, or "".
 func (c Caller) Getenv(name string) string {
@@ -33,6 +42,9 @@ func (c Caller) Getenv(name string) string {
 
 // Name is the name of the sandbox's ordinary user.
 func (c Caller) Name() string {
+	if c.Served {
+		return ServedUser
+	}
 	if c.IsRoot || c.User == "root" || c.User == "nobody" || c.User == "nogroup" ||
 		len(c.User) > 64 || !isWord(c.User, "._-@") || c.User[0] == '-' {
 		return "user"

@@ -35,9 +35,9 @@ func wire(files *jail.Process, spec *isolation.Spec) (*wiring, error) {
 	w := &wiring{
 		kernel: sentry.Settings{
 			AsRoot: spec.AsRoot, NoExecScratch: spec.NoExecScratch, Commands: spec.Commands, DeniedSyscalls: spec.DeniedSyscalls,
-			Limits: spec.Limits, WatchReads: spec.WatchReads, Home: spec.Root.Home,
+			Limits: spec.Limits, WatchReads: spec.WatchReads, Home: spec.Root.Home, Daemon: spec.Daemon, ScratchHome: spec.ScratchHome,
 		},
-		files: gofer.Settings{Denied: spec.Commands.Denied, Limits: spec.Limits, AsRoot: spec.AsRoot},
+		files: gofer.Settings{Denied: spec.Commands.Denied, Limits: spec.Limits, AsRoot: spec.AsRoot && !spec.Daemon},
 		links: isolation.Links{Framing: netplan.RawIP},
 	}
 	w.links.Control, w.kernel.Control = w.socket(unix.SOCK_STREAM)
@@ -72,6 +72,9 @@ func (w *wiring) mounts(files *jail.Process, spec *isolation.Spec) {
 	w.kernel.Root = w.serveFromRoot("/")
 
 	covering := slices.Clone(isolation.ScratchFolders)
+	if spec.ScratchHome {
+		covering = append(covering, spec.Root.Home)
+	}
 	for _, share := range spec.Shares {
 		covering = append(covering, share.Target)
 		served := gofer.Share{Share: share}

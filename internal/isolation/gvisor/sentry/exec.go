@@ -43,6 +43,9 @@ func (*processSink) Name() string { return Role }
 
 func (p *processSink) Execve(ctx context.Context, _ seccheck.FieldSet, info *pb.ExecveInfo) error {
 	t := kernel.TaskFromContext(ctx)
+	if p.w.startsDaemon(t, info) {
+		return nil
+	}
 	info.BinaryPath = executed(t, info)
 	o := isolation.Observation{Action: isolation.Exec, Path: info.BinaryPath, Args: isolation.CutArgs(info.Argv), Known: true}
 	if refused, ok := p.refusal(t, info); ok {

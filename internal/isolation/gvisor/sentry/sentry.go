@@ -46,6 +46,8 @@ type Settings struct {
 	WatchReads     bool
 	// Home is the user's home folder, in which failed looks are worth reporting.
 	Home string
+	// Daemon and ScratchHome are those of isolation.Spec.
+	Daemon, ScratchHome bool
 
 	// Init is the guest init's executable, and Control its socket.
 	Init, Control jail.FD

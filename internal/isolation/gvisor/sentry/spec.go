@@ -75,6 +75,8 @@ func describe(args *boot.Args, cell *jail.Cell, s *Settings) {
 	if s.AsRoot {
 		spec.Process.User = specs.User{}
 		spec.Process.Capabilities = &specs.LinuxCapabilities{Bounding: rootCapabilities, Effective: rootCapabilities, Permitted: rootCapabilities}
+		// So that sudo's command gets root's capabilities. Set-id bits stay void.
+		spec.Process.NoNewPrivileges = !s.Daemon
 	}
 	args.Spec = spec
 
@@ -85,12 +87,18 @@ func describe(args *boot.Args, cell *jail.Cell, s *Settings) {
 	}
 	args.GoferFDs, args.GoferMountConfs = []int{cell.FD(s.Root)}, []specutils.GoferMountConf{root}
 
-	for _, folder := range isolation.ScratchFolders {
-		options := []string{"mode=1777", "nosuid", "nodev", "size=" + strconv.FormatInt(s.Limits.Scratch, 10)}
+	scratch := func(folder string, options ...string) {
+		options = append(options, "nosuid", "nodev", "size="+strconv.FormatInt(s.Limits.Scratch, 10))
 		if s.NoExecScratch {
 			options = append(options, "noexec")
 		}
 		spec.Mounts = append(spec.Mounts, specs.Mount{Type: "tmpfs", Destination: folder, Options: options})
+	}
+	for _, folder := range isolation.ScratchFolders {
+		scratch(folder, "mode=1777")
+	}
+	if s.ScratchHome {
+		scratch(s.Home, "mode=755", "uid="+strconv.Itoa(rootfs.UID), "gid="+strconv.Itoa(rootfs.GID))
 	}
 	for i, mount := range s.Mounts {
 		name := "m" + strconv.Itoa(i)

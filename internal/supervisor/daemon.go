@@ -1,0 +1,230 @@
+package supervisor
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"path"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/daemon"
+	"github.com/glassroom-sandbox/glassroom/internal/image/identity"
+	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// The ports of Dial on which a sandbox with Config.Daemon speaks HTTP.
+const (
+	DaemonPort      = control.DaemonPort
+	InterpreterPort = control.InterpreterPort
+)
+
+type daemonPart struct {
+	homeFiles map[string]string // by path, for a home that the host cannot write
+}
+
+// CheckDaemon says why a policy cannot hold for a sandbox with Config.Daemon.
+// The error matches errors.ErrUnsupported.
+func CheckDaemon(p *policy.Policy) error {
+	switch {
+	case p.Isolation != policy.GVisor:
+		return fmt.Errorf("%w: isolation %s cannot run the E2B daemon; use gvisor", errors.ErrUnsupported, p.Isolation)
+	case p.Guard.ScrubOutput:
+		return fmt.Errorf("%w: guard.scrub_output cannot hold for the E2B daemon's commands and files; set it to false", errors.ErrUnsupported)
+	}
+	return nil
+}
+
+func (s *Sandbox) checkDaemon() error {
+	if !s.config.Daemon {
+		return nil
+	}
+	return CheckDaemon(s.policy)
+}
+
+// hasUsers reports whether the daemon is root, and so can be any user.
+func hasUsers(p *policy.Policy) bool {
+	return p.User == policy.UserRoot && p.Filesystem.Root == policy.RootEphemeral
+}
+
+// planDaemon gives the root the accounts and folders that E2B's clients expect.
+func (s *Sandbox) planDaemon() error {
+	if !s.config.Daemon {
+		return nil
+	}
+	s.daemon.homeFiles = map[string]string{}
+	s.spec.Daemon, s.spec.AsRoot = true, hasUsers(s.policy)
+	plan := &s.spec.Root
+	plan.Home = identity.ServedHome
+	plan.Env = append(plan.Env, "HOME="+plan.Home, "USER="+identity.ServedUser, "LOGNAME="+identity.ServedUser)
+	plan.Files = append(plan.Files, rootfs.File{Path: plan.Home, Mode: fs.ModeDir | 0o755})
+	if plan.Base != "" {
+		plan.Files = append(plan.Files, rootfs.File{Path: daemon.ProfilePath, Data: []byte(daemon.Profile)})
+	}
+	if !s.spec.AsRoot {
+		return nil
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return fmt.Errorf("finding this program, which is the sandbox's sudo: %w", err)
+	}
+	plan.Binds = append(plan.Binds, rootfs.Bind{Source: self, Target: daemon.SudoPath, Personal: true})
+	plan.Files = append(plan.Files, rootfs.File{Path: "/root", Mode: fs.ModeDir | 0o700})
+	plan.Env = append(plan.Env, "HOME=/root", "USER=root", "LOGNAME=root", "PATH="+path.Dir(daemon.SudoPath)+":"+lookUp(plan.Env, "PATH"))
+	return nil
+}
+
+// keepsOwnHome reports whether the home folder lies in the sandbox's kernel,
+// where a snapshot holds it, and is no share.
+func (s *Sandbox) keepsOwnHome() bool {
+	return s.config.Daemon && s.policy.Home == "" && s.shareAt(s.spec.Root.Home) < 0
+}
+
+// daemonPatience bounds the daemon's start, which takes well under a second.
+const daemonPatience = time.Minute
+
+func (s *Sandbox) startDaemon() error {
+	if !s.config.Daemon || s.config.Restore != "" {
+		return nil
+	}
+	settings, err := json.Marshal(daemon.Settings{
+		Env: latest(s.spec.Root.Env), User: identity.ServedUser, Home: s.spec.Root.Home, OwnHome: s.keepsOwnHome(),
+		HomeFiles: s.daemon.homeFiles, CommandTime: s.policy.Limits.CommandTime.Std(),
+	})
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(s.alive, daemonPatience)
+	defer cancel()
+	stream, err := s.converse(ctx, &control.Request{Op: control.OpDaemon, Settings: settings})
+	if err != nil {
+		return fmt.Errorf("starting the sandbox's daemon: %w", err)
+	}
+	return stream.Close()
+}
+
+// converse makes a request of the guest init, and returns its stream.
+func (s *Sandbox) converse(ctx context.Context, request *control.Request) (*yamux.Stream, error) {
+	type opened struct {
+		stream *yamux.Stream
+		err    error
+	}
+	// A guest init that has stopped reading blocks even the opening of a stream.
+	answered := make(chan opened)
+	go func() {
+		stream, err := s.session.OpenStream()
+		if err == nil {
+			stop := context.AfterFunc(ctx, func() { _ = stream.SetDeadline(time.Now()) })
+			if _, err = control.Ask(stream, request); !stop() {
+				err = ctx.Err()
+			}
+			if err != nil {
+				stream.Close()
+			}
+		}
+		select {
+		case answered <- opened{stream, err}:
+		case <-ctx.Done():
+			if err == nil {
+				stream.Close()
+			}
+		}
+	}()
+	select {
+	case answer := <-answered:
+		return answer.stream, answer.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// Dial connects to a port on the sandbox's loopback or, with Config.Daemon, to
+// DaemonPort or InterpreterPort. ctx bounds only the connecting. Whatever
+// answers is untrusted.
+func (s *Sandbox) Dial(ctx context.Context, port int) (net.Conn, error) {
+	if port < 1 || port > 65535 {
+		return nil, errors.New("a port is a number from 1 to 65535")
+	}
+	if s.alive.Err() != nil {
+		return nil, s.ending()
+	}
+	request := &control.Request{Op: control.OpDial, Port: port}
+	conn := &inward{}
+	if s.config.Daemon && control.IsDaemonPort(port) {
+		request.Op, conn.meter = control.OpDialDaemon, &meter{s, io.Discard}
+	}
+	var err error
+	if conn.Stream, err = s.converse(ctx, request); err == nil {
+		return conn, nil
+	}
+	if refusal, ok := errors.AsType[*control.Refusal](err); ok && refusal.Status == control.StatusNotFound && conn.meter != nil {
+		s.Kill("its daemon has ended")
+	}
+	if s.alive.Err() != nil {
+		return nil, s.ending()
+	}
+	return nil, fmt.Errorf("connecting to port %d of the sandbox: %w", port, err)
+}
+
+// inward is a connection into the sandbox.
+type inward struct {
+	*yamux.Stream
+	// meter, if set, counts what the daemon sends against limits.output.
+	meter *meter
+	// forFiles says that the request under way is about files, which are not output.
+	forFiles atomic.Bool
+	closed   atomic.Bool
+}
+
+func (c *inward) Write(p []byte) (int, error) {
+	if c.meter != nil {
+		opens := func(start string) bool { return bytes.HasPrefix(p, []byte(start)) }
+		if opens("GET /") || opens("POST /") {
+			c.forFiles.Store(slices.ContainsFunc([]string{"GET /files", "POST /filesystem.Filesystem/"}, opens))
+		}
+	}
+	return c.Stream.Write(p)
+}
+
+func (c *inward) Read(p []byte) (int, error) {
+	n, err := c.Stream.Read(p)
+	if c.closed.Load() {
+		return 0, net.ErrClosed
+	}
+	if c.meter != nil && !c.forFiles.Load() {
+		_, _ = c.meter.Write(p[:n]) // it discards
+		if s := c.meter.sandbox; s.policy.Limits.Output > 0 && s.output.Load() > int64(s.policy.Limits.Output) {
+			return 0, s.ending()
+		}
+	}
+	return n, err
+}
+
+// CloseWrite ends the input of the other side, which may still answer.
+func (c *inward) CloseWrite() error { return c.Stream.Close() }
+
+// Close also ends a Read, which closing a multiplexed stream does not.
+func (c *inward) Close() error {
+	if c.closed.Swap(true) {
+		return nil
+	}
+	_ = c.SetDeadline(time.Now()) // it never fails
+	go func() {
+		c.Stream.Close()
+		// Unread data would hold the stream's window shut and its sender for ever.
+		_ = c.SetReadDeadline(time.Now().Add(time.Minute))
+		_, _ = io.CopyN(io.Discard, c.Stream, 16<<20)
+	}()
+	return nil
+}
