@@ -92,13 +92,6 @@ func (d *daemon) routes() http.Handler {
 	return mux
 }
 
-// interpreter is what answers on control.InterpreterPort.
-func (d *daemon) interpreter() http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		http.Error(w, "this sandbox has no code interpreter; run code with commands.run", http.StatusNotImplemented)
-	})
-}
-
 // initialise adds to the variables of every later command.
 func (d *daemon) initialise(w http.ResponseWriter, r *http.Request) {
 	var body struct {
