@@ -18,11 +18,12 @@ var (
 
 // Reader reads the events of a record. It checks no hash or signature; see Verify.
 type Reader struct {
-	in       *bufio.Reader
-	line     []byte
-	partial  bool // line still lacks its newline
-	overlong bool
-	number   int
+	in          *bufio.Reader
+	line        []byte
+	partial     bool // line still lacks its newline
+	overlong    bool
+	number      int
+	read, whole int64 // bytes taken from in, and those of them in whole lines
 }
 
 // NewReader returns a Reader of the record in r.
@@ -53,12 +54,19 @@ func (r *Reader) Next() (Event, error) {
 // until the next call of Next.
 func (r *Reader) Line() []byte { return r.line }
 
+// Offset returns how many bytes the whole lines read so far take. Another
+// Reader can go on from there.
+func (r *Reader) Offset() int64 { return r.whole }
+
 func (r *Reader) readLine() error {
 	if !r.partial {
 		r.line, r.overlong = r.line[:0], false
 	}
 	for {
 		part, err := r.in.ReadSlice('\n')
+		if r.read += int64(len(part)); err == nil {
+			r.whole = r.read
+		}
 		if r.overlong = r.overlong || len(r.line)+len(part) > chain.MaxLine; !r.overlong {
 			r.line = append(r.line, part...)
 		}

@@ -57,8 +57,8 @@ func TestAnswersThroughTheSocket(t *testing.T) {
 		id, outcome := pose(t, q, r)
 		twinID, twin := pose(t, q, r)
 		otherID, other := pose(t, q, ForHost("other.test:443"))
-		if held, err := List(dial()); err != nil || len(held) != 3 || held[0].ID != id || string(held[0].Body) != "\xff" {
-			t.Fatalf("listed %+v, %v", held, err)
+		if got, err := exchange(dial(), command{}); err != nil || len(got.Held) != 3 || got.Held[0].ID != id || string(got.Held[0].Body) != "\xff" {
+			t.Fatalf("listed %+v, %v", got, err)
 		}
 		if err := Reply(dial(), id, "maybe"); err == nil {
 			t.Error("a made-up answer was taken")

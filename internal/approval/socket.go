@@ -1,6 +1,7 @@
 package approval
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -22,6 +23,10 @@ type command struct {
 	Version int    `json:"v"`
 	ID      string `json:"id,omitempty"`
 	Answer  Answer `json:"answer,omitempty"`
+	Via     string `json:"via,omitempty"` // how the answer came, for the record
+	// Brief lists the requests without their bodies, but for that of Show.
+	Brief bool   `json:"brief,omitempty"`
+	Show  string `json:"show,omitempty"`
 }
 
 type response struct {
@@ -57,10 +62,13 @@ func (q *Queue) obey(client io.Reader) (r response) {
 	case c.Version != protocolVersion:
 		err = errors.New("the run was started by another version of Glassroom; answer with that one")
 	case c.ID != "":
-		err = q.answer(c.ID, c.Answer, "with a command")
+		err = q.answer(c.ID, c.Answer, cmp.Or(c.Via, "with a command"))
 	default:
 		r.Held, _ = q.Watch()
 		for _, held := range r.Held {
+			if c.Brief && held.ID != c.Show {
+				held.Body = nil
+			}
 			r.Bodies = append(r.Bodies, held.Body)
 		}
 	}
@@ -70,21 +78,13 @@ func (q *Queue) obey(client io.Reader) (r response) {
 	return r
 }
 
-// List returns the held requests of the run at the other end of conn, and closes it.
-func List(conn net.Conn) ([]Held, error) {
-	r, err := exchange(conn, command{})
-	for i := range min(len(r.Held), len(r.Bodies)) {
-		r.Held[i].Body = r.Bodies[i]
-	}
-	return r.Held, err
-}
-
 // Reply answers a held request of the run at the other end of conn, and closes it.
 func Reply(conn net.Conn, id string, answer Answer) error {
 	_, err := exchange(conn, command{ID: id, Answer: answer})
 	return err
 }
 
+// exchange sends a command to the run at the other end of conn, and closes it.
 func exchange(conn net.Conn, c command) (r response, err error) {
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(socketPatience))
@@ -94,6 +94,12 @@ func exchange(conn net.Conn, c command) (r response, err error) {
 	}
 	if err != nil {
 		return r, fmt.Errorf("talk to the run: %w", err)
+	}
+	for i := range min(len(r.Held), len(r.Bodies)) {
+		r.Held[i].Body = r.Bodies[i]
+	}
+	if r.Error == ErrNotHeld.Error() {
+		return r, ErrNotHeld
 	}
 	if r.Error != "" {
 		return r, errors.New(r.Error)

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/review"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/patch"
@@ -37,8 +38,8 @@ later wait for --risky. "glassroom undo" reverses an apply.`,
 		if err != nil {
 			return err
 		}
-		if run.Info().Evidence && !risky {
-			return fmt.Errorf("run %s was contained; read `glassroom log %[1]s --kind alert` and its diff, and add --risky if you still want its changes", run.ID)
+		if err := review.MayApply(run, risky); err != nil {
+			return err
 		}
 		o := workspace.ApplyOptions{Risky: risky}
 		if len(paths) > 0 || ask {
@@ -124,8 +125,8 @@ type choice struct {
 	printer *patch.Printer
 }
 
-func (c *choice) make(cmd *cobra.Command, r *workspace.Review, paths pathFilter) error {
-	changes, repos, err := paths.choose(r)
+func (c *choice) make(cmd *cobra.Command, r *workspace.Review, paths review.Paths) error {
+	changes, repos, err := paths.Choose(r)
 	if err != nil {
 		return err
 	}

@@ -5,10 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"slices"
 	"strings"
-	"syscall"
 	"time"
 	"unicode/utf8"
 
@@ -89,24 +86,8 @@ func heldRequests(ctx context.Context, ref string) (all []approval.Held, err err
 	} else {
 		return nil, err
 	}
-	for _, run := range runs {
-		conn, runErr := run.Dial(ctx, approval.SocketName)
-		if runErr == nil {
-			var held []approval.Held
-			held, runErr = approval.List(conn)
-			all = append(all, held...)
-		}
-		if runErr != nil && !hasNoQueue(runErr) {
-			err = errors.Join(err, fmt.Errorf("run %s: %w", run.ID, runErr))
-		}
-	}
-	slices.SortFunc(all, func(a, b approval.Held) int { return a.Since.Compare(b.Since) })
-	return all, err
-}
-
-// hasNoQueue recognises a run that has ended, or whose policy never asks.
-func hasNoQueue(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED)
+	all, askErr := approval.Waiting(ctx, runs, true)
+	return all, errors.Join(err, askErr)
 }
 
 func answerCommand(name, short string, single, lasting approval.Answer) *cobra.Command {
@@ -142,22 +123,11 @@ func sendAnswer(ctx context.Context, id string, answer approval.Answer) error {
 	if err != nil {
 		return err
 	}
-	runID, _, _ := strings.Cut(id, "-")
-	run, err := st.Get(runID)
-	if errors.Is(err, store.ErrNotFound) {
-		return approval.ErrNotHeld
-	}
+	run, err := approval.RunOf(st, id)
 	if err != nil {
 		return err
 	}
-	conn, err := run.Dial(ctx, approval.SocketName)
-	if hasNoQueue(err) {
-		return approval.ErrNotHeld
-	}
-	if err != nil {
-		return err
-	}
-	return approval.Reply(conn, id, answer)
+	return approval.Send(ctx, run, id, answer, "with a command")
 }
 
 func completeHeld(cmd *cobra.Command, args []string, _ string) (found []cobra.Completion, _ cobra.ShellCompDirective) {

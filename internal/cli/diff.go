@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/glassroom-sandbox/glassroom/internal/review"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/patch"
@@ -56,7 +57,7 @@ run on this machine later come first, on lines that start with "#".`,
 			return withLayer(run, *identities, show)
 		}
 		// A pager left open must not stand in the way of apply.
-		w, err := openLayer(run)
+		w, err := review.Open(run)
 		if err != nil {
 			return err
 		}
@@ -65,42 +66,20 @@ run on this machine later come first, on lines that start with "#".`,
 	return cmd
 }
 
-type diffReport struct {
-	Run     string            `json:"run"`
-	Summary workspace.Summary `json:"summary"`
-	Changes []patch.Entry     `json:"changes"`
-	Ignored []patch.Fold      `json:"ignored,omitempty"`
-	Repos   []repoReport      `json:"repos,omitempty"`
-}
-
-type repoReport struct {
-	Path    string           `json:"path"`
-	New     bool             `json:"new,omitempty"`
-	Refs    []*workspace.Ref `json:"refs,omitempty"`
-	Staged  int              `json:"staged"`
-	Notes   []string         `json:"notes,omitempty"`
-	Held    string           `json:"held,omitempty"`
-	Refused string           `json:"refused,omitempty"`
-}
-
-func showDiff(cmd *cobra.Command, run *store.Run, w *workspace.Workspace, paths pathFilter, o diffOptions) error {
-	review, err := w.Review()
+func showDiff(cmd *cobra.Command, run *store.Run, w *workspace.Workspace, paths review.Paths, o diffOptions) error {
+	found, err := w.Review()
 	if err != nil {
 		return err
 	}
-	defer review.Close()
-	changes, repos, err := paths.choose(review)
+	defer found.Close()
+	changes, repos, err := paths.Choose(found)
 	if err != nil {
 		return err
 	}
 	out := cmd.OutOrStdout()
 	style := screenStyle(out, o.colour)
 	if style.Unfold = o.all || len(paths) > 0; o.json {
-		report := diffReport{Run: run.ID, Summary: review.Summary(), Changes: style.Entries(changes), Ignored: style.Folds(changes)}
-		for _, r := range repos {
-			report.Repos = append(report.Repos, repoReport{r.Name(), r.New, r.Refs, r.Staged, r.Notes, r.Held, r.Refused})
-		}
-		return printInertJSON(out, report)
+		return printInertJSON(out, style.Report(run.ID, found.Summary(), changes, repos))
 	}
 	if len(changes)+len(repos) == 0 {
 		fmt.Fprintln(cmd.ErrOrStderr(), "glassroom:", nothingLeft(run))
@@ -138,7 +117,7 @@ func startPager(terminal *os.File, project string) (input io.Writer, wait func()
 	// run may have written a "less" there.
 	dirs := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool {
 		resolved, _ := filepath.EvalSymlinks(dir)
-		return !filepath.IsAbs(dir) || pathFilter{project}.covers(dir) || pathFilter{project}.covers(resolved)
+		return !filepath.IsAbs(dir) || review.Paths{project}.Covers(dir) || review.Paths{project}.Covers(resolved)
 	})
 	command, set := os.LookupEnv("PAGER")
 	if !set && slices.ContainsFunc(dirs, func(dir string) bool { _, err := os.Stat(dir + "/less"); return err == nil }) {

@@ -35,7 +35,7 @@ func inspectCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			shown := inspection{Info: shownInfo(run), Record: run.RecordPath()}
+			shown := inspection{Info: run.Shown(), Record: run.RecordPath()}
 			if shown.Sealed {
 				shown.Record += store.SealedSuffix
 			}
@@ -66,7 +66,7 @@ func printInspection(out io.Writer, run inspection) error {
 	}
 	row("run", run.ID, run.Name)
 	row("command", timeline.Command(run.Command))
-	row("state", stateText(run.Info), run.Reason)
+	row("state", timeline.State(run.Info), run.Reason)
 	row("started", run.Started.Local().Format(time.DateTime+" MST"), ago(time.Since(run.Started)))
 	if run.State == store.Exited {
 		row("took", timeline.Span(run.Ended.Sub(run.Started)))

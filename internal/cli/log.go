@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -16,7 +15,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/chain"
 	"github.com/glassroom-sandbox/glassroom/internal/seal"
-	"github.com/glassroom-sandbox/glassroom/internal/spelling"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
 	"github.com/glassroom-sandbox/glassroom/internal/timeline"
@@ -26,11 +24,11 @@ import (
 const followEvery = 100 * time.Millisecond
 
 type logOptions struct {
-	blocked, follow, all, asJSON bool
-	verify, publicKey, send      bool
-	kinds                        []string
-	key                          string
-	identities                   *[]string
+	follow, all, asJSON     bool
+	verify, publicKey, send bool
+	filter                  timeline.Filter
+	key                     string
+	identities              *[]string
 }
 
 func logCommand() *cobra.Command {
@@ -47,8 +45,8 @@ func logCommand() *cobra.Command {
 		RunE:              func(cmd *cobra.Command, args []string) error { return o.run(cmd, runArg(args)) },
 	}
 	flags := cmd.Flags()
-	flags.BoolVar(&o.blocked, "blocked", false, "show only what was blocked, and breaches")
-	flags.StringSliceVar(&o.kinds, "kind", nil, "show only this `KIND` of event, such as file.write, or file for all four")
+	flags.BoolVar(&o.filter.Blocked, "blocked", false, "show only what was blocked, and breaches")
+	flags.StringSliceVar(&o.filter.Kinds, "kind", nil, "show only this `KIND` of event, such as file.write, or file for all four")
 	flags.BoolVarP(&o.follow, "follow", "f", false, "keep printing until the run ends")
 	flags.BoolVarP(&o.all, "all", "a", false, "list reads of system files and resource samples one by one")
 	flags.BoolVar(&o.asJSON, "json", false, "print one event a line, as JSON")
@@ -60,18 +58,8 @@ func logCommand() *cobra.Command {
 	for _, filter := range []string{"blocked", "kind", "follow"} {
 		cmd.MarkFlagsMutuallyExclusive("verify", "public-key", "send", filter)
 	}
-	_ = cmd.RegisterFlagCompletionFunc("kind", cobra.FixedCompletions(kindNames(), cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("kind", cobra.FixedCompletions(timeline.KindNames(), cobra.ShellCompDirectiveNoFileComp))
 	return cmd
-}
-
-// kindNames lists what --kind takes: the kinds and their families.
-func kindNames() (names []string) {
-	for _, kind := range audit.Kinds() {
-		family, _, _ := strings.Cut(string(kind), ".")
-		names = append(names, string(kind), family)
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
 }
 
 func (o *logOptions) run(cmd *cobra.Command, ref string) error {
@@ -88,10 +76,8 @@ func (o *logOptions) run(cmd *cobra.Command, ref string) error {
 	if o.key != "" && !o.verify {
 		return errors.New("--key has no use without --verify")
 	}
-	for _, kind := range o.kinds {
-		if names := kindNames(); !slices.Contains(names, kind) {
-			return fmt.Errorf("there is no kind of event %q; %s", kind, spelling.Hint(kind, names))
-		}
+	if err := o.filter.Check(); err != nil {
+		return err
 	}
 	record, run, err := o.open(cmd, ref)
 	if err != nil {
@@ -127,15 +113,9 @@ func isRecordFile(ref string) bool {
 	return err == nil && strings.HasSuffix(strings.TrimSuffix(ref, store.SealedSuffix), ".jsonl")
 }
 
-func (o *logOptions) wants(e audit.Event) bool {
-	family, _, _ := strings.Cut(string(e.Kind), ".")
-	return (!o.blocked || e.Verdict == audit.Blocked || e.Verdict == audit.Breach) &&
-		(len(o.kinds) == 0 || slices.Contains(o.kinds, string(e.Kind)) || slices.Contains(o.kinds, family))
-}
-
 func (o *logOptions) show(cmd *cobra.Command, record io.Reader, run *store.Run) error {
 	out := bufio.NewWriter(cmd.OutOrStdout())
-	printer := timeline.Printer{Out: out, Colour: useColour(os.Stdout), Zone: time.Local, Brief: !o.all && len(o.kinds) == 0}
+	printer := timeline.Printer{Out: out, Colour: useColour(os.Stdout), Zone: time.Local, Brief: !o.all && len(o.filter.Kinds) == 0}
 	if run != nil {
 		printer.Project = run.Info().Project
 	} else {
@@ -146,7 +126,7 @@ func (o *logOptions) show(cmd *cobra.Command, record io.Reader, run *store.Run) 
 	for events := audit.NewReader(record); ; {
 		e, err := events.Next()
 		switch {
-		case err == nil && !o.wants(e):
+		case err == nil && !o.filter.Wants(e):
 		case err == nil && o.asJSON:
 			_, _ = out.Write(append(chain.AppendInert(out.AvailableBuffer(), events.Line()), '\n')) // Flush reports it
 		case err == nil:

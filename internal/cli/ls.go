@@ -38,7 +38,7 @@ func lsCommand() *cobra.Command {
 			warnOf(cmd, err)
 			infos := make([]store.Info, len(runs))
 			for i, run := range runs {
-				infos[i] = shownInfo(run)
+				infos[i] = run.Shown()
 			}
 			switch {
 			case asJSON:
@@ -62,15 +62,6 @@ func lsCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&homes, "homes", false, "list named homes")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
-}
-
-// shownInfo is a run's Info, owning up to changes that nobody has counted yet.
-func shownInfo(run *store.Run) store.Info {
-	info := run.Info()
-	if !info.State.Live() && run.HasUnapplied() {
-		info.Changes.State = store.Unapplied
-	}
-	return info
 }
 
 func listHomes(out io.Writer, st *store.Store, asJSON bool) error {
@@ -104,20 +95,10 @@ func printRuns(out io.Writer, infos []store.Info, all bool) (leftOut int) {
 		if len(command) > 40 {
 			command = append(command[:39], '…')
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", plain.Line(info.ID), plain.Line(cmp.Or(info.Name, "-")), stateText(info),
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", plain.Line(info.ID), plain.Line(cmp.Or(info.Name, "-")), timeline.State(info),
 			ago(time.Since(info.Started)), plain.Line(string(cmp.Or(info.Changes.State, "-"))), string(folder), string(command))
 	}
 	return leftOut
-}
-
-func stateText(info store.Info) string {
-	switch {
-	case info.Evidence && !info.State.Live():
-		return "contained"
-	case info.State == store.Exited && info.Exit != nil:
-		return fmt.Sprint("exited ", *info.Exit)
-	}
-	return plain.Line(string(info.State))
 }
 
 func ago(d time.Duration) string {

@@ -143,6 +143,15 @@ func (r *Run) Info() Info {
 	return r.info
 }
 
+// Shown is Info for people: it owns up to changes that nobody has counted yet.
+func (r *Run) Shown() Info {
+	info := r.Info()
+	if !info.State.Live() && r.unapplied(info) {
+		info.Changes.State = Unapplied
+	}
+	return info
+}
+
 // Reload reads run.json again. A run whose supervisor has gone reads as Crashed.
 func (r *Run) Reload() error {
 	r.mu.Lock()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
 // Describe words an event, but for its time, kind and verdict, as one safe line.
@@ -83,6 +84,17 @@ func details(e audit.Event) string {
 		join(" ", actor, when(e.PID != 0, fmt.Sprint("pid ", e.PID))),
 		when(e.Truncated, "cut short"),
 	)
+}
+
+// State words where a run is in its life, as one safe line.
+func State(info store.Info) string {
+	switch {
+	case info.Evidence && !info.State.Live():
+		return "contained"
+	case info.State == store.Exited && info.Exit != nil:
+		return fmt.Sprint("exited ", *info.Exit)
+	}
+	return plain.Line(string(info.State))
 }
 
 // Command writes arguments so that their bounds can be seen, as a shell would

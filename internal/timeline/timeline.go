@@ -39,10 +39,10 @@ const maxFolders = 4
 
 // Print adds an event. Call Flush after the last, and before waiting for more.
 func (p *Printer) Print(e audit.Event) {
-	if p.Brief && e.Kind == audit.Usage && e.Target == "resources" {
+	if p.Brief && Sample(e) {
 		return
 	}
-	if !p.Brief || !p.routine(e) {
+	if !p.Brief || !Routine(e, p.Project) {
 		p.Flush()
 		p.line(e, Describe(e))
 		return
@@ -57,12 +57,6 @@ func (p *Printer) Print(e audit.Event) {
 	if top = "/" + top; len(p.reads.folders) <= maxFolders && !slices.Contains(p.reads.folders, top) {
 		p.reads.folders = append(p.reads.folders, top)
 	}
-}
-
-// routine reports whether e is an allowed read of the system's own files.
-func (p *Printer) routine(e audit.Event) bool {
-	under := func(dir string) bool { return dir != "" && strings.HasPrefix(e.Target+"/", dir+"/") }
-	return e.Kind == audit.FileRead && e.Verdict == audit.Allowed && !under(p.Project) && !strings.HasPrefix(e.Rule, "filesystem.")
 }
 
 // Flush writes what Print has held back.
