@@ -76,7 +76,7 @@ func (s *Sandbox) watchLimits() error {
 		var peak audit.Resources
 		record := func() {
 			if peak != (audit.Resources{}) {
-				s.events.Record(audit.Event{Kind: audit.Usage, Resources: peak})
+				s.events.Record(audit.Event{Kind: audit.Usage, Target: "resources", Resources: peak})
 			}
 			peak = audit.Resources{}
 		}
