@@ -41,6 +41,8 @@ type Config struct {
 	// Approver answers for a person. Without one, all that would ask is refused.
 	Approver *approval.Queue
 	Screen   *scrub.Screen
+	// Lineage is for a sandbox that can be saved.
+	Lineage *Lineage
 
 	// Network and Now replace the real network and clock in tests.
 	Network upstream.Network
@@ -115,6 +117,11 @@ func New(config Config) (*Gateway, error) {
 	}
 	g := &Gateway{config: config, upload: &quota.Upload{Limit: config.Policy.Limits.Upload, Events: config.Events}}
 	g.dns.Allow = g.lookup
+	if config.Lineage != nil {
+		if err := g.dns.Names.Load(config.Lineage.Names); err != nil {
+			return nil, err
+		}
+	}
 	if network := &config.Policy.Network; len(network.Allow) > 0 || network.Unlisted == policy.UnlistedAsk {
 		if err := g.open(); err != nil {
 			return nil, err
@@ -129,7 +136,7 @@ func (g *Gateway) open() (err error) {
 	if g.roots, err = upstream.NewRoots(c.Upstream.RootFile, c.Policy.Network.CA); err != nil {
 		return err
 	}
-	if g.authority, err = ca.New(c.Now); err != nil {
+	if g.authority, err = c.newAuthority(); err != nil {
 		return err
 	}
 	g.dialer = upstream.NewDialer(c.Network, c.Upstream.Proxy, g.roots)

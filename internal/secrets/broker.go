@@ -29,6 +29,8 @@ type Config struct {
 	// LeaseDir is where leases are noted, so that Sweep finds them after a crash.
 	LeaseDir string
 	Sink     audit.Sink
+	// Given are those of an earlier run, which the workload still holds.
+	Given Placeholders
 }
 
 // Environ is the caller's environment, as NAME=VALUE pairs.
@@ -78,7 +80,7 @@ func Open(ctx context.Context, config Config) (*Broker, error) {
 	b := &Broker{config: config}
 	b.life, b.stop = context.WithCancel(context.WithoutCancel(ctx))
 	if config.Decoys {
-		b.decoys = newDecoys()
+		b.decoys = newDecoys(config.Given.Decoys)
 	}
 	for _, name := range slices.Sorted(maps.Keys(config.Secrets)) {
 		spec := config.Secrets[name]
@@ -97,7 +99,9 @@ func Open(ctx context.Context, config Config) (*Broker, error) {
 		if err != nil {
 			return nil, errors.Join(fmt.Errorf("secret %s: %s", name, b.values.String(err.Error())), b.Close(ctx))
 		}
-		s.placeholder = newPlaceholder(first)
+		if s.placeholder = config.Given.ByName[name]; !strings.HasSuffix(s.placeholder, Mark) {
+			s.placeholder = newPlaceholder(first)
+		}
 		b.secrets = append(b.secrets, s)
 	}
 	if b.vault != nil {

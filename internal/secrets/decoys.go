@@ -29,9 +29,12 @@ type decoys struct {
 	values            scrub.Set
 }
 
-func newDecoys() *decoys {
+func newDecoys(given [3]string) *decoys {
 	mixed := func(n int) string { return (rand.Text()[:n/2] + strings.ToLower(rand.Text()))[:n] }
 	d := &decoys{token: "ghp_" + mixed(36), keyID: "AKIA" + rand.Text()[:16], key: mixed(40)}
+	if len(given[0]) == len(d.token) && len(given[1]) == len(d.keyID) && len(given[2]) == len(d.key) {
+		d.token, d.keyID, d.key = given[0], given[1], given[2]
+	}
 	for _, value := range []string{d.token[4:], d.keyID[4:], d.key} {
 		d.values.Add(value)
 		d.values.Add(strings.ToLower(value)) // as in a DNS name

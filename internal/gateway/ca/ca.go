@@ -1,6 +1,6 @@
 // Package ca is a run's own certificate authority, and the files and variables
-// that make programs in the sandbox trust it. It runs on the host. Its keys
-// live in memory only.
+// that make programs in the sandbox trust it. It runs on the host. It writes no
+// key to disk.
 package ca
 
 import (
@@ -10,6 +10,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"errors"
 	"fmt"
 	"net"
 	"sync"
@@ -43,6 +44,27 @@ func New(now func() time.Time) (*Authority, error) {
 	if err != nil {
 		return nil, fmt.Errorf("make the run's CA key: %w", err)
 	}
+	return selfSigned(key, now)
+}
+
+// WithKey makes an authority with a given P-256 private key. root is the
+// certificate of an earlier one with that key, or empty.
+func WithKey(private, root []byte, now func() time.Time) (*Authority, error) {
+	key, err := ecdsa.ParseRawPrivateKey(elliptic.P256(), private)
+	if err != nil {
+		return nil, fmt.Errorf("make the run's CA key: %w", err)
+	}
+	if len(root) == 0 {
+		return selfSigned(key, now)
+	}
+	cert, err := x509.ParseCertificate(root)
+	if err != nil || !key.PublicKey.Equal(cert.PublicKey) {
+		return nil, errors.New("the saved CA certificate does not belong to this host's key")
+	}
+	return &Authority{root: cert, key: key, now: now, leaves: map[string]*tls.Certificate{}}, nil
+}
+
+func selfSigned(key *ecdsa.PrivateKey, now func() time.Time) (*Authority, error) {
 	template := &x509.Certificate{
 		// The name is unique so that a store which outlives the run, in a kept
 		// home, cannot mistake one run's root for another's.

@@ -1,6 +1,7 @@
 package dns
 
 import (
+	"errors"
 	"net/netip"
 	"sync"
 )
@@ -50,6 +51,42 @@ func (n *Names) Name(addr netip.Addr) (string, bool) {
 	defer n.mu.Unlock()
 	name, ok := n.byAddr[addr]
 	return name, ok
+}
+
+// Saved is the names that have addresses, which follow one another from First.
+type Saved struct {
+	First netip.Addr `json:"first"`
+	Names []string   `json:"names"`
+}
+
+// Save returns the names, oldest first.
+func (n *Names) Save() Saved {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	saved := Saved{First: n.oldest}
+	for addr := n.oldest; len(saved.Names) < len(n.byAddr); addr = after(addr) {
+		saved.Names = append(saved.Names, n.byAddr[addr])
+	}
+	return saved
+}
+
+// Load gives names the addresses that they had. It comes before any other use.
+func (n *Names) Load(saved Saved) error {
+	if len(saved.Names) == 0 {
+		return nil
+	}
+	byName, byAddr := map[string]netip.Addr{}, map[netip.Addr]string{}
+	var newest netip.Addr
+	next := saved.First
+	for _, name := range saved.Names[:min(len(saved.Names), MaxNames)] {
+		byName[name], byAddr[next] = next, name
+		newest, next = next, after(next)
+	}
+	if len(byName) != len(saved.Names) || !Pool.Contains(saved.First) {
+		return errors.New("the saved DNS answers are damaged")
+	}
+	n.byName, n.byAddr, n.oldest, n.newest = byName, byAddr, saved.First, newest
+	return nil
 }
 
 func after(addr netip.Addr) netip.Addr {
