@@ -37,6 +37,7 @@ const (
 	Usage       Kind = "usage"        // the host of a paid call, or "resources" for a sample
 	Limit       Kind = "limit"        // the limit's name, such as "memory"
 	Alert       Kind = "alert"        // what the alert is about
+	Snapshot    Kind = "snapshot"     // the run that was saved; Op is "save", "restore" or "restore-files"
 	Loss        Kind = "loss"         // what lost Count events
 )
 
@@ -44,7 +45,7 @@ const (
 func Kinds() []Kind {
 	return []Kind{
 		RunStart, RunEnd, ProcessExec, ProcessExit, FileRead, FileWrite, FileDelete, FileRename,
-		Syscall, DNSQuery, NetConnect, HTTPRequest, ToolCall, SecretUse, Approval, Usage, Limit, Alert, Loss,
+		Syscall, DNSQuery, NetConnect, HTTPRequest, ToolCall, SecretUse, Approval, Usage, Limit, Alert, Snapshot, Loss,
 	}
 }
 

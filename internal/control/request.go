@@ -32,6 +32,8 @@ const (
 	OpDaemon
 	// OpDialDaemon is OpDial for a port of the daemon.
 	OpDialDaemon
+	// OpGreet asks the guest init for nothing but an answer.
+	OpGreet
 )
 
 // Request opens a conversation.

@@ -61,9 +61,12 @@ func serve(fd int) error {
 			return err
 		}
 	}
-	unix.CloseOnExec(fd)
-	if err := unix.SetNonblock(fd, true); err != nil {
-		return err
+	sockets := sockets(fd)
+	for _, fd := range sockets {
+		unix.CloseOnExec(fd)
+		if err := unix.SetNonblock(fd, true); err != nil {
+			return err
+		}
 	}
 	unix.Umask(0o022)
 	// Catching, unlike ignoring, is not inherited. These would end a Go program.
@@ -72,11 +75,29 @@ func serve(fd int) error {
 	runtime.GOMAXPROCS(1)
 	reserveThreads()
 
+	family := newFamily()
+	if len(sockets) == 1 {
+		return converse(fd, family)
+	}
+	for turn := 0; isConnected(sockets[turn]); turn = 1 - turn {
+		// The conversation closes its descriptor, and a later restore needs it again.
+		fd, err := unix.FcntlInt(uintptr(sockets[turn]), unix.F_DUPFD_CLOEXEC, 0)
+		if err == nil {
+			err = converse(fd, family)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// converse serves one supervisor until it is gone.
+func converse(fd int, family *family) error {
 	session, err := control.Guest(os.NewFile(uintptr(fd), "control"))
 	if err != nil {
 		return err
 	}
-	family := newFamily()
 	go func() {
 		for {
 			stream, err := session.AcceptStream()
@@ -130,6 +151,8 @@ func answer(stream io.ReadWriteCloser, session *yamux.Session, family *family) {
 		family.dialDaemon(call, stream)
 	case control.OpForward:
 		_ = call.Answer(0, forward(session, call.Port))
+	case control.OpGreet:
+		_ = call.Answer(0, nil)
 	case control.OpShutdown:
 		_ = syscall.Kill(-1, syscall.SIGKILL) // fails only if nobody is left
 		_ = call.Answer(0, nil)

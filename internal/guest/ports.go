@@ -47,6 +47,11 @@ func forward(session *yamux.Session, port int) error {
 }
 
 func relay(session *yamux.Session, listener *net.TCPListener, port int) {
+	// After a restore, the next supervisor asks for the port again.
+	go func() {
+		<-session.CloseChan()
+		listener.Close()
+	}()
 	for {
 		conn, err := listener.AcceptTCP()
 		if err != nil {

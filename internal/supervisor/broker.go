@@ -54,7 +54,7 @@ func (s *Sandbox) openSecrets() error {
 
 	broker, err := secrets.Open(s.alive, secrets.Config{
 		Secrets: s.policy.Secrets, Rules: s.rules, Decoys: s.policy.Guard.Decoys,
-		Environ: s.config.Environ, LeaseDir: leases, Sink: s.events,
+		Environ: s.config.Environ, LeaseDir: leases, Sink: s.events, Given: s.snapshot.from.Secrets,
 	})
 	if err != nil || broker == nil {
 		return err

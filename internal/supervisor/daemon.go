@@ -95,7 +95,7 @@ func (s *Sandbox) keepsOwnHome() bool {
 const daemonPatience = time.Minute
 
 func (s *Sandbox) startDaemon() error {
-	if !s.config.Daemon || s.config.Restore != "" {
+	if !s.config.Daemon || s.Resumed() {
 		return nil
 	}
 	settings, err := json.Marshal(daemon.Settings{

@@ -2,18 +2,264 @@ package supervisor
 
 import (
 	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
+	"time"
+
+	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/snapshot"
+	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// Snapshot saves the sandbox in dir, which must not exist yet. The sandbox runs on.
-func (s *Sandbox) Snapshot(context.Context, string) error {
-	return fmt.Errorf("taking a snapshot: %w", errors.ErrUnsupported)
+type snapshotPart struct {
+	// from is the manifest of Config.Restore, or the zero value.
+	from snapshot.Manifest
+	// saver is nil, and the rest unset, unless the sandbox can be saved.
+	saver      isolation.Saver
+	key        snapshot.Key
+	lineage    string
+	generation int // zero unless memory was restored
+
+	source *snapshot.Snapshot
 }
 
-func (s *Sandbox) openSnapshot() error {
-	if s.config.Restore != "" {
-		return fmt.Errorf("restoring a snapshot: %w", errors.ErrUnsupported)
+// unsupported is errors.ErrUnsupported with its cause.
+type unsupported string
+
+func (u unsupported) Error() string      { return string(u) }
+func (unsupported) Is(target error) bool { return target == errors.ErrUnsupported }
+
+// unsavable says why the sandbox can be neither saved nor restored, if so.
+func (s *Sandbox) unsavable() error {
+	switch p := s.policy; {
+	case p.Isolation != policy.GVisor:
+		return unsupported("snapshots need `isolation: gvisor`")
+	case !s.spec.Ephemeral:
+		return unsupported("snapshots need `filesystem.root: ephemeral`")
+	case p.Workspace.Mode != policy.WorkspaceNone:
+		return unsupported("snapshots need `workspace.mode: none`")
+	case len(p.Audit.EncryptTo) > 0:
+		return unsupported("snapshots are not encrypted, and the policy sets `audit.encrypt_to`")
 	}
+	for _, share := range s.spec.Shares {
+		if share.Mode != isolation.ReadOnly {
+			return unsupported(share.Target + " is a writable folder of the host, which a snapshot cannot hold; " +
+				"snapshots are for the server's sandboxes, without `home` or `filesystem.write`")
+		}
+	}
+	return nil
+}
+
+// openSnapshot reads the manifest of Config.Restore.
+func (s *Sandbox) openSnapshot() (err error) {
+	if s.config.Restore == "" {
+		return nil
+	}
+	p := &s.snapshot
+	if p.key, err = snapshot.LoadKey(s.store); err != nil {
+		return err
+	}
+	if p.source, err = snapshot.Open(s.config.Restore, p.key); err != nil {
+		return s.restoreError(err)
+	}
+	p.from = p.source.Manifest
+	return nil
+}
+
+func (s *Sandbox) restoreError(err error) error {
+	return fmt.Errorf("restoring the snapshot %s: %w", s.config.Restore, err)
+}
+
+// resumeError explains a wall's failure to start, if that was from saved memory.
+func (s *Sandbox) resumeError(err error) error {
+	if !s.Resumed() {
+		return err
+	}
+	// The kernel quotes the state, and a crash of it runs to pages.
+	cause, _, _ := strings.Cut(err.Error(), "\n")
+	return s.restoreError(fmt.Errorf("%w: %.300s", snapshot.ErrMemory, plain.Line(cause)))
+}
+
+// planLineage runs once the shares are known, and before the gateway is made.
+func (s *Sandbox) planLineage() (err error) {
+	p := &s.snapshot
+	switch why := s.unsavable(); {
+	case why != nil && p.source != nil:
+		return s.restoreError(why)
+	case why != nil:
+		return nil
+	case p.source != nil:
+		p.lineage = p.from.Lineage
+	default:
+		p.lineage = rand.Text()
+		p.key, err = snapshot.LoadKey(s.store)
+	}
+	p.saver = s.wall.(isolation.Saver)
+	return err
+}
+
+// lineage is nil for a sandbox that cannot be saved, whose CA dies with it.
+func (s *Sandbox) lineage() *gateway.Lineage {
+	p := &s.snapshot
+	if p.saver == nil {
+		return nil
+	}
+	return &gateway.Lineage{Key: p.key.Authority(p.lineage), Root: p.from.Root, Names: p.from.Names}
+}
+
+// planRestore tells the wall what to start from, once s.spec is whole.
+func (s *Sandbox) planRestore() (err error) {
+	p := &s.snapshot
+	if p.saver == nil {
+		return nil
+	}
+	var from isolation.Saved
+	if p.source != nil {
+		if from, err = s.openSaved(); err != nil {
+			return s.restoreError(err)
+		}
+	}
+	p.generation = from.Generation
+	p.saver.AllowSaving(from)
+	return nil
+}
+
+// openSaved opens the memory if it fits this sandbox, and otherwise the files.
+func (s *Sandbox) openSaved() (from isolation.Saved, err error) {
+	p := &s.snapshot
+	program, walls, err := s.fingerprints()
+	if err != nil {
+		return from, err
+	}
+	var misfit string
+	switch {
+	case s.config.FilesOnly:
+		misfit = "only its files were asked for"
+	case program != p.from.Program:
+		misfit = "another build of Glassroom made it"
+	case walls != p.from.Walls:
+		misfit = "the image, user, shares, limits or denied commands have changed"
+	}
+	e := audit.Event{Kind: audit.Snapshot, Op: "restore", Target: p.from.Run, Reason: misfit}
+	if misfit == "" {
+		from.Generation = p.from.Generation + 1
+		from.Memory, err = p.source.Memory()
+	} else {
+		e.Op = "restore-files"
+		from.Files, err = p.source.Files()
+		clear(s.daemon.homeFiles) // the home has them, and they are the workload's by now
+		s.notice(fmt.Sprintf("the snapshot of run %s is restored without its processes, as %s", p.from.Run, misfit))
+	}
+	if err == nil {
+		s.events.Record(e)
+	}
+	return from, err
+}
+
+// fingerprints identify what saved memory depends on. The settings are those
+// that the kernel keeps in its state, where a new policy would not reach them.
+func (s *Sandbox) fingerprints() (program, walls string, err error) {
+	settings := struct {
+		Image, Home            string
+		AsRoot, NoExec, Daemon bool
+		Limits                 isolation.Limits
+		Shares                 []isolation.Share
+		Denied                 []string
+	}{
+		s.imageDigest, s.spec.Root.Home, s.spec.AsRoot, s.spec.NoExecScratch, s.config.Daemon,
+		s.spec.Limits, s.spec.Shares, s.spec.Commands.Denied,
+	}
+	settings.Limits.Memory = int64(s.policy.Limits.Memory) // the host's own size differs a little between boots
+	encoded, err := json.Marshal(settings)
+	if err != nil {
+		return "", "", err
+	}
+	program, err = snapshot.Program()
+	return program, fmt.Sprintf("sha256:%x", sha256.Sum256(encoded)), err
+}
+
+// Resumed reports whether the sandbox has a snapshot's processes, and not only its files.
+func (s *Sandbox) Resumed() bool { return s.snapshot.generation > 0 }
+
+// greetResumed waits until the guest init has taken up its new socket.
+func (s *Sandbox) greetResumed() error {
+	if !s.Resumed() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(s.alive, time.Minute)
+	defer cancel()
+	stream, err := s.converse(ctx, &control.Request{Op: control.OpGreet})
+	if err != nil {
+		return s.resumeError(fmt.Errorf("the guest init does not answer: %w", err))
+	}
+	return stream.Close()
+}
+
+// Snapshot saves the sandbox in dir, which must be missing or empty. The sandbox
+// stands still meanwhile and then runs on, also if this fails or ctx ends.
+func (s *Sandbox) Snapshot(ctx context.Context, dir string) error {
+	if err := s.takeSnapshot(ctx, dir); err != nil {
+		return fmt.Errorf("taking a snapshot of run %s: %w", s.run.ID, err)
+	}
+	return nil
+}
+
+func (s *Sandbox) takeSnapshot(ctx context.Context, dir string) (err error) {
+	p := &s.snapshot
+	if p.saver == nil {
+		return s.unsavable()
+	}
+	m := snapshot.Manifest{Run: s.run.ID, Lineage: p.lineage, Generation: p.generation}
+	if m.Program, m.Walls, err = s.fingerprints(); err != nil {
+		return err
+	}
+	// Headers and the kernel's own structures come on top of what the limits count.
+	const slack = 256 << 20
+	limits := s.spec.Limits
+	draft, err := snapshot.Create(dir, 2*limits.Disk+slack, limits.Memory+limits.Disk+limits.Scratch*int64(len(isolation.ScratchFolders))+slack)
+	if err != nil {
+		return err
+	}
+	defer draft.Close()
+	if err := s.save(ctx, draft, &m); err != nil {
+		return err
+	}
+	return draft.Commit(&m, p.key)
+}
+
+func (s *Sandbox) save(ctx context.Context, draft *snapshot.Draft, m *snapshot.Manifest) error {
+	s.pausing.Lock()
+	defer s.pausing.Unlock()
+	if s.alive.Err() != nil {
+		return s.ending()
+	}
+	if s.paused {
+		return errors.New("the run is suspended; wake it with `glassroom resume`")
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(s.alive, func() { cancel(s.ending()) })()
+	m.Taken = time.Now()
+	if err := s.snapshot.saver.Save(ctx, draft.Files, draft.Memory); err != nil {
+		return err
+	}
+	if breach, ok := s.record.monitor.Breach(); ok {
+		return errors.New("it " + s.scrub(breachReason(breach)))
+	}
+	// After the memory, so that these hold all that it can refer to.
+	m.Root, m.Names = s.gateway.Heritage()
+	m.Secrets, m.Programs = s.broker.secrets.Placeholders(), s.judge.Programs()
+	for pid, name := range m.Programs {
+		m.Programs[pid] = s.scrub(name)
+	}
+	s.events.Record(audit.Event{Kind: audit.Snapshot, Op: "save", Target: s.run.ID, Millis: time.Since(m.Taken).Milliseconds()})
 	return nil
 }

@@ -41,7 +41,9 @@ type Config struct {
 	Notice   func(string)
 	Progress func(done, total int64)
 	// Restore is a snapshot's folder, from which the sandbox goes on as a new run.
-	Restore string
+	// With FilesOnly it gets the snapshot's files and none of its processes.
+	Restore   string
+	FilesOnly bool
 }
 
 // Sandbox is a run in progress.
@@ -60,6 +62,7 @@ type Sandbox struct {
 	imageDigest  string
 	workDir      string
 	wall         isolation.Instance
+	judge        *observe.Judge
 	links        *isolation.Links
 	session      *yamux.Session
 	main         *Process
@@ -73,6 +76,7 @@ type Sandbox struct {
 	gateway   gatewayPart
 	ports     portsPart
 	daemon    daemonPart
+	snapshot  snapshotPart
 
 	// undo holds what takes down each thing that was set up, oldest first.
 	undo []func() error
@@ -103,23 +107,26 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.compile,
 		s.checkDaemon,
 		s.checkRecipients,
-		s.openSnapshot,
 		s.launch, // early, as the jails take a while to start
 		s.openStore,
+		s.openSnapshot,
 		s.planRoot,
 		s.planDaemon,
 		s.createRun,
 		s.openRecord,
 		s.confine,
 		s.planShares,
+		s.planLineage,
 		s.openBroker,
 		s.planEnvironment,
 		s.openGateway,
 		s.planCommands,
 		s.watchRecord,
 		s.weakenSpec,
+		s.planRestore,
 		s.boot,
 		s.serveGateway,
+		s.greetResumed,
 		s.watchLimits,
 		s.openPorts,
 		s.listen,
@@ -195,13 +202,16 @@ func (s *Sandbox) boot() (err error) {
 			return err
 		}
 	}
-	judge := &observe.Judge{Spec: &s.spec, Rules: s.rules, Commands: s.commandRules, State: s.store.Dir(), Events: s.events}
+	s.judge = &observe.Judge{Spec: &s.spec, Rules: s.rules, Commands: s.commandRules, State: s.store.Dir(), Events: s.events}
+	if s.Resumed() {
+		s.judge.Adopt(s.snapshot.from.Programs)
+	}
 	// A start takes well under a second; this is for a host folder that hangs.
 	ctx, cancel := context.WithTimeout(s.alive, 2*time.Minute)
 	defer cancel()
-	if s.links, err = s.wall.Boot(ctx, &s.spec, judge.Observe); err != nil {
+	if s.links, err = s.wall.Boot(ctx, &s.spec, s.judge.Observe); err != nil {
 		s.checkMemory() // a limit too small to start in is the better reason
-		return err
+		return s.resumeError(err)
 	}
 	if s.session, err = control.Host(s.links.Control); err != nil {
 		return err

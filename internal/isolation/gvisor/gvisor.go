@@ -24,6 +24,7 @@ type instance struct {
 	alarm         *jail.Alarm
 	readers       sync.WaitGroup
 	booted        bool
+	saved         *isolation.Saved // nil unless it may be saved
 
 	ordering sync.Mutex // one order at a time
 	rootTar  *os.File
@@ -51,7 +52,7 @@ func (g *instance) PIDs() []int { return []int{g.kernel.PID(), g.files.PID()} }
 
 func (g *instance) Boot(ctx context.Context, spec *isolation.Spec, observe func(isolation.Observation)) (*isolation.Links, error) {
 	defer context.AfterFunc(ctx, func() { g.kernel.Kill(); g.files.Kill() })()
-	w, err := wire(g.files, spec)
+	w, err := wire(g.files, spec, g.saved)
 	if err != nil {
 		return nil, err
 	}
@@ -100,11 +101,15 @@ func (g *instance) listen(source *os.File, observe func(isolation.Observation)) 
 }
 
 // order has the kernel do something. One that will not answer is ended.
-func (g *instance) order(word byte, patience time.Duration) error {
+func (g *instance) order(word byte, patience time.Duration, files ...*os.File) error {
 	g.ordering.Lock()
 	defer g.ordering.Unlock()
 	defer time.AfterFunc(patience, g.kernel.Kill).Stop()
-	if err := g.kernel.Tell(word); err != nil {
+	var fds []int
+	for _, f := range files {
+		fds = append(fds, int(f.Fd()))
+	}
+	if err := g.kernel.Tell(word, fds...); err != nil {
 		return err
 	}
 	answer, err := g.kernel.HearWord()

@@ -30,7 +30,7 @@ type wiring struct {
 	err  error
 }
 
-func wire(files *jail.Process, spec *isolation.Spec) (*wiring, error) {
+func wire(files *jail.Process, spec *isolation.Spec, saved *isolation.Saved) (*wiring, error) {
 	defer files.Owner.Close()
 	w := &wiring{
 		kernel: sentry.Settings{
@@ -53,6 +53,9 @@ func wire(files *jail.Process, spec *isolation.Spec) (*wiring, error) {
 		if spill, err := unnamedFile(spec.Spill); w.ok(err) {
 			w.kernel.Spill = w.kernelParcel.Add(spill)
 		}
+	}
+	if saved != nil {
+		w.allowSaving(saved)
 	}
 	w.mounts(files, spec)
 	if w.err != nil {

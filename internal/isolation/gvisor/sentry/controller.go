@@ -1,14 +1,16 @@
 package sentry
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
 
-	"gvisor.dev/gvisor/pkg/sentry/control/controlapi"
+	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/unet"
 	"gvisor.dev/gvisor/pkg/urpc"
+	"gvisor.dev/gvisor/runsc/boot"
 	"gvisor.dev/gvisor/runsc/boot/sentryapi"
 	"gvisor.dev/gvisor/runsc/config"
 
@@ -16,10 +18,12 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/netplan"
 )
 
-// controller drives gVisor through its RPC server, from within its own
-// process. The supervisor then never parses anything but single bytes from it.
+// controller drives gVisor from within its own process. The supervisor then never
+// parses anything but single bytes from it.
 type controller struct {
-	client *urpc.Client
+	client  *urpc.Client // for the start alone
+	loader  *boot.Loader
+	watcher *watcher
 }
 
 // newController returns a listening socket for gVisor, and its one client.
@@ -44,40 +48,76 @@ func (c *controller) obey(cell *jail.Cell, s *Settings) error {
 		return err
 	}
 	packets.Close()
-	id := containerID
-	if err := c.client.Call(sentryapi.ContMgrRootContainerStart, &id, nil); err != nil {
+	var err error
+	if s.Memory != 0 {
+		err = c.restore(os.NewFile(uintptr(cell.FD(s.Memory)), "memory"))
+	} else {
+		err = c.client.Call(sentryapi.ContMgrRootContainerStart, new(containerID), nil)
+	}
+	if err != nil {
 		return err
 	}
-	// The kernel's own filter is on from here, and allows plain reads and writes.
-	for word := []byte{Done}; ; {
-		if _, err := cell.Socket().Write(word); err != nil {
+	// The kernel's own filter is on from here.
+	for answer := Done; ; {
+		if _, err := cell.Socket().Write([]byte{answer}); err != nil {
 			return err
 		}
-		if _, err := io.ReadFull(cell.Socket(), word); err != nil {
+		order, files, err := hear(int(cell.Socket().Fd()))
+		if err != nil {
 			return err
 		}
-		if c.carryOut(word[0], cell, s) == nil {
-			word[0] = Done
-		} else {
-			word[0] = Failed
+		if answer = Done; c.carryOut(order, files, cell, s) != nil {
+			answer = Failed
+		}
+		for _, f := range files {
+			f.Close()
 		}
 	}
 }
 
-func (c *controller) carryOut(order byte, cell *jail.Cell, s *Settings) error {
+// hear receives an order and its descriptors, by the calls that the filter allows.
+func hear(socket int) (order byte, files []*os.File, err error) {
+	word, rights := make([]byte, 1), make([]byte, unix.CmsgSpace(3*4))
+	var n, rightsLen int
+	for err = unix.EAGAIN; errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR); {
+		if _, err = unix.Poll([]unix.PollFd{{Fd: int32(socket), Events: unix.POLLIN}}, -1); err == nil {
+			n, rightsLen, _, _, err = unix.Recvmsg(socket, word, rights, unix.MSG_DONTWAIT|unix.MSG_TRUNC)
+		}
+	}
+	if err != nil {
+		return 0, nil, err
+	} else if n == 0 {
+		return 0, nil, io.EOF
+	}
+	messages, err := unix.ParseSocketControlMessage(rights[:rightsLen])
+	if len(messages) == 0 {
+		return word[0], nil, err
+	}
+	fds, err := unix.ParseUnixRights(&messages[0])
+	for _, fd := range fds {
+		files = append(files, os.NewFile(uintptr(fd), "pipe"))
+	}
+	return word[0], files, err
+}
+
+func (c *controller) carryOut(order byte, files []*os.File, cell *jail.Cell, s *Settings) error {
+	k, err := kernelOf(c.loader)
 	switch {
+	case err != nil:
 	case order == Pause:
-		return c.client.Call(sentryapi.ContMgrPause, nil, nil)
+		k.Pause()
 	case order == Unpause:
-		return c.client.Call(sentryapi.ContMgrResume, nil, nil)
+		k.Unpause()
 	case order == SaveRoot && s.RootTar != 0:
 		tar := os.NewFile(uintptr(cell.FD(s.RootTar)), "root")
-		defer tar.Close()
 		s.RootTar = 0
-		return c.client.Call(sentryapi.FsTarRootfsUpperLayer,
-			&controlapi.TarRootfsUpperLayerOpts{ContainerID: containerID, FilePayload: urpc.FilePayload{Files: []*os.File{tar}}}, nil)
+		err = saveRoot(k, tar)
+	case order == Save && s.Spare != 0:
+		err = c.save(k, files)
+	default:
+		err = fmt.Errorf("no order %d", order)
 	}
-	return fmt.Errorf("no order %d", order)
+	return err
 }
 
 // network describes loopback and the one link, which carries bare IP packets.

@@ -53,6 +53,10 @@ type Settings struct {
 	Init, Control jail.FD
 	Packets       jail.FD
 	Observations  jail.FD
+
+	// Spare, the guest init's second socket, is set if the sandbox can be saved.
+	// It then starts from Files or Memory, if one is set.
+	Spare, Files, Memory jail.FD
 }
 
 // Mount is a connection to a file server and its place.
@@ -75,6 +79,8 @@ const (
 	Pause
 	Unpause
 	SaveRoot
+	// Save comes with pipes for the root's changes, the state, and a failure's cause.
+	Save
 )
 
 const containerID = "sandbox"
@@ -105,7 +111,7 @@ func run(cell *jail.Cell) error {
 		return err
 	}
 	reports := isolation.NewReporter(os.NewFile(uintptr(cell.FD(s.Observations)), "observations"), func() { os.Exit(1) })
-	watch(s, reports)
+	controller.watcher = watch(s, reports)
 
 	args := boot.Args{
 		ID: containerID, Conf: conf, ControllerFD: controllerFD, ProcSelfFD: ownFDs, ExecFD: cell.FD(s.Init),
@@ -115,6 +121,11 @@ func run(cell *jail.Cell) error {
 		Device:             fd.New(-1), PinRingFD: -1, CPUDMALatencyFD: -1, DevGoferFD: -1, PodInitConfigFD: -1, RootfsUpperTarFD: -1,
 	}
 	describe(&args, cell, s)
+	if s.Spare != 0 {
+		if err := allowSaving(&args, cell, s); err != nil {
+			return err
+		}
+	}
 	for range 3 {
 		// The guest init's last words go where the kernel's own do.
 		stdio, err := unix.Dup(2)
@@ -130,6 +141,7 @@ func run(cell *jail.Cell) error {
 	if err := metric.Initialize(); err != nil {
 		return fmt.Errorf("starting gVisor: %w", err)
 	}
+	controller.loader = loader
 	loader.StartControlServer()
 	go func() {
 		if err := controller.obey(cell, s); !errors.Is(err, io.EOF) {

@@ -35,7 +35,7 @@ type watcher struct {
 	remounted atomic.Bool
 }
 
-func watch(s *Settings, reports *isolation.Reporter) {
+func watch(s *Settings, reports *isolation.Reporter) *watcher {
 	w := &watcher{Settings: s, reports: reports}
 	watchProcesses(w)
 	for _, table := range kernel.SyscallTables() {
@@ -77,6 +77,7 @@ func watch(s *Settings, reports *isolation.Reporter) {
 		}
 		table.Init()
 	}
+	return w
 }
 
 func (w *watcher) report(t *kernel.Task, o isolation.Observation) {

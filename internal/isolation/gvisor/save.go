@@ -1,0 +1,120 @@
+package gvisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/gvisor/sentry"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/plain"
+)
+
+const (
+	savePatience = 10 * time.Minute
+	// giveUpPatience is how long a kernel has to notice that nobody reads what it saves.
+	giveUpPatience = 30 * time.Second
+)
+
+func (g *instance) AllowSaving(from isolation.Saved) { g.saved = &from }
+
+// allowSaving gives the guest init a second socket, which leads nowhere. Each
+// restore swaps the two, so that the old conversation ends before the new begins.
+func (w *wiring) allowSaving(from *isolation.Saved) {
+	if from.Files != nil {
+		w.kernel.Files = w.kernelParcel.Add(from.Files)
+	}
+	if from.Memory != nil {
+		w.kernel.Memory = w.kernelParcel.Add(from.Memory)
+	}
+	ours, dead, err := jail.SocketPair(unix.SOCK_STREAM)
+	if !w.ok(err) {
+		return
+	}
+	ours.Close()
+	w.kernel.Spare = w.kernelParcel.Add(dead)
+	if from.Generation%2 == 1 {
+		w.kernel.Control, w.kernel.Spare = w.kernel.Spare, w.kernel.Control
+	}
+}
+
+// Save gives the kernel pipes and no file, so that it can neither write more
+// than the writers take nor change it afterwards.
+func (g *instance) Save(ctx context.Context, files, memory io.Writer) error {
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	why := &firstWords{}
+	var theirs []*os.File
+	var copying sync.WaitGroup
+	for _, to := range []io.Writer{files, memory, why} {
+		out, in, err := roomyPipe()
+		if err != nil {
+			giveUp(err)
+			break
+		}
+		theirs = append(theirs, in)
+		context.AfterFunc(ctx, func() { out.Close() })
+		copying.Go(func() {
+			if _, err := io.CopyBuffer(to, struct{ io.Reader }{out}, make([]byte, pipeBytes)); err != nil {
+				giveUp(err)
+			}
+		})
+	}
+	answered := make(chan struct{})
+	context.AfterFunc(ctx, func() {
+		select {
+		case <-answered:
+		case <-time.After(giveUpPatience):
+			g.kernel.Kill()
+		}
+	})
+	err := ctx.Err()
+	if err == nil {
+		err = g.order(sentry.Save, savePatience, theirs...)
+	}
+	close(answered)
+	for _, f := range theirs {
+		f.Close()
+	}
+	defer time.AfterFunc(giveUpPatience, func() { giveUp(errors.New("the sandbox's kernel did not finish")) }).Stop()
+	copying.Wait()
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case err != nil && why.Len() > 0:
+		cause, _, _ := strings.Cut(why.String(), "\n") // a stack trace may follow
+		return fmt.Errorf("the sandbox's kernel says: %s", plain.Line(cause))
+	}
+	return err
+}
+
+const pipeBytes = 256 << 10
+
+func roomyPipe() (out, in *os.File, err error) {
+	var ends [2]int
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		return nil, nil, fmt.Errorf("making a pipe: %w", err)
+	}
+	_, _ = unix.FcntlInt(uintptr(ends[0]), unix.F_SETPIPE_SZ, pipeBytes) // a smaller one is only slower
+	if err := unix.SetNonblock(ends[0], true); err != nil {
+		return nil, nil, errors.Join(err, unix.Close(ends[0]), unix.Close(ends[1]))
+	}
+	return os.NewFile(uintptr(ends[0]), "pipe"), os.NewFile(uintptr(ends[1]), "pipe"), nil
+}
+
+// firstWords keeps the start of what is written to it.
+type firstWords struct{ strings.Builder }
+
+func (f *firstWords) Write(p []byte) (int, error) {
+	const most = 500
+	f.Builder.Write(p[:min(len(p), most-f.Len())])
+	return len(p), nil
+}

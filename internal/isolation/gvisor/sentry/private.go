@@ -1,0 +1,102 @@
+package sentry
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+
+	"gvisor.dev/gvisor/pkg/sentry/control/controlapi"
+	"gvisor.dev/gvisor/pkg/sentry/fsimpl/host"
+	"gvisor.dev/gvisor/pkg/sentry/fsimpl/kernfs"
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
+	"gvisor.dev/gvisor/pkg/sentry/memmap"
+	"gvisor.dev/gvisor/runsc/boot"
+	"gvisor.dev/gvisor/runsc/boot/sentryapi"
+)
+
+// This is the only file that reaches into fields which gVisor does not export.
+// Each is checked by name and type, so a version that moves one gives an error.
+
+// field returns the address of a field, by way of the pointers named before it.
+func field(owner reflect.Value, names ...string) (reflect.Value, error) {
+	at := owner
+	for _, name := range names {
+		for at.Kind() == reflect.Pointer {
+			at = at.Elem()
+		}
+		if at.Kind() != reflect.Struct || !at.FieldByName(name).CanAddr() {
+			return reflect.Value{}, fmt.Errorf("this gVisor's %s has no field %s", owner.Type(), name)
+		}
+		at = at.FieldByName(name)
+	}
+	return reflect.NewAt(at.Type(), at.Addr().UnsafePointer()), nil
+}
+
+func get[T any](owner reflect.Value, names ...string) (value T, err error) {
+	address, err := field(owner, names...)
+	if err != nil {
+		return value, err
+	}
+	value, ok := reflect.TypeAssert[T](address.Elem())
+	if !ok {
+		err = fmt.Errorf("this gVisor's %s has another type for %v", owner.Type(), names)
+	}
+	return value, err
+}
+
+func set[T any](owner reflect.Value, name string, value T) error {
+	if _, err := get[T](owner, name); err != nil {
+		return err
+	}
+	address, err := field(owner, name)
+	if err == nil {
+		address.Elem().Set(reflect.ValueOf(value))
+	}
+	return err
+}
+
+// manager is what gVisor's RPC server calls. A restore hangs up on that server's
+// clients, and by then the kernel's filter allows no new socket.
+type manager interface {
+	Checkpoint(*controlapi.SaveOpts, *struct{}) error
+	Restore(*sentryapi.RestoreOpts, *sentryapi.RestoreReply) error
+}
+
+func managerOf(loader *boot.Loader) (manager, error) {
+	return get[manager](reflect.ValueOf(loader), "ctrl", "manager")
+}
+
+// kernelOf is for after the start, since a restore replaces the kernel.
+func kernelOf(loader *boot.Loader) (*kernel.Kernel, error) {
+	return get[*kernel.Kernel](reflect.ValueOf(loader), "k")
+}
+
+// keepExecutable has a restore give the guest init its executable again, as if
+// that had been passed as initFD. gVisor drops one that came as a descriptor.
+// Every task must be stopped.
+func keepExecutable(k *kernel.Kernel) error {
+	exe := executableOf(k.GlobalInit().Leader())
+	if exe == nil {
+		return errors.New("the guest init has ended")
+	}
+	defer exe.DecRef(k.SupervisorContext())
+	entry, ok := exe.Dentry().Impl().(*kernfs.Dentry)
+	if !ok {
+		return errors.New("the guest init's executable is not the host's")
+	}
+	inode := reflect.ValueOf(entry.Inode())
+	// Its pages are the host's, which cannot be saved. They fault back in.
+	address, err := field(inode, "mappings")
+	if err != nil {
+		return err
+	}
+	mappings, ok := reflect.TypeAssert[*memmap.MappingSet](address)
+	if !ok {
+		return errors.New("this gVisor keeps a host file's mappings in another type")
+	}
+	mappings.InvalidateAll(memmap.InvalidateOpts{})
+	return errors.Join(
+		set(inode, "restoreKey", host.MakeResourceID(k.ContainerName(containerID), initFD)),
+		set(inode, "restorable", true),
+	)
+}

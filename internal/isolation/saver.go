@@ -1,0 +1,25 @@
+package isolation
+
+import (
+	"context"
+	"io"
+	"os"
+)
+
+// Saver is an Instance that can be saved with its running processes.
+type Saver interface {
+	// AllowSaving comes before Boot, which then goes on from what was saved. It
+	// is for a Spec with an ephemeral root and no Share that can be written.
+	AllowSaving(from Saved)
+	// Save writes the changes to the root as a tar archive, and the whole state
+	// of the sandbox, as of one moment. The sandbox then runs on.
+	Save(ctx context.Context, files, memory io.Writer) error
+}
+
+// Saved is what Save wrote. The zero value is a fresh start. Boot takes the file over.
+type Saved struct {
+	// At most one is set. Memory holds the files too.
+	Files, Memory *os.File
+	// Generation counts the restores that Memory has been through, with this one.
+	Generation int
+}

@@ -1,0 +1,128 @@
+package snapshot
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// MaxPart bounds the archive and the memory, each, whatever the policy's limits.
+const MaxPart = 64 << 30
+
+// Draft is a snapshot being written. Its files have no names until Commit, so a
+// crash leaves nothing of them.
+type Draft struct {
+	// Files and Memory fail at their bounds.
+	Files, Memory io.Writer
+
+	dir                     string
+	files, memory, manifest part
+}
+
+type part struct {
+	name          string
+	file          *os.File
+	written, most int64
+}
+
+// Create begins a snapshot at dir, which must be missing or empty.
+func Create(dir string, mostFiles, mostMemory int64) (*Draft, error) {
+	if entries, err := os.ReadDir(dir); len(entries) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s is in use; name a new folder", dir)
+	}
+	d := &Draft{
+		dir:      filepath.Clean(dir),
+		files:    part{name: FilesName, most: min(mostFiles, MaxPart)},
+		memory:   part{name: MemoryName, most: min(mostMemory, MaxPart)},
+		manifest: part{name: ManifestName, most: maxManifest},
+	}
+	d.Files, d.Memory = &d.files, &d.memory
+	err := os.MkdirAll(filepath.Dir(d.dir), 0o700)
+	for _, p := range d.parts() {
+		if err == nil {
+			p.file, err = os.OpenFile(filepath.Dir(d.dir), os.O_WRONLY|unix.O_TMPFILE, 0o400)
+		}
+	}
+	if err != nil {
+		d.Close()
+		return nil, fmt.Errorf("%w; use a writable folder on ext4, xfs, btrfs or tmpfs", err)
+	}
+	return d, nil
+}
+
+func (d *Draft) parts() []*part { return []*part{&d.files, &d.memory, &d.manifest} }
+
+func (p *part) Write(data []byte) (int, error) {
+	// The disk's last bytes are left for the records.
+	const step, floor = 32 << 20, 256 << 20
+	after := p.written + int64(len(data))
+	if after > p.most {
+		return 0, fmt.Errorf("its %s would be over %d bytes, which is more than the sandbox's limits account for", p.name, p.most)
+	}
+	var disk unix.Statfs_t
+	if after/step != p.written/step && unix.Fstatfs(int(p.file.Fd()), &disk) == nil && disk.Blocks > 0 && int64(disk.Bavail)*disk.Bsize < floor {
+		return 0, fmt.Errorf("its %s would fill the disk; make room", p.name)
+	}
+	n, err := p.file.Write(data)
+	p.written += int64(n)
+	return n, err
+}
+
+// Commit fills in the manifest's sizes and puts the whole folder in place.
+func (d *Draft) Commit(m *Manifest, key Key) error {
+	m.FilesBytes, m.MemoryBytes = d.files.written, d.memory.written
+	encoded, err := encode(m, key)
+	if err == nil {
+		_, err = d.manifest.Write(encoded)
+	}
+	for _, p := range d.parts() {
+		if err == nil {
+			err = p.file.Sync()
+		}
+	}
+	if err != nil {
+		return err
+	}
+	parent := filepath.Dir(d.dir)
+	staged, err := os.MkdirTemp(parent, ".partial")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(staged)
+	for _, p := range d.parts() {
+		unnamed := "/proc/self/fd/" + strconv.Itoa(int(p.file.Fd()))
+		if err := unix.Linkat(unix.AT_FDCWD, unnamed, unix.AT_FDCWD, filepath.Join(staged, p.name), unix.AT_SYMLINK_FOLLOW); err != nil {
+			return fmt.Errorf("naming %s: %w", p.name, err)
+		}
+	}
+	if err := syncFolder(staged); err != nil {
+		return err
+	}
+	if err := unix.Rename(staged, d.dir); err != nil {
+		return fmt.Errorf("making %s: %w", d.dir, err)
+	}
+	return syncFolder(parent)
+}
+
+func syncFolder(dir string) error {
+	f, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
+// Close drops the draft, unless it was committed.
+func (d *Draft) Close() {
+	for _, p := range d.parts() {
+		if p.file != nil {
+			p.file.Close()
+		}
+	}
+}

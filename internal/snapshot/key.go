@@ -1,0 +1,37 @@
+package snapshot
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+
+	"github.com/glassroom-sandbox/glassroom/internal/store"
+)
+
+// Key is the host's secret behind every snapshot. No snapshot holds it.
+type Key []byte
+
+// LoadKey reads the key from the state folder, making it on first use.
+func LoadKey(st *store.Store) (Key, error) {
+	path := st.Path("keys", "snapshot.key")
+	key, err := store.LoadKey(path, "GLASSROOM-SNAPSHOT-KEY-1:")
+	if errors.Is(err, store.ErrDamagedKey) {
+		return nil, fmt.Errorf("%s is %w; restore it, or remove it to get a new key (earlier snapshots can then not be restored)", path, err)
+	} else if err != nil {
+		return nil, fmt.Errorf("loading the key for snapshots: %w", err)
+	}
+	return key, nil
+}
+
+// Authority returns the private key of a lineage's CA.
+func (k Key) Authority(lineage string) []byte { return k.derive("authority", []byte(lineage)) }
+
+func (k Key) sign(manifest []byte) []byte { return k.derive("manifest", manifest) }
+
+func (k Key) derive(purpose string, from []byte) []byte {
+	mac := hmac.New(sha256.New, k)
+	mac.Write([]byte(purpose + "\x00"))
+	mac.Write(from)
+	return mac.Sum(nil)
+}
