@@ -62,6 +62,7 @@ func newRoot() *cobra.Command {
 		verifyCommands(),
 		imageCommands(),
 		hostCommands(),
+		[]*cobra.Command{uiCommand()},
 	)...)
 	return root
 }

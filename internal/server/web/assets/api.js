@@ -1,0 +1,96 @@
+// Calls /glassroom/v1. The types follow openapi.yaml.
+
+/**
+ * @typedef {{id: string, name?: string, command: string, folder?: string, level?: string, isolation: string,
+ *   image?: string, started: string, ended?: string, state: string, status: string, exit?: number, reason?: string,
+ *   limits?: {name: string, value: string}[], changes: {state?: string, files?: number, deleted?: number},
+ *   blocked: number, alerts: number, contained: boolean, sealed: boolean}} Run
+ * @typedef {{time: string, kind: string, text: string, verdict?: string, rule?: string}} RunEvent
+ * @typedef {{events: RunEvent[], next: number, skipped: number, done: boolean, damaged: boolean}} EventPage
+ * @typedef {{host: string, ports: number[], rules: string[], lookups: number, connections: number, requests: number,
+ *   blocked: number, sent: number, received: number, last: string}} Host
+ * @typedef {{time: string, cpu_ms?: number, memory?: number, usd?: number, tokens?: number}} Point
+ * @typedef {{blocked: number, alerts: number, hosts: Host[], hosts_cut: boolean, samples: Point[], spend: Point[]}} Activity
+ * @typedef {{changed: number, deleted: number, held: number, repos: number}} Summary
+ * @typedef {{path: string, status: string, from?: string, kind?: string, old_mode?: string, new_mode?: string,
+ *   lines_added: number, lines_removed: number, flagged?: string, held?: string, conflict?: string, refused?: string,
+ *   text: string, cut: boolean}} Change
+ * @typedef {{name: string, old?: string, new?: string, commits?: {id: string, subject: string}[], count?: number,
+ *   rewritten?: boolean, conflict?: string}} Ref
+ * @typedef {{path: string, new?: boolean, refs?: Ref[], staged: number, notes?: string[], held?: string, refused?: string}} Repo
+ * @typedef {{path: string, added: number, changed: number, deleted: number, flagged: number}} Fold
+ * @typedef {{summary: Summary, changes: Change[], ignored?: Fold[], repos?: Repo[], omitted: number, final: boolean, note?: string}} Diff
+ * @typedef {{path: string, why: string, beside?: string}} Notice
+ * @typedef {{applied: Summary, conflicts?: Notice[], held?: Notice[], refused?: Notice[], flagged?: Notice[], skipped?: Notice[]}} Applied
+ * @typedef {{id: string, run: string, rule: string, scope: string, expires: string}} Held
+ * @typedef {Held & {lines: string[]}} HeldRequest
+ */
+
+// Session storage belongs to one origin and one tab, and is never sent anywhere.
+const tokenKey = 'glassroom.token';
+
+export const hasToken = () => sessionStorage.getItem(tokenKey) !== null;
+
+/** @param {string} token */
+export const setToken = token => sessionStorage.setItem(tokenKey, token);
+
+export const forgetToken = () => sessionStorage.removeItem(tokenKey);
+
+export class Refusal extends Error {
+  /** @param {number} status @param {string} message */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** @param {unknown} error @returns {string} */
+export const explain = error => (error instanceof Refusal ? error.message : `Glassroom does not answer (${error}).`);
+
+/** @param {string} path @param {RequestInit} options @returns {Promise<Response>} */
+async function send(path, options) {
+  const headers = {Authorization: `Bearer ${encodeURIComponent(sessionStorage.getItem(tokenKey) ?? '')}`, 'Content-Type': 'application/json'};
+  const response = await fetch('v1' + path, {...options, headers, credentials: 'omit', redirect: 'error'});
+  if (response.ok) return response;
+  const {message} = await response.json().catch(() => ({message: `The server answered ${response.status}.`}));
+  if (response.status === 401) dispatchEvent(new Event('unauthorized'));
+  throw new Refusal(response.status, message);
+}
+
+/** @template T @param {string} path @param {AbortSignal} signal @returns {Promise<T>} */
+export const get = async (path, signal) => (await send(path, {signal})).json();
+
+/** @param {string} path @param {object} body @returns {Promise<Response>} */
+export const post = (path, body) => send(path, {method: 'POST', body: JSON.stringify(body)});
+
+/**
+ * Saves a reply as a file.
+ * @param {string} path @param {string} name
+ */
+export async function download(path, name) {
+  const bytes = await (await send(path, {})).arrayBuffer();
+  const href = URL.createObjectURL(new Blob([bytes], {type: 'application/octet-stream'}));
+  Object.assign(document.createElement('a'), {href, download: name}).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
+}
+
+/**
+ * Calls step until it returns false or the signal aborts. report gets each
+ * failure's explanation, and '' after each success.
+ * @param {AbortSignal} signal
+ * @param {number} every milliseconds; five times as many in a hidden tab
+ * @param {(problem: string) => void} report
+ * @param {() => Promise<boolean>} step
+ */
+export async function poll(signal, every, report, step) {
+  while (!signal.aborted) {
+    try {
+      const again = await step();
+      report('');
+      if (!again) return;
+    } catch (error) {
+      if (!signal.aborted) report(explain(error));
+    }
+    await new Promise(resolve => setTimeout(resolve, document.hidden ? 5 * every : every));
+  }
+}
