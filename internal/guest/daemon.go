@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/child"
 	"github.com/glassroom-sandbox/glassroom/internal/control"
 )
 
@@ -22,7 +23,7 @@ func (f *family) startDaemon(settings []byte) error {
 		return err
 	}
 	defer unix.Close(theirs)
-	input, stdin, err := openPipe(true)
+	input, stdin, err := child.OpenPipe(true)
 	if err != nil {
 		return errors.Join(err, ours.Close())
 	}

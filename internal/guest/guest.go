@@ -11,12 +11,12 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"sync"
 	"syscall"
 
 	"github.com/hashicorp/yamux"
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/child"
 	"github.com/glassroom-sandbox/glassroom/internal/control"
 	"github.com/glassroom-sandbox/glassroom/internal/fault"
 )
@@ -73,7 +73,7 @@ func serve(fd int) error {
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT,
 		unix.SIGILL, unix.SIGTRAP, unix.SIGSTKFLT, unix.SIGSYS, unix.SIGBUS, unix.SIGFPE, unix.SIGSEGV, unix.SIGPIPE)
 	runtime.GOMAXPROCS(1)
-	reserveThreads()
+	child.ReserveThreads(Threads)
 
 	family := newFamily()
 	if len(sockets) == 1 {
@@ -109,25 +109,6 @@ func converse(fd int, family *family) error {
 	}()
 	family.tend(session.CloseChan())
 	return nil
-}
-
-// reserveThreads leaves idle threads with the Go runtime, which never frees
-// one, and would crash if it needed another while a fork bomb held the limit.
-func reserveThreads() {
-	const runtimeOwn = 5
-	var held, released sync.WaitGroup
-	released.Add(1)
-	for range Threads - runtimeOwn {
-		held.Add(1)
-		go func() {
-			runtime.LockOSThread()
-			defer runtime.UnlockOSThread()
-			held.Done()
-			released.Wait()
-		}()
-	}
-	held.Wait()
-	released.Done()
 }
 
 func answer(stream io.ReadWriteCloser, session *yamux.Session, family *family) {

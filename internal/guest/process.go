@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/child"
 	"github.com/glassroom-sandbox/glassroom/internal/control"
 )
 
@@ -45,8 +46,8 @@ func (p *process) connect(cmd control.Command) error {
 	slave := -1
 	for i, stream := range []control.Stream{cmd.Stdin, cmd.Stdout, cmd.Stderr} {
 		var (
-			child int
-			err   error
+			end int
+			err error
 		)
 		switch stream {
 		case control.WithStdout:
@@ -60,35 +61,22 @@ func (p *process) connect(cmd control.Command) error {
 				p.attr.Files[i] = uintptr(slave)
 				continue
 			}
-			p.terminal, child, err = openTerminal(cmd)
-			slave = child
+			// Unless input comes from it, the caller's terminal is not raw, and translates newlines itself.
+			p.terminal, end, err = child.OpenTerminal(cmd.Rows, cmd.Columns, cmd.Stdin == control.Terminal)
+			slave = end
 			p.attr.Sys.Setctty, p.attr.Sys.Ctty = cmd.Stdin == control.Terminal, 0
 		case control.Pipe:
-			*ours[i], child, err = openPipe(i == 0)
+			*ours[i], end, err = child.OpenPipe(i == 0)
 		default:
-			child, err = unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
+			end, err = unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
 		}
 		if err != nil {
 			return err
 		}
-		p.childEnds = append(p.childEnds, child)
-		p.attr.Files[i] = uintptr(child)
+		p.childEnds = append(p.childEnds, end)
+		p.attr.Files[i] = uintptr(end)
 	}
 	return nil
-}
-
-// openPipe returns our end, which never blocks a thread, and the child's.
-func openPipe(childReads bool) (*os.File, int, error) {
-	var ends [2]int
-	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
-		return nil, -1, err
-	}
-	ours, child := ends[0], ends[1]
-	if childReads {
-		ours, child = child, ours
-	}
-	err := unix.SetNonblock(ours, true)
-	return os.NewFile(uintptr(ours), "pipe"), child, err
 }
 
 func (p *process) closeChildEnds() {
@@ -133,37 +121,12 @@ func (p *process) pump(to io.Writer, from *os.File) {
 	outlived := errors.Is(err, os.ErrDeadlineExceeded)
 	if outlived {
 		_ = from.SetReadDeadline(time.Time{})
-		drain(to, from, buf)
+		child.Drain(to, from, buf)
 	}
 	p.delivered.Done()
 	if outlived && from != p.terminal {
 		// A server started in the background must not die of SIGPIPE.
 		_, _ = io.Copy(io.Discard, from)
-	}
-}
-
-// drain copies what is buffered now. The bound is the most that a pipe holds,
-// in case a child keeps writing.
-func drain(to io.Writer, from *os.File, buf []byte) {
-	withFD(from, func(fd int) {
-		for left := 1 << 20; left > 0; {
-			n, _ := unix.Read(fd, buf)
-			if n <= 0 {
-				return
-			}
-			if _, err := to.Write(buf[:n]); err != nil {
-				return
-			}
-			left -= n
-		}
-	})
-}
-
-// withFD lends f's descriptor without making it blocking, as Fd would. It does
-// nothing if f is closed.
-func withFD(f *os.File, use func(fd int)) {
-	if raw, err := f.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { use(int(fd)) })
 	}
 }
 
@@ -181,7 +144,7 @@ func (p *process) Signal(sig syscall.Signal, group bool) error {
 
 func (p *process) Resize(rows, columns int) (err error) {
 	if p.terminal != nil {
-		withFD(p.terminal, func(fd int) { err = setSize(fd, rows, columns) })
+		child.WithFD(p.terminal, func(fd int) { err = child.SetSize(fd, rows, columns) })
 	}
 	return err
 }

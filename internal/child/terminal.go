@@ -1,17 +1,16 @@
-package guest
+package child
 
 import (
 	"os"
 	"strconv"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/glassroom-sandbox/glassroom/internal/control"
 )
 
-// openTerminal makes a pseudo-terminal of the sandbox's own, so that the
+// OpenTerminal makes a pseudo-terminal of the sandbox's own, so that the
 // workload never holds the caller's. It returns the master and the slave.
-func openTerminal(cmd control.Command) (*os.File, int, error) {
+// Unless translate is set, newlines are left for another terminal to translate.
+func OpenTerminal(rows, columns int, translate bool) (*os.File, int, error) {
 	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
 	fd, err := unix.Open("/dev/ptmx", flags|unix.O_NONBLOCK, 0)
 	if err != nil {
@@ -29,8 +28,8 @@ func openTerminal(cmd control.Command) (*os.File, int, error) {
 	if err != nil {
 		return master, -1, err
 	}
-	if err = setModes(slave, cmd); err == nil {
-		err = setSize(fd, cmd.Rows, cmd.Columns)
+	if err = setModes(slave, translate); err == nil {
+		err = SetSize(fd, rows, columns)
 	}
 	if err != nil {
 		unix.Close(slave)
@@ -38,19 +37,19 @@ func openTerminal(cmd control.Command) (*os.File, int, error) {
 	return master, slave, err
 }
 
-func setModes(slave int, cmd control.Command) error {
+func setModes(slave int, translate bool) error {
 	modes, err := unix.IoctlGetTermios(slave, unix.TCGETS)
 	if err != nil {
 		return err
 	}
 	modes.Iflag |= unix.IUTF8
-	if cmd.Stdin != control.Terminal {
-		// The caller's terminal is then not raw, and translates newlines itself.
+	if !translate {
 		modes.Oflag &^= unix.OPOST
 	}
 	return unix.IoctlSetTermios(slave, unix.TCSETS, modes)
 }
 
-func setSize(master, rows, columns int) error {
+// SetSize resizes a terminal, and so signals its foreground programs.
+func SetSize(master, rows, columns int) error {
 	return unix.IoctlSetWinsize(master, unix.TIOCSWINSZ, &unix.Winsize{Row: uint16(rows), Col: uint16(columns)})
 }
