@@ -18,6 +18,9 @@ type Launcher func(Labels) (Instance, error)
 type Labels struct {
 	AppArmor string
 	SELinux  string
+	// RootOwned has a wall with its own kernel show the root's files as root's,
+	// where they would be the ordinary user's.
+	RootOwned bool
 }
 
 // Instance is one sandbox's wall.

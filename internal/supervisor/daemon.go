@@ -20,6 +20,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/control"
 	"github.com/glassroom-sandbox/glassroom/internal/daemon"
 	"github.com/glassroom-sandbox/glassroom/internal/image/identity"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -80,7 +81,10 @@ func (s *Sandbox) planDaemon() error {
 		return fmt.Errorf("finding this program, which is the sandbox's sudo: %w", err)
 	}
 	plan.Binds = append(plan.Binds, rootfs.Bind{Source: self, Target: daemon.SudoPath, Personal: true})
-	plan.Files = append(plan.Files, rootfs.File{Path: "/root", Mode: fs.ModeDir | 0o700})
+	// The user must be able to reach the toolchains of a caller who is root.
+	if !slices.ContainsFunc(plan.Binds, func(bind rootfs.Bind) bool { return isolation.Within(bind.Target, "/root") }) {
+		plan.Files = append(plan.Files, rootfs.File{Path: "/root", Mode: fs.ModeDir | 0o700})
+	}
 	plan.Env = append(plan.Env, "HOME=/root", "USER=root", "LOGNAME=root", "PATH="+path.Dir(daemon.SudoPath)+":"+lookUp(plan.Env, "PATH"))
 	return nil
 }

@@ -188,7 +188,9 @@ func (s *Sandbox) launch() (err error) {
 	if !ok {
 		return fmt.Errorf("isolation %q is not supported; use gvisor or container", s.policy.Isolation)
 	}
-	s.wall, err = launch(isolation.Labels{AppArmor: s.policy.Jail.AppArmor, SELinux: s.policy.Jail.SELinux})
+	s.wall, err = launch(isolation.Labels{
+		AppArmor: s.policy.Jail.AppArmor, SELinux: s.policy.Jail.SELinux, RootOwned: s.config.Daemon && hasUsers(s.policy),
+	})
 	if err == nil && s.standIns.Launched != nil {
 		s.standIns.Launched(s.wall.PIDs())
 	}

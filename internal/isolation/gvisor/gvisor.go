@@ -41,6 +41,7 @@ func Launch(labels isolation.Labels) (isolation.Instance, error) {
 	if g.kernel, err = jail.Start(sentry.Role, owner, labels); err != nil {
 		return nil, err
 	}
+	labels.RootOwned = false // the kernel reads the owners for itself
 	if g.files, err = jail.Start(gofer.Role, owner, labels); err != nil {
 		g.kernel.Destroy()
 		return nil, err
