@@ -2,11 +2,13 @@ package daemon
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -23,20 +25,38 @@ type account struct {
 // table is the lines of /etc/passwd or /etc/group, split into their fields.
 type table [][]string
 
-// readTable leaves out what it cannot read, and lines with too few fields.
-func readTable(file string, fields int) table {
-	text, _ := os.ReadFile(file)
-	var rows table
-	for line := range strings.Lines(string(text)) {
-		if row := strings.Split(strings.TrimSpace(line), ":"); len(row) >= fields {
-			rows = append(rows, row)
-		}
-	}
-	return rows
+// tableFile is read again only when it has changed, as each read is recorded.
+type tableFile struct {
+	path   string
+	fields int
+
+	mu   sync.Mutex
+	seen unix.Stat_t
+	rows table
 }
 
-func readUsers() table  { return readTable("/etc/passwd", 7) }
-func readGroups() table { return readTable("/etc/group", 4) }
+var (
+	usersFile  = tableFile{path: "/etc/passwd", fields: 7}
+	groupsFile = tableFile{path: "/etc/group", fields: 4}
+)
+
+// read leaves out what it cannot read, and lines with too few fields.
+func (f *tableFile) read() table {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var now unix.Stat_t
+	if unix.Stat(f.path, &now) == nil && now.Ino == f.seen.Ino && now.Ctim == f.seen.Ctim && now.Size == f.seen.Size {
+		return f.rows
+	}
+	text, _ := os.ReadFile(f.path)
+	f.seen, f.rows = now, nil
+	for line := range strings.Lines(string(text)) {
+		if row := strings.Split(strings.TrimSpace(line), ":"); len(row) >= f.fields {
+			f.rows = append(f.rows, row)
+		}
+	}
+	return f.rows
+}
 
 // nameOf returns the name that has an id, or else the id.
 func (t table) nameOf(id uint32) string {
@@ -51,7 +71,7 @@ func (t table) nameOf(id uint32) string {
 
 // findAccount returns nil if there is no such user.
 func findAccount(name string) *account {
-	for _, row := range readUsers() {
+	for _, row := range usersFile.read() {
 		uid, uidErr := strconv.ParseUint(row[2], 10, 31)
 		gid, gidErr := strconv.ParseUint(row[3], 10, 31)
 		if row[0] == name && uidErr == nil && gidErr == nil {
@@ -64,7 +84,7 @@ func findAccount(name string) *account {
 // groups lists the user's own group and those that name it as a member.
 func (a *account) groups() []uint32 {
 	ids := []uint32{uint32(a.gid)}
-	for _, row := range readGroups() {
+	for _, row := range groupsFile.read() {
 		if id, err := strconv.ParseUint(row[2], 10, 31); err == nil && slices.Contains(strings.Split(row[3], ","), a.name) {
 			ids = append(ids, uint32(id))
 		}
@@ -78,6 +98,37 @@ func (a *account) login() map[string]string {
 
 func (d *daemon) defaultUser() *account {
 	return &account{name: d.User, home: d.Home, uid: rootfs.UID, gid: rootfs.GID}
+}
+
+// userNamed takes no name for the default user.
+func (d *daemon) userNamed(name string) (*account, error) {
+	if name == "" || name == d.User {
+		return d.defaultUser(), nil
+	}
+	if !d.isRoot {
+		return nil, fail(unauthenticated, "this sandbox has only the user %q, not %q; for others, its policy needs `user: root` and `filesystem.root: ephemeral`", d.User, name)
+	}
+	if who := findAccount(name); who != nil {
+		return who, nil
+	}
+	return nil, fail(unauthenticated, "the sandbox has no user %q in /etc/passwd", name)
+}
+
+// userOf returns the user that a call's Authorization header picks.
+func (d *daemon) userOf(r *http.Request) (*account, error) {
+	name, _, _ := r.BasicAuth()
+	return d.userNamed(name)
+}
+
+// resolve takes a relative path, and ~, from the user's home folder.
+func (a *account) resolve(name string) string {
+	if name == "~" || strings.HasPrefix(name, "~/") {
+		name = "." + name[1:]
+	}
+	if path.IsAbs(name) {
+		return path.Clean(name)
+	}
+	return path.Join("/", a.home, name)
 }
 
 // sudoCapabilities are what the default user holds in order to become another.

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"math"
 	"net/http"
 	"os"
 	"os/signal"
@@ -18,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/child"
 	"github.com/glassroom-sandbox/glassroom/internal/control"
 )
 
@@ -35,10 +37,16 @@ type Settings struct {
 	CommandTime time.Duration
 }
 
+// threads is how many the daemon makes before a workload can use up the process limit.
+const threads = 12
+
 type daemon struct {
 	Settings
 	// isRoot says that the daemon can act as any user.
-	isRoot bool
+	isRoot    bool
+	null      int // a descriptor of /dev/null, opened once as each open is recorded
+	processes *processes
+	watchers  polledWatchers
 
 	mu   sync.Mutex
 	vars map[string]string // from /init
@@ -64,14 +72,21 @@ func run() error {
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return err
 	}
-	unix.CloseOnExec(control.DaemonFD)
+	if err := keepDescriptors(); err != nil {
+		return err
+	}
 	// Catching, unlike ignoring, is not inherited.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT, unix.SIGPIPE)
-	d := &daemon{isRoot: os.Geteuid() == 0}
+	child.ReserveThreads(threads)
+	d := &daemon{isRoot: os.Geteuid() == 0, processes: newProcesses()}
 	if err := json.NewDecoder(os.Stdin).Decode(&d.Settings); err != nil {
 		return fmt.Errorf("reading its settings: %w", err)
 	}
 	if err := d.prepareHome(); err != nil {
+		return err
+	}
+	var err error
+	if d.null, err = unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
 		return err
 	}
 	door, err := openDoor(control.DaemonFD)
@@ -85,10 +100,34 @@ func run() error {
 	return door.admit()
 }
 
+// keepDescriptors keeps all but the standard three from the programs that this
+// process starts. Among them is a pipe that one of gVisor's packages opens as it loads.
+func keepDescriptors() error { return unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC) }
+
 func (d *daemon) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
 	mux.HandleFunc("POST /init", d.initialise)
+	mux.Handle("GET /files", plainErrors(d.download))
+	mux.Handle("POST /files", plainErrors(d.upload))
+	for name, handler := range map[string]http.Handler{
+		"Start": serverStream(d.start), "Connect": serverStream(d.connect), "List": unary(d.list), "Update": unary(d.update),
+		"SendInput": unary(d.sendInput), "StreamInput": clientStream(d.streamInput), "CloseStdin": unary(d.closeStdin),
+		"SendSignal": unary(d.sendSignal),
+	} {
+		mux.Handle("POST /process.Process/"+name, handler)
+	}
+	for name, handler := range map[string]http.Handler{
+		"Stat": unary(d.stat), "MakeDir": unary(d.makeDir), "Move": unary(d.move), "ListDir": unary(d.listDir), "Remove": unary(d.remove),
+		"WatchDir": serverStream(d.watchDir), "CreateWatcher": unary(d.createWatcher),
+		"GetWatcherEvents": unary(d.getWatcherEvents), "RemoveWatcher": unary(d.removeWatcher),
+	} {
+		mux.Handle("POST /filesystem.Filesystem/"+name, handler)
+	}
+	// Not 404, which a client takes for a missing file or process.
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		writeFailure(w, fail(unimplemented, "the sandbox's daemon has no %s %s", r.Method, r.URL.Path))
+	})
 	return mux
 }
 

@@ -1,0 +1,104 @@
+package daemon_test
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// What the JavaScript SDKs never send. e2e has the rest.
+
+func TestBadRequests(t *testing.T) {
+	b := start(t)
+	b.expect(400, "POST", "/init", `{"envVars":{"A=":"b"}}`)
+	b.expect(415, "POST", "/process.Process/List", "", "Content-Type", "application/proto")
+	b.call(501, "process.Process/Other", "{}")
+	b.call(400, "filesystem.Filesystem/Stat", "{")
+	b.call(400, "filesystem.Filesystem/Remove", "{}")
+	b.call(400, "process.Process/SendSignal", "{}")
+	for body, code := range map[string]string{
+		"": "invalid_argument", "\x00\xff\xff\xff\xff{}": "invalid_argument", "\x01\x00\x00\x00\x02{}": "unimplemented", envelope("{}"): "invalid_argument",
+	} {
+		if r := b.stream("Start", body); r.code != code {
+			t.Errorf("%q: got %+v, want %s", body, r, code)
+		}
+	}
+	if r := b.stream("StreamInput", envelope(`{"data":{"input":{"stdin":"YQ=="}}}`)); r.code != "invalid_argument" {
+		t.Errorf("input before a start: %+v", r)
+	}
+	b.prints("mkfifo pipe; printf 0123456789 >digits", "")
+	b.expect(400, "GET", "/files?path=pipe", "")
+	b.expect(400, "GET", "/files?path=/dev/zero", "")
+	b.expect(400, "POST", "/files?path=pipe", "x", "Content-Type", "application/octet-stream")
+	b.expect(400, "POST", "/files?path=a", "not gzip", "Content-Type", "application/octet-stream", "Content-Encoding", "gzip")
+	b.expect(400, "POST", "/files?path=a", "--b\r\nContent-Disposition: form-data; name=file\r\n\r\ncut", "Content-Type", "multipart/form-data; boundary=b")
+	b.expect(403, "POST", "/files?path=/etc/a", "x", "Content-Type", "application/octet-stream")
+	if got := b.expect(206, "GET", "/files?path=digits", "", "Range", "bytes=2-4"); got != "234" {
+		t.Errorf("the range is %q", got)
+	}
+}
+
+func TestAFullDiskIsReported(t *testing.T) {
+	b := start(t, func(p *policy.Policy) { p.Limits.Scratch = 1 << 20 })
+	b.expect(200, "POST", "/files?path=a", "small", "Content-Type", "application/octet-stream")
+	b.expect(507, "POST", "/files?path=a", strings.Repeat("x", 3<<20), "Content-Type", "application/octet-stream")
+}
+
+func TestKeepalives(t *testing.T) {
+	if r := start(t).run("sleep 1.5", "Keepalive-Ping-Interval", "1"); r.keepalives == 0 || r.status != 0 {
+		t.Errorf("got %+v", r)
+	}
+}
+
+func TestPolledWatcher(t *testing.T) {
+	b := start(t, withUsers)
+	b.call(404, "filesystem.Filesystem/CreateWatcher", `{"path":"none"}`)
+	id := b.call(200, "filesystem.Filesystem/CreateWatcher", `{"path":"~","recursive":true}`)
+	var seen string
+	await := func(script, want string) {
+		t.Helper()
+		b.prints(script, "")
+		seen = ""
+		eventually(t, func() bool {
+			var reply struct{ Events []struct{ Name, Type string } }
+			if err := json.Unmarshal([]byte(b.call(200, "filesystem.Filesystem/GetWatcherEvents", id)), &reply); err != nil {
+				t.Fatal(err)
+			}
+			for _, e := range reply.Events {
+				seen += strings.TrimPrefix(e.Type, "EVENT_TYPE_") + " " + e.Name + ";"
+			}
+			return strings.Contains(seen, want)
+		})
+	}
+	await("mkdir -p a/b; : >a/b/c", "CREATE a/b/c;")
+	await("mv a z", "RENAME a;CREATE z;")
+	await("echo >>z/b/c", "WRITE z/b/c;")
+	await("chmod 600 z/b/c", "CHMOD z/b/c;")
+	await("rm -r z", "REMOVE z/b/c;REMOVE z/b;REMOVE z;")
+	b.call(200, "filesystem.Filesystem/RemoveWatcher", id)
+	b.call(404, "filesystem.Filesystem/GetWatcherEvents", id)
+}
+
+func BenchmarkCommand(b *testing.B) {
+	box := start(b, withUsers)
+	for b.Loop() {
+		box.prints("true", "")
+	}
+}
+
+func BenchmarkStart(b *testing.B) {
+	for name, daemon := range map[string]bool{"with": true, "without": false} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				config := configOf(b, withUsers)
+				config.Daemon = daemon
+				box := startWith(b, config)
+				b.StopTimer()
+				box.record()
+				b.StartTimer()
+			}
+		})
+	}
+}
