@@ -75,6 +75,9 @@ func (c Connection) Dial(addr netip.Addr) Decision {
 	if rule, denied := c.rules.deniedAddress(addr, c.Port); denied {
 		return deny(rule, fmt.Sprintf("its address %s is in network.deny", addr))
 	}
+	if d, denied := c.rules.gated(c.Host, addr); denied {
+		return d
+	}
 	class := classify(addr)
 	switch {
 	case class == unreachable:

@@ -58,6 +58,7 @@ type Rules struct {
 	denyRanges []rangeRule
 	fixed      map[string]netip.Addr
 	hider      *Hider
+	gate       Gate // nil unless Behind made these
 }
 
 type hostRule struct {
@@ -189,6 +190,9 @@ func (r *Rules) Lookup(name string) Decision {
 	if rule, denied := r.denied(host, 0); denied {
 		return deny(rule, "in network.deny")
 	}
+	if d, denied := r.gated(host, r.addressOf(host)); denied {
+		return d
+	}
 	for pattern := range patternsOf(host) {
 		if rules := r.allow[pattern]; len(rules) > 0 {
 			return allow(rules[0].path)
@@ -237,6 +241,10 @@ func (r *Rules) Connect(host string, port uint16) Connection {
 	c := Connection{Host: host, Port: port, Address: r.addressOf(host), rules: r}
 	if rule, denied := r.denied(host, port); denied {
 		c.Decision = deny(rule, "in network.deny")
+		return c
+	}
+	if d, denied := r.gated(host, c.Address); denied {
+		c.Decision = d
 		return c
 	}
 	c.Decision = r.unlisted()

@@ -93,6 +93,7 @@ type Gateway struct {
 	// ctx ends at Cut, and every connection ends with it.
 	ctx context.Context
 	cut context.CancelFunc
+	era atomic.Pointer[era]
 
 	// sending counts the unread connections whose clients may have more to say,
 	// and relayed the writes made for them.
@@ -116,6 +117,7 @@ func New(config Config) (*Gateway, error) {
 		config.Now = time.Now
 	}
 	g := &Gateway{config: config, upload: &quota.Upload{Limit: config.Policy.Limits.Upload, Events: config.Events}}
+	g.config.Rules = config.Rules.Behind(g.gate)
 	g.dns.Allow = g.lookup
 	if config.Lineage != nil {
 		if err := g.dns.Names.Load(config.Lineage.Names); err != nil {
@@ -128,6 +130,7 @@ func New(config Config) (*Gateway, error) {
 		}
 	}
 	g.ctx, g.cut = context.WithCancel(context.Background())
+	g.era.Store(g.newEra(nil))
 	return g, nil
 }
 
@@ -143,7 +146,7 @@ func (g *Gateway) open() (err error) {
 	g.proxy, err = proxy.New(proxy.Config{
 		Policy: c.Policy, Rules: c.Rules, Events: c.Events, Now: c.Now,
 		Authority: g.authority, Dialer: g.dialer, Roots: g.roots, Rates: &g.rates, Upload: g.upload,
-		Secrets: c.Secrets, Budget: c.Budget, Approver: c.Approver, Screen: c.Screen,
+		Secrets: c.Secrets, Budget: c.Budget, Approver: c.Approver, Screen: c.Screen, Headers: g.headers,
 	})
 	return err
 }

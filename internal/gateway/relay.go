@@ -21,14 +21,14 @@ import (
 
 // passTCP carries a connection unread. It dials before it accepts, so that a
 // closed port looks closed from inside, and a server may speak first.
-func (g *Gateway) passTCP(attempt *link.Attempt, c policy.Connection) {
+func (g *Gateway) passTCP(ctx context.Context, attempt *link.Attempt, c policy.Connection) {
 	origin := g.connect(c, g.dialer.Direct)
 	if origin == nil {
 		attempt.Refuse()
 		return
 	}
 	defer origin.Close()
-	g.accept(attempt, func(conn *link.Conn) {
+	g.accept(ctx, attempt, func(conn *link.Conn) {
 		g.relay(conn, origin, c, func() (io.Reader, error) {
 			in := bufio.NewReader(conn)
 			if !sniff.IsTLS(in) {

@@ -78,6 +78,7 @@ func (t traffic) TCP(attempt *link.Attempt) {
 	}
 	defer t.active.Done()
 
+	ctx := t.era.Load().ctx // taken before the decision, so that no Narrow comes between
 	addr, port := attempt.To.Addr(), attempt.To.Port()
 	host, named := t.host(addr)
 	c := t.config.Rules.Connect(host, port)
@@ -88,7 +89,7 @@ func (t traffic) TCP(attempt *link.Attempt) {
 	case t.ctx.Err() != nil:
 		c.Decision = refusal(cutReason)
 	case port == dnsPort:
-		t.accept(attempt, func(conn *link.Conn) { t.dns.ServeTCP(conn) })
+		t.accept(ctx, attempt, func(conn *link.Conn) { t.dns.ServeTCP(conn) })
 		return
 	case !named && fault.Off("bare-addresses"):
 		c.Verdict, c.Address = policy.Allow, addr
@@ -100,22 +101,22 @@ func (t traffic) TCP(attempt *link.Attempt) {
 		t.block("tcp", upstream.HostPort(c), c.Decision)
 		attempt.Refuse()
 	case c.Inspect:
-		t.accept(attempt, func(conn *link.Conn) { t.proxy.Serve(t.ctx, conn, c) })
+		t.accept(ctx, attempt, func(conn *link.Conn) { t.proxy.Serve(ctx, conn, c) })
 	case port == httpPort || port == httpsPort:
-		t.accept(attempt, func(conn *link.Conn) { t.passWeb(conn, c) })
+		t.accept(ctx, attempt, func(conn *link.Conn) { t.passWeb(conn, c) })
 	default:
-		t.passTCP(attempt, c)
+		t.passTCP(ctx, attempt, c)
 	}
 }
 
-// accept runs serve on the connection, which it ends early if the gateway is cut.
-func (g *Gateway) accept(attempt *link.Attempt, serve func(*link.Conn)) {
+// accept runs serve on the connection, which it ends early if ctx ends.
+func (g *Gateway) accept(ctx context.Context, attempt *link.Attempt, serve func(*link.Conn)) {
 	conn, err := attempt.Accept()
 	if err != nil {
 		return
 	}
 	defer conn.Close()
-	defer context.AfterFunc(g.ctx, conn.Abort)()
+	defer context.AfterFunc(ctx, conn.Abort)()
 	serve(conn)
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"net/http"
 	"net/url"
@@ -71,6 +72,7 @@ func (c *client) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if c.closed {
 		panic(http.ErrAbortHandler)
 	}
+	maps.Copy(r.Header, c.Headers(c.route.Host))
 	x := c.newExchange(w, r)
 	started := time.Now()
 	err := x.run()

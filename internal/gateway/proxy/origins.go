@@ -134,6 +134,7 @@ func (o *origins) close() {
 	for _, t := range o.transports {
 		t.CloseIdleConnections()
 	}
+	clear(o.transports)
 }
 
 // splitAuthority returns the canonical host and the port, or zero, of HOST or

@@ -59,6 +59,8 @@ type Config struct {
 	Budget    *budget.Budget
 	Approver  *approval.Queue
 	Screen    *scrub.Screen
+	// Headers returns what to set on each request to a host.
+	Headers func(host string) http.Header
 }
 
 // Proxy serves the inspected connections of one sandbox.
@@ -99,6 +101,9 @@ func New(config Config) (*Proxy, error) {
 func (p *Proxy) Warm() {
 	p.warm.Do(func() { go p.Roots.Pool() })
 }
+
+// ForgetOrigins makes later requests dial anew.
+func (p *Proxy) ForgetOrigins() { p.origins.close() }
 
 // Close waits for the requests under way, whose contexts must have ended.
 func (p *Proxy) Close() {

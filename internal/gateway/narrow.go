@@ -1,0 +1,53 @@
+package gateway
+
+import (
+	"context"
+	"net/http"
+	"net/netip"
+
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// Narrowing is what a server's client asks of its sandbox's network, within the policy.
+type Narrowing interface {
+	// Gate is a policy.Gate.
+	Gate(host string, addr netip.Addr) policy.Decision
+	// Headers are set on each inspected request to a host, before the policy judges it.
+	Headers(host string) http.Header
+}
+
+// era is the time between two calls of Narrow. Its connections end with it.
+type era struct {
+	narrowing Narrowing // nil in the first
+	ctx       context.Context
+	end       context.CancelFunc
+}
+
+func (g *Gateway) newEra(n Narrowing) *era {
+	e := &era{narrowing: n}
+	e.ctx, e.end = context.WithCancel(g.ctx)
+	return e
+}
+
+// Narrow replaces the narrowing, and drops the connections made under the last.
+func (g *Gateway) Narrow(n Narrowing) {
+	last := g.era.Swap(g.newEra(n))
+	if g.proxy != nil {
+		g.proxy.ForgetOrigins()
+	}
+	last.end()
+}
+
+func (g *Gateway) gate(host string, addr netip.Addr) policy.Decision {
+	if n := g.era.Load().narrowing; n != nil {
+		return n.Gate(host, addr)
+	}
+	return policy.Decision{Verdict: policy.Allow}
+}
+
+func (g *Gateway) headers(host string) http.Header {
+	if n := g.era.Load().narrowing; n != nil {
+		return n.Headers(host)
+	}
+	return nil
+}
