@@ -24,6 +24,11 @@ type Info struct {
 	Home        string `json:"home,omitempty"`      // a named home; empty means a throw-away one
 	Continues   string `json:"continues,omitempty"` // the run whose changes this one began with
 
+	// Owner is the id of the server's key that made the run, and Sandbox the id
+	// that its client knows, which outlives a run.
+	Owner   string `json:"owner,omitempty"`
+	Sandbox string `json:"sandbox,omitempty"`
+
 	PID     int       `json:"pid"` // of the supervisor
 	Started time.Time `json:"started"`
 	Ended   time.Time `json:"ended,omitzero"`

@@ -15,6 +15,7 @@ func (s *Sandbox) openGateway() error {
 		return err
 	}
 	s.gateway.Gateway = g
+	g.Narrow(s.config.Narrowing)
 	s.onClose(func() error { g.Close(); return nil })
 	g.Trust(&s.spec.Root)
 	return nil

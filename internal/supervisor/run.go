@@ -44,7 +44,7 @@ func (s *Sandbox) createRun() error {
 		Name: s.config.Name, Folder: cmp.Or(s.config.Dir, s.policy.Workspace.Path, "/"), Project: s.project(),
 		Workspace: string(s.policy.Workspace.Mode), Level: string(s.policy.Level), PolicyFile: s.config.PolicyFile,
 		Isolation: string(s.policy.Isolation), Image: s.policy.Image, ImageDigest: s.imageDigest, Home: s.policy.Home,
-		EncryptTo: s.policy.Audit.EncryptTo,
+		EncryptTo: s.policy.Audit.EncryptTo, Owner: s.config.Owner,
 	}
 	if s.config.Main != nil {
 		for _, arg := range s.config.Main.Args {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/container"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/gvisor"
@@ -44,6 +45,10 @@ type Config struct {
 	// With FilesOnly it gets the snapshot's files and none of its processes.
 	Restore   string
 	FilesOnly bool
+	// Owner is store.Info.Owner, until Assign.
+	Owner string
+	// Narrowing, if set, holds from the first packet, until Narrow.
+	Narrowing gateway.Narrowing
 }
 
 // Sandbox is a run in progress.

@@ -1,0 +1,21 @@
+package supervisor
+
+import (
+	"github.com/glassroom-sandbox/glassroom/internal/gateway"
+	"github.com/glassroom-sandbox/glassroom/internal/limits"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
+)
+
+// Assign notes which key of a server the run belongs to, and as which sandbox.
+func (s *Sandbox) Assign(owner, sandbox string) error {
+	return s.run.Update(func(info *store.Info) { info.Owner, info.Sandbox = owner, sandbox })
+}
+
+// Narrow limits the network further than the policy does. It drops open connections.
+func (s *Sandbox) Narrow(n gateway.Narrowing) { s.gateway.Narrow(n) }
+
+// Sample measures the sandbox from the host.
+func (s *Sandbox) Sample() limits.Sample { return s.limits.group.Load().Sample() }
+
+// Ended reports whether the run has ended, though it may not be gone yet.
+func (s *Sandbox) Ended() bool { return s.alive.Err() != nil }
