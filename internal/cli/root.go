@@ -63,6 +63,7 @@ func newRoot() *cobra.Command {
 		imageCommands(),
 		hostCommands(),
 		[]*cobra.Command{uiCommand()},
+		serveCommands(),
 	)...)
 	return root
 }

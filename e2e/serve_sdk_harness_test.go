@@ -1,0 +1,59 @@
+//go:build integration
+
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+)
+
+// eachSDK runs a test for the old and the current npm packages of .ci/needs/e2b.txt.
+func (s *server) eachSDK(test func(s *server, sdk string)) {
+	for _, sdk := range []string{"old", "current"} {
+		s.T.Run(sdk, func(t *testing.T) {
+			host, inner := *s.Host, *s
+			host.T, inner.Host = t, &host
+			test(&inner, sdk)
+		})
+	}
+}
+
+// Node runs an ES module against the server. Its imports of e2b and
+// @e2b/code-interpreter get the "old" or the "current" version, and $SDK says which.
+func (s *server) Node(sdk, script string, env ...string) sandboxtest.Result {
+	s.T.Helper()
+	folders := filepath.SplitList(os.Getenv("PATH"))
+	i := slices.IndexFunc(folders, func(folder string) bool { return strings.HasSuffix(folder, "/npm/e2b/bin") })
+	node, err := exec.LookPath("node")
+	if i < 0 || err != nil {
+		s.T.Fatal("Node and the E2B SDKs are needed: run `make integration`, or export PATH=$(.ci/tools .ci/needs/e2b.txt)")
+	}
+	installed, dir := filepath.Join(folders[i], "../lib/node_modules"), s.T.TempDir()
+	s.Must(os.MkdirAll(dir+"/node_modules/@e2b", 0o755))
+	s.Must(os.Symlink(installed+"/e2b-"+sdk, dir+"/node_modules/e2b"))
+	s.Must(os.Symlink(installed+"/interpreter-"+sdk, dir+"/node_modules/@e2b/code-interpreter"))
+	s.Must(os.WriteFile(dir+"/script.mjs", []byte(script), 0o644))
+	cmd := s.Command(node, "script.mjs")
+	// The client is anyone, so it runs as this process's user, who can reach the packages.
+	cmd.Dir, cmd.SysProcAttr = dir, nil
+	// Without any one of these, an SDK would call its vendor's hosts.
+	cmd.Env = slices.Concat([]string{
+		"E2B_API_URL=" + s.URL, "E2B_SANDBOX_URL=" + s.URL, "E2B_VOLUME_API_URL=" + s.URL, "E2B_DOMAIN=sbx.invalid", "E2B_API_KEY=" + s.Key,
+		"SDK=" + sdk, "HOME=" + dir, "PATH=" + os.Getenv("PATH"),
+	}, env)
+	return s.Start(cmd).Wait()
+}
+
+// NodeFile is Node for a script in testdata.
+func (s *server) NodeFile(sdk, name string, env ...string) sandboxtest.Result {
+	s.T.Helper()
+	script, err := os.ReadFile(filepath.Join("testdata", name))
+	s.Must(err)
+	return s.Node(sdk, string(script), env...)
+}

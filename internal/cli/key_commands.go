@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/glassroom-sandbox/glassroom/internal/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/server/keys"
+)
+
+func keyCommand() *cobra.Command {
+	return commandGroup("key", "Manage the API keys of `glassroom serve`", keyCreateCommand(), keyListCommand(), keyRevokeCommand())
+}
+
+// commandGroup returns a command that only has others beneath it, and refuses an unknown one.
+func commandGroup(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+func withKeys(run func(cmd *cobra.Command, ring keys.Ring, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		st, err := openStore()
+		if err != nil {
+			return err
+		}
+		return run(cmd, keys.Open(st), args)
+	}
+}
+
+func keyCreateCommand() *cobra.Command {
+	quota, name, asJSON := keys.DefaultQuota(), "", false
+	cmd := &cobra.Command{
+		Use:     "create [NAME]",
+		Short:   "Make a key and print it; only its hash is kept",
+		Example: "  export E2B_API_KEY=$(glassroom key create ci --sandboxes 10)",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: withKeys(func(cmd *cobra.Command, ring keys.Ring, args []string) error {
+			secret, key, err := ring.Create(cmp.Or(runArg(args), name), quota)
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				return printJSON(cmd.OutOrStdout(), struct {
+					keys.Key
+					Secret string `json:"key"`
+				}{key, secret})
+			}
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), secret)
+			return err
+		}),
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&name, "name", "", "a `NAME` to know the key by")
+	flags.IntVar(&quota.Sandboxes, "sandboxes", quota.Sandboxes, "let it run `N` sandboxes at once")
+	flags.IntVar(&quota.Stored, "stored", quota.Stored, "let it keep `N` paused sandboxes and snapshots")
+	flags.IntVar(&quota.Rate, "rate", quota.Rate, "let it make `N` control requests a second")
+	flags.BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
+}
+
+func keyListCommand() *cobra.Command {
+	asJSON := false
+	cmd := &cobra.Command{
+		Use:   "ls",
+		Short: "List keys and their quotas",
+		Args:  cobra.NoArgs,
+		RunE: withKeys(func(cmd *cobra.Command, ring keys.Ring, _ []string) error {
+			list, err := ring.List()
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				return printJSON(cmd.OutOrStdout(), list)
+			}
+			out := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+			fmt.Fprintln(out, "ID\tNAME\tCREATED\tSANDBOXES\tSTORED\tRATE")
+			for _, key := range list {
+				fmt.Fprintf(out, "%s\t%s\t%s\t%d\t%d\t%d/s\n", key.ID, plain.Line(cmp.Or(key.Name, "-")),
+					key.Created.Local().Format(time.DateOnly), key.Quota.Sandboxes, key.Quota.Stored, key.Quota.Rate)
+			}
+			return out.Flush()
+		}),
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
+}
+
+func keyRevokeCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "revoke ID|NAME|KEY",
+		Short: "Revoke a key; the server then deletes its sandboxes and snapshots",
+		Args:  cobra.ExactArgs(1),
+		RunE: withKeys(func(cmd *cobra.Command, ring keys.Ring, args []string) error {
+			id, err := ring.Revoke(args[0])
+			if err == nil {
+				cmd.PrintErrln("glassroom: revoked key", id)
+			}
+			return err
+		}),
+	}
+}

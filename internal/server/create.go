@@ -1,0 +1,186 @@
+package server
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/glassroom-sandbox/glassroom/internal/server/egress"
+	"github.com/glassroom-sandbox/glassroom/internal/server/fleet"
+	"github.com/glassroom-sandbox/glassroom/internal/server/templates"
+	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
+)
+
+// seconds is a timeout as clients send it.
+type seconds struct {
+	Timeout *int64 `json:"timeout"`
+}
+
+func (s seconds) duration() (time.Duration, error) {
+	if s.Timeout == nil {
+		return fleet.DefaultTimeout, nil
+	}
+	if most := int64(maxTimeout / time.Second); *s.Timeout < 0 || *s.Timeout > most {
+		return 0, badRequest("timeout must be from 0 to %d seconds", most)
+	}
+	return time.Duration(*s.Timeout) * time.Second, nil
+}
+
+// outbound is the part of the network options that can be replaced later.
+type outbound struct {
+	egress.Options
+	EgressProxy *struct{} `json:"egressProxy,omitempty"`
+}
+
+func (o outbound) check() error {
+	if o.EgressProxy != nil {
+		return unsupported("network.egressProxy is not supported; set HTTPS_PROXY or ALL_PROXY for the server, and every sandbox's traffic goes through it")
+	}
+	return nil
+}
+
+type network struct {
+	outbound
+	AllowPublicTraffic *bool  `json:"allowPublicTraffic"`
+	MaskRequestHost    string `json:"maskRequestHost,omitempty"`
+	HTTPSPorts         []int  `json:"httpsPorts,omitempty"`
+}
+
+func (n network) check() error {
+	if !httpguts.ValidHostHeader(strings.ReplaceAll(n.MaskRequestHost, portVariable, "1")) || len(n.MaskRequestHost) > 300 {
+		return badRequest("network.maskRequestHost is not a host, such as localhost:%s", portVariable)
+	}
+	if len(n.HTTPSPorts) > 256 || slices.ContainsFunc(n.HTTPSPorts, func(port int) bool { return !validPort(port) || isOurs(port) }) {
+		return badRequest("network.httpsPorts takes up to 256 ports, other than %d and %d", supervisor.DaemonPort, supervisor.InterpreterPort)
+	}
+	return n.outbound.check()
+}
+
+type newSandbox struct {
+	seconds
+	TemplateID      string                 `json:"templateID"`
+	Metadata        map[string]string      `json:"metadata"`
+	EnvVars         map[string]string      `json:"envVars"`
+	Internet        *bool                  `json:"allow_internet_access"`
+	Network         network                `json:"network"`
+	AutoPause       bool                   `json:"autoPause"`
+	AutoPauseMemory *bool                  `json:"autoPauseMemory"`
+	AutoResume      struct{ Enabled bool } `json:"autoResume"`
+
+	MCP          *struct{}                                   `json:"mcp"`
+	IAM          struct{ Tokens map[string]json.RawMessage } `json:"iam"`
+	VolumeMounts []json.RawMessage                           `json:"volumeMounts"`
+}
+
+func isFalse(b *bool) bool { return b != nil && !*b }
+
+func (n newSandbox) settings() (fleet.Settings, error) {
+	timeout, err := n.duration()
+	labels := 0
+	for name, value := range n.Metadata {
+		labels += len(name) + len(value)
+	}
+	for name, value := range n.EnvVars {
+		if name == "" || strings.ContainsAny(name, "=\x00") || strings.Contains(value, "\x00") {
+			err = badRequest("envVars: %.100q is not a variable's name, or its value holds a NUL byte", name)
+		}
+	}
+	switch {
+	case n.MCP != nil:
+		err = unsupported("E2B's MCP gateway is not supported; `glassroom mcp wrap` runs an MCP server in a sandbox")
+	case len(n.IAM.Tokens) > 0:
+		err = unsupported("workload identity (iam) is not supported; bind a secret to a host with `glassroom serve --secret NAME@HOST`")
+	case len(n.VolumeMounts) > 0:
+		err = unsupported(noVolumes)
+	case n.AutoPause && isFalse(n.AutoPauseMemory):
+		err = unsupported(noReboot)
+	case labels > maxMetadata:
+		err = badRequest("metadata may have %d KiB", maxMetadata>>10)
+	}
+	return fleet.Settings{
+		TemplateID: cmp.Or(n.TemplateID, templates.Base), Timeout: timeout, Metadata: n.Metadata, Env: n.EnvVars,
+		AutoPause: n.AutoPause, AutoResume: n.AutoResume.Enabled, Internet: n.Internet, Egress: n.Network.Options,
+		Private: isFalse(n.Network.AllowPublicTraffic), MaskHost: n.Network.MaskRequestHost, HTTPSPorts: n.Network.HTTPSPorts,
+	}, errors.Join(err, n.Network.check())
+}
+
+func (s *Server) create(c *call) error {
+	body, err := read[newSandbox](c)
+	if err != nil {
+		return err
+	}
+	settings, err := body.settings()
+	if err != nil {
+		return err
+	}
+	sandbox, err := s.repeats.once(s.fleet, c, func() (*fleet.Sandbox, error) { return s.fleet.Create(c.Context(), c.key, settings) })
+	if err != nil {
+		return err
+	}
+	return reply(c.w, http.StatusCreated, s.handleOf(sandbox.Info()))
+}
+
+// repeats makes creates with one Idempotency-Key give one sandbox, while that lasts.
+type repeats struct {
+	mu   sync.Mutex
+	made map[[2]string]*attempt // by key and Idempotency-Key
+}
+
+type attempt struct {
+	done chan struct{}
+	id   string // set before done closes; empty after a failure
+}
+
+func (r *repeats) once(f *fleet.Fleet, c *call, create func() (*fleet.Sandbox, error)) (*fleet.Sandbox, error) {
+	name := [2]string{c.key.ID, c.Header.Get("Idempotency-Key")}
+	if name[1] == "" {
+		return create()
+	} else if len(name[1]) > 255 {
+		return nil, badRequest("Idempotency-Key may have 255 characters")
+	}
+	for {
+		a, first := r.join(f, name)
+		if first {
+			defer close(a.done)
+			sandbox, err := create()
+			if err == nil {
+				a.id = sandbox.Info().ID
+			}
+			return sandbox, err
+		}
+		<-a.done
+		if sandbox := f.Find(a.id); sandbox != nil {
+			return sandbox, nil
+		}
+	}
+}
+
+// join returns the attempt under a name, and whether the caller is to make it.
+func (r *repeats) join(f *fleet.Fleet, name [2]string) (*attempt, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for name, a := range r.made {
+		select {
+		case <-a.done:
+			if f.Find(a.id) == nil {
+				delete(r.made, name)
+			}
+		default:
+		}
+	}
+	if a := r.made[name]; a != nil {
+		return a, false
+	}
+	if r.made == nil {
+		r.made = map[[2]string]*attempt{}
+	}
+	r.made[name] = &attempt{done: make(chan struct{})}
+	return r.made[name], true
+}

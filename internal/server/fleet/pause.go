@@ -1,0 +1,104 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/glassroom-sandbox/glassroom/internal/server/keys"
+	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// Pause stores the sandbox, with its memory, and ends its run.
+func (s *Sandbox) Pause(ctx context.Context, key keys.Key) error {
+	return s.change(func() error {
+		if s.run == nil {
+			return refusal.New(http.StatusConflict, "sandbox %s is paused already", s.id)
+		}
+		if err := s.fleet.takeStored(key); err != nil {
+			return err
+		}
+		return s.pause(ctx)
+	})
+}
+
+// pause is for a caller that holds changing and has counted the sandbox as
+// stored. On failure the sandbox runs on, and the count is undone.
+func (s *Sandbox) pause(ctx context.Context) error {
+	f, r, paused := s.fleet, s.run, s.about
+	paused.End = time.Now().UTC()
+	if err := keep(ctx, f, r, f.path("paused", s.id), paused); err != nil {
+		f.addStored(s.owner, -1)
+		return err
+	}
+	s.timer.Stop()
+	s.mu.Lock()
+	s.run, s.about = nil, paused
+	s.mu.Unlock()
+	r.end("paused")
+	f.releaseRunning(s.owner)
+	f.pauses.Add(1)
+	return nil
+}
+
+// resume is for a caller that holds changing. On failure the sandbox stays paused.
+func (s *Sandbox) resume(ctx context.Context, key keys.Key, timeout time.Duration, check func(time.Duration, policy.Duration) error) error {
+	f, dir := s.fleet, s.fleet.path("paused", s.id)
+	// The ceiling is today's, which may be lower than at the pause.
+	p, err := s.about.Template.Under(f.config.Policy)
+	if err != nil {
+		return err
+	}
+	filter, err := s.about.filter()
+	if err = errors.Join(err, check(timeout, p.Limits.Time)); err != nil {
+		return err
+	}
+	if err := s.launch(ctx, key, p, filter, dir+"/"+stateFolder, timeout); err != nil {
+		return err
+	}
+	f.discard(dir)
+	f.addStored(s.owner, -1)
+	f.resumes.Add(1)
+	return nil
+}
+
+// Forked is one copy that Fork made, or why it could not.
+type Forked struct {
+	Sandbox *Sandbox
+	Err     error
+}
+
+// Fork starts copies of the sandbox as it is now. Each has its own id, tokens and run.
+func (s *Sandbox) Fork(ctx context.Context, key keys.Key, copies int, timeout time.Duration) ([]Forked, error) {
+	f, dir := s.fleet, s.fleet.path("scratch", newID())
+	if err := f.begin(); err != nil {
+		return nil, err
+	}
+	defer f.work.Done()
+	defer f.discard(dir)
+	var source about
+	err := s.change(func() error {
+		if s.run == nil {
+			return s.errPaused(http.StatusConflict)
+		}
+		if err := checkTimeout(timeout, s.policy.Limits.Time); err != nil {
+			return err
+		}
+		source = s.about
+		return f.save(ctx, s.run, dir)
+	})
+	if err != nil {
+		return nil, err
+	}
+	source.Timeout = timeout
+	forks := make([]Forked, copies)
+	var starting sync.WaitGroup
+	for i := range forks {
+		starting.Go(func() { forks[i].Sandbox, forks[i].Err = f.create(ctx, key, source.Settings, source.Template, dir) })
+	}
+	starting.Wait()
+	return forks, nil
+}

@@ -1,0 +1,139 @@
+package fleet
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/glassroom-sandbox/glassroom/internal/gateway"
+	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
+	"github.com/glassroom-sandbox/glassroom/internal/server/templates"
+	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// poolOwner is the owner of a run that no key has been given. No key has this id.
+const poolOwner = "pool"
+
+// startPatience is how long a start waits for its turn.
+const startPatience = 45 * time.Second
+
+// Run is one stretch of a sandbox's life, between a start and a pause or its end.
+type Run struct {
+	*supervisor.Sandbox
+	// Transport reaches the port that a URL names, whatever its host.
+	Transport *http.Transport
+	size      Size
+	// gone closes when nothing is left of the run but its record.
+	gone chan struct{}
+
+	sampling sync.Mutex
+	samples  []Sample
+	cpu      time.Duration // at the last sample
+	sampled  time.Time
+}
+
+// start boots a run, or restores one from a snapshot's folder. ctx bounds only the start.
+func (f *Fleet) start(ctx context.Context, t templates.Template, p *policy.Policy, restore string, narrowing gateway.Narrowing) (*Run, error) {
+	r, err := f.boot(ctx, p, restore, narrowing)
+	if err == nil && restore == "" {
+		if err = r.prepare(ctx, t); err != nil {
+			r.end("its template's commands failed")
+		}
+	}
+	if _, refused := errors.AsType[*refusal.Error](err); err != nil && !refused && ctx.Err() == nil {
+		f.failures.Add(1)
+	}
+	return r, err
+}
+
+func (f *Fleet) boot(ctx context.Context, p *policy.Policy, restore string, narrowing gateway.Narrowing) (*Run, error) {
+	select {
+	case f.starts <- struct{}{}:
+		defer func() { <-f.starts }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-f.closing.Done():
+		return nil, errClosing()
+	case <-time.After(startPatience):
+		return nil, refusal.New(http.StatusServiceUnavailable, "the server is busy starting other sandboxes; try again later")
+	}
+	if err := errors.Join(checkMemory(), f.checkDisk(0)); err != nil {
+		return nil, err
+	}
+	p = p.Clone()
+	p.Limits.Time = 0 // held by Sandbox, so that the wait in the pool does not count
+	life, cancel := context.WithCancel(context.Background())
+	stopWatching := context.AfterFunc(ctx, cancel)
+	sandbox, err := supervisor.Start(life, supervisor.Config{
+		Policy: p, PolicyFile: f.config.PolicyFile, StateDir: f.config.Store.Dir(), Environ: f.config.Environ,
+		Notice: f.config.Notice, Owner: poolOwner, Daemon: true, Restore: restore, Narrowing: narrowing,
+	})
+	stopWatching()
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	r := &Run{Sandbox: sandbox, size: sizeOf(p), gone: make(chan struct{}), sampled: time.Now()}
+	r.Transport = &http.Transport{
+		DialContext:            r.dial,
+		DisableCompression:     true,
+		MaxIdleConns:           32,
+		MaxIdleConnsPerHost:    16,
+		IdleConnTimeout:        time.Minute,
+		MaxResponseHeaderBytes: 64 << 10,
+		// The connection never leaves the sandbox, whose certificates are its own.
+		TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
+	}
+	f.work.Go(func() {
+		_, err := sandbox.Wait()
+		cancel()
+		r.Transport.CloseIdleConnections()
+		close(r.gone)
+		f.warn("run "+r.ID(), err)
+		f.records.ended(f, r.ID())
+	})
+	return r, nil
+}
+
+// ErrPortClosed is a port on which nothing answered.
+var ErrPortClosed = errors.New("the port is not open")
+
+func (r *Run) dial(ctx context.Context, _, address string) (net.Conn, error) {
+	_, text, _ := net.SplitHostPort(address)
+	port, err := strconv.Atoi(text)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := r.Dial(ctx, port)
+	if err != nil {
+		return nil, errors.Join(ErrPortClosed, err)
+	}
+	return conn, nil
+}
+
+// end returns when the run is gone.
+func (r *Run) end(reason string) {
+	r.Kill(reason)
+	<-r.gone
+}
+
+// save writes a snapshot of the run, which goes on.
+func (f *Fleet) save(ctx context.Context, r *Run, dir string) error {
+	if err := f.checkDisk(r.Sample().Memory); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
+	err := r.Snapshot(ctx, dir)
+	if errors.Is(err, errors.ErrUnsupported) {
+		f.warn("run "+r.ID(), err)
+		return refusal.New(http.StatusNotImplemented, "this sandbox cannot be paused or copied; the server's log says why")
+	}
+	return err
+}

@@ -1,0 +1,242 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/glassroom-sandbox/glassroom/internal/server/egress"
+	"github.com/glassroom-sandbox/glassroom/internal/server/keys"
+	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
+	"github.com/glassroom-sandbox/glassroom/internal/server/templates"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// about is a sandbox's about.json.
+type about struct {
+	V     int    `json:"v"`
+	ID    string `json:"id"`
+	Owner string `json:"owner"`
+	Settings
+	// Template is a copy, so that the sandbox outlives a change to it.
+	Template     templates.Template `json:"template"`
+	Size         Size               `json:"size"`
+	AccessToken  string             `json:"access_token"`
+	TrafficToken string             `json:"traffic_token"`
+	// Started is the start of the last run, and End when it ends or ended.
+	Started time.Time `json:"started"`
+	End     time.Time `json:"end"`
+}
+
+// Info is a sandbox at one moment.
+type Info struct {
+	about
+	Paused bool
+}
+
+// Sandbox is what a client knows by one id.
+type Sandbox struct {
+	fleet     *Fleet
+	id, owner string
+	// Requests is for the proxy to count those under way.
+	Requests atomic.Int64
+
+	// changing is held through each change of state, which may take seconds.
+	changing sync.Mutex
+	timer    *time.Timer
+	policy   *policy.Policy // of the present run
+	gone     bool
+
+	// These are written under both locks, and may be read under either.
+	mu    sync.Mutex
+	about about
+	run   *Run // nil while paused
+}
+
+func (f *Fleet) newSandbox(a about) *Sandbox {
+	return &Sandbox{fleet: f, id: a.ID, owner: a.Owner, about: a}
+}
+
+// Info does not wait for a change that is under way.
+func (s *Sandbox) Info() Info {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return Info{about: s.about, Paused: s.run == nil}
+}
+
+func (s *Sandbox) current() *Run {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.run
+}
+
+// change runs an operation on a sandbox that still exists, with no other beside it.
+func (s *Sandbox) change(operation func() error) error {
+	if err := s.fleet.begin(); err != nil {
+		return err
+	}
+	defer s.fleet.work.Done()
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	switch {
+	case s.gone || s.run != nil && s.run.Ended():
+		return notFound(s.id)
+	case s.fleet.closing.Err() != nil:
+		return errClosing()
+	}
+	return operation()
+}
+
+func (s *Sandbox) errPaused(code int) error {
+	return refusal.New(code, "sandbox %s is paused, so a running one was not found; connect to it first", s.id)
+}
+
+// schedule sets the end of the run, within the policy's limit. The caller holds changing.
+func (s *Sandbox) schedule(timeout time.Duration) {
+	end := time.Now().UTC().Add(timeout)
+	if limit := s.policy.Limits.Time.Std(); limit > 0 && end.After(s.about.Started.Add(limit)) {
+		end = s.about.Started.Add(limit)
+	}
+	s.mu.Lock()
+	s.about.End = end
+	s.mu.Unlock()
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+	s.timer = time.AfterFunc(time.Until(end), func() {
+		_ = s.change(func() error { // it fails if there is nothing left to do
+			if s.about.End.Equal(end) {
+				s.expire("reached its timeout")
+			}
+			return nil
+		})
+	})
+}
+
+// expire pauses or ends a running sandbox, as its client chose. The caller holds changing.
+func (s *Sandbox) expire(reason string) {
+	if s.gone || s.run == nil {
+		return
+	}
+	if s.about.AutoPause && !s.run.Ended() {
+		s.fleet.addStored(s.owner, 1)
+		err := s.pause(context.Background())
+		if err == nil {
+			return
+		}
+		s.fleet.warn("sandbox "+s.id+" could not be paused, so it is ended", err)
+	}
+	s.destroy(reason)
+}
+
+// mourn removes a sandbox whose run has ended by itself, at a limit or by `glassroom kill`.
+func (s *Sandbox) mourn(r *Run) {
+	<-r.gone
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	if s.run == r {
+		s.destroy("it ended by itself")
+	}
+}
+
+// Kill returns when the sandbox, running or paused, is gone.
+func (s *Sandbox) Kill(reason string) {
+	if r := s.current(); r != nil {
+		r.Kill(reason) // at once, so that a snapshot under way gives up
+	}
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	s.destroy(reason)
+}
+
+// destroy is Kill for a caller that holds changing.
+func (s *Sandbox) destroy(reason string) {
+	f := s.fleet
+	if s.gone {
+		return
+	}
+	s.gone = true
+	f.mu.Lock()
+	delete(f.sandboxes, s.id)
+	f.mu.Unlock()
+	if s.run == nil {
+		f.discard(f.path("paused", s.id))
+		f.addStored(s.owner, -1)
+		return
+	}
+	s.timer.Stop()
+	s.run.end(reason)
+	f.releaseRunning(s.owner)
+}
+
+// SetTimeout moves the sandbox's end to a time from now, earlier or later.
+func (s *Sandbox) SetTimeout(timeout time.Duration) error {
+	return s.change(func() error {
+		if s.run == nil {
+			return s.errPaused(http.StatusNotFound)
+		}
+		if err := checkTimeout(timeout, s.policy.Limits.Time); err != nil {
+			return err
+		}
+		s.schedule(timeout)
+		return nil
+	})
+}
+
+// Connect resumes a paused sandbox. A running one's end moves only to a later time.
+func (s *Sandbox) Connect(ctx context.Context, key keys.Key, timeout time.Duration) (resumed bool, err error) {
+	err = s.change(func() error {
+		if resumed = s.run == nil; resumed {
+			return s.resume(ctx, key, timeout, checkTimeout)
+		}
+		err := checkTimeout(timeout, s.policy.Limits.Time)
+		if err == nil && time.Until(s.about.End) < timeout {
+			s.schedule(timeout)
+		}
+		return err
+	})
+	return resumed, err
+}
+
+// Reach returns the run that takes the sandbox's traffic, and wakes it if it has AutoResume.
+func (s *Sandbox) Reach(ctx context.Context) (r *Run, err error) {
+	err = s.change(func() error {
+		if s.run == nil && !s.about.AutoResume {
+			return s.errPaused(http.StatusNotFound)
+		}
+		if s.run == nil {
+			key, err := s.fleet.keys.Get(s.owner)
+			if err != nil {
+				return errors.Join(notFound(s.id), err)
+			}
+			anyTimeout := func(time.Duration, policy.Duration) error { return nil }
+			if err := s.resume(ctx, key, max(s.about.Timeout, DefaultTimeout), anyTimeout); err != nil {
+				return err
+			}
+		}
+		r = s.run
+		return nil
+	})
+	return r, err
+}
+
+// SetEgress replaces the network options, and drops the sandbox's open connections.
+func (s *Sandbox) SetEgress(options egress.Options, internet *bool) error {
+	return s.change(func() error {
+		if s.run == nil {
+			return s.errPaused(http.StatusConflict)
+		}
+		filter, err := Settings{Egress: options, Internet: internet}.filterWithin(s.policy)
+		if err != nil {
+			return err
+		}
+		s.run.Narrow(filter)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.about.Egress, s.about.Internet = options, internet
+		return nil
+	})
+}

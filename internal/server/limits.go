@@ -1,0 +1,56 @@
+package server
+
+import (
+	"net/http"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/glassroom-sandbox/glassroom/internal/server/keys"
+	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
+)
+
+// docs/serve.md states each of these.
+const (
+	maxHeader   = 64 << 10
+	headTimeout = 30 * time.Second
+	// maxControlBody bounds a request to the control plane, and maxMetadata a sandbox's labels.
+	maxControlBody = 1 << 20
+	maxMetadata    = 64 << 10
+	// maxCallBody bounds a request to the daemon or the interpreter, but for a
+	// file or a stream of input, which like a request to any other port has maxUpload.
+	maxCallBody = 64 << 20
+	maxUpload   = 4 << 30
+	// maxRequests bounds those under way in all, and maxSandboxRequests those of one sandbox.
+	maxRequests        = 4096
+	maxSandboxRequests = 512
+	maxPage            = 100
+	maxForks           = 20
+	maxTimeout         = 365 * 24 * time.Hour
+)
+
+// rates holds each key to its requests a second, with a burst of twice that.
+type rates struct {
+	mu    sync.Mutex
+	byKey map[string]*rate.Limiter
+}
+
+func (r *rates) take(key keys.Key) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.byKey == nil {
+		r.byKey = map[string]*rate.Limiter{}
+	}
+	if r.byKey[key.ID] == nil {
+		r.byKey[key.ID] = rate.NewLimiter(rate.Limit(key.Quota.Rate), 2*key.Quota.Rate)
+	}
+	if !r.byKey[key.ID].Allow() {
+		return refusal.New(http.StatusTooManyRequests, "this key may make %d requests a second", key.Quota.Rate)
+	}
+	return nil
+}
+
+func tooLarge(limit int64) error {
+	return refusal.New(http.StatusRequestEntityTooLarge, "the body of this request may have %d MiB", limit>>20)
+}

@@ -1,0 +1,125 @@
+package server
+
+import (
+	"errors"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httputil"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/server/fleet"
+	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
+)
+
+// portVariable stands for the port in maskRequestHost.
+const portVariable = "${PORT}"
+
+// carry takes a request to a sandbox's port, and streams back the answer.
+func (s *Server) carry(w http.ResponseWriter, r *http.Request, to addressee) (err error) {
+	sandbox, err := s.admit(r, to)
+	if err != nil {
+		return err
+	}
+	limit := int64(maxUpload)
+	if isOurs(to.port) && r.URL.Path != filesPath && !strings.HasSuffix(r.URL.Path, "/StreamInput") {
+		limit = maxCallBody
+	}
+	defer sandbox.Requests.Add(-1)
+	switch {
+	case sandbox.Requests.Add(1) > maxSandboxRequests:
+		return refusal.New(http.StatusTooManyRequests, "the sandbox has %d requests under way already", maxSandboxRequests)
+	case r.ContentLength > limit:
+		return tooLarge(limit)
+	case s.draining.Load():
+		return errDraining()
+	}
+	run, err := sandbox.Reach(r.Context())
+	if refused, ok := errors.AsType[*refusal.Error](err); ok && refused.Code == http.StatusNotFound {
+		return refusal.New(http.StatusBadGateway, "%s", refused.Message)
+	} else if err != nil {
+		return err
+	}
+	r.Body = http.MaxBytesReader(w, r.Body, limit)
+	if r.ContentLength < 0 || !isOurs(to.port) {
+		_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is
+	}
+	info := sandbox.Info()
+	proxy := httputil.ReverseProxy{
+		Transport:      run.Transport,
+		Rewrite:        func(p *httputil.ProxyRequest) { s.rewrite(p, to, info) },
+		ModifyResponse: func(resp *http.Response) error { return tame(resp, to) },
+		ErrorLog:       log.New(io.Discard, "", 0),
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, cause error) {
+			_, over := errors.AsType[*http.MaxBytesError](cause)
+			switch {
+			case over:
+				err = tooLarge(limit)
+			case run.Ended():
+				err = errGone(info.ID)
+			case errors.Is(cause, fleet.ErrPortClosed):
+				err = refusal.New(http.StatusBadGateway, "the sandbox is running, but its port is not open: nothing listens on %d", to.port)
+			default:
+				err = refusal.New(http.StatusBadGateway, "port %d of the sandbox gave no valid HTTP answer", to.port)
+			}
+		},
+	}
+	proxy.ServeHTTP(w, r)
+	return err
+}
+
+// rewrite addresses a request to its port, and takes out what is the host's to know.
+func (s *Server) rewrite(p *httputil.ProxyRequest, to addressee, info fleet.Info) {
+	port := strconv.Itoa(to.port)
+	p.Out.URL.Scheme, p.Out.URL.Host = "http", "localhost:"+port
+	p.SetXForwarded()
+	p.Out.Header.Del(trafficHeader)
+	for _, name := range []string{accessHeader, "X-Api-Key", "Authorization"} {
+		// A program on a port may have its own use for these headers, so only our credentials go.
+		if slices.ContainsFunc(p.Out.Header.Values(name), func(value string) bool { return value == info.AccessToken || s.isKey(value) }) {
+			p.Out.Header.Del(name)
+		}
+	}
+	if !to.ownOrigin {
+		p.Out.Header.Del("Cookie")
+	}
+	if isOurs(to.port) {
+		return
+	}
+	p.Out.URL.RawQuery = p.In.URL.RawQuery // as it came, even if Go cannot parse it
+	if slices.Contains(info.HTTPSPorts, to.port) {
+		p.Out.URL.Scheme = "https"
+	}
+	if info.MaskHost != "" {
+		p.Out.Host = strings.ReplaceAll(info.MaskHost, portVariable, port)
+	}
+}
+
+func (s *Server) isKey(value string) bool {
+	secret := strings.TrimPrefix(value, "Bearer ")
+	if !strings.HasPrefix(secret, "e2b_") {
+		return false
+	}
+	_, err := s.keys.Find(secret)
+	return err == nil
+}
+
+// tame keeps an answer from acting on the client, or in the server's origin.
+func tame(resp *http.Response, to addressee) error {
+	status := resp.StatusCode
+	if isOurs(to.port) && (status < 200 || status/100 == 3 && status != http.StatusNotModified) {
+		// The SDKs follow redirects, with their headers, to wherever they lead.
+		return errors.New("the daemon may not redirect or switch protocols")
+	}
+	if to.ownOrigin && !isOurs(to.port) {
+		return nil
+	}
+	for _, name := range []string{"Set-Cookie", "Clear-Site-Data", "Service-Worker-Allowed", "Strict-Transport-Security", "Alt-Svc", "Refresh"} {
+		resp.Header.Del(name)
+	}
+	resp.Header.Set("Content-Security-Policy", "sandbox; default-src 'none'")
+	resp.Header.Set("X-Content-Type-Options", "nosniff")
+	return nil
+}
