@@ -1,6 +1,6 @@
 // Command start times a cold `glassroom run -- true` beside srt, runsc and runc,
-// and weighs an idle sandbox beside runsc's. It runs on the host, as root, which
-// runsc and runc need. It exits 1 if a target is missed.
+// weighs an idle sandbox beside runsc's, and times a resume beside runsc's. It runs
+// on the host, as root, which runsc and runc need. It exits 1 if a target is missed.
 package main
 
 import (
@@ -18,8 +18,9 @@ import (
 func main() {
 	glassroom := flag.String("glassroom", "bin/glassroom", "the binary to measure")
 	rounds := flag.Int("rounds", 21, "how often each is started")
+	resumeOnly := flag.Bool("resume-only", false, "time resumes and nothing else")
 	flag.Parse()
-	if err := compare(*glassroom, *rounds); err != nil {
+	if err := compare(*glassroom, *rounds, *resumeOnly); err != nil {
 		fmt.Fprintln(os.Stderr, "bench/start:", err)
 		os.Exit(1)
 	}
@@ -31,7 +32,7 @@ type runner struct {
 	command func(args ...string) (*exec.Cmd, error)
 }
 
-func compare(glassroom string, rounds int) error {
+func compare(glassroom string, rounds int, resumeOnly bool) error {
 	if os.Geteuid() != 0 {
 		return errors.New("run this as root, which runsc and runc need")
 	}
@@ -40,7 +41,15 @@ func compare(glassroom string, rounds int) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	if glassroom, err = filepath.Abs(glassroom); err != nil {
+	if !resumeOnly {
+		err = compareStarts(dir, glassroom, rounds)
+	}
+	return errors.Join(err, compareResumes(dir, rounds))
+}
+
+func compareStarts(dir, glassroom string, rounds int) error {
+	glassroom, err := filepath.Abs(glassroom)
+	if err != nil {
 		return err
 	}
 	runners, err := prepare(dir, glassroom)
