@@ -8,8 +8,11 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 )
 
 // MaxPart bounds the archive and the memory, each, whatever the policy's limits.
@@ -19,16 +22,19 @@ const MaxPart = 64 << 30
 // crash leaves nothing of them.
 type Draft struct {
 	// Files and Memory fail at their bounds.
-	Files, Memory io.Writer
+	Files  io.Writer
+	Memory [isolation.MemoryParts]io.Writer
 
-	dir                     string
-	files, memory, manifest part
+	dir             string
+	files, manifest part
+	memory          [isolation.MemoryParts]part
 }
 
 type part struct {
-	name          string
-	file          *os.File
-	written, most int64
+	name    string
+	file    *os.File
+	written int64
+	room    *atomic.Int64 // bytes that may yet be written; the memory's parts share it
 }
 
 // Create begins a snapshot at dir, which must be missing or empty.
@@ -38,11 +44,15 @@ func Create(dir string, mostFiles, mostMemory int64) (*Draft, error) {
 	}
 	d := &Draft{
 		dir:      filepath.Clean(dir),
-		files:    part{name: FilesName, most: min(mostFiles, MaxPart)},
-		memory:   part{name: MemoryName, most: min(mostMemory, MaxPart)},
-		manifest: part{name: ManifestName, most: maxManifest},
+		files:    part{name: FilesName, room: roomFor(mostFiles)},
+		manifest: part{name: ManifestName, room: roomFor(maxManifest)},
 	}
-	d.Files, d.Memory = &d.files, &d.memory
+	d.Files = &d.files
+	room := roomFor(mostMemory)
+	for i, name := range MemoryNames() {
+		d.memory[i] = part{name: name, room: room}
+		d.Memory[i] = &d.memory[i]
+	}
 	err := os.MkdirAll(filepath.Dir(d.dir), 0o700)
 	for _, p := range d.parts() {
 		if err == nil {
@@ -56,14 +66,26 @@ func Create(dir string, mostFiles, mostMemory int64) (*Draft, error) {
 	return d, nil
 }
 
-func (d *Draft) parts() []*part { return []*part{&d.files, &d.memory, &d.manifest} }
+func roomFor(bytes int64) *atomic.Int64 {
+	room := new(atomic.Int64)
+	room.Store(min(bytes, MaxPart))
+	return room
+}
+
+func (d *Draft) parts() []*part {
+	parts := []*part{&d.files, &d.manifest}
+	for i := range d.memory {
+		parts = append(parts, &d.memory[i])
+	}
+	return parts
+}
 
 func (p *part) Write(data []byte) (int, error) {
 	// The disk's last bytes are left for the records.
 	const step, floor = 32 << 20, 256 << 20
 	after := p.written + int64(len(data))
-	if after > p.most {
-		return 0, fmt.Errorf("its %s would be over %d bytes, which is more than the sandbox's limits account for", p.name, p.most)
+	if p.room.Add(-int64(len(data))) < 0 {
+		return 0, fmt.Errorf("its %s would be over what the sandbox's limits allow, or over %d GiB; remove large or sparse files", p.name, MaxPart>>30)
 	}
 	var disk unix.Statfs_t
 	if after/step != p.written/step && unix.Fstatfs(int(p.file.Fd()), &disk) == nil && disk.Blocks > 0 && int64(disk.Bavail)*disk.Bsize < floor {
@@ -76,7 +98,10 @@ func (p *part) Write(data []byte) (int, error) {
 
 // Commit fills in the manifest's sizes and puts the whole folder in place.
 func (d *Draft) Commit(m *Manifest, key Key) error {
-	m.FilesBytes, m.MemoryBytes = d.files.written, d.memory.written
+	m.FilesBytes = d.files.written
+	for i, p := range d.memory {
+		m.MemoryBytes[i] = p.written
+	}
 	encoded, err := encode(m, key)
 	if err == nil {
 		_, err = d.manifest.Write(encoded)

@@ -24,6 +24,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/control"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/gatewaytest"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/snapshot"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
@@ -125,7 +126,7 @@ get("TOKEN")`, "200")
 	key := keyOf(h)
 	saved, err := snapshot.Open(dir, key)
 	must(t, err)
-	for _, name := range []string{snapshot.ManifestName, snapshot.FilesName, snapshot.MemoryName} {
+	for _, name := range []string{snapshot.ManifestName, snapshot.FilesName, "state", "pages.index", "pages"} {
 		data, err := os.ReadFile(filepath.Join(dir, name))
 		must(t, err)
 		for _, secret := range [][]byte{[]byte(first), key, key.Authority(saved.Lineage)} {
@@ -133,7 +134,7 @@ get("TOKEN")`, "200")
 				t.Errorf("%s holds a secret or a key", name)
 			}
 		}
-		if name == snapshot.MemoryName && !bytes.Contains(data, []byte(placeholder)) {
+		if name == "pages" && !bytes.Contains(data, []byte(placeholder)) {
 			t.Error("the search is blind: it misses the placeholder")
 		}
 	}
@@ -260,6 +261,30 @@ func TestFilesOutliveMemory(t *testing.T) {
 	check(dir, "have changed")
 }
 
+func TestMemoryIsNotRestoredOverAChangedLibrary(t *testing.T) {
+	shared := t.TempDir()
+	write := func(name, text string) { must(t, os.WriteFile(shared+"/"+name, []byte(text), 0o644)) }
+	must(t, os.Chmod(shared, 0o755))
+	write("library", "old")
+	write("other", "old")
+	h := newHost(t, fmt.Sprintf("filesystem: {read: [%s]}", shared))
+	b := h.startKeeper()
+	b.sh("echo own | tee /tmp/own /etc/own", "own")
+	b.py(`import mmap; maps = [mmap.mmap(os.open(name, 0), 3, prot=1) for name in ("`+shared+`/library", "/tmp/own", "/etc/own")]`, "")
+	dir := b.save()
+	saved, err := snapshot.Open(dir, keyOf(h))
+	must(t, err)
+	if !slices.ContainsFunc(saved.Mapped, func(m isolation.Mapped) bool { return strings.Contains(m.Path, "libc.so") }) {
+		t.Errorf("the root's libraries are not among %v", saved.Mapped)
+	}
+	write("other", "newer")
+	h.start(dir).py("print(*(m[:] for m in maps))", "b'old' b'own' b'own'")
+	write("library", "new")
+	if h.start(dir).Resumed() || !strings.Contains(fmt.Sprint(h.notices), "/library, which one of them uses, has changed") {
+		t.Errorf("resumed, or said %q", h.notices)
+	}
+}
+
 // rewrite copies a snapshot with a change, under the host's own key.
 func rewrite(h *host, dir string, change func(m *snapshot.Manifest, memory []byte)) string {
 	t, to := h.t, h.t.TempDir()
@@ -268,10 +293,14 @@ func rewrite(h *host, dir string, change func(m *snapshot.Manifest, memory []byt
 	draft, err := snapshot.Create(to, snapshot.MaxPart, snapshot.MaxPart)
 	must(t, err)
 	defer draft.Close()
-	for name, part := range map[string]io.Writer{snapshot.FilesName: draft.Files, snapshot.MemoryName: draft.Memory} {
+	parts := map[string]io.Writer{snapshot.FilesName: draft.Files}
+	for i, name := range snapshot.MemoryNames() {
+		parts[name] = draft.Memory[i]
+	}
+	for name, part := range parts {
 		data, err := os.ReadFile(filepath.Join(dir, name))
 		must(t, err)
-		if name == snapshot.MemoryName {
+		if name == "state" {
 			change(&saved.Manifest, data)
 		}
 		_, err = part.Write(data)

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/dns"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/secrets"
 )
 
@@ -28,8 +29,10 @@ const Version = 1
 const (
 	ManifestName = "snapshot.json"
 	FilesName    = "files.tar"
-	MemoryName   = "memory"
 )
+
+// MemoryNames are those of the memory's parts.
+func MemoryNames() [isolation.MemoryParts]string { return [...]string{"state", "pages.index", "pages"} }
 
 // ErrMemory is for saved memory that fits, yet could not be brought back to life.
 var ErrMemory = errors.New("its memory could not be loaded, though its files may still be restored alone")
@@ -45,9 +48,11 @@ type Manifest struct {
 	Program string `json:"program"`
 	Walls   string `json:"walls"`
 	// Generation counts the restores that the memory has been through.
-	Generation  int   `json:"generation"`
-	FilesBytes  int64 `json:"files_bytes"`
-	MemoryBytes int64 `json:"memory_bytes"`
+	Generation  int                          `json:"generation"`
+	FilesBytes  int64                        `json:"files_bytes"`
+	MemoryBytes [isolation.MemoryParts]int64 `json:"memory_bytes"`
+	// Mapped must be unchanged too.
+	Mapped []isolation.Mapped `json:"mapped,omitempty"`
 
 	// Lineage is shared by a sandbox and all that are restored from it. With the
 	// host's key it gives the key of their CA, whose certificate is Root.
@@ -118,7 +123,19 @@ func Open(dir string, key Key) (*Snapshot, error) {
 func (s *Snapshot) Files() (*os.File, error) { return s.part(FilesName, s.FilesBytes) }
 
 // Memory opens gVisor's state.
-func (s *Snapshot) Memory() (*os.File, error) { return s.part(MemoryName, s.MemoryBytes) }
+func (s *Snapshot) Memory() (parts []*os.File, err error) {
+	for i, name := range MemoryNames() {
+		f, err := s.part(name, s.MemoryBytes[i])
+		if err != nil {
+			for _, f := range parts {
+				f.Close()
+			}
+			return nil, err
+		}
+		parts = append(parts, f)
+	}
+	return parts, nil
+}
 
 func (s *Snapshot) part(name string, want int64) (*os.File, error) {
 	f, size, err := s.open(name)

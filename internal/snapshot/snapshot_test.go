@@ -23,8 +23,8 @@ func written(t *testing.T) string {
 	}
 	defer draft.Close()
 	_, filesErr := io.WriteString(draft.Files, "files")
-	_, memoryErr := io.WriteString(draft.Memory, "memory")
-	for _, part := range []io.Writer{draft.Files, draft.Memory} {
+	_, memoryErr := io.WriteString(draft.Memory[2], "memory")
+	for _, part := range []io.Writer{draft.Files, draft.Memory[0]} {
 		if _, err := io.WriteString(part, "!"); err == nil || !strings.Contains(err.Error(), "would be over") {
 			t.Fatalf("a byte past the bound got %v", err)
 		}
@@ -43,12 +43,14 @@ func readMemory(dir string, key Key) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	f, err := s.Memory()
+	parts, err := s.Memory()
 	if err != nil {
 		return "", err
 	}
-	defer f.Close()
-	data, err := io.ReadAll(f)
+	for _, f := range parts {
+		defer f.Close()
+	}
+	data, err := io.ReadAll(parts[2])
 	return string(data), err
 }
 
@@ -73,9 +75,9 @@ func TestOnlyAnUntouchedSnapshotOpens(t *testing.T) {
 		{ManifestName, edit(`"version":1`, `"version":2`), "has format 2"},
 		{ManifestName, edit(`{`, strings.Repeat(" ", maxManifest)+`{`), "is damaged"},
 		{ManifestName, func(path string, _ []byte) error { return unix.Mkfifo(path, 0o600) }, "not a plain file"},
-		{MemoryName, edit("ory", ""), "has 3 bytes"},
-		{MemoryName, func(path string, _ []byte) error { return os.Mkdir(path, 0o700) }, "not a plain file"},
-		{MemoryName, func(path string, old []byte) error {
+		{"pages", edit("ory", ""), "has 3 bytes"},
+		{"pages", func(path string, _ []byte) error { return os.Mkdir(path, 0o700) }, "not a plain file"},
+		{"pages", func(path string, old []byte) error {
 			return errors.Join(os.WriteFile(path+"2", old, 0o600), os.Symlink(path+"2", path))
 		}, "symbolic links"},
 	} {

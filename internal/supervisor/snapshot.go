@@ -7,6 +7,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,6 +18,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/snapshot"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -147,6 +151,8 @@ func (s *Sandbox) openSaved() (from isolation.Saved, err error) {
 		misfit = "another build of Glassroom made it"
 	case walls != p.from.Walls:
 		misfit = "the image, user, shares, limits or denied commands have changed"
+	default:
+		misfit = s.changedMapping()
 	}
 	e := audit.Event{Kind: audit.Snapshot, Op: "restore", Target: p.from.Run, Reason: misfit}
 	if misfit == "" {
@@ -162,6 +168,29 @@ func (s *Sandbox) openSaved() (from isolation.Saved, err error) {
 		s.events.Record(e)
 	}
 	return from, err
+}
+
+// changedMapping says which file, if any, a saved process would find other bytes in.
+func (s *Sandbox) changedMapping() string {
+	var shared []rootfs.Bind
+	for _, share := range s.spec.Shares {
+		shared = append(shared, rootfs.Bind{Source: share.Source, Target: share.Target})
+	}
+	view := rootfs.NewView(&s.spec.Root, shared)
+	for _, mapped := range s.snapshot.from.Mapped {
+		if slices.ContainsFunc(s.spec.Root.Files, func(f rootfs.File) bool { return f.Path == mapped.Path }) {
+			continue
+		}
+		var info fs.FileInfo
+		found, err := view.Resolve(mapped.Path)
+		if err == nil {
+			info, err = os.Lstat(found.Host)
+		}
+		if err != nil || info.Size() != mapped.Size || info.ModTime().UnixNano() != mapped.Modified {
+			return fmt.Sprintf("%.200s, which one of them uses, has changed", plain.Line(mapped.Path))
+		}
+	}
+	return ""
 }
 
 // fingerprints identify what saved memory depends on. The settings are those
@@ -235,7 +264,7 @@ func (s *Sandbox) takeSnapshot(ctx context.Context, dir string) (err error) {
 	return draft.Commit(&m, p.key)
 }
 
-func (s *Sandbox) save(ctx context.Context, draft *snapshot.Draft, m *snapshot.Manifest) error {
+func (s *Sandbox) save(ctx context.Context, draft *snapshot.Draft, m *snapshot.Manifest) (err error) {
 	s.pausing.Lock()
 	defer s.pausing.Unlock()
 	if s.alive.Err() != nil {
@@ -248,7 +277,7 @@ func (s *Sandbox) save(ctx context.Context, draft *snapshot.Draft, m *snapshot.M
 	defer cancel(nil)
 	defer context.AfterFunc(s.alive, func() { cancel(s.ending()) })()
 	m.Taken = time.Now()
-	if err := s.snapshot.saver.Save(ctx, draft.Files, draft.Memory); err != nil {
+	if m.Mapped, err = s.snapshot.saver.Save(ctx, draft.Files, draft.Memory); err != nil {
 		return err
 	}
 	if breach, ok := s.record.monitor.Breach(); ok {

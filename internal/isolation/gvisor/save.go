@@ -2,10 +2,12 @@ package gvisor
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -32,8 +34,8 @@ func (w *wiring) allowSaving(from *isolation.Saved) {
 	if from.Files != nil {
 		w.kernel.Files = w.kernelParcel.Add(from.Files)
 	}
-	if from.Memory != nil {
-		w.kernel.Memory = w.kernelParcel.Add(from.Memory)
+	for _, part := range from.Memory {
+		w.kernel.Memory = append(w.kernel.Memory, w.kernelParcel.Add(part))
 	}
 	ours, dead, err := jail.SocketPair(unix.SOCK_STREAM)
 	if !w.ok(err) {
@@ -48,13 +50,13 @@ func (w *wiring) allowSaving(from *isolation.Saved) {
 
 // Save gives the kernel pipes and no file, so that it can neither write more
 // than the writers take nor change it afterwards.
-func (g *instance) Save(ctx context.Context, files, memory io.Writer) error {
+func (g *instance) Save(ctx context.Context, files io.Writer, memory [isolation.MemoryParts]io.Writer) (mapped []isolation.Mapped, err error) {
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
-	why := &firstWords{}
+	report := &firstWords{}
 	var theirs []*os.File
 	var copying sync.WaitGroup
-	for _, to := range []io.Writer{files, memory, why} {
+	for _, to := range slices.Concat([]io.Writer{files}, memory[:], []io.Writer{report}) {
 		out, in, err := roomyPipe()
 		if err != nil {
 			giveUp(err)
@@ -76,8 +78,7 @@ func (g *instance) Save(ctx context.Context, files, memory io.Writer) error {
 			g.kernel.Kill()
 		}
 	})
-	err := ctx.Err()
-	if err == nil {
+	if err = ctx.Err(); err == nil {
 		err = g.order(sentry.Save, savePatience, theirs...)
 	}
 	close(answered)
@@ -88,12 +89,16 @@ func (g *instance) Save(ctx context.Context, files, memory io.Writer) error {
 	copying.Wait()
 	switch {
 	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	case err != nil && why.Len() > 0:
-		cause, _, _ := strings.Cut(why.String(), "\n") // a stack trace may follow
-		return fmt.Errorf("the sandbox's kernel says: %s", plain.Line(cause))
+		return nil, context.Cause(ctx)
+	case err != nil && report.Len() > 0:
+		cause, _, _ := strings.Cut(report.String(), "\n") // a stack trace may follow
+		return nil, fmt.Errorf("the sandbox's kernel says: %.300s", plain.Line(cause))
+	case err != nil:
+		return nil, err
+	case json.Unmarshal([]byte(report.String()), &mapped) != nil:
+		return nil, errors.New("the list of the files that its processes have mapped is too long, or damaged")
 	}
-	return err
+	return mapped, nil
 }
 
 const pipeBytes = 256 << 10
@@ -114,7 +119,7 @@ func roomyPipe() (out, in *os.File, err error) {
 type firstWords struct{ strings.Builder }
 
 func (f *firstWords) Write(p []byte) (int, error) {
-	const most = 500
+	const most = 2 << 20
 	f.Builder.Write(p[:min(len(p), most-f.Len())])
 	return len(p), nil
 }

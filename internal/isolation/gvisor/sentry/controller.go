@@ -49,8 +49,8 @@ func (c *controller) obey(cell *jail.Cell, s *Settings) error {
 	}
 	packets.Close()
 	var err error
-	if s.Memory != 0 {
-		err = c.restore(os.NewFile(uintptr(cell.FD(s.Memory)), "memory"))
+	if s.Memory != nil {
+		err = c.restore(cell, s.Memory)
 	} else {
 		err = c.client.Call(sentryapi.ContMgrRootContainerStart, new(containerID), nil)
 	}
@@ -77,7 +77,7 @@ func (c *controller) obey(cell *jail.Cell, s *Settings) error {
 
 // hear receives an order and its descriptors, by the calls that the filter allows.
 func hear(socket int) (order byte, files []*os.File, err error) {
-	word, rights := make([]byte, 1), make([]byte, unix.CmsgSpace(3*4))
+	word, rights := make([]byte, 1), make([]byte, unix.CmsgSpace(4*savePipes))
 	var n, rightsLen int
 	for err = unix.EAGAIN; errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR); {
 		if _, err = unix.Poll([]unix.PollFd{{Fd: int32(socket), Events: unix.POLLIN}}, -1); err == nil {

@@ -3,15 +3,20 @@ package sentry
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 
-	"gvisor.dev/gvisor/pkg/sentry/control/controlapi"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/host"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/kernfs"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
+	"gvisor.dev/gvisor/pkg/sentry/state"
+	"gvisor.dev/gvisor/pkg/sentry/watchdog"
+	"gvisor.dev/gvisor/pkg/state/statefile"
 	"gvisor.dev/gvisor/runsc/boot"
 	"gvisor.dev/gvisor/runsc/boot/sentryapi"
+	"gvisor.dev/gvisor/runsc/specutils"
+	"gvisor.dev/gvisor/runsc/version"
 )
 
 // This is the only file that reaches into fields which gVisor does not export.
@@ -55,15 +60,30 @@ func set[T any](owner reflect.Value, name string, value T) error {
 	return err
 }
 
-// manager is what gVisor's RPC server calls. A restore hangs up on that server's
+// restorer is what gVisor's RPC server calls. A restore hangs up on that server's
 // clients, and by then the kernel's filter allows no new socket.
-type manager interface {
-	Checkpoint(*controlapi.SaveOpts, *struct{}) error
+type restorer interface {
 	Restore(*sentryapi.RestoreOpts, *sentryapi.RestoreReply) error
 }
 
-func managerOf(loader *boot.Loader) (manager, error) {
-	return get[manager](reflect.ValueOf(loader), "ctrl", "manager")
+func restorerOf(loader *boot.Loader) (restorer, error) {
+	return get[restorer](reflect.ValueOf(loader), "ctrl", "manager")
+}
+
+// saveState does what the loader's own Checkpoint does, which writes pages only
+// to a file that it can seek in.
+func saveState(loader *boot.Loader, k *kernel.Kernel, options *state.SaveOpts) error {
+	dog, dogErr := get[*watchdog.Watchdog](reflect.ValueOf(loader), "watchdog")
+	access, accessErr := get[fmt.Stringer](reflect.ValueOf(loader), "hostFS")
+	specs, err := specutils.ConvertSpecsToString(loader.GetContainerSpecs())
+	if err := errors.Join(dogErr, accessErr, err); err != nil {
+		return err
+	}
+	options.Metadata = statefile.CompressionLevelNone.ToMetadata()
+	maps.Copy(options.Metadata, map[string]string{
+		boot.VersionKey: version.Version(), boot.ContainerCountKey: "1", boot.ContainerSpecsKey: specs, "host_fs": access.String(),
+	})
+	return options.Save(k.SupervisorContext(), k, dog)
 }
 
 // kernelOf is for after the start, since a restore replaces the kernel.

@@ -1,6 +1,7 @@
 package sentry
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -9,12 +10,14 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/control"
 	"gvisor.dev/gvisor/pkg/sentry/control/controlapi"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
-	"gvisor.dev/gvisor/pkg/state/statefile"
+	"gvisor.dev/gvisor/pkg/sentry/state"
+	"gvisor.dev/gvisor/pkg/sentry/state/stateio"
 	"gvisor.dev/gvisor/pkg/urpc"
 	"gvisor.dev/gvisor/runsc/boot"
 	"gvisor.dev/gvisor/runsc/boot/sentryapi"
 
 	"github.com/glassroom-sandbox/glassroom/internal/guest"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 )
 
@@ -24,6 +27,8 @@ const (
 	// socketBase is where the guest init's sockets are kept in this process.
 	// gVisor saves a host socket by its number, which must be the same in a restore.
 	socketBase = 640
+	// savePipes come with a Save: for the root's changes, the memory, and a report.
+	savePipes = 1 + isolation.MemoryParts + 1
 )
 
 // allowSaving passes what a sandbox needs to be saved, and what it starts from.
@@ -43,7 +48,7 @@ func allowSaving(args *boot.Args, cell *jail.Cell, s *Settings) error {
 	if s.Files != 0 {
 		args.RootfsUpperTarFD = cell.FD(s.Files)
 	}
-	if s.Memory != 0 {
+	if s.Memory != nil {
 		args.PassFDs = append(args.PassFDs, sentryapi.FDMapping{Host: args.ExecFD, Guest: initFD})
 		args.ExecFD = -1
 	}
@@ -52,30 +57,32 @@ func allowSaving(args *boot.Args, cell *jail.Cell, s *Settings) error {
 
 // restore loads a saved state and starts its tasks. They look up the system call
 // table as they are loaded, so they get the one that watch has changed.
-func (c *controller) restore(memory *os.File) error {
-	defer memory.Close()
-	m, err := managerOf(c.loader)
+func (c *controller) restore(cell *jail.Cell, memory []jail.FD) error {
+	var files []*os.File
+	for _, part := range memory {
+		f := os.NewFile(uintptr(cell.FD(part)), "memory")
+		defer f.Close()
+		files = append(files, f)
+	}
+	r, err := restorerOf(c.loader)
 	if err != nil {
 		return err
 	}
-	return m.Restore(&sentryapi.RestoreOpts{FilePayload: payload(memory)}, &sentryapi.RestoreReply{})
+	// Not in the background: the kernel would hold the snapshot open while its workload runs.
+	return r.Restore(&sentryapi.RestoreOpts{FilePayload: payload(files...), HavePagesFile: true}, &sentryapi.RestoreReply{})
 }
 
-// save writes to the first two pipes, and to the third why it could not.
+// save reports the mapped files as JSON, or else why it failed.
 func (c *controller) save(k *kernel.Kernel, pipes []*os.File) (err error) {
-	if len(pipes) != 3 {
+	if len(pipes) != savePipes {
 		return errors.New("no pipes to save to")
 	}
-	files, memory, why := pipes[0], pipes[1], pipes[2]
+	files, structures, index, pages, report := pipes[0], pipes[1], pipes[2], pipes[3], pipes[4]
 	defer func() {
 		if err != nil {
-			fmt.Fprint(why, err)
+			fmt.Fprint(report, err)
 		}
 	}()
-	m, err := managerOf(c.loader)
-	if err != nil {
-		return err
-	}
 	k.Pause()
 	defer k.Unpause()
 	// The next run's watcher would take every path at its word.
@@ -88,9 +95,17 @@ func (c *controller) save(k *kernel.Kernel, pipes []*os.File) (err error) {
 	if err := saveRoot(k, files); err != nil {
 		return err
 	}
-	return m.Checkpoint(&controlapi.SaveOpts{
-		FilePayload: payload(memory), Resume: true, Metadata: statefile.CompressionLevelNone.ToMetadata(),
-	}, nil)
+	mapped := mappedFiles(k)
+	const writeBytes, writePages, queued = 256 << 10, 64, 128
+	options := &state.SaveOpts{
+		Destination: structures, PagesMetadata: stateio.NewBufioWriteCloser(index), PagesFile: stateio.NewIOWriter(pages, writeBytes, writePages, queued),
+		Resume: true, AppMFExcludeCommittedZeroPages: true,
+	}
+	defer options.Close()
+	if err := saveState(c.loader, k, options); err != nil {
+		return err
+	}
+	return json.NewEncoder(report).Encode(mapped)
 }
 
 func saveRoot(k *kernel.Kernel, tar *os.File) error {
@@ -98,4 +113,4 @@ func saveRoot(k *kernel.Kernel, tar *os.File) error {
 	return (&control.Fs{Kernel: k}).TarRootfsUpperLayer(&controlapi.TarRootfsUpperLayerOpts{ContainerID: containerID, FilePayload: payload(tar)}, nil)
 }
 
-func payload(f *os.File) urpc.FilePayload { return urpc.FilePayload{Files: []*os.File{f}} }
+func payload(files ...*os.File) urpc.FilePayload { return urpc.FilePayload{Files: files} }

@@ -56,7 +56,8 @@ type Settings struct {
 
 	// Spare, the guest init's second socket, is set if the sandbox can be saved.
 	// It then starts from Files or Memory, if one is set.
-	Spare, Files, Memory jail.FD
+	Spare, Files jail.FD
+	Memory       []jail.FD
 }
 
 // Mount is a connection to a file server and its place.
@@ -79,7 +80,6 @@ const (
 	Pause
 	Unpause
 	SaveRoot
-	// Save comes with pipes for the root's changes, the state, and a failure's cause.
 	Save
 )
 
