@@ -118,6 +118,8 @@ type Event struct {
 	Sent     int64  `json:"sent,omitempty"`   // sent by the sandbox
 	Millis   int64  `json:"ms,omitempty"`     // how long it took
 
+	Body string `json:"body,omitempty"` // a tool call's arguments or result, as JSON
+
 	Secret string  `json:"secret,omitempty"` // a secret's name, never its value
 	ID     string  `json:"id,omitempty"`     // an approval's id
 	Answer string  `json:"answer,omitempty"` // an approval's answer

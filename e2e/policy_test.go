@@ -86,7 +86,7 @@ func TestPolicyCheckAgreesWithRun(t *testing.T) {
 		"limits:\n  memory: 512":                                          "p.yaml:3:11: limits.memory",
 		"level: strict\nnetwork: {allow: a.test}":                         "p.yaml:3:18: network.allow: level strict has no network",
 		"filesystem: {read: gone}":                                        "p.yaml:2:20: filesystem.read[0]",
-		"tools: {allow: [read_file]}":                                     "p.yaml:2:8: tools: limiting MCP tools is not supported",
+		"tools: {allow: [a, a]}":                                          "tools.allow[1]: \"a\" has a rule already",
 		"syscalls: {deny: [ptrce]}":                                       `p.yaml:2:19: syscalls.deny[0]: "ptrce" is not a system call; did you mean "ptrace"?`,
 		"audit: {encrypt_to: age1x}":                                      "p.yaml:2:21: audit.encrypt_to",
 		"network: {allow: a.test, ca: junk}":                              "p.yaml:2:30: network.ca[0]: " + h.Path("junk") + " holds no certificate",

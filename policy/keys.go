@@ -117,10 +117,12 @@ var keys = sync.OnceValue(func() map[string]keyInfo {
 		"syscalls":       {doc: "Narrows the built-in system call filter."},
 		"syscalls.deny":  {doc: "System calls to refuse.", traits: lower | set},
 
-		"tools":               {doc: "Limits the tools of a wrapped MCP server."},
+		"tools":               {doc: "Limits the tools of `glassroom mcp` and of a server that it wraps."},
 		"tools.allow":         {doc: "When present, the only tools that may be called.", traits: restricts, short: "name"},
 		"tools.allow.name":    {doc: "The tool's name.", traits: required},
 		"tools.allow.approve": {doc: "Holds each call until a person approves it."},
+		"tools.allow.rate":    {doc: "The most calls of the tool, such as 10/min."},
+		"tools.rate":          {doc: "The most calls of all tools together."},
 		"tools.allow.schema":  {doc: "A JSON Schema file for the arguments.", traits: hostPath},
 
 		"limits":              {doc: "Bounds on what a run uses. none lifts one."},
@@ -133,7 +135,7 @@ var keys = sync.OnceValue(func() map[string]keyInfo {
 		"limits.upload":       {doc: "Bytes sent to the network."},
 		"limits.output":       {doc: "Bytes written to stdout and stderr."},
 		"limits.time":         {doc: "The run's length."},
-		"limits.command_time": {doc: "The length of each command started in a running sandbox."},
+		"limits.command_time": {doc: "The length of each command started in a running sandbox, and of each MCP tool call."},
 
 		"budget":                      {doc: "Bounds spending on metered hosts."},
 		"budget.usd":                  {doc: "US dollars.", traits: limit | dollars},

@@ -153,18 +153,6 @@ type Syscalls struct {
 	Deny []string `json:"deny,omitempty"`
 }
 
-// Tools limits the tools of a wrapped MCP server.
-type Tools struct {
-	Allow []ToolRule `json:"allow,omitzero"`
-}
-
-// ToolRule allows one tool.
-type ToolRule struct {
-	Name    string `json:"name"`
-	Approve bool   `json:"approve,omitempty"`
-	Schema  string `json:"schema,omitempty"`
-}
-
 // Limits bounds what a run uses. Zero sets no limit.
 type Limits struct {
 	CPUs      float64 `json:"cpus,omitempty"`

@@ -8,5 +8,4 @@ var unsupported = []struct {
 }{
 	{"isolation", "microvm isolation", func(p *Policy) bool { return p.Isolation == MicroVM }},
 	{"isolation", "wasm isolation", func(p *Policy) bool { return p.Isolation == Wasm }},
-	{"tools", "limiting MCP tools", func(p *Policy) bool { return p.Tools.Allow != nil }},
 }

@@ -169,6 +169,11 @@ func checkAsARunWould(p *policy.Policy) error {
 // schemaFiles yields the key and value of each place for a schema, even if empty.
 func schemaFiles(p *policy.Policy) iter.Seq2[string, string] {
 	return func(yield func(key, file string) bool) {
+		for i, tool := range p.Tools.Allow {
+			if !yield(fmt.Sprintf("tools.allow[%d].schema", i), tool.Schema) {
+				return
+			}
+		}
 		for i, rule := range p.Network.Allow {
 			for j, request := range rule.Requests {
 				key := fmt.Sprintf("network.allow[%d].requests[%d]", i, j)

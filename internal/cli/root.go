@@ -60,6 +60,7 @@ func newRoot() *cobra.Command {
 		policyCommands(),
 		approvalCommands(),
 		verifyCommands(),
+		mcpCommands(),
 		imageCommands(),
 		hostCommands(),
 		[]*cobra.Command{uiCommand()},

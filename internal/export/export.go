@@ -91,6 +91,7 @@ func (x *exporter) noSupervisor() {
 	x.tighter(len(x.Filesystem.Files) > 0, "filesystem.files", "the files are not made")
 	x.unenforced(x.Limits.Output != 0 || x.Limits.IO != 0, "limits.output, limits.io", "there is no such limit")
 	x.unenforced(x.Guard != policy.Guard{ScreenInput: policy.ScreenOff}, "guard", "output and input are not checked")
+	x.unenforced(x.Tools.Restricted(), "tools", "MCP calls are not checked")
 	x.unenforced(true, "audit, alerts", "nothing is recorded or monitored")
 }
 

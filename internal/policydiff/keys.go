@@ -17,6 +17,7 @@ func (g *gains) find() {
 	g.network()
 	g.secrets()
 	g.programs()
+	g.tools()
 	g.limits()
 	g.record()
 }
@@ -101,6 +102,22 @@ func (g *gains) programs() {
 	}
 	uncovered(g, "commands.deny", "permits %s", a.Deny, b.Deny, coversPath)
 	uncovered(g, "syscalls.deny", "permits %s", g.from.Syscalls.Deny, g.to.Syscalls.Deny, same)
+}
+
+func (g *gains) tools() {
+	a, b := g.from.Tools, g.to.Tools
+	value(g, "tools.rate", a.Rate, b.Rate, faster(a.Rate, b.Rate))
+	g.judge("tools.allow")
+	if a.Allow != nil && b.Allow == nil {
+		g.add("tools.allow", "calls any tool")
+	}
+	for _, now := range b.Allow {
+		if a.Allow != nil && !slices.ContainsFunc(a.Allow, func(old policy.ToolRule) bool {
+			return old.Name == now.Name && (now.Approve || !old.Approve) && (old.Schema == "" || old.Schema == now.Schema) && !faster(old.Rate, now.Rate)
+		}) {
+			g.add("tools.allow", "allows more calls of %s", now.Name)
+		}
+	}
 }
 
 func (g *gains) limits() {

@@ -47,7 +47,8 @@ func clean(e *audit.Event, scrub func(string) string) (size int) {
 	} {
 		*s = fit(*s, maxWord)
 	}
-	argv, room := e.Argv, maxArgv
+	e.Body = fit(e.Body, maxPath)
+	argv, room := e.Argv, maxArgv-len(e.Body)
 	e.Argv = nil
 	for _, arg := range argv {
 		if room -= argCost; room < 0 {

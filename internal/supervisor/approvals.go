@@ -15,6 +15,9 @@ import (
 
 // asks reports whether anything in a policy can hold a request.
 func asks(p *policy.Policy) bool {
+	if slices.ContainsFunc(p.Tools.Allow, func(tool policy.ToolRule) bool { return tool.Approve }) {
+		return true
+	}
 	return p.Network.Unlisted == policy.UnlistedAsk || slices.ContainsFunc(p.Network.Allow, func(host policy.HostRule) bool {
 		return slices.ContainsFunc(host.Requests, func(request policy.RequestRule) bool { return request.Approve })
 	})

@@ -22,6 +22,9 @@ import (
 type Command struct {
 	control.Command
 	Streams control.Streams
+	// Relayed says that Stdout leads to an MCP relay. That scrubs it string by
+	// string, where scrubbing the stream would spoil its JSON.
+	Relayed bool
 }
 
 // Process is a command in the sandbox.
@@ -93,6 +96,9 @@ func (s *Sandbox) start(ctx context.Context, cmd Command, limit time.Duration) (
 	}
 	cmd.Env = latest(slices.Concat(s.spec.Root.Env, []string{"PWD=" + cmd.Dir}, cmd.Env))
 	stdout := s.guardOutput(cmd.Streams.Stdout, cmd.Stdout == control.Terminal)
+	if cmd.Relayed {
+		stdout = unguarded{cmd.Streams.Stdout}
+	}
 	stderr := s.guardOutput(cmd.Streams.Stderr, cmd.Stderr == control.Terminal)
 	streams := control.Streams{Stdin: cmd.Streams.Stdin, Stdout: &meter{s, stdout}, Stderr: &meter{s, stderr}}
 

@@ -49,6 +49,8 @@ type Config struct {
 	Owner string
 	// Narrowing, if set, holds from the first packet, until Narrow.
 	Narrowing gateway.Narrowing
+	// Relayed says that the caller enforces the policy's tools, with ToolGuards.
+	Relayed bool
 }
 
 // Sandbox is a run in progress.
@@ -179,6 +181,9 @@ func (s *Sandbox) notice(text string) {
 func (s *Sandbox) compile() (err error) {
 	if s.rules, err = s.policy.Compile(); err != nil {
 		return err
+	}
+	if s.policy.Tools.Restricted() && !s.config.Relayed {
+		return s.policy.Fault("tools", "only `glassroom mcp` enforces this; start an MCP server with `glassroom mcp wrap`, or use a policy without it")
 	}
 	for _, name := range s.policy.Syscalls.Deny {
 		if err := syscalls.CheckDeniable(name); err != nil {

@@ -56,7 +56,8 @@ func subject(e audit.Event) string {
 	}
 	return join(" ",
 		when(e.Op != "open" && e.Op != "rename", e.Op), e.Method, e.Query, e.Secret, when(e.Secret != "", "for"), e.Target,
-		when(e.To != "", "→ "+e.To), when(e.Status != 0, fmt.Sprint("→ ", e.Status)), when(e.Answer != "", "→ "+e.Answer))
+		when(e.To != "", "→ "+e.To), when(e.Status != 0, fmt.Sprint("→ ", e.Status)), when(e.Answer != "", "→ "+e.Answer),
+		fmt.Sprintf("%.200s", e.Body))
 }
 
 func details(e audit.Event) string {

@@ -113,6 +113,8 @@ func (x *Explainer) remedy(e audit.Event) Remedy {
 		return x.file(e)
 	case audit.ProcessExec:
 		return x.command(e)
+	case audit.ToolCall:
+		return x.tool(e)
 	case audit.Approval:
 		return Remedy{Advice: "It was held and not approved. Answer with `glassroom approve` while the run waits."}
 	}
@@ -126,6 +128,19 @@ func adding(change func(*policy.Policy)) string {
 	p := &policy.Policy{}
 	change(p)
 	return policytext.Beyond(p, &policy.Policy{}, nil)
+}
+
+func (x *Explainer) tool(e audit.Event) Remedy {
+	wider := x.policy.Clone()
+	rule := policy.ToolRule{Name: e.Target}
+	wider.Tools.Allow = append(wider.Tools.Allow, rule)
+	switch {
+	case e.Rule != policy.DefaultRule:
+		return Remedy{Advice: "The tool is allowed, but this call did not keep to " + e.Rule + "."}
+	case e.Op != "call" || wider.Validate() != nil:
+		return noRule
+	}
+	return Remedy{Policy: adding(func(p *policy.Policy) { p.Tools.Allow = []policy.ToolRule{rule} })}
 }
 
 // limit doubles a limit, since the record cannot say how much was needed.
