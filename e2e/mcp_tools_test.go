@@ -39,7 +39,10 @@ func TestMCPWithTheTypeScriptSDK(t *testing.T) {
 			return h.Start(cmd).Wait().OK()
 		}
 		h.Write("note", "from the project")
-		drive(`[["run_command", {"command": "cat note"}]]`, "mcp", "--isolation="+h.Kind).Says("read_file run_", "run_command said: from the project")
+		drive(`[["run_command", {"command": "cat note"}], ["run_code", {"code": "n = len(open('note').read())"}], ["run_code", {"code": "n * 2"}],
+			["run_code", {"code": "1 / 0"}], ["run_code", {"code": "[1, 2].length + 40", "language": "javascript"}]]`, "mcp", "--isolation="+h.Kind).
+			Says("tools: list_files read_file run_code run_command show_diff write_file.", "run_command said: from the project",
+				"run_code said: 32", "run_code failed: ZeroDivisionError", "run_code said: 42")
 
 		// The server itself is told that it may have everything.
 		private := h.Write(h.Home+"/private", "from the home")

@@ -17,6 +17,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/mcp/relay"
 	"github.com/glassroom-sandbox/glassroom/internal/mcp/tools"
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/review"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/patch"
 	"github.com/glassroom-sandbox/glassroom/policy"
@@ -131,17 +132,17 @@ func ownTools(sandbox *supervisor.Sandbox, p *policy.Policy) tools.Config {
 		if err != nil {
 			return err
 		}
-		layer, err := openLayer(run)
+		layer, err := review.Open(run)
 		if err != nil {
 			return err
 		}
-		review, err := layer.Review()
+		changes, err := layer.Review()
 		if err != nil {
 			return err
 		}
-		defer review.Close()
+		defer changes.Close()
 		printer := patch.New(out, patch.Style{Screen: true})
-		printer.Diff(review.Changes, review.Repos)
+		printer.Diff(changes.Changes, changes.Repos)
 		return printer.Flush()
 	}
 	return config

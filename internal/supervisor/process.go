@@ -22,8 +22,8 @@ import (
 type Command struct {
 	control.Command
 	Streams control.Streams
-	// Relayed says that Stdout leads to an MCP relay. That scrubs it string by
-	// string, where scrubbing the stream would spoil its JSON.
+	// Relayed marks a command that serves many calls through an MCP relay. That
+	// times each call, and scrubs string by string, which keeps JSON whole.
 	Relayed bool
 }
 
@@ -83,6 +83,9 @@ func (s *Sandbox) Exec(ctx context.Context, cmd Command) (*Process, error) {
 	s.pausing.Unlock()
 	if paused {
 		return nil, errors.New("the run is suspended; wake it with `glassroom resume`")
+	}
+	if cmd.Relayed {
+		return s.start(ctx, cmd, 0)
 	}
 	return s.start(ctx, cmd, s.policy.Limits.CommandTime.Std())
 }

@@ -10,12 +10,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/approval"
+	"github.com/glassroom-sandbox/glassroom/internal/audittest"
 	"github.com/glassroom-sandbox/glassroom/internal/scrub"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -63,23 +63,13 @@ type talk struct {
 	client, server *side
 	queue          *approval.Queue
 	ended          chan error
-
-	mu     sync.Mutex
-	events []audit.Event
-}
-
-func (k *talk) Record(e audit.Event) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.events = append(k.events, e)
+	audittest.Sink
 }
 
 func (k *talk) recorded(t *testing.T, holds func(audit.Event) bool) {
 	t.Helper()
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if !slices.ContainsFunc(k.events, holds) {
-		t.Fatalf("not among %+v", k.events)
+	if events := append(k.Of(audit.ToolCall), k.Of(audit.Limit)...); !slices.ContainsFunc(events, holds) {
+		t.Fatalf("not among %+v", events)
 	}
 }
 
