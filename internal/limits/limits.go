@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"sync"
 	"time"
 
@@ -103,7 +104,8 @@ func (g *Group) watch() error {
 		cpu = l.CPUs
 	}
 	if !g.cgroup.io && l.IO > 0 {
-		if _, _, err := readIO(g.spec.PIDs[0]); err != nil {
+		// A container's init may have closed itself to us by now; its commands have not.
+		if _, _, err := readIO(g.spec.PIDs[0]); err != nil && !errors.Is(err, fs.ErrPermission) {
 			return fmt.Errorf("limits.io cannot be held here, with neither a cgroup for it nor I/O accounting (%w); remove it from the policy", err)
 		}
 		io = float64(l.IO)
