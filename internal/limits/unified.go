@@ -26,9 +26,14 @@ const delegateFix = `To delegate them, put "[Service]" and "Delegate=cpu io memo
 // confineV2 tries a child of the caller's cgroup, then a scope of systemd.
 func (h hierarchies) confineV2(ctx context.Context, spec Spec, t *tree) cgroup {
 	parent := strings.TrimSuffix(h.unified, "/"+supervisorLeaf)
-	c, direct := childCgroup(parent, spec, t)
-	if direct == nil {
-		return c
+	var c cgroup
+	// A reload of systemd takes back the controllers of a cgroup that it has not
+	// delegated, such as the top one, and the limits below it go with them.
+	direct := errors.New("systemd manages it")
+	if _, err := os.Stat("/run/systemd/system"); err != nil || parent != h.unified {
+		if c, direct = childCgroup(parent, spec, t); direct == nil {
+			return c
+		}
 	}
 	dir, managed := h.startScope(ctx, spec, t)
 	if managed == nil {
