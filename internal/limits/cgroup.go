@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -28,6 +29,8 @@ type cgroup struct {
 	cpu, pids, io bool     // whether these are limited
 	folders       []string // those that are ours to remove
 	shortfall     string
+	// sliceKills, for a scope, is its slice's count of OOM kills when it last had none.
+	sliceKills *atomic.Int64
 }
 
 // hierarchies are the folders of the caller's own cgroups.
@@ -177,6 +180,9 @@ func (c cgroup) oomFile() string {
 }
 
 func (c cgroup) ranOutOfMemory() bool {
+	if c.memory != "" && c.sliceKills != nil {
+		return c.scopeRanOutOfMemory()
+	}
 	return c.memory != "" && field(readText(c.oomFile()), "oom_kill") > 0
 }
 

@@ -149,6 +149,10 @@ func (g *Group) outOfMemory() {
 
 // Sample measures the sandbox. It reads a few files for each process.
 func (g *Group) Sample() Sample {
+	// Asking often keeps a neighbour's kill from being taken for a vanished scope's.
+	if g.cgroup.sliceKills != nil && g.cgroup.ranOutOfMemory() {
+		g.outOfMemory()
+	}
 	s, processes := g.tree.totals()
 	var ok bool
 	if s.Memory, ok = g.cgroup.memoryInUse(); !ok {

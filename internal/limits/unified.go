@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/dbus"
@@ -89,10 +90,32 @@ func childCgroup(parent string, spec Spec, t *tree) (cgroup, error) {
 func scopeCgroup(dir string, spec Spec) cgroup {
 	c := configure(dir, spec)
 	c.kind = "cgroup v2 (systemd scope)"
+	c.sliceKills = new(atomic.Int64)
+	c.sliceKills.Store(oomKills(filepath.Dir(dir)))
 	if c.shortfall != "" {
 		c.shortfall += ". " + delegateFix
 	}
 	return c
+}
+
+// scopeRanOutOfMemory can also tell once systemd has removed the scope, as it
+// does the moment that the kernel has killed all in it. The slice above keeps
+// counting, so a kill there since the scope was last seen is taken for its own.
+func (c cgroup) scopeRanOutOfMemory() bool {
+	inSlice := oomKills(filepath.Dir(c.memory)) // first, as the kernel counts upwards
+	events := readText(c.oomFile())
+	if events == "" {
+		return inSlice > c.sliceKills.Load()
+	}
+	if field(events, "oom_kill") > 0 {
+		return true
+	}
+	c.sliceKills.Store(inSlice)
+	return false
+}
+
+func oomKills(dir string) int64 {
+	return field(readText(filepath.Join(dir, "memory.events")), "oom_kill")
 }
 
 // configure writes the limits, and reports as held only what the kernel took.
