@@ -1,0 +1,135 @@
+//go:build integration
+
+// Package vm tests the built binary on a host that has cgroup v2, systemd and
+// AppArmor: an emulated machine, in which this test program runs itself again.
+package vm
+
+import (
+	"context"
+	"flag"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+)
+
+// patience bounds the machine's whole life, generously, for a busy host.
+const patience = 15 * time.Minute
+
+func TestMain(m *testing.M) { os.Exit(sandboxtest.Main(m)) }
+
+// inMachine is set by testdata/etc/systemd/system/test.service.
+func inMachine() bool { return os.Getenv("GLASSROOM_TEST_IN_VM") != "" }
+
+// boot runs the tests that -run names in a new machine, and fails if they do.
+func boot(t *testing.T) {
+	unpacked := filepath.Join(os.Getenv("GLASSROOM_TOOLS"), "kernel/vm")
+	kernels, _ := filepath.Glob(unpacked + "/boot/vmlinuz-*")
+	if len(kernels) != 1 {
+		t.Fatalf("%s should hold one kernel; run this through `make integration`", unpacked)
+	}
+	dir := t.TempDir()
+	command(t, "mkfs.ext4", "-q", "-d", makeRoot(t, unpacked), dir+"/disk", "4G")
+
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	qemu := exec.CommandContext(ctx, "qemu-system-x86_64", "-accel", "tcg", "-machine", "q35", "-cpu", "qemu64", "-smp", "2", "-m", "1G",
+		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-serial", "file:"+dir+"/console", "-serial", "stdio",
+		"-drive", "if=none,id=root,format=raw,cache=unsafe,file="+dir+"/disk", "-device", "nvme,drive=root,serial=root",
+		"-kernel", kernels[0], "-append", "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 init=/lib/systemd/systemd "+
+			"systemd.unit=test.service systemd.log_target=console systemd.log_color=0 systemd.default_standard_output=null systemd.show_status=0")
+	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	output, err := qemu.CombinedOutput()
+	report := strings.ReplaceAll(string(output), "\r", "")
+	// The margin keeps `go test` from reading these lines as its own.
+	t.Log("in the machine:\n| " + strings.ReplaceAll(report, "\n", "\n| "))
+	if err != nil || !strings.Contains(report, "--- PASS: "+t.Name()) || !strings.Contains(report, "tests exited 0\n") {
+		console, _ := os.ReadFile(dir + "/console")
+		t.Fatalf("the machine's tests did not pass (QEMU: %v); its console ends:\n%s", err, console[max(len(console)-8000, 0):])
+	}
+}
+
+// makeRoot assembles the machine's files from the host's programs.
+func makeRoot(t *testing.T, kernel string) string {
+	defer syscall.Umask(syscall.Umask(0o022))
+	root := filepath.Join(t.TempDir(), "root")
+	for _, dir := range strings.Fields("usr/bin usr/lib usr/lib64 dev proc sys run tmp var/tmp root") {
+		must(t, os.MkdirAll(filepath.Join(root, dir), 0o755))
+	}
+	must(t, os.Chmod(root+"/tmp", 0o777|fs.ModeSticky))
+	for link, target := range map[string]string{"bin": "usr/bin", "sbin": "usr/bin", "lib": "usr/lib", "lib64": "usr/lib64"} {
+		must(t, os.Symlink(target, filepath.Join(root, link)))
+	}
+	must(t, os.CopyFS(root, os.DirFS("testdata")))
+	flags := "-test.v\x00-test.run=" + flag.Lookup("test.run").Value.String()
+	must(t, os.WriteFile(root+"/etc/test-flags", []byte(flags), 0o644))
+
+	add := func(from, to string) {
+		content, err := os.ReadFile(from)
+		must(t, err)
+		must(t, os.MkdirAll(filepath.Dir(root+to), 0o755))
+		must(t, os.WriteFile(root+to, content, 0o755))
+	}
+	addProgram := func(name, to string) {
+		path, err := exec.LookPath(name)
+		must(t, err)
+		add(path, to)
+		libraries, _ := exec.Command("ldd", path).Output() // fails for a static program
+		for _, match := range regexp.MustCompile(`(/\S+) \(0x`).FindAllSubmatch(libraries, -1) {
+			add(string(match[1]), string(match[1]))
+		}
+	}
+	self, err := os.Executable()
+	must(t, err)
+	addProgram(self, "/usr/bin/vm.test")
+	addProgram(sandboxtest.Binary(t), glassroom)
+	addProgram("/lib/systemd/systemd", "/lib/systemd/systemd")
+	if executor := "/lib/systemd/systemd-executor"; exists(executor) { // from systemd 255
+		addProgram(executor, executor)
+	}
+	for _, name := range strings.Fields("busybox systemctl systemd-run dbus-daemon apparmor_parser") {
+		addProgram(name, "/usr/bin/"+name)
+	}
+	for applet := range strings.FieldsSeq(command(t, "busybox", "--list")) {
+		if applet != "busybox" {
+			must(t, os.Symlink("busybox", root+"/usr/bin/"+applet))
+		}
+	}
+	// The kernel loads these when a sandbox first needs them, as on any host.
+	for _, module := range []string{"fs/overlayfs/overlay.ko", "drivers/net/veth.ko"} {
+		found, _ := filepath.Glob(kernel + "/lib/modules/*/kernel/" + module)
+		if len(found) != 1 {
+			t.Fatalf("the kernel in %s lacks %s", kernel, module)
+		}
+		add(found[0], strings.TrimPrefix(found[0], kernel))
+	}
+	return root
+}
+
+func command(t *testing.T, name string, args ...string) string {
+	t.Helper()
+	output, err := exec.CommandContext(t.Context(), name, args...).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s %q: %v\n%s", name, args, err, output)
+	}
+	return strings.TrimSpace(string(output))
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
