@@ -108,6 +108,7 @@ func (d *daemon) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
 	mux.HandleFunc("POST /init", d.initialise)
+	mux.Handle("GET /metrics", plainErrors(metrics))
 	mux.Handle("GET /files", plainErrors(d.download))
 	mux.Handle("POST /files", plainErrors(d.upload))
 	for name, handler := range map[string]http.Handler{
