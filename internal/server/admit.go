@@ -105,7 +105,7 @@ func isClientRoute(u *url.URL) bool {
 	if service == "process.Process" || service == "filesystem.Filesystem" {
 		return !strings.ContainsAny(method, "/.%")
 	}
-	return slices.Contains([]string{"/health", filesPath, "/envs", "/metrics"}, u.EscapedPath())
+	return slices.Contains([]string{"/health", filesPath}, u.EscapedPath())
 }
 
 // signer returns the one of the sandboxes whose token signed a request for a file.

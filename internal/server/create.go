@@ -99,14 +99,15 @@ func (n newSandbox) settings() (fleet.Settings, error) {
 		err = unsupported("workload identity (iam) is not supported; bind a secret to a host with `glassroom serve --secret NAME@HOST`")
 	case len(n.VolumeMounts) > 0:
 		err = unsupported(noVolumes)
-	case n.AutoPause && isFalse(n.AutoPauseMemory):
-		err = unsupported(noReboot)
+	case n.AutoResume.Enabled && isFalse(n.AutoPauseMemory):
+		err = badRequest("autoResume needs autoPauseMemory, as traffic cannot wake a sandbox without its processes")
 	case labels > maxMetadata:
 		err = badRequest("metadata may have %d KiB", maxMetadata>>10)
 	}
 	return fleet.Settings{
 		TemplateID: cmp.Or(n.TemplateID, templates.Base), Timeout: timeout, Metadata: n.Metadata, Env: n.EnvVars,
-		AutoPause: n.AutoPause, AutoResume: n.AutoResume.Enabled, Internet: n.Internet, Egress: n.Network.Options,
+		AutoPause: n.AutoPause, AutoPauseFilesOnly: isFalse(n.AutoPauseMemory), AutoResume: n.AutoResume.Enabled,
+		Internet: n.Internet, Egress: n.Network.Options,
 		Private: isFalse(n.Network.AllowPublicTraffic), MaskHost: n.Network.MaskRequestHost, HTTPSPorts: n.Network.HTTPSPorts,
 	}, errors.Join(err, n.Network.check())
 }

@@ -27,9 +27,13 @@ func (s *Server) carry(w http.ResponseWriter, r *http.Request, to addressee) (er
 	if isOurs(to.port) && r.URL.Path != filesPath && !strings.HasSuffix(r.URL.Path, "/StreamInput") {
 		limit = maxCallBody
 	}
-	defer sandbox.Requests.Add(-1)
+	underWay := &sandbox.Visits
+	if isOurs(to.port) {
+		underWay = &sandbox.Calls
+	}
+	defer underWay.Add(-1)
 	switch {
-	case sandbox.Requests.Add(1) > maxSandboxRequests:
+	case underWay.Add(1) > maxSandboxRequests:
 		return refusal.New(http.StatusTooManyRequests, "the sandbox has %d requests under way already", maxSandboxRequests)
 	case r.ContentLength > limit:
 		return tooLarge(limit)

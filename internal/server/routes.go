@@ -13,7 +13,6 @@ const (
 	noSecrets = "stored secrets are not supported; bind one to a host with `glassroom serve --secret NAME@HOST`, and sandboxes get a placeholder"
 	noLogs    = "E2B's logs and events are not supported; each run's record is under /glassroom/v1/runs, and in `glassroom log`"
 	noKeys    = "keys and teams cannot be managed over the API; use `glassroom key`"
-	noReboot  = "a snapshot without memory is not supported; leave the option out, and the sandbox keeps its files and its processes"
 )
 
 func unsupported(why string) error { return refusal.New(http.StatusNotImplemented, "%s", why) }

@@ -25,10 +25,7 @@ func (s *Server) connect(c *call) error {
 	if err = errors.Join(err, timeoutErr); err != nil {
 		return err
 	}
-	if isFalse(body.Memory) && c.sandbox.Info().Paused {
-		return unsupported(noReboot)
-	}
-	resumed, err := c.sandbox.Connect(c.Context(), c.key, timeout)
+	resumed, err := c.sandbox.Connect(c.Context(), c.key, timeout, isFalse(body.Memory))
 	if err != nil {
 		return err
 	}

@@ -15,19 +15,12 @@ type saving struct {
 	Memory *bool  `json:"memory"`
 }
 
-func readSaving(c *call) (saving, error) {
-	body, err := read[saving](c)
-	if err == nil && isFalse(body.Memory) {
-		err = unsupported(noReboot)
-	}
-	return body, err
-}
-
 func (s *Server) pause(c *call) error {
-	if _, err := readSaving(c); err != nil {
+	body, err := read[saving](c)
+	if err != nil {
 		return err
 	}
-	return c.done(c.sandbox.Pause(c.Context(), c.key))
+	return c.done(c.sandbox.Pause(c.Context(), c.key, isFalse(body.Memory)))
 }
 
 type forkResult struct {
@@ -80,11 +73,11 @@ func snapshotViewOf(snapshot *fleet.Snapshot) snapshotView {
 }
 
 func (s *Server) snapshot(c *call) error {
-	body, err := readSaving(c)
+	body, err := read[saving](c)
 	if err != nil {
 		return err
 	}
-	snapshot, err := c.sandbox.Snapshot(c.Context(), c.key, body.Name)
+	snapshot, err := c.sandbox.Snapshot(c.Context(), c.key, body.Name, isFalse(body.Memory))
 	if err != nil {
 		return err
 	}

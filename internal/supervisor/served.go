@@ -17,5 +17,8 @@ func (s *Sandbox) Narrow(n gateway.Narrowing) { s.gateway.Narrow(n) }
 // Sample measures the sandbox from the host.
 func (s *Sandbox) Sample() limits.Sample { return s.limits.group.Load().Sample() }
 
+// Savable says why Snapshot would be unsupported, if it would.
+func (s *Sandbox) Savable() error { return s.unsavable() }
+
 // Ended reports whether the run has ended, though it may not be gone yet.
 func (s *Sandbox) Ended() bool { return s.alive.Err() != nil }

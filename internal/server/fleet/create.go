@@ -29,6 +29,8 @@ type Settings struct {
 	Env        map[string]string `json:"env,omitempty"`
 	AutoPause  bool              `json:"auto_pause,omitempty"`
 	AutoResume bool              `json:"auto_resume,omitempty"`
+	// AutoPauseFilesOnly is the FilesOnly of an automatic pause.
+	AutoPauseFilesOnly bool `json:"auto_pause_files_only,omitempty"`
 	// Internet is nil if the client did not say.
 	Internet *bool          `json:"internet,omitempty"`
 	Egress   egress.Options `json:"egress,omitzero"`
@@ -67,7 +69,7 @@ func (f *Fleet) Create(ctx context.Context, key keys.Key, settings Settings) (*S
 		maps.Copy(env, snapshot.Env)
 		maps.Copy(env, settings.Env)
 		settings.Env = env
-		return f.create(ctx, key, settings, snapshot.Template, f.path("snapshots", snapshot.Folder, stateFolder))
+		return f.create(ctx, key, settings, snapshot.Template, saved{f.path("snapshots", snapshot.Folder, stateFolder), snapshot.FilesOnly})
 	}
 	t, err := f.templates.Get(strings.TrimSuffix(settings.TemplateID, ":"+defaultTag))
 	if errors.Is(err, templates.ErrNotFound) {
@@ -76,10 +78,10 @@ func (f *Fleet) Create(ctx context.Context, key keys.Key, settings Settings) (*S
 		return nil, err
 	}
 	settings.TemplateID = t.Name
-	return f.create(ctx, key, settings, t, "")
+	return f.create(ctx, key, settings, t, saved{})
 }
 
-func (f *Fleet) create(ctx context.Context, key keys.Key, settings Settings, t templates.Template, restore string) (*Sandbox, error) {
+func (f *Fleet) create(ctx context.Context, key keys.Key, settings Settings, t templates.Template, from saved) (*Sandbox, error) {
 	if err := f.begin(); err != nil {
 		return nil, err
 	}
@@ -105,7 +107,7 @@ func (f *Fleet) create(ctx context.Context, key keys.Key, settings Settings, t t
 	})
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	if err := s.launch(ctx, key, p, filter, restore, settings.Timeout); err != nil {
+	if err := s.launch(ctx, key, p, filter, from, settings.Timeout); err != nil {
 		return nil, err
 	}
 	f.mu.Lock()
@@ -120,7 +122,7 @@ func (f *Fleet) create(ctx context.Context, key keys.Key, settings Settings, t t
 }
 
 // launch gives a sandbox that has no run a new one. The caller holds changing.
-func (s *Sandbox) launch(ctx context.Context, key keys.Key, p *policy.Policy, filter *egress.Filter, restore string, timeout time.Duration) (err error) {
+func (s *Sandbox) launch(ctx context.Context, key keys.Key, p *policy.Policy, filter *egress.Filter, from saved, timeout time.Duration) (err error) {
 	f, was := s.fleet, s.Info()
 	if err := f.takeRunning(key); err != nil {
 		return err
@@ -131,7 +133,7 @@ func (s *Sandbox) launch(ctx context.Context, key keys.Key, p *policy.Policy, fi
 		}
 	}()
 	var r *Run
-	if restore == "" {
+	if from.dir == "" {
 		if r = f.pool.take(f, was.Template, p); r != nil {
 			f.warmHits.Add(1)
 		} else {
@@ -142,14 +144,14 @@ func (s *Sandbox) launch(ctx context.Context, key keys.Key, p *policy.Policy, fi
 		// A restored workload runs at once, so it is narrowed from the start. A
 		// template's commands are the operator's, and run as they do in the pool.
 		var narrowing gateway.Narrowing
-		if restore != "" {
+		if from.dir != "" {
 			narrowing = filter
 		}
-		if r, err = f.start(ctx, was.Template, p, restore, narrowing); err != nil {
+		if r, err = f.start(ctx, was.Template, p, from, narrowing); err != nil {
 			return err
 		}
 	}
-	if restore == "" {
+	if from.dir == "" {
 		r.Narrow(filter)
 	}
 	env := map[string]string{}
@@ -157,7 +159,10 @@ func (s *Sandbox) launch(ctx context.Context, key keys.Key, p *policy.Policy, fi
 	env["E2B_SANDBOX"], env["E2B_SANDBOX_ID"], env["E2B_TEMPLATE_ID"] = "true", s.id, was.TemplateID
 	assigned := make(chan error, 1)
 	go func() { assigned <- r.Assign(key.ID, s.id) }()
-	if err := errors.Join(r.setVariables(ctx, env), <-assigned); err != nil {
+	if was.AutoPause {
+		err = r.checkSavable() // now, and not when the timeout would lose its work
+	}
+	if err := errors.Join(err, r.setVariables(ctx, env), <-assigned); err != nil {
 		r.end("it could not be handed to its client")
 		return err
 	}

@@ -12,8 +12,8 @@ import (
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// Pause stores the sandbox, with its memory, and ends its run.
-func (s *Sandbox) Pause(ctx context.Context, key keys.Key) error {
+// Pause stores the sandbox and ends its run. With filesOnly it will resume without its processes.
+func (s *Sandbox) Pause(ctx context.Context, key keys.Key, filesOnly bool) error {
 	return s.change(func() error {
 		if s.run == nil {
 			return refusal.New(http.StatusConflict, "sandbox %s is paused already", s.id)
@@ -21,15 +21,15 @@ func (s *Sandbox) Pause(ctx context.Context, key keys.Key) error {
 		if err := s.fleet.takeStored(key); err != nil {
 			return err
 		}
-		return s.pause(ctx)
+		return s.pause(ctx, filesOnly)
 	})
 }
 
 // pause is for a caller that holds changing and has counted the sandbox as
 // stored. On failure the sandbox runs on, and the count is undone.
-func (s *Sandbox) pause(ctx context.Context) error {
+func (s *Sandbox) pause(ctx context.Context, filesOnly bool) error {
 	f, r, paused := s.fleet, s.run, s.about
-	paused.End = time.Now().UTC()
+	paused.End, paused.FilesOnly = time.Now().UTC(), filesOnly
 	if err := keep(ctx, f, r, f.path("paused", s.id), paused); err != nil {
 		f.addStored(s.owner, -1)
 		return err
@@ -45,7 +45,7 @@ func (s *Sandbox) pause(ctx context.Context) error {
 }
 
 // resume is for a caller that holds changing. On failure the sandbox stays paused.
-func (s *Sandbox) resume(ctx context.Context, key keys.Key, timeout time.Duration, check func(time.Duration, policy.Duration) error) error {
+func (s *Sandbox) resume(ctx context.Context, key keys.Key, timeout time.Duration, check func(time.Duration, policy.Duration) error, filesOnly bool) error {
 	f, dir := s.fleet, s.fleet.path("paused", s.id)
 	// The ceiling is today's, which may be lower than at the pause.
 	p, err := s.about.Template.Under(f.config.Policy)
@@ -56,7 +56,7 @@ func (s *Sandbox) resume(ctx context.Context, key keys.Key, timeout time.Duratio
 	if err = errors.Join(err, check(timeout, p.Limits.Time)); err != nil {
 		return err
 	}
-	if err := s.launch(ctx, key, p, filter, dir+"/"+stateFolder, timeout); err != nil {
+	if err := s.launch(ctx, key, p, filter, saved{dir + "/" + stateFolder, filesOnly || s.about.FilesOnly}, timeout); err != nil {
 		return err
 	}
 	f.discard(dir)
@@ -97,7 +97,9 @@ func (s *Sandbox) Fork(ctx context.Context, key keys.Key, copies int, timeout ti
 	forks := make([]Forked, copies)
 	var starting sync.WaitGroup
 	for i := range forks {
-		starting.Go(func() { forks[i].Sandbox, forks[i].Err = f.create(ctx, key, source.Settings, source.Template, dir) })
+		starting.Go(func() {
+			forks[i].Sandbox, forks[i].Err = f.create(ctx, key, source.Settings, source.Template, saved{dir: dir})
+		})
 	}
 	starting.Wait()
 	return forks, nil

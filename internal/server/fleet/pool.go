@@ -46,7 +46,7 @@ func (f *Fleet) Prime(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r, err := f.start(ctx, t, p, "", nil)
+	r, err := f.start(ctx, t, p, saved{}, nil)
 	if err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func (p *pool) fill(f *Fleet, s *stock) {
 	s.filling = true
 	f.work.Go(func() {
 		time.Sleep(refillDelay)
-		r, err := f.start(f.closing, s.template, s.policy, "", nil)
+		r, err := f.start(f.closing, s.template, s.policy, saved{}, nil)
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		s.filling = false

@@ -13,6 +13,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
 	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/server/templates"
+	"github.com/glassroom-sandbox/glassroom/internal/snapshot"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -38,10 +39,17 @@ type Run struct {
 	sampled  time.Time
 }
 
-// start boots a run, or restores one from a snapshot's folder. ctx bounds only the start.
-func (f *Fleet) start(ctx context.Context, t templates.Template, p *policy.Policy, restore string, narrowing gateway.Narrowing) (*Run, error) {
-	r, err := f.boot(ctx, p, restore, narrowing)
-	if err == nil && restore == "" {
+// saved is what a run starts from. The zero value is nothing.
+type saved struct {
+	dir string
+	// filesOnly leaves out the memory and the processes.
+	filesOnly bool
+}
+
+// start boots a run, or restores one. ctx bounds only the start.
+func (f *Fleet) start(ctx context.Context, t templates.Template, p *policy.Policy, from saved, narrowing gateway.Narrowing) (*Run, error) {
+	r, err := f.boot(ctx, p, from, narrowing)
+	if err == nil && !r.Resumed() {
 		if err = r.prepare(ctx, t); err != nil {
 			r.end("its template's commands failed")
 		}
@@ -49,10 +57,14 @@ func (f *Fleet) start(ctx context.Context, t templates.Template, p *policy.Polic
 	if _, refused := errors.AsType[*refusal.Error](err); err != nil && !refused && ctx.Err() == nil {
 		f.failures.Add(1)
 	}
+	if errors.Is(err, snapshot.ErrMemory) {
+		f.warn("resuming a sandbox", err)
+		return nil, refusal.New(http.StatusInternalServerError, "the saved memory could not be loaded; a paused sandbox still has its files with connect(id, {onResume: 'reboot'})")
+	}
 	return r, err
 }
 
-func (f *Fleet) boot(ctx context.Context, p *policy.Policy, restore string, narrowing gateway.Narrowing) (*Run, error) {
+func (f *Fleet) boot(ctx context.Context, p *policy.Policy, from saved, narrowing gateway.Narrowing) (*Run, error) {
 	select {
 	case f.starts <- struct{}{}:
 		defer func() { <-f.starts }()
@@ -72,7 +84,7 @@ func (f *Fleet) boot(ctx context.Context, p *policy.Policy, restore string, narr
 	stopWatching := context.AfterFunc(ctx, cancel)
 	sandbox, err := supervisor.Start(life, supervisor.Config{
 		Policy: p, PolicyFile: f.config.PolicyFile, StateDir: f.config.Store.Dir(), Environ: f.config.Environ,
-		Notice: f.config.Notice, Owner: poolOwner, Daemon: true, Restore: restore, Narrowing: narrowing,
+		Notice: f.config.Notice, Owner: poolOwner, Daemon: true, Restore: from.dir, FilesOnly: from.filesOnly, Narrowing: narrowing,
 	})
 	stopWatching()
 	if err != nil {
@@ -125,15 +137,17 @@ func (r *Run) end(reason string) {
 
 // save writes a snapshot of the run, which goes on.
 func (f *Fleet) save(ctx context.Context, r *Run, dir string) error {
-	if err := f.checkDisk(r.Sample().Memory); err != nil {
+	if err := errors.Join(r.checkSavable(), f.checkDisk(r.Sample().Memory)); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	err := r.Snapshot(ctx, dir)
-	if errors.Is(err, errors.ErrUnsupported) {
-		f.warn("run "+r.ID(), err)
-		return refusal.New(http.StatusNotImplemented, "this sandbox cannot be paused or copied; the server's log says why")
+	return r.Snapshot(ctx, dir)
+}
+
+func (r *Run) checkSavable() error {
+	if err := r.Savable(); err != nil {
+		return refusal.New(http.StatusNotImplemented, "under its policy this sandbox cannot be paused or copied: %v", err)
 	}
-	return err
+	return nil
 }

@@ -26,6 +26,8 @@ type about struct {
 	Size         Size               `json:"size"`
 	AccessToken  string             `json:"access_token"`
 	TrafficToken string             `json:"traffic_token"`
+	// FilesOnly says that the last pause is to be resumed without its processes.
+	FilesOnly bool `json:"files_only,omitempty"`
 	// Started is the start of the last run, and End when it ends or ended.
 	Started time.Time `json:"started"`
 	End     time.Time `json:"end"`
@@ -41,8 +43,9 @@ type Info struct {
 type Sandbox struct {
 	fleet     *Fleet
 	id, owner string
-	// Requests is for the proxy to count those under way.
-	Requests atomic.Int64
+	// Calls and Visits are for the proxy to count the requests under way: to the
+	// daemon and the interpreter, and to other ports, which anyone may be able to reach.
+	Calls, Visits atomic.Int64
 
 	// changing is held through each change of state, which may take seconds.
 	changing sync.Mutex
@@ -123,7 +126,7 @@ func (s *Sandbox) expire(reason string) {
 	}
 	if s.about.AutoPause && !s.run.Ended() {
 		s.fleet.addStored(s.owner, 1)
-		err := s.pause(context.Background())
+		err := s.pause(context.Background(), s.about.AutoPauseFilesOnly)
 		if err == nil {
 			return
 		}
@@ -186,11 +189,12 @@ func (s *Sandbox) SetTimeout(timeout time.Duration) error {
 	})
 }
 
-// Connect resumes a paused sandbox. A running one's end moves only to a later time.
-func (s *Sandbox) Connect(ctx context.Context, key keys.Key, timeout time.Duration) (resumed bool, err error) {
+// Connect resumes a paused sandbox, with filesOnly without its processes. A
+// running one's end moves only to a later time.
+func (s *Sandbox) Connect(ctx context.Context, key keys.Key, timeout time.Duration, filesOnly bool) (resumed bool, err error) {
 	err = s.change(func() error {
 		if resumed = s.run == nil; resumed {
-			return s.resume(ctx, key, timeout, checkTimeout)
+			return s.resume(ctx, key, timeout, checkTimeout, filesOnly)
 		}
 		err := checkTimeout(timeout, s.policy.Limits.Time)
 		if err == nil && time.Until(s.about.End) < timeout {
@@ -204,7 +208,7 @@ func (s *Sandbox) Connect(ctx context.Context, key keys.Key, timeout time.Durati
 // Reach returns the run that takes the sandbox's traffic, and wakes it if it has AutoResume.
 func (s *Sandbox) Reach(ctx context.Context) (r *Run, err error) {
 	err = s.change(func() error {
-		if s.run == nil && !s.about.AutoResume {
+		if s.run == nil && (!s.about.AutoResume || s.about.FilesOnly) {
 			return s.errPaused(http.StatusNotFound)
 		}
 		if s.run == nil {
@@ -213,7 +217,7 @@ func (s *Sandbox) Reach(ctx context.Context) (r *Run, err error) {
 				return errors.Join(notFound(s.id), err)
 			}
 			anyTimeout := func(time.Duration, policy.Duration) error { return nil }
-			if err := s.resume(ctx, key, max(s.about.Timeout, DefaultTimeout), anyTimeout); err != nil {
+			if err := s.resume(ctx, key, max(s.about.Timeout, DefaultTimeout), anyTimeout, false); err != nil {
 				return err
 			}
 		}

@@ -28,6 +28,8 @@ type Snapshot struct {
 	Created  time.Time          `json:"created"`
 	Template templates.Template `json:"template"`
 	Env      map[string]string  `json:"env,omitempty"`
+	// FilesOnly starts sandboxes without the processes.
+	FilesOnly bool `json:"files_only,omitempty"`
 
 	// inUse is read-locked while a sandbox starts from the snapshot.
 	inUse   sync.RWMutex
@@ -44,9 +46,9 @@ func snapshotKey(owner, name string) string { return owner + "/" + SnapshotID(na
 
 // Snapshot stores a copy of the sandbox, which runs on. It replaces the key's
 // snapshot of that name, if there is one.
-func (s *Sandbox) Snapshot(ctx context.Context, key keys.Key, name string) (*Snapshot, error) {
+func (s *Sandbox) Snapshot(ctx context.Context, key keys.Key, name string, filesOnly bool) (*Snapshot, error) {
 	f, folder := s.fleet, newID()
-	snapshot := &Snapshot{V: aboutVersion, ID: SnapshotID(cmp.Or(name, folder)), Named: name != "", Folder: folder, Owner: key.ID, Sandbox: s.id}
+	snapshot := &Snapshot{V: aboutVersion, ID: SnapshotID(cmp.Or(name, folder)), Named: name != "", Folder: folder, Owner: key.ID, Sandbox: s.id, FilesOnly: filesOnly}
 	if name, tag, _ := strings.Cut(snapshot.ID, ":"); !templates.ValidName(name) || !templates.ValidName(tag) {
 		return nil, refusal.New(http.StatusBadRequest, "%.140q cannot name a snapshot: write NAME or NAME:TAG, in letters, digits, dots, dashes and underscores", name)
 	}
