@@ -23,9 +23,13 @@ type server struct {
 // serve starts a server with flags, and makes a key for it.
 func serve(h *sandboxtest.Host, flags ...string) *server {
 	h.T.Helper()
-	s := &server{Host: h, Key: newKey(h), Client: &http.Client{Transport: &http.Transport{}, Timeout: 2 * time.Minute}}
+	s := &server{Host: h, Key: newKey(h), Client: newClient()}
 	s.start(flags...)
 	return s
+}
+
+func newClient() *http.Client {
+	return &http.Client{Transport: &http.Transport{}, Timeout: 2 * time.Minute}
 }
 
 func newKey(h *sandboxtest.Host, flags ...string) string {

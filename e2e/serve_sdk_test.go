@@ -9,9 +9,10 @@ import (
 )
 
 func TestServeToTheSDKs(t *testing.T) {
-	serve(sandboxtest.New(t, "gvisor", false)).eachSDK(func(s *server, sdk string) {
-		s.Node(sdk, `import {Sandbox} from 'e2b'
-const s = await Sandbox.create()
-console.log(await s.isRunning(), await s.kill(), await s.isRunning())`).OK().Prints("true true false")
+	h := sandboxtest.New(t, "gvisor", false)
+	other := "OTHER_KEY=" + newKey(h, "--sandboxes=1")
+	serve(h, "--allow=ok.test", "--memory=512MiB", "--timeout=1h", "--warm=1").eachSDK(func(s *server, sdk string) {
+		s.NodeFile(sdk, "serve_control.mjs", other).OK()
+		s.NodeFile(sdk, "serve_snapshots.mjs", other).OK()
 	})
 }
