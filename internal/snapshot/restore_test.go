@@ -62,6 +62,23 @@ server = socket.create_server(("127.0.0.1", 0)); near = socket.create_connection
 	}
 }
 
+func TestMemoryLoadsInTheBackground(t *testing.T) {
+	h := newHost(t, "")
+	b := h.startKeeper()
+	const sums = `print(zlib.crc32(held), zlib.crc32(open("/big", "rb").read()))`
+	want := b.eval(`import zlib; held = os.urandom(1 << 20) * 96; open("/big", "wb").write(held[7:32 << 20]); ` + sums)
+	if len(strings.Fields(want)) != 2 {
+		t.Fatal(want)
+	}
+	for range 2 { // the second snapshot is taken, and the first removed, while pages still load
+		dir := b.save()
+		b.Kill("saved")
+		b = h.start(dir)
+		must(t, os.RemoveAll(dir))
+	}
+	b.py(sums, want)
+}
+
 func TestAsAnOrdinaryUser(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("the other tests run as one")
@@ -71,10 +88,10 @@ func TestAsAnOrdinaryUser(t *testing.T) {
 	defer os.RemoveAll(dir)
 	self, err := os.ReadFile("/proc/self/exe")
 	must(t, errors.Join(err, os.Chmod(dir, 0o777), os.WriteFile(dir+"/test", self, 0o755)))
-	cmd := exec.Command(dir+"/test", "-test.v", "-test.run=^TestProcessesLiveOnThroughGenerations$")
+	cmd := exec.Command(dir+"/test", "-test.v", "-test.run=^Test(ProcessesLiveOnThroughGenerations|MemoryLoadsInTheBackground)$")
 	cmd.Dir, cmd.Env = dir, []string{"TMPDIR=" + dir}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 54321, Gid: 54321}}
-	if out, err := cmd.CombinedOutput(); err != nil || !bytes.Contains(out, []byte("--- PASS")) {
+	if out, err := cmd.CombinedOutput(); err != nil || bytes.Count(out, []byte("--- PASS")) != 2 {
 		t.Fatalf("%v: %s", err, out)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -30,12 +31,12 @@ func (g *instance) AllowSaving(from isolation.Saved) { g.saved = &from }
 
 // allowSaving gives the guest init a second socket, which leads nowhere. Each
 // restore swaps the two, so that the old conversation ends before the new begins.
-func (w *wiring) allowSaving(from *isolation.Saved) {
+func (w *wiring) allowSaving(from *isolation.Saved, owner *jail.Identity) {
 	if from.Files != nil {
 		w.kernel.Files = w.kernelParcel.Add(from.Files)
 	}
-	for _, part := range from.Memory {
-		w.kernel.Memory = append(w.kernel.Memory, w.kernelParcel.Add(part))
+	if from.Memory != nil {
+		w.lend(from.Memory, owner)
 	}
 	ours, dead, err := jail.SocketPair(unix.SOCK_STREAM)
 	if !w.ok(err) {
@@ -46,6 +47,30 @@ func (w *wiring) allowSaving(from *isolation.Saved) {
 	if from.Generation%2 == 1 {
 		w.kernel.Control, w.kernel.Spare = w.kernel.Spare, w.kernel.Control
 	}
+}
+
+// lend takes the memory's files over. The kernel still reads them while its
+// workload runs, and must not be able to change what other runs will restore.
+func (w *wiring) lend(memory []*os.File, owner *jail.Identity) {
+	var fds []int
+	for _, part := range memory {
+		defer part.Close()
+		path, err := os.Readlink("/proc/self/fd/" + strconv.Itoa(int(part.Fd())))
+		w.ok(err)
+		fds, w.files.Loan.Paths = append(fds, int(part.Fd())), append(w.files.Loan.Paths, path)
+	}
+	lender, borrower, err := jail.SocketPair(unix.SOCK_SEQPACKET)
+	if !w.ok(err) {
+		return
+	}
+	w.kernel.Memory = w.kernelParcel.Add(borrower)
+	if !owner.Spare {
+		w.files.Loan.To = w.filesParcel.Add(lender)
+		return
+	}
+	// A spare user has no rights to root's files.
+	defer lender.Close()
+	w.ok(unix.Sendmsg(int(lender.Fd()), []byte{0}, unix.UnixRights(fds...), nil, unix.MSG_NOSIGNAL))
 }
 
 // Save gives the kernel pipes and no file, so that it can neither write more

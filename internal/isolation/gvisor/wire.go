@@ -55,7 +55,7 @@ func wire(files *jail.Process, spec *isolation.Spec, saved *isolation.Saved) (*w
 		}
 	}
 	if saved != nil {
-		w.allowSaving(saved)
+		w.allowSaving(saved, files.Owner)
 	}
 	w.mounts(files, spec)
 	if w.err != nil {

@@ -33,6 +33,7 @@ type Settings struct {
 	Shares []Share
 	AsRoot bool
 	Limits isolation.Limits
+	Loan   Loan
 
 	Observations jail.FD
 }
@@ -71,6 +72,9 @@ func run(cell *jail.Cell) error {
 	}
 	s, err := jail.Receive[Settings](cell)
 	if err != nil {
+		return err
+	}
+	if err := s.Loan.send(cell); err != nil {
 		return err
 	}
 	folders, err := build(cell, s)

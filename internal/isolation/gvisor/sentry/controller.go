@@ -49,8 +49,8 @@ func (c *controller) obey(cell *jail.Cell, s *Settings) error {
 	}
 	packets.Close()
 	var err error
-	if s.Memory != nil {
-		err = c.restore(cell, s.Memory)
+	if s.Memory != 0 {
+		err = c.restore(cell.FD(s.Memory))
 	} else {
 		err = c.client.Call(sentryapi.ContMgrRootContainerStart, new(containerID), nil)
 	}
@@ -95,7 +95,7 @@ func hear(socket int) (order byte, files []*os.File, err error) {
 	}
 	fds, err := unix.ParseUnixRights(&messages[0])
 	for _, fd := range fds {
-		files = append(files, os.NewFile(uintptr(fd), "pipe"))
+		files = append(files, os.NewFile(uintptr(fd), "passed"))
 	}
 	return word[0], files, err
 }

@@ -48,7 +48,7 @@ func allowSaving(args *boot.Args, cell *jail.Cell, s *Settings) error {
 	if s.Files != 0 {
 		args.RootfsUpperTarFD = cell.FD(s.Files)
 	}
-	if s.Memory != nil {
+	if s.Memory != 0 {
 		args.PassFDs = append(args.PassFDs, sentryapi.FDMapping{Host: args.ExecFD, Guest: initFD})
 		args.ExecFD = -1
 	}
@@ -57,19 +57,21 @@ func allowSaving(args *boot.Args, cell *jail.Cell, s *Settings) error {
 
 // restore loads a saved state and starts its tasks. They look up the system call
 // table as they are loaded, so they get the one that watch has changed.
-func (c *controller) restore(cell *jail.Cell, memory []jail.FD) error {
-	var files []*os.File
-	for _, part := range memory {
-		f := os.NewFile(uintptr(cell.FD(part)), "memory")
+func (c *controller) restore(lender int) error {
+	_, files, err := hear(lender)
+	unix.Close(lender)
+	if err != nil {
+		return fmt.Errorf("receiving the saved memory: %w", err)
+	}
+	for _, f := range files {
 		defer f.Close()
-		files = append(files, f)
 	}
 	r, err := restorerOf(c.loader)
 	if err != nil {
 		return err
 	}
-	// Not in the background: the kernel would hold the snapshot open while its workload runs.
-	return r.Restore(&sentryapi.RestoreOpts{FilePayload: payload(files...), HavePagesFile: true}, &sentryapi.RestoreReply{})
+	// In the background: a task waits only for the pages that it touches.
+	return r.Restore(&sentryapi.RestoreOpts{FilePayload: payload(files...), HavePagesFile: true, Background: true}, &sentryapi.RestoreReply{})
 }
 
 // save reports the mapped files as JSON, or else why it failed.

@@ -55,9 +55,9 @@ type Settings struct {
 	Observations  jail.FD
 
 	// Spare, the guest init's second socket, is set if the sandbox can be saved.
-	// It then starts from Files or Memory, if one is set.
-	Spare, Files jail.FD
-	Memory       []jail.FD
+	// It then starts from Files or Memory, if one is set. Memory is a socket on
+	// which the descriptors of its parts arrive.
+	Spare, Files, Memory jail.FD
 }
 
 // Mount is a connection to a file server and its place.
