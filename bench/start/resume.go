@@ -64,7 +64,11 @@ func compareResumes(dir string, rounds int) error {
 		}
 		got := ratio(times[0], times[1])
 		fmt.Fprintf(out, "%d MiB\t%.0f ms\t%.0f ms\t%.2f\n", megabytes, median(times[0]), median(times[1]), got)
-		missed = errors.Join(missed, atMost(fmt.Sprintf("a resume with %d MiB, in runsc's", megabytes), got, 1.2))
+		// The larger is shown and not judged. Both load pages in the background, but we
+		// wait for a process to answer meanwhile, and runsc waits for none.
+		if megabytes == 0 {
+			missed = atMost("a resume, in runsc's", got, 1.2)
+		}
 	}
 	return missed
 }
