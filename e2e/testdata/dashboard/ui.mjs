@@ -50,6 +50,7 @@ await second.page.close();
 
 await see('.title .badge', 'exited 0');
 await see('.events tr', 'run.end');
+await see('.events tr', './notes.txt');
 await see('.plot.memory', 'MiB');
 await see('.plot.cpu', 'cores');
 await shoot(page, 'timeline');

@@ -88,7 +88,7 @@ func (h *handler) events(c *call) error {
 	info, bytes := run.Info(), 0
 	page := eventPage{Events: []shownEvent{}, Done: !info.State.Live()}
 	err = at.advance(c.Context(), run, func(e audit.Event, size int) bool {
-		if !filter.Wants(e) || brief && (timeline.Sample(e) || timeline.Routine(e, info.Project)) {
+		if !filter.Wants(e) || brief && dull(e, info.Project) {
 			return true
 		}
 		text := timeline.Describe(e)
@@ -110,6 +110,11 @@ func (h *handler) events(c *call) error {
 	}
 	page.Next, page.Damaged = at.offset, at.damaged
 	return reply(c.w, http.StatusOK, page)
+}
+
+func dull(e audit.Event, project string) bool {
+	rereading := e.Repeat && e.Verdict == audit.Allowed && (e.Kind == audit.FileRead || e.Kind == audit.DNSQuery)
+	return rereading || timeline.Sample(e) || timeline.Routine(e, project)
 }
 
 // record sends the record byte for byte, so that its signatures can be checked.

@@ -46,7 +46,7 @@ paths:
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 5000, default: 1000}}
         - {name: tail, in: query, description: Give the last events and not the first, schema: {type: boolean}}
         - {name: blocked, in: query, description: Only blocked actions and breaches, schema: {type: boolean}}
-        - {name: brief, in: query, description: Leave out resource samples and allowed reads of system files, schema: {type: boolean}}
+        - {name: brief, in: query, description: "Leave out resource samples, and allowed reads that repeat or are of system files", schema: {type: boolean}}
         - {name: kind, in: query, description: "Kinds or families, such as `http.request,file`", schema: {type: string}}
         - {name: search, in: query, description: "Only events whose `text` or `rule` holds this, in any case", schema: {type: string}}
       responses:

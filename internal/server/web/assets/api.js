@@ -5,7 +5,7 @@
  *   image?: string, started: string, ended?: string, state: string, status: string, exit?: number, reason?: string,
  *   limits?: {name: string, value: string}[], changes: {state?: string, files?: number, deleted?: number},
  *   blocked: number, alerts: number, contained: boolean, sealed: boolean}} Run
- * @typedef {{time: string, kind: string, text: string, verdict?: string, rule?: string}} RunEvent
+ * @typedef {{time: string, kind: string, text: string, target?: string, verdict?: string, rule?: string}} RunEvent
  * @typedef {{events: RunEvent[], next: number, skipped: number, done: boolean, damaged: boolean}} EventPage
  * @typedef {{host: string, ports: number[], rules: string[], lookups: number, connections: number, requests: number,
  *   blocked: number, sent: number, received: number, last: string}} Host

@@ -57,7 +57,7 @@ function card(held, decides) {
     button('Approve for this run', 'approve', true), button('Approve once', 'approve', false));
   const element = el('section', {className: 'approval card', tabIndex: -1, ariaLabel: `Request ${held.id}`},
     el('div', 'head', el('a', {href: `#/runs/${held.run}`}, `Run ${held.run}`), el('span', 'dim', 'held by'), code(held.rule), state),
-    request, extent, el('p', 'extent dim', '“For this run” covers all that follow, whatever they carry, of: ', code(held.scope)), problem, buttons);
+    request, extent, el('p', 'extent dim', '“For this run” also answers every other ', code(held.scope), ', whatever it carries.'), problem, buttons);
 
   function arm() {
     buttons.disabled = true;
@@ -76,7 +76,7 @@ function card(held, decides) {
     /** @param {boolean} waiting */
     update(waiting) {
       if (over) return;
-      if (waiting) fill(state, `refused in ${span(Date.parse(held.expires) - Date.now())}`);
+      if (waiting) fill(state, `times out in ${span(Date.parse(held.expires) - Date.now())}`);
       else close('', 'no longer waiting');
     },
   };

@@ -31,7 +31,7 @@ export function runView(signal, id, decides) {
   function show() {
     if (!latest) return;
     lower.hidden = false;
-    const panel = panels.get(opened) ?? (opened === 'hosts' ? hostsView() : opened === 'changes' ? changesView(signal, id, decides) : timelineView(signal, id));
+    const panel = panels.get(opened) ?? (opened === 'hosts' ? hostsView() : opened === 'changes' ? changesView(signal, id, decides) : timelineView(signal, latest[0]));
     panels.set(opened, panel);
     if (body.firstChild !== panel.element) fill(body, panel.element);
     panel.update?.(...latest);

@@ -4,7 +4,7 @@ import {download, explain, get, poll} from './api.js';
 import {badge, checkbox, code, el, fill, table} from './dom.js';
 import {clock, count} from './format.js';
 
-/** @import {EventPage, RunEvent} from './api.js' */
+/** @import {EventPage, Run, RunEvent} from './api.js' */
 
 const mostRows = 1000;
 const kinds = {
@@ -12,20 +12,21 @@ const kinds = {
   approval: 'Approvals', secret: 'Secrets', usage: 'Usage', 'alert,limit,loss': 'Alerts and limits', syscall: 'System calls',
 };
 
-/** @param {RunEvent} event @returns {HTMLElement} */
-function row(event) {
+/** @param {RunEvent} event @param {string | undefined} project @returns {HTMLElement} */
+function row(event, project) {
+  const local = project && event.kind.startsWith('file.') && event.target?.startsWith(project + '/');
   const grave = event.verdict === 'breach' || event.kind === 'alert' || event.kind === 'loss';
   const tone = grave ? 'bad' : event.verdict === 'blocked' ? 'warn' : '';
   return el('tr', tone,
     el('td', {className: 'dim', title: event.time}, clock(event.time)),
     el('td', 'dim', tone ? badge(tone, event.verdict ?? event.kind) : event.verdict),
     el('td', 'dim', event.kind),
-    el('td', '', code(event.text)),
+    el('td', '', code(local ? event.text.replace(project + '/', './') : event.text)),
     el('td', tone ? '' : 'dim', code(event.rule ?? '')));
 }
 
-/** @param {AbortSignal} signal @param {string} id @returns {{element: HTMLElement, update: () => void}} */
-export function timelineView(signal, id) {
+/** @param {AbortSignal} signal @param {Run} run @returns {{element: HTMLElement, update: () => void}} */
+export function timelineView(signal, {id, folder}) {
   const rows = el('tbody', ''), status = el('p', 'status dim'), problem = el('p', {className: 'notice bad', role: 'alert'});
   const damage = el('p', {className: 'notice bad', hidden: true}, 'The record is damaged. See ', code(`glassroom log ${id} --verify`), '.');
   const scroller = el('div', {className: 'scroll card', tabIndex: 0, role: 'region', ariaLabel: 'Events'},
@@ -33,7 +34,7 @@ export function timelineView(signal, id) {
   const search = el('input', {type: 'search', placeholder: 'Search events', ariaLabel: 'Search events'});
   const kind = el('select', {ariaLabel: 'Kind of event', onchange: load}, ...Object.entries(kinds).map(([value, label]) => el('option', {value}, label)));
   const [blockedLabel, blocked] = checkbox('Blocked only', load);
-  const [allLabel, all] = checkbox('System reads', load);
+  const [allLabel, all] = checkbox('Routine events', load);
   const onclick = () => download(`/runs/${id}/record`, `${id}.jsonl`).catch(error => fill(problem, explain(error)));
   let loading = new AbortController();
   let typing = 0;
@@ -62,7 +63,7 @@ export function timelineView(signal, id) {
       const page = await get(`/runs/${id}/events?after=${after}&${query}`, until);
       if (after === 0) fill(rows);
       after = page.next;
-      rows.append(...page.events.map(row));
+      rows.append(...page.events.map(event => row(event, folder)));
       for (earlier += page.skipped; rows.childElementCount > mostRows; earlier++) rows.firstElementChild?.remove();
       damage.hidden &&= !page.damaged;
       fill(status, earlier ? `The last ${count(mostRows, 'event')}; search to reach the ${earlier.toLocaleString('en')} before them` : count(rows.childElementCount, 'event'),
