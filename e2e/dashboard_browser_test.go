@@ -69,3 +69,13 @@ sed -i s/len/sum/ app.py; git commit -qam "Sum $TEXT"; echo "$TEXT" > "$TEXT"; e
 		t.Errorf("the origin got %q, want %q", mail, want)
 	}
 }
+
+func TestSandboxPagesCannotUseTheDashboard(t *testing.T) {
+	s := serve(sandboxtest.New(t, "gvisor", false), "--warm=0", "--domain=preview.test")
+	link, _ := dashboardLink(s)
+	sandbox := s.Create("")
+	sandbox.Sh(`cd /home/user; echo '<!doctype html><p>made inside</p><script>document.title = "ran with " + sessionStorage.length</script>' > index.html
+python3 -m http.server 3000 >/dev/null 2>&1 &
+until curl -s localhost:3000 >/dev/null; do sleep 0.1; done`)
+	dashboardBrowse(s.Host, "serve.mjs", "LINK="+link, "KEY="+s.Key, "SANDBOX="+sandbox.ID, "ACCESS="+sandbox.Access)
+}

@@ -46,3 +46,59 @@ func TestUICommand(t *testing.T) {
 	h.Env = append(h.Env, "GLASSROOM_UI_TOKEN=short")
 	h.Glassroom("ui").Exits(1).Says("GLASSROOM_UI_TOKEN", "26 or more")
 }
+
+// dashboardLink returns the link that a server printed, and the token in it.
+func dashboardLink(s *server) (link, token string) {
+	_, rest, _ := strings.Cut(s.Job.Await("#token=").Stderr.String(), "dashboard ")
+	link, _, _ = strings.Cut(rest, "\n")
+	_, token, _ = strings.Cut(link, "#token=")
+	return link, token
+}
+
+func TestDashboardInServe(t *testing.T) {
+	h := sandboxtest.New(t, "gvisor", false)
+	h.Sh("true").OK()
+	origin, policy := approvalMail(h, "")
+	s := serve(h, policy, "--warm=1", "--ui-name=box.test")
+	_, token := dashboardLink(s)
+	operator, other := s.As(token), s.As(newKey(h))
+	sandbox := s.Create("")
+	sandbox.Sh(`curl -s -d mail $API/send >/dev/null 2>&1 &`)
+
+	var list struct{ Approvals []struct{ ID, Run string } }
+	if !sandboxtest.Eventually(func() bool {
+		h.Must(json.Unmarshal([]byte(operator.Ask("GET", "/glassroom/v1/approvals", "").Is(200).Body), &list))
+		return len(list.Approvals) == 1
+	}) {
+		t.Fatal("no request is held")
+	}
+	held, run := "/glassroom/v1/approvals/"+list.Approvals[0].ID, "/glassroom/v1/runs/"+list.Approvals[0].Run
+	for _, sees := range []*server{s, operator} {
+		sees.Ask("GET", "/glassroom/v1/runs", "").Is(200, sandbox.ID, `"total":1`)
+		sees.Ask("GET", run+"/events?kind=process&search=curl", "").Is(200, "process.exec")
+		sees.Ask("GET", held, "").Is(200, `"mail"`)
+	}
+	other.Ask("GET", "/glassroom/v1/runs", "").Is(200, `"total":0`)
+	other.Ask("GET", run+"/events", "").Is(404)
+	other.Ask("POST", held+"/reject", "").Is(404)
+	s.As(sandbox.Access).Ask("GET", run, "").Is(401)
+	operator.Ask("GET", run, "", "Host", "no.test").Is(421)
+	operator.Ask("GET", run, "", "Host", "box.test").Is(200)
+	operator.Ask("GET", "/sandboxes", "").Is(401)
+
+	s.Ask("POST", held+"/approve", "").Is(403, "an API key cannot approve")
+	if len(origin.Seen()) != 0 {
+		t.Fatalf("the origin saw %q", origin.Targets())
+	}
+	operator.Ask("POST", held+"/approve", "").Is(204)
+	if !sandboxtest.Eventually(func() bool { return len(origin.Seen()) == 1 }) {
+		t.Error("the approved request was not sent")
+	}
+	slow := s.As(newKey(h, "--rate=1"))
+	if !sandboxtest.Eventually(func() bool { return slow.Ask("GET", "/glassroom/v1/runs", "").Status == 429 }) {
+		t.Error("a key's rate does not hold")
+	}
+	if strings.Contains(s.Job.Stdout.String(), token) {
+		t.Error("the dashboard's token is among the variables for an agent")
+	}
+}

@@ -45,6 +45,7 @@ func serveCommand() *cobra.Command {
 	flags.IntVar(&o.config.MaxSandboxes, "max-sandboxes", 128, "run at most `N` sandboxes at once")
 	flags.IntVar(&o.config.Warm, "warm", 2, "keep `N` unused sandboxes started, for each template in use")
 	flags.IntVar(&o.config.KeepRecords, "keep-records", 500, "keep the records of each key's last `N` runs; 0 keeps all")
+	addUINameFlag(cmd, &o.config.Dashboard.Names)
 	return cmd
 }
 
@@ -59,12 +60,16 @@ func (o *serveOptions) run(cmd *cobra.Command, _ []string) (err error) {
 	if config.Store, err = openStore(); err != nil {
 		return err
 	}
+	if config.Dashboard.Token, err = dashboardToken(); err != nil {
+		return err
+	}
 	at, err := o.listen()
 	if err != nil {
 		return err
 	}
 	defer at.listener.Close()
 	config.PolicyFile, config.Environ, config.Domain, config.OpenMetrics = o.policy.used, os.Environ(), at.domain, at.loopback
+	config.Dashboard.Names = append(config.Dashboard.Names, at.names()...)
 	config.Notice = func(text string) { cmd.PrintErrln("glassroom:", plain.Text(text)) }
 
 	ring := keys.Open(config.Store)
@@ -84,7 +89,7 @@ func (o *serveOptions) run(cmd *cobra.Command, _ []string) (err error) {
 		secret, _, err = ring.Create("first", keys.DefaultQuota())
 		warnOf(cmd, err)
 	}
-	greet(cmd, at, config.Policy, secret)
+	greet(cmd, at, config.Policy, secret, dashboardLink(config.Dashboard.Token, at.url))
 	go func() {
 		<-ctx.Done()
 		stop() // a second signal ends the process at once
@@ -93,7 +98,7 @@ func (o *serveOptions) run(cmd *cobra.Command, _ []string) (err error) {
 }
 
 // greet says what sandboxes get on stderr, and prints the variables for a shell on stdout.
-func greet(cmd *cobra.Command, at endpoint, p *policy.Policy, secret string) {
+func greet(cmd *cobra.Command, at endpoint, p *policy.Policy, secret, dashboard string) {
 	network := "no internet until --allow or --use grants some"
 	if n := len(p.Network.Allow); n > 0 {
 		var hosts []string
@@ -111,6 +116,7 @@ func greet(cmd *cobra.Command, at endpoint, p *policy.Policy, secret string) {
 	folders := append(append(given(p.Workspace.Path), p.Filesystem.Read...), p.Filesystem.Write...)
 	cmd.PrintErrf("glassroom: serving on %s\n  network   %s\n  folders   %s\n  previews  %s://PORT-ID.%s\n",
 		at.url, network, plain.Line(cmp.Or(strings.Join(folders, ", "), "no host folder is shared")), at.scheme, at.domain)
+	cmd.PrintErrln("  dashboard", dashboard)
 	key := "# set E2B_API_KEY to your key; `glassroom key create` makes another"
 	if secret != "" {
 		key = "export E2B_API_KEY=" + secret

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/url"
 	"os"
 	"strconv"
 	"strings"
@@ -36,6 +37,12 @@ type endpoint struct {
 	listener            net.Listener
 	scheme, url, domain string
 	loopback            bool
+}
+
+// names lists the host names that the server knows itself by.
+func (at endpoint) names() []string {
+	authority := strings.TrimPrefix(at.url, at.scheme+"://")
+	return []string{(&url.URL{Host: authority}).Hostname(), (&url.URL{Host: at.domain}).Hostname()}
 }
 
 func (f *listenFlags) listen() (at endpoint, err error) {

@@ -63,8 +63,11 @@ Its token is new at each start, unless ` + tokenVariable + ` sets it.`,
 		if err != nil {
 			return err
 		}
-		return serveDashboard(ctx, listener, web.Config{Store: st, Names: names, Authorize: func(shown string) (web.Access, bool) {
-			return web.Access{Sees: func(store.Info) bool { return true }, Decides: true}, token.Is(shown)
+		return serveDashboard(ctx, listener, web.Config{Store: st, Names: names, Authorize: func(shown string) (web.Access, error) {
+			if !token.Is(shown) {
+				return web.Access{}, web.ErrUnknownToken
+			}
+			return web.Access{Sees: func(store.Info) bool { return true }, Decides: true}, nil
 		}})
 	}
 	return cmd
@@ -80,6 +83,14 @@ func dashboardToken() (web.Token, error) {
 		return "", fmt.Errorf("%s: %w", tokenVariable, err)
 	}
 	return token, nil
+}
+
+// dashboardLink is for a server's log, and so leaves out a token that outlasts the process.
+func dashboardLink(token web.Token, server string) string {
+	if os.Getenv(tokenVariable) != "" {
+		return server + web.Prefix + " (with the token in " + tokenVariable + ")"
+	}
+	return token.Link(server)
 }
 
 func listenOnLoopback(address string) (net.Listener, error) {

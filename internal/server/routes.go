@@ -54,6 +54,7 @@ func (s *Server) route() {
 	}
 	// A volume's content is asked for with a token that we never issue.
 	s.mux.HandleFunc("/volumecontent/", func(w http.ResponseWriter, r *http.Request) { s.fail(w, r, unsupported(noVolumes)) })
+	s.routeDashboard()
 	s.mux.HandleFunc("GET /health", s.health)
 	s.mux.HandleFunc("GET /metrics", s.metrics)
 	s.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {

@@ -27,6 +27,8 @@ type Config struct {
 	Domain string
 	// OpenMetrics serves /metrics to callers without a key.
 	OpenMetrics bool
+	// Dashboard says who opens it, and under which names.
+	Dashboard Dashboard
 }
 
 // Server is safe for concurrent use.

@@ -22,6 +22,8 @@ func TestRunsAreListedLiveFirst(t *testing.T) {
 			t.Errorf("page %d is %+v, want %s", i, got, want.ID)
 		}
 	}
+	f.send(person, "GET /runs?sandbox=of-alice", "").is(200, `"total":3`)
+	f.send(person, "GET /runs?sandbox=of-bob", "").is(200, `"total":0`)
 	f.send(person, "GET /runs?offset=9", "").is(200, `"runs":[]`)
 	f.send(person, "GET "+older.url, "").is(200, "exited 0")
 	f.must(older.Update(func(info *store.Info) { info.Sealed = true }))

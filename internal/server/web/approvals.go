@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/approval"
+	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
@@ -55,7 +56,7 @@ func (h *handler) withHolder(c *call, use func(run *store.Run, id string) error)
 		err = use(run, id)
 	}
 	if errors.Is(err, approval.ErrNotHeld) {
-		return refuse(http.StatusNotFound, "%s", err)
+		return refusal.New(http.StatusNotFound, "%s", err)
 	}
 	return err
 }

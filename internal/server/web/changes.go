@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/glassroom-sandbox/glassroom/internal/review"
+	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/patch"
@@ -47,7 +48,7 @@ func (h *handler) lockLayer(run *store.Run) (unlock func()) {
 // and are never opened.
 func fullPaths(run *store.Run, names []string) (paths review.Paths, err error) {
 	if len(names) > maxPathCount || slices.Contains(names, "") {
-		return nil, refuse(http.StatusBadRequest, "give up to %d paths, none of them empty", maxPathCount)
+		return nil, refusal.New(http.StatusBadRequest, "give up to %d paths, none of them empty", maxPathCount)
 	}
 	for _, name := range names {
 		if !filepath.IsAbs(name) {
@@ -68,7 +69,7 @@ type selection struct {
 func choose(r *workspace.Review, paths review.Paths) (selection, error) {
 	changes, repos, err := paths.Choose(r)
 	if err != nil {
-		return selection{}, refuse(http.StatusNotFound, "the run has no unapplied change at one of those paths; its diff lists what it has")
+		return selection{}, refusal.New(http.StatusNotFound, "the run has no unapplied change at one of those paths; its diff lists what it has")
 	}
 	return selection{r.Summary(), changes, repos}, nil
 }
@@ -184,7 +185,7 @@ func (h *handler) patch(c *call) error {
 
 func conflictIfNoLayer(err error) error {
 	if none, ok := errors.AsType[*review.NoLayerError](err); ok {
-		return refuse(http.StatusConflict, "%s", none.Why)
+		return refusal.New(http.StatusConflict, "%s", none.Why)
 	}
 	return err
 }
@@ -207,17 +208,17 @@ func (h *handler) apply(c *call) error {
 		return err
 	}
 	if asked.Paths != nil && len(asked.Paths) == 0 {
-		return refuse(http.StatusBadRequest, "paths is empty; leave it out to apply everything")
+		return refusal.New(http.StatusBadRequest, "paths is empty; leave it out to apply everything")
 	}
 	paths, err := fullPaths(run, asked.Paths)
 	if err != nil {
 		return err
 	}
 	if run.Info().State.Live() {
-		return refuse(http.StatusConflict, "run %s is still running; wait for it to end", run.ID)
+		return refusal.New(http.StatusConflict, "run %s is still running; wait for it to end", run.ID)
 	}
 	if err := review.MayApply(run, asked.Risky); err != nil {
-		return refuse(http.StatusConflict, "%s", err)
+		return refusal.New(http.StatusConflict, "%s", err)
 	}
 	var result workspace.Result
 	err = func() error {
@@ -228,7 +229,7 @@ func (h *handler) apply(c *call) error {
 		})
 	}()
 	if errors.Is(err, store.ErrBusy) {
-		return refuse(http.StatusConflict, "%s", err)
+		return refusal.New(http.StatusConflict, "%s", err)
 	} else if err != nil {
 		return conflictIfNoLayer(err)
 	}

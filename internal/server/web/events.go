@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/timeline"
 )
@@ -78,7 +79,7 @@ func (h *handler) events(c *call) error {
 		return q.err
 	}
 	if err := filter.Check(); err != nil {
-		return refuse(http.StatusBadRequest, "%s", err)
+		return refusal.New(http.StatusBadRequest, "%s", err)
 	}
 	run, err := h.readable(c)
 	if err != nil {
@@ -91,7 +92,9 @@ func (h *handler) events(c *call) error {
 		if !filter.Wants(e) || brief && dull(e, info.Project) {
 			return true
 		}
-		text := timeline.Describe(e)
+		worded := e
+		worded.Rule = "" // it has a column of its own
+		text := timeline.Describe(worded)
 		if search != "" && !strings.Contains(strings.ToLower(text+"\n"+e.Rule), search) {
 			return true
 		}

@@ -17,7 +17,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace"
 )
 
-// The callers. A key sees the runs whose image has its name.
+// The callers. The last two are API keys.
 const (
 	person = "person"
 	alice  = "alice"
@@ -39,9 +39,12 @@ func newFixture(t *testing.T) *fixture {
 	f.must(err)
 	f.st, err = store.Open(t.TempDir())
 	f.must(err)
-	f.handler = New(Config{Store: f.st, Names: []string{"box.test", "*.wild.test"}, Authorize: func(token string) (Access, bool) {
-		sees := func(info store.Info) bool { return token == person || info.Image == token }
-		return Access{Sees: sees, Decides: token == person}, token == person || token == alice || token == bob
+	f.handler = New(Config{Store: f.st, Names: []string{"box.test"}, Authorize: func(token string) (Access, error) {
+		if token != person && token != alice && token != bob {
+			return Access{}, ErrUnknownToken
+		}
+		sees := func(info store.Info) bool { return token == person || info.Owner == token }
+		return Access{Sees: sees, Decides: token == person}, nil
 	}})
 	return f
 }
@@ -62,7 +65,7 @@ type testRun struct {
 }
 
 func (f *fixture) begin(owner string) *testRun {
-	run, err := f.st.Create(store.Info{Command: []string{"sh"}, Folder: f.project, Project: f.project, Workspace: "review", Image: owner}, []byte("{}"))
+	run, err := f.st.Create(store.Info{Command: []string{"sh"}, Folder: f.project, Project: f.project, Workspace: "review", Owner: owner, Sandbox: "of-" + owner}, []byte("{}"))
 	f.must(err)
 	key, err := recorder.LoadKey(f.st)
 	f.must(err)

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"fmt"
+	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -28,16 +29,14 @@ func protect(h http.Header) {
 }
 
 // checkHost stops DNS rebinding, which needs a name that the attacker controls.
-func checkHost(authority string, names []string) error {
-	host := strings.ToLower((&url.URL{Host: authority}).Hostname())
-	_, parent, dotted := strings.Cut(host, ".")
-	known := func(name string) bool {
-		return host != "" && strings.EqualFold(name, host) || dotted && strings.EqualFold(name, "*."+parent)
-	}
-	if _, err := netip.ParseAddr(host); err == nil || host == "localhost" || slices.ContainsFunc(names, known) {
+// Over TLS, the certificate has stopped it already.
+func checkHost(r *http.Request, names []string) error {
+	host := strings.ToLower((&url.URL{Host: r.Host}).Hostname())
+	known := func(name string) bool { return host != "" && strings.EqualFold(name, host) }
+	if _, err := netip.ParseAddr(host); err == nil || r.TLS != nil || host == "localhost" || slices.ContainsFunc(names, known) {
 		return nil
 	}
-	return refuse(http.StatusMisdirectedRequest, "the dashboard does not answer to the name %.100q; use the address that it printed, or start it with --ui-name for this name", host)
+	return refusal.New(http.StatusMisdirectedRequest, "the dashboard does not answer to the name %.100q; use the address that it printed, or start it with --ui-name for this name", host)
 }
 
 // checkOrigin refuses whatever another origin's page asks a browser to send,
@@ -51,7 +50,7 @@ func checkOrigin(r *http.Request) error {
 	if own {
 		return nil
 	}
-	return refuse(http.StatusForbidden, "pages of other origins cannot call this API")
+	return refusal.New(http.StatusForbidden, "pages of other origins cannot call this API")
 }
 
 // shortestToken is the length of a token that NewToken makes: 130 bits.
@@ -65,7 +64,7 @@ func NewToken(chosen string) (Token, error) {
 	if chosen == "" {
 		return Token(rand.Text()), nil
 	}
-	if len(chosen) < shortestToken || url.QueryEscape(chosen) != chosen || strings.Contains(chosen, " ") {
+	if len(chosen) < shortestToken || url.QueryEscape(chosen) != chosen {
 		return "", fmt.Errorf("a token needs %d or more letters, digits, dashes or underscores; `openssl rand -hex 16` makes one", shortestToken)
 	}
 	return Token(chosen), nil

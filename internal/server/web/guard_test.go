@@ -23,7 +23,7 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 		f.send("", line, "").is(401, "needs a token")
 		f.send("", line+"?token="+person, "", "Cookie", "token="+person).is(401)
 		f.send("wrong", line, "").is(401, "not valid")
-		for _, host := range []string{"no.test:7070", "localhost.no.test", "127.0.0.1.no.test", "3000-id.localhost", "sub.box.test", "a.b.wild.test", ""} {
+		for _, host := range []string{"no.test:7070", "localhost.no.test", "127.0.0.1.no.test", "3000-id.localhost", "sub.box.test", ""} {
 			f.send(person, line, "", "Host", host).is(421)
 		}
 		for _, origin := range []string{"http://no.test", "http://127.0.0.1:3000", "http://localhost:7070", "null"} {
@@ -41,7 +41,7 @@ func TestEveryRouteIsGuarded(t *testing.T) {
 		t.Fatalf("a refused call answered the request: %v", <-outcome)
 	}
 	for _, headers := range [][]string{
-		{"Host", "localhost:1"}, {"Host", "[::1]:7070"}, {"Host", "BOX.test"}, {"Host", "a.wild.test:443"},
+		{"Host", "localhost:1"}, {"Host", "[::1]:7070"}, {"Host", "BOX.test"},
 		{"Origin", "http://127.0.0.1:7070"}, {"Sec-Fetch-Site", "same-origin"},
 	} {
 		f.send(person, "GET /access", "", headers...).is(200, "true")

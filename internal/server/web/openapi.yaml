@@ -22,6 +22,7 @@ paths:
       operationId: listRuns
       summary: List runs, the live ones first and then the newest
       parameters:
+        - {name: sandbox, in: query, description: Only the runs of this sandbox of `serve`, schema: {type: string}}
         - {name: offset, in: query, schema: {type: integer, minimum: 0, default: 0}}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
       responses:
@@ -164,7 +165,7 @@ components:
       description: |
         400 for a bad parameter or body. 401 without a valid token. 403 for another origin's page, or an API key that
         approves or applies. 404 for what does not exist or is another key's. 409 for a run that is encrypted, busy,
-        still running or contained. 413 for a body over 1 MiB. 421 for an unknown host name.
+        still running or contained. 413 for a body over 1 MiB. 421 for an unknown host name. 429 for a key over its rate.
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
   schemas:
     Error:
@@ -187,6 +188,8 @@ components:
       properties:
         id: {type: string}
         name: {type: string}
+        sandbox: {type: string, description: "The E2B sandbox's id, which has a new run after each resume"}
+        owner: {type: string, description: The id of the key that made it}
         command: {type: string, description: Quoted as for a shell}
         folder: {type: string, description: The project on the host; not given to an API key}
         workspace: {type: string}
@@ -240,7 +243,7 @@ components:
         reason: {type: string}
         count: {type: integer}
         prev: {type: string}
-        text: {type: string, description: The event as `glassroom log` words it}
+        text: {type: string, description: "The event as `glassroom log` words it, but for its rule"}
     Activity:
       type: object
       required: [blocked, alerts, hosts, hosts_cut, samples, spend]

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/timeline"
 )
@@ -14,6 +15,8 @@ import (
 type runView struct {
 	ID        string        `json:"id"`
 	Name      string        `json:"name,omitempty"`
+	Sandbox   string        `json:"sandbox,omitempty"`
+	Owner     string        `json:"owner,omitempty"`
 	Command   string        `json:"command"`
 	Folder    string        `json:"folder,omitempty"`
 	Workspace string        `json:"workspace,omitempty"`
@@ -40,7 +43,7 @@ func (c *call) view(run *store.Run) runView {
 		ID: info.ID, Name: info.Name, Command: timeline.Command(info.Command), Workspace: info.Workspace, Level: info.Level,
 		Isolation: info.Isolation, Image: info.Image, Started: info.Started, Ended: info.Ended, State: info.State,
 		Status: timeline.State(info), Exit: info.Exit, Reason: info.Reason, Limits: info.Limits, Changes: info.Changes,
-		Blocked: info.Blocked, Alerts: info.Alerts, Contained: info.Evidence, Sealed: info.Sealed,
+		Blocked: info.Blocked, Alerts: info.Alerts, Contained: info.Evidence, Sealed: info.Sealed, Sandbox: info.Sandbox, Owner: info.Owner,
 	}
 	if c.Decides {
 		v.Folder = cmp.Or(info.Project, info.Folder)
@@ -64,10 +67,11 @@ func (h *handler) listRuns(c *call) error {
 	if err != nil && len(all) == 0 {
 		return err
 	}
+	sandbox := c.URL.Query().Get("sandbox")
 	var live, ended []*store.Run
 	for _, run := range all {
 		switch {
-		case !c.sees(run):
+		case !c.sees(run), sandbox != "" && run.Info().Sandbox != sandbox:
 		case run.Info().State.Live():
 			live = append(live, run)
 		default:
@@ -94,7 +98,7 @@ func (h *handler) getRun(c *call) error {
 func (h *handler) readable(c *call) (*store.Run, error) {
 	run, err := h.run(c)
 	if err == nil && run.Info().Sealed {
-		return nil, refuse(http.StatusConflict, "run %s is encrypted, and the server has no key to it; use `glassroom log`, `diff` or `apply` with --identity", run.ID)
+		return nil, refusal.New(http.StatusConflict, "run %s is encrypted, and the server has no key to it; use `glassroom log`, `diff` or `apply` with --identity", run.ID)
 	}
 	return run, err
 }

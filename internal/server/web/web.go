@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
@@ -19,13 +20,16 @@ const Prefix = "/glassroom/"
 
 const apiPrefix = Prefix + "v1"
 
+// ErrUnknownToken is what Authorize returns for a token that is nobody's.
+var ErrUnknownToken = errors.New("unknown token")
+
 // Config is what a handler serves, and to whom.
 type Config struct {
 	Store *store.Store
 	// Authorize says what a token may do. It is never given an empty one.
-	Authorize func(token string) (Access, bool)
+	Authorize func(token string) (Access, error)
 	// Names are the host names under which the handler is reached, besides
-	// localhost and bare addresses. "*.example.com" stands for one more label.
+	// localhost and bare addresses.
 	Names []string
 }
 
@@ -33,8 +37,8 @@ type Config struct {
 type Access struct {
 	// Sees chooses the runs that exist for the caller.
 	Sees func(store.Info) bool
-	// Decides marks a person: one who may approve and apply, and is told host
-	// paths. An agent's program must never hold such a token.
+	// Decides marks a person: one who may approve and apply, and is told the
+	// host's folders and errors. An agent's program must never hold such a token.
 	Decides bool
 }
 
@@ -86,7 +90,7 @@ func New(config Config) http.Handler {
 		h.mux.Handle(route.method+" "+apiPrefix+route.path, h.api(route.serve))
 	}
 	h.mux.Handle(apiPrefix+"/", h.api(func(_ *handler, c *call) error {
-		return refuse(http.StatusNotFound, "there is no route %.20s %.200s; %s/openapi.yaml lists them", c.Method, c.URL.Path, apiPrefix)
+		return refusal.New(http.StatusNotFound, "there is no route %.20s %.200s; %s/openapi.yaml lists them", c.Method, c.URL.Path, apiPrefix)
 	}))
 	serveAssets(h.mux)
 	return h
@@ -94,7 +98,7 @@ func New(config Config) http.Handler {
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	protect(w.Header())
-	if err := checkHost(r.Host, h.Names); err != nil {
+	if err := checkHost(r, h.Names); err != nil {
 		writeError(w, err, false)
 		return
 	}
@@ -124,11 +128,14 @@ func (h *handler) identify(r *http.Request) (Access, error) {
 		token = rest
 	}
 	if token == "" {
-		return Access{}, refuse(http.StatusUnauthorized, "this needs a token; send it as `Authorization: Bearer TOKEN`")
+		return Access{}, refusal.New(http.StatusUnauthorized, "this needs a token; send it as `Authorization: Bearer TOKEN`")
 	}
-	access, ok := h.Authorize(token)
-	if !ok {
-		return Access{}, refuse(http.StatusUnauthorized, "the token is not valid; the dashboard's changes at each start")
+	access, err := h.Authorize(token)
+	switch {
+	case errors.Is(err, ErrUnknownToken):
+		return Access{}, refusal.New(http.StatusUnauthorized, "the token is not valid; use the link that glassroom printed when it last started")
+	case err != nil:
+		return Access{}, err
 	}
 	return access, nil
 }
@@ -144,7 +151,7 @@ func (c *call) needPerson(verb string) error {
 	if c.Decides {
 		return nil
 	}
-	return refuse(http.StatusForbidden, "an API key cannot %s, since an agent's own program holds it; use the dashboard's token, or `glassroom %[1]s` on the server", verb)
+	return refusal.New(http.StatusForbidden, "an API key cannot %s, since an agent's own program holds it; use the dashboard's token, or `glassroom %[1]s` on the server", verb)
 }
 
 // run reads the run that the path names. One that the caller may not see is
@@ -153,7 +160,7 @@ func (h *handler) run(c *call) (*store.Run, error) {
 	id := c.PathValue("run")
 	run, err := h.Store.Get(id)
 	if errors.Is(err, store.ErrNotFound) || err == nil && !c.sees(run) {
-		return nil, refuse(http.StatusNotFound, "there is no run %.60q; GET %s/runs lists them", id, apiPrefix)
+		return nil, refusal.New(http.StatusNotFound, "there is no run %.60q; GET %s/runs lists them", id, apiPrefix)
 	}
 	return run, err
 }

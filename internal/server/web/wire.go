@@ -3,13 +3,13 @@ package web
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"strconv"
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/chain"
+	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
 )
 
 const (
@@ -18,30 +18,21 @@ const (
 	patience = time.Minute
 )
 
-// refusal is an error that any caller may read.
-type refusal struct {
-	Code    int    `json:"code"`
-	Message string `json:"message"`
-}
-
-func (r *refusal) Error() string { return r.Message }
-
-func refuse(code int, format string, args ...any) error {
-	return &refusal{code, fmt.Sprintf(format, args...)}
-}
-
 // writeError answers with err. Any but a refusal may name host paths, and is
 // given in full only if candid.
 func writeError(w http.ResponseWriter, err error, candid bool) {
-	r, ok := errors.AsType[*refusal](err)
+	r, ok := errors.AsType[*refusal.Error](err)
 	if !ok {
-		r = &refusal{http.StatusInternalServerError, "the server could not do this; the same request with the dashboard's token says why"}
+		r = &refusal.Error{Code: http.StatusInternalServerError, Message: "the server could not do this; the same request with the dashboard's token says why"}
 		if candid {
 			r.Message = err.Error()
 		}
 	}
-	if r.Code == http.StatusUnauthorized {
+	switch r.Code {
+	case http.StatusUnauthorized:
 		w.Header().Set("WWW-Authenticate", "Bearer")
+	case http.StatusTooManyRequests:
+		w.Header().Set("Retry-After", "1")
 	}
 	_ = reply(w, r.Code, r) // a refusal can always be encoded
 }
@@ -75,10 +66,10 @@ func readBody[T any](c *call) (value T, err error) {
 		}
 	}
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
-		return value, refuse(http.StatusRequestEntityTooLarge, "the body is over %d MiB", maxRequestBody>>20)
+		return value, refusal.New(http.StatusRequestEntityTooLarge, "the body is over %d MiB", maxRequestBody>>20)
 	}
 	if !errors.Is(err, io.EOF) {
-		return value, refuse(http.StatusBadRequest, "the body is not the JSON that this route takes: %.200s", err)
+		return value, refusal.New(http.StatusBadRequest, "the body is not the JSON that this route takes: %.200s", err)
 	}
 	_ = deadlines.SetReadDeadline(time.Time{})
 	return value, nil
@@ -97,7 +88,7 @@ func (q *query) number(name string, usual, least, most int64) int64 {
 	}
 	n, err := strconv.ParseInt(text, 10, 64)
 	if (err != nil || n < least || n > most) && q.err == nil {
-		q.err = refuse(http.StatusBadRequest, "%s takes a number from %d to %d, not %.40q", name, least, most, text)
+		q.err = refusal.New(http.StatusBadRequest, "%s takes a number from %d to %d, not %.40q", name, least, most, text)
 	}
 	return n
 }
@@ -105,7 +96,7 @@ func (q *query) number(name string, usual, least, most int64) int64 {
 func (q *query) flag(name string) bool {
 	text := q.c.URL.Query().Get(name)
 	if text != "" && text != "true" && text != "false" && q.err == nil {
-		q.err = refuse(http.StatusBadRequest, "%s takes true or false, not %.40q", name, text)
+		q.err = refusal.New(http.StatusBadRequest, "%s takes true or false, not %.40q", name, text)
 	}
 	return text == "true"
 }

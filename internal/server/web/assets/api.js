@@ -1,7 +1,7 @@
 // Calls /glassroom/v1. The types follow openapi.yaml.
 
 /**
- * @typedef {{id: string, name?: string, command: string, folder?: string, level?: string, isolation: string,
+ * @typedef {{id: string, name?: string, sandbox?: string, owner?: string, command: string, folder?: string, level?: string, isolation: string,
  *   image?: string, started: string, ended?: string, state: string, status: string, exit?: number, reason?: string,
  *   limits?: {name: string, value: string}[], changes: {state?: string, files?: number, deleted?: number},
  *   blocked: number, alerts: number, contained: boolean, sealed: boolean}} Run

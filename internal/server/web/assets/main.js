@@ -76,7 +76,7 @@ function dashboard(signal, decides) {
       shown = wanted ? runView(AbortSignal.any([signal, page.signal]), wanted, decides) : undefined;
       if (shown) fill(main, shown.element);
       else if (location.hash === '#/approvals') fill(main, approvals.open());
-      else fill(main, el('p', 'empty', 'No runs yet. Start one with ', el('code', '', 'glassroom run -- COMMAND'), ', and it appears here.'));
+      else fill(main, el('p', 'empty', 'No runs yet. Each appears here as it starts.'));
     }
     if (wanted && !location.hash) history.replaceState(null, '', `#/runs/${wanted}`);
     shown?.open(tab);

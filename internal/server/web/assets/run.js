@@ -44,8 +44,8 @@ export function runView(signal, id, decides) {
       (run.ended || isLive(run)) && ` · ${span((run.ended ? Date.parse(run.ended) : Date.now()) - Date.parse(run.started))}`);
     if (!headChanged(run)) return;
     fill(title, el('h1', '', run.name ?? run.id), run.name && el('span', 'dim', run.id), stateBadge(run), took);
-    fill(facts, el('div', {className: 'command', tabIndex: 0}, code(run.command)),
-      el('p', 'dim', [run.isolation, run.level, run.image && `image ${run.image}`, run.folder].filter(Boolean).join(' · ')),
+    fill(facts, el('div', {className: 'command', tabIndex: 0}, code(run.sandbox ? `sandbox ${run.sandbox}` : run.command)),
+      el('p', 'dim', [run.isolation, run.level, run.image && `image ${run.image}`, run.owner && `key ${run.owner}`, run.folder].filter(Boolean).join(' · ')),
       run.reason && el('p', 'notice ' + (run.contained ? 'bad' : 'warn'), run.reason),
       run.sealed && el('p', 'notice', 'This run is encrypted. Read it with ', code(`glassroom log ${id} --identity FILE`), '.'));
   }

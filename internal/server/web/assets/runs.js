@@ -19,7 +19,7 @@ export function stateBadge(run) {
 function draw(link, run) {
   fill(link,
     el('span', 'row', el('strong', '', run.name ?? run.id), el('span', 'dim', ago(run.started))),
-    code(run.command.slice(0, 200)),
+    code(run.sandbox ?? run.command.slice(0, 200)),
     el('span', 'badges', stateBadge(run),
       run.alerts > 0 && badge('bad', count(run.alerts, 'alert')),
       run.blocked > 0 && badge('warn', `${run.blocked} blocked`),
@@ -60,7 +60,7 @@ export function runList(signal, report, loaded) {
       items.set(run.id, item);
       if (item.changed([run, ago(run.started)])) draw(item.link, run);
       item.link.ariaCurrent = run.id === selected ? 'page' : null;
-      item.link.hidden = ![run.id, run.name, run.command, run.folder, run.status, run.changes.state].join('\n').toLowerCase().includes(search.value.toLowerCase());
+      item.link.hidden = ![run.id, run.name, run.sandbox, run.owner, run.command, run.folder, run.status, run.changes.state].join('\n').toLowerCase().includes(search.value.toLowerCase());
       if (list.children[i] !== item.link) list.insertBefore(item.link, list.children[i] ?? null);
     });
     if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus();

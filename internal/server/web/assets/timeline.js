@@ -67,7 +67,7 @@ export function timelineView(signal, {id, folder}) {
       for (earlier += page.skipped; rows.childElementCount > mostRows; earlier++) rows.firstElementChild?.remove();
       damage.hidden &&= !page.damaged;
       fill(status, earlier ? `The last ${count(mostRows, 'event')}; search to reach the ${earlier.toLocaleString('en')} before them` : count(rows.childElementCount, 'event'),
-        !page.done && ' · following');
+        !page.done && ' · live');
       if (page.events.length) follow();
       return !page.done;
     });
