@@ -30,6 +30,9 @@ import (
 //go:embed testdata/keeper.py
 var keeper string
 
+//go:embed testdata/busy.py
+var busy string
+
 // host starts sandboxes as the server does. All their connections go to origin.
 type host struct {
 	t       *testing.T

@@ -60,6 +60,9 @@ server = socket.create_server(("127.0.0.1", 0)); near = socket.create_connection
 		b.py(fmt.Sprintf(`print(socket.create_connection(("127.0.0.1", %d)).recv(9))`, port), "b'host'")
 		b.sh("cat /home/user/log /etc/log /tmp/log | wc -l", strconv.Itoa(3*generation))
 	}
+	if len(h.notices) > 0 {
+		t.Errorf("said %q", h.notices)
+	}
 }
 
 func TestMemoryLoadsInTheBackground(t *testing.T) {
@@ -93,6 +96,20 @@ func TestAsAnOrdinaryUser(t *testing.T) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 54321, Gid: 54321}}
 	if out, err := cmd.CombinedOutput(); err != nil || bytes.Count(out, []byte("--- PASS")) != 2 {
 		t.Fatalf("%v: %s", err, out)
+	}
+}
+
+func TestABusySandboxIsSavedAtAnyMoment(t *testing.T) {
+	h := newHost(t, "network: {allow: [api.test]}")
+	b := h.startKeeper()
+	b.py(busy, "")
+	b.py("settle()", "[] []")
+	for range 4 {
+		dir := b.save()
+		b.py("settle()", "[] []")
+		b.Kill("saved")
+		b = h.start(dir)
+		b.py("settle()", "[] []")
 	}
 }
 
