@@ -26,7 +26,7 @@ func sockets(fd int) []int {
 func isConnected(fd int) bool {
 	state := []unix.PollFd{{Fd: int32(fd)}}
 	_, err := unix.Poll(state, 0)
-	for err == unix.EINTR { //nolint:errorlint // it is returned bare
+	for err == unix.EINTR {
 		_, err = unix.Poll(state, 0)
 	}
 	return err == nil && state[0].Revents == 0
