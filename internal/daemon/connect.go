@@ -200,5 +200,6 @@ func clientStream(serve func(*http.Request) error) http.Handler {
 			w.Header().Set("Connection", "close")
 		}
 		out.end(err)
+		_ = control.Flush() // a reply of no stated length is one that a proxy passes on at once
 	})
 }

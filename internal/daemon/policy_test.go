@@ -1,6 +1,7 @@
 package daemon_test
 
 import (
+	"bufio"
 	"errors"
 	"os"
 	"path/filepath"
@@ -84,7 +85,8 @@ func TestItSurvivesTheProcessLimit(t *testing.T) {
 	var last result
 	for range 40 {
 		response := b.send("POST", "/process.Process/Start", message, "Content-Type", "application/connect+json")
-		if flags := make([]byte, 1); func() bool { _, err := response.Body.Read(flags); return err != nil || flags[0] != 0 }() {
+		// A stream that opens with its end is a refusal.
+		if flags, err := bufio.NewReader(response.Body).ReadByte(); err != nil || flags != 0 {
 			last = b.run("true")
 			break
 		}

@@ -1,14 +1,20 @@
 package daemon_test
 
 import (
+	"os"
 	"strings"
 	"testing"
 
+	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// checkUsers holds for any image that has the basic tools.
-func checkUsers(b *box) {
+func TestUsersAndSudo(t *testing.T) {
+	b := start(t, withUsers)
+	b.prints("grep -c ' /home/user ' /proc/mounts; true", "0")
+	// Root has no more than in any sandbox of root's.
+	b.prints("sudo grep CapEff /proc/self/status; grep CapEff /proc/self/status", "CapEff:\t00000000a00405fb\nCapEff:\t00000000000000c0")
 	b.prints(`echo $(id -un) $(id -u) $(id -G) $HOME $USER $PWD $(stat -c %U . /etc /etc/passwd)`, "user 1000 1000 /home/user user /home/user user root root")
 	b.prints(`echo $(id -un) $HOME $USER $PWD`, "root /root root /root", as("root")...)
 	b.prints(`echo to >/dev/stderr`, "to")
@@ -24,16 +30,29 @@ func checkUsers(b *box) {
 	b.prints(`sudo sh -c 'exit 7'; echo $?`, "7")
 	b.expect(204, "POST", "/init", `{"envVars":{"PATH":"/added:/usr/bin:/bin","KEPT":"yes"}}`)
 	b.prints(`echo $PATH $KEPT`, "/added:/usr/bin:/bin yes")
-}
-
-func TestUsersAndSudo(t *testing.T) {
-	b := start(t, withUsers)
-	b.prints("grep -c ' /home/user ' /proc/mounts; true", "0")
-	// Root has no more than in any sandbox of root's.
-	b.prints("sudo grep CapEff /proc/self/status; grep CapEff /proc/self/status", "CapEff:\t00000000a00405fb\nCapEff:\t00000000000000c0")
-	checkUsers(b)
 	if r := b.run("true", as("stranger")...); r.code != "unauthenticated" {
 		t.Errorf("an unknown user got %+v", r)
+	}
+}
+
+func TestTheOperatorsIdentityStaysOut(t *testing.T) {
+	home, config := t.TempDir(), configOf(t, withUsers)
+	if err := os.WriteFile(home+"/.gitconfig", []byte("[user]\nname = The Operator\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	config.Environ = []string{"PATH=/usr/bin:/bin", "HOME=" + home, "USER=operator", "GIT_AUTHOR_EMAIL=operator@example.test"}
+	for daemon, want := range map[bool]bool{true: false, false: true} {
+		config.Daemon = daemon
+		var out strings.Builder
+		command := supervisor.Command{Streams: control.Streams{Stdout: &out}}
+		command.Args, command.Stdout = []string{"sh", "-c", "env | grep ^GIT; cat /etc/gitconfig"}, control.Pipe
+		p, err := startWith(t, config).Exec(t.Context(), command)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if status, _ := p.Wait(); status != 0 || strings.Contains(out.String(), "The Operator") != want || strings.Contains(out.String(), "operator@") != want {
+			t.Errorf("with Daemon %v: status %d, %s", daemon, status, &out)
+		}
 	}
 }
 

@@ -40,7 +40,7 @@ func (h *held) plan(caller Caller) (rootfs.Plan, error) {
 	account := identity.Account{Home: plan.Home, Shell: shell}
 	plan.Files = caller.Etc(account, identity.Existing{Passwd: passwd, Group: group, Gitconfig: gitconfig})
 	inherited := caller.Inherited()
-	if !tree.Has("/usr/lib/locale/locale-archive") {
+	if !caller.Served && !tree.Has("/usr/lib/locale/locale-archive") {
 		inherited = withBuiltInLocale(inherited)
 	}
 	plan.Env = slices.Concat([]string{"PATH=" + defaultPath, "SHELL=" + shell}, inherited, h.Env, caller.Login(plan.Home))

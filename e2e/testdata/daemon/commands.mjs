@@ -95,7 +95,8 @@ await check('terminal', async () => {
   await pty.resize(terminal.pid, { cols: 120, rows: 40 })
   await type('stty size\n', '40 120\r\n')
   await type(`sh -c 'echo $((6*7))nd; exec sleep 95'\n`, '42nd')
-  await type('\x03', '^C')
+  screen = ''
+  await type('\x03', '$ ')
   await terminal.disconnect()
   terminal = await pty.connect(terminal.pid, { onData })
   await type('echo status $?\n', 'status 130')

@@ -96,6 +96,9 @@ func (c Caller) gitconfig() string {
 	// Root of a sandbox does not own the project, and no other user's
 	// repository exists there for git to be wary of.
 	config := "[safe]\n\tdirectory = *\n[user]\n"
+	if c.Served {
+		return config
+	}
 	name, email := c.gitUser()
 	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 	if isPersonName(name) {

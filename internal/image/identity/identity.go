@@ -78,8 +78,13 @@ func (c Caller) Login(home string) []string {
 }
 
 // Inherited is all that every sandbox gets of the caller's environment: the
-// terminal, the locale and git's identity.
+// terminal, the locale and git's identity. A served sandbox is someone else's,
+// and gets none of them.
 func (c Caller) Inherited() []string {
+	if c.Served {
+		// LANG would mean the same, and cost each program two dozen opens.
+		return []string{"LC_CTYPE=C.UTF-8"}
+	}
 	env := c.Settings(
 		"TERM", "COLORTERM", "COLORFGBG", "NO_COLOR", "TZ", "LANG", "LANGUAGE", "LC_ALL", "LC_ADDRESS",
 		"LC_COLLATE", "LC_CTYPE", "LC_IDENTIFICATION", "LC_MEASUREMENT", "LC_MESSAGES", "LC_MONETARY",
