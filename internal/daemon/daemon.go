@@ -61,12 +61,11 @@ func init() {
 		fmt.Fprintln(os.Stderr, "this is a helper that only Glassroom can start")
 		os.Exit(1)
 	}
-	if err := run(); err != nil {
-		_, _ = unix.Write(control.DaemonFD, []byte(err.Error())) // the guest init notices either way
-	}
+	_, _ = unix.Write(control.DaemonFD, []byte(run().Error())) // the guest init notices either way
 	os.Exit(1)
 }
 
+// run returns only on failure.
 func run() error {
 	// The workload may have the same user id, and must not take our connections through /proc.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {

@@ -102,3 +102,38 @@ func BenchmarkStart(b *testing.B) {
 		})
 	}
 }
+
+func TestCallsLeaveNoDescriptors(t *testing.T) {
+	b := start(t, withUsers)
+	open := func() int {
+		b.client.CloseIdleConnections()
+		return strings.Count(b.call(200, "filesystem.Filesystem/ListDir", `{"path":"/proc/self/fd"}`), `"name"`)
+	}
+	before := open()
+	for range 5 {
+		b.prints("echo a", "a")
+		b.stream("Start", envelope(`{"process":{"cmd":"tty"},"pty":{}}`))
+		b.stream("Start", envelope(`{"process":{"cmd":"true","args":["\u0000"]}}`))
+		// Clients that stop reading and go, with their command and their watch still busy.
+		for procedure, message := range map[string]string{
+			"process.Process/Start":          startMessage("head -c 3000000 /dev/zero"),
+			"filesystem.Filesystem/WatchDir": envelope(`{"path":"/tmp"}`),
+		} {
+			b.send("POST", "/"+procedure, message, "Content-Type", "application/connect+json").Body.Close()
+		}
+	}
+	eventually(t, func() bool { return before > 3 && open() <= before })
+}
+
+func BenchmarkTransfer(b *testing.B) {
+	box, data := start(b, withUsers), strings.Repeat("x", 32<<20)
+	box.expect(200, "POST", "/files?path=big", data, "Content-Type", "application/octet-stream")
+	for _, way := range [][2]string{{"POST", data}, {"GET", ""}} {
+		b.Run(way[0], func(b *testing.B) {
+			b.SetBytes(int64(len(data)))
+			for b.Loop() {
+				box.expect(200, way[0], "/files?path=big", way[1], "Content-Type", "application/octet-stream")
+			}
+		})
+	}
+}

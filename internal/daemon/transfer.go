@@ -139,7 +139,7 @@ func badUpload(err error) error { return fail(invalidArgument, "reading the uplo
 func (u *upload) storeParts(only string, parts *multipart.Reader) error {
 	for {
 		part, err := parts.NextRawPart()
-		if err == io.EOF { //nolint:errorlint // a wrapped one is a body that was cut short
+		if err == io.EOF { // a wrapped one is a body that was cut short
 			return nil
 		} else if err != nil {
 			return badUpload(err)

@@ -202,9 +202,10 @@ func (s *Sandbox) fingerprints() (program, walls string, err error) {
 		Limits                 isolation.Limits
 		Shares                 []isolation.Share
 		Denied                 []string
+		CommandTime            policy.Duration // the daemon keeps it
 	}{
 		s.imageDigest, s.spec.Root.Home, s.spec.AsRoot, s.spec.NoExecScratch, s.config.Daemon,
-		s.spec.Limits, s.spec.Shares, s.spec.Commands.Denied,
+		s.spec.Limits, s.spec.Shares, s.spec.Commands.Denied, s.policy.Limits.CommandTime,
 	}
 	settings.Limits.Memory = int64(s.policy.Limits.Memory) // the host's own size differs a little between boots
 	encoded, err := json.Marshal(settings)
