@@ -173,7 +173,7 @@ func (h *handler) activity(c *call) error {
 	}
 	t := h.tallies.of(run)
 	t.mu.Lock()
-	err = t.at.advance(c.Context(), run, func(e audit.Event, _ int) bool { t.add(e); return true })
+	err = h.advance(c.Context(), &t.at, run, func(e audit.Event, _ int) bool { t.add(e); return true })
 	view := activityView{
 		Blocked: t.blocked, Alerts: t.alerts, Hosts: []hostUse{}, HostsCut: t.hostsCut,
 		Samples: append([]point{}, t.samples.points...), Spend: append([]point{}, t.spend.points...),

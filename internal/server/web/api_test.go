@@ -78,6 +78,21 @@ func TestEventsArePagedAndFollowed(t *testing.T) {
 	}
 }
 
+func TestALongRecordComesInBoundedPages(t *testing.T) {
+	f := newFixture(t)
+	run := f.begin(alice)
+	const n = 1500
+	for i := range n {
+		run.rec.Record(audit.Event{Kind: audit.FileWrite, Target: fmt.Sprintf("/%03000d", i)})
+	}
+	run.end()
+	first, last := get[eventPage](f, run.url+"/events?limit=5000"), get[eventPage](f, run.url+"/events?limit=5000&tail=true")
+	rest := get[eventPage](f, fmt.Sprint(run.url, "/events?after=", first.Next))
+	if first.Done || !rest.Done || len(first.Events)+len(rest.Events) != n+2 || last.Skipped == 0 || last.Skipped+len(last.Events) != n+2 {
+		t.Errorf("pages of %d and %d; a tail of %d after %d", len(first.Events), len(rest.Events), len(last.Events), last.Skipped)
+	}
+}
+
 func TestActivity(t *testing.T) {
 	f := newFixture(t)
 	run := f.begin(alice)

@@ -17,8 +17,13 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/timeline"
 )
 
-// maxPageBytes bounds the lines of a record that one page holds.
-const maxPageBytes = 4 << 20
+const (
+	// maxPageBytes bounds the lines of a record that one page holds.
+	maxPageBytes = 4 << 20
+	// Reads of more than longScan bytes take turns, so that they cannot take every core.
+	longScan     = 1 << 20
+	maxLongScans = 2
+)
 
 // place is how far a record has been read.
 type place struct {
@@ -28,7 +33,7 @@ type place struct {
 
 // advance gives visit each event after p, with its length, until visit returns
 // false or the record ends.
-func (p *place) advance(ctx context.Context, run *store.Run, visit func(e audit.Event, size int) bool) error {
+func (h *handler) advance(ctx context.Context, p *place, run *store.Run, visit func(e audit.Event, size int) bool) error {
 	f, err := os.Open(run.RecordPath())
 	if errors.Is(err, fs.ErrNotExist) && run.Info().State.Live() {
 		return nil // a run is listed a moment before its record begins
@@ -38,6 +43,14 @@ func (p *place) advance(ctx context.Context, run *store.Run, visit func(e audit.
 	}
 	defer f.Close()
 	start := p.offset
+	if stat, err := f.Stat(); err == nil && stat.Size()-start > longScan {
+		select {
+		case h.scans <- struct{}{}:
+			defer func() { <-h.scans }()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 	events := audit.NewReader(io.NewSectionReader(f, start, math.MaxInt64-start))
 	for ctx.Err() == nil {
 		e, err := events.Next()
@@ -88,7 +101,7 @@ func (h *handler) events(c *call) error {
 	// The state is read first, so that no event can follow a page that is done.
 	info, bytes := run.Info(), 0
 	page := eventPage{Events: []shownEvent{}, Done: !info.State.Live()}
-	err = at.advance(c.Context(), run, func(e audit.Event, size int) bool {
+	err = h.advance(c.Context(), &at, run, func(e audit.Event, size int) bool {
 		if !filter.Wants(e) || brief && dull(e, info.Project) {
 			return true
 		}

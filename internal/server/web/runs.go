@@ -45,7 +45,7 @@ func (c *call) view(run *store.Run) runView {
 		Status: timeline.State(info), Exit: info.Exit, Reason: info.Reason, Limits: info.Limits, Changes: info.Changes,
 		Blocked: info.Blocked, Alerts: info.Alerts, Contained: info.Evidence, Sealed: info.Sealed, Sandbox: info.Sandbox, Owner: info.Owner,
 	}
-	if c.Decides {
+	if c.Decides && (info.Project != "" || info.Sandbox == "") {
 		v.Folder = cmp.Or(info.Project, info.Folder)
 	}
 	return v

@@ -48,6 +48,7 @@ type handler struct {
 	Config
 	mux     *http.ServeMux
 	tallies tallies
+	scans   chan struct{} // holds one for each long read of a record
 	// layers bounds the reviews under way, and keeps two from reading one layer at once.
 	layers [4]sync.Mutex
 }
@@ -85,7 +86,7 @@ func routes() []route {
 
 // New returns the handler of the paths under Prefix.
 func New(config Config) http.Handler {
-	h := &handler{Config: config, mux: http.NewServeMux()}
+	h := &handler{Config: config, mux: http.NewServeMux(), scans: make(chan struct{}, maxLongScans)}
 	for _, route := range routes() {
 		h.mux.Handle(route.method+" "+apiPrefix+route.path, h.api(route.serve))
 	}

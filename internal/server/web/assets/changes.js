@@ -29,7 +29,7 @@ function outcomeOf(id, result) {
 export function changesView(signal, id, decides) {
   const toolbar = el('fieldset', 'toolbar'), outcome = el('div', {role: 'status', tabIndex: -1}), files = el('fieldset', 'files', el('p', 'dim', 'Reading the changes…'));
   const [riskyLabel, risky] = checkbox('Also apply risky files', arm);
-  const runChanged = watcher();
+  const runChanged = watcher(), diffChanged = watcher();
   /** @type {HTMLButtonElement[]} the buttons that do nothing unless risky is ticked */
   let guarded = [];
   let contained = false, loads = 0;
@@ -102,8 +102,9 @@ export function changesView(signal, id, decides) {
     try {
       /** @type {Diff} */
       const diff = await get(`/runs/${id}/diff`, signal);
-      if (mine === loads) draw(diff);
+      if (mine === loads && diffChanged([diff, contained])) draw(diff);
     } catch (error) {
+      diffChanged(null);
       fill(files);
       fill(toolbar, el('button', {onclick: load}, 'Try again'));
       fail(error);
