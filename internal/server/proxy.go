@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/glassroom-sandbox/glassroom/internal/server/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
@@ -16,6 +17,20 @@ import (
 
 // portVariable stands for the port in maskRequestHost.
 const portVariable = "${PORT}"
+
+// buffers spares each answer the allocation of its copy buffer.
+type buffers struct{ pool sync.Pool }
+
+type buffer [32 << 10]byte
+
+func (b *buffers) Get() []byte {
+	if used, ok := b.pool.Get().(*buffer); ok {
+		return used[:]
+	}
+	return new(buffer)[:]
+}
+
+func (b *buffers) Put(used []byte) { b.pool.Put((*buffer)(used)) }
 
 // carry takes a request to a sandbox's port, and streams back the answer.
 func (s *Server) carry(w http.ResponseWriter, r *http.Request, to addressee) (err error) {
@@ -53,6 +68,7 @@ func (s *Server) carry(w http.ResponseWriter, r *http.Request, to addressee) (er
 	info := sandbox.Info()
 	proxy := httputil.ReverseProxy{
 		Transport:      run.Transport,
+		BufferPool:     &s.buffers,
 		Rewrite:        func(p *httputil.ProxyRequest) { s.rewrite(p, to, info) },
 		ModifyResponse: func(resp *http.Response) error { return tame(resp, to) },
 		ErrorLog:       log.New(io.Discard, "", 0),

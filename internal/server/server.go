@@ -39,6 +39,7 @@ type Server struct {
 	mux      *http.ServeMux
 	rates    rates
 	repeats  repeats
+	buffers  buffers
 	counters counters
 	draining atomic.Bool
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/server/templates"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
+	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 const (
@@ -82,13 +83,24 @@ func (r *Run) prepare(ctx context.Context, t templates.Template) error {
 	return nil
 }
 
-// shell starts a command as the default user and, if wait is set, reports whether it succeeded.
+// warmUp loads the shell that clients' commands run in, so that the first finds
+// it cached. A sandbox without one is of use all the same.
+func (r *Run) warmUp(ctx context.Context, p *policy.Policy) {
+	if p.Commands.Restricted() {
+		return // it might be recorded as blocked
+	}
+	ctx, cancel := context.WithTimeout(ctx, daemonPatience)
+	defer cancel()
+	_, _ = r.shell(ctx, ": warm-up", true)
+}
+
+// shell starts a command as the SDKs do and, if wait is set, reports whether it succeeded.
 func (r *Run) shell(ctx context.Context, command string, wait bool) (bool, error) {
 	quoted, err := json.Marshal(command)
 	if err != nil {
 		return false, err
 	}
-	message := fmt.Appendf(nil, `{"process":{"cmd":"/bin/sh","args":["-l","-c",%s]},"stdin":false}`, quoted)
+	message := fmt.Appendf(nil, `{"process":{"cmd":"/bin/bash","args":["-l","-c",%s]},"stdin":false}`, quoted)
 	framed := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...)
 	events, err := r.call(ctx, http.MethodPost, "/process.Process/Start", "application/connect+json", framed)
 	if err != nil {

@@ -50,6 +50,7 @@ func (f *Fleet) Prime(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	r.warmUp(ctx, p)
 	f.pool.mu.Lock()
 	defer f.pool.mu.Unlock()
 	if s := f.pool.stock(f, t, p); s != nil {
@@ -111,6 +112,9 @@ func (p *pool) fill(f *Fleet, s *stock) {
 	f.work.Go(func() {
 		time.Sleep(refillDelay)
 		r, err := f.start(f.closing, s.template, s.policy, saved{}, nil)
+		if err == nil {
+			r.warmUp(f.closing, s.policy)
+		}
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		s.filling = false

@@ -97,7 +97,6 @@ func (f *Fleet) boot(ctx context.Context, p *policy.Policy, from saved, narrowin
 		DisableCompression:     true,
 		MaxIdleConns:           32,
 		MaxIdleConnsPerHost:    16,
-		IdleConnTimeout:        time.Minute,
 		MaxResponseHeaderBytes: 64 << 10,
 		// The connection never leaves the sandbox, whose certificates are its own.
 		TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
