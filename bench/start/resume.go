@@ -10,6 +10,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/bench/start/bare"
 	"github.com/glassroom-sandbox/glassroom/internal/control"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
 	"github.com/glassroom-sandbox/glassroom/policy"
@@ -105,7 +106,7 @@ func saveOurs(dir string, args []string) (resumer, error) {
 }
 
 func saveRunsc(dir string, args []string) (resumer, error) {
-	binary, err := buildRunsc()
+	binary, err := bare.BuildRunsc()
 	if err != nil {
 		return nil, err
 	}
@@ -127,7 +128,7 @@ func saveRunsc(dir string, args []string) (resumer, error) {
 	}
 	id, image := "bench-resume-"+strconv.Itoa(os.Getpid()), "--image-path="+dir+"/checkpoint"
 	end := func() error { return runsc("delete", "--force", id) }
-	if err := writeBundle(dir, args); err != nil {
+	if err := bare.WriteBundle(dir, args); err != nil {
 		return nil, err
 	}
 	if err := runsc("run", "--detach", "--bundle", dir, id); err != nil {
