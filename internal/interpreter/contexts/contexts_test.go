@@ -1,4 +1,4 @@
-package contexts
+package contexts_test
 
 import (
 	"context"
@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	. "github.com/glassroom-sandbox/glassroom/internal/interpreter/contexts"
 )
 
 func TestBash(t *testing.T) {
@@ -52,11 +54,9 @@ func TestDeathBetweenExecutions(t *testing.T) {
 	t.Parallel()
 	s := open(t, Bash, Config{})
 	s.steps(step{code: "x=1"})
-	d := s.current()
-	if err := d.process.Signal(syscall.SIGKILL, true); err != nil {
+	if err := s.KillFromOutside(); err != nil {
 		t.Fatal(err)
 	}
-	<-d.gone
 	s.steps(step{code: "echo ${x-unset}", stdout: "unset\n", stderr: "exited with status 137 since its last execution"})
 }
 
@@ -122,7 +122,7 @@ func startScripted(t *testing.T, afterRequest string) Starter {
 	return func(command Command) (Process, error) {
 		marker := "\x1e" + command.Args[len(command.Args)-1]
 		go func() {
-			_, _ = io.CopyN(io.Discard, command.Stdin, int64(len(bashDriver)))
+			_, _ = io.CopyN(io.Discard, command.Stdin, BashDriverSize())
 			_, _ = io.WriteString(command.Stdout, marker+"E\n")
 			_, _ = io.WriteString(command.Stderr, marker+"E\n")
 			_, _ = command.Stdin.Read(make([]byte, 1))

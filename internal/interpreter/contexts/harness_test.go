@@ -1,4 +1,4 @@
-package contexts
+package contexts_test
 
 import (
 	"context"
@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	. "github.com/glassroom-sandbox/glassroom/internal/interpreter/contexts"
 )
 
 // local runs a driver on this machine, with the tests' own code.

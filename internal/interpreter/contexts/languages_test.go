@@ -1,6 +1,6 @@
 //go:build integration
 
-package contexts
+package contexts_test
 
 import (
 	"bytes"
@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	. "github.com/glassroom-sandbox/glassroom/internal/interpreter/contexts"
 )
 
 var pythonSteps = []step{
