@@ -34,8 +34,9 @@ func TestBash(t *testing.T) {
 		step{code: "echo now; sleep 100; echo no", stdout: "now\n", failure: "Interrupted"},
 		step{code: "h() { while :; do :; done; }; echo now; while :; do h; echo no; done; echo no", stdout: "now\n", failure: "Interrupted"},
 		step{code: "echo 'while :; do sleep 9; done' >s; echo now; . ./s; echo no", stdout: "now\n", failure: "Interrupted"},
+		step{code: "echo now; for ((;;)); do for i in 1 2; do ((i++)); done; done; echo no", stdout: "now\n", failure: "Interrupted"},
 		step{code: "set -u; IFS=1; sleep 100 &"},
-		step{code: "echo \"$x\"; kill $!; wait; exec >/dev/null", stdout: "20\n"},
+		step{code: "echo \"$x$unbound\"; kill $!; wait; exec >/dev/null", stdout: "20\n"},
 		step{code: "exit 9", failure: Died, value: "the context exited with status 9; its state is lost, and the next execution starts afresh"},
 		step{code: "echo ${x-unset}", stdout: "unset\n"},
 	)
@@ -145,6 +146,14 @@ func TestBrokenDriverIsGivenUp(t *testing.T) {
 			t.Errorf("%.20q: got %+v, want %q", script, got.Failure, want)
 		}
 	}
+}
+
+func TestCodeThatIgnoresAnInterruptIsKilled(t *testing.T) {
+	t.Parallel()
+	open(t, Bash, Config{Grace: time.Second}).steps(
+		step{code: "x=1; trap '' INT; echo now; sleep 100", stdout: "now\n", failure: Died},
+		step{code: "echo ${x-unset}", stdout: "unset\n"},
+	)
 }
 
 func TestRefusals(t *testing.T) {

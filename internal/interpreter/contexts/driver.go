@@ -11,10 +11,19 @@ import (
 	"time"
 )
 
+const (
+	// maxUnread is more input than can wait for a driver that answers only what it has read.
+	maxUnread = 2
+	// settleTime lets short code end by itself. Node mishandles a SIGINT that
+	// comes just as code starts or ends.
+	settleTime = 100 * time.Millisecond
+)
+
 // driver is the near end of one driver process.
 type driver struct {
 	process Process
 	stdin   *io.PipeWriter
+	input   chan []byte // what waits to be written to stdin
 	items   chan item
 
 	once  sync.Once
@@ -26,7 +35,7 @@ func startDriver(start Starter, language Language, dir string) (*driver, error) 
 	tag := strings.ToLower(rand.Text()[:16])
 	args, source := language.program(tag)
 	stdin, requests := io.Pipe()
-	d := &driver{stdin: requests, items: make(chan item), gone: make(chan struct{})}
+	d := &driver{stdin: requests, input: make(chan []byte, maxUnread), items: make(chan item), gone: make(chan struct{})}
 	var err error
 	d.process, err = start(Command{
 		Args: args, Dir: dir, Stdin: stdin,
@@ -43,6 +52,7 @@ func startDriver(start Starter, language Language, dir string) (*driver, error) 
 		}
 		d.end(fmt.Sprintf("exited with status %d", status))
 	}()
+	go d.feed()
 	d.send([]byte(source))
 	return d, nil
 }
@@ -54,9 +64,25 @@ func (d *driver) deliver(it item) {
 	}
 }
 
-// send does not wait, since the driver may never read. A write fails only once
-// the driver is gone, which is reported from there.
-func (d *driver) send(data []byte) { go func() { _, _ = d.stdin.Write(data) }() }
+// send does not wait, since the driver may never read.
+func (d *driver) send(data []byte) {
+	select {
+	case d.input <- data:
+	default:
+		d.kill("was killed, because its driver does not read")
+	}
+}
+
+func (d *driver) feed() {
+	for {
+		select {
+		case data := <-d.input:
+			_, _ = d.stdin.Write(data) // fails only once the driver is gone
+		case <-d.gone:
+			return
+		}
+	}
+}
 
 func (d *driver) end(cause string) {
 	d.once.Do(func() {
@@ -118,11 +144,13 @@ func (d *driver) watch(ctx context.Context, grace time.Duration, begun, over <-c
 		return
 	}
 	late := time.After(grace)
+	var settled <-chan time.Time
 	for {
 		select {
 		case <-begun: // a driver ignores the signal until then
+			begun, settled = nil, time.After(settleTime)
+		case <-settled:
 			_ = d.process.Signal(syscall.SIGINT, true) // it may have just exited
-			begun = nil
 		case <-late:
 			d.kill(fmt.Sprintf("was killed, because its code did not stop within %s of an interrupt", grace))
 			return
@@ -135,7 +163,7 @@ func (d *driver) watch(ctx context.Context, grace time.Duration, begun, over <-c
 // collect reads until both streams have ended the execution, or the driver is gone.
 func (d *driver) collect(begin func(), emit func(Output)) (failure *Failure, finished bool) {
 	allowed := allowance{emit: emit}
-	var ended [2]bool
+	var begun, ended [2]bool
 	for !ended[standardOutput] || !ended[standardError] {
 		select {
 		case <-d.gone:
@@ -143,7 +171,9 @@ func (d *driver) collect(begin func(), emit func(Output)) (failure *Failure, fin
 		case it := <-d.items:
 			switch it.kind {
 			case itemBegin:
-				begin()
+				if begun[it.stream] = true; begun[standardOutput] && begun[standardError] {
+					begin()
+				}
 			case itemOutput:
 				allowed.pass(it.output, it.size)
 			case itemFailure:

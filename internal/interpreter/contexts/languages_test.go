@@ -151,8 +151,9 @@ func TestJavaScript(t *testing.T) {
 		step{code: "process.env.A"},
 		step{code: "console.log('now'); while (true) {}", stdout: "now\n", failure: "Interrupted"},
 		step{code: "console.log('now'); await new Promise(() => {})", stdout: "now\n", failure: "Interrupted"},
-		step{code: "x", text: "20"},
-		step{code: "process.exit(9)", failure: Died},
+		step{code: "await new Promise(done => setTimeout(done, 1, 3))", text: "3"},
+		step{code: "const process = 1, JSON = 2; x", text: "20"},
+		step{code: "globalThis.process.exit(9)", failure: Died},
 		step{code: "x", failure: "ReferenceError"},
 	)
 	if got := s.execute(Request{Code: "({a: [1]})"}); len(got.Results) != 1 || string(got.Results[0].JSON) != `{"a":[1]}` {

@@ -132,7 +132,7 @@ func (p *parser) frame(kind byte, payload []byte) bool {
 	switch kind {
 	case frameBegin:
 		p.idle = false
-		p.deliver(item{kind: itemBegin})
+		p.deliver(item{kind: itemBegin, stream: p.stream})
 		return true
 	case frameEnd:
 		if !p.idle {

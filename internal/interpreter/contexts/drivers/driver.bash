@@ -27,12 +27,12 @@ __glassroom_read() {
 }
 
 # Bash has no exceptions. To leave the code, a trap before each command returns from
-# a function, or else goes on with the outermost loop, which is ours.
+# a function, or else breaks a loop, until it has broken the inner one of ours.
 __glassroom_unwind='{
-	if [[ $__glassroom_stop && $BASH_COMMAND != __glassroom_finish* && ${FUNCNAME-} != __glassroom_* ]]; then
+	if [[ $__glassroom_stop && $BASH_COMMAND != __glassroom_finish* && $BASH_COMMAND != "for "* && ${FUNCNAME-} != __glassroom_* ]]; then
 		[[ -z ${FUNCNAME-}${BASH_SOURCE-} ]] || return 1
 		shopt -s extdebug # with which a failing trap skips its command
-		! continue 9999
+		! break
 	fi
 } 2>/dev/null'
 
@@ -41,7 +41,7 @@ __glassroom_finish() {
 	trap : INT
 	trap - ERR
 	shopt -u extdebug
-	set +o errexit -o errtrace
+	set +o errexit +o nounset -o errtrace
 	if [[ $__glassroom_stop == interrupt ]]; then
 		__glassroom_fail Interrupted "the code was interrupted"
 	elif ((__glassroom_stop != 0)); then
@@ -79,5 +79,5 @@ __glassroom_failed() {
 	__glassroom_stop=${__glassroom_stop:-$1}
 }
 
-# The inner loop takes a stray `break`. It is all one line, so that errors count the code's own lines.
+# This is all one line, so that errors count the code's own lines.
 __glassroom_loop='while { __glassroom_finish $?; trap - DEBUG; __glassroom_next; } 2>/dev/null; do for _ in 1; do eval "$__glassroom_code" 60<&- 61>&- 62>&-; done; done'

@@ -3,6 +3,8 @@
 // at the top level, and a later execution may declare a name again.
 "use strict";
 
+// The code may declare globals of these names.
+const { Buffer, JSON, Promise, process } = globalThis;
 const fs = require("node:fs");
 const inspector = require("node:inspector");
 const net = require("node:net");
@@ -30,18 +32,35 @@ let executions = 0;
 /** Fails the execution under way, if there is one. @type {(error: unknown) => void} */
 let abort = () => {};
 
-/** @param {number} fd @param {string} kind @param {Buffer} [payload] */
-function frame(fd, kind, payload = Buffer.alloc(0)) {
-  const data = Buffer.concat([Buffer.from(MARKER + kind), payload, Buffer.from("\n")]);
-  for (;;) {
+/** @param {number} fd @param {Uint8Array} data */
+function write(fd, data) {
+  for (let at = 0; at < data.length; ) {
     try {
-      fs.writeSync(fd, data);
-      return;
+      at += fs.writeSync(fd, data, at);
     } catch (error) {
       if (error.code !== "EAGAIN") throw error; // a child made the pipe non-blocking
       Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1);
     }
   }
+}
+
+/**
+ * Makes a stream write at once, and keep no state. So output comes before the frame that
+ * follows it, and an interrupt cannot leave the stream waiting for a write to end.
+ * @param {NodeJS.WriteStream & {fd: number}} stream
+ */
+function writeDirectly(stream) {
+  stream._handle?.setBlocking?.(true);
+  stream.write = (chunk, encoding, done = encoding) => {
+    write(stream.fd, typeof chunk === "string" ? Buffer.from(chunk, typeof encoding === "string" ? encoding : "utf8") : chunk);
+    if (typeof done === "function") process.nextTick(done, null);
+    return true;
+  };
+}
+
+/** @param {number} fd @param {string} kind @param {Buffer} [payload] */
+function frame(fd, kind, payload = Buffer.alloc(0)) {
+  write(fd, Buffer.concat([Buffer.from(MARKER + kind), payload, Buffer.from("\n")]));
 }
 
 /** @param {string} kind */
@@ -132,7 +151,7 @@ function rewriteImports(code) {
 /** @param {string} code @returns {Promise<unknown>} */
 function evaluate(code) {
   return new Promise((resolve, reject) => {
-    const parameters = { expression: `${code}\n//# sourceURL=cell-${executions}`, replMode: true, awaitPromise: true, objectGroup: "code" };
+    const parameters = { expression: `${rewriteImports(code)}\n//# sourceURL=cell-${executions}`, replMode: true, awaitPromise: true, objectGroup: "code" };
     /** @param {Error | null} error @param {Evaluation} answer */
     const settle = (error, answer) => {
       if (error) reject(/terminated/.test(error.message) ? INTERRUPTED : error);
@@ -140,9 +159,9 @@ function evaluate(code) {
       else resolve(unwrap(answer.result));
     };
     // Only vm can stop a loop that never yields.
-    const post = () => session.post("Runtime.evaluate", parameters, (error, answer) => queueMicrotask(() => settle(error, answer)));
+    guard.post = () => session.post("Runtime.evaluate", parameters, (error, answer) => queueMicrotask(() => settle(error, answer)));
+    mark("B");
     try {
-      guard.post = post;
       vm.runInContext("post()", guard, { breakOnSigint: true, filename: "<glassroom>" });
     } catch (error) {
       reject(error?.code === "ERR_SCRIPT_EXECUTION_INTERRUPTED" ? INTERRUPTED : error);
@@ -152,14 +171,14 @@ function evaluate(code) {
 
 /** @param {Request} request */
 async function execute({ code, env = {} }) {
+  await new Promise(setImmediate); // a late interrupt of the last execution is handled now
   const before = Object.keys(env).map((name) => [name, process.env[name]]);
   Object.assign(process.env, env);
   executions++;
   try {
     const value = await new Promise((resolve, reject) => {
       abort = reject;
-      mark("B");
-      evaluate(rewriteImports(code)).then(resolve, reject);
+      evaluate(code).then(resolve, reject);
     });
     if (value !== undefined) sendResult(value);
   } catch (error) {
@@ -176,8 +195,8 @@ async function execute({ code, env = {} }) {
 }
 
 async function main() {
-  // Output must be in the pipe before the frame that follows it.
-  for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
+  writeDirectly(process.stdout);
+  writeDirectly(process.stderr);
   process.execArgv.length = 0; // or a forked child would run the loader
   process.on("SIGINT", () => abort(INTERRUPTED));
   process.on("uncaughtException", (error) => console.error("Uncaught", error));
