@@ -35,8 +35,8 @@ func TestBash(t *testing.T) {
 		step{code: "h() { while :; do :; done; }; echo now; while :; do h; echo no; done; echo no", stdout: "now\n", failure: "Interrupted"},
 		step{code: "echo 'while :; do sleep 9; done' >s; echo now; . ./s; echo no", stdout: "now\n", failure: "Interrupted"},
 		step{code: "echo now; for ((;;)); do for i in 1 2; do ((i++)); done; done; echo no", stdout: "now\n", failure: "Interrupted"},
-		step{code: "set -u; IFS=1; sleep 100 &"},
-		step{code: "echo \"$x$unbound\"; kill $!; wait; exec >/dev/null", stdout: "20\n"},
+		step{code: "set -u; IFS=:; sleep 100 &"},
+		step{code: "echo \"$x$unbound\"; disown; kill -9 \"$!\"; exec >/dev/null", stdout: "20\n"},
 		step{code: "exit 9", failure: Died, value: "the context exited with status 9; its state is lost, and the next execution starts afresh"},
 		step{code: "echo ${x-unset}", stdout: "unset\n"},
 	)
