@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -237,4 +238,33 @@ func TestServeCyclesLeaveNothing(t *testing.T) {
 	if warm := s.Metric(`glassroom_creates_total{start="warm"}`); warm != cycles+1 {
 		t.Errorf("%d creates were warm", warm)
 	}
+}
+
+func TestServeCountsRightAfterRaces(t *testing.T) {
+	h := sandboxtest.New(t, "gvisor", false)
+	s := serve(h, "--warm=0").As(newKey(h, "--sandboxes=2", "--stored=1"))
+	for round := range 3 {
+		b := s.Create("")
+		var racing sync.WaitGroup
+		for i, route := range []string{"POST /pause", "POST /connect", "POST /fork", "POST /pause", "POST /timeout", "POST /connect", "DELETE "} {
+			racing.Go(func() {
+				time.Sleep(time.Duration(i*round) * 25 * time.Millisecond)
+				method, below, _ := strings.Cut(route, " ")
+				if got := s.Ask(method, b.Path(below), `{"timeout": 60}`); got.Status >= 500 {
+					t.Errorf("%s: %d %s", route, got.Status, got.Body)
+				}
+			})
+		}
+		racing.Wait()
+		var forks []served
+		h.Must(json.Unmarshal([]byte(s.Ask("GET", "/v2/sandboxes", "").Is(200).Body), &forks))
+		for _, fork := range forks {
+			s.Ask("DELETE", fork.Path(""), "").Is(204)
+		}
+	}
+	// The whole quota is free again, and no more than that.
+	first, second := s.Create(""), s.Create("")
+	s.Ask("POST", "/sandboxes", "").Is(429)
+	s.Ask("POST", first.Path("/pause"), "").Is(204)
+	s.Ask("POST", second.Path("/pause"), "").Is(429)
 }

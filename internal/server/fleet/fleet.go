@@ -209,6 +209,7 @@ func (f *Fleet) patrol() {
 			}
 		}
 		f.pool.retire(f)
+		f.records.removeStrays(f)
 	}
 }
 
@@ -232,6 +233,7 @@ func (f *Fleet) Close() error {
 	}
 	ending.Wait()
 	f.work.Wait()
+	f.records.removeStrays(f)
 	return errors.Join(store.RemoveTree(f.path("scratch")), f.lock.Close())
 }
 

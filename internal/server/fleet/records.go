@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
@@ -14,6 +15,8 @@ import (
 type records struct {
 	mu   sync.Mutex
 	kept map[string][]string // run ids by key, oldest first
+	// strays says that a start has failed, which may leave a run whose id nobody knows.
+	strays atomic.Bool
 }
 
 // load closes the runs of a server that died, and counts those that are kept.
@@ -27,6 +30,19 @@ func (rs *records) load(f *Fleet) {
 	for _, run := range runs {
 		if info := run.Info(); info.Owner != "" && !info.State.Live() {
 			rs.add(f, run)
+		}
+	}
+}
+
+// removeStrays removes the runs that failed to start. The cause has been logged.
+func (rs *records) removeStrays(f *Fleet) {
+	if !rs.strays.Swap(false) {
+		return
+	}
+	runs, _ := f.config.Store.List() // a run that cannot be read is not known to be ours
+	for _, run := range runs {
+		if info := run.Info(); info.Owner == poolOwner && !info.State.Live() {
+			rs.remove(f, run)
 		}
 	}
 }

@@ -89,6 +89,7 @@ func (f *Fleet) boot(ctx context.Context, p *policy.Policy, from saved, narrowin
 	stopWatching()
 	if err != nil {
 		cancel()
+		f.records.strays.Store(true)
 		return nil, err
 	}
 	r := &Run{Sandbox: sandbox, size: sizeOf(p), gone: make(chan struct{}), sampled: time.Now()}

@@ -90,7 +90,11 @@ func (s *Sandbox) change(operation func() error) error {
 	case s.fleet.closing.Err() != nil:
 		return errClosing()
 	}
-	return operation()
+	err := operation()
+	if err != nil && s.run != nil && s.run.Ended() {
+		return notFound(s.id) // it was killed meanwhile
+	}
+	return err
 }
 
 func (s *Sandbox) errPaused(code int) error {
