@@ -176,7 +176,7 @@ func leaveHost(cell *jail.Cell) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	root, err := jail.Tmpfs(4096, "0555", jail.ReadOnly)
+	root, err := emptyRoot()
 	if err != nil {
 		return -1, err
 	}
@@ -186,4 +186,22 @@ func leaveHost(cell *jail.Cell) (int, error) {
 		}
 	}
 	return ownFDs, cell.Keep(unix.CAP_SYS_PTRACE)
+}
+
+// emptyRoot is read-only, and holds one empty file. Now and then, the random
+// address that gVisor picks for its stub is taken. It then reads /proc/self/maps
+// and picks again, and panics if there is no such file.
+func emptyRoot() (jail.Mount, error) {
+	root, err := jail.Tmpfs(4096, "0755", 0)
+	if err != nil {
+		return -1, err
+	}
+	at := int(root)
+	if err := errors.Join(
+		unix.Mkdirat(at, "proc", 0o755), unix.Mkdirat(at, "proc/self", 0o755), unix.Mknodat(at, "proc/self/maps", unix.S_IFREG|0o444, 0),
+		unix.MountSetattr(at, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: jail.ReadOnly}),
+	); err != nil {
+		return -1, fmt.Errorf("making the kernel's root: %w", err)
+	}
+	return root, nil
 }
