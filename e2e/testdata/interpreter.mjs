@@ -68,6 +68,7 @@ const context = await sandbox.createCodeContext({ cwd: "/tmp", language: "bash" 
 assert.deepEqual([context.language, context.cwd], ["bash", "/tmp"]);
 assert.equal(await printed("echo ${z-apart} $PWD; z=4", { context }), "apart /tmp\n");
 assert.deepEqual((await sandbox.listCodeContexts()).map((c) => c.language), ["python", "javascript", "bash", "bash"]);
+assert.deepEqual(await sandbox.commands.list(), []);
 await sandbox.restartCodeContext(context);
 assert.equal(await printed("echo ${z-afresh}", { context }), "afresh\n");
 await sandbox.removeCodeContext(context);

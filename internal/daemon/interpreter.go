@@ -1,15 +1,12 @@
 package daemon
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -24,80 +21,45 @@ func (d *daemon) interpreter() http.Handler {
 
 // driverProcess is the process of one of the interpreter's contexts.
 type driverProcess struct {
-	cmd    *exec.Cmd
-	output sync.WaitGroup
-	exited atomic.Bool
+	*process
+	all       *processes
+	delivered sync.WaitGroup
 }
 
 func (d *daemon) startDriver(command contexts.Command) (contexts.Process, error) {
-	who := d.defaultUser()
-	cmd := &exec.Cmd{Args: command.Args, Dir: command.Dir, SysProcAttr: d.attributes(who)}
-	if !filepath.IsAbs(cmd.Dir) {
-		cmd.Dir = filepath.Join(who.home, cmd.Dir)
-	}
-	if info, err := os.Stat(cmd.Dir); err != nil || !info.IsDir() {
-		return nil, fmt.Errorf("%w: %s is not a folder; make it first", contexts.ErrInvalid, cmd.Dir)
-	}
-	cmd.Env = d.environment(who, map[string]string{"PWD": cmd.Dir})
-	for _, dir := range filepath.SplitList(variablesOf(cmd.Env)["PATH"]) {
-		if found, err := exec.LookPath(dir + "/" + cmd.Args[0]); err == nil && filepath.IsAbs(dir) {
-			cmd.Path = found
-			break
-		}
-	}
-	if cmd.Path == "" {
-		return nil, fmt.Errorf("%s is not on the PATH; use a template that has it", cmd.Args[0])
-	}
-
-	// Closing the child's ends also ends the copies, should it not start.
-	p := &driverProcess{cmd: cmd}
-	var ends [2]*os.File
-	for i, to := range []io.Writer{command.Stdout, command.Stderr} {
-		from, end, err := os.Pipe()
-		if err != nil {
-			return nil, err
-		}
-		defer end.Close()
-		if ends[i] = end; d.isRoot {
-			_ = end.Chown(who.uid, who.gid) // without it, only opening /dev/stdout fails
-		}
-		p.output.Go(func() {
-			defer from.Close()
-			_, _ = io.Copy(to, from) // neither end fails
-		})
-	}
-	cmd.Stdout, cmd.Stderr = ends[0], ends[1]
-	stdin, err := cmd.StdinPipe()
-	if err = cmp.Or(err, cmd.Start()); err != nil {
+	started, err := d.spawn(d.defaultUser(), &startRequest{
+		Process: processConfig{Cmd: command.Args[0], Args: command.Args[1:], Cwd: command.Dir}, unlisted: true,
+	})
+	if refusal, ok := errors.AsType[*failure](err); ok && refusal.Code == invalidArgument {
+		return nil, fmt.Errorf("%w: %s", contexts.ErrInvalid, refusal.Message)
+	} else if err != nil {
 		return nil, err
 	}
+	p := &driverProcess{process: started, all: d.processes}
+	p.delivered.Add(2)
+	go p.pump(command.Stdout, p.stdout, p.delivered.Done)
+	go p.pump(command.Stderr, p.stderr, p.delivered.Done)
 	go func() {
-		defer stdin.Close()
-		_, _ = io.Copy(stdin, command.Stdin) // Wait reports a driver that has gone
+		defer p.stdin.Close()
+		_, _ = io.Copy(p.stdin, command.Stdin) // Wait reports a driver that has gone
 	}()
 	return p, nil
 }
 
-func (p *driverProcess) Signal(sig syscall.Signal, group bool) error {
-	if group && !p.exited.Load() {
-		return syscall.Kill(-p.cmd.Process.Pid, sig)
+// Signal reaches the whole group, which is all that contexts ask for.
+func (p *driverProcess) Signal(sig syscall.Signal, _ bool) error {
+	if !p.all.signal(p.process, sig) {
+		return os.ErrProcessDone
 	}
-	return p.cmd.Process.Signal(sig)
+	return nil
 }
 
 func (p *driverProcess) Wait() (int, error) {
-	err := p.cmd.Wait()
-	p.exited.Store(true)
-	if p.cmd.ProcessState == nil {
-		return 0, err
+	status := <-p.exit
+	for _, from := range []*os.File{p.stdout, p.stderr} {
+		_ = from.SetReadDeadline(time.Now()) // fails only if it is closed
 	}
-	delivered := make(chan struct{})
-	go func() { p.output.Wait(); close(delivered) }()
-	select {
-	case <-delivered:
-	case <-time.After(time.Second): // a child that it left behind holds the pipes
-	}
-	status := p.cmd.ProcessState.Sys().(syscall.WaitStatus)
+	p.delivered.Wait()
 	if status.Signaled() {
 		return 128 + int(status.Signal()), nil
 	}

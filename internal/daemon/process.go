@@ -21,6 +21,8 @@ type process struct {
 	Config processConfig `json:"config"`
 	PID    int           `json:"pid"`
 	Tag    string        `json:"tag,omitempty"`
+	// unlisted keeps it from clients.
+	unlisted bool
 
 	// The daemon's ends of its streams: a terminal, or else pipes. stdin may be nil.
 	terminal, stdin, stdout, stderr *os.File
@@ -118,7 +120,7 @@ func (p *process) tend(all *processes, timeout, limit time.Duration) {
 	var delivered sync.WaitGroup
 	for _, from := range outputs {
 		delivered.Add(1)
-		go p.pump(from, delivered.Done)
+		go p.pump(publisher{p, from}, from, delivered.Done)
 	}
 	status := <-p.exit
 	for _, from := range outputs {
@@ -142,8 +144,8 @@ func present(files ...*os.File) []*os.File {
 	return slices.DeleteFunc(files, func(f *os.File) bool { return f == nil })
 }
 
-func (p *process) pump(from *os.File, delivered func()) {
-	to, buf := publisher{p, from}, make([]byte, 32<<10)
+func (p *process) pump(to io.Writer, from *os.File, delivered func()) {
+	buf := make([]byte, 32<<10)
 	_, err := io.CopyBuffer(to, struct{ io.Reader }{from}, buf)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		_ = from.SetReadDeadline(time.Time{})

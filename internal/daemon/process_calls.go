@@ -26,6 +26,8 @@ type (
 		PTY     *terminalConfig
 		Tag     string
 		Stdin   *bool
+		// unlisted is for the daemon's own commands.
+		unlisted bool
 	}
 	// processRequest is every unary request about one command.
 	processRequest struct {

@@ -30,8 +30,7 @@ func newProcesses() *processes {
 	return all
 }
 
-// reap asks for each command by its id, as the interpreter waits for children
-// of its own. Unlike a blocking wait, this takes no thread for each.
+// reap asks for each command by its id. Unlike a blocking wait, this takes no thread for each.
 func (all *processes) reap() {
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -63,7 +62,8 @@ func (all *processes) signal(p *process, sig unix.Signal) bool {
 func (all *processes) list() []*process {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	return slices.SortedFunc(maps.Values(all.running), func(a, b *process) int { return a.PID - b.PID })
+	sorted := slices.SortedFunc(maps.Values(all.running), func(a, b *process) int { return a.PID - b.PID })
+	return slices.DeleteFunc(sorted, func(p *process) bool { return p.unlisted })
 }
 
 // selector names a command by one of its id and its tag.

@@ -31,7 +31,7 @@ func (d *daemon) spawn(who *account, request *startRequest) (*process, error) {
 	if program == "" {
 		return nil, fail(invalidArgument, "%q: command not found in the sandbox", config.Cmd)
 	}
-	p := &process{Config: config, Tag: request.Tag, inputTurn: make(chan empty, 1), exit: make(chan unix.WaitStatus, 1)}
+	p := &process{Config: config, Tag: request.Tag, unlisted: request.unlisted, inputTurn: make(chan empty, 1), exit: make(chan unix.WaitStatus, 1)}
 	attr := &syscall.ProcAttr{Dir: dir, Env: env, Sys: d.attributes(who)}
 	ends, err := d.openStreams(p, who, request)
 	if err == nil {
