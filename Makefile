@@ -8,7 +8,7 @@ PREFIX ?= $(HOME)/.local
 LINT_VERSION := v2.15.0
 LINT := $(GLASSROOM_TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
 
-.PHONY: build install demo test integration lint bench clean
+.PHONY: build install demo tools test integration lint bench clean
 
 build:
 	go build -ldflags='-s -w' -o bin/glassroom ./cmd/glassroom
@@ -21,6 +21,9 @@ demo: build
 
 test:
 	go test -count=1 -timeout 20m ./...
+
+tools:
+	.ci/tools .ci/needs/*.txt >/dev/null
 
 # Runs the tests in files that have the integration tag, and no others.
 integration:
