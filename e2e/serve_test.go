@@ -221,6 +221,10 @@ func TestServeCyclesLeaveNothing(t *testing.T) {
 		s.Ask("DELETE", b.Path(""), "").Is(204)
 	}
 	measure := func() [3]int { return [3]int{s.Metric("process_open_fds"), s.Metric("go_goroutines"), len(s.jails())} }
+	// A warm sandbox that dies is replaced without being asked for.
+	dead := s.runs()[0].ID
+	s.Glassroom("kill", dead).OK()
+	s.await("it is replaced", func() bool { runs := s.runs(); return len(runs) == 1 && runs[0].ID != dead })
 	cycle()
 	s.await("the pool is full", settled)
 	before := measure()

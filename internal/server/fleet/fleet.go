@@ -208,7 +208,7 @@ func (f *Fleet) patrol() {
 				f.dropSnapshot(snapshot)
 			}
 		}
-		f.pool.retire(f)
+		f.pool.tend(f)
 		f.records.removeStrays(f)
 	}
 }

@@ -33,6 +33,9 @@ type stock struct {
 	runs     []*Run
 	filling  bool
 	wanted   time.Time
+	// failures counts the starts that failed in a row, and retry is when tend may try again.
+	failures int
+	retry    time.Time
 }
 
 // Prime starts a sandbox of the base template, to show that the policy works,
@@ -103,7 +106,7 @@ func (p *pool) take(f *Fleet, t templates.Template, of *policy.Policy) (r *Run) 
 }
 
 // fill starts runs one at a time until the stock is whole. After a failure it
-// waits for the next create. The caller holds mu.
+// waits for tend or the next create. The caller holds mu.
 func (p *pool) fill(f *Fleet, s *stock) {
 	if s.filling || len(s.runs) >= f.config.Warm {
 		return
@@ -121,24 +124,30 @@ func (p *pool) fill(f *Fleet, s *stock) {
 		switch {
 		case err != nil && f.closing.Err() == nil:
 			f.warn("warming a sandbox of template "+s.template.Name, err)
+			s.retry = time.Now().Add(time.Second << min(s.failures, 10))
+			s.failures++
 		case err != nil:
 		case p.stocks[s.template.Recipe()] != s:
 			r.Kill(unused)
 		default:
-			s.runs = append(s.runs, r)
+			s.runs, s.failures = append(s.runs, r), 0
 			p.fill(f, s)
 		}
 	})
 }
 
-// retire drops the stocks of templates that were replaced, removed or long unused.
-func (p *pool) retire(f *Fleet) {
+// tend drops the stocks of templates that were replaced, removed or long unused,
+// and makes up for runs that died or failed to start.
+func (p *pool) tend(f *Fleet) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for recipe, s := range p.stocks {
 		now, err := f.templates.Get(s.template.Name)
 		if err != nil || now.Recipe() != recipe || s.template.Name != templates.Base && time.Since(s.wanted) > shelfLife {
 			p.drop(recipe)
+		} else if time.Now().After(s.retry) {
+			s.runs = slices.DeleteFunc(s.runs, (*Run).Ended)
+			p.fill(f, s)
 		}
 	}
 }
@@ -163,7 +172,11 @@ func (p *pool) size() (n int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, s := range p.stocks {
-		n += len(s.runs)
+		for _, r := range s.runs {
+			if !r.Ended() {
+				n++
+			}
+		}
 	}
 	return n
 }
