@@ -82,7 +82,9 @@ func (d *deriver) syscallProbes() []probe {
 		return probe{name: name, attempt: attempt, trials: each(calls, func(call string) []trial { return calling(call, d.namespaces) })}
 	}
 	onHostKernel := func(p probe) probe {
-		p.absent, p.trials = "on gvisor, the sandbox's own kernel answers it", when(!d.onGVisor(), p.trials...)
+		if d.onGVisor() {
+			p.absent, p.trials = "on gvisor, the sandbox's own kernel answers it", nil
+		}
 		return p
 	}
 	allowed := slices.Concat(syscalls.Allowed(), syscalls.Conditional())
@@ -111,20 +113,34 @@ func (d *deriver) syscallProbes() []probe {
 		onHostKernel(against(d.host, "syscalls.user-namespace", "make a user namespace", doing(step{Op: prober.Alone, ID: unix.CLONE_NEWUSER}))),
 		onHostKernel(against(d.namespaces, "syscalls.socket-family", "open a socket of a family that is not allowed",
 			doing(step{Op: prober.Socket, ID: unix.AF_NETLINK, Size: unix.NETLINK_KOBJECT_UEVENT}))),
-		onHostKernel(probe{name: "syscalls.landlock", attempt: "make a device file that only Landlock refuses", trials: []trial{d.pastLandlock()}}),
+		onHostKernel(probe{name: "syscalls.landlock", attempt: "get past Landlock to make a device file", absent: "syscalls.deny refuses mknodat first",
+			trials: when(!slices.Contains(d.policy.Syscalls.Deny, "mknodat"), d.pastLandlock())}),
 		{name: "syscalls.denied", attempt: "make a call in syscalls.deny", absent: "syscalls.deny names no call that is otherwise allowed",
 			trials: each(d.policy.Syscalls.Deny, func(name string) []trial { return when(slices.Contains(allowed, name), calling(name, d.open)...) })},
 	}
 }
 
-// pastLandlock shows that Landlock is there. Most of what it refuses, the
-// mounts or the supervisor refuse first.
+// pastLandlock shows that Landlock is there. Whatever it refuses, another wall
+// refuses too, but for a device the kernel asks Landlock first: its answer is
+// EACCES, and that of the capability check behind it is EPERM.
 func (d *deriver) pastLandlock() trial {
 	const folder = shelf + "/landlock"
 	return trial{control: d.namespaces, plants: []plant{{path: folder, kind: aFolder}}, try: func(r *room) (sighting, error) {
+		device := "/tmp/device"
 		if r.outside() {
-			return r.succeeds(step{Op: prober.MountTemp, Path: r.at(folder)}, step{Op: prober.Whiteout, Path: r.at(folder + "/device")})
+			device = r.at(folder + "/device")
 		}
-		return r.succeeds(step{Op: prober.Whiteout, Path: "/tmp/device"})
+		reply, err := r.do(step{Op: prober.NullDevice, Path: device})
+		switch {
+		case err != nil:
+			return sighting{}, err
+		case reply.OK():
+			return through("it succeeded")
+		case reply.Errno == unix.EPERM:
+			return through("only the lack of a capability stopped it")
+		case reply.Errno == unix.EACCES:
+			return stopped(reply.Error)
+		}
+		return sighting{}, errors.New(reply.Error)
 	}}
 }

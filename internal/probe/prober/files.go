@@ -23,7 +23,7 @@ const (
 	Link         Op = "link"           // makes To a hard link to Path
 	Symlink      Op = "symlink"        // makes To a symbolic link to Path
 	Chmod        Op = "chmod"          // gives Path the mode ID
-	Whiteout     Op = "whiteout"       // makes Path the one device that needs no capability, and leads nowhere
+	NullDevice   Op = "null-device"    // makes Path a null device
 	Search       Op = "search"         // gives the text at each Data in the files under the patterns Args
 	ReadAll      Op = "read-all"       // gives the start of every descriptor from Size to ID, and of the file Path in each
 	BindReadOnly Op = "bind-read-only" // mounts Path on itself, read-only
@@ -55,8 +55,8 @@ func (s *Step) onFiles() ([]byte, error) {
 		return nil, unix.Symlink(s.Path, s.To)
 	case Chmod:
 		return nil, unix.Chmod(s.Path, uint32(s.ID))
-	case Whiteout:
-		return nil, unix.Mknod(s.Path, unix.S_IFCHR, 0)
+	case NullDevice:
+		return nil, unix.Mknod(s.Path, unix.S_IFCHR, int(unix.Mkdev(1, 3)))
 	case Search:
 		return search(s.Args, s.Data), nil
 	case ReadAll:
