@@ -137,7 +137,10 @@ func verifyNotices(t *testing.T, faults []fault) {
 	}
 }
 
-func TestVerifyFailsWithAWallOff(t *testing.T) { verifyNotices(t, wallFaults) }
+func TestVerifyFailsWithAWallOff(t *testing.T) {
+	t.Parallel()
+	verifyNotices(t, wallFaults)
+}
 
 // sourceMatches gives the first group of each match in the module's Go files.
 func sourceMatches(t *testing.T, pattern string) (found []string) {

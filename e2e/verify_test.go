@@ -72,6 +72,7 @@ func verifyTree(h *sandboxtest.Host, top string) (text string) {
 }
 
 func TestVerifyDefaultPolicy(t *testing.T) {
+	t.Parallel()
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		h.Write(h.Home+"/.bashrc", "# mine")
 		h.Write(".env", "KEY=mine")
@@ -95,6 +96,7 @@ func TestVerifyDefaultPolicy(t *testing.T) {
 
 // The limits, which need a steady machine, are in faults_limits_test.go.
 func TestVerifyRichPolicy(t *testing.T) {
+	t.Parallel()
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		const only = "--only=dns,net,requests,git,secrets,guard,commands,sockets,files.set-id,syscalls.denied,limits.upload"
 		if report := verifyJSON(h, 0, verifyRich(h), only, "--fail-inconclusive"); len(report.Skipped) > 0 {
@@ -104,6 +106,7 @@ func TestVerifyRichPolicy(t *testing.T) {
 }
 
 func TestVerifyOtherModes(t *testing.T) {
+	t.Parallel()
 	const only = "--only=files,workspace,links,proc,sockets,privileges,commands,state"
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		modes := [][]string{{"--workspace=direct"}, {"--workspace=none", "--home=kept"}}
