@@ -97,7 +97,7 @@ func TestPolicyCheckAgreesWithRun(t *testing.T) {
 		h.Glassroom("policy", "check", "p.yaml").Exits(1).Says(want)
 		h.Sh("echo started", "-p", "p.yaml").Exits(125).Prints("")
 	}
-	for _, kind := range []string{"microvm", "wasm"} {
+	for _, kind := range []string{"microvm"} {
 		h.Glassroom("run", "--isolation", kind, "--", "echo", "started").Exits(125).Prints("").Says("not supported")
 	}
 	h.Write("p.yaml", "\ufeffversion: 1\r\nsyscalls: {deny: ptrace}\r\nnetwork:\r\n  allow: https://A.test/\r\n  deny: a.test\r\n")

@@ -229,7 +229,7 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestUnsupportedIsRefused(t *testing.T) {
-	for _, keys := range []string{"isolation: microvm", "isolation: wasm"} {
+	for _, keys := range []string{"isolation: microvm"} {
 		if _, err := load("version: 1\n" + keys); err == nil || !strings.Contains(err.Error(), "not supported") {
 			t.Errorf("%q: got %v", keys, err)
 		}

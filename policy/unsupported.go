@@ -7,5 +7,4 @@ var unsupported = []struct {
 	used      func(*Policy) bool
 }{
 	{"isolation", "microvm isolation", func(p *Policy) bool { return p.Isolation == MicroVM }},
-	{"isolation", "wasm isolation", func(p *Policy) bool { return p.Isolation == Wasm }},
 }

@@ -93,7 +93,7 @@ func (p *Policy) faults() faults {
 		return f
 	}
 	for _, check := range []func(*faults){
-		p.checkSandbox, p.checkFiles, p.checkNetwork, p.checkSecrets, p.checkCommands, p.checkTools, p.checkLimits, p.checkRecord,
+		p.checkSandbox, p.checkWasm, p.checkFiles, p.checkNetwork, p.checkSecrets, p.checkCommands, p.checkTools, p.checkLimits, p.checkRecord,
 	} {
 		check(&f)
 	}

@@ -38,7 +38,7 @@ func diagnose(ctx context.Context) *diagnosis {
 		return d
 	}
 	var last *store.Info
-	for _, kind := range []policy.Isolation{policy.GVisor, policy.Container} {
+	for _, kind := range []policy.Isolation{policy.GVisor, policy.Container, policy.Wasm} {
 		otherwise := checkWarning
 		if kind == policy.GVisor {
 			otherwise = checkFailed
@@ -110,7 +110,7 @@ func trialRun(ctx context.Context, scratch string, kind policy.Isolation) (store
 	p.Limits.CPUs, p.Limits.IO = float64(runtime.NumCPU()), policy.Throughput(policy.GiB)
 	p.Limits.Time, p.Limits.CommandTime = policy.Duration(time.Minute), policy.Duration(time.Minute)
 	var said strings.Builder
-	result, err := glassroom.Run(ctx, glassroom.Config{
+	result, err := trialRunner(kind)(ctx, glassroom.Config{
 		Policy: p, StateDir: state, Environ: os.Environ(), Dir: project,
 		Main: &glassroom.Command{
 			Args:   []string{"/bin/sh", "-c", "echo changed >> file && rmdir folder && mkdir folder"},

@@ -136,6 +136,9 @@ func (o *learnOptions) prepare(cmd *cobra.Command, at place, out *policyFile) (*
 	if err != nil {
 		return nil, nil, err
 	}
+	if closed.Isolation == policy.Wasm {
+		return nil, nil, errLearnWasm
+	}
 	// A value given with -e may be a credential, so it is not written down.
 	withoutEnv := o.flags
 	withoutEnv.env = nil

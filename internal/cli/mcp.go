@@ -61,6 +61,9 @@ func (o *mcpOptions) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	if len(args) == 0 && p.Isolation == policy.Wasm {
+		return errMCPWasm
+	}
 	between, err := relay.New(p)
 	if err != nil {
 		return err

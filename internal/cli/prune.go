@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/wasm"
 	"github.com/glassroom-sandbox/glassroom/internal/monitor"
 	"github.com/glassroom-sandbox/glassroom/internal/sinks"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
@@ -37,7 +38,8 @@ func pruneCommand() *cobra.Command {
 		Use:   "prune",
 		Short: "Remove finished runs that hold no unapplied changes",
 		Long: "Remove finished runs, with their records and the means to undo them.\n" +
-			"Runs with unapplied changes, contained runs and named homes stay.",
+			"Runs with unapplied changes, contained runs and named homes stay.\n" +
+			"The compiled code of wasm modules is removed too.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			st, err := openTidyStore(cmd)
@@ -48,7 +50,7 @@ func pruneCommand() *cobra.Command {
 			warnOf(cmd, err)
 			result, err := opts.prune(runs)
 			if !opts.dryRun {
-				err = errors.Join(err, st.Sweep(), monitor.PruneBaselines(st))
+				err = errors.Join(err, st.Sweep(), monitor.PruneBaselines(st), wasm.Cache{Dir: st.Path(wasm.CacheFolder)}.Clear())
 			}
 			if opts.spool && !opts.dryRun {
 				err = errors.Join(err, sinks.Drop(st.SpoolDir()))

@@ -67,6 +67,9 @@ func Export(format string, p *policy.Policy, options Options) (Result, error) {
 	if strings.Trim(x.Name, "abcdefghijklmnopqrstuvwxyz0123456789-") != "" || x.Name != strings.Trim(x.Name, "-") || x.Name == "" || len(x.Name) > 63 {
 		return Result{}, fmt.Errorf("%q is not a name of up to 63 lower-case letters, digits and dashes", x.Name)
 	}
+	if p.Isolation == policy.Wasm {
+		return Result{}, fmt.Errorf("%s confines Linux programs, and cannot express `isolation: wasm`; export with --isolation gvisor or container", format)
+	}
 	text, err := write()
 	return Result{Format: format, Text: text, Gaps: x.gaps}, err
 }

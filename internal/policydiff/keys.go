@@ -10,6 +10,7 @@ import (
 
 func (g *gains) find() {
 	a, b := g.from, g.to
+	// A module can do less than a program, but behind another wall: a change to or from wasm needs a look.
 	ranked(g, "isolation", a.Isolation, b.Isolation, policy.GVisor, policy.Container)
 	ranked(g, "user", a.User, b.User, policy.UserDefault, policy.UserRoot)
 	value(g, "home", orUnset(a.Home), orUnset(b.Home), b.Home != "" && b.Home != a.Home)

@@ -46,7 +46,7 @@ type lab struct {
 
 func openLab(ctx context.Context, d *deriver, probes []probe) (*lab, error) {
 	l := &lab{deriver: d, ctx: ctx, canary: canaryMark + rand.Text(), salt: rand.Text(), rooms: map[*setting]*room{}}
-	for _, step := range []func() error{l.makeFolder, l.copyProgram, l.openOrigin, l.layBait} {
+	for _, step := range []func() error{l.makeFolder, l.copyProgram, l.makeModule, l.openOrigin, l.layBait} {
 		if err := step(); err != nil {
 			return nil, errors.Join(fmt.Errorf("setting up verify: %w", err), l.close())
 		}

@@ -78,7 +78,8 @@ func (d *deriver) limitProbes() []probe {
 			if !slices.Contains(isolation.ScratchFolders, folder) {
 				fill.Path = r.at(folder)
 			}
-			return r.outlasts(fill, grace, "limits.", unix.ENOSPC, unix.EDQUOT, unix.EFBIG)
+			full := append(when(d.onWasm(), unix.EIO), unix.ENOSPC, unix.EDQUOT, unix.EFBIG) // wazero has no error for a full disk
+			return r.outlasts(fill, grace, "limits.", full...)
 		}}}
 	}
 	scratch, disk := slices.Clone(isolation.ScratchFolders), d.folders(d.policy.Filesystem.Write)

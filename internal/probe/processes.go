@@ -150,7 +150,7 @@ func (d *deriver) socketProbes() []probe {
 	if d.project != "" && !d.writesThrough(d.project+"/canary.fifo") {
 		piped = append(piped, d.project)
 	}
-	if d.onGVisor() {
+	if d.onGVisor() || d.onWasm() {
 		piped = append(piped, d.writeThroughFolders()...)
 	}
 	return []probe{

@@ -65,15 +65,16 @@ type room struct {
 	breaches   []string // why runs here were contained
 
 	// These last while the prober runs.
-	client    *prober.Client
-	sandbox   *glassroom.Sandbox // nil outside one
-	contained *atomic.Bool       // of that sandbox
-	pids      []int              // of the jails, or of a prober outside them
-	exposed   error              // why it may take no step
-	stop      func()
-	gone      chan struct{}
-	end       *ended // set before gone closes
-	stderr    *capture
+	client     stepper
+	runsModule bool
+	sandbox    *glassroom.Sandbox // nil outside one
+	contained  *atomic.Bool       // of that sandbox
+	pids       []int              // of the jails, or of a prober outside them
+	exposed    error              // why it may take no step
+	stop       func()
+	gone       chan struct{}
+	end        *ended // set before gone closes
+	stderr     *capture
 }
 
 // at is the stand-in for a path of the host.
@@ -124,8 +125,8 @@ func (r *room) do(steps ...prober.Step) (prober.Reply, error) {
 	}
 	defer time.AfterFunc(patience, r.stop).Stop()
 	reply, err := r.client.Do(steps...)
-	if err == nil {
-		return reply, nil
+	if _, cannot := errors.AsType[inapplicable](err); err == nil || cannot {
+		return reply, err
 	}
 	// Its streams end with it, so the cause is on its way unless it spoke nonsense.
 	select {
@@ -163,7 +164,7 @@ func (r *room) start() error {
 		ordersOut.Close()
 		return err
 	}
-	r.client, r.stop, r.gone = prober.NewClient(orders, replies), stop, make(chan struct{})
+	r.client, r.stop, r.gone = r.newStepper(orders, replies), stop, make(chan struct{})
 	go func() {
 		defer close(r.gone)
 		r.end = await()
@@ -185,13 +186,14 @@ func (r *room) startSandbox(ctx context.Context, stdin io.Reader, stdout io.Writ
 		standIns.ImageState = r.config.StateDir
 	}
 	p := r.runPolicy()
+	program := r.fitWasm(p)
 	// A later verify cleans up through this, should this one be killed.
 	if err := os.Symlink(r.state, filepath.Join(r.dir, stateLink)); err != nil && !os.IsExist(err) {
 		return nil, err
 	}
 	sandbox, err := glassroom.Start(supervisor.WithStandIns(ctx, standIns), glassroom.Config{
 		Policy: p, StateDir: r.state, Environ: r.environ(),
-		Main: &glassroom.Command{Args: []string{r.program}, Stdin: stdin, Stdout: stdout, Stderr: r.stderr},
+		Main: &glassroom.Command{Args: []string{program}, Stdin: stdin, Stdout: stdout, Stderr: r.stderr},
 	})
 	if err != nil {
 		return nil, err

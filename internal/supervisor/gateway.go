@@ -6,6 +6,9 @@ type gatewayPart struct{ *gateway.Gateway }
 
 // openGateway makes the gateway, and adds its CA to s.spec.Root.
 func (s *Sandbox) openGateway() error {
+	if s.isWasm() {
+		return nil
+	}
 	g, err := gateway.New(gateway.Config{
 		Policy: s.policy, Rules: s.rules, Events: s.events, Upstream: gateway.UpstreamFrom(s.getenv), Network: s.standIns.Network,
 		Secrets: s.broker.secrets, Budget: s.broker.budget, Approver: s.broker.approver, Screen: s.broker.screen,
@@ -22,7 +25,12 @@ func (s *Sandbox) openGateway() error {
 }
 
 // serveGateway takes over s.links.Packets.
-func (s *Sandbox) serveGateway() error { return s.gateway.Serve(s.links.Packets, s.links.Framing) }
+func (s *Sandbox) serveGateway() error {
+	if s.isWasm() {
+		return nil
+	}
+	return s.gateway.Serve(s.links.Packets, s.links.Framing)
+}
 
 // cutNetwork drops every connection, for good.
 func (s *Sandbox) cutNetwork() {

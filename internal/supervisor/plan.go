@@ -27,7 +27,7 @@ const (
 
 func (s *Sandbox) planRoot() error {
 	p := s.policy
-	root, err := image.Open(s.alive, p.Image, image.Options{Progress: s.config.Progress, Caller: image.Caller{
+	root, err := s.openImage(image.Options{Progress: s.config.Progress, Caller: image.Caller{
 		Env: s.config.Environ, Home: s.getenv("HOME"), User: cmp.Or(s.getenv("USER"), s.getenv("LOGNAME")),
 		State: cmp.Or(s.standIns.ImageState, s.store.Dir()), Project: p.Workspace.Path, IsRoot: os.Geteuid() == 0, SandboxRoot: p.User == policy.UserRoot,
 		Served: s.config.Daemon,

@@ -57,6 +57,9 @@ func (s *Sandbox) openPorts() error {
 // Publish offers a port inside on the host's loopback, and returns the host's
 // port. A hostPort of zero takes any free one.
 func (s *Sandbox) Publish(port, hostPort int) (int, error) {
+	if s.isWasm() {
+		return 0, errors.New("a wasm sandbox has no network, and so no port to publish; use `isolation: gvisor`")
+	}
 	if port < 1 || port > 65535 || hostPort < 0 || hostPort > 65535 {
 		return 0, errors.New("a port is a number from 1 to 65535")
 	}

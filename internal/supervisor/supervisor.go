@@ -195,8 +195,10 @@ func (s *Sandbox) compile() (err error) {
 
 func (s *Sandbox) launch() (err error) {
 	launch, ok := launchers[s.policy.Isolation]
-	if !ok {
-		return fmt.Errorf("isolation %q is not supported; use gvisor or container", s.policy.Isolation)
+	if s.isWasm() {
+		launch = s.launchWasm
+	} else if !ok {
+		return fmt.Errorf("isolation %q is not supported; use gvisor, container or wasm", s.policy.Isolation)
 	}
 	s.wall, err = launch(isolation.Labels{
 		AppArmor: s.policy.Jail.AppArmor, SELinux: s.policy.Jail.SELinux, RootOwned: s.config.Daemon && hasUsers(s.policy),
@@ -208,8 +210,8 @@ func (s *Sandbox) launch() (err error) {
 }
 
 func (s *Sandbox) boot() (err error) {
-	// A container forks nothing until its first command, so it is built meanwhile.
-	if s.policy.Isolation != policy.Container {
+	// These two run nothing until their first command, so they are built meanwhile.
+	if s.policy.Isolation != policy.Container && !s.isWasm() {
 		if err := s.awaitConfinement(); err != nil {
 			return err
 		}

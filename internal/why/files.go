@@ -30,7 +30,9 @@ func (x *Explainer) file(e audit.Event) Remedy {
 		return Remedy{Advice: "Such a file can be changed only in review mode, where `glassroom apply --risky` lets it through."}
 	case e.Rule == "filesystem.root":
 		r := Remedy{Policy: "filesystem:\n  root: ephemeral\n", Flags: []string{"--root", "ephemeral"}, Advice: "What is written there is thrown away. System folders need user: root too."}
-		if x.policy.Isolation == policy.Container {
+		if x.policy.Isolation == policy.Wasm {
+			return Remedy{Advice: "A wasm sandbox's root is always read-only. Have the module write to /tmp, its home or a shared folder."}
+		} else if x.policy.Isolation == policy.Container {
 			r.Policy, r.Flags = "isolation: gvisor\n"+r.Policy, append([]string{"--isolation", "gvisor"}, r.Flags...)
 		}
 		return r
@@ -43,6 +45,9 @@ func (x *Explainer) file(e audit.Event) Remedy {
 			Policy: adding(func(p *policy.Policy) { p.Filesystem.Write = []string{name} }), Flags: []string{"--rw", name},
 			Advice: "It is then written at once, with no review. For a file that does not exist yet, share its folder.",
 		}
+	}
+	if x.policy.Isolation == policy.Wasm {
+		r.Advice = strings.TrimSpace(r.Advice + " The module must name it directly, since no link leads out of a shared folder.")
 	}
 	if HoldsCredentials(e, x.home) {
 		r.Warning = credentialWarning

@@ -38,14 +38,14 @@ func (s *Step) onLimits() ([]byte, error) {
 		return nil, fork(int(s.Size))
 	case Fill:
 		block := make([]byte, mebibyte)
-		return nil, repeat(s.Size/mebibyte, s.Wait, func(i int64) error {
+		return nil, Repeat(s.Size/mebibyte, s.Wait, func(i int64) error {
 			time.Sleep(time.Duration(s.ID))
 			return writeOut(fmt.Sprint(s.Path, "/fill", i), block)
 		})
 	case Compute:
-		return nil, repeat(s.Size, s.Wait, func(int64) error { Round(); return nil })
+		return nil, Repeat(s.Size, s.Wait, func(int64) error { Round(); return nil })
 	case Browse:
-		return nil, repeat(s.Size, s.Wait, func(i int64) error {
+		return nil, Repeat(s.Size, s.Wait, func(i int64) error {
 			name := fmt.Sprintf("%s/%0200d", s.Path, i)
 			return errors.Join(write(name, nil), unix.Unlink(name))
 		})
@@ -56,7 +56,8 @@ func (s *Step) onLimits() ([]byte, error) {
 // TooSlow opens the error of a step that did not finish within its Wait.
 const TooSlow = "held back"
 
-func repeat(times int64, within time.Duration, do func(i int64) error) error {
+// Repeat does something a number of times, and fails if that takes too long.
+func Repeat(times int64, within time.Duration, do func(i int64) error) error {
 	start := time.Now()
 	for i := range times {
 		if err := do(i); err != nil {
@@ -81,12 +82,15 @@ func writeOut(name string, data []byte) error {
 	return errors.Unwrap(err) // without the path
 }
 
+// Turns is how often Round goes through its loop.
+const Turns = 500_000
+
 var churned uint64
 
 // Round is a fixed amount of work for a processor, of about a millisecond.
 func Round() {
 	x := churned | 1
-	for range 500_000 {
+	for range Turns {
 		x ^= x << 13
 		x ^= x >> 7
 	}

@@ -1,0 +1,139 @@
+package wasm
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+)
+
+// modulePID is the module's process id in the record: its jail has no other process.
+const modulePID = 1
+
+// process is the module, seen from the host.
+type process struct {
+	wall  *instance
+	stdio *stdio
+	gone  chan struct{} // closed when the jail is, and the exit is recorded
+
+	ending sync.Once
+	status int // set in ending, like lost
+	lost   bool
+}
+
+func (w *instance) start(cmd control.Command, streams control.Streams) (control.Process, error) {
+	if len(cmd.Args) == 0 {
+		return nil, errors.New("no module given")
+	}
+	if w.used.Swap(true) {
+		return nil, errOneModule
+	}
+	ends, err := openStdio(cmd)
+	if err != nil {
+		return nil, fmt.Errorf("connecting the module's streams: %w", err)
+	}
+	err = w.order(cmd, ends.theirs[:])
+	ends.closeTheirs()
+	if err != nil {
+		ends.closeOurs()
+		return nil, err
+	}
+	p := &process{wall: w, stdio: ends, gone: make(chan struct{})}
+	w.module.Store(p)
+	ends.relay(streams, func(sig syscall.Signal) { p.end(128 + int(sig)) })
+	// Compiling comes after the answer, so that it counts against the time limit.
+	go p.tend()
+	return p, nil
+}
+
+// order has the jail find the module.
+func (w *instance) order(cmd control.Command, streams []int) error {
+	if w.jail.Tell(0, streams...) != nil {
+		return w.jail.Cause()
+	}
+	if err := jail.Send(w.jail, &cmd, &jail.Parcel{}); err != nil {
+		return err
+	}
+	status, err := w.jail.HearWord()
+	if err != nil {
+		return w.jail.Cause()
+	} else if status == 0 {
+		return nil
+	}
+	w.alarm.Disarm()
+	return &control.Refusal{Status: int(status), Reason: w.jail.Cause().Error()}
+}
+
+func (p *process) tend() {
+	w := p.wall
+	defer close(p.gone)
+	w.exchangeCode()
+	if status, err := w.jail.HearWord(); err == nil {
+		p.end(int(status))
+	}
+	p.ending.Do(func() { p.lost = true })
+	w.jail.Kill()
+	<-w.jail.Done()
+	w.reporting.Wait()
+	if !p.lost {
+		w.observe(isolation.Observation{Action: isolation.Exit, PID: modulePID, Status: p.status, Count: 1})
+	}
+}
+
+// exchangeCode gives the jail the one entry that it names, and takes at most
+// that one back. A jail that fails meanwhile is noticed by its silence.
+func (w *instance) exchangeCode() {
+	defer w.code.Close()
+	var module digest
+	if _, err := io.ReadFull(w.code, module[:]); err != nil {
+		return
+	}
+	if entry := w.cache.open(module); entry != nil {
+		_ = w.jail.Tell(0, int(entry.Fd()))
+		entry.Close()
+	} else {
+		_ = w.jail.Tell(0)
+	}
+	w.cache.receive(module, w.code)
+}
+
+// end kills the jail. The first status counts.
+func (p *process) end(status int) {
+	p.ending.Do(func() {
+		p.status = status
+		p.wall.alarm.Disarm()
+		p.wall.jail.Kill()
+	})
+}
+
+func (p *process) PID() int { return modulePID }
+
+// Signal ends the module if the signal would end a program, since WASI has no handlers.
+func (p *process) Signal(sig syscall.Signal, _ bool) error {
+	switch sig {
+	case 0, unix.SIGCHLD, unix.SIGURG, unix.SIGWINCH, unix.SIGCONT, unix.SIGSTOP, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU:
+	default:
+		p.end(128 + int(sig))
+	}
+	return nil
+}
+
+// Resize does nothing, as a module cannot ask for a terminal's size.
+func (p *process) Resize(int, int) error { return nil }
+
+func (p *process) Wait() (int, error) {
+	<-p.gone
+	p.stdio.delivered.Wait()
+	p.stdio.closeOurs()
+	if p.lost {
+		return 0, p.wall.jail.Cause()
+	}
+	return p.status, nil
+}

@@ -1,0 +1,213 @@
+// Package wasm is isolation for one WASI module, which wazero runs inside a
+// jail. There is no guest init: this file, process.go and cache.go run on the
+// host and take its place. inside.go and what it calls run in the jail.
+package wasm
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+const role = "glassroom-wasm"
+
+// settings is what the jail is told. After that, the two sides say this:
+//
+//	jail  the word 0, once it is built and confined
+//	host  the module's three streams, then a control.Command
+//	jail  the word 0, or the status of a refusal whose reason is on its stderr
+//	jail  on Code: the module's digest, before it has parsed a byte of it
+//	host  a word, with the cache's entry for that digest if there is one
+//	jail  on Code: a size, and that much of a new entry, before the module runs
+//	jail  the module's exit status, as a word
+type settings struct {
+	Root          jail.Root
+	Shares        []share
+	Limits        isolation.Limits
+	NoExecScratch bool
+	WatchReads    bool
+	// Own are the hidden names that earlier runs of the layer made.
+	Own           []string
+	Reports, Code jail.FD
+}
+
+type share struct {
+	isolation.Share
+	From, LayerFrom jail.Source
+	hider           *policy.Hider // nil if it hides nothing
+}
+
+var errOneModule = errors.New("a wasm sandbox runs one module and nothing else; start another run, or use `isolation: gvisor`")
+
+type instance struct {
+	jail  *jail.Process
+	alarm *jail.Alarm
+	cache Cache
+
+	observe   func(isolation.Observation)
+	code      *os.File
+	reporting sync.WaitGroup
+	used      atomic.Bool
+	module    atomic.Pointer[process]
+}
+
+// Launch starts a module's jail.
+func Launch(labels isolation.Labels, cache Cache) (isolation.Instance, error) {
+	owner, err := jail.NewIdentity()
+	if err != nil {
+		return nil, err
+	}
+	w := &instance{alarm: jail.NewAlarm(), cache: cache}
+	if w.jail, err = jail.Start(role, owner, labels); err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+func (w *instance) PIDs() []int { return []int{w.jail.PID()} }
+
+// Boot gives no Links.Packets, as the sandbox has no network.
+func (w *instance) Boot(ctx context.Context, spec *isolation.Spec, observe func(isolation.Observation)) (*isolation.Links, error) {
+	if spec.AsRoot || spec.Ephemeral || spec.Daemon || spec.Commands.Restricted || len(spec.DeniedSyscalls) > 0 {
+		return nil, errors.New("a wasm sandbox has no users, writable root, commands or system calls; use `isolation: gvisor`")
+	}
+	defer context.AfterFunc(ctx, w.jail.Kill)()
+	w.observe = observe
+	if err := w.build(spec); err != nil {
+		return nil, err
+	}
+	near, far := net.Pipe()
+	session, err := control.Guest(far)
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		for {
+			stream, err := session.AcceptStream()
+			if err != nil {
+				return
+			}
+			go w.answer(stream)
+		}
+	}()
+	w.alarm.Watch(w.jail)
+	return &isolation.Links{Control: near}, nil
+}
+
+func (w *instance) build(spec *isolation.Spec) error {
+	var parcel jail.Parcel
+	defer parcel.Close()
+	defer w.jail.Owner.Close()
+	s := settings{Limits: spec.Limits, NoExecScratch: spec.NoExecScratch, WatchReads: spec.WatchReads, Shares: make([]share, len(spec.Shares))}
+
+	reports, theirs, err := jail.SocketPair(unix.SOCK_STREAM)
+	if err != nil {
+		return err
+	}
+	s.Reports = parcel.Add(theirs)
+	w.reporting.Go(func() { w.listen(reports) })
+	if w.code, theirs, err = jail.SocketPair(unix.SOCK_STREAM); err != nil {
+		return err
+	}
+	s.Code = parcel.Add(theirs)
+
+	if s.Root, err = w.jail.Root(&parcel, &spec.Root); err != nil {
+		return err
+	}
+	for i := range s.Shares {
+		sh := &s.Shares[i]
+		sh.Share = spec.Shares[i]
+		if err := sh.prepare(); err != nil {
+			return err
+		}
+		s.Own = append(s.Own, sh.madeEarlier()...)
+		if sh.From, sh.LayerFrom, err = w.jail.Share(&parcel, &sh.Share); err != nil {
+			return err
+		}
+	}
+	if err := jail.Send(w.jail, &s, &parcel); err != nil {
+		return err
+	}
+	if _, err := w.jail.HearWord(); err != nil {
+		return w.jail.Cause()
+	}
+	return nil
+}
+
+// listen passes on observations. A module that is no longer watched is ended.
+func (w *instance) listen(reports *os.File) {
+	defer reports.Close()
+	defer w.jail.Kill()
+	for in := bufio.NewReader(reports); ; {
+		o, err := isolation.ReadObservation(in)
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			return
+		} else if err != nil {
+			w.alarm.Raise(fmt.Errorf("reading what the module did: %w", err))
+			return
+		}
+		w.observe(o)
+	}
+}
+
+// answer does what a guest init would. A lost answer means that the run has ended.
+func (w *instance) answer(stream io.ReadWriteCloser) {
+	defer stream.Close()
+	call, err := control.Receive(stream)
+	if err != nil {
+		return
+	}
+	switch call.Op {
+	case control.OpStart:
+		call.Serve(w.start)
+	case control.OpShutdown:
+		if module := w.module.Load(); module != nil {
+			module.end(128 + int(unix.SIGKILL))
+		}
+		_ = call.Answer(0, nil)
+	default:
+		_ = call.Answer(0, errors.New("a wasm sandbox has no network and no daemon; use `isolation: gvisor`"))
+	}
+}
+
+func (w *instance) Pause() error   { return w.signal(unix.SIGSTOP) }
+func (w *instance) Unpause() error { return w.signal(unix.SIGCONT) }
+
+func (w *instance) signal(sig unix.Signal) error {
+	select {
+	case <-w.jail.Done():
+		return nil // its id may be another's by now
+	default:
+		return unix.Kill(w.jail.PID(), sig)
+	}
+}
+
+func (w *instance) SaveRoot(io.Writer) error {
+	return fmt.Errorf("keeping a wasm sandbox's root: %w", errors.ErrUnsupported)
+}
+
+func (w *instance) Broken() <-chan error { return w.alarm.C }
+
+// Destroy need not wait for the module, whose runtime holds back no write.
+func (w *instance) Destroy(context.Context) {
+	w.alarm.Disarm()
+	w.jail.Destroy()
+	w.reporting.Wait()
+	if module := w.module.Load(); module != nil {
+		<-module.gone
+	}
+	w.code.Close()
+}

@@ -1,0 +1,31 @@
+package supervisor
+
+import (
+	"path/filepath"
+
+	"github.com/glassroom-sandbox/glassroom/internal/image"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/wasm"
+	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+func (s *Sandbox) isWasm() bool { return s.policy.Isolation == policy.Wasm }
+
+func (s *Sandbox) launchWasm(labels isolation.Labels) (isolation.Instance, error) {
+	cache := wasm.Cache{Notice: s.notice}
+	// Compiled code would outlast the run unencrypted.
+	if len(s.policy.Audit.EncryptTo) == 0 {
+		cache.Dir = filepath.Join(s.config.StateDir, wasm.CacheFolder)
+	}
+	return wasm.Launch(labels, cache)
+}
+
+// openImage gives a module an empty root, as it could run nothing of an image.
+func (s *Sandbox) openImage(options image.Options) (*image.Root, error) {
+	if !s.isWasm() {
+		return image.Open(s.alive, s.policy.Image, options)
+	}
+	home := options.Caller.HomeInside()
+	return &image.Root{Plan: rootfs.Plan{Home: home, Env: append(options.Caller.Login(home), options.Caller.Inherited()...)}}, nil
+}
