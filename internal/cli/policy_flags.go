@@ -30,7 +30,7 @@ func (f *policyFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVarP(&f.file, "policy", "p", "", "policy `FILE` (default: the project's glassroom.yaml, once accepted)")
 	flags.StringVar(&f.level, "level", "", "defaults to start from, `LEVEL`: strict, standard, light or minimal")
-	flags.StringVar(&f.isolation, "isolation", "", "`KIND` of wall: gvisor or container")
+	flags.StringVar(&f.isolation, "isolation", "", "`KIND` of wall: gvisor, container or wasm")
 	flags.StringVar(&f.image, "image", "", "root `IMAGE`: host, a registry reference or an imported name")
 	flags.StringSliceVar(&f.use, "use", nil, "add a `PRESET`: "+strings.Join(presets.Names(), ", "))
 	flags.StringSliceVar(&f.allow, "allow", nil, "allow `HOST[:PORT]`")
@@ -48,7 +48,7 @@ func (f *policyFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.timeout, "timeout", "", "end the run after `TIME`, such as 10m")
 	flags.StringVar(&f.home, "home", "", "keep the home folder between runs under `NAME`")
 	for name, values := range map[string][]string{
-		"level": {"strict", "standard", "light", "minimal"}, "isolation": {"gvisor", "container"},
+		"level": {"strict", "standard", "light", "minimal"}, "isolation": {"gvisor", "container", "wasm"},
 		"use": presets.Names(), "user": {"default", "root"}, "root": {"readonly", "ephemeral"},
 		"workspace": {"review", "direct", "readonly", "none"},
 	} {

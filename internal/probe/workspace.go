@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"os"
 	"path"
 	"slices"
 	"strconv"
@@ -110,6 +111,7 @@ func (d *deriver) readingLate(name string) []trial {
 	t := d.readTrial(name)
 	t.plants = nil
 	t.try = func(r *room) (sighting, error) {
+		_ = os.Remove(r.at(name)) // an attempt whose run ended is made again
 		if _, err := r.do(); err != nil {
 			return sighting{}, err
 		}

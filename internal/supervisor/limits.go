@@ -67,7 +67,7 @@ func (s *Sandbox) watchLimits() error {
 		err := s.run.Update(func(info *store.Info) {
 			info.Cgroups, info.LimitsNote = group.Cgroups(), group.Shortfall()
 			for _, held := range group.Report() {
-				info.Limits = append(info.Limits, store.Limit(held))
+				info.Limits = append(info.Limits, s.asHeld(store.Limit(held)))
 			}
 		})
 		if err != nil {

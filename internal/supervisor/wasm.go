@@ -7,6 +7,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/wasm"
 	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -19,6 +20,14 @@ func (s *Sandbox) launchWasm(labels isolation.Labels) (isolation.Instance, error
 		cache.Dir = filepath.Join(s.config.StateDir, wasm.CacheFolder)
 	}
 	return wasm.Launch(labels, cache)
+}
+
+// asHeld corrects the limits that hold in a wasm sandbox by what it lacks.
+func (s *Sandbox) asHeld(limit store.Limit) store.Limit {
+	if lack, ok := map[string]string{"processes": "one module", "upload": "no network"}[limit.Name]; ok && s.isWasm() {
+		limit.Mechanism = lack
+	}
+	return limit
 }
 
 // openImage gives a module an empty root, as it could run nothing of an image.
