@@ -33,6 +33,7 @@ func exitingModule(status byte) string {
 }
 
 func TestWasmRefusesWhatIsNoCommand(t *testing.T) {
+	t.Parallel()
 	h := sandboxtest.New(t, "wasm", false)
 	for _, c := range []struct {
 		content string
@@ -67,6 +68,7 @@ func TestWasmRefusesWhatIsNoCommand(t *testing.T) {
 }
 
 func TestWasmCache(t *testing.T) {
+	t.Parallel()
 	sandboxtest.EachUser(t, "wasm", func(h *sandboxtest.Host) {
 		folder := filepath.Join(h.State, wasm.CacheFolder)
 		entry := func(status byte) string {

@@ -35,6 +35,7 @@ var wasmAttempt struct {
 
 // eachWasm runs a test as each user. The attempt module is built and compiled only once.
 func eachWasm(t *testing.T, test func(*host)) {
+	t.Parallel()
 	a := &wasmAttempt
 	a.Do(func() {
 		dir := filepath.Dir(sandboxtest.Binary(t)) + "-wasm"
