@@ -28,11 +28,11 @@ func (x *Explainer) file(e audit.Event) Remedy {
 		return Remedy{Policy: "workspace:\n  mode: review\n", Flags: []string{"--workspace", "review"}}
 	case e.Rule == "workspace.mode":
 		return Remedy{Advice: "Such a file can be changed only in review mode, where `glassroom apply --risky` lets it through."}
+	case e.Rule == "filesystem.root" && x.policy.Isolation == policy.Wasm:
+		return Remedy{Advice: "A wasm sandbox's root is always read-only. Have the module write to /tmp, its home or a shared folder."}
 	case e.Rule == "filesystem.root":
 		r := Remedy{Policy: "filesystem:\n  root: ephemeral\n", Flags: []string{"--root", "ephemeral"}, Advice: "What is written there is thrown away. System folders need user: root too."}
-		if x.policy.Isolation == policy.Wasm {
-			return Remedy{Advice: "A wasm sandbox's root is always read-only. Have the module write to /tmp, its home or a shared folder."}
-		} else if x.policy.Isolation == policy.Container {
+		if x.policy.Isolation == policy.Container {
 			r.Policy, r.Flags = "isolation: gvisor\n"+r.Policy, append([]string{"--isolation", "gvisor"}, r.Flags...)
 		}
 		return r
