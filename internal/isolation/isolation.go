@@ -4,6 +4,7 @@ package isolation
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 
@@ -42,6 +43,9 @@ type Instance interface {
 	// write out what it has cached.
 	Destroy(ctx context.Context)
 }
+
+// ErrOutOfMemory is what Broken yields for a wall that holds the memory limit itself.
+var ErrOutOfMemory = errors.New("out of memory")
 
 // Links are the only two channels that cross the wall. The caller closes them.
 type Links struct {

@@ -1,6 +1,7 @@
 package isolation
 
 import (
+	"bufio"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -134,6 +135,21 @@ func ReadObservation(r io.Reader) (Observation, error) {
 		return Observation{}, errMalformed
 	}
 	return o, nil
+}
+
+// Relay passes on what a Reporter sends. It returns nil when that ends, even
+// midway: a jail that dies has an alarm of its own.
+func Relay(from io.Reader, observe func(Observation)) error {
+	in := bufio.NewReaderSize(from, 32<<10)
+	for {
+		o, err := ReadObservation(in)
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("reading the sandbox's events: %w", err)
+		}
+		observe(o)
+	}
 }
 
 type decoder struct {

@@ -1,6 +1,9 @@
 package isolation
 
 import (
+	"errors"
+	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -21,7 +24,7 @@ type Spec struct {
 	Root rootfs.Plan
 	// Ephemeral makes the root writable, up to Limits.Disk.
 	Ephemeral bool
-	// Spill is a host folder in which a wall may keep unnamed temporary files.
+	// Spill is the state folder, in which a wall may keep unnamed temporary files, and a cache.
 	Spill string
 	// Shares include the home folder. No two have one Target.
 	Shares []Share
@@ -39,6 +42,18 @@ type Spec struct {
 	Limits         Limits
 	// WatchReads asks for observations of reads as well as of changes.
 	WatchReads bool
+}
+
+// SpillFile makes a file with no name in Spill.
+func (s *Spec) SpillFile() (*os.File, error) {
+	f, err := os.CreateTemp(s.Spill, "root")
+	if err != nil {
+		return nil, fmt.Errorf("making room for the ephemeral root: %w", err)
+	}
+	if err := os.Remove(f.Name()); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
 }
 
 // Limits are those that the wall itself holds or shows. Sizes are in bytes.

@@ -17,13 +17,13 @@ func TestRangesChangeNoVerdict(t *testing.T) {
 		WatchReads: true, DeniedSyscalls: []string{"getcwd", "ptrace"},
 		Commands: isolation.Commands{Restricted: true}, Shares: []isolation.Share{{Mode: isolation.WriteThrough}},
 	}} {
-		filter, err := compileFilter(filterRules(spec))
+		filter, err := compileFilter(filterRules(spec, false))
 		var instructions []bpf.Instruction
 		for _, f := range filter {
 			instructions = append(instructions, bpf.Jump(f.Code, f.K, f.Jt, f.Jf))
 		}
 		ours, ourErr := bpf.Compile(instructions, false)
-		instructions, ruleErr := compileRules(filterRules(spec))
+		instructions, ruleErr := compileRules(filterRules(spec, false))
 		oneByOne, theirErr := bpf.Compile(instructions, false)
 		if err := errors.Join(err, ourErr, ruleErr, theirErr); err != nil {
 			t.Fatal(err)

@@ -62,7 +62,7 @@ func (c *instance) PIDs() []int { return []int{c.jail.PID()} }
 
 func (c *instance) Boot(ctx context.Context, spec *isolation.Spec, observe func(isolation.Observation)) (*isolation.Links, error) {
 	if spec.AsRoot || spec.Ephemeral {
-		return nil, errors.New("`user: root` and an ephemeral root need a kernel of the sandbox's own; use `isolation: gvisor`")
+		return nil, errors.New("`user: root` and an ephemeral root need a kernel of the sandbox's own; use `isolation: gvisor` or `microvm`")
 	}
 	defer context.AfterFunc(ctx, c.jail.Kill)()
 	control, guestEnd, err := jail.SocketPair(unix.SOCK_STREAM)
@@ -94,7 +94,7 @@ func (c *instance) build(spec *isolation.Spec, guestEnd *os.File) ([]int, error)
 		Control: parcel.Add(guestEnd),
 	}
 	var err error
-	if s.Filter, err = compileFilter(filterRules(spec)); err != nil {
+	if s.Filter, err = compileFilter(filterRules(spec, false)); err != nil {
 		return nil, err
 	}
 	if s.Root, err = c.jail.Root(&parcel, &spec.Root); err != nil {
@@ -125,8 +125,8 @@ func (c *instance) build(spec *isolation.Spec, guestEnd *os.File) ([]int, error)
 	return fds, nil
 }
 
-func (c *instance) Pause() error   { return signalTree(c.jail.PID(), unix.SIGSTOP) }
-func (c *instance) Unpause() error { return signalTree(c.jail.PID(), unix.SIGCONT) }
+func (c *instance) Pause() error   { return c.jail.Pause() }
+func (c *instance) Unpause() error { return c.jail.Unpause() }
 
 func (c *instance) SaveRoot(io.Writer) error {
 	return fmt.Errorf("keeping a container's root: %w", errors.ErrUnsupported)

@@ -23,14 +23,15 @@ const (
 // filterRules is the workload's seccomp filter. The first set of rules that
 // matches a call decides. A call that is sent to the supervisor without being
 // one that it watches is recorded and refused, and if the supervisor is gone,
-// the kernel refuses it.
-func filterRules(spec *isolation.Spec) []seccomp.RuleSet {
+// the kernel refuses it. A nested container shares its kernel with no host, and so
+// needs none of the rules about the host's sockets and files.
+func filterRules(spec *isolation.Spec, nested bool) []seccomp.RuleSet {
 	if fault.Off("seccomp") {
 		all := seccomp.NewSyscallRules()
 		for number := range uintptr(512) {
 			all.Add(number, seccomp.MatchAll{})
 		}
-		return []seccomp.RuleSet{{Rules: watched(spec.WatchReads), Action: seccomp.UserNotify}, {Rules: all, Action: seccomp.Allow}}
+		return []seccomp.RuleSet{{Rules: watched(spec.WatchReads, nested), Action: seccomp.UserNotify}, {Rules: all, Action: seccomp.Allow}}
 	}
 	sets := []seccomp.RuleSet{
 		{Rules: every(spec.DeniedSyscalls...), Action: seccomp.UserNotify},
@@ -39,7 +40,7 @@ func filterRules(spec *isolation.Spec) []seccomp.RuleSet {
 		{Rules: every("clone3", "openat2", "io_uring_setup"), Action: refuse(unix.ENOSYS)},
 		{Rules: only("ioctl", either(1, unix.TIOCSTI, unix.TIOCLINUX)), Action: seccomp.UserNotify},
 	}
-	if sharesHostFolder(spec.Shares) {
+	if !nested && sharesHostFolder(spec.Shares) {
 		sets = append(sets,
 			seccomp.RuleSet{Rules: setIDModes(), Action: refuse(unix.EPERM)},
 			seccomp.RuleSet{Rules: unixDatagrams(), Action: refuse(unix.EACCES)})
@@ -53,15 +54,21 @@ func filterRules(spec *isolation.Spec) []seccomp.RuleSet {
 				2: seccomp.MaskedEqual(unix.PROT_EXEC, unix.PROT_EXEC), 3: seccomp.MaskedEqual(unix.MAP_ANONYMOUS, 0),
 			}), Action: seccomp.UserNotify})
 	}
+	if spec.AsRoot {
+		sets = append(sets, seccomp.RuleSet{Rules: every("chroot"), Action: seccomp.Allow}) // as package managers do
+	}
 	return append(sets,
-		seccomp.RuleSet{Rules: watched(spec.WatchReads), Action: seccomp.UserNotify},
+		seccomp.RuleSet{Rules: watched(spec.WatchReads, nested), Action: seccomp.UserNotify},
 		seccomp.RuleSet{Rules: every(syscalls.Allowed()...).Merge(conditional()), Action: seccomp.Allow},
 		// As if the kernel lacked the other families: VSOCK would reach a hypervisor.
 		seccomp.RuleSet{Rules: every("socket", "socketpair"), Action: refuse(unix.EAFNOSUPPORT)})
 }
 
-func watched(reads bool) seccomp.SyscallRules {
-	rules := every("execve", "execveat", "connect")
+func watched(reads, nested bool) seccomp.SyscallRules {
+	rules := every("execve", "execveat")
+	if !nested {
+		rules.Merge(every("connect"))
+	}
 	for _, call := range syscalls.FileCalls {
 		if call.OpenFlags != 0 && !reads {
 			rules.Merge(only(call.Name, anyBit(call.OpenFlags, syscalls.WriteFlags, seccomp.PerArg{})))

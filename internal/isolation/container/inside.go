@@ -32,14 +32,14 @@ func inside(cell *jail.Cell) error {
 	if err != nil {
 		diagnostics = 0 // /dev/null, which fails every question
 	}
-	if err := setLimits(s); err != nil {
+	if err := setLimits(s.Limits.Processes, max(s.Limits.Disk, s.Limits.Scratch)); err != nil {
 		return err
 	}
 	// Landlock and seccomp both need no-new-privileges, which Keep sets.
 	if err := cell.Keep(); err != nil {
 		return err
 	}
-	if err := restrictPaths(s); err != nil {
+	if err := restrictPaths(pathRights(s)); err != nil {
 		return err
 	}
 	// From here on every open waits for the supervisor, so this comes last.
@@ -62,12 +62,12 @@ func inside(cell *jail.Cell) error {
 	return nil
 }
 
-func setLimits(s *settings) error {
+func setLimits(processes int, fileSize int64) error {
 	limits := map[int]uint64{
 		// The kernel counts this one for each user namespace.
-		unix.RLIMIT_NPROC: uint64(s.Limits.Processes + guest.Threads),
+		unix.RLIMIT_NPROC: uint64(processes + guest.Threads),
 		// A host folder has no quota, but no one file can outgrow it.
-		unix.RLIMIT_FSIZE: uint64(max(s.Limits.Disk, s.Limits.Scratch)),
+		unix.RLIMIT_FSIZE: uint64(fileSize),
 		// A core file would land among the workspace's changes.
 		unix.RLIMIT_CORE: 0,
 	}

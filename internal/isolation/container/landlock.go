@@ -23,7 +23,7 @@ const (
 // restrictPaths repeats in Landlock what the mounts say, and adds what they
 // cannot: which files may be executed, and that nothing outside the root may be
 // opened through a descriptor in /proc, this program's own file above all.
-func restrictPaths(s *settings) error {
+func restrictPaths(granted map[string]uint64) error {
 	if fault.Off("landlock") {
 		return nil
 	}
@@ -41,7 +41,7 @@ func restrictPaths(s *settings) error {
 		return fmt.Errorf("making a Landlock ruleset: %w", err)
 	}
 	defer unix.Close(ruleset)
-	for path, rights := range pathRights(s) {
+	for path, rights := range granted {
 		if err := grant(ruleset, path, rights&handled); err != nil {
 			return fmt.Errorf("adding a Landlock rule for %s: %w", path, err)
 		}

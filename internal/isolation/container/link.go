@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	sandboxEnd = "eth0"
+	// Interface is the name of the sandbox's end of the link.
+	Interface  = "eth0"
 	gatewayEnd = "gateway"
 )
 
@@ -28,7 +29,7 @@ func makeLink() (int, error) {
 	}
 	defer handle.Close()
 	ours := netlink.NewLinkAttrs()
-	ours.Name, ours.MTU, ours.HardwareAddr = sandboxEnd, netplan.MTU, netplan.SandboxMAC[:]
+	ours.Name, ours.MTU, ours.HardwareAddr = Interface, netplan.MTU, netplan.SandboxMAC[:]
 	ours.NumTxQueues, ours.NumRxQueues = 1, 1
 	pair := netlink.NewVeth(ours)
 	pair.PeerName, pair.PeerHardwareAddr = gatewayEnd, netplan.GatewayMAC[:]
@@ -39,34 +40,43 @@ func makeLink() (int, error) {
 	if err != nil {
 		return -1, fmt.Errorf("making the network link: %w", err)
 	}
-	loopback := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}
-	for _, end := range []netlink.Link{pair, peer} {
-		// The link carries IPv4 alone. A kernel without IPv6 refuses this, and needs none of it.
-		_ = handle.LinkSetIP6AddrGenMode(end, 1)
+	_ = handle.LinkSetIP6AddrGenMode(peer, noAddresses)
+	if err := handle.LinkSetUp(peer); err != nil {
+		return -1, fmt.Errorf("setting up the network link: %w", err)
 	}
+	if err := RaiseLink(handle, pair); err != nil {
+		return -1, err
+	}
+	return listenOn(peer.Attrs().Index)
+}
+
+// noAddresses keeps IPv6 off the link. A kernel without IPv6 refuses it, and needs none of it.
+const noAddresses = 1
+
+// RaiseLink makes link the route to the gateway, in the caller's network namespace.
+func RaiseLink(handle *netlink.Handle, link netlink.Link) error {
+	_ = handle.LinkSetIP6AddrGenMode(link, noAddresses)
+	loopback, index := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}, link.Attrs().Index
 	address := &net.IPNet{IP: netplan.Sandbox.AsSlice(), Mask: net.CIDRMask(netplan.Subnet.Bits(), 32)}
 	for _, step := range []func() error{
 		func() error { return handle.LinkSetUp(loopback) },
-		func() error { return handle.LinkSetUp(peer) },
-		func() error { return handle.LinkSetUp(pair) },
-		func() error { return handle.AddrAdd(pair, &netlink.Addr{IPNet: address}) },
+		func() error { return handle.LinkSetUp(link) },
+		func() error { return handle.AddrAdd(link, &netlink.Addr{IPNet: address}) },
 		func() error {
 			return handle.NeighAdd(&netlink.Neigh{
-				LinkIndex: pair.Index, State: netlink.NUD_PERMANENT, IP: netplan.Gateway.AsSlice(), HardwareAddr: netplan.GatewayMAC[:],
+				LinkIndex: index, State: netlink.NUD_PERMANENT, IP: netplan.Gateway.AsSlice(), HardwareAddr: netplan.GatewayMAC[:],
 			})
 		},
-		func() error {
-			return handle.RouteAdd(&netlink.Route{LinkIndex: pair.Index, Gw: netplan.Gateway.AsSlice()})
-		},
+		func() error { return handle.RouteAdd(&netlink.Route{LinkIndex: index, Gw: netplan.Gateway.AsSlice()}) },
 	} {
 		if err := step(); err != nil {
-			return -1, fmt.Errorf("setting up the network link: %w", err)
+			return fmt.Errorf("setting up the network link: %w", err)
 		}
 	}
 	// As under gVisor, any port may be listened on. The setting is this namespace's
 	// own; where /proc/sys is read-only, only the low ports are lost.
 	_ = os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0)
-	return listenOn(peer.Attrs().Index)
+	return nil
 }
 
 func listenOn(index int) (int, error) {

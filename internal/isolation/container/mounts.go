@@ -40,12 +40,7 @@ func buildRoot(cell *jail.Cell, s *settings) error {
 	if err := builder.Enter(append(placements, shared...)); err != nil {
 		return err
 	}
-	for name, target := range deviceLinks {
-		if err := os.Symlink(target, "/dev/"+name); err != nil {
-			return err
-		}
-	}
-	if err := errors.Join(jail.Seal("/dev"), jail.Protect("/proc/sys")); err != nil {
+	if err := finishSystemMounts(); err != nil {
 		return err
 	}
 	masks := s.Commands.Denied
@@ -128,6 +123,16 @@ func systemMounts(cell *jail.Cell, s *settings) ([]jail.Placement, error) {
 		place(cpuFolder)(cell.Open(s.CPUs, jail.ReadOnly|jail.NoExec))
 	}
 	return placements, errors.Join(errs...)
+}
+
+// finishSystemMounts is for when they are in place.
+func finishSystemMounts() error {
+	for name, target := range deviceLinks {
+		if err := os.Symlink(target, "/dev/"+name); err != nil {
+			return err
+		}
+	}
+	return errors.Join(jail.Seal("/dev"), jail.Protect("/proc/sys"))
 }
 
 func (s *settings) scratchAttributes() int {

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/control"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/syscalls"
@@ -26,6 +27,7 @@ type watcher struct {
 	// ownMounts are the file systems made for this sandbox, in which the host has no sockets.
 	ownMounts []string
 	commands  *isolation.Commands
+	daemon    bool
 	denied    []uintptr
 	files     map[uintptr]*syscalls.FileCall
 	sockets   *socketBroker
@@ -44,7 +46,7 @@ type identity struct {
 
 func startWatcher(p *jail.Process, spec *isolation.Spec, listenerFD, diagnostics int, observe func(isolation.Observation), alarm *jail.Alarm) (*watcher, error) {
 	w := &watcher{
-		listener: listener(listenerFD), init: thread(p.PID()), commands: &spec.Commands, observe: observe,
+		listener: listener(listenerFD), init: thread(p.PID()), commands: &spec.Commands, daemon: spec.Daemon, observe: observe,
 		denied: syscalls.Numbers(spec.DeniedSyscalls...), files: map[uintptr]*syscalls.FileCall{}, known: map[thread]identity{},
 	}
 	var err error
@@ -197,7 +199,7 @@ func (w *watcher) exec(c *call, where syscalls.PathArg, argv uint64) {
 	t := thread(c.thread)
 	defer delete(w.known, t) // its executable is about to change
 	name, ok := t.path(&c.args, where)
-	if !ok {
+	if !ok || w.startsDaemon(t, name, argv) {
 		w.listener.proceed(c)
 		return
 	}
@@ -222,6 +224,12 @@ func (w *watcher) exec(c *call, where syscalls.PathArg, argv uint64) {
 	who := w.identify(t)
 	w.listener.proceed(c)
 	w.report(who, o)
+}
+
+// startsDaemon reports whether an exec is the guest init's, of its own executable,
+// as the daemon. That is no command of the workload's.
+func (w *watcher) startsDaemon(t thread, name string, argv uint64) bool {
+	return w.daemon && name == ownExe && t.link("exe") == w.initExe && slices.Equal(t.texts(argv), []string{control.DaemonRole})
 }
 
 // isUnnamed recognises how /proc shows a memfd or a deleted file.

@@ -4,7 +4,6 @@
 package gvisor
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -88,16 +87,8 @@ func (g *instance) Boot(ctx context.Context, spec *isolation.Spec, observe func(
 // listen passes on a jail's observations. Nonsense from it ends the run.
 func (g *instance) listen(source *os.File, observe func(isolation.Observation)) {
 	defer source.Close()
-	in := bufio.NewReaderSize(source, 32<<10)
-	for {
-		o, err := isolation.ReadObservation(in)
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return // its jail has ended, which has an alarm of its own
-		} else if err != nil {
-			g.alarm.Raise(fmt.Errorf("reading the sandbox's events: %w", err))
-			return
-		}
-		observe(o)
+	if err := isolation.Relay(source, observe); err != nil {
+		g.alarm.Raise(err)
 	}
 }
 

@@ -39,7 +39,7 @@ func (w *wiring) allowSaving(from *isolation.Saved, owner *jail.Identity) {
 		w.lend(from.Memory, owner)
 	}
 	ours, dead, err := jail.SocketPair(unix.SOCK_STREAM)
-	if !w.ok(err) {
+	if !w.OK(err) {
 		return
 	}
 	ours.Close()
@@ -56,11 +56,11 @@ func (w *wiring) lend(memory []*os.File, owner *jail.Identity) {
 	for _, part := range memory {
 		defer part.Close()
 		path, err := os.Readlink("/proc/self/fd/" + strconv.Itoa(int(part.Fd())))
-		w.ok(err)
+		w.OK(err)
 		fds, w.files.Loan.Paths = append(fds, int(part.Fd())), append(w.files.Loan.Paths, path)
 	}
 	lender, borrower, err := jail.SocketPair(unix.SOCK_SEQPACKET)
-	if !w.ok(err) {
+	if !w.OK(err) {
 		return
 	}
 	w.kernel.Memory = w.kernelParcel.Add(borrower)
@@ -70,7 +70,7 @@ func (w *wiring) lend(memory []*os.File, owner *jail.Identity) {
 	}
 	// A spare user has no rights to root's files.
 	defer lender.Close()
-	w.ok(unix.Sendmsg(int(lender.Fd()), []byte{0}, unix.UnixRights(fds...), nil, unix.MSG_NOSIGNAL))
+	w.OK(unix.Sendmsg(int(lender.Fd()), []byte{0}, unix.UnixRights(fds...), nil, unix.MSG_NOSIGNAL))
 }
 
 // Save gives the kernel pipes and no file, so that it can neither write more

@@ -8,10 +8,8 @@ import (
 	"io"
 	"os"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
-	"kernel.org/pub/linux/libs/security/libcap/psx"
 
 	"github.com/glassroom-sandbox/glassroom/internal/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
@@ -112,40 +110,3 @@ func (c *Cell) FD(fd FD) int { return c.fds[fd-1] }
 // Socket is the descriptor of the Channel, for a role whose system-call filter
 // allows only plain reads and writes.
 func (c *Cell) Socket() *os.File { return c.socket }
-
-// Keep gives up, on every thread and for good, all capabilities but these.
-// Programs started from the calling thread can never regain any.
-func (c *Cell) Keep(capabilities ...uint) error {
-	if fault.Off("privileges") {
-		return nil
-	}
-	for capability := uintptr(0); ; capability++ {
-		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) {
-			break // past the last one that this kernel knows
-		} else if err != nil {
-			return fmt.Errorf("emptying the capability bounding set: %w", err)
-		}
-	}
-	var mask uint32
-	for _, capability := range capabilities {
-		mask |= 1 << capability
-	}
-	// Emptying the inheritable set empties the ambient one.
-	capHeader.Version = unix.LINUX_CAPABILITY_VERSION_3
-	capData[0] = unix.CapUserData{Effective: mask, Permitted: mask}
-	if _, _, errno := psx.Syscall3(unix.SYS_CAPSET, addressOf(&capHeader), addressOf(&capData), 0); errno != 0 {
-		return fmt.Errorf("dropping capabilities: %w", errno)
-	}
-	if _, _, errno := psx.Syscall6(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0, 0); errno != 0 {
-		return fmt.Errorf("setting no-new-privileges: %w", errno)
-	}
-	return nil
-}
-
-// Every thread reads these by address, so they cannot live on a stack, which may move.
-var (
-	capHeader unix.CapUserHeader
-	capData   [2]unix.CapUserData
-)
-
-func addressOf[T any](p *T) uintptr { return uintptr(unsafe.Pointer(p)) }

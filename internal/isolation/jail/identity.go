@@ -19,6 +19,9 @@ type Identity struct {
 	// Spare says that root is the caller, and that these ids belong to nobody.
 	// Root's own id would own every system file, with or without capabilities.
 	Spare bool
+	// Nested says that the host is a sandbox's own machine. The jail then has many
+	// ids, from UID and GID up, starts as its root, and uses the machine's network.
+	Nested bool
 
 	views map[owner]*os.File // user namespaces for idmapped mounts
 }
@@ -46,6 +49,16 @@ func NewIdentity() (*Identity, error) {
 	return &Identity{UID: uid, GID: gid, Spare: true, views: map[owner]*os.File{}}, nil
 }
 
+// A nested jail has NestedIDs users and groups. On its machine they start at
+// NestedBase, so that its root is not the machine's.
+const (
+	NestedBase = 1 << 20
+	NestedIDs  = 1 << 16
+)
+
+// NestedIdentity is the identity of a jail inside a machine.
+func NestedIdentity() *Identity { return &Identity{UID: NestedBase, GID: NestedBase, Nested: true} }
+
 // spareID returns wanted if our own user namespace has it, or else its highest id.
 func spareID(mapFile string, wanted int) (int, error) {
 	text, err := os.ReadFile(mapFile)
@@ -71,11 +84,15 @@ func spareID(mapFile string, wanted int) (int, error) {
 
 // attributes maps one user and group of a new namespace to the identity.
 func (id *Identity) attributes(uid, gid int) *syscall.SysProcAttr {
+	size := 1
+	if id.Nested {
+		size = NestedIDs
+	}
 	return &syscall.SysProcAttr{
 		Cloneflags:                 unix.CLONE_NEWUSER,
-		UidMappings:                []syscall.SysProcIDMap{{ContainerID: uid, HostID: id.UID, Size: 1}},
-		GidMappings:                []syscall.SysProcIDMap{{ContainerID: gid, HostID: id.GID, Size: 1}},
-		GidMappingsEnableSetgroups: id.Spare,
+		UidMappings:                []syscall.SysProcIDMap{{ContainerID: uid, HostID: id.UID, Size: size}},
+		GidMappings:                []syscall.SysProcIDMap{{ContainerID: gid, HostID: id.GID, Size: size}},
+		GidMappingsEnableSetgroups: id.Spare || id.Nested,
 	}
 }
 

@@ -77,12 +77,7 @@ func (m Mount) Attach(target string) error {
 	}
 	err := move()
 	if errors.Is(err, unix.ENOENT) {
-		if m.IsDir() {
-			err = os.MkdirAll(target, 0o755)
-		} else if err = os.MkdirAll(path.Dir(target), 0o755); err == nil {
-			err = unix.Mknod(target, unix.S_IFREG|0o644, 0)
-		}
-		if err == nil {
+		if err = MakeMountPoint(target, m.IsDir()); err == nil {
 			err = move()
 		}
 	}
@@ -90,6 +85,17 @@ func (m Mount) Attach(target string) error {
 		return fmt.Errorf("mounting %s: %w", target, err)
 	}
 	return nil
+}
+
+// MakeMountPoint makes an empty folder or file, with the folders above it.
+func MakeMountPoint(target string, isDir bool) error {
+	if isDir {
+		return os.MkdirAll(target, 0o755)
+	}
+	if err := os.MkdirAll(path.Dir(target), 0o755); err != nil {
+		return err
+	}
+	return unix.Mknod(target, unix.S_IFREG|0o644, 0)
 }
 
 // Seal makes the one mount at target read-only.

@@ -102,15 +102,18 @@ func (p *Process) fork(role string, labels isolation.Labels, channel, stderr *os
 	files[0], files[1], files[2], files[channelFD], files[roomFD] = null, null, stderr, channel, null
 
 	uid, gid := rootfs.UID, rootfs.GID
-	if labels.RootOwned {
+	if labels.RootOwned || p.Owner.Nested {
 		uid, gid = 0, 0 // only a number: the host sees the same owner, and Keep leaves it no more rights
 	}
 	attr := p.Owner.attributes(uid, gid)
 	attr.Cloneflags = namespaces
+	if p.Owner.Nested {
+		attr.Cloneflags &^= unix.CLONE_NEWNET
+	}
 	if fault.Off("ipc-namespace") {
 		attr.Cloneflags &^= unix.CLONE_NEWIPC
 	}
-	attr.Credential = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid), NoSetGroups: !p.Owner.Spare}
+	attr.Credential = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid), NoSetGroups: !attr.GidMappingsEnableSetgroups}
 	attr.AmbientCaps = setUpCapabilities
 	attr.Setsid = true // away from the caller's terminal and its signals
 	attr.Pdeathsig = syscall.SIGKILL

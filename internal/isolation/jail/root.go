@@ -139,7 +139,11 @@ func (b *Builder) Enter(more []Placement) error {
 			return err
 		}
 	}
-	placements = append(placements, more...)
+	return Place(append(placements, more...))
+}
+
+// Place attaches mounts, each after those that it lies in.
+func Place(placements []Placement) error {
 	slices.SortStableFunc(placements, func(a, b Placement) int { return cmp.Compare(len(a.Target), len(b.Target)) })
 	for _, placement := range placements {
 		if err := placement.Mount.Attach(placement.Target); err != nil {

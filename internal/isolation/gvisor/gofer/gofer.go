@@ -1,5 +1,5 @@
-// Package gofer is the jail that holds a gVisor sandbox's files and serves them
-// to its kernel. It is outside the inner wall and runs no workload, but takes
+// Package gofer is the jail that holds a sandbox's files and serves them to its own
+// kernel, gVisor or a machine's. It is outside the inner wall and runs no workload, but takes
 // what the kernel sends for hostile.
 package gofer
 
@@ -34,6 +34,8 @@ type Settings struct {
 	AsRoot bool
 	Limits isolation.Limits
 	Loan   Loan
+	// MountPoints are made in the root, for a kernel that cannot imagine them.
+	MountPoints []MountPoint
 
 	Observations jail.FD
 }
@@ -43,6 +45,12 @@ type Settings struct {
 type View struct {
 	Path   string
 	Client jail.FD
+}
+
+// MountPoint is an empty folder, or file, for a mount to cover.
+type MountPoint struct {
+	Path string
+	File bool
 }
 
 // Share is a folder that our own server serves, name by name.
@@ -126,6 +134,10 @@ func build(cell *jail.Cell, s *Settings) ([]fileserver.Folders, error) {
 	}
 	if err := builder.Enter(nil); err != nil {
 		return nil, err
+	}
+	for _, point := range s.MountPoints {
+		// One that is there, or lies in another mount, is not needed. The kernel reports the rest.
+		_ = jail.MakeMountPoint(point.Path, !point.File)
 	}
 	for _, denied := range s.Denied {
 		if err := builder.Mask(denied); err != nil {

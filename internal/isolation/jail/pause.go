@@ -1,4 +1,4 @@
-package container
+package jail
 
 import (
 	"errors"
@@ -12,6 +12,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Pause stops every process of the jail.
+func (p *Process) Pause() error { return signalTree(p.PID(), unix.SIGSTOP) }
+
+// Unpause lets them go on.
+func (p *Process) Unpause() error { return signalTree(p.PID(), unix.SIGCONT) }
+
 // signalTree stops or continues the jail and all below it. Parents stop before
 // their children and continue after them, so that no shell sees a job stop.
 func signalTree(root int, sig unix.Signal) error {
@@ -23,7 +29,7 @@ func signalTree(root int, sig unix.Signal) error {
 				return fmt.Errorf("stopping process %d: %w", tree[i], err)
 			}
 		}
-		tree = append(tree, children(tree[i])...)
+		tree = append(tree, Children(tree[i])...)
 	}
 	if sig == unix.SIGCONT {
 		for _, pid := range slices.Backward(tree) {
@@ -35,7 +41,8 @@ func signalTree(root int, sig unix.Signal) error {
 	return nil
 }
 
-func children(pid int) []int {
+// Children lists those of a process of the host.
+func Children(pid int) []int {
 	var pids []int
 	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
 	for _, list := range lists {

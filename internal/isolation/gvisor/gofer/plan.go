@@ -1,0 +1,71 @@
+package gofer
+
+import (
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+)
+
+// Tree is one connection to the file servers, and where a kernel is to mount it.
+type Tree struct {
+	Server           jail.FD
+	Target           string
+	ReadOnly, NoExec bool
+	// Share is nil for a part of the root.
+	Share *isolation.Share
+}
+
+// Plan fills in what the jail files is to serve, with descriptors in its parcel.
+// The trees' descriptors go in the client's. The first tree is the root.
+func (s *Settings) Plan(files *jail.Process, parcel, client *jail.Parcel, spec *isolation.Spec) (trees []Tree, err error) {
+	s.Denied, s.Limits, s.AsRoot = spec.Commands.Denied, spec.Limits, spec.AsRoot && !spec.Daemon
+	if s.Root, err = files.Root(parcel, &spec.Root); err != nil {
+		return nil, err
+	}
+	connect := func(tree Tree) (jail.FD, error) {
+		theirs, ours, err := jail.SocketPair(unix.SOCK_STREAM)
+		if err != nil {
+			return 0, err
+		}
+		tree.Server = client.Add(theirs)
+		trees = append(trees, tree)
+		return parcel.Add(ours), nil
+	}
+	serveFromRoot := func(path string) error {
+		end, err := connect(Tree{Target: path, ReadOnly: true})
+		s.Views = append(s.Views, View{Path: path, Client: end})
+		return err
+	}
+	if err := serveFromRoot("/"); err != nil {
+		return nil, err
+	}
+
+	covering := slices.Clone(isolation.ScratchFolders)
+	if spec.ScratchHome {
+		covering = append(covering, spec.Root.Home)
+	}
+	for _, share := range spec.Shares {
+		covering = append(covering, share.Target)
+		served := Share{Share: share}
+		if served.From, served.LayerFrom, err = files.Share(parcel, &share); err != nil {
+			return nil, err
+		}
+		tree := Tree{Target: share.Target, ReadOnly: share.Mode == isolation.ReadOnly, NoExec: share.Private && spec.NoExecScratch, Share: &share}
+		if served.Client, err = connect(tree); err != nil {
+			return nil, err
+		}
+		s.Shares = append(s.Shares, served)
+	}
+	// What the root has under another mount needs a mount of its own.
+	for _, bind := range spec.Root.Binds {
+		if slices.ContainsFunc(covering, func(folder string) bool { return bind.Target != folder && isolation.Within(bind.Target, folder) }) {
+			if err := serveFromRoot(bind.Target); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return trees, nil
+}

@@ -1,0 +1,90 @@
+package jail
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+	"kernel.org/pub/linux/libs/security/libcap/psx"
+
+	"github.com/glassroom-sandbox/glassroom/internal/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+)
+
+// Keep gives up, on every thread and for good, all capabilities but these.
+// Programs started from the calling thread can never regain any.
+func (c *Cell) Keep(capabilities ...uint) error {
+	if fault.Off("privileges") {
+		return nil
+	}
+	if err := narrow(0, maskOf(capabilities)); err != nil {
+		return err
+	}
+	return c.GainNothing()
+}
+
+// Bequeath is Keep for the root of a nested jail, whose programs get these
+// capabilities too, for as long as they run as root.
+func (c *Cell) Bequeath(capabilities ...uint) error {
+	return narrow(maskOf(capabilities), maskOf(capabilities))
+}
+
+// StepDown makes the root of a nested jail its ordinary user, with no capabilities.
+func (c *Cell) StepDown() error {
+	if fault.Off("privileges") {
+		return nil
+	}
+	if err := c.Keep(unix.CAP_SETUID, unix.CAP_SETGID); err != nil {
+		return err
+	}
+	if err := errors.Join(syscall.Setgid(rootfs.GID), syscall.Setuid(rootfs.UID)); err != nil {
+		return fmt.Errorf("becoming the ordinary user: %w", err)
+	}
+	return nil
+}
+
+// GainNothing keeps every later exec from adding to a process's rights.
+func (c *Cell) GainNothing() error {
+	if _, _, errno := psx.Syscall6(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0, 0); errno != 0 {
+		return fmt.Errorf("setting no-new-privileges: %w", errno)
+	}
+	return nil
+}
+
+func maskOf(capabilities []uint) (mask uint32) {
+	for _, capability := range capabilities {
+		mask |= 1 << capability
+	}
+	return mask
+}
+
+// narrow sets the calling thread's bounding set, and what every thread holds.
+func narrow(bounding, held uint32) error {
+	for capability := uintptr(0); ; capability++ {
+		if bounding>>capability&1 != 0 {
+			continue
+		}
+		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) {
+			break // past the last one that this kernel knows
+		} else if err != nil {
+			return fmt.Errorf("narrowing the capability bounding set: %w", err)
+		}
+	}
+	// Emptying the inheritable set empties the ambient one.
+	capHeader.Version = unix.LINUX_CAPABILITY_VERSION_3
+	capData[0] = unix.CapUserData{Effective: held, Permitted: held}
+	if _, _, errno := psx.Syscall3(unix.SYS_CAPSET, addressOf(&capHeader), addressOf(&capData), 0); errno != 0 {
+		return fmt.Errorf("dropping capabilities: %w", errno)
+	}
+	return nil
+}
+
+// Every thread reads these by address, so they cannot live on a stack, which may move.
+var (
+	capHeader unix.CapUserHeader
+	capData   [2]unix.CapUserData
+)
+
+func addressOf[T any](p *T) uintptr { return uintptr(unsafe.Pointer(p)) }
