@@ -1,0 +1,136 @@
+package bootimage
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/cavaliergopher/cpio"
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/durable"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/machine"
+)
+
+// CacheFolder is where in the state folder each initramfs is kept.
+const CacheFolder = "initramfs"
+
+const (
+	// format is part of each cached file's name.
+	format = 1
+	// unusedFor is how long an initramfs outlasts its last use, once another is made.
+	unusedFor = 24 * time.Hour
+)
+
+// Image is what a machine boots. Its paths are free of symbolic links.
+type Image struct {
+	Kernel, Initramfs string
+	Release           string
+}
+
+const installHint = "install one (Debian: linux-image-cloud-amd64; Ubuntu: linux-image-virtual; Fedora: kernel-core), or name one in " + Variable
+
+// Open returns the named kernel or, if that is empty, the best installed one,
+// with an initramfs from the folder cache, which is made if need be.
+func Open(named, cache string) (Image, error) {
+	if named != "" {
+		image, err := open(named, cache)
+		if err != nil {
+			return image, fmt.Errorf("%s: %w", Variable, err)
+		}
+		return image, nil
+	}
+	var first error
+	for _, candidate := range installed("") {
+		image, err := open(candidate, cache)
+		if err == nil {
+			return image, nil
+		} else if first == nil {
+			first = err
+		}
+	}
+	if first == nil {
+		return Image{}, errors.New("`isolation: microvm` needs a Linux kernel to boot, and /boot has none; " + installHint)
+	}
+	return Image{}, fmt.Errorf("no installed kernel suits `isolation: microvm` (%w); %s", first, installHint)
+}
+
+func open(name, cache string) (Image, error) {
+	k, err := openKernel(name)
+	if err != nil {
+		return Image{}, err
+	}
+	// Another build may have another first program.
+	own, err := os.Stat("/proc/self/exe")
+	if err != nil {
+		return Image{}, err
+	}
+	key := sha256.Sum256(fmt.Appendf(nil, "%q %q %d %d %d %d",
+		k.path, k.modules, k.info.Size(), k.info.ModTime().UnixNano(), own.Size(), own.ModTime().UnixNano()))
+	image := Image{Kernel: k.path, Release: k.release, Initramfs: fmt.Sprintf("%s/v%d-%x.cpio", cache, format, key[:12])}
+	if now := time.Now(); os.Chtimes(image.Initramfs, now, now) == nil {
+		return image, nil
+	}
+	base, disk, err := gatherModules(k.modules)
+	if err != nil {
+		return Image{}, err
+	}
+	dropUnused(cache)
+	if err := store(image.Initramfs, firstProgram(base), disk); err != nil {
+		return Image{}, fmt.Errorf("assembling the machine's initramfs: %w", err)
+	}
+	return image, nil
+}
+
+// dropUnused removes what earlier versions and kernels left. Anything it misses only takes room.
+func dropUnused(cache string) {
+	entries, _ := os.ReadDir(cache)
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > unusedFor {
+			_ = os.Remove(filepath.Join(cache, entry.Name()))
+		}
+	}
+}
+
+// store makes the file whole or not at all. Runs that race each make the same one.
+func store(file string, init []byte, disk []module) error {
+	content, err := archive(init, disk)
+	if err == nil {
+		err = os.MkdirAll(filepath.Dir(file), 0o700)
+	}
+	if err != nil {
+		return err
+	}
+	return durable.Replace(file, content)
+}
+
+func archive(init []byte, disk []module) ([]byte, error) {
+	var out bytes.Buffer
+	writer := cpio.NewWriter(&out)
+	add := func(name string, mode cpio.FileMode, content []byte) error {
+		err := writer.WriteHeader(&cpio.Header{Name: name[1:], Mode: mode, Size: int64(len(content))})
+		if err == nil {
+			_, err = writer.Write(content)
+		}
+		return err
+	}
+	errs := []error{add(Init, cpio.TypeReg|0o700, init), add(machine.DiskModules, cpio.TypeDir|0o700, nil)}
+	for i, m := range disk {
+		errs = append(errs, add(fmt.Sprintf("%s/%02d-%s", machine.DiskModules, i, m.name), cpio.TypeReg|0o600, m.code))
+	}
+	err := errors.Join(append(errs, writer.Close())...)
+	return out.Bytes(), err
+}
+
+// Empty returns an initramfs whose first program says "empty init" and ends the machine, to compare a machine's start with.
+func Empty() ([]byte, error) {
+	var s script
+	const line = "empty init\n"
+	next := s.call(s.exit(1), s.exit(1), sysReboot, unix.LINUX_REBOOT_MAGIC1, unix.LINUX_REBOOT_MAGIC2, unix.LINUX_REBOOT_CMD_RESTART)
+	next = s.call(next, next, sysIoctl, 2, unix.TCSBRK, 1)
+	return archive(s.program(s.call(next, next, sysWrite, 2, s.text(line), uint64(len(line)))), nil)
+}

@@ -1,0 +1,187 @@
+// Package microvm is isolation behind a virtual machine. It runs on the host and
+// starts two jails: the file servers that gVisor has too, and the machine's
+// monitor. Inside the machine, the workload is in a container.
+package microvm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/gvisor/gofer"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/machine"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/monitor"
+)
+
+// Options are what a machine needs besides its Spec.
+type Options struct {
+	// Emulate runs it in software, which is no security boundary.
+	Emulate bool
+	// Kernel is the one to boot. Empty takes an installed one.
+	Kernel string
+	// Path is where to look for programs.
+	Path string
+	// CacheState, if set, keeps the initramfs in place of the Spec's Spill.
+	CacheState string
+}
+
+type instance struct {
+	Options
+	monitor, files *jail.Process
+	alarm          *jail.Alarm
+	readers        sync.WaitGroup
+	console        console
+	orders         *orders // nil until Boot
+	// ended is closed when the machine's container is gone. It is nil unless that started.
+	ended    chan struct{}
+	rootSize int64
+}
+
+// Launch starts the two jails.
+func (o Options) Launch(labels isolation.Labels) (isolation.Instance, error) {
+	if !o.Emulate {
+		if err := checkKVM(); err != nil {
+			return nil, err
+		}
+	}
+	owner, err := jail.NewIdentity()
+	if err != nil {
+		return nil, err
+	}
+	labels.RootOwned = false // the monitor chooses which owners to show
+	v := &instance{Options: o, alarm: jail.NewAlarm()}
+	if v.monitor, err = jail.Start(monitor.Role, owner, labels); err != nil {
+		return nil, err
+	}
+	if v.files, err = jail.Start(gofer.Role, owner, labels); err != nil {
+		v.monitor.Destroy()
+		return nil, err
+	}
+	return v, nil
+}
+
+func (v *instance) PIDs() []int { return []int{v.monitor.PID(), v.files.PID()} }
+
+// kvmPatience bounds a boot on KVM, which takes about a second where it works.
+// On some hosts that are virtual themselves, a kernel starts and never gets far.
+const kvmPatience = 20 * time.Second
+
+func (v *instance) Boot(ctx context.Context, spec *isolation.Spec, observe func(isolation.Observation)) (*isolation.Links, error) {
+	w, err := v.wire(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	if !v.Emulate {
+		var cancel func()
+		ctx, cancel = context.WithTimeoutCause(ctx, kvmPatience, fmt.Errorf("the kernel did not boot on KVM within %s; %s", kvmPatience, withoutKVM))
+		defer cancel()
+	}
+	defer context.AfterFunc(ctx, func() { v.monitor.Kill(); v.files.Kill() })()
+	v.rootSize = spec.Limits.Disk
+	v.readers.Go(func() { v.console.follow(w.console) })
+	v.readers.Go(func() { v.listen(w.observations, w.observations, observe) })
+	if err := v.start(w, observe); err != nil {
+		w.links.Control.Close()
+		w.links.Packets.Close()
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		return nil, err
+	}
+	v.alarm.Watch(v.files)
+	v.ended = make(chan struct{})
+	go v.awaitEnd()
+	go v.orders.keepTime()
+	return &w.links, nil
+}
+
+func (v *instance) start(w *wiring, observe func(isolation.Observation)) (err error) {
+	v.orders, err = newOrders(w.orders)
+	err = errors.Join(err, jail.Send(v.monitor, &w.monitor, &w.monitorParcel))
+	if err == nil {
+		err = jail.Send(v.files, &w.files, &w.filesParcel)
+	}
+	w.closeParcels()
+	// The file servers first: if they fail, the monitor's error is only an echo.
+	for _, p := range []*jail.Process{v.files, v.monitor} {
+		if err == nil {
+			if _, hearErr := p.HearWord(); hearErr != nil {
+				err = p.Cause()
+			}
+		}
+	}
+	if err != nil {
+		return err
+	}
+	stream, in, err := v.orders.boot(&w.machine)
+	if errors.Is(err, errSilent) {
+		return v.lastWords()
+	} else if err != nil {
+		return err
+	}
+	v.readers.Go(func() { v.listen(in, stream, observe) })
+	return nil
+}
+
+// listen passes on observations. Nonsense ends the run.
+func (v *instance) listen(source io.Reader, closer io.Closer, observe func(isolation.Observation)) {
+	defer closer.Close()
+	if err := isolation.Relay(source, observe); err != nil {
+		v.alarm.Raise(err)
+	}
+}
+
+func (v *instance) awaitEnd() {
+	defer close(v.ended)
+	switch cause, err := v.orders.ask(machine.Await); {
+	case err != nil:
+		v.alarm.Raise(v.lastWords())
+	case cause == machine.OutOfMemory:
+		v.alarm.Raise(isolation.ErrOutOfMemory)
+	default:
+		v.alarm.Raise(fmt.Errorf("the machine says: %s", cause))
+	}
+}
+
+// lastWords ends a machine that has gone silent, and says why it had.
+func (v *instance) lastWords() error {
+	// Its monitor is usually about to say.
+	select {
+	case <-v.monitor.Done():
+	case <-time.After(time.Second):
+	}
+	cause := v.monitor.Cause()
+	return v.console.explain(cause)
+}
+
+func (v *instance) Pause() error   { return v.monitor.Pause() }
+func (v *instance) Unpause() error { return v.monitor.Unpause() }
+
+func (v *instance) SaveRoot(to io.Writer) error {
+	// Sparse files and headers make an archive larger than the files.
+	return v.orders.saveRoot(to, 2*v.rootSize)
+}
+
+func (v *instance) Broken() <-chan error { return v.alarm.C }
+
+func (v *instance) Destroy(ctx context.Context) {
+	v.alarm.Disarm()
+	if v.ended != nil {
+		select {
+		case <-v.ended:
+		case <-ctx.Done():
+		}
+	}
+	v.monitor.Kill()
+	v.files.Destroy()
+	v.monitor.Destroy()
+	v.readers.Wait()
+	if v.orders != nil {
+		v.orders.session.Close()
+	}
+}

@@ -1,0 +1,154 @@
+package microvm
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/container"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/gvisor/gofer"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/bootimage"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/machine"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/monitor"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/qemu"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/sharefs"
+	"github.com/glassroom-sandbox/glassroom/internal/netplan"
+	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+)
+
+// machineMemory is the size of a machine whose workload may take limit. The rest
+// is for its kernel, that kernel's tables of pages, and its process 1.
+func machineMemory(limit int64) int64 { return (limit + limit/40 + 160<<20) &^ (2<<20 - 1) }
+
+// HostMemory is what such a machine may take of the host's, with its monitor and file servers.
+func HostMemory(limit int64) int64 { return machineMemory(limit) + limit/100 + 384<<20 }
+
+// Board describes a machine whose workload has these limits, but for what it boots.
+func Board(emulate bool, cpus int, memory int64) qemu.Machine {
+	m := qemu.Machine{
+		Init: bootimage.Init, Emulate: emulate, CPUs: cpus, MemoryMiB: machineMemory(memory) >> 20,
+		FilesTag: machine.FilesTag, MAC: net.HardwareAddr(netplan.SandboxMAC[:]).String(), MTU: netplan.MTU, Ports: machine.Ports,
+	}
+	if emulate {
+		m.TimerKHz = timerKHz()
+	}
+	return m
+}
+
+// wiring is the settings of both jails and of the machine, and what joins them to the supervisor.
+type wiring struct {
+	jail.Wires
+	monitor                    monitor.Settings
+	files                      gofer.Settings
+	machine                    machine.Settings
+	monitorParcel, filesParcel jail.Parcel
+
+	links                         isolation.Links
+	orders, console, observations *os.File
+}
+
+func (v *instance) wire(ctx context.Context, spec *isolation.Spec) (*wiring, error) {
+	defer v.files.Owner.Close()
+	program, err := qemu.Find(v.Path)
+	if err != nil {
+		return nil, err
+	}
+	image, err := bootimage.Open(v.Kernel, filepath.Join(cmp.Or(v.CacheState, spec.Spill), bootimage.CacheFolder))
+	if err != nil {
+		return nil, err
+	}
+	w := &wiring{links: isolation.Links{Framing: netplan.Ethernet}}
+	m := Board(v.Emulate, spec.Limits.CPUs, spec.Limits.Memory)
+	m.Kernel, m.Initramfs, m.Disk = "/boot/kernel", "/boot/initramfs", spec.Ephemeral
+	if w.monitor.UseKVM = !v.Emulate; w.monitor.UseKVM && v.monitor.Owner.Spare {
+		if devices, err := ownKVM(v.monitor.Owner); w.OK(err) {
+			w.monitor.OwnKVM = w.monitorParcel.Add(devices)
+		}
+	}
+	w.monitor.Argv = append([]string{program.Path}, m.Args()...)
+	root := rootFor(program)
+	root.Binds = append(root.Binds,
+		rootfs.Bind{Source: image.Kernel, Target: m.Kernel, Personal: true}, rootfs.Bind{Source: image.Initramfs, Target: m.Initramfs, Personal: true})
+	w.monitor.Root, err = v.monitor.Root(&w.monitorParcel, root)
+	w.OK(err)
+
+	if program, err := jail.Executable(); w.OK(err) {
+		w.monitor.Program = w.monitorParcel.Add(program)
+	}
+
+	// In the order of QEMU's descriptors.
+	w.monitor.Passed = make([]jail.FD, 1+machine.Ports)
+	w.links.Packets, w.monitor.Passed[0] = w.Socket(&w.monitorParcel, unix.SOCK_DGRAM)
+	w.orders, w.monitor.Passed[machine.OrdersPort] = w.Socket(&w.monitorParcel, unix.SOCK_STREAM)
+	w.links.Control, w.monitor.Passed[machine.ControlPort] = w.Socket(&w.monitorParcel, unix.SOCK_STREAM)
+	if spec.Ephemeral {
+		if disk, err := newDisk(ctx, spec); w.OK(err) {
+			w.monitor.Passed = append(w.monitor.Passed, w.monitorParcel.Add(disk))
+		}
+	}
+	w.console, w.monitor.Console = w.Pipe(&w.monitorParcel)
+	w.observations, w.files.Observations = w.Pipe(&w.filesParcel)
+	w.mounts(v.files, spec)
+	if err := w.Err(); err != nil {
+		w.closeParcels()
+		return nil, err
+	}
+	return w, nil
+}
+
+// rootFor shows a program what it needs of the host.
+func rootFor(program qemu.Program) *rootfs.Plan {
+	var plan rootfs.Plan
+	for _, path := range program.Needs {
+		source, err := filepath.EvalSymlinks(path)
+		switch {
+		case err != nil, slices.ContainsFunc(plan.Binds, func(b rootfs.Bind) bool { return isolation.Within(path, b.Target) }):
+		case slices.ContainsFunc(plan.Binds, func(b rootfs.Bind) bool { return isolation.Within(source, b.Target) }):
+			plan.Links = append(plan.Links, rootfs.Link{Path: path, Target: source})
+		default:
+			plan.Binds = append(plan.Binds, rootfs.Bind{Source: source, Target: path})
+		}
+	}
+	return &plan
+}
+
+func (w *wiring) mounts(files *jail.Process, spec *isolation.Spec) {
+	trees, err := w.files.Plan(files, &w.filesParcel, &w.monitorParcel, spec)
+	if !w.OK(err) {
+		return
+	}
+	for _, folder := range slices.Concat(container.SystemFolders, isolation.ScratchFolders, []string{spec.Root.Home}) {
+		w.files.MountPoints = append(w.files.MountPoints, gofer.MountPoint{Path: folder})
+	}
+	var mounts []container.NestedMount
+	for i, tree := range trees {
+		shown := sharefs.Tree{Fixed: tree.Share == nil, Owners: sharefs.Owners{Base: jail.NestedBase, Kept: rootfs.UID}}
+		if share := tree.Share; share != nil {
+			shown.Volatile = share.Mode != isolation.CopyOnWrite && !share.Private
+			info, err := os.Stat(share.Source)
+			w.files.MountPoints = append(w.files.MountPoints, gofer.MountPoint{Path: share.Target, File: err == nil && !info.IsDir()})
+		} else if spec.AsRoot {
+			shown.Owners.Kept = 0
+		}
+		w.monitor.Trees = append(w.monitor.Trees, monitor.Tree{Tree: shown, Server: tree.Server})
+		mounts = append(mounts, container.NestedMount{
+			Source: machine.Shared + "/" + strconv.Itoa(i), Target: tree.Target, ReadOnly: tree.ReadOnly, NoExec: tree.NoExec,
+		})
+	}
+	if nest, err := container.PlanNest(spec, mounts); w.OK(err) {
+		w.machine.Nest = *nest
+	}
+}
+
+func (w *wiring) closeParcels() {
+	w.monitorParcel.Close()
+	w.filesParcel.Close()
+}
