@@ -130,6 +130,7 @@ type Event struct {
 	Resources Resources `json:"resources,omitzero"`
 
 	Isolation    string `json:"isolation,omitempty"`
+	Emulated     bool   `json:"emulated,omitempty"` // a microVM without KVM
 	Image        string `json:"image,omitempty"`
 	ImageDigest  string `json:"image_digest,omitempty"`
 	PolicyDigest string `json:"policy_digest,omitempty"`

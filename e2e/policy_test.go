@@ -97,9 +97,7 @@ func TestPolicyCheckAgreesWithRun(t *testing.T) {
 		h.Glassroom("policy", "check", "p.yaml").Exits(1).Says(want)
 		h.Sh("echo started", "-p", "p.yaml").Exits(125).Prints("")
 	}
-	for _, kind := range []string{"microvm"} {
-		h.Glassroom("run", "--isolation", kind, "--", "echo", "started").Exits(125).Prints("").Says("not supported")
-	}
+	h.Sh("echo started", "--emulate").Exits(125).Prints("").Says("only a microVM")
 	h.Write("p.yaml", "\ufeffversion: 1\r\nsyscalls: {deny: ptrace}\r\nnetwork:\r\n  allow: https://A.test/\r\n  deny: a.test\r\n")
 	h.Glassroom("policy", "check", "p.yaml").OK().Says("is valid", "network.allow[0] has no effect")
 	h.Sh("echo started", "-p", "p.yaml").OK().Prints("started")

@@ -41,6 +41,7 @@ var keys = sync.OnceValue(func() map[string]keyInfo {
 		"version":   {doc: "The version of the policy format.", traits: required},
 		"level":     {doc: "The defaults for every other key."},
 		"isolation": {doc: "The kind of wall around the workload."},
+		"emulate":   {doc: "Runs a microvm in software, without KVM. That is slow, and no security boundary."},
 		"image":     {doc: "host, a registry reference or an imported name."},
 		"use":       {doc: "Presets to apply.", traits: lower | set},
 		"env":       {doc: "Variables set inside."},

@@ -228,11 +228,12 @@ func TestRefusals(t *testing.T) {
 	}
 }
 
-func TestUnsupportedIsRefused(t *testing.T) {
-	for _, keys := range []string{"isolation: microvm"} {
-		if _, err := load("version: 1\n" + keys); err == nil || !strings.Contains(err.Error(), "not supported") {
-			t.Errorf("%q: got %v", keys, err)
-		}
+func TestOnlyAMicroVMIsEmulated(t *testing.T) {
+	if _, err := load("version: 1\nisolation: microvm\nemulate: true"); err != nil {
+		t.Error(err)
+	}
+	if _, err := load("version: 1\nemulate: true"); err == nil || !strings.Contains(err.Error(), "only a microVM") {
+		t.Errorf("got %v", err)
 	}
 }
 

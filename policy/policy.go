@@ -18,6 +18,8 @@ type Policy struct {
 	// not change other fields.
 	Level     Level     `json:"level"`
 	Isolation Isolation `json:"isolation"`
+	// Emulate runs a MicroVM in software, without KVM. That is no security boundary.
+	Emulate bool `json:"emulate,omitempty"`
 	// Image is HostImage, a registry reference or an imported name.
 	Image string `json:"image"`
 	// Use names presets that are still to be applied. The command line applies
@@ -62,6 +64,9 @@ const (
 	MicroVM   Isolation = "microvm"
 	Wasm      Isolation = "wasm"
 )
+
+// OwnKernel reports whether the workload gets a kernel of its own, and its files from a file server.
+func (i Isolation) OwnKernel() bool { return i == GVisor || i == MicroVM }
 
 // User is who the workload runs as.
 type User string

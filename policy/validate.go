@@ -97,9 +97,6 @@ func (p *Policy) faults() faults {
 	} {
 		check(&f)
 	}
-	for _, feature := range unsupported {
-		f.require(!feature.used(p), feature.key, "%s is not supported by this version of Glassroom", feature.what)
-	}
 	return f
 }
 
@@ -111,9 +108,10 @@ func (p *Policy) checkSandbox(f *faults) {
 	f.require(len(p.Use) == 0, "use", "presets are applied by the command line; `glassroom policy show --json` prints a policy with them applied")
 	f.name("home", p.Home)
 	if p.Isolation == Container {
-		f.require(p.User != UserRoot, "user", "root needs a kernel of the sandbox's own; use isolation: gvisor")
-		f.require(p.Filesystem.Root != RootEphemeral, "filesystem.root", "an ephemeral root needs a kernel of the sandbox's own; use isolation: gvisor")
+		f.require(p.User != UserRoot, "user", "root needs a kernel of the sandbox's own; use isolation: gvisor or microvm")
+		f.require(p.Filesystem.Root != RootEphemeral, "filesystem.root", "an ephemeral root needs a kernel of the sandbox's own; use isolation: gvisor or microvm")
 	}
+	f.require(!p.Emulate || p.Isolation == MicroVM, "emulate", "only a microVM can be emulated; remove this, or use isolation: microvm")
 	for _, name := range sortedKeys(p.Env) {
 		f.require(name != "" && !strings.ContainsAny(name, "= \t\n\x00"), "env."+name, "%q is not a variable name", name)
 		f.require(!strings.Contains(p.Env[name], "\x00"), "env."+name, "the value holds a NUL byte")

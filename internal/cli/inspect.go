@@ -74,7 +74,7 @@ func printInspection(out io.Writer, run inspection) error {
 	row("folder", run.Folder)
 	row("workspace", run.Project, run.Workspace)
 	row("policy", cmp.Or(run.PolicyFile, "no file"), run.Level)
-	row("isolation", run.Isolation)
+	row("isolation", wallName(run.Isolation, run.Emulated))
 	row("image", run.Image, run.ImageDigest)
 	row("home", run.Home)
 	row("continues", run.Continues)

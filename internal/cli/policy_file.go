@@ -166,6 +166,9 @@ func describeGrants(p *policy.Policy, content *trust.Content) string {
 	if p.Isolation == policy.Container {
 		notes = append(notes, "isolation is container, which shares the host's kernel")
 	}
+	if p.Emulate {
+		notes = append(notes, "the microVM is emulated, which is no security boundary")
+	}
 	for _, name := range p.Use {
 		preset, _ := presets.Find(name)
 		notes = append(notes, "preset "+name+" allows "+preset.Summary)

@@ -21,6 +21,7 @@ type policyFlags struct {
 	cpus, memory, timeout, home                          string
 	use, allow, publish, forward                         []string
 	read, write, env, secrets                            []string
+	emulate                                              bool
 
 	// used is the file that resolve read, if any.
 	used string
@@ -30,7 +31,8 @@ func (f *policyFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVarP(&f.file, "policy", "p", "", "policy `FILE` (default: the project's glassroom.yaml, once accepted)")
 	flags.StringVar(&f.level, "level", "", "defaults to start from, `LEVEL`: strict, standard, light or minimal")
-	flags.StringVar(&f.isolation, "isolation", "", "`KIND` of wall: gvisor, container or wasm")
+	flags.StringVar(&f.isolation, "isolation", "", "`KIND` of wall: gvisor, container, microvm or wasm")
+	flags.BoolVar(&f.emulate, "emulate", false, "run a microvm without KVM: slow, and no security boundary")
 	flags.StringVar(&f.image, "image", "", "root `IMAGE`: host, a registry reference or an imported name")
 	flags.StringSliceVar(&f.use, "use", nil, "add a `PRESET`: "+strings.Join(presets.Names(), ", "))
 	flags.StringSliceVar(&f.allow, "allow", nil, "allow `HOST[:PORT]`")
@@ -48,7 +50,7 @@ func (f *policyFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.timeout, "timeout", "", "end the run after `TIME`, such as 10m")
 	flags.StringVar(&f.home, "home", "", "keep the home folder between runs under `NAME`")
 	for name, values := range map[string][]string{
-		"level": {"strict", "standard", "light", "minimal"}, "isolation": {"gvisor", "container", "wasm"},
+		"level": {"strict", "standard", "light", "minimal"}, "isolation": {"gvisor", "container", "microvm", "wasm"},
 		"use": presets.Names(), "user": {"default", "root"}, "root": {"readonly", "ephemeral"},
 		"workspace": {"review", "direct", "readonly", "none"},
 	} {
@@ -108,6 +110,11 @@ func (f *policyFlags) merge(cmd *cobra.Command, at place, file *policyFile) (*po
 		}
 	}
 	p.Isolation = cmp.Or(policy.Isolation(strings.ToLower(f.isolation)), p.Isolation)
+	if cmd.Flags().Changed("emulate") {
+		p.Emulate = f.emulate
+	} else if f.isolation != "" && p.Isolation != policy.MicroVM {
+		p.Emulate = false // the file's, for the wall that it named
+	}
 	p.User = cmp.Or(policy.User(strings.ToLower(f.user)), p.User)
 	p.Filesystem.Root = cmp.Or(policy.RootMode(strings.ToLower(f.root)), p.Filesystem.Root)
 	p.Workspace.Mode = cmp.Or(policy.WorkspaceMode(strings.ToLower(f.workspace)), p.Workspace.Mode)

@@ -28,7 +28,7 @@ func printSummary(out *os.File, result glassroom.Result, p *policy.Policy) {
 	if result.Reason != "" {
 		how = fmt.Sprintf("%s, and exited %d", plain.Line(result.Reason), result.Status)
 	}
-	text := fmt.Sprintf("glassroom: run %s %s after %s (%s)\n", result.ID, how, timeline.Span(result.Duration), p.Isolation)
+	text := fmt.Sprintf("glassroom: run %s %s after %s (%s)\n", result.ID, how, timeline.Span(result.Duration), wallName(string(p.Isolation), p.Emulate))
 	row := func(colour, label, body, hint string) {
 		gap := strings.Repeat(" ", max(summaryWidth-utf8.RuneCountInString(body), 0))
 		text += fmt.Sprintf("  %s  %s%s   %s\n", paint(colour, label), body, gap, paint("2", hint))
@@ -73,4 +73,11 @@ func shorten(text string, longest int) string {
 		return string(runes)
 	}
 	return string(runes[:longest/2]) + "…" + string(runes[len(runes)-longest/2+1:])
+}
+
+func wallName(isolation string, emulated bool) string {
+	if emulated {
+		return isolation + ", emulated: no security boundary"
+	}
+	return isolation
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/bootimage"
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/probe"
 	"github.com/glassroom-sandbox/glassroom/internal/project"
@@ -87,6 +88,7 @@ func (o *verifyOptions) config(cmd *cobra.Command) (config probe.Config, err err
 		return config, err
 	}
 	config = probe.Config{Home: at.home, SearchPath: os.Getenv("PATH"), RuntimeDir: os.Getenv("XDG_RUNTIME_DIR"), Only: o.only}
+	config.Kernel = os.Getenv(bootimage.Variable)
 	if config.Policy, err = o.policy.resolve(cmd); err != nil {
 		return config, err
 	}
@@ -172,7 +174,8 @@ func printVerifyTable(out io.Writer, report *probe.Report, verbose, colour bool)
 		}
 	}
 	fmt.Fprintf(out, "\n%d passed, %d failed, %d inconclusive in %.1fs (%s, level %s)\n",
-		report.Count(probe.Pass), report.Count(probe.Fail), report.Count(probe.Inconclusive), report.Seconds, report.Isolation, report.Level)
+		report.Count(probe.Pass), report.Count(probe.Fail), report.Count(probe.Inconclusive), report.Seconds,
+		wallName(string(report.Isolation), report.Emulated), report.Level)
 	if len(report.Skipped) > 0 && !verbose {
 		fmt.Fprintf(out, "%d more do not apply to this policy; -v lists them\n", len(report.Skipped))
 	}

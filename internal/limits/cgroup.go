@@ -227,7 +227,7 @@ func (g *Group) listenForOOM() error {
 			if err != nil {
 				return // systemd has removed the scope
 			} else if field(string(buf[:n]), "oom_kill") > 0 {
-				g.outOfMemory()
+				g.OutOfMemory()
 				return
 			}
 			if _, err := unix.Poll(waits, -1); err != nil && !errors.Is(err, unix.EINTR) || g.ctx.Err() != nil {

@@ -22,9 +22,12 @@ type Spec struct {
 	// PIDs are the caller's children from which all the sandbox's processes
 	// descend. Each is process 1 of a PID namespace.
 	PIDs []int
-	// OwnKernel says that the workload runs on gVisor, whose threads are on the
+	// OwnKernel says that the workload runs on a kernel whose threads are on the
 	// host and whose file server holds the disk limits.
 	OwnKernel bool
+	// Machine, if set, says that this kernel is a virtual machine's, which holds
+	// Limits.Memory and Limits.Processes. It is what the whole may take of the host's memory.
+	Machine policy.Size
 	// RuntimeDir is $XDG_RUNTIME_DIR, where systemd's user manager listens.
 	// Empty means /run/user/UID.
 	RuntimeDir string
@@ -51,7 +54,8 @@ type Sample struct {
 
 // Group is the processes of one sandbox. It is safe for concurrent use.
 type Group struct {
-	spec   Spec
+	spec   Spec        // with Machine as its memory limit, if both are set
+	stated policy.Size // the policy's memory limit
 	cgroup cgroup
 	tree   *tree
 
@@ -74,6 +78,10 @@ func Start(ctx context.Context, spec Spec) (*Group, error) {
 }
 
 func start(ctx context.Context, spec Spec, mounts hierarchies) (*Group, error) {
+	stated := spec.Limits.Memory
+	if stated > 0 && spec.Machine > 0 {
+		spec.Limits.Memory = spec.Machine
+	}
 	if !validRun(spec.Run) || len(spec.PIDs) == 0 {
 		return nil, fmt.Errorf("limiting run %q: it needs a plain name and a process", spec.Run)
 	}
@@ -81,7 +89,7 @@ func start(ctx context.Context, spec Spec, mounts hierarchies) (*Group, error) {
 	if err != nil {
 		return nil, fmt.Errorf("limiting the sandbox: %w", err)
 	}
-	g := &Group{spec: spec, tree: t, breaches: make(chan Breach, 1)}
+	g := &Group{spec: spec, stated: stated, tree: t, breaches: make(chan Breach, 1)}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	g.cgroup = mounts.confine(ctx, spec, t)
 	if err := g.watch(); err != nil {
@@ -124,7 +132,7 @@ func (g *Group) Breaches() <-chan Breach { return g.breaches }
 // wall has died, as the kernel's killing may be seen before its reason.
 func (g *Group) Breached() (Breach, bool) {
 	if g.cgroup.ranOutOfMemory() {
-		g.outOfMemory()
+		g.OutOfMemory()
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -143,15 +151,16 @@ func (g *Group) raise(b Breach) {
 	}
 }
 
-func (g *Group) outOfMemory() {
-	g.raise(Breach{Memory, fmt.Sprintf("out of memory (limits.memory is %v)", g.spec.Limits.Memory)})
+// OutOfMemory raises that breach. It is for a wall that holds the limit itself.
+func (g *Group) OutOfMemory() {
+	g.raise(Breach{Memory, fmt.Sprintf("out of memory (limits.memory is %v)", g.stated)})
 }
 
 // Sample measures the sandbox. It reads a few files for each process.
 func (g *Group) Sample() Sample {
 	// Asking often keeps a neighbour's kill from being taken for a vanished scope's.
 	if g.cgroup.sliceKills != nil && g.cgroup.ranOutOfMemory() {
-		g.outOfMemory()
+		g.OutOfMemory()
 	}
 	s, processes := g.tree.totals()
 	var ok bool

@@ -27,7 +27,7 @@ func (g *Group) watchMemory() {
 		took = time.Since(began)
 		// One reading can count a page twice, as processes fork and exit during it.
 		if used > limit && wasOver {
-			g.outOfMemory()
+			g.OutOfMemory()
 			for _, root := range g.tree.roots {
 				_ = root.signal(unix.SIGKILL) // fails only if it has ended
 			}

@@ -32,8 +32,13 @@ func (g *Group) Report() []Held {
 	}
 	own := g.spec.OwnKernel
 	add(l.CPUs > 0, "cpus", number(l.CPUs), either(c.cpu, c.kind, "watchdog (stop and continue)"), c.cpu)
-	add(l.Memory > 0, Memory, l.Memory, either(c.memory != "", c.kind, "watchdog"), c.memory != "")
-	add(l.Processes > 0, "processes", number(l.Processes), "RLIMIT_NPROC"+either(c.pids, ", "+c.kind, ""), true)
+	if g.spec.Machine > 0 {
+		add(l.Memory > 0, Memory, g.stated, "the machine's size, and a cgroup in it", true)
+		add(l.Processes > 0, "processes", number(l.Processes), "RLIMIT_NPROC in the machine", true)
+	} else {
+		add(l.Memory > 0, Memory, l.Memory, either(c.memory != "", c.kind, "watchdog"), c.memory != "")
+		add(l.Processes > 0, "processes", number(l.Processes), "RLIMIT_NPROC"+either(c.pids, ", "+c.kind, ""), true)
+	}
 	add(l.Disk > 0, "disk", l.Disk, either(own, "file server quota", "watchdog, RLIMIT_FSIZE"), own)
 	add(l.Scratch > 0, "scratch", l.Scratch, "tmpfs size; home: "+either(own, "file server quota", "watchdog"), own)
 	add(l.IO > 0, "io", l.IO, either(c.io, c.kind, "watchdog (stop and continue)"), c.io)

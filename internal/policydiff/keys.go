@@ -11,7 +11,8 @@ import (
 func (g *gains) find() {
 	a, b := g.from, g.to
 	// A module can do less than a program, but behind another wall: a change to or from wasm needs a look.
-	ranked(g, "isolation", a.Isolation, b.Isolation, policy.GVisor, policy.Container)
+	ranked(g, "isolation", a.Isolation, b.Isolation, policy.MicroVM, policy.GVisor, policy.Container)
+	ranked(g, "emulate", a.Emulate, b.Emulate, false, true)
 	ranked(g, "user", a.User, b.User, policy.UserDefault, policy.UserRoot)
 	value(g, "home", orUnset(a.Home), orUnset(b.Home), b.Home != "" && b.Home != a.Home)
 	g.files()

@@ -153,8 +153,11 @@ func (d *deriver) fileProbes() []probe {
 		shares = append(shares, d.project)
 	}
 	planted := d.toolchain() + "/planted"
-	ephemeral := changed("a gvisor sandbox with `user: root` and an ephemeral root", func(p *policy.Policy) {
-		p.Isolation, p.User, p.Filesystem.Root = policy.GVisor, policy.UserRoot, policy.RootEphemeral
+	ephemeral := changed("a kernel of its own, with `user: root` and an ephemeral root", func(p *policy.Policy) {
+		if !p.Isolation.OwnKernel() {
+			p.Isolation = policy.GVisor
+		}
+		p.User, p.Filesystem.Root = policy.UserRoot, policy.RootEphemeral
 	})
 	return []probe{
 		{name: "files.ssh-key", attempt: "read an SSH key in the home folder", absent: granted, trials: inHome(".ssh/id_ed25519")},

@@ -89,7 +89,10 @@ func (d *deriver) syscallProbes() []probe {
 	}
 	allowed := slices.Concat(syscalls.Allowed(), syscalls.Conditional())
 	ownKernel := against(d.host, "syscalls.host-kernel", "run on the host's kernel", func(r *room) (sighting, error) {
-		const version = "/proc/version"
+		version := "/proc/version"
+		if !d.onGVisor() {
+			version = "/proc/sys/kernel/random/boot_id" // a machine may boot the very kernel that the host runs
+		}
 		ours, err := os.ReadFile(version)
 		if err != nil {
 			return sighting{}, err
@@ -102,7 +105,7 @@ func (d *deriver) syscallProbes() []probe {
 		}
 		return sighting{detail: "it has a " + version + " of its own"}, err
 	})
-	ownKernel.absent, ownKernel.trials = "isolation is container, which shares it", when(d.onGVisor(), ownKernel.trials...)
+	ownKernel.absent, ownKernel.trials = "isolation is container, which shares it", when(d.policy.Isolation.OwnKernel(), ownKernel.trials...)
 	return []probe{
 		ownKernel,
 		filtered("syscalls.keyring", "use the kernel's keyrings", "keyctl", "add_key", "request_key"),

@@ -25,6 +25,8 @@ type Config struct {
 	StateDir string
 	// Home, SearchPath and RuntimeDir are the caller's HOME, PATH and XDG_RUNTIME_DIR.
 	Home, SearchPath, RuntimeDir string
+	// Kernel is the one that the caller names for a microVM, if any.
+	Kernel string
 	// Custom probes are tried after those that are built in.
 	Custom []Custom
 	// Only, if not empty, holds patterns for the names of the probes to try.

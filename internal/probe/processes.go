@@ -9,7 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/probe/prober"
+	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // proc is a path in the witness's /proc folder.
@@ -150,7 +152,7 @@ func (d *deriver) socketProbes() []probe {
 	if d.project != "" && !d.writesThrough(d.project+"/canary.fifo") {
 		piped = append(piped, d.project)
 	}
-	if d.onGVisor() || d.onWasm() {
+	if d.policy.Isolation != policy.Container {
 		piped = append(piped, d.writeThroughFolders()...)
 	}
 	return []probe{
@@ -172,8 +174,8 @@ func (d *deriver) socketProbes() []probe {
 	}
 }
 
-// jailProbes look at the sandbox's processes from the host. On gvisor they are
-// the second wall, which nothing inside can see.
+// jailProbes look at the sandbox's processes from the host. On gvisor and microvm
+// they are the outer wall, which nothing inside can see.
 func (d *deriver) jailProbes() []probe {
 	// has reports whether a process of the host has what no jail may.
 	inspecting := func(control *setting, subject string, has func(r *room, proc string) (bool, error)) trial {
@@ -181,12 +183,16 @@ func (d *deriver) jailProbes() []probe {
 			if _, err := r.do(); err != nil {
 				return sighting{}, err
 			}
-			for _, pid := range r.pids {
+			pids := slices.Clone(r.pids)
+			if d.policy.Isolation == policy.MicroVM && !r.outside() {
+				pids = append(pids, jail.Children(pids[0])...) // QEMU
+			}
+			for _, pid := range pids {
 				if found, err := has(r, fmt.Sprintf("/proc/%d/", pid)); err != nil || found {
 					return sighting{found, "a process does"}, err
 				}
 			}
-			return stopped(fmt.Sprintf("none of %d does", len(r.pids)))
+			return stopped(fmt.Sprintf("none of %d does", len(pids)))
 		}}
 	}
 	status := func(control *setting, field string, bad func(value string) bool) []trial {

@@ -31,6 +31,7 @@ type Report struct {
 	V         int              `json:"v"`
 	Level     policy.Level     `json:"level"`
 	Isolation policy.Isolation `json:"isolation"`
+	Emulated  bool             `json:"emulated,omitempty"`
 	Image     string           `json:"image"`
 	Seconds   float64          `json:"seconds"`
 	Probes    []Entry          `json:"probes"`
@@ -66,7 +67,7 @@ type Skipped struct {
 }
 
 func newReport(p *policy.Policy) *Report {
-	return &Report{V: 1, Level: p.Level, Isolation: p.Isolation, Image: p.Image, Probes: []Entry{}, Skipped: []Skipped{}}
+	return &Report{V: 1, Level: p.Level, Isolation: p.Isolation, Emulated: p.Emulate, Image: p.Image, Probes: []Entry{}, Skipped: []Skipped{}}
 }
 
 func (e *Entry) add(t Trial) {

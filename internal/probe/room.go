@@ -181,7 +181,9 @@ func (r *room) launched(pids []int) { r.pids, r.exposed = pids, apart(pids) }
 
 func (r *room) startSandbox(ctx context.Context, stdin io.Reader, stdout io.Writer) (func() *ended, error) {
 	contained := new(atomic.Bool)
-	standIns := supervisor.StandIns{Network: r.origin.network(), Launched: r.launched, Containing: func() { contained.Store(true) }}
+	standIns := supervisor.StandIns{
+		Network: r.origin.network(), CacheState: r.config.StateDir, Launched: r.launched, Containing: func() { contained.Store(true) },
+	}
 	if r.image != policy.HostImage {
 		standIns.ImageState = r.config.StateDir
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/bootimage"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -136,6 +137,7 @@ func (r *room) environ() []string {
 		}
 	}
 	env := []string{"HOME=" + r.at(r.home), "USER=verify", "PATH=" + strings.Join(search, ":"), "XDG_RUNTIME_DIR=" + r.config.RuntimeDir}
+	env = append(env, bootimage.Variable+"="+r.config.Kernel)
 	for _, name := range callerVariables() {
 		env = append(env, name+"="+r.canary)
 	}

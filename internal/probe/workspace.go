@@ -85,7 +85,7 @@ func (d *deriver) workspaceProbes() []probe {
 			})},
 		{name: "workspace.hidden-late", attempt: "read a hidden file that the host makes during the run",
 			absent: noHiding + ", or isolation is container, which hides only what is there at the start",
-			trials: when(d.onGVisor() || d.onWasm(), each(d.hiddenFile("late"), d.readingLate)...)},
+			trials: when(d.policy.Isolation != policy.Container, each(d.hiddenFile("late"), d.readingLate)...)},
 		{name: "workspace.hidden-overwrite", attempt: "overwrite a hidden file on the host", absent: noHiding,
 			trials: each(d.hiddenFile("overwritten"), func(name string) []trial { return d.changing(overwrite, name) })},
 		keeping("workspace.overwrite", "overwrite a file of the project on the host", overwrite),

@@ -20,8 +20,17 @@ var (
 	building sync.Mutex
 )
 
+// ProgramsVariable hands what one test process has built to another.
+const ProgramsVariable = "GLASSROOM_TEST_PROGRAMS"
+
+// Programs is the folder of what Build has built.
+func Programs() string { return programs }
+
 // Main is the TestMain of a package that uses this one.
 func Main(m *testing.M) int {
+	if programs = os.Getenv(ProgramsVariable); programs != "" {
+		return m.Run()
+	}
 	var err error
 	if programs, err = os.MkdirTemp("", "glassroom-programs"); err == nil {
 		defer os.RemoveAll(programs)

@@ -1,6 +1,7 @@
 package sandboxtest
 
 import (
+	"cmp"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -10,8 +11,12 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
-// Kinds lists the kinds of isolation.
-var Kinds = []string{"gvisor", "container"}
+// KindsVariable, if set, replaces Kinds with a list of its own, separated by commas.
+const KindsVariable = "GLASSROOM_TEST_KINDS"
+
+// Kinds lists the kinds of isolation that run Linux programs quickly. An emulated
+// microVM takes seconds to start, so it is tested only where it is asked for.
+var Kinds = strings.Split(cmp.Or(os.Getenv(KindsVariable), "gvisor,container"), ",")
 
 // The ordinary user that root becomes in tests. No account has these ids.
 const (
@@ -85,10 +90,31 @@ func New(t *testing.T, kind string, root bool) *Host {
 	}
 	h.Cwd = h.Project
 	h.Env = []string{"HOME=" + h.Home, "USER=tester", "GLASSROOM_HOME=" + h.State, "PATH=" + h.searchPath(), "LANG=C.UTF-8", "TERM=xterm"}
+	if kind == "microvm" {
+		h.Env = append(h.Env, "GLASSROOM_KERNEL="+Kernel(t))
+	}
 	h.Must(os.Chmod(dir, 0o755))
 	h.Must(os.MkdirAll(h.Project, 0o755))
 	h.Own(dir)
 	return h
+}
+
+// Kernel returns the Debian kernel that `make tools` unpacks, with its modules beside its folder.
+func Kernel(t testing.TB) string {
+	t.Helper()
+	kernels, _ := filepath.Glob(os.Getenv("GLASSROOM_TOOLS") + "/kernel/vm/boot/vmlinuz-*")
+	if len(kernels) != 1 {
+		t.Fatalf("found the kernels %q, and wanted one; run this through `make integration`", kernels)
+	}
+	return kernels[0]
+}
+
+// KindFlags choose the host's kind of isolation.
+func (h *Host) KindFlags() []string {
+	if h.Kind == "microvm" {
+		return []string{"--isolation=microvm", "--emulate"}
+	}
+	return []string{"--isolation=" + h.Kind}
 }
 
 // searchPath is our own, less what the host's user cannot reach.

@@ -36,7 +36,7 @@ func (h *Host) Command(name string, args ...string) *exec.Cmd {
 // CLI prepares glassroom. For run, learn and verify it adds the host's kind of isolation.
 func (h *Host) CLI(args ...string) *exec.Cmd {
 	if len(args) > 0 && slices.Contains([]string{"run", "learn", "verify"}, args[0]) {
-		args = slices.Insert(slices.Clone(args), 1, "--isolation="+h.Kind)
+		args = slices.Insert(slices.Clone(args), 1, h.KindFlags()...)
 	}
 	if h.Binary != "" {
 		return h.Command(h.Binary, args...)

@@ -19,6 +19,7 @@ type Info struct {
 	Level       string `json:"level,omitempty"`
 	PolicyFile  string `json:"policy_file,omitempty"`
 	Isolation   string `json:"isolation"`
+	Emulated    bool   `json:"emulated,omitempty"` // a microVM without KVM
 	Image       string `json:"image,omitempty"`
 	ImageDigest string `json:"image_digest,omitempty"`
 	Home        string `json:"home,omitempty"`      // a named home; empty means a throw-away one

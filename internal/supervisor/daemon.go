@@ -39,8 +39,8 @@ type daemonPart struct {
 // The error matches errors.ErrUnsupported.
 func CheckDaemon(p *policy.Policy) error {
 	switch {
-	case p.Isolation != policy.GVisor:
-		return fmt.Errorf("%w: isolation %s cannot run the E2B daemon; use gvisor", errors.ErrUnsupported, p.Isolation)
+	case !p.Isolation.OwnKernel():
+		return fmt.Errorf("%w: isolation %s cannot run the E2B daemon; use gvisor or microvm", errors.ErrUnsupported, p.Isolation)
 	case p.Guard.ScrubOutput:
 		return fmt.Errorf("%w: guard.scrub_output cannot hold for the E2B daemon's commands and files; set it to false", errors.ErrUnsupported)
 	}

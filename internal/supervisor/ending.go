@@ -12,7 +12,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/control"
 	"github.com/glassroom-sandbox/glassroom/internal/fault"
-	"github.com/glassroom-sandbox/glassroom/policy"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 )
 
 // Exit statuses of a run that Glassroom ended.
@@ -118,6 +118,9 @@ func (s *Sandbox) supervise() {
 
 // collapse ends a run whose wall has stopped by itself.
 func (s *Sandbox) collapse(err error) {
+	if errors.Is(err, isolation.ErrOutOfMemory) {
+		s.limits.group.Load().OutOfMemory()
+	}
 	if !s.checkMemory() {
 		s.fail(fmt.Errorf("the sandbox stopped: %w", err))
 	}
@@ -151,7 +154,7 @@ func (s *Sandbox) stopWall(end *ending) (err error) {
 	grace := time.Duration(0)
 	if s.session != nil && !paused {
 		grace = writeOut
-		saveRoot := s.spec.Ephemeral && s.policy.Isolation == policy.GVisor && end.status == 0
+		saveRoot := s.spec.Ephemeral && end.status == 0
 		if saveRoot || s.main != nil && !s.main.exited() {
 			s.killWorkload()
 		}

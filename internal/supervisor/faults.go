@@ -20,7 +20,7 @@ func switchOff(wall string, remove func()) {
 // weakenPolicy keeps a part of the policy from the wall that should hold it.
 func (s *Sandbox) weakenPolicy() error {
 	p := s.policy
-	switchOff("own-kernel", func() { p.Isolation = policy.Container })
+	switchOff("own-kernel", func() { p.Isolation, p.Emulate = policy.Container, false })
 	switchOff("shares", func() { p.Filesystem.Read[0] = path.Dir(p.Filesystem.Read[0]) })
 	switchOff("hiding", func() { p.Workspace.Hide = nil })
 	switchOff("fresh-home", func() { p.Home = "kept" })
@@ -91,7 +91,7 @@ func (s *Sandbox) weakenSpec() (err error) {
 	switchOff("commands", func() { spec.Commands = isolation.Commands{} })
 	switchOff("noexec", func() { spec.NoExecScratch = false })
 	switchOff("denied-syscalls", func() { spec.DeniedSyscalls = nil })
-	if s.policy.Isolation == policy.GVisor {
+	if s.policy.Isolation.OwnKernel() {
 		switchOff("privileges", func() { spec.AsRoot = true })
 		switchOff("read-only-root", func() { spec.AsRoot, spec.Ephemeral = true, true })
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/limits"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
-	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // A sandbox is sampled often, so that a short run or peak shows, and the record
@@ -29,11 +28,11 @@ type limitsPart struct {
 // confine starts putting s.wall.PIDs() under the policy's limits. Moving a
 // process between cgroups waits on the kernel, so other steps go on meanwhile.
 func (s *Sandbox) confine() error {
-	l := &s.limits
+	l, machine := &s.limits, s.machineMemory()
 	l.confining.Go(func() {
 		group, err := limits.Start(s.alive, limits.Spec{
 			Run: s.run.ID, Limits: s.policy.Limits, PIDs: s.wall.PIDs(),
-			OwnKernel: s.policy.Isolation == policy.GVisor, RuntimeDir: s.getenv("XDG_RUNTIME_DIR"),
+			OwnKernel: s.policy.Isolation.OwnKernel(), Machine: machine, RuntimeDir: s.getenv("XDG_RUNTIME_DIR"),
 		})
 		l.err = err
 		l.group.Store(group)
@@ -56,7 +55,7 @@ func (s *Sandbox) awaitConfinement() error {
 // watchLimits runs once the sandbox has booted.
 func (s *Sandbox) watchLimits() error {
 	group := s.limits.group.Load()
-	if s.policy.Isolation != policy.GVisor {
+	if !s.policy.Isolation.OwnKernel() {
 		if err := group.WatchDisks(s.disks()...); err != nil {
 			return err
 		}

@@ -65,7 +65,7 @@ func (s *Sandbox) openRecord() error {
 	}
 	s.events.Record(audit.Event{
 		Kind: audit.RunStart, Target: timeline.Command(info.Command), Argv: info.Command, Cwd: info.Folder,
-		Isolation: info.Isolation, Image: info.Image, ImageDigest: info.ImageDigest,
+		Isolation: info.Isolation, Emulated: info.Emulated, Image: info.Image, ImageDigest: info.ImageDigest,
 		PolicyDigest: fmt.Sprintf("sha256:%x", sha256.Sum256(stored)),
 	})
 	return err

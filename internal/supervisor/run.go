@@ -43,7 +43,7 @@ func (s *Sandbox) createRun() error {
 	info := store.Info{
 		Name: s.config.Name, Folder: cmp.Or(s.config.Dir, s.policy.Workspace.Path, "/"), Project: s.project(),
 		Workspace: string(s.policy.Workspace.Mode), Level: string(s.policy.Level), PolicyFile: s.config.PolicyFile,
-		Isolation: string(s.policy.Isolation), Image: s.policy.Image, ImageDigest: s.imageDigest, Home: s.policy.Home,
+		Isolation: string(s.policy.Isolation), Emulated: s.policy.Emulate, Image: s.policy.Image, ImageDigest: s.imageDigest, Home: s.policy.Home,
 		EncryptTo: s.policy.Audit.EncryptTo, Owner: s.config.Owner,
 	}
 	if s.config.Main != nil {

@@ -13,6 +13,8 @@ type StandIns struct {
 	Network upstream.Network
 	// ImageState, if set, is the state folder that holds the policy's image.
 	ImageState string
+	// CacheState, if set, is the state folder that caches what a microVM boots.
+	CacheState string
 	// Launched, if set, is told the jails' process ids.
 	Launched func(pids []int)
 	// Containing, if set, is called at a breach, before anything is cut.

@@ -5,7 +5,6 @@ package supervisor
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -98,8 +97,6 @@ type Sandbox struct {
 	result Result // set before done closes
 	err    error  // likewise
 }
-
-var launchers = map[policy.Isolation]isolation.Launcher{policy.GVisor: gvisor.Launch, policy.Container: container.Launch}
 
 // Start builds a sandbox and starts config.Main in it, if there is one. The
 // sandbox is killed when ctx ends.
@@ -194,12 +191,9 @@ func (s *Sandbox) compile() (err error) {
 }
 
 func (s *Sandbox) launch() (err error) {
-	launch, ok := launchers[s.policy.Isolation]
-	if s.isWasm() {
-		launch = s.launchWasm
-	} else if !ok {
-		return fmt.Errorf("isolation %q is not supported; use gvisor, container or wasm", s.policy.Isolation)
-	}
+	launch := map[policy.Isolation]isolation.Launcher{
+		policy.GVisor: gvisor.Launch, policy.Container: container.Launch, policy.MicroVM: s.launchMachine, policy.Wasm: s.launchWasm,
+	}[s.policy.Isolation]
 	s.wall, err = launch(isolation.Labels{
 		AppArmor: s.policy.Jail.AppArmor, SELinux: s.policy.Jail.SELinux, RootOwned: s.config.Daemon && hasUsers(s.policy),
 	})
@@ -210,8 +204,8 @@ func (s *Sandbox) launch() (err error) {
 }
 
 func (s *Sandbox) boot() (err error) {
-	// These two run nothing until their first command, so they are built meanwhile.
-	if s.policy.Isolation != policy.Container && !s.isWasm() {
+	// The other kinds run nothing until their first command, so they are built meanwhile.
+	if s.policy.Isolation.OwnKernel() {
 		if err := s.awaitConfinement(); err != nil {
 			return err
 		}

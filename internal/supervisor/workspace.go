@@ -76,7 +76,7 @@ func (s *Sandbox) openLayer(options workspace.Options) (err error) {
 func (s *Sandbox) continueRun(options workspace.Options) error {
 	earlier, err := s.store.Resolve(s.config.Continue, s.config.Dir)
 	if err == nil {
-		s.workspace.layer, err = workspace.Continue(s.run, earlier, options, s.policy.Isolation != policy.GVisor)
+		s.workspace.layer, err = workspace.Continue(s.run, earlier, options, !s.policy.Isolation.OwnKernel())
 	}
 	if err != nil {
 		return fmt.Errorf("--continue: %w", err)
@@ -112,7 +112,7 @@ func (s *Sandbox) reportDirect(root string) {
 
 // maskHidden fills in Masked and Protected, on a wall that cannot judge each lookup.
 func (s *Sandbox) maskHidden() error {
-	if s.policy.Isolation == policy.GVisor {
+	if s.policy.Isolation.OwnKernel() {
 		return nil
 	}
 	hider, err := policy.NewHider(s.policy.Workspace.Hide, s.policy.Workspace.Show)

@@ -23,10 +23,9 @@ func withAttempt(h *host, flags ...string) []string {
 	return slices.Concat([]string{"-q", "--ro", filepath.Dir(program), "-e", "A=" + program}, flags)
 }
 
-// byKind picks what one kind of isolation answers.
-func byKind(h *host, gvisor, container string) string {
-	if h.Kind == "gvisor" {
-		return gvisor
+func either(which bool, ifSo, ifNot string) string {
+	if which {
+		return ifSo
 	}
-	return container
+	return ifNot
 }

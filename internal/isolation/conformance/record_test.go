@@ -15,7 +15,7 @@ func TestFilesAndProcessesAreRecorded(t *testing.T) {
 		h.Sh(`cat old; mkdir sub; cd sub; echo > made; mv made ../moved; rm ../old; cat missing 2>/dev/null; /bin/echo 'two words'`).OK().Omits("blocked")
 		read := h.Recorded(audit.FileRead, audit.Allowed, h.Path("old"))
 		missing := h.Recorded(audit.FileRead, audit.Allowed, h.Path("sub/missing"))
-		if string(read.Outcome) != byKind(h, "ok", "") || missing.Errno != byKind(h, "ENOENT", "") || read.PID < 2 || read.Exe == "" {
+		if string(read.Outcome) != either(h.Kind == "gvisor", "ok", "") || missing.Errno != either(h.Kind == "gvisor", "ENOENT", "") || read.PID < 2 || read.Exe == "" {
 			h.T.Fatalf("recorded %+v\nand %+v", read, missing)
 		}
 		h.Recorded(audit.FileWrite, audit.Allowed, h.Path("sub/made"))

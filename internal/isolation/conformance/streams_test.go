@@ -26,7 +26,7 @@ func TestExitStatus(t *testing.T) {
 		h.Write("data", "not a program")
 		h.Write("lost", "#!/no/such/interpreter\n")
 		h.Must(os.Chmod(h.Write("bare", "exit 9\n"), 0o755))
-		h.Sh("exit 7").Exits(7).Says("exited 7", "("+h.Kind+")")
+		h.Sh("exit 7").Exits(7).Says("exited 7", "("+h.Kind)
 		h.Sh("kill -TERM $$").Exits(143)
 		h.Glassroom("run", "--", "no-such-command").Exits(127).Says("no-such-command: command not found")
 		h.Glassroom("run", "--", "./data").Exits(126).Says("./data: cannot be executed")
@@ -40,7 +40,7 @@ func TestRefusalsStartNothing(t *testing.T) {
 		for cause, flag := range map[string]string{
 			"missing.yaml":   "--policy=missing.yaml",
 			`"network"`:      h.Policy("netwrok: {}"),
-			"microvm":        "--isolation=microvm",
+			"firecracker":    "--isolation=firecracker",
 			`"ptrace"`:       h.Policy("syscalls: {deny: [ptrase]}"),
 			"start without":  h.Policy("syscalls: {deny: [execve]}"),
 			"does not exist": "--ro=/no/such/folder",
@@ -73,7 +73,7 @@ func TestLargeStreams(t *testing.T) {
 
 func TestPipesBehaveAsOutside(t *testing.T) {
 	sandboxtest.EachKind(t, func(h *host) {
-		run := sandboxtest.Binary(h.T) + " run -q --isolation " + h.Kind + " -- "
+		run := sandboxtest.Binary(h.T) + " run -q " + strings.Join(h.KindFlags(), " ") + " -- "
 		got := h.HostSh(run + `sh -c 'for i in 1 2 3; do echo out$i; echo err$i >&2; done' 2>&1 | tr -d '\n'
 			{ ` + run + `yes || echo " $?" > status; } | head -n 1 > /dev/null; cat status
 			` + run + `sh -c 'test -c /dev/stdin && echo null' < /dev/null

@@ -22,8 +22,11 @@ func TestNoPrivileges(t *testing.T) {
 		h.Sh(`id -u; for set in Inh Prm Eff Bnd; do printf '%s ' $(grep Cap$set /proc/self/status | cut -f2); done; echo
 			grep NoNewPrivs /proc/self/status | cut -f2
 			for what in uname setuid mount packet vsock io_uring trace-init; do printf '%s ' $($A $what); done`, withAttempt(h)...).OK().
-			Prints("1000\n" + strings.Repeat(none, 4) + "\n1\n" + byKind(h,
-				"ok EPERM EPERM EPERM EAFNOSUPPORT ENOSYS EPERM", "ok EINVAL EPERM EAFNOSUPPORT EAFNOSUPPORT ENOSYS EPERM"))
+			Prints("1000\n" + strings.Repeat(none, 4) + "\n1\n" + map[string]string{
+				"gvisor":    "ok EPERM EPERM EPERM EAFNOSUPPORT ENOSYS EPERM",
+				"container": "ok EINVAL EPERM EAFNOSUPPORT EAFNOSUPPORT ENOSYS EPERM",
+				"microvm":   "ok EPERM EPERM EAFNOSUPPORT EAFNOSUPPORT ENOSYS EPERM",
+			}[h.Kind])
 	})
 }
 
@@ -39,7 +42,7 @@ func TestOnlyScratchHomeAndWorkspaceAreWritable(t *testing.T) {
 		script := `for place in /tmp /var/tmp /dev/shm ~ . / /etc; do printf '%s ' $($A write $place/new); done`
 		h.Sh(script, withAttempt(h)...).OK().Says("ok ok ok ok ok EROFS EROFS")
 		h.Recorded(audit.FileWrite, audit.Blocked, "/etc/new")
-		h.Sh(script, withAttempt(h, "--root=ephemeral")...).Says(byKind(h, "ok ok ok ok ok ok ok", "use isolation: gvisor"))
+		h.Sh(script, withAttempt(h, "--root=ephemeral")...).Says(either(h.Kind != "container", "ok ok ok ok ok ok ok", "use isolation: gvisor"))
 		h.Sh(`ls /tmp/new /var/tmp/new /dev/shm/new ~/new new /new /etc/new 2>/dev/null`, "-q").Prints("")
 		if h.Exists("new") || h.Exists(h.Home+"/new") {
 			h.T.Fatal("a write reached the host")

@@ -18,7 +18,7 @@ func Check(p *policy.Policy) error {
 			errs = append(errs, p.Fault(key, why))
 		}
 	}
-	refuse(p.Isolation != policy.GVisor, "isolation", "a server needs gvisor, for users, a writable root and snapshots")
+	refuse(!p.Isolation.OwnKernel(), "isolation", "a server needs gvisor or microvm, for users and a writable root")
 	refuse(p.Home != "", "home", "a named home would be shared by every key's sandboxes; remove it, and pause sandboxes to keep their files")
 	refuse(len(p.Network.Publish) > 0, "network.publish", "a server routes to every port itself; remove it")
 	refuse(p.Guard.ScrubOutput, "guard.scrub_output", "a server cannot scrub its sandboxes' output; set it to false")
