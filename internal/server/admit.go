@@ -13,7 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/server/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
 )
@@ -71,15 +70,17 @@ func errGone(id string) error {
 }
 
 // admit returns the sandbox that a request may go to.
-func (s *Server) admit(r *http.Request, to addressee) (*fleet.Sandbox, error) {
+func (s *Server) admit(r *http.Request, to addressee) (Sandbox, error) {
 	if !validPort(to.port) {
 		return nil, badRequest("a port is a number from 1 to 65535")
 	}
 	if to.id == "" {
 		return signer(r, s.fleet.All()...)
 	}
-	sandbox := s.fleet.Find(to.id)
-	if sandbox == nil {
+	sandbox, err := s.fleet.Find(r.Context(), to.id)
+	if err != nil {
+		return nil, err
+	} else if sandbox == nil {
 		return nil, errGone(to.id)
 	}
 	info := sandbox.Info()
@@ -109,7 +110,7 @@ func isClientRoute(u *url.URL) bool {
 }
 
 // signer returns the one of the sandboxes whose token signed a request for a file.
-func signer(r *http.Request, sandboxes ...*fleet.Sandbox) (*fleet.Sandbox, error) {
+func signer(r *http.Request, sandboxes ...Sandbox) (Sandbox, error) {
 	unsigned := refusal.New(http.StatusUnauthorized, "the URL's signature is missing or wrong, or its sandbox is gone")
 	operation := map[string]string{http.MethodGet: "read", http.MethodHead: "read", http.MethodPost: "write"}[r.Method]
 	query, err := url.ParseQuery(r.URL.RawQuery)
@@ -118,7 +119,7 @@ func signer(r *http.Request, sandboxes ...*fleet.Sandbox) (*fleet.Sandbox, error
 	if err != nil || operation == "" || strings.Contains(user, ":") || len(path)+len(user)+len(expiry) > 8<<10 {
 		return nil, unsigned
 	}
-	i := slices.IndexFunc(sandboxes, func(sandbox *fleet.Sandbox) bool {
+	i := slices.IndexFunc(sandboxes, func(sandbox Sandbox) bool {
 		return same(query.Get("signature"), signature(path, operation, user, sandbox.Info().AccessToken, expiry))
 	})
 	if i < 0 {

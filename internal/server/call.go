@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/server/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/server/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
 )
@@ -22,7 +21,7 @@ type call struct {
 	w   http.ResponseWriter
 	key keys.Key
 	// sandbox is the key's own that the path names, if it names one.
-	sandbox *fleet.Sandbox
+	sandbox Sandbox
 }
 
 func (s *Server) authenticate(r *http.Request) (keys.Key, error) {
@@ -30,7 +29,7 @@ func (s *Server) authenticate(r *http.Request) (keys.Key, error) {
 	if secret == "" {
 		secret, _ = strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
 	}
-	key, err := s.keys.Find(secret)
+	key, err := s.fleet.Key(r.Context(), secret)
 	if errors.Is(err, keys.ErrUnknown) {
 		err = refusal.New(http.StatusUnauthorized, "the API key is missing, unknown or revoked; set E2B_API_KEY to one from `glassroom key create`")
 	}
@@ -49,7 +48,7 @@ func (s *Server) keyed(serve func(*call) error) http.HandlerFunc {
 			err = errDraining()
 		}
 		if id := r.PathValue("sandbox"); err == nil && id != "" {
-			c.sandbox, err = s.fleet.Get(c.key, id)
+			c.sandbox, err = s.fleet.Get(r.Context(), c.key, id)
 		}
 		if err == nil {
 			err = serve(c)

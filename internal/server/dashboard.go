@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"net/http"
 
@@ -29,7 +30,7 @@ func (s *Server) authorize(token string) (web.Access, error) {
 	if s.config.Dashboard.Token.Is(token) {
 		return web.Access{Sees: func(info store.Info) bool { return info.Sandbox != "" }, Decides: true}, nil
 	}
-	key, err := s.keys.Find(token)
+	key, err := s.fleet.Key(context.Background(), token)
 	if errors.Is(err, keys.ErrUnknown) {
 		return web.Access{}, web.ErrUnknownToken
 	} else if err != nil {

@@ -45,10 +45,41 @@ func (r *rates) take(key keys.Key) error {
 	if r.byKey[key.ID] == nil {
 		r.byKey[key.ID] = rate.NewLimiter(rate.Limit(key.Quota.Rate), 2*key.Quota.Rate)
 	}
-	if !r.byKey[key.ID].Allow() {
+	limiter := r.byKey[key.ID]
+	if limiter.Burst() != 2*key.Quota.Rate { // a cluster shares the rate out among its fronts
+		limiter.SetLimit(rate.Limit(key.Quota.Rate))
+		limiter.SetBurst(2 * key.Quota.Rate)
+	}
+	if !limiter.Allow() {
 		return refusal.New(http.StatusTooManyRequests, "this key may make %d requests a second", key.Quota.Rate)
 	}
 	return nil
+}
+
+// traffic counts each sandbox's requests under way.
+type traffic struct {
+	mu     sync.Mutex
+	counts map[lane]int
+}
+
+// lane keeps calls to the daemon and the interpreter apart from visits to other
+// ports, which anyone may be able to reach.
+type lane struct {
+	sandbox string
+	ours    bool
+}
+
+// add returns the new count.
+func (t *traffic) add(l lane, n int) int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.counts == nil {
+		t.counts = map[lane]int{}
+	}
+	if t.counts[l] += n; t.counts[l] == 0 {
+		delete(t.counts, l)
+	}
+	return t.counts[l]
 }
 
 func tooLarge(limit int64) error {

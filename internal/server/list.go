@@ -61,7 +61,11 @@ func (f filter) selects(info fleet.Info) bool {
 
 func (s *Server) selected(c *call) ([]fleet.Info, error) {
 	f, err := parseFilter(c.URL.Query())
-	return slices.DeleteFunc(s.fleet.List(c.key), func(info fleet.Info) bool { return !f.selects(info) }), err
+	if err != nil {
+		return nil, err
+	}
+	infos, err := s.fleet.List(c.Context(), c.key)
+	return slices.DeleteFunc(infos, func(info fleet.Info) bool { return !f.selects(info) }), err
 }
 
 func (s *Server) list(c *call) error {

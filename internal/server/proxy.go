@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"io"
 	"log"
@@ -12,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/glassroom-sandbox/glassroom/internal/server/fleet"
+	"github.com/glassroom-sandbox/glassroom/internal/server/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
 )
 
@@ -42,13 +44,10 @@ func (s *Server) carry(w http.ResponseWriter, r *http.Request, to addressee) (er
 	if isOurs(to.port) && r.URL.Path != filesPath && !strings.HasSuffix(r.URL.Path, "/StreamInput") {
 		limit = maxCallBody
 	}
-	underWay := &sandbox.Visits
-	if isOurs(to.port) {
-		underWay = &sandbox.Calls
-	}
-	defer underWay.Add(-1)
+	way := lane{sandbox.Info().ID, isOurs(to.port)}
+	defer s.traffic.add(way, -1)
 	switch {
-	case underWay.Add(1) > maxSandboxRequests:
+	case s.traffic.add(way, 1) > maxSandboxRequests:
 		return refusal.New(http.StatusTooManyRequests, "the sandbox has %d requests under way already", maxSandboxRequests)
 	case r.ContentLength > limit:
 		return tooLarge(limit)
@@ -67,16 +66,19 @@ func (s *Server) carry(w http.ResponseWriter, r *http.Request, to addressee) (er
 	}
 	info := sandbox.Info()
 	proxy := httputil.ReverseProxy{
-		Transport:      run.Transport,
+		Transport:      run,
 		BufferPool:     &s.buffers,
 		Rewrite:        func(p *httputil.ProxyRequest) { s.rewrite(p, to, info) },
 		ModifyResponse: func(resp *http.Response) error { return tame(resp, to) },
 		ErrorLog:       log.New(io.Discard, "", 0),
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, cause error) {
 			_, over := errors.AsType[*http.MaxBytesError](cause)
+			refused, isRefusal := errors.AsType[*refusal.Error](cause)
 			switch {
 			case over:
 				err = tooLarge(limit)
+			case isRefusal:
+				err = refused
 			case run.Ended():
 				err = errGone(info.ID)
 			case errors.Is(cause, fleet.ErrPortClosed):
@@ -98,7 +100,7 @@ func (s *Server) rewrite(p *httputil.ProxyRequest, to addressee, info fleet.Info
 	p.Out.Header.Del(trafficHeader)
 	for _, name := range []string{accessHeader, "X-Api-Key", "Authorization"} {
 		// A program on a port may have its own use for these headers, so only our credentials go.
-		if slices.ContainsFunc(p.Out.Header.Values(name), func(value string) bool { return value == info.AccessToken || s.isKey(value) }) {
+		if slices.ContainsFunc(p.Out.Header.Values(name), func(value string) bool { return value == info.AccessToken || s.isKey(p.In.Context(), value) }) {
 			p.Out.Header.Del(name)
 		}
 	}
@@ -117,13 +119,13 @@ func (s *Server) rewrite(p *httputil.ProxyRequest, to addressee, info fleet.Info
 	}
 }
 
-func (s *Server) isKey(value string) bool {
+func (s *Server) isKey(ctx context.Context, value string) bool {
 	secret := strings.TrimPrefix(value, "Bearer ")
 	if !strings.HasPrefix(secret, "e2b_") {
 		return false
 	}
-	_, err := s.keys.Find(secret)
-	return err == nil
+	_, err := s.fleet.Key(ctx, secret)
+	return !errors.Is(err, keys.ErrUnknown)
 }
 
 // tame keeps an answer from acting on the client, or in the server's origin.

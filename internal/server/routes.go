@@ -8,11 +8,12 @@ import (
 
 // The alternatives to what E2B has and we lack.
 const (
-	noBuilds  = "template builds are not supported; build an image with any OCI tool and have the server's operator run `glassroom template create NAME --image IMAGE`, or set a sandbox up and take a snapshot of it"
-	noVolumes = "volumes are not supported; keep files in a paused sandbox or a snapshot, or share a host folder with `glassroom serve --ro` or `--rw`"
-	noSecrets = "stored secrets are not supported; bind one to a host with `glassroom serve --secret NAME@HOST`, and sandboxes get a placeholder"
-	noLogs    = "E2B's logs and events are not supported; each run's record is under /glassroom/v1/runs, and in `glassroom log`"
-	noKeys    = "keys and teams cannot be managed over the API; use `glassroom key`"
+	noBuilds    = "template builds are not supported; build an image with any OCI tool and have the server's operator run `glassroom template create NAME --image IMAGE`, or set a sandbox up and take a snapshot of it"
+	noVolumes   = "volumes are not supported; keep files in a paused sandbox or a snapshot, or share a host folder with `glassroom serve --ro` or `--rw`"
+	noSecrets   = "stored secrets are not supported; bind one to a host with `glassroom serve --secret NAME@HOST`, and sandboxes get a placeholder"
+	noLogs      = "E2B's logs and events are not supported; each run's record is under /glassroom/v1/runs, and in `glassroom log`"
+	noKeys      = "keys and teams cannot be managed over the API; use `glassroom key`"
+	noDashboard = "this server has no dashboard and keeps no runs; read the records where the policy's audit.sinks send them"
 )
 
 func unsupported(why string) error { return refusal.New(http.StatusNotImplemented, "%s", why) }
@@ -54,7 +55,6 @@ func (s *Server) route() {
 	}
 	// A volume's content is asked for with a token that we never issue.
 	s.mux.HandleFunc("/volumecontent/", func(w http.ResponseWriter, r *http.Request) { s.fail(w, r, unsupported(noVolumes)) })
-	s.routeDashboard()
 	s.mux.HandleFunc("GET /health", s.health)
 	s.mux.HandleFunc("GET /metrics", s.metrics)
 	s.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {

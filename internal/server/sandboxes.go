@@ -12,8 +12,7 @@ func (s *Server) describe(c *call) error {
 }
 
 func (s *Server) kill(c *call) error {
-	c.sandbox.Kill("killed by its client")
-	return c.done(nil)
+	return c.done(c.sandbox.Kill(c.Context(), "killed by its client"))
 }
 
 func (s *Server) connect(c *call) error {
@@ -45,7 +44,7 @@ func (s *Server) setTimeout(c *call) error {
 	if body.Timeout == nil {
 		return badRequest("timeout is missing")
 	}
-	return c.done(c.sandbox.SetTimeout(timeout))
+	return c.done(c.sandbox.SetTimeout(c.Context(), timeout))
 }
 
 func (s *Server) setNetwork(c *call) error {
@@ -56,7 +55,7 @@ func (s *Server) setNetwork(c *call) error {
 	if err = errors.Join(err, body.check()); err != nil {
 		return err
 	}
-	return c.done(c.sandbox.SetEgress(body.Options, body.Internet))
+	return c.done(c.sandbox.SetEgress(c.Context(), body.Options, body.Internet))
 }
 
 type metric struct {
@@ -78,8 +77,12 @@ func (s *Server) sandboxMetrics(c *call) error {
 	if err := errors.Join(startErr, endErr); err != nil {
 		return err
 	}
+	samples, err := c.sandbox.Samples(c.Context())
+	if err != nil {
+		return err
+	}
 	size, metrics := c.sandbox.Info().Size, []metric{}
-	for _, sample := range c.sandbox.Samples(c.Context()) {
+	for _, sample := range samples {
 		// Clients round the bounds to whole seconds, either way.
 		if at := sample.Time.Unix(); at+1 >= start && at <= end {
 			metrics = append(metrics, metric{

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/glassroom-sandbox/glassroom/internal/server/fleet"
-	"github.com/glassroom-sandbox/glassroom/internal/server/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
+	"github.com/glassroom-sandbox/glassroom/internal/server/web"
 )
 
 // Config is what a server needs.
@@ -34,28 +34,27 @@ type Config struct {
 // Server is safe for concurrent use.
 type Server struct {
 	config   Config
-	fleet    *fleet.Fleet
-	keys     keys.Ring
+	fleet    Fleet
 	mux      *http.ServeMux
 	rates    rates
-	repeats  repeats
+	traffic  traffic
 	buffers  buffers
 	counters counters
 	draining atomic.Bool
 }
 
-// Open recovers what an earlier server left, and starts a first sandbox to show that the policy works.
-func Open(ctx context.Context, config Config) (*Server, error) {
-	f, err := fleet.Open(config.Config)
-	if err != nil {
-		return nil, err
-	}
-	if err := f.Prime(ctx); err != nil {
-		return nil, errors.Join(err, f.Close())
-	}
-	s := &Server{config: config, fleet: f, keys: keys.Open(config.Store), mux: http.NewServeMux()}
+// Over serves a fleet that is elsewhere. Of config.Config it takes only Notice,
+// and it has no dashboard.
+func Over(f Fleet, config Config) *Server {
+	s := newServer(config, f)
+	s.mux.HandleFunc(web.Prefix, func(w http.ResponseWriter, r *http.Request) { s.fail(w, r, unsupported(noDashboard)) })
+	return s
+}
+
+func newServer(config Config, f Fleet) *Server {
+	s := &Server{config: config, fleet: f, mux: http.NewServeMux()}
 	s.route()
-	return s, nil
+	return s
 }
 
 // ServeHTTP sends a request to a sandbox if it names one, and else to the control plane.
@@ -80,7 +79,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 const drainTime = 5 * time.Second
 
 // Serve serves until ctx ends, then shuts down: it refuses new work, lets
-// requests finish, and pauses or ends every sandbox.
+// requests finish, and closes the fleet.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	server := &http.Server{
 		Handler:           s,

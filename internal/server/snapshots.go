@@ -53,7 +53,7 @@ func (s *Server) fork(c *call) error {
 		if fork.Err != nil {
 			results[i].Error = s.explain(c.Request, fork.Err)
 		} else {
-			results[i].Sandbox = new(s.handleOf(fork.Sandbox.Info()))
+			results[i].Sandbox = new(s.handleOf(fork.Info))
 		}
 	}
 	return reply(c.w, http.StatusCreated, results)
@@ -86,7 +86,11 @@ func (s *Server) snapshot(c *call) error {
 
 func (s *Server) listSnapshots(c *call) error {
 	sandbox, name := c.URL.Query().Get("sandboxID"), c.URL.Query().Get("name")
-	snapshots := slices.DeleteFunc(s.fleet.Snapshots(c.key), func(snapshot *fleet.Snapshot) bool {
+	snapshots, err := s.fleet.Snapshots(c.Context(), c.key)
+	if err != nil {
+		return err
+	}
+	snapshots = slices.DeleteFunc(snapshots, func(snapshot *fleet.Snapshot) bool {
 		named := name == "" || snapshot.ID == name || strings.HasPrefix(snapshot.ID, name+":")
 		return !named || sandbox != "" && snapshot.Sandbox != sandbox
 	})
@@ -94,5 +98,5 @@ func (s *Server) listSnapshots(c *call) error {
 }
 
 func (s *Server) deleteSnapshot(c *call) error {
-	return c.done(s.fleet.DeleteSnapshot(c.key, c.PathValue("snapshot")))
+	return c.done(s.fleet.DeleteSnapshot(c.Context(), c.key, c.PathValue("snapshot")))
 }

@@ -53,8 +53,8 @@ func (s Settings) filterWithin(p *policy.Policy) (*egress.Filter, error) {
 	return filter, filter.Within(p)
 }
 
-// checkTimeout refuses a time that a client chose and the policy does not give.
-func checkTimeout(timeout time.Duration, limit policy.Duration) error {
+// CheckTimeout refuses a time that a client chose and the policy does not give.
+func CheckTimeout(timeout time.Duration, limit policy.Duration) error {
 	if limit > 0 && timeout > limit.Std() && timeout != DefaultTimeout {
 		return refusal.New(http.StatusForbidden, "the server's policy lets a sandbox run for %s at a stretch (limits.time); ask for a shorter timeout", limit)
 	}
@@ -65,11 +65,7 @@ func checkTimeout(timeout time.Duration, limit policy.Duration) error {
 func (f *Fleet) Create(ctx context.Context, key keys.Key, settings Settings) (*Sandbox, error) {
 	if snapshot := f.holdSnapshot(key, settings.TemplateID); snapshot != nil {
 		defer snapshot.inUse.RUnlock()
-		env := map[string]string{}
-		maps.Copy(env, snapshot.Env)
-		maps.Copy(env, settings.Env)
-		settings.Env = env
-		return f.create(ctx, key, settings, snapshot.Template, saved{f.path("snapshots", snapshot.Folder, stateFolder), snapshot.FilesOnly})
+		return f.create(ctx, key, NewAbout(key, snapshot.Under(settings), snapshot.Template), saved{f.path("snapshots", snapshot.Folder, stateFolder), snapshot.FilesOnly})
 	}
 	t, err := f.templates.Get(strings.TrimSuffix(settings.TemplateID, ":"+defaultTag))
 	if errors.Is(err, templates.ErrNotFound) {
@@ -78,20 +74,26 @@ func (f *Fleet) Create(ctx context.Context, key keys.Key, settings Settings) (*S
 		return nil, err
 	}
 	settings.TemplateID = t.Name
-	return f.create(ctx, key, settings, t, saved{})
+	return f.create(ctx, key, NewAbout(key, settings, t), saved{})
 }
 
-func (f *Fleet) create(ctx context.Context, key keys.Key, settings Settings, t templates.Template, from saved) (*Sandbox, error) {
+// NewAbout gives a sandbox that is yet to start its id and its tokens.
+func NewAbout(key keys.Key, settings Settings, t templates.Template) About {
+	return About{V: aboutVersion, ID: NewID(), Owner: key.ID, Settings: settings, Template: t, AccessToken: rand.Text(), TrafficToken: rand.Text()}
+}
+
+func (f *Fleet) create(ctx context.Context, key keys.Key, a About, from saved) (*Sandbox, error) {
+	settings := a.Settings
 	if err := f.begin(); err != nil {
 		return nil, err
 	}
 	defer f.work.Done()
-	p, err := t.Under(f.config.Policy)
+	p, err := a.Template.Under(f.config.Policy)
 	if err != nil {
 		return nil, err
 	}
 	filter, err := settings.filterWithin(p)
-	if err = errors.Join(err, checkTimeout(settings.Timeout, p.Limits.Time)); err != nil {
+	if err = errors.Join(err, CheckTimeout(settings.Timeout, p.Limits.Time)); err != nil {
 		return nil, err
 	}
 	if settings.AutoPause {
@@ -101,13 +103,15 @@ func (f *Fleet) create(ctx context.Context, key keys.Key, settings Settings, t t
 		}
 		f.addStored(key.ID, -1)
 	}
-	s := f.newSandbox(about{
-		V: aboutVersion, ID: newID(), Owner: key.ID, Settings: settings, Template: t,
-		AccessToken: rand.Text(), TrafficToken: rand.Text(),
-	})
+	return f.admit(ctx, key, a, p, filter, from, settings.Timeout)
+}
+
+// admit launches a sandbox and lists it. The caller has begun an operation.
+func (f *Fleet) admit(ctx context.Context, key keys.Key, a About, p *policy.Policy, filter *egress.Filter, from saved, timeout time.Duration) (*Sandbox, error) {
+	s := f.newSandbox(a)
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	if err := s.launch(ctx, key, p, filter, from, settings.Timeout); err != nil {
+	if err := s.launch(ctx, key, p, filter, from, timeout); err != nil {
 		return nil, err
 	}
 	f.mu.Lock()

@@ -32,7 +32,7 @@ func (r *Run) call(ctx context.Context, method, path, contentType string, body [
 		return nil, err
 	}
 	req.Header.Set("Content-Type", contentType)
-	resp, err := r.Transport.RoundTrip(req)
+	resp, err := r.RoundTrip(req)
 	if err != nil {
 		return nil, fmt.Errorf("ask the daemon for %s: %w", path, err)
 	}

@@ -20,7 +20,7 @@ const (
 )
 
 // keep stores a run in dir. The description comes last, so a folder without one is unfinished.
-func keep[T about | *Snapshot](ctx context.Context, f *Fleet, r *Run, dir string, description T) error {
+func keep[T About | *Snapshot](ctx context.Context, f *Fleet, r *Run, dir string, description T) error {
 	data, err := json.Marshal(description)
 	if err = errors.Join(err, os.Mkdir(dir, 0o700)); err != nil {
 		return err
@@ -36,7 +36,7 @@ func keep[T about | *Snapshot](ctx context.Context, f *Fleet, r *Run, dir string
 
 // discard takes a folder away at once, and frees its space in the background.
 func (f *Fleet) discard(dir string) {
-	aside := f.path("scratch", newID())
+	aside := f.path("scratch", NewID())
 	if os.Rename(dir, aside) != nil || f.begin() != nil {
 		// Close empties scratch.
 		f.warn("deleting a snapshot", store.RemoveTree(dir))
@@ -59,7 +59,7 @@ func (f *Fleet) load() error {
 	}
 	f.records.load(f)
 	return errors.Join(
-		loadEach(f, "paused", func(folder string, a *about) bool {
+		loadEach(f, "paused", func(folder string, a *About) bool {
 			ok := a.V == aboutVersion && a.ID == folder
 			if ok {
 				f.addStored(a.Owner, 1)
@@ -79,7 +79,7 @@ func (f *Fleet) load() error {
 
 // loadEach offers each finished folder to take, and removes the unfinished. One
 // that cannot be read is left as it is.
-func loadEach[T about | Snapshot](f *Fleet, kind string, take func(folder string, description *T) bool) error {
+func loadEach[T About | Snapshot](f *Fleet, kind string, take func(folder string, description *T) bool) error {
 	entries, err := os.ReadDir(f.path(kind))
 	for _, entry := range entries {
 		dir, description := f.path(kind, entry.Name()), new(T)

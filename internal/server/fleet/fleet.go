@@ -58,6 +58,7 @@ type Fleet struct {
 	lock      *os.File
 	pool      pool
 	records   records
+	solo      *Solo // nil on a server
 	// starts holds a token for each run that is starting.
 	starts chan struct{}
 	// closing ends when Close begins.
@@ -79,9 +80,11 @@ type Fleet struct {
 
 // Open takes over a state folder's paused sandboxes and snapshots, and cleans
 // up after a server that died.
-func Open(config Config) (*Fleet, error) {
+func Open(config Config) (*Fleet, error) { return open(config, nil) }
+
+func open(config Config, solo *Solo) (*Fleet, error) {
 	f := &Fleet{
-		config: config, keys: keys.Open(config.Store), templates: templates.Open(config.Store),
+		config: config, solo: solo, keys: keys.Open(config.Store), templates: templates.Open(config.Store),
 		starts:    make(chan struct{}, 2*runtime.NumCPU()),
 		sandboxes: map[string]*Sandbox{}, snapshots: map[string]*Snapshot{}, running: map[string]int{}, stored: map[string]int{},
 	}
@@ -122,14 +125,20 @@ func (f *Fleet) warn(doing string, err error) {
 	}
 }
 
-// newID has 100 random bits, as it is all that guards a public port.
-func newID() string { return strings.ToLower(rand.Text()[:20]) }
+// NewID has 100 random bits, as it is all that guards a public port.
+func NewID() string { return strings.ToLower(rand.Text()[:20]) }
 
 func errClosing() error {
 	return refusal.New(http.StatusServiceUnavailable, "the server is shutting down")
 }
 
-func notFound(id string) error {
+// ErrPaused refuses a call that needs a running sandbox.
+func ErrPaused(id string, code int) error {
+	return refusal.New(code, "sandbox %s is paused, so a running one was not found; connect to it first", id)
+}
+
+// NotFound refuses a call to a sandbox that is gone, or another key's.
+func NotFound(id string) error {
 	return refusal.New(http.StatusNotFound, "sandbox %.64q was not found", id)
 }
 
@@ -156,7 +165,7 @@ func (f *Fleet) Get(key keys.Key, id string) (*Sandbox, error) {
 	if s := f.Find(id); s != nil && s.owner == key.ID {
 		return s, nil
 	}
-	return nil, notFound(id)
+	return nil, NotFound(id)
 }
 
 // All returns every key's sandboxes, in no order.
@@ -191,7 +200,7 @@ func (f *Fleet) patrol() {
 		f.mu.Lock()
 		for _, counts := range []map[string]int{f.running, f.stored} {
 			for owner := range counts {
-				revoked[owner] = f.keys.Revoked(owner)
+				revoked[owner] = f.solo == nil && f.keys.Revoked(owner)
 			}
 		}
 		snapshots := slices.Collect(maps.Values(f.snapshots))

@@ -16,7 +16,7 @@ import (
 func (s *Sandbox) Pause(ctx context.Context, key keys.Key, filesOnly bool) error {
 	return s.change(func() error {
 		if s.run == nil {
-			return refusal.New(http.StatusConflict, "sandbox %s is paused already", s.id)
+			return ErrPausedAlready(s.id)
 		}
 		if err := s.fleet.takeStored(key); err != nil {
 			return err
@@ -25,12 +25,23 @@ func (s *Sandbox) Pause(ctx context.Context, key keys.Key, filesOnly bool) error
 	})
 }
 
+// ErrPausedAlready refuses a second pause.
+func ErrPausedAlready(id string) error {
+	return refusal.New(http.StatusConflict, "sandbox %s is paused already", id)
+}
+
 // pause is for a caller that holds changing and has counted the sandbox as
 // stored. On failure the sandbox runs on, and the count is undone.
 func (s *Sandbox) pause(ctx context.Context, filesOnly bool) error {
 	f, r, paused := s.fleet, s.run, s.about
 	paused.End, paused.FilesOnly = time.Now().UTC(), filesOnly
-	if err := keep(ctx, f, r, f.path("paused", s.id), paused); err != nil {
+	var err error
+	if f.solo != nil {
+		err = f.save(ctx, r, f.solo.pauseTo)
+	} else {
+		err = keep(ctx, f, r, f.path("paused", s.id), paused)
+	}
+	if err != nil {
 		f.addStored(s.owner, -1)
 		return err
 	}
@@ -41,6 +52,7 @@ func (s *Sandbox) pause(ctx context.Context, filesOnly bool) error {
 	r.end("paused")
 	f.releaseRunning(s.owner)
 	f.pauses.Add(1)
+	f.solo.finish()
 	return nil
 }
 
@@ -67,24 +79,24 @@ func (s *Sandbox) resume(ctx context.Context, key keys.Key, timeout time.Duratio
 
 // Forked is one copy that Fork made, or why it could not.
 type Forked struct {
-	Sandbox *Sandbox
-	Err     error
+	Info Info
+	Err  error
 }
 
 // Fork starts copies of the sandbox as it is now. Each has its own id, tokens and run.
 func (s *Sandbox) Fork(ctx context.Context, key keys.Key, copies int, timeout time.Duration) ([]Forked, error) {
-	f, dir := s.fleet, s.fleet.path("scratch", newID())
+	f, dir := s.fleet, s.fleet.path("scratch", NewID())
 	if err := f.begin(); err != nil {
 		return nil, err
 	}
 	defer f.work.Done()
 	defer f.discard(dir)
-	var source about
+	var source About
 	err := s.change(func() error {
 		if s.run == nil {
-			return s.errPaused(http.StatusConflict)
+			return ErrPaused(s.id, http.StatusConflict)
 		}
-		if err := checkTimeout(timeout, s.policy.Limits.Time); err != nil {
+		if err := CheckTimeout(timeout, s.policy.Limits.Time); err != nil {
 			return err
 		}
 		source = s.about
@@ -98,7 +110,10 @@ func (s *Sandbox) Fork(ctx context.Context, key keys.Key, copies int, timeout ti
 	var starting sync.WaitGroup
 	for i := range forks {
 		starting.Go(func() {
-			forks[i].Sandbox, forks[i].Err = f.create(ctx, key, source.Settings, source.Template, saved{dir: dir})
+			fork, err := f.create(ctx, key, NewAbout(key, source.Settings, source.Template), saved{dir: dir})
+			if forks[i].Err = err; err == nil {
+				forks[i].Info = fork.Info()
+			}
 		})
 	}
 	starting.Wait()

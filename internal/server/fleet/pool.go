@@ -108,7 +108,7 @@ func (p *pool) take(f *Fleet, t templates.Template, of *policy.Policy) (r *Run) 
 // fill starts runs one at a time until the stock is whole. After a failure it
 // waits for tend or the next create. The caller holds mu.
 func (p *pool) fill(f *Fleet, s *stock) {
-	if s.filling || len(s.runs) >= f.config.Warm {
+	if s.filling || f.solo != nil || len(s.runs) >= f.config.Warm {
 		return
 	}
 	s.filling = true

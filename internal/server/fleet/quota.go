@@ -24,7 +24,7 @@ func (f *Fleet) takeRunning(key keys.Key) error {
 	defer f.mu.Unlock()
 	switch {
 	case f.running[key.ID] >= key.Quota.Sandboxes:
-		return refusal.New(http.StatusTooManyRequests, "this key may run %d sandboxes at once; kill or pause one", key.Quota.Sandboxes)
+		return key.Quota.ErrSandboxes()
 	case f.total >= f.config.MaxSandboxes:
 		return refusal.New(http.StatusServiceUnavailable, "the server is full, with %d sandboxes running; try again later", f.total)
 	}
@@ -45,7 +45,7 @@ func (f *Fleet) takeStored(key keys.Key) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.stored[key.ID] >= key.Quota.Stored {
-		return refusal.New(http.StatusTooManyRequests, "this key may store %d paused sandboxes and snapshots; delete one", key.Quota.Stored)
+		return key.Quota.ErrStored()
 	}
 	f.stored[key.ID]++
 	return nil

@@ -27,8 +27,7 @@ const startPatience = 45 * time.Second
 // Run is one stretch of a sandbox's life, between a start and a pause or its end.
 type Run struct {
 	*supervisor.Sandbox
-	// Transport reaches the port that a URL names, whatever its host.
-	Transport *http.Transport
+	transport *http.Transport
 	size      Size
 	// gone closes when nothing is left of the run but its record.
 	gone chan struct{}
@@ -93,19 +92,11 @@ func (f *Fleet) boot(ctx context.Context, p *policy.Policy, from saved, narrowin
 		return nil, err
 	}
 	r := &Run{Sandbox: sandbox, size: sizeOf(p), gone: make(chan struct{}), sampled: time.Now()}
-	r.Transport = &http.Transport{
-		DialContext:            r.dial,
-		DisableCompression:     true,
-		MaxIdleConns:           32,
-		MaxIdleConnsPerHost:    16,
-		MaxResponseHeaderBytes: 64 << 10,
-		// The connection never leaves the sandbox, whose certificates are its own.
-		TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
-	}
+	r.transport = NewTransport(r.dial)
 	f.work.Go(func() {
 		_, err := sandbox.Wait()
 		cancel()
-		r.Transport.CloseIdleConnections()
+		r.transport.CloseIdleConnections()
 		close(r.gone)
 		f.warn("run "+r.ID(), err)
 		f.records.ended(f, r.ID())
@@ -116,12 +107,30 @@ func (f *Fleet) boot(ctx context.Context, p *policy.Policy, from saved, narrowin
 // ErrPortClosed is a port on which nothing answered.
 var ErrPortClosed = errors.New("the port is not open")
 
-func (r *Run) dial(ctx context.Context, _, address string) (net.Conn, error) {
-	_, text, _ := net.SplitHostPort(address)
-	port, err := strconv.Atoi(text)
-	if err != nil {
-		return nil, err
+// NewTransport reaches the port of a sandbox that a URL names, whatever its host.
+func NewTransport(dial func(ctx context.Context, port int) (net.Conn, error)) *http.Transport {
+	return &http.Transport{
+		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+			_, text, _ := net.SplitHostPort(address)
+			port, err := strconv.Atoi(text)
+			if err != nil {
+				return nil, err
+			}
+			return dial(ctx, port)
+		},
+		DisableCompression:     true,
+		MaxIdleConns:           32,
+		MaxIdleConnsPerHost:    16,
+		MaxResponseHeaderBytes: 64 << 10,
+		// The peer is inside the sandbox, whose certificates are its own.
+		TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
 	}
+}
+
+// RoundTrip reaches the port that a URL names.
+func (r *Run) RoundTrip(req *http.Request) (*http.Response, error) { return r.transport.RoundTrip(req) }
+
+func (r *Run) dial(ctx context.Context, port int) (net.Conn, error) {
 	conn, err := r.Dial(ctx, port)
 	if err != nil {
 		return nil, errors.Join(ErrPortClosed, err)

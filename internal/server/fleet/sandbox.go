@@ -5,18 +5,16 @@ import (
 	"errors"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/server/egress"
 	"github.com/glassroom-sandbox/glassroom/internal/server/keys"
-	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/server/templates"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// about is a sandbox's about.json.
-type about struct {
+// About is what is stored of a sandbox: its about.json.
+type About struct {
 	V     int    `json:"v"`
 	ID    string `json:"id"`
 	Owner string `json:"owner"`
@@ -35,7 +33,7 @@ type about struct {
 
 // Info is a sandbox at one moment.
 type Info struct {
-	about
+	About
 	Paused bool
 }
 
@@ -43,9 +41,6 @@ type Info struct {
 type Sandbox struct {
 	fleet     *Fleet
 	id, owner string
-	// Calls and Visits are for the proxy to count the requests under way: to the
-	// daemon and the interpreter, and to other ports, which anyone may be able to reach.
-	Calls, Visits atomic.Int64
 
 	// changing is held through each change of state, which may take seconds.
 	changing sync.Mutex
@@ -55,11 +50,11 @@ type Sandbox struct {
 
 	// These are written under both locks, and may be read under either.
 	mu    sync.Mutex
-	about about
+	about About
 	run   *Run // nil while paused
 }
 
-func (f *Fleet) newSandbox(a about) *Sandbox {
+func (f *Fleet) newSandbox(a About) *Sandbox {
 	return &Sandbox{fleet: f, id: a.ID, owner: a.Owner, about: a}
 }
 
@@ -67,7 +62,7 @@ func (f *Fleet) newSandbox(a about) *Sandbox {
 func (s *Sandbox) Info() Info {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return Info{about: s.about, Paused: s.run == nil}
+	return Info{About: s.about, Paused: s.run == nil}
 }
 
 func (s *Sandbox) current() *Run {
@@ -86,19 +81,15 @@ func (s *Sandbox) change(operation func() error) error {
 	defer s.changing.Unlock()
 	switch {
 	case s.gone || s.run != nil && s.run.Ended():
-		return notFound(s.id)
+		return NotFound(s.id)
 	case s.fleet.closing.Err() != nil:
 		return errClosing()
 	}
 	err := operation()
 	if err != nil && s.run != nil && s.run.Ended() {
-		return notFound(s.id) // it was killed meanwhile
+		return NotFound(s.id) // it was killed meanwhile
 	}
 	return err
-}
-
-func (s *Sandbox) errPaused(code int) error {
-	return refusal.New(code, "sandbox %s is paused, so a running one was not found; connect to it first", s.id)
 }
 
 // schedule sets the end of the run, within the policy's limit. The caller holds changing.
@@ -166,6 +157,7 @@ func (s *Sandbox) destroy(reason string) {
 		return
 	}
 	s.gone = true
+	defer f.solo.finish()
 	f.mu.Lock()
 	delete(f.sandboxes, s.id)
 	f.mu.Unlock()
@@ -183,9 +175,9 @@ func (s *Sandbox) destroy(reason string) {
 func (s *Sandbox) SetTimeout(timeout time.Duration) error {
 	return s.change(func() error {
 		if s.run == nil {
-			return s.errPaused(http.StatusNotFound)
+			return ErrPaused(s.id, http.StatusNotFound)
 		}
-		if err := checkTimeout(timeout, s.policy.Limits.Time); err != nil {
+		if err := CheckTimeout(timeout, s.policy.Limits.Time); err != nil {
 			return err
 		}
 		s.schedule(timeout)
@@ -198,9 +190,9 @@ func (s *Sandbox) SetTimeout(timeout time.Duration) error {
 func (s *Sandbox) Connect(ctx context.Context, key keys.Key, timeout time.Duration, filesOnly bool) (resumed bool, err error) {
 	err = s.change(func() error {
 		if resumed = s.run == nil; resumed {
-			return s.resume(ctx, key, timeout, checkTimeout, filesOnly)
+			return s.resume(ctx, key, timeout, CheckTimeout, filesOnly)
 		}
-		err := checkTimeout(timeout, s.policy.Limits.Time)
+		err := CheckTimeout(timeout, s.policy.Limits.Time)
 		if err == nil && time.Until(s.about.End) < timeout {
 			s.schedule(timeout)
 		}
@@ -213,12 +205,12 @@ func (s *Sandbox) Connect(ctx context.Context, key keys.Key, timeout time.Durati
 func (s *Sandbox) Reach(ctx context.Context) (r *Run, err error) {
 	err = s.change(func() error {
 		if s.run == nil && (!s.about.AutoResume || s.about.FilesOnly) {
-			return s.errPaused(http.StatusNotFound)
+			return ErrPaused(s.id, http.StatusNotFound)
 		}
 		if s.run == nil {
 			key, err := s.fleet.keys.Get(s.owner)
 			if err != nil {
-				return errors.Join(notFound(s.id), err)
+				return errors.Join(NotFound(s.id), err)
 			}
 			anyTimeout := func(time.Duration, policy.Duration) error { return nil }
 			if err := s.resume(ctx, key, max(s.about.Timeout, DefaultTimeout), anyTimeout, false); err != nil {
@@ -235,7 +227,7 @@ func (s *Sandbox) Reach(ctx context.Context) (r *Run, err error) {
 func (s *Sandbox) SetEgress(options egress.Options, internet *bool) error {
 	return s.change(func() error {
 		if s.run == nil {
-			return s.errPaused(http.StatusConflict)
+			return ErrPaused(s.id, http.StatusConflict)
 		}
 		filter, err := Settings{Egress: options, Internet: internet}.filterWithin(s.policy)
 		if err != nil {

@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"maps"
 	"net/http"
 	"strings"
 	"sync"
@@ -44,23 +45,45 @@ func SnapshotID(name string) string {
 
 func snapshotKey(owner, name string) string { return owner + "/" + SnapshotID(name) }
 
-// Snapshot stores a copy of the sandbox, which runs on. It replaces the key's
-// snapshot of that name, if there is one.
-func (s *Sandbox) Snapshot(ctx context.Context, key keys.Key, name string, filesOnly bool) (*Snapshot, error) {
-	f, folder := s.fleet, newID()
-	snapshot := &Snapshot{V: aboutVersion, ID: SnapshotID(cmp.Or(name, folder)), Named: name != "", Folder: folder, Owner: key.ID, Sandbox: s.id, FilesOnly: filesOnly}
+// NewSnapshot describes a snapshot that is yet to be taken. The name may be empty.
+func NewSnapshot(of About, name string, filesOnly bool) (*Snapshot, error) {
+	folder := NewID()
+	snapshot := &Snapshot{
+		V: aboutVersion, ID: SnapshotID(cmp.Or(name, folder)), Named: name != "", Folder: folder, Owner: of.Owner, Sandbox: of.ID,
+		Template: of.Template, Env: of.Env, FilesOnly: filesOnly,
+	}
 	if name, tag, _ := strings.Cut(snapshot.ID, ":"); !templates.ValidName(name) || !templates.ValidName(tag) {
 		return nil, refusal.New(http.StatusBadRequest, "%.140q cannot name a snapshot: write NAME or NAME:TAG, in letters, digits, dots, dashes and underscores", name)
 	}
+	return snapshot, nil
+}
+
+// Under returns the settings of a sandbox that starts from the snapshot.
+func (s *Snapshot) Under(settings Settings) Settings {
+	env := map[string]string{}
+	maps.Copy(env, s.Env)
+	maps.Copy(env, settings.Env)
+	settings.Env = env
+	return settings
+}
+
+// Snapshot stores a copy of the sandbox, which runs on. It replaces the key's
+// snapshot of that name, if there is one.
+func (s *Sandbox) Snapshot(ctx context.Context, key keys.Key, name string, filesOnly bool) (*Snapshot, error) {
+	f := s.fleet
+	snapshot, err := NewSnapshot(s.Info().About, name, filesOnly)
+	if err != nil {
+		return nil, err
+	}
 	return snapshot, s.change(func() error {
 		if s.run == nil {
-			return s.errPaused(http.StatusConflict)
+			return ErrPaused(s.id, http.StatusConflict)
 		}
 		if err := f.takeStored(key); err != nil {
 			return err
 		}
-		snapshot.Created, snapshot.Template, snapshot.Env = time.Now().UTC(), s.about.Template, s.about.Env
-		if err := keep(ctx, f, s.run, f.path("snapshots", folder), snapshot); err != nil {
+		snapshot.Created = time.Now().UTC()
+		if err := keep(ctx, f, s.run, f.path("snapshots", snapshot.Folder), snapshot); err != nil {
 			f.addStored(key.ID, -1)
 			return err
 		}

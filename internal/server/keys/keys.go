@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,6 +21,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/durable"
+	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
@@ -49,7 +51,18 @@ type Key struct {
 	Quota   Quota     `json:"quota"`
 }
 
-type file struct {
+// ErrSandboxes refuses one more running sandbox.
+func (q Quota) ErrSandboxes() error {
+	return refusal.New(http.StatusTooManyRequests, "this key may run %d sandboxes at once; kill or pause one", q.Sandboxes)
+}
+
+// ErrStored refuses one more paused sandbox or snapshot.
+func (q Quota) ErrStored() error {
+	return refusal.New(http.StatusTooManyRequests, "this key may store %d paused sandboxes and snapshots; delete one", q.Stored)
+}
+
+// Stored is a key as it is kept.
+type Stored struct {
 	V int `json:"v"`
 	Key
 	SHA256 string `json:"sha256"`
@@ -69,16 +82,33 @@ func hash(secret string) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// Create makes a key and returns its secret, which is kept nowhere.
-func (r Ring) Create(name string, quota Quota) (string, Key, error) {
+// IDOf returns the id that the key of a secret has, if there is one.
+func IDOf(secret string) string { return hash(secret)[:idLength] }
+
+// Matches reports whether secret is the key's.
+func (f Stored) Matches(secret string) bool {
+	return f.V == version && subtle.ConstantTimeCompare([]byte(hash(secret)), []byte(f.SHA256)) == 1
+}
+
+// New makes a key and its secret, which is kept nowhere.
+func New(name string, quota Quota) (string, Stored, error) {
 	if quota.Sandboxes < 1 || quota.Stored < 0 || quota.Rate < 1 {
-		return "", Key{}, errors.New("a key needs at least 1 sandbox, 0 stored and 1 request a second")
+		return "", Stored{}, errors.New("a key needs at least 1 sandbox, 0 stored and 1 request a second")
 	}
 	var random [20]byte
 	rand.Read(random[:])
 	secret := "e2b_" + hex.EncodeToString(random[:]) // older SDKs take no other form
-	f := file{V: version, SHA256: hash(secret)}
+	f := Stored{V: version, SHA256: hash(secret)}
 	f.Key = Key{ID: f.SHA256[:idLength], Name: name, Created: time.Now().UTC(), Quota: quota}
+	return secret, f, nil
+}
+
+// Create stores a new key and returns its secret.
+func (r Ring) Create(name string, quota Quota) (string, Key, error) {
+	secret, f, err := New(name, quota)
+	if err != nil {
+		return "", Key{}, err
+	}
 	data, err := json.Marshal(f)
 	if err = errors.Join(err, os.MkdirAll(r.dir, 0o700)); err == nil {
 		err = durable.Replace(r.path(f.ID), data)
@@ -89,7 +119,7 @@ func (r Ring) Create(name string, quota Quota) (string, Key, error) {
 	return secret, f.Key, nil
 }
 
-func (r Ring) read(id string) (f file, err error) {
+func (r Ring) read(id string) (f Stored, err error) {
 	data, err := os.ReadFile(r.path(id))
 	if err != nil {
 		return f, err
@@ -105,12 +135,11 @@ var ErrUnknown = errors.New("no such key")
 
 // Find returns the key of a secret.
 func (r Ring) Find(secret string) (Key, error) {
-	sum := hash(secret)
-	f, err := r.read(sum[:idLength])
+	f, err := r.read(IDOf(secret))
 	switch {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return Key{}, err
-	case err != nil || subtle.ConstantTimeCompare([]byte(sum), []byte(f.SHA256)) != 1:
+	case err != nil || !f.Matches(secret):
 		return Key{}, ErrUnknown
 	}
 	return f.Key, nil
@@ -150,7 +179,7 @@ func (r Ring) List() ([]Key, error) {
 
 // Revoke removes the key that ref names, by id, name or secret, and returns its id.
 func (r Ring) Revoke(ref string) (string, error) {
-	for _, id := range []string{hash(ref)[:idLength], ref} {
+	for _, id := range []string{IDOf(ref), ref} {
 		if len(id) == idLength && strings.Trim(id, "0123456789abcdef") == "" && !r.Revoked(id) {
 			return id, os.Remove(r.path(id))
 		}
