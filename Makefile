@@ -8,10 +8,20 @@ PREFIX ?= $(HOME)/.local
 LINT_VERSION := v2.15.0
 LINT := $(GLASSROOM_TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
 
-.PHONY: build install demo tools test integration lint bench clean
+.PHONY: build install image demo tools test integration lint bench clean
 
 build:
 	go build -ldflags='-s -w' -o bin/glassroom ./cmd/glassroom
+
+# An OCI image of both programs, made with no container engine. A sandbox sees BASE, which needs bash.
+IMAGE ?= glassroom:latest
+BASE ?= python:3.13-slim
+ARCH ?= $(shell go env GOARCH)
+
+image:
+	GOARCH=$(ARCH) go build -ldflags='-s -w' -o bin/$(ARCH)/ ./cmd/glassroom ./cmd/glassroom-kube
+	go run ./deploy/image -base '$(BASE)' -name '$(IMAGE)' -arch $(ARCH) $(if $(PUSH),-push) -o bin/image.tar \
+		bin/$(ARCH)/glassroom bin/$(ARCH)/glassroom-kube
 
 install: build
 	install -D bin/glassroom $(PREFIX)/bin/glassroom

@@ -12,7 +12,7 @@ const module = "github.com/glassroom-sandbox/glassroom"
 // layers lists the packages, with all below each, from the top down. Any other
 // is a mechanism. A package may import from its own layer and those under it.
 var layers = [][]string{
-	{"cmd", "bench", "examples", "internal/cli", "internal/mcp/tools", "internal/probe", "internal/server", "internal/sandboxtest"},
+	{"cmd", "bench", "deploy", "examples", "internal/cli", "internal/kube", "internal/mcp/tools", "internal/probe", "internal/server", "internal/sandboxtest"},
 	{""},
 	{"internal/supervisor"},
 	nil, // mechanisms
@@ -49,5 +49,21 @@ func TestImportsPointDown(t *testing.T) {
 	}
 	if checked == 0 {
 		t.Fatal("found no imports")
+	}
+}
+
+func TestOnlyTheKubernetesFrontLinksItsClient(t *testing.T) {
+	for program, wanted := range map[string]bool{"./cmd/glassroom": false, ".": false, "./cmd/glassroom-kube": true} {
+		listed, err := exec.Command("go", "list", "-deps", program).Output()
+		if err != nil {
+			t.Fatal(err)
+		}
+		if linked := strings.Contains(string(listed), "k8s.io/"); linked != wanted {
+			t.Errorf("%s links packages of k8s.io: %v, want %v", program, linked, wanted)
+		}
+		// These take minutes to compile.
+		if strings.Contains(string(listed), "k8s.io/client-go/kubernetes") {
+			t.Errorf("%s links the whole clientset; use client-go/rest", program)
+		}
 	}
 }

@@ -3,12 +3,9 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"text/tabwriter"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/glassroom-sandbox/glassroom/internal/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/server/keys"
 )
 
@@ -57,9 +54,7 @@ func keyCreateCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&name, "name", "", "a `NAME` to know the key by")
-	flags.IntVar(&quota.Sandboxes, "sandboxes", quota.Sandboxes, "let it run `N` sandboxes at once")
-	flags.IntVar(&quota.Stored, "stored", quota.Stored, "let it keep `N` paused sandboxes and snapshots")
-	flags.IntVar(&quota.Rate, "rate", quota.Rate, "let it make `N` control requests a second")
+	quota.Register(flags)
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
@@ -78,13 +73,7 @@ func keyListCommand() *cobra.Command {
 			if asJSON {
 				return printJSON(cmd.OutOrStdout(), list)
 			}
-			out := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-			fmt.Fprintln(out, "ID\tNAME\tCREATED\tSANDBOXES\tSTORED\tRATE")
-			for _, key := range list {
-				fmt.Fprintf(out, "%s\t%s\t%s\t%d\t%d\t%d/s\n", key.ID, plain.Line(cmp.Or(key.Name, "-")),
-					key.Created.Local().Format(time.DateOnly), key.Quota.Sandboxes, key.Quota.Stored, key.Quota.Rate)
-			}
-			return out.Flush()
+			return keys.WriteTable(cmd.OutOrStdout(), list)
 		}),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")

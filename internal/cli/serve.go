@@ -14,16 +14,17 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/server"
 	"github.com/glassroom-sandbox/glassroom/internal/server/keys"
+	"github.com/glassroom-sandbox/glassroom/internal/server/listen"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 func serveCommands() []*cobra.Command {
-	return []*cobra.Command{serveCommand(), keyCommand(), templateCommand()}
+	return []*cobra.Command{serveCommand(), keyCommand(), templateCommand(), podCommand()}
 }
 
 type serveOptions struct {
 	policy policyFlags
-	listenFlags
+	listen listen.Flags
 	config server.Config
 }
 
@@ -40,7 +41,7 @@ func serveCommand() *cobra.Command {
 		RunE: o.run,
 	}
 	o.policy.registerServed(cmd)
-	o.register(cmd)
+	o.listen.Register(cmd.Flags())
 	flags := cmd.Flags()
 	flags.IntVar(&o.config.MaxSandboxes, "max-sandboxes", 128, "run at most `N` sandboxes at once")
 	flags.IntVar(&o.config.Warm, "warm", 2, "keep `N` unused sandboxes started, for each template in use")
@@ -63,13 +64,13 @@ func (o *serveOptions) run(cmd *cobra.Command, _ []string) (err error) {
 	if config.Dashboard.Token, err = dashboardToken(); err != nil {
 		return err
 	}
-	at, err := o.listen()
+	at, err := o.listen.Listen()
 	if err != nil {
 		return err
 	}
-	defer at.listener.Close()
-	config.PolicyFile, config.Environ, config.Domain, config.OpenMetrics = o.policy.used, os.Environ(), at.domain, at.loopback
-	config.Dashboard.Names = append(config.Dashboard.Names, at.names()...)
+	defer at.Listener.Close()
+	config.PolicyFile, config.Environ, config.Domain, config.OpenMetrics = o.policy.used, os.Environ(), at.Domain, at.Loopback
+	config.Dashboard.Names = append(config.Dashboard.Names, at.Names()...)
 	config.Notice = func(text string) { cmd.PrintErrln("glassroom:", plain.Text(text)) }
 
 	ring := keys.Open(config.Store)
@@ -89,16 +90,16 @@ func (o *serveOptions) run(cmd *cobra.Command, _ []string) (err error) {
 		secret, _, err = ring.Create("first", keys.DefaultQuota())
 		warnOf(cmd, err)
 	}
-	greet(cmd, at, config.Policy, secret, dashboardLink(config.Dashboard.Token, at.url))
+	greet(cmd, at, config.Policy, secret, dashboardLink(config.Dashboard.Token, at.URL))
 	go func() {
 		<-ctx.Done()
 		stop() // a second signal ends the process at once
 	}()
-	return s.Serve(ctx, at.listener)
+	return s.Serve(ctx, at.Listener)
 }
 
 // greet says what sandboxes get on stderr, and prints the variables for a shell on stdout.
-func greet(cmd *cobra.Command, at endpoint, p *policy.Policy, secret, dashboard string) {
+func greet(cmd *cobra.Command, at listen.Endpoint, p *policy.Policy, secret, dashboard string) {
 	network := "no internet until --allow or --use grants some"
 	if n := len(p.Network.Allow); n > 0 {
 		var hosts []string
@@ -115,12 +116,12 @@ func greet(cmd *cobra.Command, at endpoint, p *policy.Policy, secret, dashboard 
 	}
 	folders := append(append(given(p.Workspace.Path), p.Filesystem.Read...), p.Filesystem.Write...)
 	cmd.PrintErrf("glassroom: serving on %s\n  network   %s\n  folders   %s\n  previews  %s://PORT-ID.%s\n",
-		at.url, network, plain.Line(cmp.Or(strings.Join(folders, ", "), "no host folder is shared")), at.scheme, at.domain)
+		at.URL, network, plain.Line(cmp.Or(strings.Join(folders, ", "), "no host folder is shared")), at.Scheme, at.Domain)
 	cmd.PrintErrln("  dashboard", dashboard)
 	key := "# set E2B_API_KEY to your key; `glassroom key create` makes another"
 	if secret != "" {
 		key = "export E2B_API_KEY=" + secret
 		cmd.PrintErrln("  key       made now, and shown only this once")
 	}
-	fmt.Fprintf(cmd.OutOrStdout(), "export E2B_API_URL=%s\nexport E2B_SANDBOX_URL=%[1]s\nexport E2B_VOLUME_API_URL=%[1]s\nexport E2B_DOMAIN=sbx.invalid\n%s\n", at.url, key)
+	fmt.Fprintf(cmd.OutOrStdout(), "export E2B_API_URL=%s\nexport E2B_SANDBOX_URL=%[1]s\nexport E2B_VOLUME_API_URL=%[1]s\nexport E2B_DOMAIN=sbx.invalid\n%s\n", at.URL, key)
 }

@@ -77,12 +77,10 @@ func (s *Server) carry(w http.ResponseWriter, r *http.Request, to addressee) (er
 			switch {
 			case over:
 				err = tooLarge(limit)
-			case isRefusal:
-				err = refused
 			case run.Ended():
 				err = errGone(info.ID)
-			case errors.Is(cause, fleet.ErrPortClosed):
-				err = refusal.New(http.StatusBadGateway, "the sandbox is running, but its port is not open: nothing listens on %d", to.port)
+			case isRefusal:
+				err = refused
 			default:
 				err = refusal.New(http.StatusBadGateway, "port %d of the sandbox gave no valid HTTP answer", to.port)
 			}

@@ -18,8 +18,8 @@ import (
 // MaxPart bounds the archive and the memory, each, whatever the policy's limits.
 const MaxPart = 64 << 30
 
-// Draft is a snapshot being written. Its files have no names until Commit, so a
-// crash leaves nothing of them.
+// Draft is a snapshot being written. Where the file system allows, its files have
+// no names until Commit, so a crash leaves nothing of them.
 type Draft struct {
 	// Files and Memory fail at their bounds.
 	Files  io.Writer
@@ -33,6 +33,7 @@ type Draft struct {
 type part struct {
 	name    string
 	file    *os.File
+	named   bool // it has a passing name
 	written int64
 	room    *atomic.Int64 // bytes that may yet be written; the memory's parts share it
 }
@@ -56,14 +57,22 @@ func Create(dir string, mostFiles, mostMemory int64) (*Draft, error) {
 	err := os.MkdirAll(filepath.Dir(d.dir), 0o700)
 	for _, p := range d.parts() {
 		if err == nil {
-			p.file, err = os.OpenFile(filepath.Dir(d.dir), os.O_WRONLY|unix.O_TMPFILE, 0o400)
+			err = p.open(filepath.Dir(d.dir))
 		}
 	}
 	if err != nil {
 		d.Close()
-		return nil, fmt.Errorf("%w; use a writable folder on ext4, xfs, btrfs or tmpfs", err)
+		return nil, fmt.Errorf("%w; use a writable folder on a file system with hard links", err)
 	}
 	return d, nil
+}
+
+func (p *part) open(folder string) (err error) {
+	p.file, err = os.OpenFile(folder, os.O_WRONLY|unix.O_TMPFILE, 0o400)
+	if p.named = errors.Is(err, unix.EOPNOTSUPP); p.named { // as on NFS
+		p.file, err = os.CreateTemp(folder, ".partial")
+	}
+	return err
 }
 
 func roomFor(bytes int64) *atomic.Int64 {
@@ -148,6 +157,9 @@ func (d *Draft) Close() {
 	for _, p := range d.parts() {
 		if p.file != nil {
 			p.file.Close()
+		}
+		if p.file != nil && p.named {
+			_ = os.Remove(p.file.Name()) // at worst it wastes room
 		}
 	}
 }

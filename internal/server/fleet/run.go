@@ -104,8 +104,10 @@ func (f *Fleet) boot(ctx context.Context, p *policy.Policy, from saved, narrowin
 	return r, nil
 }
 
-// ErrPortClosed is a port on which nothing answered.
-var ErrPortClosed = errors.New("the port is not open")
+// PortClosed refuses a request to a port on which nothing answered.
+func PortClosed(port int) error {
+	return refusal.New(http.StatusBadGateway, "the sandbox is running, but its port is not open: nothing listens on %d", port)
+}
 
 // NewTransport reaches the port of a sandbox that a URL names, whatever its host.
 func NewTransport(dial func(ctx context.Context, port int) (net.Conn, error)) *http.Transport {
@@ -133,7 +135,7 @@ func (r *Run) RoundTrip(req *http.Request) (*http.Response, error) { return r.tr
 func (r *Run) dial(ctx context.Context, port int) (net.Conn, error) {
 	conn, err := r.Dial(ctx, port)
 	if err != nil {
-		return nil, errors.Join(ErrPortClosed, err)
+		return nil, errors.Join(PortClosed(port), err)
 	}
 	return conn, nil
 }

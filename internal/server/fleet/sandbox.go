@@ -192,13 +192,18 @@ func (s *Sandbox) Connect(ctx context.Context, key keys.Key, timeout time.Durati
 		if resumed = s.run == nil; resumed {
 			return s.resume(ctx, key, timeout, CheckTimeout, filesOnly)
 		}
-		err := CheckTimeout(timeout, s.policy.Limits.Time)
-		if err == nil && time.Until(s.about.End) < timeout {
-			s.schedule(timeout)
-		}
-		return err
+		return s.extend(timeout)
 	})
 	return resumed, err
+}
+
+// extend is for a caller that holds changing.
+func (s *Sandbox) extend(timeout time.Duration) error {
+	err := CheckTimeout(timeout, s.policy.Limits.Time)
+	if err == nil && time.Until(s.about.End) < timeout {
+		s.schedule(timeout)
+	}
+	return err
 }
 
 // Reach returns the run that takes the sandbox's traffic, and wakes it if it has AutoResume.

@@ -47,8 +47,8 @@ type Launch struct {
 	Resume bool `json:"resume,omitempty"`
 }
 
-// Key stands for the owner of a Solo's sandbox.
-func (*Solo) Key(owner string) keys.Key {
+// SoloKey stands for the owner of a Solo's sandbox.
+func SoloKey(owner string) keys.Key {
 	return keys.Key{ID: owner, Quota: keys.Quota{Sandboxes: 1, Stored: 1}}
 }
 
@@ -70,7 +70,7 @@ func (s *Solo) Launch(ctx context.Context, l Launch) (_ *Sandbox, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return f.admit(ctx, s.Key(a.Owner), a, f.config.Policy, filter, saved{l.From, l.FilesOnly}, l.Timeout)
+	return f.admit(ctx, SoloKey(a.Owner), a, f.config.Policy, filter, saved{l.From, l.FilesOnly}, l.Timeout)
 }
 
 // SaveTo writes a copy of the sandbox, which runs on, to a new folder.
@@ -81,6 +81,33 @@ func (s *Sandbox) SaveTo(ctx context.Context, dir string) error {
 		}
 		return s.fleet.save(ctx, s.run, dir)
 	})
+}
+
+// Running is Reach, but never resumes.
+func (s *Sandbox) Running() (r *Run, err error) {
+	err = s.change(func() error {
+		if r = s.run; r == nil {
+			return ErrPaused(s.id, http.StatusNotFound)
+		}
+		return nil
+	})
+	return r, err
+}
+
+// Extend is Connect, but never resumes.
+func (s *Sandbox) Extend(timeout time.Duration) error {
+	return s.change(func() error {
+		if s.run == nil {
+			return ErrPaused(s.id, http.StatusNotFound)
+		}
+		return s.extend(timeout)
+	})
+}
+
+// Over reports whether the sandbox is paused, or its run has ended.
+func (s *Sandbox) Over() bool {
+	r := s.current()
+	return r == nil || r.Ended()
 }
 
 // Done is closed when the sandbox has paused or ended.

@@ -1,4 +1,5 @@
-package cli
+// Package listen opens the socket of a server, as its flags say. It runs on the host.
+package listen
 
 import (
 	"cmp"
@@ -11,20 +12,20 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/glassroom-sandbox/glassroom/internal/server"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// listenFlags say where and how a server is reached.
-type listenFlags struct {
+// Flags say where and how a server is reached.
+type Flags struct {
 	address, domain, certificate, key string
 	insecure                          bool
 }
 
-func (f *listenFlags) register(cmd *cobra.Command) {
-	flags := cmd.Flags()
+// Register adds the flags to a command's.
+func (f *Flags) Register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.address, "listen", "127.0.0.1:8790", "listen on `HOST:PORT`; port 0 takes any free one")
 	flags.StringVar(&f.domain, "domain", "", "serve preview links as PORT-ID.`NAME[:PORT]` (default: localhost)")
 	flags.StringVar(&f.certificate, "tls-cert", "", "serve HTTPS with the certificate chain in `FILE`")
@@ -32,20 +33,21 @@ func (f *listenFlags) register(cmd *cobra.Command) {
 	flags.BoolVar(&f.insecure, "insecure", false, "serve plain HTTP beyond loopback, as behind a proxy that ends TLS")
 }
 
-// endpoint is a server's open listener, and its names.
-type endpoint struct {
-	listener            net.Listener
-	scheme, url, domain string
-	loopback            bool
+// Endpoint is a server's open listener, and its names.
+type Endpoint struct {
+	Listener            net.Listener
+	Scheme, URL, Domain string
+	Loopback            bool
 }
 
-// names lists the host names that the server knows itself by.
-func (at endpoint) names() []string {
-	authority := strings.TrimPrefix(at.url, at.scheme+"://")
-	return []string{(&url.URL{Host: authority}).Hostname(), (&url.URL{Host: at.domain}).Hostname()}
+// Names lists the host names that the server knows itself by.
+func (at Endpoint) Names() []string {
+	authority := strings.TrimPrefix(at.URL, at.Scheme+"://")
+	return []string{(&url.URL{Host: authority}).Hostname(), (&url.URL{Host: at.Domain}).Hostname()}
 }
 
-func (f *listenFlags) listen() (at endpoint, err error) {
+// Listen refuses plain HTTP beyond loopback, unless --insecure is set.
+func (f *Flags) Listen() (at Endpoint, err error) {
 	address, err := net.ResolveTCPAddr("tcp", f.address)
 	if err != nil || f.address == "" {
 		return at, fmt.Errorf("--listen: %q is not an address such as 127.0.0.1:8790", f.address)
@@ -58,17 +60,17 @@ func (f *listenFlags) listen() (at endpoint, err error) {
 	if err != nil {
 		return at, err
 	}
-	if at.loopback = address.IP.IsLoopback(); !at.loopback && secure == nil && !f.insecure {
+	if at.Loopback = address.IP.IsLoopback(); !at.Loopback && secure == nil && !f.insecure {
 		return at, fmt.Errorf("%s is not on loopback, where keys would cross the network unencrypted; pass --tls-cert and --tls-key, or --insecure", f.address)
 	}
 	listener, err := net.ListenTCP("tcp", address)
 	if err != nil {
 		return at, fmt.Errorf("%w; choose another address with --listen", err)
 	}
-	at.listener, at.scheme = server.Limit(listener), "http"
+	at.Listener, at.Scheme = server.Limit(listener), "http"
 	port, usualPort := listener.Addr().(*net.TCPAddr).Port, 80
 	if secure != nil {
-		at.listener, at.scheme, usualPort = tls.NewListener(at.listener, secure), "https", 443
+		at.Listener, at.Scheme, usualPort = tls.NewListener(at.Listener, secure), "https", 443
 	}
 	// Behind a proxy, links have the proxy's port, which only --domain can tell.
 	if direct := f.domain == "" || secure != nil; domain.Port == 0 && port != usualPort && direct {
@@ -82,12 +84,12 @@ func (f *listenFlags) listen() (at endpoint, err error) {
 		name, _ := os.Hostname()
 		host = cmp.Or(name, "localhost")
 	}
-	at.domain, at.url = domain.Target(), at.scheme+"://"+net.JoinHostPort(host, strconv.Itoa(port))
+	at.Domain, at.URL = domain.Target(), at.Scheme+"://"+net.JoinHostPort(host, strconv.Itoa(port))
 	return at, nil
 }
 
 // tls returns nil if no certificate is given.
-func (f *listenFlags) tls(domain string) (*tls.Config, error) {
+func (f *Flags) tls(domain string) (*tls.Config, error) {
 	if f.certificate == "" && f.key == "" {
 		return nil, nil
 	} else if f.certificate == "" || f.key == "" {

@@ -1,0 +1,49 @@
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/glassroom-sandbox/glassroom/internal/kube/cluster"
+	"github.com/glassroom-sandbox/glassroom/internal/kube/front"
+	"github.com/glassroom-sandbox/glassroom/internal/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/server"
+	"github.com/glassroom-sandbox/glassroom/internal/server/listen"
+)
+
+func serveCommand(t *target) *cobra.Command {
+	var where listen.Flags
+	var config front.Config
+	var keyFile string
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Serve sandboxes to the E2B SDKs, with a pod for each",
+		Long:  "Serve sandboxes to the E2B SDKs, with a pod for each. deploy/ runs this in the cluster.",
+		Args:  cobra.NoArgs,
+		RunE: t.with(func(cmd *cobra.Command, c *cluster.Client, _ []string) (err error) {
+			config.Client, config.Notice = c, func(text string) { cmd.PrintErrln("glassroom-kube:", plain.Text(text)) }
+			if config.Seed, err = os.ReadFile(keyFile); err != nil {
+				return fmt.Errorf("--key-file: %w", err)
+			}
+			f, err := front.Open(config)
+			if err != nil {
+				return err
+			}
+			at, err := where.Listen()
+			if err != nil {
+				return err
+			}
+			serving := server.Config{Domain: at.Domain, OpenMetrics: at.Loopback}
+			serving.Notice = config.Notice
+			config.Notice("serving on " + at.URL)
+			return server.Over(f, serving).Serve(cmd.Context(), at.Listener)
+		}),
+	}
+	flags := cmd.Flags()
+	where.Register(flags)
+	flags.StringVar(&keyFile, "key-file", "/glassroom/front/key", "the `FILE` with the key that all fronts share")
+	flags.StringVar(&config.Volume, "volume", "/glassroom/shared", "the `FOLDER` where the shared volume is mounted")
+	return cmd
+}

@@ -1,0 +1,3 @@
+version: 1
+templates:
+  base: {warm: 2}

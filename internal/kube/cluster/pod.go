@@ -1,0 +1,110 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Pod is what Glassroom needs to know of one.
+type Pod struct {
+	Name, Kind, Berth string
+	UID               types.UID
+	Node, IP          string
+	// Accepted says that the node has taken it up, and Started that its container has run.
+	Accepted, Started bool
+	// Ready is false again once its node is lost.
+	Ready, Ended bool
+	// Exit is the container's status, or -1 if it has none.
+	Exit int
+	// Due is when it should be gone, if it is being deleted.
+	Due time.Time
+	// Trouble is why it cannot start or why it failed, or nil.
+	Trouble *Trouble
+}
+
+// Trouble is why a pod does not run.
+type Trouble struct {
+	// Reason is a word of Kubernetes's, or one of those below.
+	Reason, Detail string
+}
+
+// The reasons that may pass by themselves.
+const (
+	FullQuota     = "FullQuota"
+	Unschedulable = corev1.PodReasonUnschedulable
+)
+
+func (t *Trouble) Error() string {
+	switch t.Reason {
+	case FullQuota:
+		return fmt.Sprintf("the namespace's ResourceQuota is full; try again later, or raise it (%.500s)", t.Detail)
+	case Unschedulable:
+		return fmt.Sprintf("no node can take the pod; try again later, or add a node (%.500s)", t.Detail)
+	}
+	return fmt.Sprintf("the pod failed (%s): %.2000s", t.Reason, t.Detail)
+}
+
+// hopeless lists the reasons for which a container waits that are not worth waiting out.
+var hopeless = []string{
+	"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError", "RunContainerError",
+}
+
+// ViewPod boils a pod down.
+func ViewPod(object *corev1.Pod) Pod {
+	status := object.Status
+	p := Pod{
+		Name: object.Name, Kind: object.Labels[KindLabel], Berth: object.Labels[BerthLabel], UID: object.UID, Node: object.Spec.NodeName, IP: status.PodIP,
+		Accepted: status.StartTime != nil, Ended: status.Phase == corev1.PodSucceeded || status.Phase == corev1.PodFailed, Exit: -1,
+	}
+	if object.DeletionTimestamp != nil {
+		p.Due = object.DeletionTimestamp.Time
+	}
+	for _, c := range status.Conditions {
+		p.Ready = p.Ready || c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+		if c.Type == corev1.PodScheduled && c.Reason == Unschedulable {
+			p.Trouble = &Trouble{Unschedulable, c.Message}
+		}
+	}
+	for _, c := range status.ContainerStatuses {
+		p.Started = c.State.Running != nil || c.State.Terminated != nil
+		if waiting := c.State.Waiting; waiting != nil && slices.Contains(hopeless, waiting.Reason) {
+			p.Trouble = &Trouble{waiting.Reason, waiting.Message}
+		} else if end := c.State.Terminated; end != nil {
+			if p.Ended, p.Exit = true, int(end.ExitCode); p.Exit != 0 {
+				p.Trouble = &Trouble{end.Reason, strings.TrimSpace(end.Message)}
+			}
+		}
+	}
+	if status.Phase == corev1.PodFailed && status.Reason != "" { // evicted, or refused by its node
+		p.Trouble = &Trouble{status.Reason, status.Message}
+	}
+	return p
+}
+
+// QuotaTrouble returns nil unless the words of a refusal are those of a ResourceQuota that is full.
+func QuotaTrouble(words string) *Trouble {
+	if _, detail, full := strings.Cut(words, "exceeded quota: "); full {
+		return &Trouble{FullQuota, detail}
+	}
+	return nil
+}
+
+// WhyNoPod returns nil unless the cluster has refused a Job its pod.
+func (c *Client) WhyNoPod(ctx context.Context, job types.UID) *Trouble {
+	// Without the events, the caller's own time limit holds.
+	events, _ := c.Events.List(ctx, Selector{Fields: "reason=FailedCreate,involvedObject.uid=" + string(job)})
+	for _, event := range events {
+		if full := QuotaTrouble(event.Message); full != nil {
+			return full
+		} else if strings.Contains(event.Message, "forbidden") || strings.Contains(event.Message, "invalid") || strings.Contains(event.Message, "denied") {
+			return &Trouble{event.Reason, event.Message}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,63 @@
+package front
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/glassroom-sandbox/glassroom/internal/kube/cluster"
+	"github.com/glassroom-sandbox/glassroom/internal/kube/wire"
+	"github.com/glassroom-sandbox/glassroom/internal/server"
+	"github.com/glassroom-sandbox/glassroom/internal/server/fleet"
+	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
+)
+
+// Reach asks the API server nothing while the mirrors show a healthy sandbox, so
+// traffic flows when that is slow or away.
+func (s *sandbox) Reach(ctx context.Context) (server.Ports, error) {
+	f := s.front
+	if s.Phase != running || f.inDoubt(s.record) {
+		if err := s.refresh(ctx); err != nil {
+			return nil, err
+		}
+	}
+	err := s.steadily(ctx, func() (err error) {
+		if s.Phase == running {
+			return nil
+		} else if !s.About.AutoResume || s.About.FilesOnly {
+			return fleet.ErrPaused(s.id, http.StatusNotFound)
+		}
+		key, known := f.keys.Get(cluster.KeyName(s.owner()))
+		if !known {
+			return fleet.NotFound(s.id)
+		}
+		s.record, err = f.resume(ctx, key.Key, s.record, max(s.About.Timeout, fleet.DefaultTimeout), false)
+		return err
+	})
+	return &ports{sandbox: s}, err
+}
+
+// ports carries one request.
+type ports struct {
+	*sandbox
+	ended bool
+}
+
+func (p *ports) Ended() bool { return p.ended }
+
+func (p *ports) RoundTrip(req *http.Request) (*http.Response, error) {
+	ctx, l := req.Context(), p.front.linkTo(p.Berth)
+	resp, err := l.transport.RoundTrip(req)
+	if _, refused := errors.AsType[*refusal.Error](err); err == nil || refused || ctx.Err() != nil {
+		return resp, err
+	}
+	// Was it the port that failed, or the pod?
+	var cause error
+	if errors.Is(err, errUnreachable) {
+		cause = p.explainSilence(ctx, err)
+	} else {
+		_, cause = p.ask(ctx, wire.Request{Op: wire.OpDescribe})
+	}
+	p.ended = errors.Is(cause, errMoved)
+	return nil, errors.Join(cause, err)
+}

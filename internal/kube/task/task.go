@@ -1,0 +1,151 @@
+// Package task runs one command in a sandbox on a cluster, as a Job. It runs on
+// the caller's machine.
+package task
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/glassroom-sandbox/glassroom/internal/kube/cluster"
+	"github.com/glassroom-sandbox/glassroom/internal/kube/wire"
+	"github.com/glassroom-sandbox/glassroom/internal/server/fleet"
+)
+
+const (
+	startPatience = 5 * time.Minute
+	// linger is how long the Job and its output outlast a caller that has died.
+	linger = 10 * time.Minute
+)
+
+// Task is a command and its policy.
+type Task struct {
+	// Policy is the text of a policy file, and PolicyName its name in errors.
+	Policy     []byte
+	PolicyName string
+	// Image may be empty, for that of the pod template.
+	Image   string
+	Command []string
+	// Output gets the command's stdout and stderr, which Kubernetes merges.
+	Output io.Writer
+}
+
+// Run returns the command's exit status. It deletes the Job, also if ctx ends.
+func (t Task) Run(ctx context.Context, c *cluster.Client) (status int, err error) {
+	plan, err := t.plan()
+	if err != nil {
+		return 0, err
+	}
+	template, err := c.PodTemplates.Get(ctx, cluster.TemplateName)
+	if apierrors.IsNotFound(err) {
+		return 0, fmt.Errorf("the namespace %s has no PodTemplate %s; apply deploy/, or pass --namespace", c.Namespace, cluster.TemplateName)
+	} else if err != nil {
+		return 0, err
+	}
+	if err := cluster.CheckTemplate(&template.Template); err != nil {
+		return 0, err
+	}
+	job, err := c.Jobs.Create(context.WithoutCancel(ctx), plan.Job(&template.Template))
+	if err != nil {
+		return 0, err
+	}
+	if err := c.GiveSetup(ctx, job, map[string][]byte{wire.PolicyFile: t.Policy}); err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, c.DeleteJob(context.WithoutCancel(ctx), job.Name, job.UID)) }()
+	return t.attend(ctx, c, job)
+}
+
+func (t Task) plan() (cluster.Plan, error) {
+	p, err := wire.ParsePolicy(t.Policy, t.PolicyName)
+	if err != nil {
+		return cluster.Plan{}, err
+	}
+	berth := fleet.NewID()
+	plan := cluster.Plan{Name: "task-" + berth, Kind: "task", Berth: berth, Image: t.Image, Policy: p, Command: t.Command, Linger: linger}
+	if p.Limits.Time > 0 {
+		plan.Deadline = startPatience + p.Limits.Time.Std() + time.Minute // the pod ends the command itself, with 124
+	}
+	return plan, nil
+}
+
+func (t Task) attend(ctx context.Context, c *cluster.Client, job *batchv1.Job) (int, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	pods, err := cluster.Watch(ctx, c.Pods, cluster.Selector{Labels: cluster.BerthLabel + "=" + job.Labels[cluster.BerthLabel]},
+		cluster.Viewer[corev1.Pod, cluster.Pod]{
+			Key:  func(*corev1.Pod) string { return "" },
+			View: func(pod *corev1.Pod, _ cluster.Pod, _ uint64) cluster.Pod { return cluster.ViewPod(pod) },
+		}, func(error) {}) // the watch begins again
+	if err != nil {
+		return 0, err
+	}
+	late := time.Now().Add(startPatience)
+	pod, err := await(ctx, pods, func(pod cluster.Pod, exists bool) (bool, error) {
+		if !exists {
+			pod.Trouble = c.WhyNoPod(ctx, job.UID)
+		}
+		switch {
+		case pod.Started:
+			return true, nil
+		case pod.Trouble != nil:
+			return false, pod.Trouble
+		case time.Now().After(late):
+			return false, fmt.Errorf("the pod did not start within %s; see `kubectl get events`", startPatience)
+		}
+		return false, nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	copied := make(chan error, 1)
+	go func() { copied <- t.stream(ctx, c, pod.Name) }()
+	pod, err = await(ctx, pods, func(pod cluster.Pod, exists bool) (bool, error) {
+		if !pod.Ended && (!exists || !pod.Due.IsZero()) {
+			return false, errors.New("the pod was deleted, or its node lost, before the command ended")
+		}
+		return pod.Ended, nil
+	})
+	if err != nil {
+		return 0, err
+	} else if err := <-copied; err != nil {
+		return 0, fmt.Errorf("the command exited %d, but its output broke off: %w", pod.Exit, err)
+	}
+	// Any other reason is the cluster's, and not in the output.
+	if pod.Trouble != nil && pod.Trouble.Reason != "Error" && pod.Trouble.Reason != "OOMKilled" {
+		return 0, pod.Trouble
+	}
+	return pod.Exit, nil
+}
+
+func (t Task) stream(ctx context.Context, c *cluster.Client, pod string) error {
+	log, err := c.Follow(ctx, pod)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	_, err = io.Copy(t.Output, log)
+	return err
+}
+
+func await(ctx context.Context, pods *cluster.Mirror[cluster.Pod], done func(pod cluster.Pod, exists bool) (bool, error)) (cluster.Pod, error) {
+	for {
+		changed := pods.Changed()
+		pod, exists := pods.Get("")
+		if ok, err := done(pod, exists); ok || err != nil {
+			return pod, err
+		}
+		select {
+		case <-ctx.Done():
+			return pod, context.Cause(ctx)
+		case <-changed:
+		case <-time.After(time.Second):
+		}
+	}
+}

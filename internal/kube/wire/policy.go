@@ -1,0 +1,45 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// CheckPolicy refuses the keys of a policy that a pod could not hold.
+func CheckPolicy(p *policy.Policy) error {
+	var errs []error
+	refuse := func(set bool, key, why string) {
+		if set {
+			errs = append(errs, p.Fault(key, why))
+		}
+	}
+	refuse(p.Isolation != policy.GVisor, "isolation", "a pod needs gvisor; for a virtual machine around it, set the pod's runtimeClassName")
+	refuse(p.Image != policy.HostImage, "image", "the sandbox sees its pod's image; name that in a template, or with --image")
+	refuse(p.Workspace.Path != "", "workspace.path", "a pod has no project folder; put the project in the image")
+	refuse(p.Home != "", "home", "a named home would end with its pod; remove it")
+	refuse(len(p.Network.Publish) > 0, "network.publish", "nothing can reach a pod's loopback; remove it")
+	refuse(len(p.Audit.EncryptTo) > 0, "audit.encrypt_to", "records leave a pod unencrypted; encrypt them where the sink keeps them")
+	for key, paths := range map[string][]string{"filesystem.read": p.Filesystem.Read, "filesystem.write": p.Filesystem.Write} {
+		for i, path := range paths {
+			refuse(isolation.Within(path, Home) || path == "/", fmt.Sprintf("%s[%d]", key, i),
+				Home+" holds the pod's keys, and relative paths start there; name another path of the pod")
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// ParsePolicy checks a policy file as far as can be done outside its pod, which
+// applies the presets and finds the files.
+func ParsePolicy(text []byte, name string) (*policy.Policy, error) {
+	p, err := policy.Parse(text, policy.ParseOptions{Name: name, Dir: SetupDir})
+	if err != nil {
+		return nil, err
+	}
+	if err = CheckPolicy(p); err == nil && len(p.Use) == 0 {
+		err = p.Validate()
+	}
+	return p, err
+}
