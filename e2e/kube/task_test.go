@@ -1,0 +1,81 @@
+//go:build integration
+
+package kube
+
+import (
+	"bufio"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/glassroom-sandbox/glassroom/internal/kube/kubetest"
+)
+
+func (w *world) task(policy string, args ...string) *exec.Cmd {
+	file := filepath.Join(w.TempDir(), "policy.yaml")
+	w.must(os.WriteFile(file, []byte("version: 1\n"+policy), 0o600))
+	return exec.CommandContext(w.Context(), w.Program("glassroom-kube"), append([]string{"run", "-p", file}, args...)...)
+}
+
+func (w *world) exits(cmd *exec.Cmd, status int, words ...string) {
+	w.Helper()
+	out, _ := cmd.CombinedOutput()
+	for _, word := range words {
+		if cmd.ProcessState.ExitCode() != status || !strings.Contains(string(out), word) {
+			w.Fatalf("want status %d and %q, got %v:\n%s", status, word, cmd.ProcessState, out)
+		}
+	}
+}
+
+func testTask(w *world) {
+	const sink = `audit: {sinks: [{type: webhook, url: "http://10.77.0.1/sink"}]}` + "\n"
+	w.exits(w.task(sink+"network: {allow: [api.test], hosts: {api.test: 10.77.0.1}}", "--image", kubetest.OtherImage, "--",
+		"sh", "-c", `cat /usr/share/other; wget -qO- http://api.test/task; echo " $1" >&2; dmesg; exit 7`, "task-mark", "$(HOME) $$"),
+		7, "other\n", "heard", " $(HOME) $$\n", "gVisor")
+	w.awaitEvent(w.awaitEvent("task-mark"), "run.end")
+	w.exits(w.task("isolation: container", "true"), 125, "policy.yaml:2", "a pod needs gvisor")
+	w.exits(w.task("", "--namespace=default", "true"), 125, "has no PodTemplate")
+
+	// The output comes while the command runs, and an interrupt takes the Job away.
+	endless := w.task(sink, "sh", "-c", "echo endless-mark; sleep 3600")
+	out, err := endless.StdoutPipe()
+	w.must(err)
+	w.must(endless.Start())
+	line, _ := bufio.NewReader(out).ReadString('\n')
+	w.equal("the first line", line, "endless-mark\n")
+	w.must(endless.Process.Signal(syscall.SIGINT))
+	_ = endless.Wait() // its status is looked at
+	w.equal("the status after an interrupt", strconv.Itoa(endless.ProcessState.ExitCode()), "130")
+	w.awaitEvent(w.awaitEvent("endless-mark"), "run.end")
+}
+
+// testVerify runs verify beside a sandbox, in a pod that a front made.
+func testVerify(w *world) {
+	pod := w.ok(w.PodOf(w.create(w.client(), "cold"), "{.metadata.name}"))
+	out, err := w.Kubectl("", "exec", pod, "--", "/usr/local/bin/glassroom", "verify", "-p", "/glassroom/setup/policy.yaml", "--workspace=none")
+	tally := regexp.MustCompile(`(\d+) passed, 0 failed.*`).FindStringSubmatch(out)
+	if err != nil || tally == nil {
+		w.Fatalf("%v\n%s", err, out)
+	}
+	if passed, _ := strconv.Atoi(tally[1]); passed < 70 {
+		w.Errorf("too few probes passed:\n%s", out)
+	}
+	w.Log(tally[0])
+}
+
+// testExport applies the Job of `glassroom policy export kubernetes`. The nodes have no gVisor runtime.
+func testExport(w *world) {
+	export := exec.Command(w.Program("glassroom"), "policy", "export", "kubernetes", "--name=exported", "--isolation=container", "--workspace=none",
+		"--image="+kubetest.Image, "-e", "WORD=$(HOME)", "--", "sh", "-c", `id -u; echo "$WORD"; touch /tmp/a && echo scratch; touch /a 2>&1; true`)
+	export.Dir, export.Env = w.TempDir(), []string{"HOME=" + w.TempDir()}
+	manifest, err := export.Output()
+	w.must(err)
+	w.ok(w.Kubectl(string(manifest), "apply", "-f", "-"))
+	w.kubectl("wait", "--for=condition=Complete", "job/exported", "--timeout", kubetest.Patience.String())
+	w.equal("the Job's output", w.kubectl("logs", "job/exported"), "1000\n$(HOME)\nscratch\ntouch: /a: Read-only file system")
+	w.ok(w.Kubectl(string(manifest), "delete", "-f", "-"))
+}
