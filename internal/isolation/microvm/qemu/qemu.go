@@ -84,7 +84,10 @@ func (m *Machine) Board() []string {
 		accelerator, processor = "tcg,tb-size=64", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt"
 		// With more, QEMU 7.2 now and then hangs when the kernel patches its own code.
 		cpus = 1
-		boot = append(boot, "tsc=reliable", "tsc_early_khz="+strconv.FormatInt(m.TimerKHz, 10))
+		boot = append(boot, "tsc=reliable", "tsc_early_khz="+strconv.FormatInt(m.TimerKHz, 10),
+			// QEMU does not see the file system's server write to a page, and would keep the
+			// code that it had translated from there. It does see the kernel clear the page.
+			"init_on_alloc=1", "transparent_hugepage=madvise")
 	}
 	return []string{
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
