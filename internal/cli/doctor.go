@@ -104,7 +104,7 @@ func (d *diagnosis) print(out io.Writer) error {
 			fmt.Fprintln(&text, strings.TrimRight("           "+plain.Line(strings.TrimSuffix(line, "\n")), " "))
 		}
 	}
-	kinds := slices.DeleteFunc([]string{"gvisor", "container", "wasm"}, func(kind string) bool { return d.Limits[kind] == nil })
+	kinds := slices.DeleteFunc([]string{"gvisor", "container", "wasm", "microvm"}, func(kind string) bool { return d.Limits[kind] == nil })
 	if len(kinds) > 0 {
 		table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 		fmt.Fprintln(table, "\nLIMIT\t"+strings.ToUpper(strings.Join(kinds, "\t")))

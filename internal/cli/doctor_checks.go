@@ -38,7 +38,7 @@ func diagnose(ctx context.Context) *diagnosis {
 		return d
 	}
 	var last *store.Info
-	for _, kind := range []policy.Isolation{policy.GVisor, policy.Container, policy.Wasm} {
+	for _, kind := range []policy.Isolation{policy.GVisor, policy.Container, policy.Wasm, policy.MicroVM} {
 		otherwise := checkWarning
 		if kind == policy.GVisor {
 			otherwise = checkFailed

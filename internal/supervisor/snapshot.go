@@ -44,8 +44,8 @@ func (unsupported) Is(target error) bool { return target == errors.ErrUnsupporte
 // unsavable says why the sandbox can be neither saved nor restored, if so.
 func (s *Sandbox) unsavable() error {
 	switch p := s.policy; {
-	case p.Isolation != policy.GVisor:
-		return unsupported("snapshots need `isolation: gvisor`")
+	case !p.Isolation.OwnKernel():
+		return unsupported("snapshots need `isolation: gvisor` or `microvm`")
 	case !s.spec.Ephemeral:
 		return unsupported("snapshots need `filesystem.root: ephemeral`")
 	case p.Workspace.Mode != policy.WorkspaceNone:
@@ -147,6 +147,8 @@ func (s *Sandbox) openSaved() (from isolation.Saved, err error) {
 	switch {
 	case s.config.FilesOnly:
 		misfit = "only its files were asked for"
+	case s.policy.Isolation == policy.MicroVM || p.from.MemoryBytes == [isolation.MemoryParts]int64{}:
+		misfit = "a microVM neither saves nor loads memory"
 	case program != p.from.Program:
 		misfit = "another build of Glassroom made it"
 	case walls != p.from.Walls:

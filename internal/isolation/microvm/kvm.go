@@ -15,7 +15,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/monitor"
 )
 
-const withoutKVM = "use `isolation: gvisor`, or for tests --emulate, which is slow and no security boundary"
+const withoutKVM = "Without KVM, use `isolation: gvisor` or, for tests, --emulate, which is slow and no security boundary"
 
 // checkKVM finds what is wrong quickly, where it can. Only a boot shows that KVM works.
 func checkKVM() error {
@@ -24,9 +24,9 @@ func checkKVM() error {
 	case err == nil:
 		return device.Close()
 	case errors.Is(err, fs.ErrPermission):
-		return fmt.Errorf("`isolation: microvm` needs %s, which you may not use; join its group (`sudo usermod -aG kvm $USER`) and log in again, or %s", monitor.KVM, withoutKVM)
+		return fmt.Errorf("you may not use %s; join its group (`sudo usermod -aG kvm $USER`) and log in again\n%s", monitor.KVM, withoutKVM)
 	}
-	return fmt.Errorf("`isolation: microvm` needs KVM (%w); turn on virtualization in the firmware or for this virtual machine, or %s", err, withoutKVM)
+	return fmt.Errorf("there is no KVM (%w); turn on virtualization in the firmware, or for this virtual machine\n%s", err, withoutKVM)
 }
 
 // ownKVM makes a mount of a KVM device for a spare user, who is not in the group of the host's.

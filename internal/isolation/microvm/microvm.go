@@ -8,14 +8,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"sync"
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/gvisor/gofer"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/bootimage"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/machine"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/monitor"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/qemu"
 )
 
 // Options are what a machine needs besides its Spec.
@@ -40,14 +43,14 @@ type instance struct {
 	// ended is closed when the machine's container is gone. It is nil unless that started.
 	ended    chan struct{}
 	rootSize int64
+	// saved, if set, is an archive of the root's changes to start from.
+	saved *os.File
 }
 
 // Launch starts the two jails.
 func (o Options) Launch(labels isolation.Labels) (isolation.Instance, error) {
-	if !o.Emulate {
-		if err := checkKVM(); err != nil {
-			return nil, err
-		}
+	if err := o.lacks(); err != nil {
+		return nil, fmt.Errorf("this host cannot run `isolation: microvm`\n%w", err)
 	}
 	owner, err := jail.NewIdentity()
 	if err != nil {
@@ -65,21 +68,21 @@ func (o Options) Launch(labels isolation.Labels) (isolation.Instance, error) {
 	return v, nil
 }
 
-func (v *instance) PIDs() []int { return []int{v.monitor.PID(), v.files.PID()} }
+// lacks names all that is missing at once, each with its fix.
+func (o Options) lacks() error {
+	_, err := qemu.Find(o.Path)
+	if err = errors.Join(err, bootimage.Check(o.Kernel)); !o.Emulate {
+		err = errors.Join(err, checkKVM())
+	}
+	return err
+}
 
-// kvmPatience bounds a boot on KVM, which takes about a second where it works.
-// On some hosts that are virtual themselves, a kernel starts and never gets far.
-const kvmPatience = 20 * time.Second
+func (v *instance) PIDs() []int { return []int{v.monitor.PID(), v.files.PID()} }
 
 func (v *instance) Boot(ctx context.Context, spec *isolation.Spec, observe func(isolation.Observation)) (*isolation.Links, error) {
 	w, err := v.wire(ctx, spec)
 	if err != nil {
 		return nil, err
-	}
-	if !v.Emulate {
-		var cancel func()
-		ctx, cancel = context.WithTimeoutCause(ctx, kvmPatience, fmt.Errorf("the kernel did not boot on KVM within %s; %s", kvmPatience, withoutKVM))
-		defer cancel()
 	}
 	defer context.AfterFunc(ctx, func() { v.monitor.Kill(); v.files.Kill() })()
 	v.rootSize = spec.Limits.Disk
@@ -118,13 +121,33 @@ func (v *instance) start(w *wiring, observe func(isolation.Observation)) (err er
 	if err != nil {
 		return err
 	}
-	stream, in, err := v.orders.boot(&w.machine)
+	if err := v.awaitKernel(); err != nil {
+		return err
+	}
+	stream, in, err := v.orders.boot(&w.machine, v.saved)
 	if errors.Is(err, errSilent) {
 		return v.lastWords()
 	} else if err != nil {
 		return err
 	}
 	v.readers.Go(func() { v.listen(in, stream, observe) })
+	return nil
+}
+
+// kvmPatience bounds a kernel's boot on KVM. On some hosts that are virtual
+// themselves, one starts and never gets far.
+const kvmPatience = 20 * time.Second
+
+// awaitKernel returns when the machine has taken its first order, or is gone.
+func (v *instance) awaitKernel() error {
+	if v.Emulate {
+		v.orders.setClock()
+		return nil
+	}
+	giveUp := time.AfterFunc(kvmPatience, v.monitor.Kill)
+	if v.orders.setClock(); !giveUp.Stop() {
+		return fmt.Errorf("KVM does not work on this host: the kernel did not boot within %s\n%s", kvmPatience, withoutKVM)
+	}
 	return nil
 }
 
@@ -163,8 +186,14 @@ func (v *instance) Pause() error   { return v.monitor.Pause() }
 func (v *instance) Unpause() error { return v.monitor.Unpause() }
 
 func (v *instance) SaveRoot(to io.Writer) error {
-	// Sparse files and headers make an archive larger than the files.
-	return v.orders.saveRoot(to, 2*v.rootSize)
+	return v.orders.saveRoot(context.Background(), to, v.rootSize)
+}
+
+// AllowSaving and Save are for files alone. The memory of a machine with a shared file system cannot be saved.
+func (v *instance) AllowSaving(from isolation.Saved) { v.saved = from.Files }
+
+func (v *instance) Save(ctx context.Context, files io.Writer, _ [isolation.MemoryParts]io.Writer) ([]isolation.Mapped, error) {
+	return nil, v.orders.saveRoot(ctx, files, v.rootSize)
 }
 
 func (v *instance) Broken() <-chan error { return v.alarm.C }
@@ -183,5 +212,8 @@ func (v *instance) Destroy(ctx context.Context) {
 	v.readers.Wait()
 	if v.orders != nil {
 		v.orders.session.Close()
+	}
+	if v.saved != nil {
+		v.saved.Close()
 	}
 }

@@ -2,12 +2,14 @@ package microvm
 
 import (
 	"bufio"
+	"context"
 	"crypto/rand"
 	"encoding/binary"
 	"encoding/gob"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -52,18 +54,24 @@ func readAnswer(in *bufio.Reader) (string, error) {
 }
 
 // boot returns the stream of observations, and the reader that has begun on it.
-func (o *orders) boot(settings *machine.Settings) (io.Closer, io.Reader, error) {
+func (o *orders) boot(settings *machine.Settings, saved *os.File) (io.Closer, io.Reader, error) {
 	_, _ = rand.Read(settings.Seed[:]) // it never fails
+	settings.Restore = saved != nil
 	stream, err := o.give(machine.Boot)
 	if err != nil || gob.NewEncoder(stream).Encode(settings) != nil {
 		return nil, nil, errSilent
+	}
+	if saved != nil {
+		go func() {
+			// A machine that refuses it, or dies, says so in its answer.
+			_, _ = io.Copy(struct{ io.Writer }{stream}, saved)
+			stream.Close()
+		}()
 	}
 	in := bufio.NewReaderSize(stream, maxAnswer)
 	refusal, err := readAnswer(in)
 	if refusal != "" {
 		err = errors.New("the machine says: " + refusal)
-	} else if err == nil {
-		o.setClock()
 	}
 	return stream, in, err
 }
@@ -77,17 +85,23 @@ func (o *orders) ask(order machine.Order) (string, error) {
 	return readAnswer(bufio.NewReaderSize(stream, maxAnswer))
 }
 
-func (o *orders) saveRoot(to io.Writer, limit int64) error {
+func (o *orders) saveRoot(ctx context.Context, to io.Writer, disk int64) error {
 	stream, err := o.give(machine.SaveRoot)
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
 	defer time.AfterFunc(10*time.Minute, func() { o.session.Close() }).Stop()
-	n, err := io.Copy(to, io.LimitReader(stream, limit))
+	// Sparse files and headers make an archive larger than the files.
+	limit := 2 * disk
+	n, err := io.Copy(whileLive{ctx, to}, io.LimitReader(stream, limit))
 	if n == limit {
-		return fmt.Errorf("its archive is over twice limits.disk, %d bytes", limit)
-	} else if err != nil {
+		err = fmt.Errorf("its archive is over twice limits.disk, %d bytes", limit)
+	}
+	if err != nil {
+		// The sandbox stands still until its archive is written, or it learns that nobody reads.
+		stream.Close()
+		_, _ = io.Copy(io.Discard, stream)
 		return err
 	}
 	failure, err := o.ask(machine.ConfirmRoot)
@@ -95,6 +109,18 @@ func (o *orders) saveRoot(to io.Writer, limit int64) error {
 		return errors.New("the machine says: " + failure)
 	}
 	return err
+}
+
+type whileLive struct {
+	ctx context.Context
+	to  io.Writer
+}
+
+func (w whileLive) Write(p []byte) (int, error) {
+	if w.ctx.Err() != nil {
+		return 0, context.Cause(w.ctx)
+	}
+	return w.to.Write(p)
 }
 
 // keepTime sets the machine's clock, which stands still while a laptop sleeps, until the machine is gone.

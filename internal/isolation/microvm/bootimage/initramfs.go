@@ -32,38 +32,17 @@ type Image struct {
 	Release           string
 }
 
-const installHint = "install one (Debian: linux-image-cloud-amd64; Ubuntu: linux-image-virtual; Fedora: kernel-core), or name one in " + Variable
-
 // Open returns the named kernel or, if that is empty, the best installed one,
 // with an initramfs from the folder cache, which is made if need be.
-func Open(named, cache string) (Image, error) {
-	if named != "" {
-		image, err := open(named, cache)
-		if err != nil {
-			return image, fmt.Errorf("%s: %w", Variable, err)
-		}
-		return image, nil
-	}
-	var first error
-	for _, candidate := range installed("") {
-		image, err := open(candidate, cache)
-		if err == nil {
-			return image, nil
-		} else if first == nil {
-			first = err
-		}
-	}
-	if first == nil {
-		return Image{}, errors.New("`isolation: microvm` needs a Linux kernel to boot, and /boot has none; " + installHint)
-	}
-	return Image{}, fmt.Errorf("no installed kernel suits `isolation: microvm` (%w); %s", first, installHint)
+func Open(named, cache string) (image Image, err error) {
+	err = firstThatSuits(named, func(k *kernel) (err error) {
+		image, err = open(k, cache)
+		return err
+	})
+	return image, err
 }
 
-func open(name, cache string) (Image, error) {
-	k, err := openKernel(name)
-	if err != nil {
-		return Image{}, err
-	}
+func open(k *kernel, cache string) (Image, error) {
 	// Another build may have another first program.
 	own, err := os.Stat("/proc/self/exe")
 	if err != nil {

@@ -26,6 +26,35 @@ type kernel struct {
 	info                   fs.FileInfo
 }
 
+// Check says quickly why Open would find no kernel.
+func Check(named string) error { return firstThatSuits(named, func(*kernel) error { return nil }) }
+
+func firstThatSuits(named string, use func(*kernel) error) error {
+	candidates := []string{named}
+	if named == "" {
+		candidates = installed("")
+	}
+	var first error
+	for _, name := range candidates {
+		k, err := openKernel(name)
+		if err == nil {
+			err = use(k)
+		}
+		if err == nil {
+			return nil
+		}
+		first = cmp.Or(first, err)
+	}
+	const hint = "install one (Debian: linux-image-cloud-amd64; Ubuntu: linux-image-virtual; Fedora: kernel-core), or name one in " + Variable
+	switch {
+	case named != "":
+		return fmt.Errorf("%s: %w", Variable, first)
+	case first == nil:
+		return errors.New("there is no Linux kernel in /boot; " + hint)
+	}
+	return fmt.Errorf("no kernel in /boot suits (%w); %s", first, hint)
+}
+
 // installed lists the kernels under root, the best first: those made for virtual
 // machines, which start sooner, and then the newest.
 func installed(root string) []string {

@@ -39,19 +39,26 @@ func loadModules(folder string) error {
 	return err
 }
 
-// await waits for what a driver makes in the background.
-func await(what string, ready func() bool) error {
-	for deadline := time.Now().Add(30 * time.Second); !ready(); time.Sleep(time.Millisecond) {
+// await waits for what the kernel does in the background.
+func await(done func() bool) bool {
+	for deadline := time.Now().Add(30 * time.Second); !done(); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
-			return fmt.Errorf("the kernel found no %s; it needs the drivers that docs/microvm.md lists", what)
+			return false
 		}
+	}
+	return true
+}
+
+func awaitDevice(what string, ready func() bool) error {
+	if !await(ready) {
+		return fmt.Errorf("the kernel found no %s; use a distribution's kernel, with its modules", what)
 	}
 	return nil
 }
 
 func openPort(number int) (*os.File, error) {
 	fd := -1
-	err := await("virtio port", func() bool {
+	err := awaitDevice("virtio port", func() bool {
 		if fd < 0 {
 			if found, _ := filepath.Glob("/dev/vport*p" + strconv.Itoa(number)); len(found) == 1 {
 				fd, _ = unix.Open(found[0], unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)

@@ -16,7 +16,7 @@ func raiseLink() error {
 	}
 	defer handle.Close()
 	var link netlink.Link
-	if err := await("network device", func() bool {
+	if err := awaitDevice("network device", func() bool {
 		link, err = handle.LinkByName(container.Interface)
 		return err == nil
 	}); err != nil {

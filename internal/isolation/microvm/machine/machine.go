@@ -90,7 +90,7 @@ func (m *machine) obey(stream io.ReadWriteCloser) {
 		answer(stream, m.cause)
 	case SaveRoot:
 		m.unsaved.Store(new(""))
-		if err := saveRoot(stream); err != nil {
+		if err := saveRoot(untilClosed(stream, in)); err != nil {
 			m.unsaved.Store(new(err.Error()))
 		}
 	case ConfirmRoot:
@@ -101,6 +101,15 @@ func (m *machine) obey(stream io.ReadWriteCloser) {
 			setClock(time.Unix(0, now), !m.clockSet.Swap(true))
 		}
 	}
+}
+
+// untilClosed fails its writes once the host has closed its own half of a stream.
+func untilClosed(stream io.WriteCloser, in io.Reader) io.Writer {
+	go func() {
+		_, _ = io.Copy(io.Discard, in)
+		stream.Close()
+	}()
+	return stream
 }
 
 // answer fails only when the host is gone, and the machine with it.
@@ -116,7 +125,7 @@ func (m *machine) run(in io.Reader, stream io.WriteCloser) {
 	var s Settings
 	err := gob.NewDecoder(in).Decode(&s)
 	if err == nil {
-		err = m.boot(&s, reports.Report)
+		err = m.boot(&s, in, reports.Report)
 	}
 	if err != nil {
 		answer(stream, err.Error())
@@ -137,14 +146,17 @@ func (m *machine) run(in io.Reader, stream io.WriteCloser) {
 	observations.CloseWithError(err)
 }
 
-func (m *machine) boot(s *Settings, observe func(isolation.Observation)) error {
+func (m *machine) boot(s *Settings, saved io.Reader, observe func(isolation.Observation)) error {
+	if !s.Restore {
+		saved = nil
+	}
 	spec := &s.Nest.Spec
 	// Each of these waits on the kernel or the host.
 	steps := []func() error{
 		func() error { return seed(s.Seed) },
 		raiseLink,
 		func() error { return confine(m.container.PID(), spec.Limits) },
-		func() error { return mountRoot(&s.Nest) },
+		func() error { return mountRoot(&s.Nest, saved) },
 	}
 	results := make(chan error)
 	for _, step := range steps {

@@ -49,6 +49,8 @@ const OutOfMemory = "out of memory"
 // Settings is what a machine is told.
 type Settings struct {
 	Nest container.Nest
+	// Restore says that an archive follows, from which the root's changes start.
+	Restore bool
 	// Seed starts the kernel's random numbers, which would otherwise keep a workload waiting.
 	Seed [64]byte
 }

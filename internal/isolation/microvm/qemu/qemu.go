@@ -24,7 +24,7 @@ type Program struct {
 // Find looks along a PATH.
 func Find(search string) (Program, error) {
 	if runtime.GOARCH != "amd64" {
-		return Program{}, errors.New("`isolation: microvm` needs an x86-64 host, as QEMU's microvm machine does; use `isolation: gvisor`")
+		return Program{}, errors.New("QEMU's microvm machine is for x86-64 hosts only; use `isolation: gvisor`")
 	}
 	for _, folder := range append(filepath.SplitList(search), "/usr/bin") {
 		path, err := filepath.EvalSymlinks(filepath.Join(folder, name))
@@ -39,7 +39,7 @@ func Find(search string) (Program, error) {
 			"/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store", prefix + "/lib", prefix + "/share/qemu", path,
 		}}, nil
 	}
-	return Program{}, errors.New("`isolation: microvm` needs " + name + "; install it (Debian and Ubuntu: qemu-system-x86; Fedora: qemu-system-x86-core)")
+	return Program{}, errors.New("there is no " + name + "; install it (Debian and Ubuntu: qemu-system-x86; Fedora: qemu-system-x86-core)")
 }
 
 // QEMU's descriptors. Standard output is the machine's console.
