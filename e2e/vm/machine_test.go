@@ -1,10 +1,11 @@
 //go:build integration
 
-// Package vm tests the built binary on a host that has cgroup v2, systemd and
+// Package vm tests the built binary on a Debian host that has cgroup v2, systemd and
 // AppArmor: an emulated machine, in which this test program runs itself again.
 package vm
 
 import (
+	"bytes"
 	"context"
 	"flag"
 	"io/fs"
@@ -17,33 +18,36 @@ import (
 	"testing"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/image/imagetest"
 	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
 )
 
 // patience bounds the machine's whole life, generously, for a busy host.
-const patience = 15 * time.Minute
+const patience = 50 * time.Minute
 
 func TestMain(m *testing.M) { os.Exit(sandboxtest.Main(m)) }
 
 // inMachine is set by testdata/etc/systemd/system/test.service.
 func inMachine() bool { return os.Getenv("GLASSROOM_TEST_IN_VM") != "" }
 
-// boot runs the tests that -run names in a new machine, and fails if they do.
-func boot(t *testing.T) {
-	unpacked := filepath.Join(os.Getenv("GLASSROOM_TOOLS"), "kernel/vm")
-	kernels, _ := filepath.Glob(unpacked + "/boot/vmlinuz-*")
-	if len(kernels) != 1 {
-		t.Fatalf("%s should hold one kernel; run this through `make integration`", unpacked)
+// boot runs the calling test in a new machine, and fails if it does. prepare may add to the machine's files.
+func boot(t *testing.T, prepare func(root string)) {
+	t.Parallel()
+	kernel := sandboxtest.Kernel(t)
+	root := makeRoot(t, filepath.Dir(filepath.Dir(kernel)))
+	if prepare != nil {
+		prepare(root)
 	}
 	dir := t.TempDir()
-	command(t, "mkfs.ext4", "-q", "-d", makeRoot(t, unpacked), dir+"/disk", "4G")
+	command(t, "mkfs.ext4", "-q", "-d", root, dir+"/disk", "4G")
 
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	qemu := exec.CommandContext(ctx, "qemu-system-x86_64", "-accel", "tcg", "-machine", "q35", "-cpu", "qemu64", "-smp", "2", "-m", "1G",
+	// With two processors, QEMU 7.2 now and then hangs when the kernel patches its own code.
+	qemu := exec.CommandContext(ctx, "qemu-system-x86_64", "-accel", "tcg", "-machine", "q35", "-cpu", "qemu64", "-smp", "1", "-m", "1G",
 		"-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-serial", "file:"+dir+"/console", "-serial", "stdio",
 		"-drive", "if=none,id=root,format=raw,cache=unsafe,file="+dir+"/disk", "-device", "nvme,drive=root,serial=root",
-		"-kernel", kernels[0], "-append", "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 init=/lib/systemd/systemd "+
+		"-kernel", kernel, "-append", "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 cryptomgr.notests init=/lib/systemd/systemd "+
 			"systemd.unit=test.service systemd.log_target=console systemd.log_color=0 systemd.default_standard_output=null systemd.show_status=0")
 	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	output, err := qemu.CombinedOutput()
@@ -56,19 +60,25 @@ func boot(t *testing.T) {
 	}
 }
 
-// makeRoot assembles the machine's files from the host's programs.
+// makeRoot assembles the machine's files from the host's Debian packages: the
+// essential ones whole, and some programs of others.
 func makeRoot(t *testing.T, kernel string) string {
 	defer syscall.Umask(syscall.Umask(0o022))
 	root := filepath.Join(t.TempDir(), "root")
-	for _, dir := range strings.Fields("usr/bin usr/lib usr/lib64 dev proc sys run tmp var/tmp root") {
+	for _, dir := range strings.Fields("usr/bin usr/sbin usr/lib usr/lib64 dev proc sys run tmp var/tmp root") {
 		must(t, os.MkdirAll(filepath.Join(root, dir), 0o755))
 	}
 	must(t, os.Chmod(root+"/tmp", 0o777|fs.ModeSticky))
-	for link, target := range map[string]string{"bin": "usr/bin", "sbin": "usr/bin", "lib": "usr/lib", "lib64": "usr/lib64"} {
+	for link, target := range map[string]string{"bin": "usr/bin", "sbin": "usr/sbin", "lib": "usr/lib", "lib64": "usr/lib64"} {
 		must(t, os.Symlink(target, filepath.Join(root, link)))
 	}
-	must(t, os.CopyFS(root, os.DirFS("testdata")))
-	flags := "-test.v\x00-test.run=" + flag.Lookup("test.run").Value.String()
+	unpack := exec.CommandContext(t.Context(), "tar", "-x", "--keep-directory-symlink", "--exclude=*/systemd/*", "-C", root)
+	unpack.Stdin = bytes.NewReader(imagetest.Debian(t))
+	must(t, unpack.Run())
+	command(t, "cp", "-r", "--remove-destination", "testdata/etc", root)
+	// The subtests that -run names, if any.
+	_, below, _ := strings.Cut(flag.Lookup("test.run").Value.String(), "/")
+	flags := "-test.v\x00-test.timeout=0\x00-test.run=^" + t.Name() + "$/" + below
 	must(t, os.WriteFile(root+"/etc/test-flags", []byte(flags), 0o644))
 
 	add := func(from, to string) {
@@ -94,11 +104,11 @@ func makeRoot(t *testing.T, kernel string) string {
 	if executor := "/lib/systemd/systemd-executor"; exists(executor) { // from systemd 255
 		addProgram(executor, executor)
 	}
-	for _, name := range strings.Fields("busybox systemctl systemd-run dbus-daemon apparmor_parser") {
+	for _, name := range strings.Fields("busybox systemctl systemd-run dbus-daemon apparmor_parser aa-exec") {
 		addProgram(name, "/usr/bin/"+name)
 	}
 	for applet := range strings.FieldsSeq(command(t, "busybox", "--list")) {
-		if applet != "busybox" {
+		if _, err := os.Lstat(root + "/usr/bin/" + applet); err != nil {
 			must(t, os.Symlink("busybox", root+"/usr/bin/"+applet))
 		}
 	}

@@ -38,14 +38,13 @@ type caller struct {
 
 func TestOnSystemdHost(t *testing.T) {
 	if !inMachine() {
-		boot(t)
+		boot(t, nil)
 		return
 	}
 	command(t, "depmod")
 	t.Log(command(t, "sh", "-c", "uname -r; systemctl --version | head -n 1"))
 	root := caller{root: true, mechanism: inScope, under: "/system.slice/", io: true}
 	t.Run("root", root.test)
-	t.Run("apparmor", testAppArmor)
 	t.Run("service", testDelegatedService)
 
 	join(t, "")
@@ -114,7 +113,7 @@ func (c caller) doctorAgrees(h *sandboxtest.Host) {
 			if check.Status == "ok" || !strings.Contains(check.Detail+check.Fix, c.note) {
 				h.T.Errorf("wanted a warning with %q, got %+v", c.note, check)
 			}
-		} else if check.Status != "ok" {
+		} else if check.Status != "ok" && check.Name != "microvm" { // which this machine has no QEMU for
 			h.T.Errorf("%+v", check)
 		}
 	}
@@ -260,28 +259,6 @@ func testKilledWhileFrozen(t *testing.T) {
 	h.Must(job.Cmd.Process.Kill())
 	job.Wait()
 	awaitNoCgroup(h)
-}
-
-func testAppArmor(t *testing.T) {
-	command(t, "apparmor_parser", "--skip-cache", "--add", "/etc/jail.profile")
-	for kind, root := range map[string]bool{"gvisor": false, "container": true} {
-		t.Run(kind, func(t *testing.T) {
-			h := host(t, kind, root)
-			h.Write("allowed", "first\n")
-			h.Write("forbidden", "second\n")
-			h.Sh("cat allowed forbidden").OK().Prints("first\nsecond")
-			job := h.StartSh("cat allowed forbidden; echo up; exec sleep 600", h.Policy("jail: {apparmor: test-jail}")).Await("up\n")
-			if job.Await("Permission denied"); job.Stdout.String() != "first\nup\n" {
-				t.Errorf("under the profile it printed %q", job.Stdout)
-			}
-			for _, pid := range descendants(h, job) {
-				if label := h.Read("/proc/" + pid + "/attr/apparmor/current"); label != "test-jail (enforce)\n" {
-					t.Errorf("process %s of the sandbox is under %q", pid, label)
-				}
-			}
-			h.Sh("echo ran", h.Policy("jail: {apparmor: not-loaded}")).Exits(125).Prints("").Says("cannot be applied")
-		})
-	}
 }
 
 // inspect describes the newest run, once its limits are recorded.

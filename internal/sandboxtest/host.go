@@ -14,6 +14,9 @@ import (
 // KindsVariable, if set, replaces Kinds with a list of its own, separated by commas.
 const KindsVariable = "GLASSROOM_TEST_KINDS"
 
+// UserVariable, if it is "user" or "root", leaves out the tests of the other.
+const UserVariable = "GLASSROOM_TEST_USER"
+
 // Kinds lists the kinds of isolation that run Linux programs quickly. An emulated
 // microVM takes seconds to start, so it is tested only where it is asked for.
 var Kinds = strings.Split(cmp.Or(os.Getenv(KindsVariable), "gvisor,container"), ",")
@@ -53,14 +56,19 @@ func Each(t *testing.T, test func(*Host)) {
 // EachKind is Each as the ordinary user alone, for what does not depend on the caller.
 func EachKind(t *testing.T, test func(*Host)) {
 	for _, kind := range Kinds {
-		t.Run(kind, func(t *testing.T) { test(New(t, kind, false)) })
+		if os.Getenv(UserVariable) != "root" {
+			t.Run(kind, func(t *testing.T) { test(New(t, kind, false)) })
+		}
 	}
 }
 
 // EachUser is Each for one kind.
 func EachUser(t *testing.T, kind string, test func(*Host)) {
-	t.Run("user", func(t *testing.T) { test(New(t, kind, false)) })
-	if os.Geteuid() == 0 {
+	only := os.Getenv(UserVariable)
+	if only != "root" {
+		t.Run("user", func(t *testing.T) { test(New(t, kind, false)) })
+	}
+	if only != "user" && os.Geteuid() == 0 {
 		t.Run("root", func(t *testing.T) { test(New(t, kind, true)) })
 	}
 }

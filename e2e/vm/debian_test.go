@@ -1,0 +1,75 @@
+//go:build integration
+
+package vm
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+)
+
+const (
+	suite    = "/usr/bin/conformance.test"
+	programs = "/opt/programs"
+)
+
+// TestAsADebianUser is the host that most users have: a login, with the cgroups that systemd delegates to it.
+func TestAsADebianUser(t *testing.T) {
+	part := []string{"TestNoPrivileges", "TestTerminal", "TestOnlyScratchHomeAndWorkspaceAreWritable", "TestMappedWritesSurviveAKill"}
+	if !inMachine() {
+		boot(t, func(root string) {
+			command(t, "go", "test", "-c", "-o", root+suite, "../../internal/isolation/conformance")
+			sandboxtest.Build(t, "internal/isolation/conformance/attempt")
+			command(t, "mkdir", "-p", root+"/opt")
+			command(t, "cp", "-a", sandboxtest.Programs(), root+programs)
+			must(t, os.WriteFile(root+"/etc/test-part", []byte(sandboxtest.Part(part...)), 0o644))
+		})
+		return
+	}
+	command(t, "depmod")
+	command(t, "systemctl", "start", manager)
+	t.Run("jail-profile", testJailProfile)
+	t.Run("exported-profile", testExportedProfile)
+	t.Run("delegated-limits", testDelegatedLimitsHold)
+	t.Run("conformance", func(t *testing.T) {
+		pattern, err := os.ReadFile("/etc/test-part")
+		must(t, err)
+		// The tests of wasm build their modules, and this machine has no Go.
+		output, err := exec.CommandContext(t.Context(), "systemd-run", "--wait", "--pipe", "--quiet", "--uid=tester", "--slice="+userSlice,
+			"--setenv=PATH=/usr/bin", "--setenv="+sandboxtest.ProgramsVariable+"="+programs,
+			suite, "-test.v", "-test.parallel=1", "-test.skip=Wasm", "-test.run="+strings.ReplaceAll(string(pattern), "$", "$$")).CombinedOutput()
+		t.Log("\n" + string(output))
+		for _, name := range part {
+			for _, kind := range sandboxtest.Kinds {
+				if err != nil || !strings.Contains(string(output), "--- PASS: "+name+"/"+kind) {
+					t.Fatalf("%s did not pass on %s, or another test failed: %v", name, kind, err)
+				}
+			}
+		}
+	})
+}
+
+// The kernel's own counters say that it, and no watchdog, held each limit.
+func testDelegatedLimitsHold(t *testing.T) {
+	h := host(t, "container", false)
+	job := h.StartSh(`timeout 3 sh -c 'while :; do :; done'
+		(for i in $(seq 40); do sleep 600 & done) 2>/dev/null; echo "spun and forked"; exec sleep 600`,
+		h.Policy("limits: {cpus: 0.5, processes: 20}"))
+	job.Await("spun and forked")
+	found := sandboxCgroups()
+	if len(found) != 1 || !strings.Contains(found[0], "/"+manager+"/") {
+		t.Fatalf("the sandbox has the cgroups %q", found)
+	}
+	if stat := h.Read(found[0] + "/cpu.stat"); !strings.Contains(stat, "nr_throttled") || strings.Contains(stat, "nr_throttled 0\n") {
+		t.Errorf("it was never slowed:\n%s", stat)
+	}
+	if processes := len(strings.Fields(h.Read(found[0] + "/cgroup.procs"))); processes < 10 || processes > 30 {
+		t.Errorf("it has %d processes", processes)
+	}
+	h.Glassroom("kill").OK()
+	job.Wait()
+	caller{}.runsOutOfMemory(h)
+}
