@@ -81,11 +81,16 @@ func makeRoot(t *testing.T, kernel string) string {
 	flags := "-test.v\x00-test.timeout=0\x00-test.run=^" + t.Name() + "$/" + below
 	must(t, os.WriteFile(root+"/etc/test-flags", []byte(flags), 0o644))
 
+	// Debian's links are absolute, so a plain write here could land on the host's own file.
+	within, err := os.OpenRoot(root)
+	must(t, err)
+	defer within.Close()
 	add := func(from, to string) {
 		content, err := os.ReadFile(from)
 		must(t, err)
-		must(t, os.MkdirAll(filepath.Dir(root+to), 0o755))
-		must(t, os.WriteFile(root+to, content, 0o755))
+		must(t, within.MkdirAll(filepath.Dir("."+to), 0o755))
+		must(t, within.RemoveAll("."+to))
+		must(t, within.WriteFile("."+to, content, 0o755))
 	}
 	addProgram := func(name, to string) {
 		path, err := exec.LookPath(name)
