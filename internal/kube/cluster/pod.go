@@ -108,3 +108,32 @@ func (c *Client) WhyNoPod(ctx context.Context, job types.UID) *Trouble {
 	}
 	return nil
 }
+
+// PodWatch follows one pod, which need not exist yet.
+type PodWatch struct{ mirror *Mirror[Pod] }
+
+// WatchPod follows the pod that a selector picks, until ctx ends.
+func (c *Client) WatchPod(ctx context.Context, s Selector) (PodWatch, error) {
+	mirror, err := Watch(ctx, c.Pods, s, Viewer[corev1.Pod, Pod]{
+		Key:  func(*corev1.Pod) string { return "" },
+		View: func(pod *corev1.Pod, _ Pod, _ uint64) Pod { return ViewPod(pod) },
+	}, func(error) {}) // the watch begins again
+	return PodWatch{mirror}, err
+}
+
+// Await asks done at each change, and every second.
+func (w PodWatch) Await(ctx context.Context, done func(pod Pod, exists bool) (bool, error)) (Pod, error) {
+	for {
+		changed := w.mirror.Changed()
+		pod, exists := w.mirror.Get("")
+		if ok, err := done(pod, exists); ok || err != nil {
+			return pod, err
+		}
+		select {
+		case <-ctx.Done():
+			return pod, context.Cause(ctx)
+		case <-changed:
+		case <-time.After(time.Second):
+		}
+	}
+}

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/glassroom-sandbox/glassroom/internal/kube/cluster"
@@ -76,18 +75,14 @@ func (t Task) plan() (cluster.Plan, error) {
 }
 
 func (t Task) attend(ctx context.Context, c *cluster.Client, job *batchv1.Job) (int, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	pods, err := cluster.Watch(ctx, c.Pods, cluster.Selector{Labels: cluster.BerthLabel + "=" + job.Labels[cluster.BerthLabel]},
-		cluster.Viewer[corev1.Pod, cluster.Pod]{
-			Key:  func(*corev1.Pod) string { return "" },
-			View: func(pod *corev1.Pod, _ cluster.Pod, _ uint64) cluster.Pod { return cluster.ViewPod(pod) },
-		}, func(error) {}) // the watch begins again
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	pods, err := c.WatchPod(ctx, cluster.Selector{Labels: cluster.BerthLabel + "=" + job.Labels[cluster.BerthLabel]})
 	if err != nil {
 		return 0, err
 	}
 	late := time.Now().Add(startPatience)
-	pod, err := await(ctx, pods, func(pod cluster.Pod, exists bool) (bool, error) {
+	pod, err := pods.Await(ctx, func(pod cluster.Pod, exists bool) (bool, error) {
 		if !exists {
 			pod.Trouble = c.WhyNoPod(ctx, job.UID)
 		}
@@ -106,7 +101,7 @@ func (t Task) attend(ctx context.Context, c *cluster.Client, job *batchv1.Job) (
 	}
 	copied := make(chan error, 1)
 	go func() { copied <- t.stream(ctx, c, pod.Name) }()
-	pod, err = await(ctx, pods, func(pod cluster.Pod, exists bool) (bool, error) {
+	pod, err = pods.Await(ctx, func(pod cluster.Pod, exists bool) (bool, error) {
 		if !pod.Ended && (!exists || !pod.Due.IsZero()) {
 			return false, errors.New("the pod was deleted, or its node lost, before the command ended")
 		}
@@ -132,20 +127,4 @@ func (t Task) stream(ctx context.Context, c *cluster.Client, pod string) error {
 	defer log.Close()
 	_, err = io.Copy(t.Output, log)
 	return err
-}
-
-func await(ctx context.Context, pods *cluster.Mirror[cluster.Pod], done func(pod cluster.Pod, exists bool) (bool, error)) (cluster.Pod, error) {
-	for {
-		changed := pods.Changed()
-		pod, exists := pods.Get("")
-		if ok, err := done(pod, exists); ok || err != nil {
-			return pod, err
-		}
-		select {
-		case <-ctx.Done():
-			return pod, context.Cause(ctx)
-		case <-changed:
-		case <-time.After(time.Second):
-		}
-	}
 }
