@@ -32,8 +32,8 @@ type bench struct {
 }
 
 func main() {
-	rounds := flag.Int("rounds", 7, "how often each start is timed")
-	alive := flag.Int("alive", 8, "how many idle sandboxes are weighed")
+	rounds := flag.Int("rounds", 5, "how often each start is timed")
+	alive := flag.Int("alive", 6, "how many idle sandboxes are weighed")
 	flag.Parse()
 	var err error
 	if *rounds < 1 || *alive < 1 {

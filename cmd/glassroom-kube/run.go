@@ -17,7 +17,7 @@ import (
 )
 
 func runCommand(t *target) *cobra.Command {
-	job := task.Task{Output: os.Stdout}
+	job := task.Task{Stdout: os.Stdout, Stderr: os.Stderr}
 	cmd := &cobra.Command{
 		Use:     "run -p FILE [flags] -- CMD [ARG…]",
 		Short:   "Run one command in a sandbox, as a Job",

@@ -35,7 +35,7 @@ func serveCommand(t *target) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			serving := server.Config{Domain: at.Domain, OpenMetrics: at.Loopback}
+			serving := server.Config{Domain: at.Domain, OpenMetrics: at.Loopback, Instead: "; this is a cluster, and docs/kubernetes.md says how that is done here"}
 			serving.Notice = config.Notice
 			config.Notice("serving on " + at.URL)
 			return server.Over(f, serving).Serve(cmd.Context(), at.Listener)

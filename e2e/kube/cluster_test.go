@@ -68,8 +68,9 @@ func TestCluster(t *testing.T) {
 	w := newWorld(t)
 	for _, stage := range [][]func(*world){
 		{testRace},
-		{testSDK, testVerify, testRecords, testTask, testWalls, testSecrets, testBudget, testTemplates, testKeys, testPorts, testExport},
+		{testSDK, testVerify, testRecords, testTask, testWalls, testSecrets, testBudget, testTemplates, testKeys, testPorts, testExport, testComponents},
 		{testNoRoom},
+		{testNoAPIServer},
 		{testFrontKilled},
 		{testNoFronts},
 		{testNodeLost},

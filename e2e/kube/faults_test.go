@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -31,15 +32,40 @@ func testNoRoom(w *world) {
 	refusesPromptly("ResourceQuota is full")
 	w.kubectl("delete", "quota/none")
 	w.equal("sandboxes after the refusals", strings.TrimSpace(w.ok(c.Call("GET", "/v2/sandboxes", ""))), "[]")
-	w.await(func() error { _, err := c.Create(`{"templateID":"cold"}`); return err })
+
+	// With room again, and a runtime class that stands for Kata.
+	w.ok(w.Kubectl("kind: RuntimeClass\napiVersion: node.k8s.io/v1\nmetadata: {name: outer}\nhandler: runc", "create", "-f", "-"))
+	w.kubectl("patch", "podtemplate/glassroom-sandbox", "-p", `{"template":{"spec":{"runtimeClassName":"outer"}}}`)
+	w.await(func() error {
+		s, err := c.Create(`{"templateID":"cold"}`)
+		if err == nil && w.ok(w.PodOf(s, "{.spec.runtimeClassName}")) != "outer" {
+			err = errors.New("the pod has no runtime class")
+		}
+		return err
+	})
 }
 
-// signal sends a signal to a front's process, as no call to Kubernetes can.
-func (w *world) signal(f front, signal syscall.Signal) {
+func testNoAPIServer(w *world) {
+	c := w.fronts(w.client())[0].Client
+	s := w.create(c, "base")
+	w.ok(c.Sh(s, "true"))
+	w.ok(c.Call("GET", s.Path(), "")) // time for the front's watch
+	text, err := os.ReadFile(w.Dir + "/apiserver.pid")
+	w.must(err)
+	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	w.must(err)
+	w.must(syscall.Kill(pid, syscall.SIGSTOP))
+	out, err := c.Sh(s, "echo alive")
+	w.must(errors.Join(err, syscall.Kill(pid, syscall.SIGCONT)))
+	w.equal("a command while the API server stands still", out, "alive")
+}
+
+// process is a front's, for signals that no call to Kubernetes can send.
+func (w *world) process(f front) int {
 	w.Helper()
 	pids, err := w.Processes(f.pod)
 	w.must(err)
-	w.must(syscall.Kill(pids[0], signal))
+	return pids[0]
 }
 
 // testFrontKilled kills a front that carries a command and is starting another sandbox.
@@ -56,7 +82,7 @@ func testFrontKilled(w *world) {
 	}()
 	w.await(func() error { _, err := other.Sh(s, "test -e begun"); return err })
 	w.awaitOutput("starting", "get", "configmaps", "-l", "glassroom/phase=starting", "-o", "jsonpath={.items[*].metadata.labels.glassroom/phase}")
-	w.signal(doomed, syscall.SIGKILL)
+	w.must(syscall.Kill(w.process(doomed), syscall.SIGKILL))
 	if <-broken == nil || <-broken == nil {
 		w.Error("a request outlived its front")
 	}
@@ -86,12 +112,7 @@ func testNoFronts(w *world) {
 
 	w.changeSettings("version: 1\nwarm_life: 10s\ntemplates: {base: {warm: 1, start: short-lived}}")
 	w.awaitOutput("10", "get", "jobs", "-l", "glassroom/sandbox=none", "-o", "jsonpath={.items[*].spec.activeDeadlineSeconds}")
-	var pids []int
-	for _, f := range fronts {
-		found, err := w.Processes(f.pod)
-		w.must(err)
-		pids = append(pids, found[0])
-	}
+	pids := []int{w.process(fronts[0]), w.process(fronts[1])}
 	for _, s := range []kubetest.Sandbox{ending, pausing} {
 		w.ok(c.Call("POST", s.Path()+"/timeout", `{"timeout":5}`))
 	}

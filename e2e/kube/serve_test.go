@@ -166,6 +166,12 @@ func testWalls(w *world) {
 		w.ok(w.PodOf(s, "berths/{.metadata.labels.glassroom/berth} budgets")))
 	w.equal("the pod's own folders", w.ok(c.Sh(s, "ls -d /usr /glassroom 2>/dev/null; true")), "/usr")
 
+	// The seccomp profile holds for whatever runs in the pod.
+	w.equal("an allowed call", w.kubectl("exec", pod, "--", "/bin/uname"), "Linux")
+	if _, err := w.Kubectl("", "exec", pod, "--", "/bin/unshare", "-U", "true"); err == nil || !strings.Contains(err.Error(), "not implemented") {
+		w.Errorf("unshare in the pod: %v", err)
+	}
+
 	// This cluster enforces no NetworkPolicy, so only the pod's check of its peer is in the way.
 	conn, err := tls.DialWithDialer(&net.Dialer{Timeout: time.Minute}, "tcp", address+":8791", &tls.Config{InsecureSkipVerify: true})
 	w.must(err)

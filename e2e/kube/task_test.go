@@ -33,9 +33,15 @@ func (w *world) exits(cmd *exec.Cmd, status int, words ...string) {
 
 func testTask(w *world) {
 	const sink = `audit: {sinks: [{type: webhook, url: "http://10.77.0.1/sink"}]}` + "\n"
-	w.exits(w.task(sink+"network: {allow: [api.test], hosts: {api.test: 10.77.0.1}}", "--image", kubetest.OtherImage, "--",
-		"sh", "-c", `cat /usr/share/other; wget -qO- http://api.test/task; echo " $1" >&2; dmesg; exit 7`, "task-mark", "$(HOME) $$"),
-		7, "other\n", "heard", " $(HOME) $$\n", "gVisor")
+	task := w.task(sink+"network: {allow: [api.test], hosts: {api.test: 10.77.0.1}}", "--image", kubetest.OtherImage, "--", "sh", "-c",
+		`cat /usr/share/other; dmesg | grep -om1 gVisor; wget -qO- http://api.test/task; printf '\377\0'; echo "$1" >&2; exit 7`, "task-mark", "$(HOME) $$")
+	var stderr strings.Builder
+	task.Stderr = &stderr
+	stdout, _ := task.Output() // its status is looked at
+	w.equal("the output", string(stdout), "other\ngVisor\nheard\xff\x00")
+	if task.ProcessState.ExitCode() != 7 || !strings.HasPrefix(stderr.String(), "$(HOME) $$\n") {
+		w.Fatalf("want status 7 and the argument, got %v and %q", task.ProcessState, &stderr)
+	}
 	w.awaitEvent(w.awaitEvent("task-mark"), "run.end")
 	w.exits(w.task("isolation: container", "true"), 125, "policy.yaml:2", "a pod needs gvisor")
 	w.exits(w.task("", "--namespace=default", "true"), 125, "has no PodTemplate")
@@ -65,6 +71,16 @@ func testVerify(w *world) {
 		w.Errorf("too few probes passed:\n%s", out)
 	}
 	w.Log(tally[0])
+}
+
+// testComponents has the API server check deploy/ with its components.
+func testComponents(w *world) {
+	dir := filepath.Join(w.Dir, "unconfined")
+	w.must(os.Mkdir(dir, 0o700))
+	w.must(os.WriteFile(dir+"/kustomization.yaml",
+		[]byte("resources: [../../deploy]\ncomponents: [../../deploy/components/no-seccomp, ../../deploy/components/no-apparmor]"), 0o600))
+	w.equal("the level and the profiles", w.kubectl("apply", "--dry-run=server", "-k", dir, "-o",
+		`jsonpath={.items[*].metadata.labels.pod-security\.kubernetes\.io/enforce} {.items[*].template.spec.securityContext..type}`), "privileged Unconfined Unconfined")
 }
 
 // testExport applies the Job of `glassroom policy export kubernetes`. The nodes have no gVisor runtime.

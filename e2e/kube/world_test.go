@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/kube/kubetest"
 )
@@ -102,7 +103,11 @@ func (w *world) equal(what, got, want string) {
 
 func (w *world) await(check func() error) {
 	w.Helper()
+	start := time.Now()
 	w.must(kubetest.Await(check))
+	if waited := time.Since(start); waited > 2*time.Second {
+		w.Log("waited", waited.Round(time.Second))
+	}
 }
 
 func (w *world) kubectl(args ...string) string {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -14,26 +15,28 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/kube/wire"
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/server/fleet"
-	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// podCommand is what glassroom-kube runs in a pod: a sandbox for its fronts, or one command.
+// podCommand is what glassroom-kube runs in a pod: a sandbox for its fronts, or one task.
 func podCommand() *cobra.Command {
-	var o runOptions
+	var flags policyFlags
 	cmd := &cobra.Command{Use: "pod [-- CMD [ARG…]]", Hidden: true, Annotations: map[string]string{passesStatus: ""}}
-	o.policy.register(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		st, err := openStore()
-		err = errors.Join(err, cmd.Flags().Set("policy", filepath.Join(wire.SetupDir, wire.PolicyFile)), cmd.Flags().Set("workspace", "none"))
+	flags.register(cmd)
+	cmd.RunE = func(cmd *cobra.Command, task []string) error {
+		file, resolve := filepath.Join(wire.SetupDir, wire.PolicyFile), flags.resolveServed
+		stdout, stderr := wire.Frame(os.Stdout)
+		if len(task) > 0 {
+			resolve = flags.resolve
+			cmd.SetErr(stderr)
+		}
+		if err := errors.Join(cmd.Flags().Set("policy", file), cmd.Flags().Set("workspace", "none")); err != nil {
+			return err
+		}
+		p, err := resolve(cmd)
 		if err != nil {
 			return err
 		}
-		var p *policy.Policy
-		if len(args) > 0 {
-			p, err = o.policy.resolve(cmd)
-		} else {
-			p, err = o.policy.resolveServed(cmd)
-		}
+		st, err := openStore()
 		if err != nil {
 			return err
 		}
@@ -44,12 +47,12 @@ func podCommand() *cobra.Command {
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 		defer stop()
 		defer func() { warnOf(cmd, pod.HandOver(st, p, os.Getenv)) }()
-		if len(args) > 0 {
-			return o.run(cmd, args)
+		if len(task) > 0 {
+			status, err := pod.RunTask(ctx, append([]string{"run", "--policy", file, "--workspace=none", "--"}, task...), stdout, stderr)
+			return cmp.Or(err, error(exitStatus(status)))
 		}
 		err = pod.Serve(ctx, fleet.Config{
-			Store: st, Policy: p, PolicyFile: o.policy.used, Environ: os.Environ(),
-			Notice: func(text string) { cmd.PrintErrln("glassroom:", plain.Text(text)) },
+			Store: st, Policy: p, PolicyFile: file, Environ: os.Environ(), Notice: func(text string) { cmd.PrintErrln("glassroom:", plain.Text(text)) },
 		})
 		if err != nil { // Kubernetes would otherwise keep the end of it, and the cause comes first
 			_ = os.WriteFile("/dev/termination-log", fmt.Appendf(nil, "%.1000s", err), 0o600)

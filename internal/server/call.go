@@ -117,7 +117,9 @@ func (s *Server) fail(w http.ResponseWriter, r *http.Request, err error) {
 
 // explain keeps an error that may hold details of the host from the client.
 func (s *Server) explain(r *http.Request, err error) *refusal.Error {
-	if refused, ok := errors.AsType[*refusal.Error](err); ok {
+	if refused, ok := errors.AsType[*refusal.Error](err); ok && refused.Code == http.StatusNotImplemented {
+		return &refusal.Error{Code: refused.Code, Message: refused.Message + s.config.Instead}
+	} else if ok {
 		return refused
 	}
 	if r.Context().Err() != nil {

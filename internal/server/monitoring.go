@@ -74,7 +74,9 @@ func (s *Server) metrics(w http.ResponseWriter, r *http.Request) {
 	value(`{state="running"}`, int64(c.Running))
 	value(`{state="paused"}`, int64(c.Paused))
 	value(`{state="warm"}`, int64(c.Warm))
-	single("glassroom_sandboxes_max", "gauge", "Sandboxes that may run at once.", int64(c.Capacity))
+	if c.Capacity > 0 { // a cluster's is not known
+		single("glassroom_sandboxes_max", "gauge", "Sandboxes that may run at once.", int64(c.Capacity))
+	}
 	single("glassroom_snapshots", "gauge", "Stored snapshots.", int64(c.Snapshots))
 	family("glassroom_creates_total", "counter", "Creates from a template, by whether the pool had a sandbox.")
 	value(`{start="warm"}`, c.WarmHits)

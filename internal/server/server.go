@@ -27,6 +27,8 @@ type Config struct {
 	Domain string
 	// OpenMetrics serves /metrics to callers without a key.
 	OpenMetrics bool
+	// Instead is added to each refusal of what is not supported.
+	Instead string
 	// Dashboard says who opens it, and under which names.
 	Dashboard Dashboard
 }

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 )
@@ -62,10 +60,18 @@ func (m *Mirror[V]) Get(key string) (V, bool) {
 }
 
 // All returns the views, in no order.
-func (m *Mirror[V]) All() []V {
+func (m *Mirror[V]) All() []V { return m.Where(func(V) bool { return true }) }
+
+// Where returns the views that are wanted, in no order. wanted must not use the same Mirror.
+func (m *Mirror[V]) Where(wanted func(V) bool) (views []V) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return slices.Collect(maps.Values(m.views))
+	for _, view := range m.views {
+		if wanted(view) {
+			views = append(views, view)
+		}
+	}
+	return views
 }
 
 // Changed is closed at the next change. Ask for it before looking.

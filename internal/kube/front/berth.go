@@ -101,12 +101,12 @@ func explain(err error) error {
 // claim takes a warm Job, if there is one. The API server lets one caller's patch through.
 func (f *Front) claim(ctx context.Context, recipe, id string, life time.Duration) (job, bool, error) {
 	suspects := f.links.suspected()
-	warm := slices.DeleteFunc(f.jobs.All(), func(j job) bool {
+	warm := f.jobs.Where(func(j job) bool {
 		if j.recipe != recipe || !f.isWarm(j) {
-			return true
+			return false
 		}
 		pod, _ := f.pods.Get(j.berth)
-		return slices.Contains(suspects, pod.Node)
+		return !slices.Contains(suspects, pod.Node)
 	})
 	rand.Shuffle(len(warm), func(a, b int) { warm[a], warm[b] = warm[b], warm[a] }) // so that fronts seldom meet
 	label := "/metadata/labels/" + strings.ReplaceAll(sandboxLabel, "/", "~1")

@@ -22,7 +22,10 @@ func (s *sandbox) Reach(ctx context.Context) (server.Ports, error) {
 		}
 	}
 	err := s.steadily(ctx, func() (err error) {
-		if s.Phase == running {
+		if s.Phase == running && s.mayPause() && f.inDoubt(s.record) {
+			_, err := s.ask(ctx, wire.Request{Op: wire.OpDescribe}) // it waits for a pause that is under way
+			return err
+		} else if s.Phase == running {
 			return nil
 		} else if !s.About.AutoResume || s.About.FilesOnly {
 			return fleet.ErrPaused(s.id, http.StatusNotFound)

@@ -43,13 +43,14 @@ func runQuota(m mirrored) (string, uint64) {
 func storeQuota(m mirrored) (string, uint64) { return m.StoreTicket, m.storeMoment }
 
 // held counts a key's tickets that were drawn by a moment.
-func (f *Front) held(q quota, owner string, by uint64) (n int) {
-	for _, m := range f.records.All() {
-		if ticket, moment := q(m); ticket != "" && moment <= by && m.owner() == owner {
-			n++
+func (f *Front) held(q quota, owner string, by uint64) int {
+	return len(f.records.Where(func(m mirrored) bool {
+		if m.owner() != owner {
+			return false
 		}
-	}
-	return n
+		ticket, moment := q(m)
+		return ticket != "" && moment <= by
+	}))
 }
 
 // admit reports whether the ticket that was just written to a record is within a limit.

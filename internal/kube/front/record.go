@@ -1,6 +1,7 @@
 package front
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -54,7 +55,7 @@ const (
 // record is a sandbox or a snapshot. It is a value: changing one changes no other.
 type record struct {
 	Phase phase `json:"phase"`
-	// Since is when a front was last known to work on a start or a save.
+	// Since is when a front was last known to work on a start, a pause or a save.
 	Since    time.Time       `json:"since"`
 	About    fleet.About     `json:"about,omitzero"`
 	Snapshot *fleet.Snapshot `json:"snapshot,omitempty"`
@@ -102,6 +103,10 @@ func (r record) exists() bool { return r.Phase != "" }
 // mayPause reports whether the pod of a running sandbox may leave a saved state.
 func (r record) mayPause() bool { return r.About.AutoPause || r.StoreTicket != "" }
 
+// folder names the one folder of the shared volume that a record refers to, if it
+// does. A paused sandbox's is named for its last berth.
+func (r record) folder() string { return cmp.Or(r.Berth.Name, r.Saved) }
+
 func (r record) info() fleet.Info { return fleet.Info{About: r.About, Paused: r.Phase != running} }
 
 // adopt takes a pod's word, unless the record has a later one.
@@ -132,6 +137,7 @@ func (f *Front) seal(r record) (*corev1.ConfigMap, error) {
 		BinaryData: map[string][]byte{sealedEntry: f.seed.box(r.name()).Seal(nil, nil, data, nil)},
 	}
 	object.Labels[ownerLabel], object.Labels[phaseLabel] = r.owner(), string(r.Phase)
+	object.Labels[cluster.BerthLabel] = r.folder() // so that a sweep need not read every record
 	if r.Phase == running && !r.mayPause() {
 		object.OwnerReferences = cluster.OwnedBy(r.Berth.Job, r.Berth.JobUID) // so it goes with no front's help
 	}

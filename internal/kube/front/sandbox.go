@@ -5,7 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"io"
+	"net"
 	"net/http"
 	"syscall"
 	"time"
@@ -131,8 +131,11 @@ func (s *sandbox) ask(ctx context.Context, req wire.Request) (wire.Reply, error)
 // explainSilence returns errMoved if the pod was right not to answer.
 func (s *sandbox) explainSilence(ctx context.Context, silence error) error {
 	f, b := s.front, s.Berth
+	if failed, ok := errors.AsType[*net.OpError](silence); !ok || failed.Op != "dial" {
+		_, silence = f.linkTo(b).connect()
+	}
 	// A pod that has just ended refuses connections before its node reports that.
-	ending := errors.Is(silence, syscall.ECONNREFUSED) || errors.Is(silence, io.EOF)
+	ending := silence == nil || errors.Is(silence, syscall.ECONNREFUSED)
 	late := time.Now().Add(dialPatience)
 	return poll(ctx, 200*time.Millisecond, func() (bool, error) {
 		r, err := f.current(ctx, s.id)
@@ -143,9 +146,10 @@ func (s *sandbox) explainSilence(ctx context.Context, silence error) error {
 			return false, errMoved
 		case ending && time.Now().Before(late):
 			return false, nil
-		case !ending:
-			f.links.suspect(b.Node)
+		case ending:
+			return false, refusal.New(http.StatusBadGateway, "the connection to the pod of sandbox %s broke; try again", s.id)
 		}
+		f.links.suspect(b.Node)
 		return false, s.errLost()
 	})
 }
@@ -258,7 +262,7 @@ func (s *sandbox) Pause(ctx context.Context, key keys.Key, filesOnly bool) error
 		}
 		b, ticket := s.Berth, rand.Text()
 		if s.record, err = f.change(ctx, s.record, func(next *record) bool {
-			next.StoreTicket, next.About.FilesOnly = cmp.Or(next.StoreTicket, ticket), filesOnly
+			next.StoreTicket, next.Since, next.About.FilesOnly = cmp.Or(next.StoreTicket, ticket), time.Now(), filesOnly
 			return runsAt(b)(*next)
 		}); err != nil {
 			return err

@@ -45,7 +45,14 @@ func (f *Front) settle(ctx context.Context, r record) (record, error) {
 	case err != nil:
 		return r, err
 	case r.mayPause():
-		return f.conclude(ctx, r, pod.Ended)
+		if r, err = f.conclude(ctx, r, pod.Ended); err != nil {
+			return r, err
+		}
+		return lenient(f.change(ctx, r, func(next *record) bool { // a front died before it asked for a pause
+			forsaken := next.Phase == running && next.StoreTicket != "" && time.Since(next.Since) > savePatience
+			next.StoreTicket = ""
+			return forsaken
+		}))
 	case pod.Ended || !pod.Due.IsZero():
 		return f.conclude(ctx, r, true)
 	case time.Now().Before(r.About.End):

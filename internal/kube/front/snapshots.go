@@ -116,7 +116,7 @@ func (r record) isSnapshot(name string) bool {
 
 // mayHaveSnapshot spares a create from a template a request to the API server.
 func (f *Front) mayHaveSnapshot(key keys.Key, name string) bool {
-	return slices.ContainsFunc(f.records.All(), func(m mirrored) bool { return m.isSnapshot(name) && m.owner() == key.ID })
+	return len(f.records.Where(func(m mirrored) bool { return m.isSnapshot(name) && m.owner() == key.ID })) > 0
 }
 
 // snapshotsNamed returns the newest first. Any others are being replaced.

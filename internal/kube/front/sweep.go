@@ -32,7 +32,7 @@ func (f *Front) sweep(ctx context.Context) error {
 		used[pod.Berth] = true
 	}
 	for _, m := range f.records.All() {
-		used[m.Berth.Name], used[m.Saved] = true, true
+		used[m.folder()] = true
 	}
 	if berths, saved = unused(berths), unused(saved); len(berths)+len(saved) == 0 {
 		return nil
@@ -50,7 +50,7 @@ func (f *Front) sweep(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// markUsed fails if a record cannot be read, as that may refer to any of the folders.
+// markUsed goes by labels, so it also spares the folders of records that cannot be read.
 func (f *Front) markUsed(ctx context.Context, folders []os.DirEntry, used map[string]bool) error {
 	var names []string
 	for _, folder := range folders {
@@ -64,7 +64,8 @@ func (f *Front) markUsed(ctx context.Context, folders []os.DirEntry, used map[st
 		selector := cluster.Selector{Labels: cluster.BerthLabel + " in (" + strings.Join(some, ",") + ")"}
 		jobs, jobsErr := f.client.Jobs.List(ctx, selector)
 		pods, podsErr := f.client.Pods.List(ctx, selector)
-		if err := errors.Join(jobsErr, podsErr); err != nil {
+		records, recordsErr := f.client.ConfigMaps.List(ctx, selector)
+		if err := errors.Join(jobsErr, podsErr, recordsErr); err != nil {
 			return err
 		}
 		for _, object := range jobs {
@@ -73,16 +74,11 @@ func (f *Front) markUsed(ctx context.Context, folders []os.DirEntry, used map[st
 		for _, object := range pods {
 			used[object.Labels[cluster.BerthLabel]] = true
 		}
-	}
-	records, err := f.client.ConfigMaps.List(ctx, allRecords())
-	for _, object := range records {
-		r, err := f.unseal(&object)
-		if err != nil {
-			return err
+		for _, object := range records {
+			used[object.Labels[cluster.BerthLabel]] = true
 		}
-		used[r.Berth.Name], used[r.Saved] = true, true
 	}
-	return err
+	return nil
 }
 
 // sweepRecords removes the records that have had their time on the volume.

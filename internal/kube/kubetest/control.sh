@@ -8,6 +8,7 @@ kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address 10.77.0.
 	--tls-cert-file cert.pem --tls-private-key-file key.pem --token-auth-file tokens.csv --authorization-mode RBAC \
 	--service-account-issuer https://10.77.0.1:6443 --service-account-key-file cert.pem --service-account-signing-key-file key.pem \
 	--enable-admission-plugins OwnerReferencesPermissionEnforcement --kubelet-preferred-address-types InternalIP &>apiserver.log &
+echo $! >apiserver.pid
 
 until kubectl get --raw /readyz &>/dev/null; do sleep 0.5; done
 

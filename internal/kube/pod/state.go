@@ -35,18 +35,19 @@ func ShareLedgers(st *store.Store, p *policy.Policy) error {
 // HandOver gets the records out of the pod, once its runs have ended: to the
 // policy's sinks, or failing that to the pod's folder of the shared volume.
 func HandOver(st *store.Store, p *policy.Policy, getenv func(string) string) error {
+	crashErr := supervisor.Recover(st) // a task's supervisor may have been killed
 	runs, err := st.List()
 	if err != nil || len(runs) == 0 {
-		return err
+		return errors.Join(crashErr, err)
 	}
 	// Beside its client's run, a pod keeps at most an unused one that is evidence.
 	run := runs[max(slices.IndexFunc(runs, func(run *store.Run) bool { return run.Info().Sandbox != "" }), 0)]
 	if len(p.Audit.Sinks) > 0 || p.Alerts.Webhook != "" {
 		if err = drain(run, getenv); err == nil && len(p.Audit.Sinks) > 0 {
-			return nil
+			return crashErr
 		}
 	}
-	return errors.Join(err, shelve(run))
+	return errors.Join(crashErr, err, shelve(run))
 }
 
 func drain(run *store.Run, getenv func(string) string) error {
@@ -74,7 +75,9 @@ func shelve(run *store.Run) error {
 	}
 	defer record.Close()
 	copied, err := os.OpenFile(filepath.Join(wire.BerthDir, wire.RecordFile), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) { // a task has no folder
+		return errors.New("the record reached no sink, and ends with this pod; see audit.sinks")
+	} else if err != nil {
 		return fmt.Errorf("the record reached no sink, and ends with this pod: %w", err)
 	}
 	_, err = io.Copy(copied, record)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"syscall"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -29,10 +30,9 @@ type Task struct {
 	Policy     []byte
 	PolicyName string
 	// Image may be empty, for that of the pod template.
-	Image   string
-	Command []string
-	// Output gets the command's stdout and stderr, which Kubernetes merges.
-	Output io.Writer
+	Image          string
+	Command        []string
+	Stdout, Stderr io.Writer
 }
 
 // Run returns the command's exit status. It deletes the Job, also if ctx ends.
@@ -75,8 +75,8 @@ func (t Task) plan() (cluster.Plan, error) {
 }
 
 func (t Task) attend(ctx context.Context, c *cluster.Client, job *batchv1.Job) (int, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	pods, err := c.WatchPod(ctx, cluster.Selector{Labels: cluster.BerthLabel + "=" + job.Labels[cluster.BerthLabel]})
 	if err != nil {
 		return 0, err
@@ -99,8 +99,14 @@ func (t Task) attend(ctx context.Context, c *cluster.Client, job *batchv1.Job) (
 	if err != nil {
 		return 0, err
 	}
-	copied := make(chan error, 1)
-	go func() { copied <- t.stream(ctx, c, pod.Name) }()
+	copied, name := make(chan error, 1), pod.Name
+	go func() {
+		err := t.stream(ctx, c, name)
+		if errors.Is(err, syscall.EPIPE) {
+			cancel(errors.New("nothing reads the command's output any more"))
+		}
+		copied <- err
+	}()
 	pod, err = pods.Await(ctx, func(pod cluster.Pod, exists bool) (bool, error) {
 		if !pod.Ended && (!exists || !pod.Due.IsZero()) {
 			return false, errors.New("the pod was deleted, or its node lost, before the command ended")
@@ -110,7 +116,7 @@ func (t Task) attend(ctx context.Context, c *cluster.Client, job *batchv1.Job) (
 	if err != nil {
 		return 0, err
 	} else if err := <-copied; err != nil {
-		return 0, fmt.Errorf("the command exited %d, but its output broke off: %w", pod.Exit, err)
+		return 0, fmt.Errorf("the command exited %d, but its output is not whole: %w", pod.Exit, err)
 	}
 	// Any other reason is the cluster's, and not in the output.
 	if pod.Trouble != nil && pod.Trouble.Reason != "Error" && pod.Trouble.Reason != "OOMKilled" {
@@ -125,6 +131,5 @@ func (t Task) stream(ctx context.Context, c *cluster.Client, pod string) error {
 		return err
 	}
 	defer log.Close()
-	_, err = io.Copy(t.Output, log)
-	return err
+	return wire.Unframe(log, t.Stdout, t.Stderr)
 }
