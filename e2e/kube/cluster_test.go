@@ -68,11 +68,11 @@ func TestCluster(t *testing.T) {
 	w := newWorld(t)
 	for _, stage := range [][]func(*world){
 		{testRace},
-		{testSDK, testVerify, testRecords, testTask, testWalls, testSecrets, testBudget, testTemplates, testKeys, testPorts, testExport, testComponents},
+		{testSDK, testRecords, testTask, testWalls, testSecrets, testBudget, testTemplates, testKeys, testPorts, testExport, testComponents},
 		{testNoRoom},
 		{testNoAPIServer},
 		{testFrontKilled},
-		{testNoFronts},
+		{testNoFronts, testVerify},
 		{testNodeLost},
 		{testNothingLeft},
 	} {

@@ -119,6 +119,9 @@ func testNoFronts(w *world) {
 	w.must(errors.Join(syscall.Kill(pids[0], syscall.SIGSTOP), syscall.Kill(pids[1], syscall.SIGSTOP)))
 	w.kubectl("scale", "deployment/glassroom-front", "--replicas=0")
 	w.kubectl("delete", "pods", "-l", "glassroom/kind=front", "--grace-period=1", "--wait=false")
+	for _, pid := range pids {
+		_ = syscall.Kill(pid, syscall.SIGKILL) // its kubelet may have been quicker
+	}
 
 	w.awaitOutput("", "get", "jobs,pods", "-l", "glassroom/berth in ("+berths[0]+","+berths[1]+")", "-o", "name")
 	w.awaitOutput("", "get", "jobs", "-l", "glassroom/sandbox=none", "-o", "name")

@@ -4,6 +4,7 @@ package kube
 
 import (
 	"bufio"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -47,21 +48,30 @@ func testTask(w *world) {
 	w.exits(w.task("", "--namespace=default", "true"), 125, "has no PodTemplate")
 
 	// The output comes while the command runs, and an interrupt takes the Job away.
-	endless := w.task(sink, "sh", "-c", "echo endless-mark; sleep 3600")
-	out, err := endless.StdoutPipe()
-	w.must(err)
-	w.must(endless.Start())
-	line, _ := bufio.NewReader(out).ReadString('\n')
-	w.equal("the first line", line, "endless-mark\n")
-	w.must(endless.Process.Signal(syscall.SIGINT))
-	_ = endless.Wait() // its status is looked at
-	w.equal("the status after an interrupt", strconv.Itoa(endless.ProcessState.ExitCode()), "130")
+	w.equal("the status after an interrupt", strconv.Itoa(w.begin(sink, "endless-mark")()), "130")
+	w.awaitOutput("", "get", "jobs,pods", "-l", "glassroom/kind=task", "-o", "name")
 	w.awaitEvent(w.awaitEvent("endless-mark"), "run.end")
 }
 
-// testVerify runs verify beside a sandbox, in a pod that a front made.
+// begin starts a task that prints a word and then waits. The function that it returns interrupts it, and gives its status.
+func (w *world) begin(policy, word string) (interrupt func() int) {
+	w.Helper()
+	task := w.task(policy, "sh", "-c", "echo "+word+"; sleep 3600")
+	out, err := task.StdoutPipe()
+	w.must(errors.Join(err, task.Start()))
+	line, _ := bufio.NewReader(out).ReadString('\n')
+	w.equal("the first line", line, word+"\n")
+	return func() int {
+		w.must(task.Process.Signal(syscall.SIGINT))
+		_ = task.Wait() // its status is returned
+		return task.ProcessState.ExitCode()
+	}
+}
+
+// testVerify runs verify on the sandboxes' policy, in a task's pod, which needs no front.
 func testVerify(w *world) {
-	pod := w.ok(w.PodOf(w.create(w.client(), "cold"), "{.metadata.name}"))
+	defer w.begin(strings.Replace(policy, "version: 1", "", 1), "verifying")()
+	pod := w.kubectl("get", "pods", "-l", "glassroom/kind=task", "-o", "name")
 	out, err := w.Kubectl("", "exec", pod, "--", "/usr/local/bin/glassroom", "verify", "-p", "/glassroom/setup/policy.yaml", "--workspace=none")
 	tally := regexp.MustCompile(`(\d+) passed, 0 failed.*`).FindStringSubmatch(out)
 	if err != nil || tally == nil {

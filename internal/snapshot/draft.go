@@ -69,9 +69,15 @@ func Create(dir string, mostFiles, mostMemory int64) (*Draft, error) {
 
 func (p *part) open(folder string) (err error) {
 	p.file, err = os.OpenFile(folder, os.O_WRONLY|unix.O_TMPFILE, 0o400)
-	if p.named = errors.Is(err, unix.EOPNOTSUPP); p.named { // as on NFS
-		p.file, err = os.CreateTemp(folder, ".partial")
+	if errors.Is(err, unix.EOPNOTSUPP) { // as on NFS
+		return p.openNamed(folder)
 	}
+	return err
+}
+
+func (p *part) openNamed(folder string) (err error) {
+	p.file, err = os.CreateTemp(folder, ".partial")
+	p.named = err == nil
 	return err
 }
 
@@ -158,7 +164,7 @@ func (d *Draft) Close() {
 		if p.file != nil {
 			p.file.Close()
 		}
-		if p.file != nil && p.named {
+		if p.named {
 			_ = os.Remove(p.file.Name()) // at worst it wastes room
 		}
 	}

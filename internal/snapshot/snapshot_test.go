@@ -106,3 +106,22 @@ func FuzzManifest(f *testing.F) {
 		}
 	})
 }
+
+// The file systems that need this, such as NFS, are not at hand.
+func TestDraftWithPassingNames(t *testing.T) {
+	parent := t.TempDir()
+	draft, err := Create(parent+"/snapshot", 5, 6)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, p := range draft.parts() {
+		err = errors.Join(err, p.file.Close(), p.openNamed(parent))
+	}
+	_, writeErr := io.WriteString(draft.Files, "files")
+	err = errors.Join(err, writeErr, draft.Commit(&Manifest{}, testKey))
+	draft.Close()
+	_, openErr := Open(parent+"/snapshot", testKey)
+	if left, _ := os.ReadDir(parent); errors.Join(err, openErr) != nil || len(left) != 1 {
+		t.Errorf("the folder has %v: %v", left, errors.Join(err, openErr))
+	}
+}
