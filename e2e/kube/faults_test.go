@@ -83,8 +83,10 @@ func testFrontKilled(w *world) {
 	w.await(func() error { _, err := other.Sh(s, "test -e begun"); return err })
 	w.awaitOutput("starting", "get", "configmaps", "-l", "glassroom/phase=starting", "-o", "jsonpath={.items[*].metadata.labels.glassroom/phase}")
 	w.must(syscall.Kill(w.process(doomed), syscall.SIGKILL))
-	if <-broken == nil || <-broken == nil {
-		w.Error("a request outlived its front")
+	for range cap(broken) {
+		if <-broken == nil {
+			w.Error("a request outlived its front")
+		}
 	}
 	w.equal("the command", w.ok(other.Sh(s, "touch go; until [ -s result ]; do sleep 0.1; done; cat result")), "finished")
 	w.ok(other.Call("DELETE", s.Path(), ""))
@@ -160,14 +162,20 @@ func testNodeLost(w *world) {
 	lostPod := w.ok(w.PodOf(lost, "{.metadata.name}"))
 
 	w.must(w.Lose("node-2"))
-	waiting := make(chan error)
-	go func() { _, err := f.Sh(lost, "true"); waiting <- err }()
+	waiting, lostAt := make(chan error), time.Now()
+	var waited time.Duration
+	go func() {
+		_, err := f.Sh(lost, "true")
+		waited = time.Since(lostAt)
+		waiting <- err
+	}()
 	w.equal("a sandbox of the other node", w.ok(f.Sh(kept, "echo alive")), "alive")
 	for _, template := range []string{"base", "base", "cold"} {
 		s := w.create(f.Client, template)
 		w.equal("a new sandbox", w.ok(f.Sh(s, "echo new"))+" "+w.ok(w.PodOf(s, "{.spec.nodeName}")), "new node-1")
 	}
 	w.refused(<-waiting, 502, "its node node-2 may be lost")
+	w.Log("the first caller waited", waited.Round(time.Second))
 	_, err := f.Call("POST", lost.Path()+"/timeout", `{"timeout":60}`)
 	w.refused(err, 502, "its node node-2 may be lost")
 

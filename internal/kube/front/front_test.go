@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -91,5 +92,15 @@ func TestAPodsLinksLeadAFrontNowhere(t *testing.T) {
 	records, _ := filepath.Glob(v.path(recordsFolder, "*"))
 	if string(lent) != "theirs" || len(records) != 1 || filepath.Base(records[0]) != "honest.jsonl" {
 		t.Errorf("the state has %q (%v), and the records are %q", lent, err, records)
+	}
+}
+
+func TestOldRecordsExpire(t *testing.T) {
+	v := volume(t.TempDir())
+	old, young := v.path(recordsFolder, "old"), v.path(recordsFolder, "young")
+	must(t, v.prepare(), os.WriteFile(old, nil, 0o600), os.WriteFile(young, nil, 0o600),
+		os.Chtimes(old, time.Time{}, time.Now().Add(-2*time.Hour)), v.expireRecords(time.Hour))
+	if left, _ := filepath.Glob(v.path(recordsFolder, "*")); len(left) != 1 || left[0] != young {
+		t.Errorf("left %q", left)
 	}
 }

@@ -104,7 +104,6 @@ func (s *sandbox) steadily(ctx context.Context, operation func() error) error {
 	}
 }
 
-// errLost has the status that ends the SDKs' calls without a retry.
 func (s *sandbox) errLost() error {
 	return refusal.New(http.StatusBadGateway,
 		"sandbox %s does not answer: its node %s may be lost, and a running sandbox is lost with it; create another", s.id, s.Berth.Node)

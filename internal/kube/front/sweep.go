@@ -6,7 +6,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/kube/cluster"
 )
@@ -87,11 +86,5 @@ func (f *Front) sweepRecords() error {
 	if err != nil {
 		return nil // the pool's keeper tells of that
 	}
-	records, err := os.ReadDir(f.volume.path(recordsFolder))
-	for _, record := range records {
-		if info, infoErr := record.Info(); infoErr == nil && time.Since(info.ModTime()) > p.KeepRecords {
-			err = errors.Join(err, os.RemoveAll(f.volume.path(recordsFolder, record.Name())))
-		}
-	}
-	return err
+	return f.volume.expireRecords(p.KeepRecords)
 }

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/kube/cluster"
 	"github.com/glassroom-sandbox/glassroom/internal/kube/wire"
@@ -95,4 +96,14 @@ func (v volume) clear(berth string) error {
 		}
 	}
 	return os.RemoveAll(v.path(cluster.BerthsFolder, berth))
+}
+
+func (v volume) expireRecords(age time.Duration) error {
+	records, err := os.ReadDir(v.path(recordsFolder))
+	for _, record := range records {
+		if info, infoErr := record.Info(); infoErr == nil && time.Since(info.ModTime()) > age {
+			err = errors.Join(err, os.RemoveAll(v.path(recordsFolder, record.Name())))
+		}
+	}
+	return err
 }

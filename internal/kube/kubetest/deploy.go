@@ -21,6 +21,8 @@ configMapGenerator: [{name: glassroom, namespace: glassroom, behavior: replace, 
 patches:
   - target: {kind: PodTemplate} # the two nodes have two cores between them
     patch: '- {op: replace, path: /template/spec/containers/0/resources/requests/cpu, value: 10m}'
+  - target: {kind: Deployment} # tests count on a front on each node
+    patch: '- {op: replace, path: /spec/template/spec/topologySpreadConstraints/0/whenUnsatisfiable, value: DoNotSchedule}'
 `
 
 const volume = `

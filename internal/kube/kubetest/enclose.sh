@@ -8,6 +8,7 @@ enclosed() {
 	ip link add nodes type bridge
 	ip address add 10.77.0.1/24 dev nodes
 	ip link set nodes up
+	PATH=$(dirname "$(command -v kube-apiserver)"):$PATH # for the kubectl of the same version
 	exec "$@"
 }
 
