@@ -81,6 +81,7 @@ func TestEachEndAcceptsOneKey(t *testing.T) {
 	}
 }
 
+// With -fuzz, pass -gcflags='gvisor.dev/...=-d=libfuzzer=0': gVisor does not link when it is instrumented.
 func FuzzReply(f *testing.F) {
 	for _, reply := range []Reply{{Refusal: &refusal.Error{Code: 200}}, {Refusal: &refusal.Error{Code: 403}}, {Failure: strings.Repeat("x", 9000)}} {
 		var data bytes.Buffer
