@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/glassroom-sandbox/glassroom/internal/kube/output"
 	"github.com/glassroom-sandbox/glassroom/internal/kube/pod"
 	"github.com/glassroom-sandbox/glassroom/internal/kube/wire"
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
@@ -24,7 +25,7 @@ func podCommand() *cobra.Command {
 	flags.register(cmd)
 	cmd.RunE = func(cmd *cobra.Command, task []string) error {
 		file, resolve := filepath.Join(wire.SetupDir, wire.PolicyFile), flags.resolveServed
-		stdout, stderr := wire.Frame(os.Stdout)
+		stdout, stderr := output.Frame(os.Stdout)
 		if len(task) > 0 {
 			resolve = flags.resolve
 			cmd.SetErr(stderr)

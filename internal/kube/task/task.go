@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/glassroom-sandbox/glassroom/internal/kube/cluster"
+	"github.com/glassroom-sandbox/glassroom/internal/kube/output"
 	"github.com/glassroom-sandbox/glassroom/internal/kube/wire"
 	"github.com/glassroom-sandbox/glassroom/internal/server/fleet"
 )
@@ -131,5 +132,5 @@ func (t Task) stream(ctx context.Context, c *cluster.Client, pod string) error {
 		return err
 	}
 	defer log.Close()
-	return wire.Unframe(log, t.Stdout, t.Stderr)
+	return output.Unframe(log, t.Stdout, t.Stderr)
 }

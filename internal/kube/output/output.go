@@ -1,4 +1,11 @@
-package wire
+// Package output carries a task's streams from its pod to its caller. Both ends
+// are outside the sandbox.
+//
+// The way is the pod's log, which merges streams, holds back part of a line, and
+// may be rotated. So each write is a line of its own:
+//
+//	12 out "text, quoted as in Go\n"
+package output
 
 import (
 	"bufio"
@@ -13,10 +20,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
 )
 
-// A task's output travels through its pod's log, which merges the streams, holds
-// back part of a line, and may be rotated. So each write is a line of its own:
-//
-//	12 out "text, quoted as in Go\n"
 const (
 	stdoutName, stderrName = "out", "err"
 	maxChunk               = 32 << 10
