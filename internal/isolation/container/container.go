@@ -22,7 +22,7 @@ const role = "glassroom-container"
 // settings is what the jail is told.
 type settings struct {
 	Root          jail.Root
-	Shares        []share
+	Shares        []jail.Share
 	NoExecScratch bool
 	Commands      isolation.Commands
 	Limits        isolation.Limits
@@ -30,11 +30,6 @@ type settings struct {
 	Control       jail.FD
 	// CPUs is the host's description of its processors, which runtimes read.
 	CPUs jail.Source
-}
-
-type share struct {
-	isolation.Share
-	From, LayerFrom jail.Source
 }
 
 const cpuFolder = "/sys/devices/system/cpu"
@@ -106,8 +101,8 @@ func (c *instance) build(spec *isolation.Spec, guestEnd *os.File) ([]int, error)
 		}
 	}
 	for _, granted := range spec.Shares {
-		sh := share{Share: granted}
-		if sh.From, sh.LayerFrom, err = c.jail.Share(&parcel, &granted); err != nil {
+		sh, err := c.jail.Share(&parcel, granted)
+		if err != nil {
 			return nil, err
 		}
 		s.Shares = append(s.Shares, sh)

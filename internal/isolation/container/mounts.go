@@ -3,9 +3,7 @@ package container
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path"
 
 	"golang.org/x/sys/unix"
 
@@ -33,7 +31,7 @@ func buildRoot(cell *jail.Cell, s *settings) error {
 	if err != nil {
 		return err
 	}
-	shared, err := shareMounts(cell, builder, s)
+	shared, err := cell.MountShares(builder, s.Shares, s.NoExecScratch)
 	if err != nil {
 		return err
 	}
@@ -47,13 +45,8 @@ func buildRoot(cell *jail.Cell, s *settings) error {
 	for _, name := range procMasks {
 		masks = append(masks, "/proc/"+name)
 	}
-	for _, share := range s.Shares {
-		if err := protect(&share); err != nil {
-			return err
-		}
-		for _, hidden := range share.Masked {
-			masks = append(masks, path.Join(share.Target, hidden))
-		}
+	if err := builder.Restrict(s.Shares); err != nil {
+		return err
 	}
 	for _, target := range masks {
 		if err := builder.Mask(target); err != nil {
@@ -61,37 +54,6 @@ func buildRoot(cell *jail.Cell, s *settings) error {
 		}
 	}
 	return builder.Finish()
-}
-
-// protect makes a share's risky files read-only. Their folders become mount
-// points too, or they could be renamed away and made afresh.
-func protect(share *share) error {
-	pinned := map[string]bool{".": true}
-	var pin func(folder string) error
-	pin = func(folder string) error {
-		if pinned[folder] {
-			return nil
-		}
-		pinned[folder] = true
-		if err := pin(path.Dir(folder)); err != nil {
-			return err
-		}
-		mount, err := jail.Clone(path.Join(share.Target, folder))
-		if err != nil {
-			return err
-		}
-		return mount.Attach(path.Join(share.Target, folder))
-	}
-	for _, risky := range share.Protected {
-		target := path.Join(share.Target, risky)
-		if info, err := os.Lstat(target); err != nil || info.Mode()&fs.ModeSymlink != 0 {
-			continue
-		}
-		if err := errors.Join(pin(path.Dir(risky)), jail.Protect(target)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func systemMounts(cell *jail.Cell, s *settings) ([]jail.Placement, error) {
@@ -140,41 +102,4 @@ func (s *settings) scratchAttributes() int {
 		return jail.NoExec
 	}
 	return 0
-}
-
-func shareMounts(cell *jail.Cell, builder *jail.Builder, s *settings) ([]jail.Placement, error) {
-	placements := make([]jail.Placement, len(s.Shares))
-	layers := make([]jail.Mount, len(s.Shares))
-	var err error
-	for i, share := range s.Shares {
-		placements[i].Target = share.Target
-		if placements[i].Mount, layers[i], err = cell.OpenShare(share.Mode, share.From, share.LayerFrom); err != nil {
-			return nil, err
-		}
-		if share.Private && s.NoExecScratch {
-			if err := unix.MountSetattr(int(placements[i].Mount), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: jail.NoExec}); err != nil {
-				return nil, err
-			}
-		}
-	}
-	for i, share := range s.Shares {
-		mount := &placements[i].Mount
-		if share.Mode == isolation.WriteThrough || !mount.IsDir() {
-			continue
-		}
-		stage, err := builder.Stage()
-		if err != nil {
-			return nil, err
-		}
-		if share.Mode == isolation.CopyOnWrite {
-			*mount, err = stage.Overlay(*mount, layers[i], 0)
-		} else if !fault.Off("host-pipes") {
-			*mount, err = stage.Glass(*mount)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("sharing %s: %w; the kernel refuses an overlay of a folder with a mount inside it, "+
-				"or with its changes kept on a network or overlay file system, so use `isolation: gvisor`", share.Source, err)
-		}
-	}
-	return placements, nil
 }

@@ -117,7 +117,7 @@ func insideMachine(cell *jail.Cell) error {
 	spec := &s.Spec
 	common := &settings{NoExecScratch: spec.NoExecScratch, Commands: spec.Commands, Limits: spec.Limits, CPUs: jail.Source{Path: cpuFolder}}
 	for _, granted := range spec.Shares {
-		common.Shares = append(common.Shares, share{Share: granted})
+		common.Shares = append(common.Shares, jail.Share{Share: granted})
 	}
 	if err := s.buildRoot(cell, common); err != nil {
 		return err

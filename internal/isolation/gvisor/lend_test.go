@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/gvisor/gofer"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/gofer"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 )
 

@@ -6,8 +6,6 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 )
 
 // Source is a host file or folder on its way into a jail.
@@ -102,31 +100,4 @@ func (c *Cell) Open(source Source, attributes uint64) (Mount, error) {
 		return -1, fmt.Errorf("restricting %s: %w", source.Path, err)
 	}
 	return Mount(fd), nil
-}
-
-// Share prepares a share's folder and, if it has one, its layer.
-func (p *Process) Share(parcel *Parcel, share *isolation.Share) (source, layer Source, err error) {
-	ownership := Own
-	if share.Mode == isolation.ReadOnly {
-		ownership = OwnIfPossible
-	}
-	source, err = p.Source(parcel, share.Source, ownership)
-	if err == nil && share.Mode == isolation.CopyOnWrite {
-		layer, err = p.Source(parcel, share.Layer, Own)
-	}
-	return source, layer, err
-}
-
-// OpenShare opens what Share prepared. Only a WriteThrough source is writable.
-func (c *Cell) OpenShare(mode isolation.ShareMode, source, layer Source) (sourceMount, layerMount Mount, err error) {
-	attributes := uint64(ReadOnly)
-	if mode == isolation.WriteThrough {
-		attributes = 0
-	}
-	layerMount = -1
-	sourceMount, err = c.Open(source, attributes)
-	if err == nil && mode == isolation.CopyOnWrite {
-		layerMount, err = c.Open(layer, 0)
-	}
-	return sourceMount, layerMount, err
 }

@@ -31,7 +31,7 @@ func (s *Stage) next() string {
 }
 
 // Overlay shows lower with its changes kept in the upper and work folders of layer.
-func (s *Stage) Overlay(lower, layer Mount, attributes int) (Mount, error) {
+func (s *Stage) Overlay(lower, layer Mount) (Mount, error) {
 	at := s.next()
 	if err := layer.Attach(at); err != nil {
 		return -1, err
@@ -41,7 +41,7 @@ func (s *Stage) Overlay(lower, layer Mount, attributes int) (Mount, error) {
 	if err := os.RemoveAll(at + "/work/work"); err != nil {
 		return -1, fmt.Errorf("clearing the layer's work folder: %w", err)
 	}
-	return s.overlay(lower, attributes, "", "upperdir="+at+"/upper", "workdir="+at+"/work", "volatile")
+	return s.overlay(lower, 0, "", "upperdir="+at+"/upper", "workdir="+at+"/work", "volatile")
 }
 
 // Scribble shows lower with its changes kept on the stage, in memory.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/container"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/gvisor/gofer"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/gofer"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/bootimage"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/machine"

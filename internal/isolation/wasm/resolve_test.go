@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 )
 
 // In random trees of links, resolve agrees with the kernel where nothing is
@@ -34,7 +35,7 @@ func TestResolve(t *testing.T) {
 			}
 		}
 		free, _ := newView(&settings{}, nil)
-		held, _ := newView(&settings{Shares: []share{{Share: isolation.Share{Target: shared}}}}, nil)
+		held, _ := newView(&settings{Shares: []jail.Share{{Share: isolation.Share{Target: shared}}}}, nil)
 		for range 20 {
 			name := shared + "/" + steps("a", "b", "d", "f")
 			want, err := filepath.EvalSymlinks(name)

@@ -1,13 +1,6 @@
 package wasm
 
 import (
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
-	"path"
-	"slices"
-
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 )
@@ -34,82 +27,19 @@ func buildRoot(cell *jail.Cell, s *settings) (*workshop, error) {
 		}
 		placements = append(placements, jail.Placement{Mount: mount, Target: folder})
 	}
-	shared, err := openShares(cell, builder, s.Shares)
+	shared, err := cell.MountShares(builder, s.Shares, true)
 	if err != nil {
 		return nil, err
 	}
 	if err := builder.Enter(append(placements, shared...)); err != nil {
 		return nil, err
 	}
-	for i := range s.Shares {
-		if err := s.Shares[i].restrict(builder); err != nil {
-			return nil, err
-		}
+	if err := builder.Restrict(s.Shares); err != nil {
+		return nil, err
 	}
 	workshop, err := openWorkshop()
 	if err != nil {
 		return nil, err
 	}
 	return workshop, builder.Finish()
-}
-
-func openShares(cell *jail.Cell, builder *jail.Builder, shares []share) ([]jail.Placement, error) {
-	placements, layers := make([]jail.Placement, len(shares)), make([]jail.Mount, len(shares))
-	for i, sh := range shares {
-		source, layer, err := cell.OpenShare(sh.Mode, sh.From, sh.LayerFrom)
-		if err != nil {
-			return nil, err
-		}
-		placements[i], layers[i] = jail.Placement{Mount: source, Target: sh.Target}, layer
-	}
-	// The stage covers a folder of the host, so it comes after every source is open.
-	for i, sh := range shares {
-		source := placements[i].Mount
-		if sh.Mode == isolation.WriteThrough || !source.IsDir() {
-			continue
-		}
-		stage, err := builder.Stage()
-		if err == nil && sh.Mode == isolation.CopyOnWrite {
-			placements[i].Mount, err = stage.Overlay(source, layers[i], jail.NoExec)
-		} else if err == nil {
-			placements[i].Mount, err = stage.Glass(source)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("sharing %s: %w; wasm needs an overlay of it, which the kernel refuses for a folder with a mount inside, "+
-				"or with the state folder on a network or overlay file system", sh.Source, err)
-		}
-	}
-	return placements, nil
-}
-
-// restrict makes a share's risky files read-only, and covers its hidden ones.
-func (sh *share) restrict(builder *jail.Builder) error {
-	var risky, above []string
-	for _, name := range sh.Protected {
-		if info, err := os.Lstat(path.Join(sh.Target, name)); err == nil && info.Mode()&fs.ModeSymlink == 0 {
-			risky = append(risky, name)
-			for folder := path.Dir(name); folder != "."; folder = path.Dir(folder) {
-				above = append(above, folder)
-			}
-		}
-	}
-	// A folder that is a mount point cannot be renamed away and made afresh.
-	slices.Sort(above)
-	for _, folder := range slices.Compact(above) {
-		mount, err := jail.Clone(path.Join(sh.Target, folder))
-		if err == nil {
-			err = mount.Attach(path.Join(sh.Target, folder))
-		}
-		if err != nil {
-			return err
-		}
-	}
-	var errs []error
-	for _, name := range risky {
-		errs = append(errs, jail.Protect(path.Join(sh.Target, name)))
-	}
-	for _, name := range sh.Masked {
-		errs = append(errs, builder.Mask(path.Join(sh.Target, name)))
-	}
-	return errors.Join(errs...)
 }

@@ -32,11 +32,12 @@ type view struct {
 }
 
 func newView(s *settings, reports io.Writer) (*view, error) {
-	v := &view{root: sysfs.DirFS("/"), shares: s.Shares, noExec: s.NoExecScratch, watchReads: s.WatchReads, own: map[string]bool{}, reports: reports}
+	v := &view{root: sysfs.DirFS("/"), noExec: s.NoExecScratch, watchReads: s.WatchReads, own: map[string]bool{}, reports: reports}
 	for _, name := range s.Own {
 		v.own[name] = true
 	}
-	for i := range v.shares {
+	for i, granted := range s.Shares {
+		v.shares = append(v.shares, share{Share: granted.Share})
 		if err := v.shares[i].prepare(); err != nil {
 			return nil, err
 		}

@@ -4,7 +4,6 @@
 package wasm
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -35,7 +34,7 @@ const role = "glassroom-wasm"
 //	jail  the module's exit status, as a word
 type settings struct {
 	Root          jail.Root
-	Shares        []share
+	Shares        []jail.Share
 	Limits        isolation.Limits
 	NoExecScratch bool
 	WatchReads    bool
@@ -46,8 +45,7 @@ type settings struct {
 
 type share struct {
 	isolation.Share
-	From, LayerFrom jail.Source
-	hider           *policy.Hider // nil if it hides nothing
+	hider *policy.Hider // nil if it hides nothing
 }
 
 var errOneModule = errors.New("a wasm sandbox runs one module and nothing else; start another run, or use `isolation: gvisor`")
@@ -111,7 +109,7 @@ func (w *instance) build(spec *isolation.Spec) error {
 	var parcel jail.Parcel
 	defer parcel.Close()
 	defer w.jail.Owner.Close()
-	s := settings{Limits: spec.Limits, NoExecScratch: spec.NoExecScratch, WatchReads: spec.WatchReads, Shares: make([]share, len(spec.Shares))}
+	s := settings{Limits: spec.Limits, NoExecScratch: spec.NoExecScratch, WatchReads: spec.WatchReads, Shares: make([]jail.Share, len(spec.Shares))}
 
 	reports, theirs, err := jail.SocketPair(unix.SOCK_STREAM)
 	if err != nil {
@@ -128,13 +126,12 @@ func (w *instance) build(spec *isolation.Spec) error {
 		return err
 	}
 	for i := range s.Shares {
-		sh := &s.Shares[i]
-		sh.Share = spec.Shares[i]
+		sh := share{Share: spec.Shares[i]}
 		if err := sh.prepare(); err != nil {
 			return err
 		}
 		s.Own = append(s.Own, sh.madeEarlier()...)
-		if sh.From, sh.LayerFrom, err = w.jail.Share(&parcel, &sh.Share); err != nil {
+		if s.Shares[i], err = w.jail.Share(&parcel, sh.Share); err != nil {
 			return err
 		}
 	}
@@ -151,15 +148,8 @@ func (w *instance) build(spec *isolation.Spec) error {
 func (w *instance) listen(reports *os.File) {
 	defer reports.Close()
 	defer w.jail.Kill()
-	for in := bufio.NewReader(reports); ; {
-		o, err := isolation.ReadObservation(in)
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return
-		} else if err != nil {
-			w.alarm.Raise(fmt.Errorf("reading what the module did: %w", err))
-			return
-		}
-		w.observe(o)
+	if err := isolation.Relay(reports, w.observe); err != nil {
+		w.alarm.Raise(err)
 	}
 }
 

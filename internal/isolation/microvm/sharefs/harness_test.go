@@ -14,7 +14,7 @@ import (
 	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/unet"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/gvisor/fileserver"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/fileserver"
 	"github.com/glassroom-sandbox/glassroom/internal/seeded"
 )
 

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/gvisor/fileserver"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/fileserver"
 )
 
 var (

@@ -7,7 +7,7 @@ import (
 	"gvisor.dev/gvisor/pkg/seccomp"
 	"gvisor.dev/gvisor/runsc/gofer/fs/filter/config"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/gvisor/fileserver"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/fileserver"
 )
 
 // filter is gVisor's own for a file server, with what ours needs besides.

@@ -16,7 +16,7 @@ import (
 	fsgofer "gvisor.dev/gvisor/runsc/gofer/fs"
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/gvisor/fileserver"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/fileserver"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
 )
@@ -55,9 +55,8 @@ type MountPoint struct {
 
 // Share is a folder that our own server serves, name by name.
 type Share struct {
-	isolation.Share
-	From, LayerFrom jail.Source
-	Client          jail.FD
+	jail.Share
+	Client jail.FD
 }
 
 func init() { jail.Play(Role, run) }
@@ -118,7 +117,7 @@ func build(cell *jail.Cell, s *Settings) ([]fileserver.Folders, error) {
 	}
 	folders := make([]fileserver.Folders, len(s.Shares))
 	for i, share := range s.Shares {
-		source, layer, err := cell.OpenShare(share.Mode, share.From, share.LayerFrom)
+		source, layer, err := cell.OpenShare(&share.Share)
 		if err != nil {
 			return nil, err
 		}

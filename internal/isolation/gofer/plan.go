@@ -49,8 +49,8 @@ func (s *Settings) Plan(files *jail.Process, parcel, client *jail.Parcel, spec *
 	}
 	for _, share := range spec.Shares {
 		covering = append(covering, share.Target)
-		served := Share{Share: share}
-		if served.From, served.LayerFrom, err = files.Share(parcel, &share); err != nil {
+		served := Share{}
+		if served.Share, err = files.Share(parcel, share); err != nil {
 			return nil, err
 		}
 		tree := Tree{Target: share.Target, ReadOnly: share.Mode == isolation.ReadOnly, NoExec: share.Private && spec.NoExecScratch, Share: &share}
