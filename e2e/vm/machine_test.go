@@ -117,6 +117,8 @@ func makeRoot(t *testing.T, kernel string) string {
 			must(t, os.Symlink("busybox", root+"/usr/bin/"+applet))
 		}
 	}
+	add("/etc/apparmor.d/abi/3.0", "/etc/apparmor.d/abi/3.0")
+	must(t, within.Symlink("../bin/busybox", "usr/sbin/modprobe"))
 	// The kernel loads these when a sandbox first needs them, as on any host.
 	for _, module := range []string{"fs/overlayfs/overlay.ko", "drivers/net/veth.ko"} {
 		found, _ := filepath.Glob(kernel + "/lib/modules/*/kernel/" + module)
