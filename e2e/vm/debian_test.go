@@ -25,12 +25,16 @@ func TestAsADebianUser(t *testing.T) {
 			sandboxtest.Build(t, "internal/isolation/conformance/attempt")
 			command(t, "mkdir", "-p", root+"/opt")
 			command(t, "cp", "-a", sandboxtest.Programs(), root+programs)
+			addPackage(t, root)
 			must(t, os.WriteFile(root+"/etc/test-part", []byte(sandboxtest.Part(part...)), 0o644))
 		})
 		return
 	}
 	command(t, "depmod")
 	command(t, "systemctl", "start", manager)
+	if !t.Run("package", testPackage) {
+		return
+	}
 	t.Run("jail-profile", testJailProfile)
 	t.Run("exported-profile", testExportedProfile)
 	t.Run("delegated-limits", testDelegatedLimitsHold)

@@ -109,7 +109,7 @@ func makeRoot(t *testing.T, kernel string) string {
 	if executor := "/lib/systemd/systemd-executor"; exists(executor) { // from systemd 255
 		addProgram(executor, executor)
 	}
-	for _, name := range strings.Fields("busybox systemctl systemd-run dbus-daemon apparmor_parser aa-exec") {
+	for _, name := range strings.Fields("busybox systemctl systemd-run systemd-sysusers dbus-daemon apparmor_parser aa-exec") {
 		addProgram(name, "/usr/bin/"+name)
 	}
 	for applet := range strings.FieldsSeq(command(t, "busybox", "--list")) {

@@ -63,7 +63,7 @@ func (f *recordFixture) ended(info store.Info) *store.Run {
 }
 
 func (f *recordFixture) runTo(out io.Writer, args ...string) error {
-	root := newRoot()
+	root := Root()
 	root.SetArgs(args)
 	root.SetOut(out)
 	root.SetErr(io.Discard)

@@ -25,7 +25,7 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 
 // Main runs the command line and returns the process's exit status.
 func Main() int {
-	cmd, err := newRoot().ExecuteContextC(context.Background())
+	cmd, err := Root().ExecuteContextC(context.Background())
 	if err == nil {
 		return 0
 	}
@@ -43,7 +43,8 @@ func Main() int {
 // its own failures need a status that workloads rarely use.
 const passesStatus = "passes-status"
 
-func newRoot() *cobra.Command {
+// Root is the tree of commands.
+func Root() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "glassroom",
 		Short:         "Run any command in a sandbox that starts with no rights",

@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+)
+
+// versions is what `version --json` prints.
+type versions struct {
+	Glassroom string `json:"glassroom"`
+	GVisor    string `json:"gvisor"`
+	Wazero    string `json:"wazero"`
+	Go        string `json:"go"`
+	Platform  string `json:"platform"`
+}
+
+// builtVersions reads what Go noted in the binary. Glassroom's own comes from its git tag or commit.
+func builtVersions() versions {
+	noted := map[string]string{}
+	if info, ok := debug.ReadBuildInfo(); ok {
+		noted[""] = info.Main.Version
+		for _, module := range info.Deps {
+			noted[module.Path] = cmp.Or(module.Replace, module).Version
+		}
+	}
+	of := func(module string) string { return cmp.Or(noted[module], "unknown") }
+	return versions{of(""), of("gvisor.dev/gvisor"), of("github.com/tetratelabs/wazero"), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
+}
+
+func versionCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "version",
+		Short: "Name the versions of Glassroom, and of the gVisor and wazero inside it",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			v := builtVersions()
+			if asJSON {
+				return printInertJSON(cmd.OutOrStdout(), v)
+			}
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "glassroom %s\ngvisor    %s\nwazero    %s\ngo        %s %s\n", v.Glassroom, v.GVisor, v.Wazero, v.Go, v.Platform)
+			return err
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
+}
