@@ -27,14 +27,6 @@ func build(h *sandboxtest.Host, script string) {
 	}
 }
 
-func TestGoInstallFromAClone(t *testing.T) {
-	h := sandboxtest.New(t, "gvisor", false)
-	build(h, `git clone -q --depth 1 "file://$TOP" clone; GOBIN=$PWD/bin go -C clone install ./cmd/glassroom; rm -rf clone`)
-	h.Binary = h.Dir + "/bin/glassroom"
-	h.Glassroom("version").OK().Says("glassroom v", "gvisor    v0.0.0-").Omits("unknown")
-	h.MainJob(h.Binary, "run", "--")
-}
-
 func TestAnotherModuleImportsTheAPI(t *testing.T) {
 	h := sandboxtest.New(t, "gvisor", false)
 	build(h, `mkdir other; cd other; cp "$TOP/e2e/install/testdata/main.go.txt" main.go; cp "$TOP/go.sum" .

@@ -1,0 +1,134 @@
+// Command scale runs jobs of a usual size and of ten times that. It runs on the
+// host, and exits 1 if time or memory grows faster than the job.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"text/tabwriter"
+	"time"
+
+	"github.com/glassroom-sandbox/glassroom/internal/store"
+)
+
+const (
+	growth = 10
+	// allowed leaves room for noise, as each figure is from one run.
+	allowed = 1.5 * growth
+)
+
+func main() {
+	if len(os.Args) > 1 && os.Args[1] == insideWord {
+		if err := inside(os.Args[2:]); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		return
+	}
+	glassroom := flag.String("glassroom", "bin/glassroom", "the binary to measure")
+	only := flag.String("only", "", "one job: events, runs, rules, connections or files")
+	flag.Parse()
+	if err := compare(*glassroom, *only); err != nil {
+		fmt.Fprintln(os.Stderr, "bench/scale:", err)
+		os.Exit(1)
+	}
+}
+
+// cost is that of one command. Memory is the most that glassroom, or a jail that it waited for, had resident.
+type cost struct {
+	step    string
+	seconds float64
+	mib     float64
+}
+
+// lab is one user's project and state. It runs commands until the first fails.
+type lab struct {
+	dir, glassroom, self string
+	costs                []cost
+	err                  error
+}
+
+func (l *lab) check(err error) { l.err = errors.Join(l.err, err) }
+
+// measure runs glassroom, whose output must end in a part that holds want.
+func (l *lab) measure(step, want string, args ...string) {
+	if l.err != nil {
+		return
+	}
+	var said ending
+	cmd := exec.Command(l.glassroom, args...)
+	cmd.Dir, cmd.Env = l.dir+"/project", []string{"PATH=/usr/bin:/bin", "HOME=" + l.dir, "GLASSROOM_HOME=" + l.dir + "/state"}
+	cmd.Stdout, cmd.Stderr = &said, &said
+	start := time.Now()
+	if err := cmd.Run(); err != nil || !strings.Contains(string(said), want) {
+		l.check(errors.Join(fmt.Errorf("%s: wanted %q in: %s", step, want, said), err))
+		return
+	}
+	l.costs = append(l.costs, cost{step, time.Since(start).Seconds(), float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024})
+}
+
+// ending keeps the last of what is written to it.
+type ending []byte
+
+func (e *ending) Write(p []byte) (int, error) {
+	all := append(*e, p...)
+	*e = all[max(len(all)-2048, 0):]
+	return len(p), nil
+}
+
+// sandbox measures this program as a workload.
+func (l *lab) sandbox(step string, flags []string, args ...string) {
+	command := append(append([]string{"run", "--ro", l.self}, flags...), "--", l.self, insideWord)
+	l.measure(step, "exited 0", append(command, args...)...)
+}
+
+func try(glassroom string, job func(*lab, int), size int) ([]cost, error) {
+	l := &lab{glassroom: glassroom}
+	var err error
+	if l.dir, err = os.MkdirTemp("", "bench-scale"); err != nil {
+		return nil, err
+	}
+	l.self, err = os.Executable()
+	l.check(errors.Join(err, os.Mkdir(l.dir+"/project", 0o755)))
+	job(l, size)
+	return l.costs, errors.Join(l.err, store.RemoveTree(l.dir))
+}
+
+func compare(glassroom, only string) (missed error) {
+	glassroom, err := filepath.Abs(glassroom)
+	if err != nil {
+		return err
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	defer table.Flush()
+	fmt.Fprintf(table, "job\tstep\ttime\t× that of a tenth\tmemory\t× that of a tenth\n")
+	ran := false
+	for _, job := range jobs {
+		if only != "" && only != job.name {
+			continue
+		}
+		ran = true
+		small, smallErr := try(glassroom, job.run, job.size/growth)
+		large, largeErr := try(glassroom, job.run, job.size)
+		if err := errors.Join(smallErr, largeErr); err != nil {
+			return fmt.Errorf("%s: %w", job.name, err)
+		}
+		for i, c := range large {
+			slower, larger := c.seconds/small[i].seconds, c.mib/small[i].mib
+			fmt.Fprintf(table, "%d %s\t%s\t%.2f s\t%.1f\t%.0f MiB\t%.1f\n", job.size, job.name, c.step, c.seconds, slower, c.mib, larger)
+			if max(slower, larger) > allowed {
+				missed = errors.Join(missed, fmt.Errorf("%s, %s: it grows faster than the job", job.name, c.step))
+			}
+		}
+	}
+	if !ran {
+		return fmt.Errorf("there is no job %q", only)
+	}
+	return missed
+}
