@@ -3,7 +3,6 @@
 package vm
 
 import (
-	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -26,7 +25,6 @@ func TestAsADebianUser(t *testing.T) {
 			command(t, "mkdir", "-p", root+"/opt")
 			command(t, "cp", "-a", sandboxtest.Programs(), root+programs)
 			addPackage(t, root)
-			must(t, os.WriteFile(root+"/etc/test-part", []byte(sandboxtest.Part(part...)), 0o644))
 		})
 		return
 	}
@@ -39,12 +37,10 @@ func TestAsADebianUser(t *testing.T) {
 	t.Run("exported-profile", testExportedProfile)
 	t.Run("delegated-limits", testDelegatedLimitsHold)
 	t.Run("conformance", func(t *testing.T) {
-		pattern, err := os.ReadFile("/etc/test-part")
-		must(t, err)
 		// The tests of wasm build their modules, and this machine has no Go.
 		output, err := exec.CommandContext(t.Context(), "systemd-run", "--wait", "--pipe", "--quiet", "--uid=tester", "--slice="+userSlice,
-			"--setenv=PATH=/usr/bin", "--setenv="+sandboxtest.ProgramsVariable+"="+programs,
-			suite, "-test.v", "-test.parallel=1", "-test.skip=Wasm", "-test.run="+strings.ReplaceAll(string(pattern), "$", "$$")).CombinedOutput()
+			"--setenv=PATH=/usr/bin", "--setenv="+sandboxtest.AllVariable, "--setenv="+sandboxtest.ProgramsVariable+"="+programs,
+			suite, "-test.v", "-test.parallel=1", "-test.timeout=0", "-test.skip=Wasm", "-test.run="+strings.ReplaceAll(sandboxtest.Part(part...), "$", "$$")).CombinedOutput()
 		t.Log("\n" + string(output))
 		for _, name := range part {
 			for _, kind := range sandboxtest.Kinds {

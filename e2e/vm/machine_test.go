@@ -79,6 +79,7 @@ func makeRoot(t *testing.T, kernel string) string {
 	// The subtests that -run names, if any.
 	_, below, _ := strings.Cut(flag.Lookup("test.run").Value.String(), "/")
 	flags := "-test.v\x00-test.timeout=0\x00-test.run=^" + t.Name() + "$/" + below
+	must(t, os.WriteFile(root+"/etc/test-environment", []byte(sandboxtest.AllVariable+"="+os.Getenv(sandboxtest.AllVariable)), 0o644))
 	must(t, os.WriteFile(root+"/etc/test-flags", []byte(flags), 0o644))
 
 	// Debian's links are absolute, so a plain write here could land on the host's own file.
@@ -120,7 +121,7 @@ func makeRoot(t *testing.T, kernel string) string {
 	add("/etc/apparmor.d/abi/3.0", "/etc/apparmor.d/abi/3.0")
 	must(t, within.Symlink("../bin/busybox", "usr/sbin/modprobe"))
 	// The kernel loads these when a sandbox first needs them, as on any host.
-	for _, module := range []string{"fs/overlayfs/overlay.ko", "drivers/net/veth.ko"} {
+	for _, module := range []string{"fs/overlayfs/overlay.ko", "drivers/net/veth.ko", "net/unix/unix_diag.ko"} {
 		found, _ := filepath.Glob(kernel + "/lib/modules/*/kernel/" + module)
 		if len(found) != 1 {
 			t.Fatalf("the kernel in %s lacks %s", kernel, module)

@@ -17,12 +17,17 @@ import (
 	"github.com/glassroom-sandbox/glassroom/audit"
 )
 
-// patience bounds every command and every wait, generously, for a busy machine.
-const patience = 3 * time.Minute
+// patience bounds every command and every wait, generously, for a busy machine or an emulated one.
+func patience() time.Duration {
+	if All() {
+		return 15 * time.Minute
+	}
+	return 3 * time.Minute
+}
 
 // Command prepares a program of the host, to run as the host's user.
 func (h *Host) Command(name string, args ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), patience())
 	h.T.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = h.Cwd, slices.Concat(h.Env, []string{"PWD=" + h.Cwd}), 10*time.Second
@@ -107,7 +112,7 @@ func (j *Job) Await(text string) *Job {
 
 // Eventually reports whether a condition comes to hold.
 func Eventually(holds func() bool) bool {
-	for deadline := time.Now().Add(patience / 3); !holds(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(patience() / 3); !holds(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false
 		}
