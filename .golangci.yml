@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [integration, faults]
+  build-tags: [integration, slow, faults]
   timeout: 15m
 linters:
   default: standard

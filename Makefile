@@ -8,7 +8,7 @@ PREFIX ?= $(HOME)/.local
 LINT_VERSION := v2.15.0
 LINT := $(GLASSROOM_TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
 
-.PHONY: build install image demo tools test integration lint bench clean
+.PHONY: build install image dist demo tools test integration slow lint vuln bench clean
 
 build:
 	go build -ldflags='-s -w' -o bin/glassroom ./cmd/glassroom
@@ -26,6 +26,9 @@ image:
 install: build
 	install -D bin/glassroom $(PREFIX)/bin/glassroom
 
+dist:
+	packaging/dist dist amd64 arm64
+
 demo: build
 	examples/hijacked-agent/run.sh $(CURDIR)/bin/glassroom
 
@@ -39,9 +42,18 @@ tools:
 integration:
 	path=$$(.ci/tools .ci/needs/*.txt) && PATH=$$path .ci/integration
 
+# What CI has no time for: the whole of each suite in emulated machines, a longer soak, and a build from a clone.
+slow:
+	path=$$(.ci/tools .ci/needs/*.txt) && PATH=$$path GLASSROOM_TEST_ALL=1 go test -count=1 -tags integration,slow -timeout 3h \
+		-run 'MicroVM|Debian|Systemd|Soak|Clone' ./e2e ./e2e/install ./e2e/vm ./internal/isolation/conformance
+
+# Needs a network.
+vuln:
+	go run golang.org/x/vuln/cmd/govulncheck@v1.11.0 ./cmd/...
+
 lint: $(LINT)
 	$(LINT) run ./...
-	go vet -tags integration ./...
+	go vet -tags integration,slow ./...
 
 $(LINT):
 	GOBIN=$(dir $(LINT)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
@@ -52,4 +64,4 @@ bench: build
 	for program in bench/*/; do go run ./$$program || status=1; echo; done && exit $$status
 
 clean:
-	rm -rf bin
+	rm -rf bin dist
