@@ -65,13 +65,9 @@ func (g *instance) Boot(ctx context.Context, spec *isolation.Spec, observe func(
 		err = jail.Send(g.files, &w.files, &w.filesParcel)
 	}
 	w.closeParcels()
-	// The file servers first: if they fail, the kernel's error is only an echo.
-	for _, p := range []*jail.Process{g.files, g.kernel} {
-		if err == nil {
-			if _, hearErr := p.HearWord(); hearErr != nil {
-				err = p.Cause()
-			}
-		}
+	if err == nil {
+		// The file servers first: if they fail, the kernel's error is only an echo.
+		err = jail.AwaitReady(g.files, g.kernel)
 	}
 	if err != nil {
 		w.links.Control.Close()

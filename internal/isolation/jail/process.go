@@ -161,6 +161,16 @@ func (p *Process) Cause() error {
 	return fmt.Errorf("the sandbox's process ended: %v", p.state)
 }
 
+// AwaitReady waits for a word from each jail in turn, and returns the cause of the first that ends instead.
+func AwaitReady(jails ...*Process) error {
+	for _, p := range jails {
+		if _, err := p.HearWord(); err != nil {
+			return p.Cause()
+		}
+	}
+	return nil
+}
+
 // SocketPair returns two connected Unix sockets. The first never blocks a thread.
 func SocketPair(kind int) (ours, theirs *os.File, err error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC, 0)

@@ -110,13 +110,9 @@ func (v *instance) start(w *wiring, observe func(isolation.Observation)) (err er
 		err = jail.Send(v.files, &w.files, &w.filesParcel)
 	}
 	w.closeParcels()
-	// The file servers first: if they fail, the monitor's error is only an echo.
-	for _, p := range []*jail.Process{v.files, v.monitor} {
-		if err == nil {
-			if _, hearErr := p.HearWord(); hearErr != nil {
-				err = p.Cause()
-			}
-		}
+	if err == nil {
+		// The file servers first: if they fail, the monitor's error is only an echo.
+		err = jail.AwaitReady(v.files, v.monitor)
 	}
 	if err != nil {
 		return err
