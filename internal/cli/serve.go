@@ -118,6 +118,9 @@ func greet(cmd *cobra.Command, at listen.Endpoint, p *policy.Policy, secret, das
 	cmd.PrintErrf("glassroom: serving on %s\n  network   %s\n  folders   %s\n  previews  %s://PORT-ID.%s\n",
 		at.URL, network, plain.Line(cmp.Or(strings.Join(folders, ", "), "no host folder is shared")), at.Scheme, at.Domain)
 	cmd.PrintErrln("  dashboard", dashboard)
+	if p.Emulate {
+		cmd.PrintErrln("  isolation", wallName(string(p.Isolation), true))
+	}
 	key := "# set E2B_API_KEY to your key; `glassroom key create` makes another"
 	if secret != "" {
 		key = "export E2B_API_KEY=" + secret

@@ -66,6 +66,7 @@ func (x *exporter) docker() (string, error) {
 	x.tighter(x.User == policy.UserRoot, "user", "the workload is not root")
 	x.tighter(x.Filesystem.Root == policy.RootEphemeral, "filesystem.root", "the root is read-only")
 	x.unenforced(x.Commands.Restricted(), "commands", "any command runs; see the apparmor export")
+	x.unenforced(x.Isolation == policy.MicroVM, "isolation", "the container shares the host's kernel, unless you add a --runtime such as Kata")
 	x.unenforced(x.Isolation == policy.GVisor, "syscalls", "runsc applies the filter only while its own --oci-seccomp is on")
 	x.unenforced(x.Limits.Time != 0, "limits.time", "the container runs until it ends")
 	x.unenforced(len(x.Filesystem.Write) > 0 || x.Workspace.Mode == policy.WorkspaceDirect, "limits.disk", "writable folders have no quota")

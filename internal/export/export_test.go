@@ -93,3 +93,13 @@ func TestArmorGlob(t *testing.T) {
 		}
 	}
 }
+
+func TestAMicroVMIsNotSilentlyLeftOut(t *testing.T) {
+	for _, format := range []string{"docker", "kubernetes"} {
+		for kind, want := range map[string]bool{"microvm": true, "gvisor": false} {
+			if text := exported(t, format, t.TempDir(), "isolation: "+kind).Text; strings.Contains(text, "isolation (NOT ENFORCED)") != want {
+				t.Errorf("%s of %s:\n%s", format, kind, text)
+			}
+		}
+	}
+}

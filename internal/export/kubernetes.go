@@ -96,6 +96,7 @@ func (x *exporter) job(m *manifest) {
       restartPolicy: Never
       automountServiceAccountToken: false
       enableServiceLinks: false`, x.Name)
+	x.unenforced(x.Isolation == policy.MicroVM, "isolation", "the pod shares its node's kernel, unless you add a runtimeClassName such as Kata")
 	m.add(x.Isolation == policy.GVisor, "      runtimeClassName: gvisor")
 	m.add(true, `      securityContext:
         runAsNonRoot: true

@@ -195,6 +195,7 @@ components:
         workspace: {type: string}
         level: {type: string}
         isolation: {type: string}
+        emulated: {type: boolean}
         image: {type: string}
         started: {type: string, format: date-time}
         ended: {type: string, format: date-time}

@@ -22,6 +22,7 @@ type runView struct {
 	Workspace string        `json:"workspace,omitempty"`
 	Level     string        `json:"level,omitempty"`
 	Isolation string        `json:"isolation"`
+	Emulated  bool          `json:"emulated,omitempty"`
 	Image     string        `json:"image,omitempty"`
 	Started   time.Time     `json:"started"`
 	Ended     time.Time     `json:"ended,omitzero"`
@@ -41,7 +42,7 @@ func (c *call) view(run *store.Run) runView {
 	info := run.Shown()
 	v := runView{
 		ID: info.ID, Name: info.Name, Command: timeline.Command(info.Command), Workspace: info.Workspace, Level: info.Level,
-		Isolation: info.Isolation, Image: info.Image, Started: info.Started, Ended: info.Ended, State: info.State,
+		Isolation: info.Isolation, Emulated: info.Emulated, Image: info.Image, Started: info.Started, Ended: info.Ended, State: info.State,
 		Status: timeline.State(info), Exit: info.Exit, Reason: info.Reason, Limits: info.Limits, Changes: info.Changes,
 		Blocked: info.Blocked, Alerts: info.Alerts, Contained: info.Evidence, Sealed: info.Sealed, Sandbox: info.Sandbox, Owner: info.Owner,
 	}

@@ -140,10 +140,11 @@ func (m *machine) run(in io.Reader, stream io.WriteCloser) {
 		}
 		unix.Sync() // what was written through mappings
 		reports.Close()
-		close(m.ended)
 	}()
 	_, err = io.Copy(stream, observations)
-	observations.CloseWithError(err)
+	if observations.CloseWithError(err); err == nil {
+		close(m.ended) // only now, since the host then ends the machine
+	}
 }
 
 func (m *machine) boot(s *Settings, saved io.Reader, observe func(isolation.Observation)) error {

@@ -21,12 +21,12 @@ type Program struct {
 	Needs []string
 }
 
-// Find looks along a PATH.
+// Find looks along a PATH last, as that may lead into a project, whose own program would be no wall.
 func Find(search string) (Program, error) {
 	if runtime.GOARCH != "amd64" {
 		return Program{}, errors.New("QEMU's microvm machine is for x86-64 hosts only; use `isolation: gvisor`")
 	}
-	for _, folder := range append(filepath.SplitList(search), "/usr/bin") {
+	for _, folder := range append([]string{"/usr/local/bin", "/usr/bin"}, filepath.SplitList(search)...) {
 		path, err := filepath.EvalSymlinks(filepath.Join(folder, name))
 		if err != nil || !filepath.IsAbs(path) {
 			continue

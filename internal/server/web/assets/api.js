@@ -2,7 +2,7 @@
 
 /**
  * @typedef {{id: string, name?: string, sandbox?: string, owner?: string, command: string, folder?: string, level?: string, isolation: string,
- *   image?: string, started: string, ended?: string, state: string, status: string, exit?: number, reason?: string,
+ *   emulated?: boolean, image?: string, started: string, ended?: string, state: string, status: string, exit?: number, reason?: string,
  *   limits?: {name: string, value: string}[], changes: {state?: string, files?: number, deleted?: number},
  *   blocked: number, alerts: number, contained: boolean, sealed: boolean}} Run
  * @typedef {{time: string, kind: string, text: string, target?: string, verdict?: string, rule?: string}} RunEvent

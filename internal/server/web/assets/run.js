@@ -45,7 +45,7 @@ export function runView(signal, id, decides) {
     if (!headChanged(run)) return;
     fill(title, el('h1', '', run.name ?? run.id), run.name && el('span', 'dim', run.id), stateBadge(run), took);
     fill(facts, el('div', {className: 'command', tabIndex: 0}, code(run.sandbox ? `sandbox ${run.sandbox}` : run.command)),
-      el('p', 'dim', [run.isolation, run.level, run.image && `image ${run.image}`, run.owner && `key ${run.owner}`, run.folder].filter(Boolean).join(' · ')),
+      el('p', 'dim', [run.isolation, run.emulated && 'emulated: no security boundary', run.level, run.image && `image ${run.image}`, run.owner && `key ${run.owner}`, run.folder].filter(Boolean).join(' · ')),
       run.reason && el('p', 'notice ' + (run.contained ? 'bad' : 'warn'), run.reason),
       run.sealed && el('p', 'notice', 'This run is encrypted. Read it with ', code(`glassroom log ${id} --identity FILE`), '.'));
   }
