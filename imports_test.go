@@ -12,7 +12,7 @@ const module = "github.com/glassroom-sandbox/glassroom"
 // layers lists the packages, with all below each, from the top down. Any other
 // is a mechanism. A package may import from its own layer and those under it.
 var layers = [][]string{
-	{"cmd", "bench", "deploy", "examples", "internal/cli", "internal/kube", "internal/mcp/tools", "internal/probe", "internal/server", "internal/sandboxtest"},
+	{"cmd", "bench", "packaging", "deploy", "examples", "internal/cli", "internal/kube", "internal/mcp/tools", "internal/probe", "internal/server", "internal/sandboxtest"},
 	{""},
 	{"internal/supervisor"},
 	nil, // mechanisms
