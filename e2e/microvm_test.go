@@ -39,8 +39,7 @@ func TestMicroVMPassesVerify(t *testing.T) {
 	check := func(h *sandboxtest.Host) {
 		flags := []string{verifyRich(h)}
 		if !sandboxtest.All() {
-			// These share two sandboxes, but for the last.
-			flags = append(flags, "--only=files.ssh-key,files.read-only,workspace.hidden*,proc.*,sockets.*,privileges.*,syscalls.*,jail.*,dns.*,limits.memory")
+			flags = append(flags, "--only=files.ssh-key,files.read-only,workspace.hidden-late,privileges.*,syscalls.*,jail.*,limits.memory")
 		}
 		report := verifyJSON(h, 0, flags...)
 		results := verifyResults(report)

@@ -31,8 +31,9 @@ func toolsEach(t *testing.T, test func(*sandboxtest.Host)) {
 }
 
 func TestToolsGoTest(t *testing.T) {
-	toolsEach(t, func(h *sandboxtest.Host) {
-		// Each sandbox compiles the standard library anew, so the module is small.
+	// Each sandbox compiles the standard library anew, so the module is small, and there is one user.
+	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
+		h.T.Parallel()
 		h.Write("go.mod", "module example.test/plain\n\ngo 1.24\n")
 		for _, name := range []string{"plain.go", "plain_test.go"} {
 			source, err := os.ReadFile("../internal/plain/" + name)

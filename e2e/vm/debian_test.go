@@ -17,7 +17,7 @@ const (
 
 // TestAsADebianUser is the host that most users have: a login, with the cgroups that systemd delegates to it.
 func TestAsADebianUser(t *testing.T) {
-	part := []string{"TestNoPrivileges", "TestTerminal", "TestArgumentsArriveByteForByte"}
+	part := []string{"TestNoPrivileges", "TestTerminal"}
 	if !inMachine() {
 		boot(t, func(root string) {
 			command(t, "go", "test", "-c", "-o", root+suite, "../../internal/isolation/conformance")

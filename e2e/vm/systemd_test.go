@@ -95,16 +95,18 @@ func host(t *testing.T, kind string, root bool) *sandboxtest.Host {
 }
 
 func (c caller) test(t *testing.T) {
-	if sandboxtest.All() || !c.root {
+	if sandboxtest.All() || c.under == "/"+manager+"/" {
 		t.Run("doctor", func(t *testing.T) { c.doctorAgrees(host(t, "", c.root)) })
 	}
 	for _, kind := range sandboxtest.Kinds {
-		// Each start of gVisor takes seconds here.
-		if kind == "gvisor" && !sandboxtest.All() && c.under != "/"+manager+"/" {
-			continue
+		// Each start of gVisor takes seconds here, and filling its memory a minute.
+		quick := kind != "gvisor" || sandboxtest.All()
+		if quick {
+			t.Run(kind+"/memory", func(t *testing.T) { c.runsOutOfMemory(host(t, kind, c.root)) })
 		}
-		t.Run(kind+"/memory", func(t *testing.T) { c.runsOutOfMemory(host(t, kind, c.root)) })
-		t.Run(kind+"/limits", func(t *testing.T) { c.holdsLimits(host(t, kind, c.root)) })
+		if quick || c.under == "/"+manager+"/" {
+			t.Run(kind+"/limits", func(t *testing.T) { c.holdsLimits(host(t, kind, c.root)) })
+		}
 	}
 }
 
