@@ -5,12 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
@@ -21,7 +17,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/sinks"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/timeline"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -111,32 +106,12 @@ func (s *Sandbox) asIntended() monitor.Sandbox {
 	for _, share := range s.spec.Shares {
 		switch {
 		case share.Target == s.project():
-			intended.Made = func(name string) bool { return inLayer(share, name) }
+			intended.Made = madeIn(share)
 		case share.Mode != isolation.ReadOnly && !slices.Contains(s.policy.Filesystem.Read, share.Target):
 			intended.Own = append(intended.Own, share.Target, share.Source)
 		}
 	}
 	return intended
-}
-
-// inLayer reports whether a path of a share is one that a workload made, or
-// lies in a folder that it renamed. It stops at the first link.
-func inLayer(share isolation.Share, name string) bool {
-	if share.Layer == "" {
-		return false
-	}
-	at := filepath.Join(share.Layer, "upper")
-	for step := range strings.SplitSeq(strings.TrimPrefix(name, share.Target+"/"), "/") {
-		at += "/" + step
-		info, err := os.Lstat(at)
-		if err != nil {
-			return !errors.Is(err, os.ErrNotExist)
-		}
-		if _, err := unix.Lgetxattr(at, layer.XattrRedirect, nil); err == nil || !info.IsDir() {
-			break
-		}
-	}
-	return true
 }
 
 func breachReason(e audit.Event) string {
