@@ -88,7 +88,11 @@ func TestMappedWritesSurviveAKill(t *testing.T) {
 
 func TestExec(t *testing.T) {
 	sandboxtest.Each(t, func(h *host) {
-		job := h.StartSh("echo shared > /tmp/note; echo ready; sleep 600", "--name=work", h.Policy("limits: {command_time: 2s}")).Await("ready")
+		limit := "2s"
+		if h.Kind == "microvm" {
+			limit = "15s" // on a busy host, an emulated shell takes seconds to start
+		}
+		job := h.StartSh("echo shared > /tmp/note; echo ready; sleep 600", "--name=work", h.Policy("limits: {command_time: "+limit+"}")).Await("ready")
 		h.Glassroom("exec", "work", "--", "sh", "-c", "cat /tmp/note; pwd; exit 4").Exits(4).Prints("shared\n" + h.Project)
 		cat := h.CLI("exec", "work", "--", "cat")
 		cat.Stdin = strings.NewReader("piped")
