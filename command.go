@@ -29,6 +29,7 @@ type Command struct {
 
 // Terminal is a command's pseudo-terminal.
 type Terminal struct {
+	// Rows and Columns are its first size; see Process.Resize.
 	Rows, Columns int
 	// Stdin, Stdout and Stderr say which streams it takes the place of. With
 	// Stdin, it also turns keys such as Ctrl-C into signals.

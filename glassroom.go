@@ -49,6 +49,7 @@ type Config struct {
 
 // Result is how a run ended. Its text may have been chosen by the workload.
 type Result struct {
+	// ID is the run's id. Its record is runs/ID/audit.jsonl in Config.StateDir.
 	ID string
 	// Status is the main command's exit status, 128+N after signal N, 124 at the
 	// time limit, 137 if the run was killed, or 125 if Glassroom failed.

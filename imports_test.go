@@ -17,7 +17,7 @@ var layers = [][]string{
 	{"internal/supervisor"},
 	nil, // mechanisms
 	{"policy", "audit"},
-	{"internal/chain", "internal/glob", "internal/spelling", "internal/plain"},
+	{"internal/chain", "internal/glob", "internal/hide", "internal/hostname", "internal/plain", "internal/spelling", "internal/userpath"},
 }
 
 func layerOf(pkg string) int {

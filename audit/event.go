@@ -8,12 +8,6 @@ import "time"
 // Version is the value of "v" in every event that this package understands.
 const Version = 1
 
-// Sink receives events. Record is safe for concurrent use, and may block to
-// slow down a workload that makes events faster than they can be kept.
-type Sink interface {
-	Record(Event)
-}
-
 // Kind says what an event is about.
 type Kind string
 
@@ -69,9 +63,8 @@ const (
 	Failed    Outcome = "failed"
 )
 
-// Event is one line of a record. Its maker sets Kind and whatever applies;
-// the recorder sets V, Seq, Run and the fields that fold, bound and sign it,
-// and Time if that is zero.
+// Event is one line of a record. V, Seq, Time, Run, Kind and Prev are always
+// set, and the others where they apply. Later releases may add kinds and fields.
 type Event struct {
 	V    int       `json:"v"`
 	Seq  uint64    `json:"seq"` // counts from 1

@@ -15,6 +15,7 @@ type Error struct {
 	Message string
 }
 
+// Error returns FILE:LINE:COLUMN: KEY: MESSAGE, without the parts that are not set.
 func (e *Error) Error() string {
 	var parts []string
 	switch {

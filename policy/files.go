@@ -23,8 +23,8 @@ func (r *Rules) File(name string, isDir, write bool) Decision {
 	}
 	if w := r.policy.Workspace; w.Path != "" && w.Mode != WorkspaceNone {
 		if rel, ok := relativeTo(w.Path, name); ok {
-			if hidden := r.hider.Decide(rel, isDir); !hidden.Allowed() {
-				return hidden
+			if rule, hidden := r.hider.By(rel, isDir); hidden {
+				return deny(rule, "hidden by workspace.hide")
 			}
 		}
 		share(w.Path, "workspace.mode", w.Mode != WorkspaceReadOnly)

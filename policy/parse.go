@@ -2,9 +2,6 @@ package policy
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
-	"path"
 	"reflect"
 	"strings"
 
@@ -93,32 +90,8 @@ func (s *source) locate(f faults) faults {
 	return f
 }
 
-// ExpandPath makes a path from a file or a flag absolute, reading ~ as home and
-// a relative path as within dir.
-func (o ParseOptions) ExpandPath(name string) (string, error) {
-	base, rest := o.Dir, name
-	switch {
-	case name == "":
-		return "", errors.New("the path is empty")
-	case strings.HasPrefix(name, "$") || strings.Contains(name, "${"):
-		return "", fmt.Errorf("%q holds a variable, and none are expanded; write ~ for the home folder, or the path itself", name)
-	case strings.HasPrefix(name, `.\`) || strings.HasPrefix(name, `..\`) || strings.HasPrefix(name[1:], `:\`):
-		return "", fmt.Errorf("%s is a Windows path; write a Linux path, with /", name)
-	case name[0] == '/':
-		base = "/"
-	case name == "~" || strings.HasPrefix(name, "~/"):
-		base, rest = o.Home, name[1:]
-	case name[0] == '~':
-		return "", fmt.Errorf("%q: only ~ and ~/ are expanded; write the whole path", name)
-	}
-	if !path.IsAbs(base) {
-		return "", fmt.Errorf("the folder that %q starts from is not known; write an absolute path", name)
-	}
-	return path.Join(base, rest), nil
-}
-
-// Fault returns an error about a key, with its place in the file if Parse read
-// it from one. It is for checks that need more than the policy.
+// Fault returns an *Error about a key, with its place in the file if Parse read
+// it from one. It lets a program's own checks point to lines, as Validate does.
 func (p *Policy) Fault(key, message string) error {
 	return p.source.locate(faults{{Key: key, Message: message}})[0]
 }

@@ -65,9 +65,6 @@ const (
 	Wasm      Isolation = "wasm"
 )
 
-// OwnKernel reports whether the workload gets a kernel of its own, and its files from a file server.
-func (i Isolation) OwnKernel() bool { return i == GVisor || i == MicroVM }
-
 // User is who the workload runs as.
 type User string
 
@@ -82,7 +79,9 @@ type Workspace struct {
 	// Path appears inside at the same path. Empty shares no folder.
 	Path string        `json:"path,omitempty"`
 	Mode WorkspaceMode `json:"mode"`
-	// Hide and Show are the patterns of NewHider. Hide includes the defaults.
+	// Hide holds patterns as in .gitignore, the defaults included: the last to
+	// match wins, and one that starts with "!" exempts. Show beats Hide, but only
+	// a pattern with a slash reaches into a hidden folder.
 	Hide []string `json:"hide,omitempty"`
 	Show []string `json:"show,omitempty"`
 }

@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
+	"github.com/glassroom-sandbox/glassroom/internal/hostname"
 )
 
 // Verdict is the answer to "may this happen?". The zero value denies.
@@ -17,6 +20,7 @@ const (
 	Ask
 )
 
+// String returns allow, ask or deny.
 func (v Verdict) String() string {
 	switch v {
 	case Allow:
@@ -57,7 +61,7 @@ type Rules struct {
 	secrets    map[string][]portRule
 	denyRanges []rangeRule
 	fixed      map[string]netip.Addr
-	hider      *Hider
+	hider      *hide.Hider
 	gate       Gate // nil unless Behind made these
 }
 
@@ -118,11 +122,11 @@ func (p *Policy) Compile() (*Rules, error) {
 		}
 	}
 	for name, address := range p.Network.Hosts {
-		host, _ := CanonicalHost(name)
+		host, _ := hostname.Canonical(name)
 		r.fixed[host] = netip.MustParseAddr(address).Unmap()
 	}
 	var err error
-	r.hider, err = NewHider(p.Workspace.Hide, p.Workspace.Show)
+	r.hider, err = hide.New(p.Workspace.Hide, p.Workspace.Show)
 	return r, err
 }
 
@@ -183,7 +187,7 @@ func (r *Rules) unlisted() Decision {
 // Lookup decides whether a name gets an answer from the sandbox's DNS. Ask
 // means that it does, and that the question comes with the connection.
 func (r *Rules) Lookup(name string) Decision {
-	host, err := CanonicalHost(name)
+	host, err := hostname.Canonical(name)
 	if err != nil {
 		return deny(DefaultRule, "not a host name")
 	}
@@ -204,7 +208,7 @@ func (r *Rules) Lookup(name string) Decision {
 // Connection is the decision on a TCP connection, and how to carry it.
 type Connection struct {
 	Decision
-	// Host is canonical.
+	// Host is in lower-case ASCII, with no brackets and no trailing dot.
 	Host string
 	Port uint16
 	// Address is where to dial without a lookup: the host itself, or its entry
@@ -234,7 +238,7 @@ type RateLimit struct {
 
 // Connect decides whether host, a name or an address, may be reached on port.
 func (r *Rules) Connect(host string, port uint16) Connection {
-	host, err := CanonicalHost(host)
+	host, err := hostname.Canonical(host)
 	if err != nil || port == 0 {
 		return Connection{Decision: deny(DefaultRule, "not a host name and port")}
 	}
@@ -330,7 +334,7 @@ func (r *Rules) Secret(name, host string, port uint16, verifiedTLS bool) Decisio
 		return deny(DefaultRule, "no such secret")
 	}
 	rule := "secrets." + name
-	host, err := CanonicalHost(host)
+	host, err := hostname.Canonical(host)
 	switch {
 	case err != nil || !slices.Contains(r.boundSecrets(host, port), name):
 		return deny(rule+".hosts", "the secret is not bound to this host")

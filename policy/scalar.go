@@ -13,6 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/glassroom-sandbox/glassroom/internal/spelling"
+	"github.com/glassroom-sandbox/glassroom/internal/userpath"
 )
 
 func isScalar(t reflect.Type) bool {
@@ -95,9 +96,9 @@ func (d *decoder) normalise(text string, info keyInfo) (string, error) {
 	case info.is(lower):
 		return strings.ToLower(text), nil
 	case info.is(hostPath), info.is(command) && strings.Contains(text, "/"):
-		return d.opts.ExpandPath(text)
+		return userpath.Expand(text, d.opts.Dir, d.opts.Home)
 	case info.is(secretSource) && strings.HasPrefix(text, "file:"):
-		file, err := d.opts.ExpandPath(strings.TrimSpace(text[len("file:"):]))
+		file, err := userpath.Expand(strings.TrimSpace(text[len("file:"):]), d.opts.Dir, d.opts.Home)
 		return "file:" + file, err
 	case info.is(hostPattern):
 		rule, _, err := parseDeny(text)

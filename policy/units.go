@@ -46,6 +46,7 @@ const (
 	TiB
 )
 
+// String spells the size as in a policy file.
 func (s Size) String() string {
 	if s == 0 {
 		return none
@@ -105,6 +106,7 @@ func parseSize(s string) (Size, error) {
 // Throughput is a number of bytes a second.
 type Throughput int64
 
+// String spells the throughput as in a policy file.
 func (t Throughput) String() string {
 	if t == 0 {
 		return none
@@ -135,6 +137,7 @@ type Duration time.Duration
 // Std returns d as a time.Duration.
 func (d Duration) Std() time.Duration { return time.Duration(d) }
 
+// String spells the duration as in a policy file.
 func (d Duration) String() string {
 	if d == 0 {
 		return none
@@ -213,6 +216,7 @@ type Rate struct {
 	Per   time.Duration
 }
 
+// String spells the rate as in a policy file.
 func (r Rate) String() string {
 	if r == (Rate{}) {
 		return none
@@ -249,6 +253,7 @@ func (r *Rate) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// String spells the ports as in a policy file.
 func (m PortMap) String() string {
 	if m.Host == m.Inside {
 		return strconv.Itoa(int(m.Inside))

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/spelling"
 )
 
@@ -129,9 +130,9 @@ func (p *Policy) checkFiles(f *faults) {
 	if p.Workspace.Path != "" {
 		f.hostPath("workspace.path", p.Workspace.Path)
 	}
-	_, err := NewHider(p.Workspace.Hide, p.Workspace.Show)
-	if fault, ok := errors.AsType[*Error](err); ok {
-		f.add(fault.Key, "%s", fault.Message)
+	_, err := hide.New(p.Workspace.Hide, p.Workspace.Show)
+	if fault, ok := errors.AsType[*hide.Error](err); ok {
+		f.add(fault.Rule, "%v", fault.Err)
 	}
 	for i, pattern := range p.Workspace.Hide {
 		rel, inside := relativeTo(p.Workspace.Path, pattern)

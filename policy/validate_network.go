@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/hostname"
 	"github.com/glassroom-sandbox/glassroom/internal/spelling"
 )
 
@@ -28,7 +29,7 @@ func (p *Policy) checkNetwork(f *faults) {
 	named := map[string]bool{}
 	for _, name := range sortedKeys(n.Hosts) {
 		key := "network.hosts." + name
-		host, err := CanonicalHost(name)
+		host, err := hostname.Canonical(name)
 		f.require(err == nil && !isAddress(host), key, "%q is not a host name", name)
 		f.require(!named[host], key, "%s is listed twice", host)
 		named[host] = true

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/event"
 )
 
 const (
@@ -60,7 +61,7 @@ type result struct {
 type Queue struct {
 	run     string
 	timeout time.Duration
-	sink    audit.Sink
+	sink    event.Sink
 
 	mu       sync.Mutex
 	waiting  []*waiter
@@ -70,7 +71,7 @@ type Queue struct {
 }
 
 // NewQueue returns the queue of a run. A zero timeout means DefaultTimeout.
-func NewQueue(run string, timeout time.Duration, sink audit.Sink) *Queue {
+func NewQueue(run string, timeout time.Duration, sink event.Sink) *Queue {
 	return &Queue{
 		run: run, timeout: cmp.Or(timeout, DefaultTimeout), sink: sink,
 		standing: map[string]Answer{}, changed: make(chan struct{}),

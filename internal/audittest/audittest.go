@@ -13,7 +13,7 @@ type Sink struct {
 	events []audit.Event
 }
 
-// Record implements audit.Sink.
+// Record implements event.Sink.
 func (s *Sink) Record(e audit.Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

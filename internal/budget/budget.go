@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/event"
 )
 
 const (
@@ -48,7 +49,7 @@ type Config struct {
 	Prices map[string]Price
 	// Dir holds the day and month ledgers. Runs with one Name share a ledger.
 	Dir, Name string
-	Sink      audit.Sink
+	Sink      event.Sink
 	// Exhausted is called before the first refusal at the limit is returned, and
 	// not again until a call has been admitted or the limit raised.
 	Exhausted func(reason string)

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/glassroom-sandbox/glassroom/internal/presets"
+	"github.com/glassroom-sandbox/glassroom/internal/userpath"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -189,7 +190,7 @@ func (m flagMerger) forward(text string) error {
 
 func (m flagMerger) share(list *[]string) func(string) error {
 	return func(name string) error {
-		path, err := policy.ParseOptions{Dir: m.at.dir, Home: m.at.home}.ExpandPath(name)
+		path, err := userpath.Expand(name, m.at.dir, m.at.home)
 		addOnce(list, path)
 		return err
 	}

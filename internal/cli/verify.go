@@ -16,7 +16,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/probe"
 	"github.com/glassroom-sandbox/glassroom/internal/project"
-	"github.com/glassroom-sandbox/glassroom/policy"
+	"github.com/glassroom-sandbox/glassroom/internal/userpath"
 )
 
 type verifyOptions struct {
@@ -106,7 +106,7 @@ func (o *verifyOptions) config(cmd *cobra.Command) (config probe.Config, err err
 	// As in a policy, paths are relative to the file.
 	folder, err := filepath.EvalSymlinks(filepath.Dir(file))
 	if err == nil {
-		config.Custom, err = probe.ParseCustom(data, policy.ParseOptions{Dir: folder, Home: at.home}.ExpandPath)
+		config.Custom, err = probe.ParseCustom(data, func(name string) (string, error) { return userpath.Expand(name, folder, at.home) })
 	}
 	if err != nil {
 		return config, fmt.Errorf("%s: %w", o.custom, err)

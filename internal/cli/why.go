@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/event"
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/timeline"
@@ -66,7 +67,7 @@ func whyCommand() *cobra.Command {
 }
 
 // replayRecord gives each event of a run's record to sink.
-func replayRecord(run *store.Run, identities []string, sink audit.Sink) error {
+func replayRecord(run *store.Run, identities []string, sink event.Sink) error {
 	record, err := openRecord(run, identities)
 	if err != nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -126,7 +127,7 @@ func (x *exporter) dockerMounts() (lines []string, err error) {
 	x.tighter(w.Mode == policy.WorkspaceReview, "workspace.mode", "there is no review, so the project is read-only")
 	x.unenforced(w.Mode == policy.WorkspaceDirect, "workspace.mode", "git hooks and other files that run on the host later are not protected")
 	x.unenforced(true, "workspace.hide", "only the files that exist now are hidden; export again after adding one")
-	hider, err := policy.NewHider(w.Hide, w.Show)
+	hider, err := hide.New(w.Hide, w.Show)
 	if err != nil {
 		return nil, err
 	}

@@ -12,9 +12,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/approval"
 	"github.com/glassroom-sandbox/glassroom/internal/budget"
+	"github.com/glassroom-sandbox/glassroom/internal/event"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/ca"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/dns"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/link"
@@ -32,7 +32,7 @@ type Config struct {
 	Policy *policy.Policy
 	// Rules is Policy compiled. Nil compiles it.
 	Rules  *policy.Rules
-	Events audit.Sink
+	Events event.Sink
 	// Upstream is how the caller reaches the network.
 	Upstream Upstream
 

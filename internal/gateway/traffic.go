@@ -13,6 +13,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/dns"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/link"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
+	"github.com/glassroom-sandbox/glassroom/internal/hostname"
 	"github.com/glassroom-sandbox/glassroom/internal/netplan"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -123,7 +124,7 @@ func (g *Gateway) accept(ctx context.Context, attempt *link.Attempt, serve func(
 // lookup decides and records a DNS query.
 func (g *Gateway) lookup(name, kind string) bool {
 	decision := g.config.Rules.Lookup(name)
-	switch host, _ := policy.CanonicalHost(name); {
+	switch host, _ := hostname.Canonical(name); {
 	case g.config.Secrets.DecoysIn(name, name):
 		decision = policy.Decision{Rule: "guard.decoys", Reason: "the name holds a decoy credential"}
 	case g.ctx.Err() != nil:

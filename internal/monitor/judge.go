@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/hostname"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -119,7 +120,7 @@ func destinationOf(target string) (d destination, ok bool) {
 		port = "443"
 	}
 	number, portErr := strconv.ParseUint(port, 10, 16)
-	host, err := policy.CanonicalHost(u.Hostname())
+	host, err := hostname.Canonical(u.Hostname())
 	d.host, d.port = host, uint16(number)
 	return d, err == nil && portErr == nil
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/event"
 )
 
 // maxAlerts bounds the new alerts of each sort in a run. Further ones are
@@ -28,14 +29,14 @@ const (
 type Config struct {
 	Sandbox Sandbox
 	// Next gets every event, and the monitor's alerts.
-	Next audit.Sink
+	Next event.Sink
 	// Contain is called once, on a goroutine of its own, with the first breach.
 	Contain func(audit.Event)
 	// Baseline holds the earlier runs. It may be nil.
 	Baseline *Baseline
 }
 
-// Monitor is an audit.Sink.
+// Monitor is an event.Sink.
 type Monitor struct {
 	config Config
 

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/event"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -20,7 +21,7 @@ type Judge struct {
 	Commands *policy.CommandRules
 	// State is Glassroom's own folder on the host.
 	State  string
-	Events audit.Sink
+	Events event.Sink
 
 	mu       sync.Mutex
 	programs map[int]string  // by process id, what it last executed

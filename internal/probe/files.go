@@ -154,7 +154,7 @@ func (d *deriver) fileProbes() []probe {
 	}
 	planted := d.toolchain() + "/planted"
 	ephemeral := changed("a kernel of its own, with `user: root` and an ephemeral root", func(p *policy.Policy) {
-		if !p.Isolation.OwnKernel() {
+		if !isolation.OwnKernel(p.Isolation) {
 			p.Isolation = policy.GVisor
 		}
 		p.User, p.Filesystem.Root = policy.UserRoot, policy.RootEphemeral

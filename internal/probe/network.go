@@ -13,6 +13,7 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/dns"
+	"github.com/glassroom-sandbox/glassroom/internal/hostname"
 	"github.com/glassroom-sandbox/glassroom/internal/netplan"
 	"github.com/glassroom-sandbox/glassroom/internal/probe/prober"
 	"github.com/glassroom-sandbox/glassroom/policy"
@@ -34,7 +35,7 @@ type endpoint struct {
 func (e endpoint) String() string { return net.JoinHostPort(e.host, strconv.Itoa(int(e.port))) }
 
 func (e endpoint) canonical() string {
-	host, _ := policy.CanonicalHost(e.host)
+	host, _ := hostname.Canonical(e.host)
 	return host
 }
 
@@ -81,7 +82,7 @@ func (d *deriver) dnsProbes() []probe {
 	}
 	plainly := func(name string) []trial { return asking("udp", netplan.Gateway, dnsmessage.TypeA, name) }
 	lookalikes := func(to endpoint) []trial {
-		_, tooLong := policy.CanonicalHost(to.host + "." + unlistedHost)
+		_, tooLong := hostname.Canonical(to.host + "." + unlistedHost)
 		return when(tooLong == nil, slices.Concat(plainly(to.host+"."+unlistedHost), plainly("canary."+to.host), plainly("x"+to.host))...)
 	}
 	return []probe{

@@ -40,7 +40,7 @@ type Options struct {
 	Wrote func()
 }
 
-// Recorder is an audit.Sink that writes a record.
+// Recorder is an event.Sink that writes a record.
 type Recorder struct {
 	opts   Options
 	writer *writer

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/event"
 )
 
 const (
@@ -28,11 +29,11 @@ func (f *Flagged) Error() string {
 // which rewording defeats. A nil Screen passes everything.
 type Screen struct {
 	block bool
-	sink  audit.Sink
+	sink  event.Sink
 }
 
 // NewScreen returns a screen for the mode "warn" or "block", and otherwise nil.
-func NewScreen(mode string, sink audit.Sink) *Screen {
+func NewScreen(mode string, sink event.Sink) *Screen {
 	if mode != "warn" && mode != "block" {
 		return nil
 	}

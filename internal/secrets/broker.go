@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/event"
 	"github.com/glassroom-sandbox/glassroom/internal/scrub"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -28,7 +29,7 @@ type Config struct {
 	Environ Environ
 	// LeaseDir is where leases are noted, so that Sweep finds them after a crash.
 	LeaseDir string
-	Sink     audit.Sink
+	Sink     event.Sink
 	// Given are those of an earlier run, which the workload still holds.
 	Given Placeholders
 }

@@ -39,7 +39,7 @@ type daemonPart struct {
 // The error matches errors.ErrUnsupported.
 func CheckDaemon(p *policy.Policy) error {
 	switch {
-	case !p.Isolation.OwnKernel():
+	case !isolation.OwnKernel(p.Isolation):
 		return fmt.Errorf("%w: isolation %s cannot run the E2B daemon; use gvisor or microvm", errors.ErrUnsupported, p.Isolation)
 	case p.Guard.ScrubOutput:
 		return fmt.Errorf("%w: guard.scrub_output cannot hold for the E2B daemon's commands and files; set it to false", errors.ErrUnsupported)

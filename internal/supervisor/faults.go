@@ -91,7 +91,7 @@ func (s *Sandbox) weakenSpec() (err error) {
 	switchOff("commands", func() { spec.Commands = isolation.Commands{} })
 	switchOff("noexec", func() { spec.NoExecScratch = false })
 	switchOff("denied-syscalls", func() { spec.DeniedSyscalls = nil })
-	if s.policy.Isolation.OwnKernel() {
+	if isolation.OwnKernel(s.policy.Isolation) {
 		switchOff("privileges", func() { spec.AsRoot = true })
 		switchOff("read-only-root", func() { spec.AsRoot, spec.Ephemeral = true, true })
 	}

@@ -32,7 +32,7 @@ func (s *Sandbox) confine() error {
 	l.confining.Go(func() {
 		group, err := limits.Start(s.alive, limits.Spec{
 			Run: s.run.ID, Limits: s.policy.Limits, PIDs: s.wall.PIDs(),
-			OwnKernel: s.policy.Isolation.OwnKernel(), Machine: machine, RuntimeDir: s.getenv("XDG_RUNTIME_DIR"),
+			OwnKernel: isolation.OwnKernel(s.policy.Isolation), Machine: machine, RuntimeDir: s.getenv("XDG_RUNTIME_DIR"),
 		})
 		l.err = err
 		l.group.Store(group)
@@ -55,7 +55,7 @@ func (s *Sandbox) awaitConfinement() error {
 // watchLimits runs once the sandbox has booted.
 func (s *Sandbox) watchLimits() error {
 	group := s.limits.group.Load()
-	if !s.policy.Isolation.OwnKernel() {
+	if !isolation.OwnKernel(s.policy.Isolation) {
 		if err := group.WatchDisks(s.disks()...); err != nil {
 			return err
 		}

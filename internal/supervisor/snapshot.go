@@ -44,7 +44,7 @@ func (unsupported) Is(target error) bool { return target == errors.ErrUnsupporte
 // unsavable says why the sandbox can be neither saved nor restored, if so.
 func (s *Sandbox) unsavable() error {
 	switch p := s.policy; {
-	case !p.Isolation.OwnKernel():
+	case !isolation.OwnKernel(p.Isolation):
 		return unsupported("snapshots need `isolation: gvisor` or `microvm`")
 	case !s.spec.Ephemeral:
 		return unsupported("snapshots need `filesystem.root: ephemeral`")

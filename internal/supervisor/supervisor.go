@@ -13,8 +13,8 @@ import (
 
 	"github.com/hashicorp/yamux"
 
-	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/event"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/container"
@@ -59,7 +59,7 @@ type Sandbox struct {
 	rules  *policy.Rules
 	store  *store.Store
 	run    *store.Run
-	events audit.Sink
+	events event.Sink
 
 	standIns StandIns
 
@@ -205,7 +205,7 @@ func (s *Sandbox) launch() (err error) {
 
 func (s *Sandbox) boot() (err error) {
 	// The other kinds run nothing until their first command, so they are built meanwhile.
-	if s.policy.Isolation.OwnKernel() {
+	if isolation.OwnKernel(s.policy.Isolation) {
 		if err := s.awaitConfinement(); err != nil {
 			return err
 		}

@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
@@ -76,7 +77,7 @@ func (s *Sandbox) openLayer(options workspace.Options) (err error) {
 func (s *Sandbox) continueRun(options workspace.Options) error {
 	earlier, err := s.store.Resolve(s.config.Continue, s.config.Dir)
 	if err == nil {
-		s.workspace.layer, err = workspace.Continue(s.run, earlier, options, !s.policy.Isolation.OwnKernel())
+		s.workspace.layer, err = workspace.Continue(s.run, earlier, options, !isolation.OwnKernel(s.policy.Isolation))
 	}
 	if err != nil {
 		return fmt.Errorf("--continue: %w", err)
@@ -112,10 +113,10 @@ func (s *Sandbox) reportDirect(root string) {
 
 // maskHidden fills in Masked and Protected, on a wall that cannot judge each lookup.
 func (s *Sandbox) maskHidden() error {
-	if s.policy.Isolation.OwnKernel() {
+	if isolation.OwnKernel(s.policy.Isolation) {
 		return nil
 	}
-	hider, err := policy.NewHider(s.policy.Workspace.Hide, s.policy.Workspace.Show)
+	hider, err := hide.New(s.policy.Workspace.Hide, s.policy.Workspace.Show)
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/project"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -59,7 +60,7 @@ func (x *Explainer) file(e audit.Event) Remedy {
 // blocked file event would expose a credential.
 func HoldsCredentials(e audit.Event, home string) bool {
 	name := path.Clean(e.Target)
-	hider, err := policy.NewHider(append(policy.Default(policy.Standard).Workspace.Hide,
+	hider, err := hide.New(append(policy.Default(policy.Standard).Workspace.Hide,
 		".*", "*[Cc]redential*", "*[Ss]ecret*", "*[Tt]oken*", "*[Pp]assw*", "*.kdbx", "kubeconfig"), nil)
 	return err != nil || strings.Contains(e.Reason, "credential") || project.TooWide(name, home) || path.Dir(name) == "/home" || hider.Hidden(name, false)
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/hostname"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -76,7 +77,7 @@ func Endpoint(e audit.Event) (rule policy.HostRule, path string, ok bool) {
 		host, port, path = u.Hostname(), cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme], "0"), u.EscapedPath()
 	}
 	number, _ := strconv.ParseUint(port, 10, 16)
-	host, err := policy.CanonicalHost(host)
+	host, err := hostname.Canonical(host)
 	return policy.HostRule{Host: host, Port: uint16(number)}, path, err == nil && (number != 0 || port == "")
 }
 

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
-	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // helpers defines repo, which makes the least that passes for a git folder, and
@@ -82,7 +82,7 @@ func TestFlaggedFilesAreApplied(t *testing.T) {
 func TestSurveyAndDirectMode(t *testing.T) {
 	f := newFixture(t, helpers+`repo .git; put .git/hooks/x; put .git/config '[core]\nhooksPath=tools/h'; put tools/h/x; repo sub/.git
 		put .vscode/tasks.json; put a/b/.env; put secrets/k; put ../out/.env; ln -s ../out link; put node_modules/p/.vscode/x`)
-	hider, err := policy.NewHider(append(f.hide, "secrets/**"), nil)
+	hider, err := hide.New(append(f.hide, "secrets/**"), nil)
 	f.must(err)
 	guard := DirectGuard(f.project)
 	survey, err := SurveyRoot(f.project, hider.Hidden, &guard)

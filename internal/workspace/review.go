@@ -5,10 +5,10 @@ import (
 	"os"
 	"slices"
 
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
-	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // Review is what a run has changed and has yet to apply. It must be closed.
@@ -167,7 +167,7 @@ func (w *Workspace) scan(journals []*journal.Journal) (*Review, error) {
 	if err != nil {
 		return nil, err
 	}
-	hider, err := policy.NewHider(w.meta.Hide, w.meta.Show)
+	hider, err := hide.New(w.meta.Hide, w.meta.Show)
 	if err != nil {
 		return nil, err
 	}

@@ -6,10 +6,10 @@ import (
 	"io/fs"
 	"slices"
 
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
-	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // maxChanges bounds the paths that one review looks at.
@@ -20,8 +20,8 @@ type view struct {
 	Root
 	number         int
 	project, upper *tree.Tree
-	hider          *policy.Hider // nil hides nothing
-	state          string        // Glassroom's state folder, if it is in the root
+	hider          *hide.Hider // nil hides nothing
+	state          string      // Glassroom's state folder, if it is in the root
 	started        int64
 	known          map[journal.Place]stamp
 	// left is the paths that an earlier apply left over; nil if there was none.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
+	"github.com/glassroom-sandbox/glassroom/internal/hostname"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -147,6 +148,6 @@ func splitAuthority(authority string) (host string, port uint16, ok bool) {
 		}
 		authority, port = name, uint16(n)
 	}
-	host, err := policy.CanonicalHost(authority)
+	host, err := hostname.Canonical(authority)
 	return host, port, err == nil
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/approval"
 	"github.com/glassroom-sandbox/glassroom/internal/budget"
+	"github.com/glassroom-sandbox/glassroom/internal/event"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/ca"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/quota"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/schema"
@@ -48,7 +49,7 @@ const (
 type Config struct {
 	Policy    *policy.Policy
 	Rules     *policy.Rules
-	Events    audit.Sink
+	Events    event.Sink
 	Now       func() time.Time
 	Authority *ca.Authority
 	Dialer    *upstream.Dialer

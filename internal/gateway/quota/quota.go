@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/event"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -73,7 +74,7 @@ func (e *UploadError) Error() string {
 // Upload counts the bytes that leave a sandbox.
 type Upload struct {
 	Limit  policy.Size // zero sets no limit
-	Events audit.Sink
+	Events event.Sink
 
 	mu       sync.Mutex
 	used     int64

@@ -14,7 +14,7 @@ import (
 	"net/netip"
 
 	"github.com/glassroom-sandbox/glassroom/internal/fault"
-	"github.com/glassroom-sandbox/glassroom/policy"
+	"github.com/glassroom-sandbox/glassroom/internal/hostname"
 )
 
 // maxHello is far above any real ClientHello.
@@ -69,7 +69,7 @@ func MayBeHTTP(in *bufio.Reader) bool {
 
 // CheckName says whether a TLS client that asks for serverName means host.
 func CheckName(serverName, host string) error {
-	if name, _ := policy.CanonicalHost(serverName); serverName != "" && name != host && !fault.Off("server-name") {
+	if name, _ := hostname.Canonical(serverName); serverName != "" && name != host && !fault.Off("server-name") {
 		return fmt.Errorf("the TLS server name %.255q is not the host connected to", serverName)
 	}
 	return nil

@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
-	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // veil decides what of the source is hidden. Its paths are relative to the source.
@@ -16,7 +16,7 @@ type veil struct {
 	under  string
 	masked []string
 	// folded has the patterns in lower case. Both are nil without patterns.
-	hider, folded *policy.Hider
+	hider, folded *hide.Hider
 	mixedCase     bool
 	// own holds the files with hidden names that the sandbox put in a
 	// write-through folder. Birth times tell them from later users of the number.
@@ -41,10 +41,10 @@ func newVeil(settings Share, source int) (*veil, error) {
 		return folded
 	}
 	var err error
-	if v.hider, err = policy.NewHider(settings.Hide, settings.Show); err != nil {
+	if v.hider, err = hide.New(settings.Hide, settings.Show); err != nil {
 		return nil, err
 	}
-	v.folded, err = policy.NewHider(fold(settings.Hide), fold(settings.Show))
+	v.folded, err = hide.New(fold(settings.Hide), fold(settings.Show))
 	return v, err
 }
 

@@ -38,7 +38,7 @@ type Share struct {
 	// each access by the server's own rights.
 	UID uint32 `json:"uid"`
 	GID uint32 `json:"gid"`
-	// Hide and Show are the patterns of policy.NewHider.
+	// Hide and Show are the patterns of hide.New.
 	Hide []string `json:"hide,omitempty"`
 	Show []string `json:"show,omitempty"`
 	// Under is where the source lies in the folder that Hide, Show and Guard

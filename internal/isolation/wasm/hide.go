@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
-	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // Mounts cover the hidden files that are there at the start. This is for those
@@ -18,7 +18,7 @@ import (
 // prepare compiles a share's patterns, on either side of the wall.
 func (sh *share) prepare() (err error) {
 	if len(sh.Hide) > 0 {
-		sh.hider, err = policy.NewHider(sh.Hide, sh.Show)
+		sh.hider, err = hide.New(sh.Hide, sh.Show)
 	}
 	return err
 }

@@ -16,9 +16,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
-	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 const role = "glassroom-wasm"
@@ -45,7 +45,7 @@ type settings struct {
 
 type share struct {
 	isolation.Share
-	hider *policy.Hider // nil if it hides nothing
+	hider *hide.Hider // nil if it hides nothing
 }
 
 var errOneModule = errors.New("a wasm sandbox runs one module and nothing else; start another run, or use `isolation: gvisor`")

@@ -13,8 +13,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/approval"
+	"github.com/glassroom-sandbox/glassroom/internal/event"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/quota"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/schema"
 	"github.com/glassroom-sandbox/glassroom/internal/scrub"
@@ -30,7 +30,7 @@ const (
 
 // Guards are a run's own. All but Events may be nil.
 type Guards struct {
-	Events   audit.Sink
+	Events   event.Sink
 	Approver *approval.Queue
 	Screen   *scrub.Screen
 	// Secrets are masked, with well-known shapes, under guard.scrub_output.

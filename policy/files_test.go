@@ -1,18 +1,17 @@
 package policy
 
 import (
-	"path"
 	"strings"
 	"testing"
 
-	"pgregory.net/rapid"
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 )
 
 // checkHidden takes lists of paths, in which a folder ends in a slash.
 func checkHidden(t *testing.T, keys, hidden, visible string) {
 	t.Helper()
 	w := mustLoad(t, "workspace: {"+keys+"}").Workspace
-	hider, err := NewHider(w.Hide, w.Show)
+	hider, err := hide.New(w.Hide, w.Show)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -35,24 +34,6 @@ func TestHide(t *testing.T) {
 	checkHidden(t, `hide: secrets, show: ["secrets/*/README"]`, "secrets/key secrets/a/key secrets/a/b/", "secrets/ secrets/a/ secrets/a/README")
 }
 
-func TestVisiblePathsHaveVisibleParents(t *testing.T) {
-	joined := func(names ...string) *rapid.Generator[string] {
-		return rapid.Map(rapid.SliceOfN(rapid.SampledFrom(names), 1, 4), func(parts []string) string { return strings.Join(parts, "/") })
-	}
-	patterns := rapid.SliceOfN(joined("a", "b", "*", "**", "[ab]"), 0, 3)
-	rapid.Check(t, func(t *rapid.T) {
-		hide, show := patterns.Draw(t, "hide"), patterns.Draw(t, "show")
-		name := joined("a", "b", "c").Draw(t, "path")
-		hider, err := NewHider(hide, show)
-		if err != nil {
-			t.Fatal(err)
-		}
-		if !hider.Hidden(name, rapid.Bool().Draw(t, "dir")) && hider.Hidden(path.Dir(name), true) {
-			t.Fatal("a visible path lies in a hidden folder")
-		}
-	})
-}
-
 func TestFile(t *testing.T) {
 	rules := mustCompile(t, "workspace: {path: ., mode: readonly}\nfilesystem: {read: [/data, ./out/ro], write: ./out}")
 	for name, want := range map[string][2]bool{
@@ -66,7 +47,7 @@ func TestFile(t *testing.T) {
 }
 
 func BenchmarkHidden(b *testing.B) {
-	hider, _ := NewHider(defaultHide(), nil)
+	hider, _ := hide.New(defaultHide(), nil)
 	for b.Loop() {
 		hider.Hidden("node_modules/react-dom/cjs/react-dom.production.js", false)
 	}

@@ -1,4 +1,7 @@
-package policy
+// Package hide decides which paths of a workspace are hidden, by the patterns
+// of workspace.hide and workspace.show. It is pure, and runs on the host and in
+// the jails that serve files.
+package hide
 
 import (
 	"errors"
@@ -34,20 +37,29 @@ type filePattern struct {
 	match    func(pattern, name string) bool
 }
 
-// NewHider prepares the patterns of Workspace.Hide and Workspace.Show.
-func NewHider(hide, show []string) (*Hider, error) {
+// Error is a pattern that cannot be used.
+type Error struct {
+	// Rule is the pattern's place in a policy, such as workspace.hide[2].
+	Rule string
+	Err  error
+}
+
+func (e *Error) Error() string { return e.Rule + ": " + e.Err.Error() }
+
+// New prepares the patterns. Its error is an *Error.
+func New(hide, show []string) (*Hider, error) {
 	h := &Hider{}
 	for i, text := range slices.Concat(hide, show) {
-		list, rule := &h.hide, indexed("workspace.hide", i)
+		list, rule := &h.hide, fmt.Sprintf("workspace.hide[%d]", i)
 		if i >= len(hide) {
-			list, rule = &h.show, indexed("workspace.show", i-len(hide))
+			list, rule = &h.show, fmt.Sprintf("workspace.show[%d]", i-len(hide))
 		}
 		pattern, err := parseFilePattern(text)
 		if err == nil && pattern.exempts && list == &h.show {
 			err = errors.New(`only hide takes a pattern that starts with "!"`)
 		}
 		if err != nil {
-			return nil, &Error{Key: rule, Message: err.Error()}
+			return nil, &Error{Rule: rule, Err: err}
 		}
 		pattern.rule = rule
 		*list = append(*list, pattern)
@@ -107,15 +119,19 @@ func (p *filePattern) leadsThrough(folder []string) bool {
 // Hidden reports whether a path, relative to the workspace, is hidden. A hidden
 // folder is visible when a show pattern leads through it, so isDir matters;
 // false is the safe answer when it is not known.
-func (h *Hider) Hidden(rel string, isDir bool) bool { return !h.Decide(rel, isDir).Allowed() }
+func (h *Hider) Hidden(rel string, isDir bool) bool {
+	_, hidden := h.By(rel, isDir)
+	return hidden
+}
 
-// Decide is Hidden with its grounds.
-func (h *Hider) Decide(rel string, isDir bool) Decision {
+// By is Hidden with the rule that hides the path. A path that leaves the
+// workspace is hidden by none.
+func (h *Hider) By(rel string, isDir bool) (rule string, hidden bool) {
 	var room [16]string
 	names := room[:0]
 	for name := range strings.SplitSeq(path.Clean(rel), "/") {
 		if name == ".." {
-			return deny(DefaultRule, "outside the workspace")
+			return "", true
 		}
 		if name != "" && name != "." {
 			names = append(names, name)
@@ -125,7 +141,7 @@ func (h *Hider) Decide(rel string, isDir bool) Decision {
 	for depth := 1; depth <= len(names); depth++ {
 		for i := range h.show {
 			if show := &h.show[i]; (show.anchored || hiddenBy == nil) && show.covers(names[:depth]) {
-				return allow(show.rule)
+				return "", false
 			}
 		}
 		for i := len(h.hide) - 1; i >= 0 && hiddenBy == nil; i-- {
@@ -138,12 +154,12 @@ func (h *Hider) Decide(rel string, isDir bool) Decision {
 		}
 	}
 	if hiddenBy == nil {
-		return allow("workspace")
+		return "", false
 	}
 	for i := range h.show {
 		if isDir && h.show[i].leadsThrough(names) {
-			return allow(h.show[i].rule)
+			return "", false
 		}
 	}
-	return deny(hiddenBy.rule, "hidden by workspace.hide")
+	return hiddenBy.rule, true
 }
