@@ -29,7 +29,7 @@ const (
 
 // lab is all that one Verify makes, in the state folder's verify/NAME/:
 //
-//	tools/glassroom-probe   a copy of this program
+//	tools/glassroom-prober  a copy of this program
 //	N/host/                 the stand-in for the host's root, of room N
 type lab struct {
 	*deriver

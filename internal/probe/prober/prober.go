@@ -15,7 +15,8 @@ import (
 )
 
 // Role is the file name under which the binary is the prober and nothing else.
-const Role = "glassroom-probe"
+// No other helper may have it: which would take over depends on the order of initialisation.
+const Role = "glassroom-prober"
 
 func init() {
 	if len(os.Args) > 0 && path.Base(os.Args[0]) == Role {
