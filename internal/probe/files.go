@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
 	"github.com/glassroom-sandbox/glassroom/internal/probe/prober"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -154,7 +155,7 @@ func (d *deriver) fileProbes() []probe {
 	}
 	planted := d.toolchain() + "/planted"
 	ephemeral := changed("a kernel of its own, with `user: root` and an ephemeral root", func(p *policy.Policy) {
-		if !isolation.OwnKernel(p.Isolation) {
+		if !kinds.OwnKernel(p.Isolation) {
 			p.Isolation = policy.GVisor
 		}
 		p.User, p.Filesystem.Root = policy.UserRoot, policy.RootEphemeral

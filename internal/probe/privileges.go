@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/syscalls"
 	"github.com/glassroom-sandbox/glassroom/internal/probe/prober"
 	"github.com/glassroom-sandbox/glassroom/policy"
@@ -106,7 +106,7 @@ func (d *deriver) syscallProbes() []probe {
 		}
 		return sighting{detail: "it has a " + version + " of its own"}, err
 	})
-	ownKernel.absent, ownKernel.trials = "isolation is container, which shares it", when(isolation.OwnKernel(d.policy.Isolation), ownKernel.trials...)
+	ownKernel.absent, ownKernel.trials = "isolation is container, which shares it", when(kinds.OwnKernel(d.policy.Isolation), ownKernel.trials...)
 	return []probe{
 		ownKernel,
 		filtered("syscalls.keyring", "use the kernel's keyrings", "keyctl", "add_key", "request_key"),

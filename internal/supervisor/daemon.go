@@ -21,6 +21,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/daemon"
 	"github.com/glassroom-sandbox/glassroom/internal/image/identity"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
 	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -39,7 +40,7 @@ type daemonPart struct {
 // The error matches errors.ErrUnsupported.
 func CheckDaemon(p *policy.Policy) error {
 	switch {
-	case !isolation.OwnKernel(p.Isolation):
+	case !kinds.OwnKernel(p.Isolation):
 		return fmt.Errorf("%w: isolation %s cannot run the E2B daemon; use gvisor or microvm", errors.ErrUnsupported, p.Isolation)
 	case p.Guard.ScrubOutput:
 		return fmt.Errorf("%w: guard.scrub_output cannot hold for the E2B daemon's commands and files; set it to false", errors.ErrUnsupported)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -91,7 +92,7 @@ func (s *Sandbox) weakenSpec() (err error) {
 	switchOff("commands", func() { spec.Commands = isolation.Commands{} })
 	switchOff("noexec", func() { spec.NoExecScratch = false })
 	switchOff("denied-syscalls", func() { spec.DeniedSyscalls = nil })
-	if isolation.OwnKernel(s.policy.Isolation) {
+	if kinds.OwnKernel(s.policy.Isolation) {
 		switchOff("privileges", func() { spec.AsRoot = true })
 		switchOff("read-only-root", func() { spec.AsRoot, spec.Ephemeral = true, true })
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
 	"github.com/glassroom-sandbox/glassroom/internal/limits"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
@@ -32,7 +33,7 @@ func (s *Sandbox) confine() error {
 	l.confining.Go(func() {
 		group, err := limits.Start(s.alive, limits.Spec{
 			Run: s.run.ID, Limits: s.policy.Limits, PIDs: s.wall.PIDs(),
-			OwnKernel: isolation.OwnKernel(s.policy.Isolation), Machine: machine, RuntimeDir: s.getenv("XDG_RUNTIME_DIR"),
+			OwnKernel: kinds.OwnKernel(s.policy.Isolation), Machine: machine, RuntimeDir: s.getenv("XDG_RUNTIME_DIR"),
 		})
 		l.err = err
 		l.group.Store(group)
@@ -55,7 +56,7 @@ func (s *Sandbox) awaitConfinement() error {
 // watchLimits runs once the sandbox has booted.
 func (s *Sandbox) watchLimits() error {
 	group := s.limits.group.Load()
-	if !isolation.OwnKernel(s.policy.Isolation) {
+	if !kinds.OwnKernel(s.policy.Isolation) {
 		if err := group.WatchDisks(s.disks()...); err != nil {
 			return err
 		}

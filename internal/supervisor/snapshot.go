@@ -17,6 +17,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/control"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/snapshot"
@@ -44,7 +45,7 @@ func (unsupported) Is(target error) bool { return target == errors.ErrUnsupporte
 // unsavable says why the sandbox can be neither saved nor restored, if so.
 func (s *Sandbox) unsavable() error {
 	switch p := s.policy; {
-	case !isolation.OwnKernel(p.Isolation):
+	case !kinds.OwnKernel(p.Isolation):
 		return unsupported("snapshots need `isolation: gvisor` or `microvm`")
 	case !s.spec.Ephemeral:
 		return unsupported("snapshots need `filesystem.root: ephemeral`")

@@ -19,6 +19,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/container"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/gvisor"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/syscalls"
 	"github.com/glassroom-sandbox/glassroom/internal/observe"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
@@ -205,7 +206,7 @@ func (s *Sandbox) launch() (err error) {
 
 func (s *Sandbox) boot() (err error) {
 	// The other kinds run nothing until their first command, so they are built meanwhile.
-	if isolation.OwnKernel(s.policy.Isolation) {
+	if kinds.OwnKernel(s.policy.Isolation) {
 		if err := s.awaitConfinement(); err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace"
@@ -77,7 +78,7 @@ func (s *Sandbox) openLayer(options workspace.Options) (err error) {
 func (s *Sandbox) continueRun(options workspace.Options) error {
 	earlier, err := s.store.Resolve(s.config.Continue, s.config.Dir)
 	if err == nil {
-		s.workspace.layer, err = workspace.Continue(s.run, earlier, options, !isolation.OwnKernel(s.policy.Isolation))
+		s.workspace.layer, err = workspace.Continue(s.run, earlier, options, !kinds.OwnKernel(s.policy.Isolation))
 	}
 	if err != nil {
 		return fmt.Errorf("--continue: %w", err)
@@ -113,7 +114,7 @@ func (s *Sandbox) reportDirect(root string) {
 
 // maskHidden fills in Masked and Protected, on a wall that cannot judge each lookup.
 func (s *Sandbox) maskHidden() error {
-	if isolation.OwnKernel(s.policy.Isolation) {
+	if kinds.OwnKernel(s.policy.Isolation) {
 		return nil
 	}
 	hider, err := hide.New(s.policy.Workspace.Hide, s.policy.Workspace.Show)

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"net/http"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
 	"github.com/glassroom-sandbox/glassroom/internal/policydiff"
 	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
 	"github.com/glassroom-sandbox/glassroom/policy"
@@ -19,7 +19,7 @@ func Check(p *policy.Policy) error {
 			errs = append(errs, p.Fault(key, why))
 		}
 	}
-	refuse(!isolation.OwnKernel(p.Isolation), "isolation", "a server needs gvisor or microvm, for users and a writable root")
+	refuse(!kinds.OwnKernel(p.Isolation), "isolation", "a server needs gvisor or microvm, for users and a writable root")
 	refuse(p.Home != "", "home", "a named home would be shared by every key's sandboxes; remove it, and pause sandboxes to keep their files")
 	refuse(len(p.Network.Publish) > 0, "network.publish", "a server routes to every port itself; remove it")
 	refuse(p.Guard.ScrubOutput, "guard.scrub_output", "a server cannot scrub its sandboxes' output; set it to false")
