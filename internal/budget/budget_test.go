@@ -192,3 +192,10 @@ func TestAnUnreadableLedgerRefusesCalls(t *testing.T) {
 		}
 	}
 }
+
+func TestALedgerOfFormat1Opens(t *testing.T) {
+	k, err := newLedger("../../testdata/v1/state/budgets", "default").read()
+	if spent := (amount{Nano: 250e6}); err != nil || k.Day != (period{"2026-12-25", spent}) || k.Month != (period{"2026-12", spent}) {
+		t.Errorf("got %+v: %v", k, err)
+	}
+}

@@ -233,3 +233,11 @@ func FuzzTargetsOnAnOpenHostAreNoBreach(f *testing.F) {
 		}
 	})
 }
+
+func TestABaselineOfFormat1Opens(t *testing.T) {
+	data, err := os.ReadFile("../../testdata/v1/state/baselines/3781106dc3f497eab4614f081367ce94.json")
+	check(t, err)
+	if h, err := new(Baseline).parse(data); err != nil || len(h.Hosts) != 2 || len(h.Executables) != 3 || len(h.Runs) != 1 || h.Runs[0].Measures[0] != 1 {
+		t.Errorf("got %+v: %v", h, err)
+	}
+}

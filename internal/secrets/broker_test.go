@@ -2,6 +2,7 @@ package secrets
 
 import (
 	"encoding/base64"
+	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -232,4 +233,17 @@ func FuzzSwap(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestLeasesOfFormat1Open(t *testing.T) {
+	j := &journal{dir: t.TempDir()}
+	if err := errors.Join(os.CopyFS(j.dir, os.DirFS("../../testdata/v1/state/leases")), j.take("EXAMPLE")); err != nil {
+		t.Fatal(err)
+	}
+	defer j.close()
+	// With no Vault set up, they are read and kept.
+	err := j.sweep(t.Context(), nil)
+	if got := j.file; err != nil || got.Address != "https://vault.test:8200" || got.Namespace != "team" || len(got.Leases) != 1 || got.Leases[0].ID != "database/creds/app/7" {
+		t.Errorf("got %+v: %v", got, err)
+	}
 }

@@ -1,6 +1,7 @@
 package front
 
 import (
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -102,5 +103,15 @@ func TestOldRecordsExpire(t *testing.T) {
 		os.Chtimes(old, time.Time{}, time.Now().Add(-2*time.Hour)), v.expireRecords(time.Hour))
 	if left, _ := filepath.Glob(v.path(recordsFolder, "*")); len(left) != 1 || left[0] != young {
 		t.Errorf("left %q", left)
+	}
+}
+
+func TestARecordOfFormat1Opens(t *testing.T) {
+	data, err := os.ReadFile("../../../testdata/v1/sandbox-configmap.json")
+	var object corev1.ConfigMap
+	must(t, err, json.Unmarshal(data, &object))
+	r, err := (&Front{seed: seed("one")}).unseal(&object)
+	if err != nil || r.Phase != paused || r.About.Env["A"] != "1" || r.Saved != "folder" || r.Lineage != "lineage" || r.StoreTicket != "ticket" {
+		t.Errorf("got %+v: %v", r, err)
 	}
 }
