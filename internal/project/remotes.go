@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 )
 
 // Remote is a repository on another host.
@@ -24,21 +26,13 @@ func Remotes(root string) (remotes []Remote) {
 	if common, err := ReadFile(filepath.Join(git, "commondir"), 4096); err == nil {
 		git = from(git, string(common))
 	}
-	config, _ := ReadFile(filepath.Join(git, "config"), 1<<20)
-	inRemote := false
-	for line := range strings.Lines(string(config)) {
-		line = strings.TrimSpace(line)
-		if strings.HasPrefix(line, "[") {
-			inRemote = strings.HasPrefix(strings.ToLower(line), "[remote ")
+	data, _ := ReadFile(filepath.Join(git, "config"), 1<<20)
+	config, _ := gitfile.ParseConfig(data) // a malformed one has no remotes
+	for _, s := range config {
+		if s.Section != "remote" || s.Name != "url" && s.Name != "pushurl" {
 			continue
 		}
-		key, value, _ := strings.Cut(line, "=")
-		key = strings.ToLower(strings.TrimSpace(key))
-		words := strings.Fields(value)
-		if !inRemote || key != "url" && key != "pushurl" || len(words) == 0 {
-			continue
-		}
-		if remote, ok := parseRemote(strings.Trim(words[0], `"`)); ok && !slices.Contains(remotes, remote) {
+		if remote, ok := parseRemote(s.Value); ok && !slices.Contains(remotes, remote) {
 			remotes = append(remotes, remote)
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 )
 
 const (
@@ -45,20 +47,26 @@ func (r *gitReader) read(file string) {
 	if r.files++; r.files > maxGitFiles || !filepath.IsAbs(file) {
 		return
 	}
-	for _, s := range parseGitConfig(readSmall(file)) {
+	for _, s := range readGitConfig(file) {
 		switch {
-		case s.is("user", "name") && s.subsection == "":
-			r.name = s.value
-		case s.is("user", "email") && s.subsection == "":
-			r.email = s.value
-		case s.is("include", "path"), s.is("includeif", "path") && r.holds(s.subsection, file):
-			included := r.expandHome(s.value)
+		case s.Key() == "user.name":
+			r.name = s.Value
+		case s.Key() == "user.email":
+			r.email = s.Value
+		case s.Key() == "include.path", s.Section == "includeif" && s.Name == "path" && r.holds(s.Subsection, file):
+			included := r.expandHome(s.Value)
 			if !filepath.IsAbs(included) {
 				included = filepath.Join(filepath.Dir(file), included)
 			}
 			r.read(included)
 		}
 	}
+}
+
+// readGitConfig takes a file that is missing or malformed for an empty one.
+func readGitConfig(file string) gitfile.Config {
+	config, _ := gitfile.ParseConfig([]byte(readSmall(file)))
+	return config
 }
 
 func (r *gitReader) expandHome(p string) string {
@@ -94,8 +102,8 @@ func (r *gitReader) holds(condition, file string) bool {
 	case "hasconfig":
 		pattern, ok := strings.CutPrefix(pattern, "remote.*.url:")
 		common := pointedTo(gitDir, readSmall(gitDir+"/commondir"))
-		return ok && slices.ContainsFunc(parseGitConfig(readSmall(common+"/config")), func(s gitSetting) bool {
-			return s.is("remote", "url") && gitMatch(pattern, s.value)
+		return ok && slices.ContainsFunc(readGitConfig(common+"/config"), func(s gitfile.Setting) bool {
+			return s.Section == "remote" && s.Name == "url" && gitMatch(pattern, s.Value)
 		})
 	}
 	return false

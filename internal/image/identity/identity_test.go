@@ -4,9 +4,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 )
 
 func TestGitUser(t *testing.T) {
@@ -42,23 +43,11 @@ func TestGitUser(t *testing.T) {
 		}
 		caller := Caller{Home: home, Project: home + "/src/app", Env: []string{"GIT_CONFIG_NOSYSTEM=1"}}
 		// What the sandbox gets must read back as what was found.
-		got := map[string]string{}
-		for _, s := range parseGitConfig(caller.gitconfig()) {
-			got[s.key] = s.value
-		}
-		if got["name"] != c.name || got["email"] != c.email {
-			t.Errorf("%s: got %q", name, got)
+		got, err := gitfile.ParseConfig([]byte(caller.gitconfig()))
+		if err != nil || got.Get("user.name") != c.name || got.Get("user.email") != c.email {
+			t.Errorf("%s: got %q, %v", name, got, err)
 		}
 	}
-}
-
-func FuzzParseGitConfig(f *testing.F) {
-	f.Add("[a \"b\\\"\"] k = \"v\\n\" \\\n w ; c\n[")
-	f.Fuzz(func(t *testing.T, text string) {
-		if settings := parseGitConfig(text); len(settings) > strings.Count(text, "=") {
-			t.Errorf("%d settings", len(settings))
-		}
-	})
 }
 
 func TestNameAndHome(t *testing.T) {
