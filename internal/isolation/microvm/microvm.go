@@ -35,6 +35,8 @@ type Options struct {
 
 type instance struct {
 	Options
+	program        qemu.Program
+	kernels        bootimage.Kernels
 	monitor, files *jail.Process
 	alarm          *jail.Alarm
 	readers        sync.WaitGroup
@@ -49,7 +51,8 @@ type instance struct {
 
 // Launch starts the two jails.
 func (o Options) Launch(labels isolation.Labels) (isolation.Instance, error) {
-	if err := o.lacks(); err != nil {
+	v := &instance{Options: o, alarm: jail.NewAlarm()}
+	if err := v.findParts(); err != nil {
 		return nil, fmt.Errorf("this host cannot run `isolation: microvm`\n%w", err)
 	}
 	owner, err := jail.NewIdentity()
@@ -57,7 +60,6 @@ func (o Options) Launch(labels isolation.Labels) (isolation.Instance, error) {
 		return nil, err
 	}
 	labels.RootOwned = false // the monitor chooses which owners to show
-	v := &instance{Options: o, alarm: jail.NewAlarm()}
 	if v.monitor, err = jail.Start(monitor.Role, owner, labels); err != nil {
 		return nil, err
 	}
@@ -68,10 +70,12 @@ func (o Options) Launch(labels isolation.Labels) (isolation.Instance, error) {
 	return v, nil
 }
 
-// lacks names all that is missing at once, each with its fix.
-func (o Options) lacks() error {
-	_, err := qemu.Find(o.Path)
-	if err = errors.Join(err, bootimage.Check(o.Kernel)); !o.Emulate {
+// findParts names all that is missing at once, each with its fix.
+func (v *instance) findParts() (err error) {
+	var noKernel error
+	v.program, err = qemu.Find(v.Path)
+	v.kernels, noKernel = bootimage.Find(v.Kernel)
+	if err = errors.Join(err, noKernel); !v.Emulate {
 		err = errors.Join(err, checkKVM())
 	}
 	return err

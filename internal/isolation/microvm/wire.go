@@ -57,11 +57,7 @@ type wiring struct {
 
 func (v *instance) wire(ctx context.Context, spec *isolation.Spec) (*wiring, error) {
 	defer v.files.Owner.Close()
-	program, err := qemu.Find(v.Path)
-	if err != nil {
-		return nil, err
-	}
-	image, err := bootimage.Open(v.Kernel, filepath.Join(cmp.Or(v.CacheState, spec.Spill), bootimage.CacheFolder))
+	image, err := v.kernels.Image(filepath.Join(cmp.Or(v.CacheState, spec.Spill), bootimage.CacheFolder))
 	if err != nil {
 		return nil, err
 	}
@@ -73,8 +69,8 @@ func (v *instance) wire(ctx context.Context, spec *isolation.Spec) (*wiring, err
 			w.monitor.OwnKVM = w.monitorParcel.Add(devices)
 		}
 	}
-	w.monitor.Argv = append([]string{program.Path}, m.Args()...)
-	root := rootFor(program)
+	w.monitor.Argv = append([]string{v.program.Path}, m.Args()...)
+	root := rootFor(v.program)
 	root.Binds = append(root.Binds,
 		rootfs.Bind{Source: image.Kernel, Target: m.Kernel, Personal: true}, rootfs.Bind{Source: image.Initramfs, Target: m.Initramfs, Personal: true})
 	w.monitor.Root, err = v.monitor.Root(&w.monitorParcel, root)

@@ -92,9 +92,10 @@ func TestUnfitKernelsAreNamed(t *testing.T) {
 	must(t, os.WriteFile(dir+"/old", bytes.ReplaceAll(image, []byte(k.release), []byte("4"+k.release[1:])), 0o644))
 	must(t, os.WriteFile(dir+"/text", []byte("text"), 0o644))
 	for name, want := range map[string]string{"/old": "5.19 or later", "/text": "not a Linux kernel", "": "not a file", "/none": "no such file"} {
-		if err := Check(dir + name); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), Variable) {
+		if _, err := Find(dir + name); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), Variable) {
 			t.Errorf("%s: got %v, want %q", name, err, want)
 		}
 	}
-	must(t, Check(k.path))
+	_, err = Find(k.path)
+	must(t, err)
 }

@@ -2,6 +2,7 @@ package bootimage
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -32,14 +33,27 @@ type Image struct {
 	Release           string
 }
 
-// Open returns the named kernel or, if that is empty, the best installed one,
-// with an initramfs from the folder cache, which is made if need be.
-func Open(named, cache string) (image Image, err error) {
-	err = firstThatSuits(named, func(k *kernel) (err error) {
-		image, err = open(k, cache)
-		return err
-	})
-	return image, err
+// Open is Find, and then Image.
+func Open(named, cache string) (Image, error) {
+	ks, err := Find(named)
+	if err != nil {
+		return Image{}, err
+	}
+	return ks.Image(cache)
+}
+
+// Image returns the best kernel that has the drivers, with an initramfs from the
+// folder cache, which is made if need be.
+func (ks Kernels) Image(cache string) (Image, error) {
+	var first error
+	for _, k := range ks.found {
+		image, err := open(k, cache)
+		if err == nil {
+			return image, nil
+		}
+		first = cmp.Or(first, err)
+	}
+	return Image{}, ks.noneSuits(first)
 }
 
 func open(k *kernel, cache string) (Image, error) {

@@ -26,28 +26,36 @@ type kernel struct {
 	info                   fs.FileInfo
 }
 
-// Check says quickly why Open would find no kernel.
-func Check(named string) error { return firstThatSuits(named, func(*kernel) error { return nil }) }
+// Kernels are those that a machine could boot, the best first.
+type Kernels struct {
+	named string
+	found []*kernel
+}
 
-func firstThatSuits(named string, use func(*kernel) error) error {
-	candidates := []string{named}
+// Find reads the header of the named kernel or, if that is empty, of each installed one.
+func Find(named string) (Kernels, error) {
+	ks, candidates := Kernels{named: named}, []string{named}
 	if named == "" {
 		candidates = installed("")
 	}
 	var first error
 	for _, name := range candidates {
 		k, err := openKernel(name)
-		if err == nil {
-			err = use(k)
+		if first = cmp.Or(first, err); err == nil {
+			ks.found = append(ks.found, k)
 		}
-		if err == nil {
-			return nil
-		}
-		first = cmp.Or(first, err)
 	}
+	if len(ks.found) == 0 {
+		return ks, ks.noneSuits(first)
+	}
+	return ks, nil
+}
+
+// noneSuits adds the fix to what was wrong with the first kernel, if there was one.
+func (ks Kernels) noneSuits(first error) error {
 	const hint = "install one (Debian: linux-image-cloud-amd64; Ubuntu: linux-image-virtual; Fedora: kernel-core), or name one in " + Variable
 	switch {
-	case named != "":
+	case ks.named != "":
 		return fmt.Errorf("%s: %w", Variable, first)
 	case first == nil:
 		return errors.New("there is no Linux kernel in /boot; " + hint)
