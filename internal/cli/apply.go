@@ -16,7 +16,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/patch"
 )
 
-func newApplyCommand() *cobra.Command {
+func applyCommand() *cobra.Command {
 	var risky, ask, asJSON bool
 	cmd := &cobra.Command{
 		Use:   "apply [RUN] [PATH...]",

@@ -25,7 +25,7 @@ type diffOptions struct {
 	colour                   string
 }
 
-func newDiffCommand() *cobra.Command {
+func diffCommand() *cobra.Command {
 	var o diffOptions
 	cmd := &cobra.Command{
 		Use:   "diff [RUN] [PATH...]",

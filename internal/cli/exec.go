@@ -30,7 +30,7 @@ func execCommand() *cobra.Command {
 			return execIn(cmd, args[0], args[1:], dir)
 		},
 	}
-	cmd.Flags().StringVar(&dir, "dir", "", "working `folder` inside the sandbox")
+	cmd.Flags().StringVar(&dir, "dir", "", "start in this `FOLDER` of the sandbox")
 	return cmd
 }
 

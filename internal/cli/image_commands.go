@@ -19,15 +19,9 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/timeline"
 )
 
-func imageCommands() []*cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "image",
-		Short: "Manage root images",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(imagePullCommand(), imageImportCommand(), imageCommitCommand(), imageListCommand(), imageRemoveCommand())
-	return []*cobra.Command{cmd}
+func imageCommand() *cobra.Command {
+	return commandGroup("image", "Manage root images",
+		imagePullCommand(), imageImportCommand(), imageCommitCommand(), imageListCommand(), imageRemoveCommand())
 }
 
 func openImages() (*image.Store, error) {
@@ -99,7 +93,7 @@ func imageImportCommand() *cobra.Command {
 		Example: "  docker save app:dev | glassroom image import - app:dev\n  glassroom image import ./rootfs my-root",
 		Args:    imageArgs(2, 2),
 	}
-	selected := cmd.Flags().String("select", "", "the image to take, if SOURCE holds several")
+	selected := cmd.Flags().String("select", "", "`NAME` of the image to take, if SOURCE holds several")
 	return addsImage(cmd, func(ctx context.Context, images *image.Store, args []string, progress image.Progress) (image.Info, error) {
 		opts := image.ImportOptions{Name: args[1], Select: *selected, Progress: progress}
 		if args[0] != "-" {

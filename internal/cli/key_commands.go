@@ -13,13 +13,6 @@ func keyCommand() *cobra.Command {
 	return commandGroup("key", "Manage the API keys of `glassroom serve`", keyCreateCommand(), keyListCommand(), keyRevokeCommand())
 }
 
-// commandGroup returns a command that only has others beneath it, and refuses an unknown one.
-func commandGroup(name, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
-	cmd.AddCommand(commands...)
-	return cmd
-}
-
 func withKeys(run func(cmd *cobra.Command, ring keys.Ring, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		st, err := openStore()

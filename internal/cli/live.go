@@ -104,7 +104,7 @@ func resumeCommand() *cobra.Command {
 			return err
 		},
 	}
-	cmd.Flags().Float64Var(&request.USD, "usd", 0, "raise the budget to this many US dollars")
-	cmd.Flags().Int64Var(&request.Tokens, "tokens", 0, "raise the budget to this many tokens")
+	cmd.Flags().Float64Var(&request.USD, "usd", 0, "raise the budget to `N` US dollars")
+	cmd.Flags().Int64Var(&request.Tokens, "tokens", 0, "raise the budget to `N` tokens")
 	return cmd
 }

@@ -31,7 +31,7 @@ type mcpOptions struct {
 	name   string
 }
 
-func mcpCommands() []*cobra.Command {
+func mcpCommand() *cobra.Command {
 	own := &cobra.Command{
 		Use:     "mcp [flags]",
 		Short:   "Give an MCP client a sandbox to run commands and edit files in",
@@ -47,12 +47,12 @@ func mcpCommands() []*cobra.Command {
 	for _, cmd := range []*cobra.Command{own, wrap} {
 		o := &mcpOptions{}
 		o.policy.register(cmd)
-		cmd.Flags().StringVar(&o.name, "name", "", "name the run, for use in place of its id")
+		cmd.Flags().StringVar(&o.name, "name", "", "give the run a `NAME`, for use in place of its id")
 		cmd.Annotations, cmd.RunE = map[string]string{passesStatus: ""}, o.run
 	}
 	wrap.Flags().SetInterspersed(false)
 	own.AddCommand(wrap)
-	return []*cobra.Command{own}
+	return own
 }
 
 // run relays between our own streams and a server: the one in args, or else ours.

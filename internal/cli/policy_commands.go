@@ -12,27 +12,12 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/policytext"
-	"github.com/glassroom-sandbox/glassroom/internal/spelling"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-func policyCommands() []*cobra.Command {
-	group := &cobra.Command{
-		Use:   "policy",
-		Short: "Check, show, compare and export policies",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return cmd.Help()
-			}
-			var names []string
-			for _, sub := range cmd.Commands() {
-				names = append(names, sub.Name())
-			}
-			return fmt.Errorf("unknown command `policy %s`; %s", args[0], spelling.Hint(args[0], names))
-		},
-	}
-	group.AddCommand(policyCheckCommand(), policyShowCommand(), policySchemaCommand(), policyDiffCommand(), policyExportCommand())
-	return []*cobra.Command{initCommand(), trustCommand(), whyCommand(), learnCommand(), group}
+func policyCommand() *cobra.Command {
+	return commandGroup("policy", "Check, show, compare and export policies",
+		policyCheckCommand(), policyShowCommand(), policySchemaCommand(), policyDiffCommand(), policyExportCommand())
 }
 
 // examine is resolve for commands that only look at a policy. They take its

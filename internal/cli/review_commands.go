@@ -17,10 +17,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
-func reviewCommands() []*cobra.Command {
-	return []*cobra.Command{newDiffCommand(), newApplyCommand(), newUndoCommand(), newDiscardCommand()}
-}
-
 // withLayer is review.With for a command's --identity files.
 func withLayer(run *store.Run, identityFiles []string, work func(*workspace.Workspace) error) error {
 	identities, err := seal.ReadIdentities(identityFiles)

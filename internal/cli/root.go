@@ -7,11 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/spelling"
 )
 
 // statusRefused is the exit status when Glassroom itself refuses or fails.
@@ -46,26 +46,49 @@ const passesStatus = "passes-status"
 // Root is the tree of commands.
 func Root() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "glassroom",
-		Short:         "Run any command in a sandbox that starts with no rights",
+		Use:   "glassroom",
+		Short: "Run any command in a sandbox that starts with no rights",
+		Example: "  glassroom run --allow api.example.com -- python3 agent.py\n" +
+			"  glassroom why      # what it was denied\n" +
+			"  glassroom diff     # what it changed\n" +
+			"  glassroom apply    # keep that",
+		Version:       builtVersions().Glassroom,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(slices.Concat(
-		runCommands(),
-		reviewCommands(),
-		recordCommands(),
-		policyCommands(),
-		approvalCommands(),
-		verifyCommands(),
-		mcpCommands(),
-		imageCommands(),
-		hostCommands(),
-		[]*cobra.Command{uiCommand()},
-		serveCommands(),
-	)...)
+	root.Flags().Bool("version", false, "print Glassroom's version")
+	section := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+		}
+		root.AddCommand(commands...)
+	}
+	section("Run", runCommand(), execCommand(), publishCommand(), killCommand(), resumeCommand())
+	section("Review changes", diffCommand(), applyCommand(), undoCommand(), discardCommand())
+	section("See and remove runs", lsCommand(), inspectCommand(), logCommand(), whyCommand(), uiCommand(), rmCommand(), pruneCommand())
+	section("Answer held requests", approvalCommands()...)
+	section("Write and try policies", initCommand(), trustCommand(), learnCommand(), verifyCommand(), policyCommand())
+	section("Serve other programs", mcpCommand(), serveCommand(), keyCommand(), templateCommand())
+	root.AddCommand(imageCommand(), doctorCommand(), versionCommand(), podCommand())
 	return root
+}
+
+// commandGroup returns a command that only has others beneath it, and refuses an unknown one.
+func commandGroup(name, short string, commands ...*cobra.Command) *cobra.Command {
+	group := &cobra.Command{Use: name, Short: short, RunE: func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return cmd.Help()
+		}
+		var names []string
+		for _, sub := range commands {
+			names = append(names, sub.Name())
+		}
+		return fmt.Errorf("unknown command `%s %s`; %s", name, args[0], spelling.Hint(args[0], names))
+	}}
+	group.AddCommand(commands...)
+	return group
 }

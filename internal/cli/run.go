@@ -30,6 +30,12 @@ func runCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- CMD [ARG…]",
 		Short: "Run a command in a fresh sandbox",
+		Long: `Run a command in a fresh sandbox, which is destroyed when the command exits.
+
+By default it sees the project and this host's tools, and has no network. Its
+changes wait for "glassroom apply". The exit status is the command's, or 124 at the
+time limit, 125 if Glassroom refuses or fails, 126 if the command may not or cannot
+run, 127 if it is not found, and 137 if the run is killed.`,
 		Example: "  glassroom run -- make test\n" +
 			"  glassroom run --use npm --apply -- npm install\n" +
 			"  glassroom run --allow api.example.com --secret API_TOKEN@api.example.com -- python3 agent.py",
@@ -40,8 +46,8 @@ func runCommand() *cobra.Command {
 	o.policy.register(cmd)
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
-	flags.StringVar(&o.name, "name", "", "name the run, for use in place of its id")
-	flags.StringVar(&o.continues, "continue", "", "start from a `RUN`'s unapplied changes and its home")
+	flags.StringVar(&o.name, "name", "", "give the run a `NAME`, for use in place of its id")
+	flags.StringVar(&o.continues, "continue", "", "start from the unapplied changes and the home of the newest run, or with --continue=`RUN` of that one")
 	flags.Lookup("continue").NoOptDefVal = newestRun
 	flags.BoolVar(&o.apply, "apply", false, "apply the changes if the command succeeds")
 	flags.BoolVarP(&o.quiet, "quiet", "q", false, "print no summary and no notices")

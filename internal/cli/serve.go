@@ -18,10 +18,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-func serveCommands() []*cobra.Command {
-	return []*cobra.Command{serveCommand(), keyCommand(), templateCommand(), podCommand()}
-}
-
 type serveOptions struct {
 	policy policyFlags
 	listen listen.Flags

@@ -11,7 +11,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/patch"
 )
 
-func newUndoCommand() *cobra.Command {
+func undoCommand() *cobra.Command {
 	var keepEdits, asJSON bool
 	cmd := &cobra.Command{
 		Use:   "undo [RUN]",
@@ -61,7 +61,7 @@ func editedNotices(paths []string) (notices []workspace.Notice) {
 	return notices
 }
 
-func newDiscardCommand() *cobra.Command {
+func discardCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:               "discard [RUN]",

@@ -26,13 +26,14 @@ type verifyOptions struct {
 	asJSON, verbose, doubtsFail bool
 }
 
-func verifyCommands() []*cobra.Command {
+func verifyCommand() *cobra.Command {
 	var o verifyOptions
 	cmd := &cobra.Command{
 		Use:   "verify [flags]",
 		Short: "Try every wall of a policy, and exit 1 if one fails",
-		Long: "Derives probes from the policy and tries each in a real sandbox, offline, against canaries of its own.\n" +
-			"A probe passes only if it is stopped, and succeeds when its wall is open.",
+		Long: "Derive probes from the policy and try each in a real sandbox, offline, against canaries of its own.\n" +
+			"A probe passes only if it is stopped, and succeeds when its wall is open.\n" +
+			"It exits 0 if no probe failed, 1 if one did, and 125 if it could not run.",
 		Example: "  glassroom verify\n" +
 			"  glassroom verify -p agent.yaml --probes probes.yaml --junit verify.xml\n" +
 			"  glassroom verify --only net,secrets.echo -v",
@@ -48,7 +49,7 @@ func verifyCommands() []*cobra.Command {
 	flags.StringSliceVar(&o.only, "only", nil, "try only the probes of a `NAME`, a group or a pattern")
 	flags.BoolVar(&o.doubtsFail, "fail-inconclusive", false, "exit 1 if a probe is inconclusive, too")
 	flags.BoolVarP(&o.verbose, "verbose", "v", false, "show each case with its control, and the probes that do not apply")
-	return []*cobra.Command{cmd}
+	return cmd
 }
 
 func (o *verifyOptions) run(cmd *cobra.Command, _ []string) error {
