@@ -28,7 +28,8 @@ type Config struct {
 	// runs of the folder that GLASSROOM_HOME names.
 	StateDir string
 	// Environ is the caller's environment, such as os.Environ(). It locates
-	// toolchains, proxies and secrets. Only terminal and locale settings go in.
+	// toolchains, proxies and secrets. Only the settings of the terminal, the
+	// locale and the toolchains go in, and git's name and email.
 	Environ []string
 	// Dir is the caller's folder. Commands start there if it is shared.
 	Dir string

@@ -1,4 +1,5 @@
 // Command glassroom-kube runs sandboxes on Kubernetes: for the E2B SDKs, or one task at a time.
+// It runs outside every sandbox.
 package main
 
 import (

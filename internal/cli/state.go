@@ -1,17 +1,14 @@
 package cli
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/glassroom-sandbox/glassroom/internal/chain"
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
@@ -108,19 +105,4 @@ func warnOf(cmd *cobra.Command, err error) {
 	if err != nil {
 		cmd.PrintErrln("glassroom:", plain.Text(err.Error()))
 	}
-}
-
-// printInertJSON is printJSON for a value that holds text from a sandbox:
-// encoding/json leaves alone some characters that a terminal obeys.
-func printInertJSON[T any](w io.Writer, value T) error {
-	var text bytes.Buffer
-	if err := printJSON(&text, value); err != nil {
-		return err
-	}
-	var inert []byte
-	for line := range bytes.Lines(text.Bytes()) {
-		inert = append(chain.AppendInert(inert, line[:len(line)-1]), '\n')
-	}
-	_, err := w.Write(inert)
-	return err
 }
