@@ -35,13 +35,6 @@ func soakMoment(random *rand.Rand, span time.Duration) {
 	time.Sleep(time.Duration(random.Float64() * random.Float64() * float64(span)))
 }
 
-func soakFamily(pid int) (below []int) {
-	for _, child := range jail.Children(pid) {
-		below = append(append(below, child), soakFamily(child)...)
-	}
-	return below
-}
-
 // soakAftermath demands that the processes are gone, with every cgroup, and that every record verifies.
 func soakAftermath(h *sandboxtest.Host, processes []int, verified map[string]bool) {
 	h.T.Helper()
@@ -114,7 +107,7 @@ func TestSoakOfRuns(t *testing.T) {
 			name := fmt.Sprint("round", round)
 			job := h.StartSh(script, policy, "--name", name)
 			soakMoment(random, 2*time.Second)
-			processes := soakFamily(job.Cmd.Process.Pid)
+			processes := jail.Descendants(job.Cmd.Process.Pid)
 			faults[round%len(faults)](job.Cmd.Process.Pid)
 			result := job.Wait().Omits("the-canary").Omits("goroutine ")
 			h.Must(os.RemoveAll(ballast))
@@ -172,7 +165,7 @@ func TestSoakOfTheServer(t *testing.T) {
 			}
 		}()
 		soakMoment(random, 3*time.Second)
-		processes := soakFamily(s.Job.Cmd.Process.Pid)
+		processes := jail.Descendants(s.Job.Cmd.Process.Pid)
 		h.Must(s.Job.Cmd.Process.Kill())
 		s.Job.Wait()
 		<-busy

@@ -21,8 +21,6 @@ type task struct {
 	Workers  int
 	Duration time.Duration // zero is one request for each worker
 	Upload   int64         // the size of each request's body
-	// Reconnect makes a connection, and a handshake, for each request.
-	Reconnect bool
 }
 
 // result is the client's answer, on its stdout.
@@ -55,7 +53,7 @@ func runClient() error {
 }
 
 func (t task) run() (result, error) {
-	transport := &http.Transport{MaxIdleConnsPerHost: t.Workers, DisableKeepAlives: t.Reconnect, Protocols: new(http.Protocols)}
+	transport := &http.Transport{MaxIdleConnsPerHost: t.Workers, Protocols: new(http.Protocols)}
 	transport.Protocols.SetHTTP1(true)
 	if proxy := os.Getenv("BENCH_PROXY"); proxy != "" {
 		transport.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: proxy})

@@ -1,6 +1,6 @@
 // Command gateway measures HTTPS through a sandbox's gateway beside mitmproxy,
 // with one client and one origin, both on this machine. It runs on the host,
-// and runs itself as the client. It exits 1 if a target is missed.
+// and runs itself as the client.
 package main
 
 import (
@@ -10,131 +10,118 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"syscall"
-	"text/tabwriter"
 	"time"
+
+	"github.com/glassroom-sandbox/glassroom/bench/kit"
 )
 
 const (
 	small        = 1 << 10
 	workers      = 16
-	targetRate   = 3 // times mitmproxy's
 	targetMemory = 64 << 20
 )
 
 func main() {
-	glassroom := flag.String("glassroom", "bin/glassroom", "the binary to measure")
-	mitmdump := flag.String("mitmdump", "mitmdump", "mitmproxy's command-line program")
-	span := flag.Duration("time", 3*time.Second, "how long each measurement runs")
-	mib := flag.Int64("transfer", 2048, "the MiB sent each way for throughput and memory")
-	flag.Parse()
-	var err error
-	if flag.Arg(0) == "client" {
-		err = runClient()
-	} else {
-		err = compare(*glassroom, *mitmdump, *span, *mib<<20)
+	if len(os.Args) == 2 && os.Args[1] == "client" {
+		if err := runClient(); err != nil {
+			fmt.Fprintln(os.Stderr, "bench/gateway:", err)
+			os.Exit(1)
+		}
+		return
 	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "bench/gateway:", err)
-		os.Exit(1)
-	}
+	rounds := flag.Int("rounds", 3, "how often each route is measured")
+	span := flag.Duration("time", time.Second, "how long each rate is measured for")
+	mib := flag.Int64("transfer", 700, "the MiB sent each way in each round")
+	kit.Main("gateway", func(l *kit.Lab) error { return compare(l, *rounds, *span, *mib<<20) })
 }
 
 // figures is what was measured on one route.
 type figures struct {
-	name             string
-	rate, handshakes float64 // a second
-	latency          time.Duration
-	down, up         float64 // MB a second
-	grew             int64   // bytes
+	rate, latency, down, up kit.Samples
+	grew                    int64 // bytes, in all the transfers
 }
 
-func compare(glassroom, mitmdump string, span time.Duration, transfer int64) error {
+func compare(bench *kit.Lab, rounds int, span time.Duration, transfer int64) error {
+	if rounds < 1 {
+		return errors.New("-rounds must be at least 1")
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	glassroom, err := filepath.Abs(glassroom)
+	l, err := newLab(bench.Dir)
 	if err != nil {
 		return err
 	}
-	dir, err := os.MkdirTemp("", "bench-gateway")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-	l, err := newLab(dir)
-	if err != nil {
-		return err
-	}
-	var all []figures
+	var routes []*route
 	for _, start := range []func() (*route, error){
-		func() (*route, error) { return l.direct(ctx) },
-		func() (*route, error) { return l.mitmproxy(ctx, mitmdump) },
-		func() (*route, error) { return l.glassroom(ctx, glassroom, "gvisor") },
-		func() (*route, error) { return l.glassroom(ctx, glassroom, "container") },
+		func() (*route, error) { return l.mitmproxy(ctx) },
+		func() (*route, error) { return l.glassroom(ctx, bench.Glassroom, "gvisor") },
+		func() (*route, error) { return l.glassroom(ctx, bench.Glassroom, "container") },
 	} {
 		r, err := start()
 		if err != nil {
 			return err
 		}
-		fmt.Fprintln(os.Stderr, "measuring", r.name)
-		f, err := measure(r, span, transfer)
-		r.stop()
-		if err != nil {
-			return err
-		}
-		all = append(all, f)
+		defer r.stop()
+		routes = append(routes, r)
 	}
-	return report(all, transfer)
+	all, err := measure(routes, rounds, span, transfer)
+	if err != nil {
+		return err
+	}
+	peer := all[0]
+	for i, f := range all[1:] {
+		name := "`" + routes[i+1].name + "`"
+		bench.Compare("HTTPS requests, "+name, f.rate, "mitmproxy", peer.rate, "a second", kit.AtLeast(5))
+		bench.Compare("HTTPS download, "+name, f.down, "mitmproxy", peer.down, "MB/s", kit.AtLeast(1))
+		bench.Compare("HTTPS upload, "+name, f.up, "mitmproxy", peer.up, "MB/s", kit.AtLeast(1))
+		bench.Compare("One HTTPS request, "+name, f.latency, "mitmproxy", peer.latency, "ms", kit.Target{})
+		fmt.Printf("%s: %d MiB each way added %.1f MiB to the supervisor\n", name, int64(rounds)*transfer>>20, float64(f.grew)/(1<<20))
+		if f.grew >= targetMemory {
+			err = errors.Join(err, fmt.Errorf("%s added %d MiB or more", name, targetMemory>>20))
+		}
+	}
+	return err
 }
 
-func measure(r *route, span time.Duration, transfer int64) (f figures, err error) {
-	do := func(t task, size int64) (res result) {
+// measure has the routes take turns.
+func measure(routes []*route, rounds int, span time.Duration, transfer int64) (all []figures, err error) {
+	all = make([]figures, len(routes))
+	each := func(rounds int, turn func(*route, *figures)) {
+		for range rounds {
+			for i, r := range routes {
+				turn(r, &all[i])
+			}
+		}
+	}
+	do := func(r *route, t task, size int64) (res result) {
 		if err == nil {
 			res, err = r.do(t, size)
 		}
 		return res
 	}
-	memory := func(field string) (bytes int64) {
-		if err == nil && r.middle != nil {
+	memory := func(r *route, field string) (bytes int64) {
+		if err == nil {
 			bytes, err = r.memory(field)
 		}
 		return bytes
 	}
-	perSecond := func(res result) float64 { return float64(res.Requests) / res.Elapsed.Seconds() }
 	throughput := func(res result) float64 { return float64(res.Bytes) / 1e6 / res.Elapsed.Seconds() }
 
-	f.name = r.name
-	do(task{Workers: 1}, small)
 	// The transfers come first, so that the peak is theirs.
-	before := memory("VmRSS")
-	f.down = throughput(do(task{Workers: 1}, transfer))
-	f.up = throughput(do(task{Workers: 1, Upload: transfer}, 0))
-	f.grew = memory("VmHWM") - before
-	f.latency = do(task{Workers: 1, Duration: span}, small).Median
-	f.rate = perSecond(do(task{Workers: workers, Duration: span}, small))
-	f.handshakes = perSecond(do(task{Workers: workers, Duration: span, Reconnect: true}, small))
-	return f, err
-}
-
-// report takes the figures of the direct route, mitmproxy, and then ours.
-func report(all []figures, transfer int64) error {
-	direct, peer := all[0], all[1]
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "route\trequests/s\t× mitmproxy\tnew connections/s\tadded latency\tdown MB/s\tup MB/s\tmemory added")
-	for _, f := range all {
-		fmt.Fprintf(table, "%s\t%.0f\t%.1f\t%.0f\t%.2f ms\t%.0f\t%.0f\t%.1f MiB\n", f.name, f.rate, f.rate/peer.rate,
-			f.handshakes, (f.latency-direct.latency).Seconds()*1000, f.down, f.up, float64(f.grew)/(1<<20))
-	}
-	errs := []error{table.Flush()}
-	fmt.Printf("HTTP/1.1 over TLS; %d connections and 1 KiB for the rates; %d MiB each way for throughput and memory.\n", workers, transfer>>20)
-	for _, f := range all[2:] {
-		if f.rate < targetRate*peer.rate {
-			errs = append(errs, fmt.Errorf("%s is under %d times mitmproxy's request rate", f.name, targetRate))
-		}
-		if f.grew >= targetMemory {
-			errs = append(errs, fmt.Errorf("%s added %d MiB or more", f.name, targetMemory>>20))
-		}
-	}
-	return errors.Join(errs...)
+	each(1, func(r *route, f *figures) {
+		do(r, task{Workers: 1}, small)
+		f.grew = -memory(r, "VmRSS")
+	})
+	each(rounds, func(r *route, f *figures) {
+		f.down = append(f.down, throughput(do(r, task{Workers: 1}, transfer)))
+		f.up = append(f.up, throughput(do(r, task{Workers: 1, Upload: transfer}, 0)))
+	})
+	each(1, func(r *route, f *figures) { f.grew += memory(r, "VmHWM") })
+	each(rounds, func(r *route, f *figures) {
+		f.latency = append(f.latency, do(r, task{Workers: 1, Duration: span}, small).Median.Seconds()*1000)
+		res := do(r, task{Workers: workers, Duration: span}, small)
+		f.rate = append(f.rate, float64(res.Requests)/res.Elapsed.Seconds())
+	})
+	return all, err
 }

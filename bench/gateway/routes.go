@@ -69,7 +69,7 @@ func newLab(dir string) (*lab, error) {
 // route is a running client, and its way to the origin.
 type route struct {
 	name, base string
-	// middle is the process that carries the traffic, or nil.
+	// middle is the process that carries the traffic.
 	middle  *os.Process
 	client  *exec.Cmd
 	tasks   io.WriteCloser
@@ -91,12 +91,6 @@ func (l *lab) start(name, host string, client *exec.Cmd) (*route, error) {
 	return r, client.Start()
 }
 
-func (l *lab) direct(ctx context.Context) (*route, error) {
-	client := exec.CommandContext(ctx, l.self, "client")
-	client.Env = []string{"SSL_CERT_FILE=" + l.rootFile}
-	return l.start("direct", "localhost", client)
-}
-
 func (l *lab) glassroom(ctx context.Context, binary, isolation string) (*route, error) {
 	file := filepath.Join(l.dir, "policy.yaml")
 	text := fmt.Sprintf(`version: 1
@@ -111,7 +105,7 @@ limits: {upload: 100GiB}
 	}
 	client := exec.CommandContext(ctx, binary, "run", "-q", "-p", file, "--isolation", isolation, "--", l.self, "client")
 	client.Env = append(os.Environ(), "GLASSROOM_HOME="+filepath.Join(l.dir, "state"))
-	r, err := l.start("glassroom "+isolation, "bench.test", client)
+	r, err := l.start(isolation, "bench.test", client)
 	if err == nil {
 		r.middle = client.Process
 	}
@@ -119,7 +113,7 @@ limits: {upload: 100GiB}
 }
 
 // mitmproxy runs it at its fastest: printing nothing, and streaming large bodies.
-func (l *lab) mitmproxy(ctx context.Context, binary string) (*route, error) {
+func (l *lab) mitmproxy(ctx context.Context) (*route, error) {
 	probe, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
@@ -128,11 +122,11 @@ func (l *lab) mitmproxy(ctx context.Context, binary string) (*route, error) {
 	probe.Close()
 	_, port, _ := strings.Cut(address, ":")
 	config := filepath.Join(l.dir, "mitmproxy")
-	proxy := exec.CommandContext(ctx, binary, "-q", "--listen-host", "127.0.0.1", "-p", port, "--set", "confdir="+config,
+	proxy := exec.CommandContext(ctx, "mitmdump", "-q", "--listen-host", "127.0.0.1", "-p", port, "--set", "confdir="+config,
 		"--set", "ssl_verify_upstream_trusted_ca="+l.rootFile, "--set", "stream_large_bodies=1m")
 	proxy.Stderr = os.Stderr
 	if err := proxy.Start(); err != nil {
-		return nil, fmt.Errorf("%w: install mitmproxy, or give -mitmdump", err)
+		return nil, fmt.Errorf("%w: install mitmproxy", err)
 	}
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(200 * time.Millisecond) {
 		conn, err := net.Dial("tcp", address)
@@ -183,7 +177,7 @@ func (r *route) memory(field string) (int64, error) {
 func (r *route) stop() {
 	r.tasks.Close()
 	_ = r.client.Wait()
-	if r.middle != nil && r.middle != r.client.Process {
+	if r.middle != r.client.Process {
 		_ = r.middle.Kill()
 		_, _ = r.middle.Wait()
 	}

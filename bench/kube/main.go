@@ -1,6 +1,6 @@
 // Command kube measures glassroom-kube on a cluster of two nodes: a warm claim and
 // first command beside the start of a bare pod, and what a sandbox costs the
-// cluster. It runs on the host, as root. It exits 1 if the target is missed.
+// cluster. It runs on the host, as root.
 package main
 
 import (
@@ -13,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/glassroom-sandbox/glassroom/bench/kit"
 	"github.com/glassroom-sandbox/glassroom/internal/kube/cluster"
 	"github.com/glassroom-sandbox/glassroom/internal/kube/kubetest"
 )
@@ -34,22 +35,17 @@ type bench struct {
 func main() {
 	rounds := flag.Int("rounds", 5, "how often each start is timed")
 	alive := flag.Int("alive", 6, "how many idle sandboxes are weighed")
-	flag.Parse()
-	var err error
-	if *rounds < 1 || *alive < 1 {
-		err = errors.New("-rounds and -alive are at least 1")
-	} else if kubetest.Enclosed() {
-		err = measure(*rounds, *alive)
-	} else {
-		err = kubetest.Enclose(os.Args[1:]...)
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "bench/kube:", err)
-		os.Exit(1)
-	}
+	kit.Main("kube", func(l *kit.Lab) error {
+		if *rounds < 1 || *alive < 1 {
+			return errors.New("-rounds and -alive are at least 1")
+		} else if !kubetest.Enclosed() {
+			return kubetest.Enclose(os.Args[1:]...)
+		}
+		return measure(l, *rounds, *alive)
+	})
 }
 
-func measure(rounds, alive int) (err error) {
+func measure(l *kit.Lab, rounds, alive int) (err error) {
 	var b bench
 	if b.Cluster, err = kubetest.Start(); err != nil {
 		return err
@@ -63,7 +59,7 @@ func measure(rounds, alive int) (err error) {
 	if b.api, err = cluster.Connect("", kubetest.Namespace); err != nil {
 		return err
 	}
-	return errors.Join(b.latency(rounds), b.cost(alive))
+	return errors.Join(b.latency(l, rounds), b.cost(alive))
 }
 
 // rest waits until the pool is full, and no pod is on its way in or out but those of n sandboxes.

@@ -1,5 +1,5 @@
-// Command scale runs jobs of a usual size and of ten times that. It runs on the
-// host, and exits 1 if time or memory grows faster than the job.
+// Command scale runs jobs of a usual size and of ten times that, to see that time
+// and memory grow no faster than the job. It runs on the host.
 package main
 
 import (
@@ -8,20 +8,18 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"syscall"
-	"text/tabwriter"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/bench/kit"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
-const (
-	growth = 10
-	// allowed leaves room for noise, as each figure is from one run.
-	allowed = 1.5 * growth
-)
+const growth = 10
+
+// allowed leaves room for noise, as each figure is from one run.
+var allowed = kit.AtMost(1.5 * growth)
 
 func main() {
 	if len(os.Args) > 1 && os.Args[1] == insideWord {
@@ -31,20 +29,15 @@ func main() {
 		}
 		return
 	}
-	glassroom := flag.String("glassroom", "bin/glassroom", "the binary to measure")
 	only := flag.String("only", "", "one job: events, runs, rules, connections or files")
-	flag.Parse()
-	if err := compare(*glassroom, *only); err != nil {
-		fmt.Fprintln(os.Stderr, "bench/scale:", err)
-		os.Exit(1)
-	}
+	kit.Main("scale", func(l *kit.Lab) error { return compare(l, *only) })
 }
 
 // cost is that of one command. Memory is the most that glassroom, or a jail that it waited for, had resident.
 type cost struct {
-	step    string
-	seconds float64
-	mib     float64
+	step string
+	ms   float64
+	mib  float64
 }
 
 // lab is one user's project and state. It runs commands until the first fails.
@@ -70,7 +63,7 @@ func (l *lab) measure(step, want string, args ...string) {
 		l.check(errors.Join(fmt.Errorf("%s: wanted %q in: %s", step, want, said), err))
 		return
 	}
-	l.costs = append(l.costs, cost{step, time.Since(start).Seconds(), float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024})
+	l.costs = append(l.costs, cost{step, time.Since(start).Seconds() * 1000, float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024})
 }
 
 // ending keeps the last of what is written to it.
@@ -88,10 +81,10 @@ func (l *lab) sandbox(step string, flags []string, args ...string) {
 	l.measure(step, "exited 0", append(command, args...)...)
 }
 
-func try(glassroom string, job func(*lab, int), size int) ([]cost, error) {
-	l := &lab{glassroom: glassroom}
+func try(bench *kit.Lab, job func(*lab, int), size int) ([]cost, error) {
+	l := &lab{glassroom: bench.Glassroom}
 	var err error
-	if l.dir, err = os.MkdirTemp("", "bench-scale"); err != nil {
+	if l.dir, err = os.MkdirTemp(bench.Dir, "job"); err != nil {
 		return nil, err
 	}
 	l.self, err = os.Executable()
@@ -100,35 +93,26 @@ func try(glassroom string, job func(*lab, int), size int) ([]cost, error) {
 	return l.costs, errors.Join(l.err, store.RemoveTree(l.dir))
 }
 
-func compare(glassroom, only string) (missed error) {
-	glassroom, err := filepath.Abs(glassroom)
-	if err != nil {
-		return err
-	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	defer table.Flush()
-	fmt.Fprintf(table, "job\tstep\ttime\t× that of a tenth\tmemory\t× that of a tenth\n")
+func compare(l *kit.Lab, only string) error {
 	ran := false
 	for _, job := range jobs {
 		if only != "" && only != job.name {
 			continue
 		}
 		ran = true
-		small, smallErr := try(glassroom, job.run, job.size/growth)
-		large, largeErr := try(glassroom, job.run, job.size)
+		small, smallErr := try(l, job.run, job.size/growth)
+		large, largeErr := try(l, job.run, job.size)
 		if err := errors.Join(smallErr, largeErr); err != nil {
 			return fmt.Errorf("%s: %w", job.name, err)
 		}
 		for i, c := range large {
-			slower, larger := c.seconds/small[i].seconds, c.mib/small[i].mib
-			fmt.Fprintf(table, "%d %s\t%s\t%.2f s\t%.1f\t%.0f MiB\t%.1f\n", job.size, job.name, c.step, c.seconds, slower, c.mib, larger)
-			if max(slower, larger) > allowed {
-				missed = errors.Join(missed, fmt.Errorf("%s, %s: it grows faster than the job", job.name, c.step))
-			}
+			work := fmt.Sprintf("%d %s: %s", job.size, job.name, c.step)
+			l.Compare(work, kit.Samples{c.ms}, "a tenth", kit.Samples{small[i].ms}, "ms", allowed)
+			l.Compare(work, kit.Samples{c.mib}, "a tenth", kit.Samples{small[i].mib}, "MiB", allowed)
 		}
 	}
 	if !ran {
 		return fmt.Errorf("there is no job %q", only)
 	}
-	return missed
+	return nil
 }

@@ -7,63 +7,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"text/tabwriter"
 	"time"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 )
-
-// crowd has many sandboxes alive at once, and shows that each still answers.
-func crowd(s *server, count int) (err error) {
-	var all []sandbox
-	defer func() {
-		for _, b := range all {
-			err = errors.Join(err, s.kill(b))
-		}
-	}()
-	start := time.Now()
-	for range count {
-		b, err := s.use(viaShell)
-		if err != nil {
-			return fmt.Errorf("with %d alive: %w", len(all), err)
-		}
-		all = append(all, b)
-	}
-	took := time.Since(start)
-	if err := s.rest(3 * time.Second); err != nil {
-		return err
-	}
-	var times []float64
-	for _, b := range all {
-		start := time.Now()
-		if err := s.run(b, viaShell); err != nil {
-			return err
-		}
-		times = append(times, time.Since(start).Seconds()*1000)
-	}
-	_, mib := weigh(fmt.Sprint(s.cmd.Process.Pid))
-	fmt.Printf("\n%d alive at once: started in %.1f s; %.0f MiB PSS in all, %.0f MiB each; a command takes %.1f ms (median)\n",
-		count, took.Seconds(), mib, mib/float64(count+warm), median(times))
-	return nil
-}
-
-// weigh counts a process and all beneath it, and adds up their proportional set sizes.
-func weigh(pid string) (processes, mib float64) {
-	rollup, _ := os.ReadFile("/proc/" + pid + "/smaps_rollup") // a process that has ended weighs nothing
-	if _, rest, ok := strings.Cut(string(rollup), "\nPss:"); ok {
-		_, _ = fmt.Sscan(rest, &mib)
-	}
-	processes, mib = 1, mib/1024
-	lists, _ := filepath.Glob("/proc/" + pid + "/task/*/children")
-	for _, list := range lists {
-		children, _ := os.ReadFile(list)
-		for child := range strings.FieldsSeq(string(children)) {
-			n, size := weigh(child)
-			processes, mib = processes+n, mib+size
-		}
-	}
-	return processes, mib
-}
 
 // gauge is something that must not grow with the cycles. slack is its noise.
 type gauge struct {
@@ -80,7 +29,7 @@ func gauges(s *server) []gauge {
 	return []gauge{
 		{"descriptors", 4, metric("process_open_fds", 1)},
 		{"goroutines", 8, metric("go_goroutines", 1)},
-		{"processes", 8, func() (float64, error) { n, _ := weigh(pid); return n, nil }},
+		{"processes", 8, func() (float64, error) { return float64(len(jail.Descendants(s.cmd.Process.Pid))), nil }},
 		{"mounts", 0, func() (float64, error) {
 			mounts, err := os.ReadFile("/proc/" + pid + "/mountinfo")
 			return float64(bytes.Count(mounts, []byte("\n"))), err
@@ -106,12 +55,12 @@ func churn(s *server, cycles int) error {
 	after := func(cycles int) (values []float64, took time.Duration, err error) {
 		start := time.Now()
 		for range cycles {
-			b, err := s.use(viaShell)
+			b, err := s.use()
 			if err = errors.Join(err, s.kill(b)); err != nil {
 				return nil, 0, err
 			}
 		}
-		took, err = time.Since(start), s.rest(3*time.Second)
+		took, err = time.Since(start), s.settle()
 		for _, g := range all {
 			value, readErr := g.read()
 			values, err = append(values, value), errors.Join(err, readErr)

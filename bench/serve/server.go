@@ -19,6 +19,7 @@ import (
 
 const (
 	warm = 2
+	idle = 5 * time.Second
 	// keptRecords is low, so that the disk has reached its level when churn first looks.
 	keptRecords = 10
 )
@@ -99,18 +100,15 @@ func (s *server) kill(b sandbox) error {
 	return err
 }
 
-// The commands that are timed. Each prints ok. The first is what the SDKs send for commands.run("echo ok").
-var (
-	viaShell = []string{"/bin/bash", "-l", "-c", "echo ok"}
-	direct   = []string{"/bin/echo", "ok"}
-)
+// viaShell is what the SDKs send for commands.run("echo ok").
+var viaShell = []string{"/bin/bash", "-l", "-c", "echo ok"}
 
-func (s *server) run(b sandbox, command []string) error {
-	args, err := json.Marshal(command[1:])
+func (s *server) run(b sandbox) error {
+	args, err := json.Marshal(viaShell[1:])
 	if err != nil {
 		return err
 	}
-	message := fmt.Sprintf(`{"process":{"cmd":%q,"args":%s},"stdin":false}`, command[0], args)
+	message := fmt.Sprintf(`{"process":{"cmd":%q,"args":%s},"stdin":false}`, viaShell[0], args)
 	framed := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...)
 	events, err := s.ask("POST", "/process.Process/Start", framed, map[string]string{
 		"Content-Type": "application/connect+json", "E2b-Sandbox-Id": b.ID, "X-Access-Token": b.Token,
@@ -122,12 +120,12 @@ func (s *server) run(b sandbox, command []string) error {
 }
 
 // use creates a sandbox and runs a first command in it.
-func (s *server) use(command []string) (sandbox, error) {
+func (s *server) use() (sandbox, error) {
 	b, err := s.create()
 	if err != nil {
 		return b, err
 	}
-	return b, s.run(b, command)
+	return b, s.run(b)
 }
 
 func (s *server) metric(series string) (float64, error) {
@@ -140,13 +138,18 @@ func (s *server) metric(series string) (float64, error) {
 	return strconv.ParseFloat(text, 64)
 }
 
-// rest waits until the pool is full, and a moment more.
-func (s *server) rest(moment time.Duration) error {
+// rest waits until the pool is full.
+func (s *server) rest() error {
 	for end := time.Now().Add(time.Minute); time.Now().Before(end); time.Sleep(20 * time.Millisecond) {
 		if n, err := s.metric(`glassroom_sandboxes{state="warm"}`); err != nil || n >= warm {
-			time.Sleep(moment)
 			return err
 		}
 	}
 	return errors.New("the pool did not fill")
+}
+
+// settle waits until the server and its sandboxes have been idle for a while.
+func (s *server) settle() error {
+	defer time.Sleep(idle)
+	return s.rest()
 }

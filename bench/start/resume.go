@@ -5,12 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"strconv"
-	"text/tabwriter"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/bench/start/bare"
+	"github.com/glassroom-sandbox/glassroom/bench/kit"
 	"github.com/glassroom-sandbox/glassroom/internal/control"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
 	"github.com/glassroom-sandbox/glassroom/policy"
@@ -26,55 +24,38 @@ print("ready", flush=True)
 time.sleep(9999)`}
 }
 
-// resumer restores one snapshot again and again. It returns what ends the sandbox.
-type resumer func() (end func() error, err error)
-
-// compareResumes times a restore as the server makes it, daemon and record
+// resumes times a restore as the server makes it, daemon and record
 // included, beside `runsc restore` of the Python process alone.
-func compareResumes(dir string, rounds int) error {
-	var missed error
-	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	defer out.Flush()
-	fmt.Fprintln(out, "\nresume of Python holding\tgvisor\trunsc\t× runsc")
-	for _, megabytes := range []int{0, 256} {
-		at := dir + "/resume" + strconv.Itoa(megabytes)
-		ours, err := saveOurs(at, resident(megabytes))
+func resumes(l *kit.Lab, runsc kit.Runtime, rounds int) error {
+	for _, size := range []struct {
+		work      string
+		megabytes int
+		target    kit.Target
+	}{
+		{"Resume", 0, kit.AtMost(1.2)},
+		// Both load pages in the background, but we wait for a process to answer meanwhile, and runsc waits for none.
+		{"Resume with 256 MiB in use", 256, kit.Target{}},
+	} {
+		at := l.Dir + "/resume" + strconv.Itoa(size.megabytes)
+		ours, err := saveOurs(at, resident(size.megabytes))
 		if err != nil {
 			return err
 		}
-		theirs, err := saveRunsc(at, resident(megabytes))
+		theirs, err := saveRunsc(runsc, at, resident(size.megabytes))
 		if err != nil {
 			return err
 		}
-		var times [2][]float64
-		for round := range rounds + 1 {
-			for i, resume := range []resumer{ours, theirs} {
-				time.Sleep(100 * time.Millisecond)
-				start := time.Now()
-				end, err := resume()
-				if err != nil {
-					return err
-				}
-				if round > 0 {
-					times[i] = append(times[i], time.Since(start).Seconds()*1000)
-				}
-				if err := end(); err != nil {
-					return err
-				}
-			}
+		times, err := kit.Turns(rounds, ours, theirs)
+		if err != nil {
+			return err
 		}
-		got := ratio(times[0], times[1])
-		fmt.Fprintf(out, "%d MiB\t%.0f ms\t%.0f ms\t%.2f\n", megabytes, median(times[0]), median(times[1]), got)
-		// The larger is shown and not judged. Both load pages in the background, but we
-		// wait for a process to answer meanwhile, and runsc waits for none.
-		if megabytes == 0 {
-			missed = atMost("a resume, in runsc's", got, 1.2)
-		}
+		l.Compare(size.work, times[0], "`runsc restore`", times[1], "ms", size.target)
 	}
-	return missed
+	return nil
 }
 
-func saveOurs(dir string, args []string) (resumer, error) {
+// saveOurs returns a step that restores the snapshot.
+func saveOurs(dir string, args []string) (kit.Step, error) {
 	ctx := context.Background()
 	config := supervisor.Config{Policy: policy.Default(policy.Standard), StateDir: dir + "/state", Environ: os.Environ(), Daemon: true}
 	config.Policy.Workspace.Mode, config.Policy.Filesystem.Root, config.Policy.User = policy.WorkspaceNone, policy.RootEphemeral, policy.UserRoot
@@ -85,7 +66,7 @@ func saveOurs(dir string, args []string) (resumer, error) {
 	}
 	s, err := supervisor.Start(ctx, config)
 	if err != nil {
-		return nil, err
+		return kit.Step{}, err
 	}
 	config.Restore = dir + "/snapshot"
 	process, err := s.Exec(ctx, supervisor.Command{Command: control.Command{Args: args}})
@@ -96,20 +77,18 @@ func saveOurs(dir string, args []string) (resumer, error) {
 			err = s.Snapshot(ctx, config.Restore)
 		}
 	}
-	return func() (func() error, error) {
-		s, err := supervisor.Start(ctx, config)
-		if err == nil && !s.Resumed() {
-			err = errors.Join(errors.New("only the files were restored"), end(s))
-		}
-		return func() error { return end(s) }, err
+	return kit.Step{
+		Do: func() (err error) {
+			if s, err = supervisor.Start(ctx, config); err == nil && !s.Resumed() {
+				err = errors.Join(errors.New("only the files were restored"), end(s))
+			}
+			return err
+		},
+		After: func() error { return end(s) },
 	}, errors.Join(err, end(s))
 }
 
-func saveRunsc(dir string, args []string) (resumer, error) {
-	binary, err := bare.BuildRunsc()
-	if err != nil {
-		return nil, err
-	}
+func saveRunsc(runtime kit.Runtime, dir string, args []string) (kit.Step, error) {
 	// A detached sandbox keeps its output open, so that is a file.
 	output := dir + "/output"
 	runsc := func(args ...string) error {
@@ -118,7 +97,7 @@ func saveRunsc(dir string, args []string) (resumer, error) {
 			return err
 		}
 		defer out.Close()
-		cmd := exec.Command(binary, append([]string{"--root", dir + "/runsc", "--network=none", "--ignore-cgroups", "--overlay2=none"}, args...)...)
+		cmd := runtime.Command(args...)
 		cmd.Stdout, cmd.Stderr = out, out
 		if err := cmd.Run(); err != nil {
 			said, _ := os.ReadFile(output)
@@ -126,22 +105,21 @@ func saveRunsc(dir string, args []string) (resumer, error) {
 		}
 		return nil
 	}
-	id, image := "bench-resume-"+strconv.Itoa(os.Getpid()), "--image-path="+dir+"/checkpoint"
+	id, image := kit.NewName(), "--image-path="+dir+"/checkpoint"
 	end := func() error { return runsc("delete", "--force", id) }
-	if err := bare.WriteBundle(dir, args); err != nil {
-		return nil, err
+	if err := kit.WriteBundle(dir, args...); err != nil {
+		return kit.Step{}, err
 	}
 	if err := runsc("run", "--detach", "--bundle", dir, id); err != nil {
-		return nil, err
+		return kit.Step{}, err
 	}
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(50 * time.Millisecond) {
 		if said, _ := os.ReadFile(output); string(said) == "ready\n" {
 			break
 		} else if time.Now().After(deadline) {
-			return nil, errors.Join(fmt.Errorf("python3 under runsc said %q", said), end())
+			return kit.Step{}, errors.Join(fmt.Errorf("python3 under runsc said %q", said), end())
 		}
 	}
-	return func() (func() error, error) {
-		return end, runsc("restore", "--detach", "--bundle", dir, image, id)
-	}, errors.Join(runsc("checkpoint", image, id), end())
+	restore := func() error { return runsc("restore", "--detach", "--bundle", dir, image, id) }
+	return kit.Step{Do: restore, After: end}, errors.Join(runsc("checkpoint", image, id), end())
 }

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
@@ -279,19 +280,14 @@ func inspect(h *sandboxtest.Host) (info store.Info) {
 }
 
 // descendants are the processes of a job's sandbox.
-func descendants(h *sandboxtest.Host, job *sandboxtest.Job) []string {
-	all := []string{strconv.Itoa(job.Cmd.Process.Pid)}
-	for i := 0; i < len(all); i++ {
-		lists, _ := filepath.Glob("/proc/" + all[i] + "/task/*/children")
-		for _, list := range lists {
-			children, _ := os.ReadFile(list) // the thread may have ended
-			all = append(all, strings.Fields(string(children))...)
-		}
+func descendants(h *sandboxtest.Host, job *sandboxtest.Job) (all []string) {
+	for _, pid := range jail.Descendants(job.Cmd.Process.Pid) {
+		all = append(all, strconv.Itoa(pid))
 	}
-	if len(all) == 1 {
+	if len(all) == 0 {
 		h.T.Fatalf("glassroom has no children: %s", job.Stderr)
 	}
-	return all[1:]
+	return all
 }
 
 func sandboxCgroups() (found []string) {

@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,22 +13,10 @@ import (
 	"testing"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
-
-func descendants(pid int) []int {
-	var found []int
-	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
-	for _, list := range lists {
-		text, _ := os.ReadFile(list)
-		for field := range strings.FieldsSeq(string(text)) {
-			child, _ := strconv.Atoi(field)
-			found = append(append(found, child), descendants(child)...)
-		}
-	}
-	return found
-}
 
 // running is false for a zombie, which the host's init may be slow to reap.
 func running(pid int) bool {
@@ -58,7 +45,7 @@ func TestEveryEndLeavesOnlyTheChanges(t *testing.T) {
 			t.Parallel()
 			sandboxtest.Each(t, func(h *host) {
 				job := h.StartSh(`echo kept > work; setsid sh -c 'trap "" TERM HUP; sleep 600' & echo ready; sleep 600`, c.flag).Await("ready")
-				processes, cgroups := descendants(job.Cmd.Process.Pid), inspect(h).Cgroups
+				processes, cgroups := jail.Descendants(job.Cmd.Process.Pid), inspect(h).Cgroups
 				if len(processes) < 2 {
 					h.T.Fatal("found no sandbox")
 				}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
 )
 
@@ -208,7 +209,7 @@ func TestNoSetIDFileReachesTheHost(t *testing.T) {
 func TestNeverHostRoot(t *testing.T) {
 	sandboxtest.Each(t, func(h *host) {
 		job := h.StartSh("echo ready; sleep 60", "-q").Await("ready")
-		for _, pid := range descendants(job.Cmd.Process.Pid) {
+		for _, pid := range jail.Descendants(job.Cmd.Process.Pid) {
 			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 			for line := range strings.Lines(string(status)) {
 				fields := strings.Fields(line)
@@ -218,7 +219,7 @@ func TestNeverHostRoot(t *testing.T) {
 				}
 			}
 		}
-		if len(descendants(job.Cmd.Process.Pid)) < 2 {
+		if len(jail.Descendants(job.Cmd.Process.Pid)) < 2 {
 			h.T.Fatal("found no sandbox")
 		}
 	})

@@ -55,3 +55,12 @@ func Children(pid int) []int {
 	}
 	return pids
 }
+
+// Descendants lists a process's children, theirs, and so on.
+func Descendants(pid int) []int {
+	all := Children(pid)
+	for i := 0; i < len(all); i++ {
+		all = append(all, Children(all[i])...)
+	}
+	return all
+}
