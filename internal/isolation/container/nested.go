@@ -102,13 +102,6 @@ func (n *Nested) Destroy() {
 
 func init() { jail.Play(nestedRole, insideMachine) }
 
-// rootCapabilities are what package managers need. They let nobody trace the
-// guest init, mount anything or lift a limit.
-var rootCapabilities = []uint{
-	unix.CAP_CHOWN, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_FSETID, unix.CAP_KILL, unix.CAP_SETUID, unix.CAP_SETGID,
-	unix.CAP_SETPCAP, unix.CAP_SETFCAP, unix.CAP_NET_BIND_SERVICE, unix.CAP_SYS_CHROOT, unix.CAP_AUDIT_WRITE,
-}
-
 func insideMachine(cell *jail.Cell) error {
 	s, err := jail.Receive[nestedSettings](cell)
 	if err != nil {
@@ -205,7 +198,7 @@ func (s *nestedSettings) settle(cell *jail.Cell) error {
 	if !s.Spec.AsRoot {
 		return cell.StepDown()
 	}
-	if err := cell.Bequeath(rootCapabilities...); err != nil || s.Spec.Daemon {
+	if err := cell.Bequeath(isolation.RootCapabilities...); err != nil || s.Spec.Daemon {
 		return err
 	}
 	return cell.GainNothing()

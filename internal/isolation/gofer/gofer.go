@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path"
+	"runtime"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/lisafs"
@@ -64,6 +65,8 @@ func init() { jail.Play(Role, run) }
 func run(cell *jail.Cell) error {
 	log.SetTarget(&log.Writer{Next: io.Discard})
 	log.SetLevel(log.Warning)
+	// Each connection waits in system calls, and keeps one of Go's processors from the others for a while.
+	runtime.GOMAXPROCS(8)
 	ownFDs, ownFDsPath, err := jail.OwnDescriptors()
 	if err != nil {
 		return err

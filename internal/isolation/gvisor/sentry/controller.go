@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/unet"
@@ -24,21 +25,26 @@ type controller struct {
 	client  *urpc.Client // for the start alone
 	loader  *boot.Loader
 	watcher *watcher
+	// filtered is set once the kernel's own system-call filter is on.
+	filtered atomic.Bool
 }
 
-// newController returns a listening socket for gVisor, and its one client.
-func newController() (int, *controller, error) {
+// newController leaves a listening socket for gVisor at controllerFD, and returns its one client.
+func newController() (*controller, error) {
 	const address = "\x00controller" // in the jail's own network namespace
 	server, err := unet.BindAndListen(address, false)
 	if err != nil {
-		return -1, nil, fmt.Errorf("making gVisor's control socket: %w", err)
+		return nil, fmt.Errorf("making gVisor's control socket: %w", err)
 	}
 	socket, err := unet.Connect(address, false)
 	if err != nil {
-		return -1, nil, fmt.Errorf("connecting to gVisor's control socket: %w", err)
+		return nil, fmt.Errorf("connecting to gVisor's control socket: %w", err)
 	}
 	fd, err := server.Release()
-	return fd, &controller{client: urpc.NewClient(socket)}, err
+	if err == nil {
+		err = renumber(fd, controllerFD)
+	}
+	return &controller{client: urpc.NewClient(socket)}, err
 }
 
 // obey starts the kernel, then follows the supervisor's orders until it is gone.
@@ -57,7 +63,9 @@ func (c *controller) obey(cell *jail.Cell, s *Settings) error {
 	if err != nil {
 		return err
 	}
-	// The kernel's own filter is on from here.
+	if !c.filtered.Load() {
+		return errors.New("it started without its system-call filter")
+	}
 	for answer := Done; ; {
 		if _, err := cell.Socket().Write([]byte{answer}); err != nil {
 			return err

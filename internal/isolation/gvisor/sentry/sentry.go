@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/cpuid"
 	"gvisor.dev/gvisor/pkg/fd"
+	"gvisor.dev/gvisor/pkg/gomaxprocs"
 	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/metric"
 	"gvisor.dev/gvisor/pkg/ring0"
@@ -85,6 +86,10 @@ const (
 
 const containerID = "sandbox"
 
+// spareProcessors are Go's, not the host's. A goroutine that waits in a system call keeps its
+// own for up to 20 ms, and gVisor has several: with none to spare, the rest would wait too.
+const spareProcessors = 2
+
 func init() { jail.Play(Role, run) }
 
 func run(cell *jail.Cell) error {
@@ -94,15 +99,15 @@ func run(cell *jail.Cell) error {
 	debug.SetTraceback("single")
 	cpuid.Initialize()
 	ring0.InitDefault()
+	gomaxprocs.Add(spareProcessors)
 	conf, err := newConfig()
 	if err != nil {
 		return err
 	}
-	ownFDs, err := leaveHost(cell)
-	if err != nil {
+	if err := leaveHost(cell); err != nil {
 		return err
 	}
-	controllerFD, controller, err := newController()
+	controller, err := newController()
 	if err != nil {
 		return err
 	}
@@ -114,7 +119,7 @@ func run(cell *jail.Cell) error {
 	controller.watcher = watch(s, reports)
 
 	args := boot.Args{
-		ID: containerID, Conf: conf, ControllerFD: controllerFD, ProcSelfFD: ownFDs, ExecFD: cell.FD(s.Init),
+		ID: containerID, Conf: conf, ControllerFD: controllerFD, ProcSelfFD: ownFDsFD, ExecFD: cell.FD(s.Init),
 		PassFDs: []sentryapi.FDMapping{{Host: cell.FD(s.Control), Guest: guest.ControlFD}},
 		NumCPU:  s.Limits.CPUs, TotalMem: uint64(s.Limits.Memory), StartupTimer: starttime.Timer(Role),
 		NvidiaHostSettings: &nvconf.HostSettings{},
@@ -142,6 +147,13 @@ func run(cell *jail.Cell) error {
 		return fmt.Errorf("starting gVisor: %w", err)
 	}
 	controller.loader = loader
+	loader.PreSeccompCallback = func(int) {
+		if err := installFilter(s); err != nil {
+			fmt.Fprintln(os.Stderr, "installing the kernel's system-call filter:", err)
+			os.Exit(1)
+		}
+		controller.filtered.Store(true)
+	}
 	loader.StartControlServer()
 	go func() {
 		if err := controller.obey(cell, s); !errors.Is(err, io.EOF) {
@@ -164,28 +176,31 @@ func run(cell *jail.Cell) error {
 }
 
 // leaveHost moves to an empty root and keeps only the right to trace the
-// kernel's own stub processes. It returns /proc/self/fd, through which gVisor
-// reopens files.
-func leaveHost(cell *jail.Cell) (int, error) {
+// kernel's own stub processes. It leaves /proc/self/fd, through which gVisor
+// reopens files, at ownFDsFD.
+func leaveHost(cell *jail.Cell) error {
 	mount, path, err := jail.OwnDescriptors()
 	if err != nil {
-		return -1, err
+		return err
 	}
 	defer unix.Close(int(mount))
 	ownFDs, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		err = renumber(ownFDs, ownFDsFD)
+	}
 	if err != nil {
-		return -1, err
+		return err
 	}
 	root, err := emptyRoot()
 	if err != nil {
-		return -1, err
+		return err
 	}
 	if !fault.Off("empty-root") {
 		if err := jail.Pivot(root); err != nil {
-			return -1, err
+			return err
 		}
 	}
-	return ownFDs, cell.Keep(unix.CAP_SYS_PTRACE)
+	return cell.Keep(unix.CAP_SYS_PTRACE)
 }
 
 // emptyRoot is read-only, and holds one empty file. Now and then, the random

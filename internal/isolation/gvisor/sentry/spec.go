@@ -6,6 +6,7 @@ import (
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/runsc/boot"
 	"gvisor.dev/gvisor/runsc/boot/sentryapi"
 	"gvisor.dev/gvisor/runsc/config"
@@ -41,17 +42,8 @@ func newConfig() (*config.Config, error) {
 		return nil, fmt.Errorf("configuring gVisor: %w", err)
 	}
 	conf.ControlRPCStopTimeout = 0 // its one client is our own, and never hangs up
-	if fault.Off("seccomp") {
-		conf.DisableSeccomp = true
-	}
+	conf.DisableSeccomp = true     // see installFilter
 	return conf, nil
-}
-
-// rootCapabilities are what package managers need. They mean nothing outside
-// the sandbox's own kernel, and let nobody trace the guest init or lift a limit.
-var rootCapabilities = []string{
-	"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_SETUID", "CAP_SETGID",
-	"CAP_SETPCAP", "CAP_SETFCAP", "CAP_NET_BIND_SERVICE", "CAP_SYS_CHROOT", "CAP_AUDIT_WRITE",
 }
 
 // describe puts the settings in the terms of an OCI runtime.
@@ -73,8 +65,12 @@ func describe(args *boot.Args, cell *jail.Cell, s *Settings) {
 		Annotations: map[string]string{},
 	}
 	if s.AsRoot {
+		var granted []string
+		for _, capability := range isolation.RootCapabilities {
+			granted = append(granted, linux.Capability(capability).String())
+		}
 		spec.Process.User = specs.User{}
-		spec.Process.Capabilities = &specs.LinuxCapabilities{Bounding: rootCapabilities, Effective: rootCapabilities, Permitted: rootCapabilities}
+		spec.Process.Capabilities = &specs.LinuxCapabilities{Bounding: granted, Effective: granted, Permitted: granted}
 		// So that sudo's command gets root's capabilities. Set-id bits stay void.
 		spec.Process.NoNewPrivileges = !s.Daemon
 	}
