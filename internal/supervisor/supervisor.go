@@ -4,6 +4,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -112,11 +113,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.compile,
 		s.checkDaemon,
 		s.checkRecipients,
-		s.launch, // early, as the jails take a while to start
-		s.openStore,
-		s.openSnapshot,
-		s.planRoot,
-		s.planDaemon,
+		s.launchDuring(s.openStore, s.openSnapshot, s.planRoot, s.planDaemon),
 		s.createRun,
 		s.openRecord,
 		s.confine,
@@ -189,6 +186,18 @@ func (s *Sandbox) compile() (err error) {
 		}
 	}
 	return nil
+}
+
+// launchDuring starts the jails, which takes a while, during steps that do not need them.
+func (s *Sandbox) launchDuring(steps ...func() error) func() error {
+	return func() (err error) {
+		launched := make(chan error)
+		go func() { launched <- s.launch() }()
+		for i := 0; i < len(steps) && err == nil; i++ {
+			err = steps[i]()
+		}
+		return cmp.Or(<-launched, err)
+	}
 }
 
 func (s *Sandbox) launch() (err error) {
