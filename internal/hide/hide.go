@@ -35,6 +35,8 @@ type filePattern struct {
 	anchored bool
 	exempts  bool
 	match    func(pattern, name string) bool
+	// head and tail, unless empty, are how a name must start and end.
+	head, tail string
 }
 
 // Error is a pattern that cannot be used.
@@ -91,6 +93,9 @@ func parseFilePattern(text string) (filePattern, error) {
 	}
 	if p.anchored {
 		p.segments = append(p.segments, "**")
+	} else if name := p.segments[0]; !strings.ContainsAny(name, `?[{\`) {
+		p.head, _, _ = strings.Cut(name, "*")
+		p.tail = name[strings.LastIndexByte(name, '*')+1:]
 	}
 	return p, nil
 }
@@ -101,6 +106,11 @@ func (p *filePattern) covers(names []string) bool {
 		return glob.Segments(p.segments, names, p.match)
 	}
 	return p.match(p.segments[0], names[len(names)-1])
+}
+
+// mayCover rules most names out at a glance. Every lookup asks this of every pattern.
+func (p *filePattern) mayCover(name string) bool {
+	return (p.head == "" || p.head[0] == name[0]) && (p.tail == "" || p.tail[len(p.tail)-1] == name[len(name)-1])
 }
 
 // leadsThrough reports whether the pattern could match something in a folder.
@@ -140,12 +150,12 @@ func (h *Hider) By(rel string, isDir bool) (rule string, hidden bool) {
 	var hiddenBy *filePattern
 	for depth := 1; depth <= len(names); depth++ {
 		for i := range h.show {
-			if show := &h.show[i]; (show.anchored || hiddenBy == nil) && show.covers(names[:depth]) {
+			if show := &h.show[i]; (show.anchored || hiddenBy == nil) && show.mayCover(names[depth-1]) && show.covers(names[:depth]) {
 				return "", false
 			}
 		}
 		for i := len(h.hide) - 1; i >= 0 && hiddenBy == nil; i-- {
-			if hide := &h.hide[i]; hide.covers(names[:depth]) {
+			if hide := &h.hide[i]; hide.mayCover(names[depth-1]) && hide.covers(names[:depth]) {
 				if !hide.exempts {
 					hiddenBy = hide
 				}
