@@ -1,7 +1,7 @@
 package container
 
 import (
-	"fmt"
+	"errors"
 
 	"golang.org/x/sys/unix"
 
@@ -63,25 +63,14 @@ func inside(cell *jail.Cell) error {
 }
 
 func setLimits(processes int, fileSize int64) error {
-	limits := map[int]uint64{
+	return errors.Join(
 		// The kernel counts this one for each user namespace.
-		unix.RLIMIT_NPROC: uint64(processes + guest.Threads),
+		jail.Lower(unix.RLIMIT_NPROC, int64(processes+guest.Threads)),
 		// A host folder has no quota, but no one file can outgrow it.
-		unix.RLIMIT_FSIZE: uint64(fileSize),
+		jail.Lower(unix.RLIMIT_FSIZE, fileSize),
 		// A core file would land among the workspace's changes.
-		unix.RLIMIT_CORE: 0,
-	}
-	for resource, wanted := range limits {
-		var have unix.Rlimit
-		err := unix.Getrlimit(resource, &have)
-		if err == nil {
-			err = unix.Setrlimit(resource, &unix.Rlimit{Cur: min(wanted, have.Max), Max: min(wanted, have.Max)})
-		}
-		if err != nil {
-			return fmt.Errorf("setting resource limit %d: %w", resource, err)
-		}
-	}
-	return nil
+		jail.Lower(unix.RLIMIT_CORE, 0),
+	)
 }
 
 // sharesHostFolder reports whether the workload can write straight into a folder

@@ -88,3 +88,17 @@ var (
 )
 
 func addressOf[T any](p *T) uintptr { return uintptr(unsafe.Pointer(p)) }
+
+// Lower brings a resource limit of this process down, for good.
+func Lower(resource int, to int64) error {
+	var limit unix.Rlimit
+	err := unix.Prlimit(0, resource, nil, &limit)
+	if err == nil {
+		most := min(uint64(to), limit.Max)
+		err = unix.Prlimit(0, resource, &unix.Rlimit{Cur: most, Max: most}, nil)
+	}
+	if err != nil {
+		return fmt.Errorf("lowering resource limit %d: %w", resource, err)
+	}
+	return nil
+}

@@ -73,7 +73,7 @@ func inside(cell *jail.Cell) error {
 		return conclude(cell, module.cannotRun(err))
 	}
 	// A host folder has no quota, but no one file can outgrow it.
-	if err := errors.Join(workshop.close(), lower(unix.RLIMIT_FSIZE, max(s.Limits.Disk, s.Limits.Scratch))); err != nil {
+	if err := errors.Join(workshop.close(), jail.Lower(unix.RLIMIT_FSIZE, max(s.Limits.Disk, s.Limits.Scratch))); err != nil {
 		return err
 	}
 	return conclude(cell, module.run(engine.runtime, compiled))
@@ -97,8 +97,8 @@ func confine(cell *jail.Cell, s *settings) error {
 	debug.SetGCPercent(400)
 	debug.SetMemoryLimit(s.Limits.Memory / 2)
 	err := errors.Join(
-		lower(unix.RLIMIT_CORE, 0), lower(unix.RLIMIT_NPROC, maxThreads),
-		lower(unix.RLIMIT_FSIZE, max(s.Limits.Disk, s.Limits.Scratch, workshopSize)))
+		jail.Lower(unix.RLIMIT_CORE, 0), jail.Lower(unix.RLIMIT_NPROC, maxThreads),
+		jail.Lower(unix.RLIMIT_FSIZE, max(s.Limits.Disk, s.Limits.Scratch, workshopSize)))
 	if err != nil {
 		return err
 	}
@@ -106,18 +106,4 @@ func confine(cell *jail.Cell, s *settings) error {
 		return err
 	}
 	return installFilter()
-}
-
-// lower brings a resource limit down, for good.
-func lower(resource int, to int64) error {
-	var limit unix.Rlimit
-	err := unix.Prlimit(0, resource, nil, &limit)
-	if err == nil {
-		most := min(uint64(to), limit.Max)
-		err = unix.Prlimit(0, resource, &unix.Rlimit{Cur: most, Max: most}, nil)
-	}
-	if err != nil {
-		return fmt.Errorf("lowering resource limit %d: %w", resource, err)
-	}
-	return nil
 }
