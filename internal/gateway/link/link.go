@@ -58,7 +58,7 @@ func (l *Link) Close() {
 			l.wire.file.Close()
 		}
 		<-l.done // or the reader, as its last user, would be the one to close it
-		go l.wire.file.Close()
+		go l.wire.close()
 	})
 }
 

@@ -87,3 +87,23 @@ func (w *wire) write(parts ...[]byte) {
 		return !errors.Is(err, unix.EAGAIN)
 	})
 }
+
+// close leaves the last closing of a packet socket to the kernel, so that a process which is
+// exiting need not wait for it. The socket goes, with a Unix socket, into that socket's own
+// queue, where the kernel's collector of such rings finds both.
+func (w *wire) close() {
+	defer w.file.Close()
+	if len(w.frame) == 0 {
+		return
+	}
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	_ = w.raw.Control(func(fd uintptr) {
+		_ = unix.Sendmsg(ends[0], []byte{0}, unix.UnixRights(int(fd), ends[1]), nil, unix.MSG_DONTWAIT) // failing, it only costs the wait
+	})
+	w.file.Close()
+	unix.Close(ends[1])
+	unix.Close(ends[0]) // which calls the collector
+}
