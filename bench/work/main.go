@@ -27,7 +27,8 @@ var jobs = []job{
 	{"go build", goSettings + "go build " + libraries + " && go build -o .cache/ " + program, true},
 	{"npm ci", "npm ci --offline --cache .cache/npm --no-audit --no-fund --no-update-notifier && test -f node_modules/typescript/package.json", true},
 	{"git status", `changes=$(git status --short) && test -z "$changes"`, false},
-	{"grep -r", "grep -rl --exclude-dir=.git --exclude-dir=.cache 'func NewIdentity' .", false},
+	// The default policy hides key files, and grep would fail for them.
+	{"grep -r", "grep -rl --exclude-dir=.git --exclude-dir=.cache --exclude='*.key' 'func NewIdentity' .", false},
 }
 
 func main() {

@@ -8,7 +8,7 @@ import (
 
 // `go build` compiles the libraries with their vendored dependencies, and links the program.
 const (
-	libraries  = "./policy ./internal/workspace"
+	libraries  = "./policy"
 	program    = "./examples/scripted-model"
 	goSettings = "export GOCACHE=$PWD/.cache/go GOTOOLCHAIN=local GOFLAGS='-buildvcs=false -trimpath' CGO_ENABLED=0; "
 )

@@ -18,6 +18,10 @@ var (
 // MTU is the largest IP packet on the link.
 const MTU = 65000
 
+// SocketBuffer is asked for at each end, and the kernel grants what its settings allow.
+// A packet that finds no room is lost, which costs speed only.
+const SocketBuffer = 4 << 20
+
 // Framing says how packets are wrapped. Each read or write of a link's
 // descriptor carries one packet. Checksums of packets from the sandbox may be
 // unfinished; those of packets to it must be complete.

@@ -16,9 +16,6 @@ import (
 // maxFrame holds the largest IPv4 packet behind an Ethernet header.
 const maxFrame = 1<<16 + header.EthernetMinimumSize
 
-// socketBuffer is asked of the kernel, which grants what its settings allow.
-const socketBuffer = 4 << 20
-
 // wire reads and writes IPv4 packets on a link's descriptor.
 type wire struct {
 	file *os.File
@@ -39,9 +36,8 @@ func newWire(file *os.File, framing netplan.Framing) (*wire, error) {
 		unix.Close(fd)
 		return nil, fmt.Errorf("make the link non-blocking: %w", err)
 	}
-	// Small buffers cost speed only.
-	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, socketBuffer)
-	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, socketBuffer)
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, netplan.SocketBuffer)
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, netplan.SocketBuffer)
 
 	w := &wire{file: os.NewFile(uintptr(fd), "link")}
 	if w.raw, err = w.file.SyscallConn(); err != nil {

@@ -25,6 +25,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/guest"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/netplan"
 )
 
 // Role is the argv[0] under which the binary is the kernel.
@@ -117,6 +118,7 @@ func run(cell *jail.Cell) error {
 	}
 	reports := isolation.NewReporter(os.NewFile(uintptr(cell.FD(s.Observations)), "observations"), func() { os.Exit(1) })
 	controller.watcher = watch(s, reports)
+	_ = unix.SetsockoptInt(cell.FD(s.Packets), unix.SOL_SOCKET, unix.SO_SNDBUF, netplan.SocketBuffer)
 
 	args := boot.Args{
 		ID: containerID, Conf: conf, ControllerFD: controllerFD, ProcSelfFD: ownFDsFD, ExecFD: cell.FD(s.Init),
