@@ -11,8 +11,8 @@ import (
 
 // The plot's measures, in pixels. A bar of one allowance is unit long, and none is longer than longest units.
 const (
-	labels, unit, row, top = 390, 130, 20, 50
-	longest                = 3
+	labels, unit, row, top = 460, 100, 20, 50
+	longest                = 4
 	width                  = labels + longest*unit + 50
 )
 

@@ -45,7 +45,7 @@ func TestPlot(t *testing.T) {
 	if err := xml.Unmarshal([]byte(plot([]kit.Figure{met, missed, {Work: "no target"}})), &svg); err != nil {
 		t.Fatal(err)
 	}
-	if len(svg.Rects) != 3 || svg.Rects[1].Width != "65" || svg.Rects[2].Width != "260" || svg.Texts[1] != "a <b>, beside p" {
+	if len(svg.Rects) != 3 || svg.Rects[1].Width != "50" || svg.Rects[2].Width != "200" || svg.Texts[1] != "a <b>, beside p" {
 		t.Errorf("got %+v", svg)
 	}
 }
