@@ -45,6 +45,10 @@ func explainStart(err error, owner *Identity) error {
 	if info, statErr := os.Stat(selfExe); owner.Spare && statErr == nil && info.Mode()&0o005 != 0o005 {
 		return fmt.Errorf("a sandbox that root starts runs as a spare user, who must be able to run this program: chmod o+rx %s", executablePath())
 	}
+	const usual = 1024 // over roomFD
+	if files := new(unix.Rlimit); errors.Is(err, unix.EBADF) && unix.Getrlimit(unix.RLIMIT_NOFILE, files) == nil && files.Cur < usual {
+		return fmt.Errorf("a limit of %d open files is too low for a sandbox; raise `ulimit -Hn` to %d or more", files.Cur, usual)
+	}
 	return explainRestriction(fmt.Errorf("making a user namespace: %w", err))
 }
 

@@ -28,3 +28,14 @@ func TestProbeBuildsAJail(t *testing.T) {
 		t.Fatal(err)
 	}
 }
+
+func TestTooFewDescriptorsAreNamed(t *testing.T) {
+	var was unix.Rlimit
+	if err := errors.Join(unix.Getrlimit(unix.RLIMIT_NOFILE, &was), unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 256, Max: was.Max})); err != nil {
+		t.Fatal(err)
+	}
+	err := errors.Join(Probe(), unix.Setrlimit(unix.RLIMIT_NOFILE, &was))
+	if err == nil || !strings.Contains(err.Error(), "256 open files is too low") {
+		t.Errorf("got %v", err)
+	}
+}
