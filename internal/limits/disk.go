@@ -120,7 +120,7 @@ func (w *diskWatch) check(g *Group) string {
 			continue
 		}
 		if free.bytes < min(freeFloor, v.first.bytes/2) {
-			return fmt.Sprintf("the disk that holds %s is nearly full", v.path)
+			return fmt.Sprintf("was stopped as the disk that holds %s is nearly full", v.path)
 		}
 		w.slack -= max(v.last.minus(free), 0)
 		lost += max(v.first.minus(free), 0)
