@@ -47,7 +47,7 @@ func New(t testing.TB) (*Sandbox, *os.File) {
 	t.Helper()
 	inside, outside := Pair(t)
 	fd := int(inside.Fd())
-	if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 4<<20); err != nil {
+	if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, netplan.SocketBuffer); err != nil {
 		t.Fatal(err)
 	}
 	endpoint, err := fdbased.New(&fdbased.Options{FDs: []int{fd}, MTU: netplan.MTU, ProcessorsPerChannel: 1})

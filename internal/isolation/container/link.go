@@ -85,9 +85,6 @@ func listenOn(index int) (int, error) {
 	if err != nil {
 		return -1, fmt.Errorf("opening the network link: %w", err)
 	}
-	for _, option := range []int{unix.SO_RCVBUF, unix.SO_SNDBUF} {
-		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, option, netplan.SocketBuffer)
-	}
 	protocol := binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, unix.ETH_P_IP))
 	if err := unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: protocol, Ifindex: index}); err != nil {
 		return -1, fmt.Errorf("opening the network link: %w", err)
