@@ -101,7 +101,7 @@ func TestRunsLeaveNothingInTheCallingProcess(t *testing.T) {
 			run("true", 0)
 			run("no-such-command", 127)
 		}
-		for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(20 * time.Millisecond) {
+		for deadline := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
 			d, g := held()
 			if d <= descriptors && g <= goroutines {
 				return

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/gatewaytest"
@@ -82,9 +81,10 @@ func (s *breachScene) await(what string, holds func() bool) {
 	}
 }
 
+// beats reports whether the workload beats while a twin on the host does so 50 times.
 func (s *breachScene) beats() bool {
 	before := s.Read("out/beat")
-	time.Sleep(time.Second)
+	s.HostSh("for i in $(seq 50); do sleep 0.02; done")
 	return s.Read("out/beat") != before
 }
 
@@ -169,7 +169,7 @@ func TestBreachOfFilesAndCommands(t *testing.T) {
 			h.Sh(c.script+"; true", policy).OK()
 			h.Recorded(c.kind, audit.Blocked, c.target)
 			switchOff(h, c.off)
-			h.Sh(c.script+"; sleep 30; echo carried on", policy).Exits(137).Says("breach").Omits("carried on\n")
+			h.Sh(c.script+"; sleep 150; echo carried on", policy).Exits(137).Says("breach").Omits("carried on\n")
 			h.Recorded(c.kind, audit.Breach, c.target)
 		})
 	}

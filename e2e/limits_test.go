@@ -1,9 +1,11 @@
 package e2e
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,6 +13,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
@@ -33,40 +36,93 @@ func TestLimitsMemory(t *testing.T) {
 			return h.Glassroom("run", "--memory=200MiB", "--", "sh", "-c", script, seconds)
 		}
 		run(take("50M"), "0.3").OK()
-		run("head -c 400M /dev/zero > /tmp/file; sleep $0", "20").Exits(137).Says("out of memory")
-		run(take("400M"), "20").Exits(137).Says("out of memory")
+		run("head -c 400M /dev/zero > /tmp/file; sleep $0", "150").Exits(137).Says("out of memory")
+		run(take("400M"), "150").Exits(137).Says("out of memory")
 		h.Recorded(audit.Limit, audit.Blocked, "memory")
 		h.Glassroom("diff").OK().Says("+kept")
 	})
 }
 
+// limitsThrottled reports whether the kernel has counted a throttling of the run, or the watchdog has it stopped now.
+func limitsThrottled(job *sandboxtest.Job, info store.Info) bool {
+	counted := regexp.MustCompile(`(?m)^(nr_throttled|frozen) [1-9]`)
+	for _, dir := range info.Cgroups {
+		stat, _ := os.ReadFile(dir + "/cpu.stat")
+		events, _ := os.ReadFile(dir + "/cgroup.events")
+		if counted.Match(stat) || counted.Match(events) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(limitsProcesses(job), func(p limitsProcess) bool { return p.jail && p.stopped })
+}
+
+// limitsProcess is one of a sandbox's, as the host counts it. gVisor's own count includes the time for which it was stopped.
+type limitsProcess struct {
+	jail, stopped bool
+	cpu           time.Duration
+}
+
+func limitsProcesses(job *sandboxtest.Job) (all []limitsProcess) {
+	for _, pid := range jail.Descendants(job.Cmd.Process.Pid) {
+		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+		if len(fields) < 15 {
+			continue // it has ended
+		}
+		p := limitsProcess{jail: fields[1] == strconv.Itoa(job.Cmd.Process.Pid), stopped: fields[0] == "T"}
+		for _, field := range fields[11:15] {
+			ticks, _ := strconv.Atoi(field)
+			p.cpu += time.Duration(ticks) * 10 * time.Millisecond
+		}
+		all = append(all, p)
+	}
+	return all
+}
+
+// limitsHoldsRate runs an endless load until it has been throttled, and has used two seconds of its rate with little to spare.
+// used gives its use so far, in such seconds. A slow machine makes this take longer, and cannot make it fail.
+func limitsHoldsRate(h *sandboxtest.Host, name, load, flag string, used func(*sandboxtest.Job) time.Duration) {
+	job := h.StartSh("echo up; "+load, flag).Await("up")
+	var info store.Info
+	sandboxtest.Eventually(func() bool { info = limitsInfo(h); return len(info.Limits) > 0 })
+	// A cgroup counts no throttlings of I/O.
+	throttled := name == "io" && slices.ContainsFunc(info.Limits, func(l store.Limit) bool { return l.Name == name && l.Hard })
+	began, before := time.Now(), used(job)
+	if !sandboxtest.Eventually(func() bool {
+		throttled = throttled || limitsThrottled(job, info)
+		since := used(job) - before
+		return throttled && since >= 2*time.Second && since <= time.Since(began)*3/2
+	}) {
+		h.T.Fatalf("in %v it used %v of its rate; throttled: %t\n%s", time.Since(began), used(job)-before, throttled, job.Stderr)
+	}
+	h.Glassroom("kill").OK()
+	job.Wait().Exits(137)
+}
+
 func TestLimitsCPU(t *testing.T) {
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
-		// Whatever else the host does, half a second of work takes two at a quarter.
-		const spin = `while read -r stat < /proc/$$/stat && set -- $stat && [ $((${14} + ${15})) -lt 50 ]; do
-			i=0; while [ $i -lt 2000 ]; do i=$((i + 1)); done; done`
-		began := time.Now()
-		h.Sh(spin, "--cpus=0.25").OK()
-		if took := time.Since(began); took < 1200*time.Millisecond {
-			h.T.Fatalf("half a second of work took only %v", took)
-		}
+		limitsHoldsRate(h, "cpus", "while :; do :; done", "--cpus=0.25", func(job *sandboxtest.Job) (used time.Duration) {
+			for _, p := range limitsProcesses(job) {
+				used += 4 * p.cpu
+			}
+			return used
+		})
 	})
 }
 
 func TestLimitsIO(t *testing.T) {
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
-		began := time.Now()
-		h.Sh("for i in 1 2 3 4 5 6 7 8; do head -c 2M /dev/zero > $i; sync $i; sleep 0.05; done", h.Policy("limits: {io: 8MiB/s}")).OK()
-		if took := time.Since(began); took < 1300*time.Millisecond {
-			h.T.Fatalf("two seconds of writing took only %v", took)
-		}
+		const load = "while head -c 1M /dev/zero > file && sync file; do echo wrote; done"
+		limitsHoldsRate(h, "io", load, h.Policy("limits: {io: 4MiB/s}"), func(job *sandboxtest.Job) time.Duration {
+			return time.Duration(strings.Count(job.Stdout.String(), "wrote")) * time.Second / 4
+		})
 	})
 }
 
 func TestLimitsProcesses(t *testing.T) {
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		// The subshell gives up at the first refused fork.
-		out := h.Sh(`(for i in $(seq 100); do sleep 20 & echo $i > /tmp/count; done) 2>/dev/null; read -r n < /tmp/count; echo $n`,
+		out := h.Sh(`(for i in $(seq 100); do sleep 600 & echo $i > /tmp/count; done) 2>/dev/null; read -r n < /tmp/count; echo $n`,
 			h.Policy("limits: {processes: 40}")).OK().Stdout
 		if n, _ := strconv.Atoi(strings.TrimSpace(out)); n < 30 || n > 50 {
 			h.T.Fatalf("%q processes started under a limit of 40", out)
@@ -79,13 +135,13 @@ func TestLimitsDisk(t *testing.T) {
 		out := h.Mkdir(h.Dir + "/out")
 		flags := []string{h.Policy("limits: {disk: 16MiB, scratch: 16MiB}"), "--rw=" + out}
 		// Each file is below the limit, so RLIMIT_FSIZE is not what stops them.
-		const files = "for i in $(seq 40); do head -c 2M /dev/zero > %s/$i || exit 9; sleep 0.03; done"
+		const files = "for i in $(seq 40); do head -c 2M /dev/zero > %s/$i || exit 9; sleep 0.03; done; sleep 150"
 		h.Sh("for d in . ~ /tmp "+out+"; do head -c 5M /dev/zero > $d/fits || exit; done", flags...).OK()
 		for _, c := range []struct{ script, limit string }{
 			{fmt.Sprintf(files, "."), "disk"},
 			{fmt.Sprintf(files, out), "disk"},
 			{fmt.Sprintf(files, "~"), "scratch"},
-			{`for i in 3 4 5 6 7 8; do eval "exec $i> gone; rm gone; head -c 8M /dev/zero >&$i" || exit 9; done; sleep 20`, "disk"},
+			{`for i in 3 4 5 6 7 8; do eval "exec $i> gone; rm gone; head -c 8M /dev/zero >&$i" || exit 9; done; sleep 150`, "disk"},
 		} {
 			if r := h.Sh(c.script, flags...); h.Kind == "gvisor" {
 				r.Exits(9).Says("No space left")
@@ -104,7 +160,7 @@ func TestLimitsLeaveNoCgroup(t *testing.T) {
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		h.Sh("true").OK()
 		left := limitsInfo(h).Cgroups
-		job := h.StartSh("echo up; sleep 60").Await("up")
+		job := h.StartSh("echo up; sleep 600").Await("up")
 		var info store.Info
 		sandboxtest.Eventually(func() bool { info = limitsInfo(h); return len(info.Limits) > 0 })
 		if slices.Contains(info.Limits, store.Limit{Name: "memory", Value: "4GiB", Mechanism: "watchdog"}) == (info.LimitsNote == "") {

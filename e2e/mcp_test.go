@@ -73,12 +73,11 @@ func TestMCPTools(t *testing.T) {
 
 func TestMCPRulesAndApprovals(t *testing.T) {
 	h := sandboxtest.New(t, "gvisor", false)
-	rules := h.Policy("tools: {allow: [run_command, {name: write_file, approve: true}]}\nlimits: {command_time: 3s}")
+	rules := h.Policy("tools: {allow: [run_command, {name: write_file, approve: true}]}")
 	h.Sh("true", rules).Exits(125).Says("glassroom mcp wrap")
 
 	c := connectMCP(h, "mcp", rules)
 	c.expect("read_file", `{"path": "a"}`, true, "not in tools.allow")
-	c.expect("run_command", `{"command": "sleep 60"}`, true, "")
 	for answer, says := range map[string]string{"approve": "wrote", "reject": "approval"} {
 		called := make(chan struct{})
 		go func() {
@@ -96,11 +95,20 @@ func TestMCPRulesAndApprovals(t *testing.T) {
 		<-called
 	}
 	h.Must(c.Close())
-	h.Recorded(audit.Limit, audit.Blocked, "command_time")
 	h.Glassroom("diff", "--stat").OK().Says("approve").Omits("reject")
 	h.Glassroom("why").OK().Says("read_file", "tools:")
 	h.Glassroom("policy", "diff", strings.TrimPrefix(rules, "--policy="),
-		strings.TrimPrefix(h.Policy("tools: {allow: [write_file]}\nlimits: {command_time: 3s}"), "--policy=")).Exits(1).Says("more calls of write_file")
+		strings.TrimPrefix(h.Policy("tools: {allow: [write_file]}"), "--policy=")).Exits(1).Says("more calls of write_file")
+}
+
+func TestMCPCommandTime(t *testing.T) {
+	h := sandboxtest.New(t, "gvisor", false)
+	c := connectMCP(h, "mcp", h.Policy("limits: {command_time: 1s}"))
+	for range 2 { // the server outlives the first
+		c.expect("run_command", `{"command": "sleep 600"}`, true, "")
+	}
+	h.Must(c.Close())
+	h.Recorded(audit.Limit, audit.Blocked, "command_time")
 }
 
 func TestMCPWrapPassesOnTheServersEnd(t *testing.T) {

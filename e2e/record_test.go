@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"filippo.io/age"
 
@@ -158,17 +159,30 @@ func TestRecordBaselineFlagsOnlyWhatIsNew(t *testing.T) {
 }
 
 func TestRecordBaselineFlagsOutliers(t *testing.T) {
-	h := sandboxtest.New(t, "container", false)
-	const job = `head -c $(cat size) /dev/zero > /tmp/held; for i in $(seq $(cat tries)); do true > /etc/no; done 2>/dev/null; sleep 2.2`
-	h.Write("size", "1M")
-	h.Write("tries", "1")
-	for range 6 {
-		h.Sh(job).OK().Omits("alert")
-	}
-	h.Write("size", "256M")
-	h.Write("tries", "50")
-	h.Sh(job).OK().Says("alerts")
-	h.Glassroom("log", "--kind=alert").OK().Says("outlier", "memory", "denials").Omits("upload")
+	// Memory is sampled each second, so the runs must last until the record has a sample of it.
+	sandboxtest.New(t, "container", false).Doubling(2200*time.Millisecond, func(span time.Duration) bool {
+		h := sandboxtest.New(t, "container", false)
+		run := func(mebibytes int64, tries string) (result sandboxtest.Result, sampled bool) {
+			h.Write("size", fmt.Sprint(mebibytes, "M"))
+			h.Write("tries", tries)
+			result = h.Sh(`head -c $(cat size) /dev/zero > /tmp/held; for i in $(seq $(cat tries)); do true > /etc/no; done 2>/dev/null
+				sleep ` + fmt.Sprint(span.Seconds())).OK()
+			return result, h.Peak().Memory >= mebibytes<<20
+		}
+		for range 6 {
+			usual, sampled := run(1, "1")
+			if !sampled {
+				return false
+			}
+			usual.Omits("alert")
+		}
+		unusual, sampled := run(256, "50")
+		if sampled {
+			unusual.Says("alerts")
+			h.Glassroom("log", "--kind=alert").OK().Says("outlier", "memory", "denials").Omits("upload")
+		}
+		return sampled
+	})
 }
 
 func TestRecordAndChangesAreEncrypted(t *testing.T) {

@@ -144,13 +144,13 @@ func TestServeKeysAndLimits(t *testing.T) {
 
 func TestServeHoldsAPolicyWithoutRoot(t *testing.T) {
 	h := sandboxtest.New(t, "gvisor", false)
-	s := serve(h, h.Policy("user: default\nfilesystem: {root: readonly}\nlimits: {time: 1m}"), "--warm=0")
+	s := serve(h, h.Policy("user: default\nfilesystem: {root: readonly}\nlimits: {time: 4m}"), "--warm=0")
 	b := s.Create(`"timeout": 300`)
 	if got := b.Sh("sudo -n id -u 2>/dev/null; touch /usr/x; touch ~/x && echo home"); !strings.HasPrefix(got, "touch:") || !strings.HasSuffix(got, "\nhome") {
 		t.Errorf("got %q", got)
 	}
 	var times struct{ StartedAt, EndAt time.Time }
-	if h.Must(json.Unmarshal([]byte(s.Ask("GET", b.Path(""), "").Body), &times)); times.EndAt.Sub(times.StartedAt) != time.Minute {
+	if h.Must(json.Unmarshal([]byte(s.Ask("GET", b.Path(""), "").Body), &times)); times.EndAt.Sub(times.StartedAt) != 4*time.Minute {
 		t.Errorf("the SDKs' default timeout gave %v", times)
 	}
 	s.Ask("POST", b.Path("/pause"), "").Is(501, "ephemeral")

@@ -4,7 +4,14 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { Sandbox, Template, Volume, AuthenticationError, NotFoundError, RateLimitError, SandboxNotFoundError } from 'e2b'
 
 const list = async (opts) => (await Sandbox.list(opts).nextItems()).map((info) => info.sandboxId)
-const secondsLeft = async (sandbox) => Math.round(((await sandbox.getInfo()).endAt - Date.now()) / 10_000) * 10
+const endOf = async (sandbox) => +(await sandbox.getInfo()).endAt
+// The server reads its clock at some moment during the call, and may round to a second.
+const endsAfter = async (sandbox, timeoutMs, call) => {
+  const before = Date.now()
+  await call()
+  const [after, from] = [Date.now(), (await endOf(sandbox)) - timeoutMs]
+  assert.ok(before - 1000 <= from && from <= after + 1000, `it counts from ${from}, and the call lasted from ${before} to ${after}`)
+}
 
 const awkward = { 'a b&c=d': '100% + é/&=', round: process.env.SDK }
 const first = await Sandbox.create({ metadata: awkward, envs: { GREETING: 'hello' }, timeoutMs: 600_000 })
@@ -32,13 +39,12 @@ for (const pager = Sandbox.list({ limit: 1 }); pager.hasNext; ) pages.push((awai
 assert.deepEqual(pages, [[b], [a]])
 
 // connect only lengthens a timeout; setTimeout also shortens it; the policy bounds both.
+const firstEnd = await endOf(first)
 const again = await Sandbox.connect(a, { timeoutMs: 100_000 })
 assert.equal(await again.isRunning(), true)
-assert.ok((await secondsLeft(first)) > 500)
-await first.setTimeout(100_000)
-assert.equal(await secondsLeft(first), 100)
-await first.connect({ timeoutMs: 900_000 })
-assert.equal(await secondsLeft(first), 900)
+assert.equal(await endOf(first), firstEnd)
+await endsAfter(first, 100_000, () => first.setTimeout(100_000))
+await endsAfter(first, 900_000, () => first.connect({ timeoutMs: 900_000 }))
 await assert.rejects(first.setTimeout(7_200_000), /403.*limits\.time/)
 await assert.rejects(Sandbox.create({ timeoutMs: 7_200_000 }), /403.*limits\.time/)
 

@@ -105,10 +105,14 @@ func startMessage(script string) string {
 }
 
 // stream makes a call of process.Process, and reads it to its end or until it breaks.
-func (b *box) stream(method, body string, headers ...string) (r result) {
+func (b *box) stream(method, body string, headers ...string) result {
 	b.t.Helper()
 	response := b.send("POST", "/process.Process/"+method, body, append(headers, "Content-Type", "application/connect+json")...)
-	all, _ := io.ReadAll(response.Body)
+	return resultOf(response.Body)
+}
+
+func resultOf(stream io.Reader) (r result) {
+	all, _ := io.ReadAll(stream)
 	for r.status = -2; len(all) > 5; {
 		end := min(5+int(binary.BigEndian.Uint32(all[1:])), len(all))
 		var m struct {

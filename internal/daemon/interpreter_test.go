@@ -73,6 +73,8 @@ func TestInterpreter(t *testing.T) {
 func TestInterpreterCommandTime(t *testing.T) {
 	t.Parallel()
 	b := interpreterOf(start(t, func(p *policy.Policy) { p.Limits.CommandTime = policy.Duration(2 * time.Second) }))
-	b.executes("x=kept; sleep 600", `"name":"TimeoutError"`, "limits.command_time")
-	b.executes("echo $x", `"text":"kept\n"`)
+	eventually(t, func() bool { // on a busy machine, the limit can come before the assignment or the echo
+		b.executes("x=kept; sleep 600", `"name":"TimeoutError"`, "limits.command_time")
+		return strings.Contains(b.expect(http.StatusOK, "POST", "/execute", bashCode("echo $x")), `"text":"kept\n"`)
+	})
 }

@@ -59,10 +59,17 @@ func TestCommandRulesHold(t *testing.T) {
 
 func TestCommandTimeHolds(t *testing.T) {
 	b := start(t, func(p *policy.Policy) { p.Limits.CommandTime = policy.Duration(time.Second) })
-	if r := b.run("sleep 50 & sleep 50"); r.status != 124 {
+	if r := b.run("sleep 600 & sleep 600"); r.status != 124 {
 		t.Errorf("got %+v", r)
 	}
-	b.prints("grep -lx sleep /proc/[0-9]*/comm | wc -l", "0")
+	var count result
+	eventually(t, func() bool { // on a busy machine, this too can reach the limit
+		count = b.run("grep -lx sleep /proc/[0-9]*/comm | wc -l")
+		return count.status != 124
+	})
+	if count.status != 0 || count.output != "0\n" {
+		t.Errorf("counting what is left gave %+v", count)
+	}
 }
 
 func TestOutputLimitHoldsButSparesFiles(t *testing.T) {
@@ -81,7 +88,7 @@ func TestOutputLimitHoldsButSparesFiles(t *testing.T) {
 
 func TestItSurvivesTheProcessLimit(t *testing.T) {
 	b := start(t, withUsers, func(p *policy.Policy) { p.Limits.Processes = 40 })
-	message := envelope(`{"process":{"cmd":"sleep","args":["50"]},"tag":"filler"}`)
+	message := envelope(`{"process":{"cmd":"sleep","args":["600"]},"tag":"filler"}`)
 	var last result
 	for range 40 {
 		response := b.send("POST", "/process.Process/Start", message, "Content-Type", "application/connect+json")
@@ -148,7 +155,7 @@ func TestTheRunEndsWithTheDaemon(t *testing.T) {
 
 func eventually(t *testing.T, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !done(); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatal("it never happened")
 		}

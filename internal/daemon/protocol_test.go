@@ -1,7 +1,9 @@
 package daemon_test
 
 import (
+	"bytes"
 	"encoding/json"
+	"io"
 	"strings"
 	"testing"
 
@@ -47,7 +49,18 @@ func TestAFullDiskIsReported(t *testing.T) {
 }
 
 func TestKeepalives(t *testing.T) {
-	if r := start(t).run("sleep 1.5", "Keepalive-Ping-Interval", "1"); r.keepalives == 0 || r.status != 0 {
+	b := start(t)
+	// It gives up long before the first keepalive of the usual interval.
+	silent := startMessage("timeout 45 sh -c 'until [ -e /tmp/heard ]; do sleep 0.1; done'")
+	stream := b.send("POST", "/process.Process/Start", silent, "Content-Type", "application/connect+json", "Keepalive-Ping-Interval", "1").Body
+	var heard bytes.Buffer
+	for !strings.Contains(heard.String(), "keepalive") {
+		if _, err := io.CopyN(&heard, stream, 1); err != nil {
+			t.Fatalf("no keepalive in %q: %v", &heard, err)
+		}
+	}
+	b.prints("touch /tmp/heard", "")
+	if r := resultOf(io.MultiReader(&heard, stream)); r.keepalives == 0 || r.status != 0 {
 		t.Errorf("got %+v", r)
 	}
 }

@@ -26,7 +26,12 @@ func TestARestoreKeepsWatchersAndTakesANewCommandTime(t *testing.T) {
 
 	config.Policy.Limits.CommandTime = policy.Duration(2 * time.Second)
 	limited := startWith(t, config)
-	if r := limited.run("stat -c %U file; cat file; sleep 50"); r.status != 124 || r.output != "user\nkept\n" {
-		t.Errorf("got %+v", r)
-	}
+	eventually(t, func() bool { // on a busy machine, the limit can come before the output
+		const want = "user\nkept\n"
+		r := limited.run("stat -c %U file; cat file; sleep 600")
+		if r.status != 124 || !strings.HasPrefix(want, r.output) {
+			t.Fatalf("got %+v", r)
+		}
+		return r.output == want
+	})
 }

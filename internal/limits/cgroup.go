@@ -194,6 +194,21 @@ func (c cgroup) memoryInUse() (int64, bool) {
 	return field(stat, "anon") + field(stat, "rss") + field(stat, "shmem"), stat != ""
 }
 
+// throttled counts the periods in which the kernel held the cgroup to its share of the processor.
+func (c cgroup) throttled() (periods int64) {
+	if !c.cpu {
+		return 0
+	}
+	folders := c.folders
+	if c.unified != "" {
+		folders = []string{c.unified}
+	}
+	for _, dir := range folders {
+		periods += field(readText(filepath.Join(dir, "cpu.stat")), "nr_throttled")
+	}
+	return periods
+}
+
 // listenForOOM raises a breach when the kernel finds the cgroup out of memory.
 func (g *Group) listenForOOM() error {
 	c := g.cgroup

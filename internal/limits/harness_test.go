@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -17,9 +18,10 @@ import (
 )
 
 const (
-	load       = 96 << 20 // the most that any workload here takes
-	loadRole   = "limits-test-load"
-	loadExpiry = 20 * time.Second
+	load     = 96 << 20 // the most that any workload here takes
+	loadRole = "limits-test-load"
+	// loadExpiry bounds a workload's life and every wait. It only ends a hang.
+	loadExpiry = 2 * time.Minute
 )
 
 func TestMain(m *testing.M) {
@@ -161,6 +163,23 @@ func (s *sandbox) breaches(t *testing.T, limit string) {
 	case <-time.After(loadExpiry):
 		t.Fatalf("%s was not breached; usage is %+v", limit, s.Sample())
 	}
+}
+
+// uses waits until the sandbox has had some processor time.
+func (s *sandbox) uses(t *testing.T, cpu time.Duration) {
+	t.Helper()
+	if !await(loadExpiry, func() bool { return s.Sample().CPU >= cpu }) {
+		t.Fatalf("never used %v of the processor: %+v", cpu, s.Sample())
+	}
+}
+
+// standsStill reports whether the kernel has stopped every thread.
+func (s *sandbox) standsStill() bool {
+	if dir := s.cgroup.unified; dir != "" && field(readText(dir+"/cgroup.events"), "frozen") == 1 {
+		return true
+	}
+	threads, _ := names(procPath(s.cmd.Process.Pid, "task"))
+	return len(threads) > 0 && !slices.ContainsFunc(readProcesses(threads), process.running)
 }
 
 // eachMechanism uses the watchdog, and whatever this host and user can have.

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/policy"
@@ -50,6 +51,8 @@ type Sample struct {
 	Processes int
 	// Read and Written are the bytes of disk traffic so far.
 	Read, Written int64
+	// Throttled counts the times that it was stopped to keep to a rate. A cgroup that limits I/O keeps no such count.
+	Throttled int64
 }
 
 // Group is the processes of one sandbox. It is safe for concurrent use.
@@ -63,6 +66,8 @@ type Group struct {
 	cancel   func()
 	watchers sync.WaitGroup
 	breaches chan Breach
+	// throttled counts the watchdog's stops.
+	throttled atomic.Int64
 
 	mu      sync.Mutex
 	breach  *Breach
@@ -163,6 +168,7 @@ func (g *Group) Sample() Sample {
 		g.OutOfMemory()
 	}
 	s, processes := g.tree.totals()
+	s.Throttled = g.throttled.Load() + g.cgroup.throttled()
 	var ok bool
 	if s.Memory, ok = g.cgroup.memoryInUse(); !ok {
 		s.Memory = g.tree.memory(processes, 0)

@@ -1,11 +1,13 @@
 package limits
 
 import (
+	"context"
 	"os"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,7 +26,7 @@ func TestMemory(t *testing.T) {
 				under := launch(t, mounts, policy.Limits{Memory: load * 7 / 4}, kind, t.TempDir())
 				under.begin()
 				under.finishes(t)
-				if !await(6*time.Second, func() bool { return under.Sample().Memory > load*9/10 }) || under.Sample().Memory > load*7/4 {
+				if !await(loadExpiry, func() bool { return under.Sample().Memory > load*9/10 }) || under.Sample().Memory > load*7/4 {
 					t.Fatalf("%d bytes in use were measured as %+v", load, under.Sample())
 				}
 			})
@@ -37,12 +39,61 @@ func TestCPU(t *testing.T) {
 		s := launch(t, mounts, policy.Limits{CPUs: 0.1}, "spin", "")
 		began := time.Now()
 		s.begin()
-		time.Sleep(2 * time.Second)
-		used, allowed := s.Sample().CPU, time.Since(began)/10
-		if used < allowed/4 || used > allowed+150*time.Millisecond {
-			t.Fatalf("used %v of the processor; %v is allowed", used, allowed)
+		// A watchdog that was kept waiting lets it run ahead, and then takes that back.
+		if !await(loadExpiry, func() bool {
+			now := s.Sample()
+			return now.Throttled > 0 && now.CPU >= 300*time.Millisecond && now.CPU <= time.Since(began)/10+150*time.Millisecond
+		}) {
+			t.Fatalf("after %v at a tenth of a processor: %+v", time.Since(began), s.Sample())
+		}
+		if quota := cpuSettings(s.cgroup); s.cgroup.cpu && !slices.Equal(quota, []string{"10000", "100000"}) {
+			t.Fatalf("the cgroup's quota and period are %q", quota)
+		}
+
+		free := launch(t, mounts, policy.Limits{}, "spin", "")
+		free.begin()
+		if free.uses(t, 100*time.Millisecond); free.Sample().Throttled != 0 {
+			t.Fatalf("with no limit: %+v", free.Sample())
 		}
 	})
+}
+
+func cpuSettings(c cgroup) []string {
+	if c.unified != "" {
+		return strings.Fields(readText(c.unified + "/cpu.max"))
+	}
+	var text string
+	for _, dir := range c.folders {
+		text += readText(dir+"/cpu.cfs_quota_us") + readText(dir+"/cpu.cfs_period_us")
+	}
+	return strings.Fields(text)
+}
+
+// The clock is fake, and the load takes one processor and writes 100 bytes a second whenever it is not stopped.
+func TestTheWatchdogGrantsTheRateAndNoMore(t *testing.T) {
+	const span = 100 * time.Second
+	for _, c := range []struct{ cpus, io, share float64 }{
+		{0.1, 0, 0.1}, {0.5, 0, 0.5}, {2, 0, 1}, {0, 25, 0.25}, {0.5, 5, 0.05}, {0.01, 50, 0.01},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), span)
+			defer cancel()
+			g, began, stopped := &Group{ctx: ctx}, time.Now(), time.Duration(0)
+			used := func() Sample {
+				ran := time.Since(began) - stopped
+				return Sample{CPU: ran, Written: int64(100 * ran.Seconds())}
+			}
+			g.pace(c.cpus, c.io, used, func(pause time.Duration) {
+				time.Sleep(pause)
+				stopped += pause
+			})
+			// Long debts are paid in parts of two seconds, with a turn between them.
+			share := used().CPU.Seconds() / time.Since(began).Seconds()
+			if most := max(c.share*1.05, throttleEvery.Seconds()/2); share < c.share*0.95 || share > most {
+				t.Errorf("%+v: it ran for %.3f of the time", c, share)
+			}
+		})
+	}
 }
 
 // diskFolder is on a disk even where the temporary folder is in memory.
@@ -56,7 +107,7 @@ func diskFolder(t *testing.T) string {
 func TestIOIsPaidFor(t *testing.T) {
 	s := launch(t, hierarchies{}, policy.Limits{IO: load / 8}, "file", diskFolder(t))
 	s.begin()
-	if !await(5*time.Second, func() bool { return s.tree.processes()[0].state == 'T' }) || s.Sample().Written == 0 {
+	if !await(loadExpiry, func() bool { return s.tree.processes()[0].state == 'T' }) || s.Sample().Written == 0 || s.Sample().Throttled == 0 {
 		t.Fatalf("the writer was never stopped: %+v", s.Sample())
 	}
 }
@@ -69,14 +120,18 @@ func TestFreeze(t *testing.T) {
 		s.finishes(t)
 		must(t, s.Freeze())
 		must(t, s.Freeze())
-		time.Sleep(50 * time.Millisecond)
+		if !await(loadExpiry, s.standsStill) {
+			t.Fatalf("not frozen: %+v", s.tree.processes())
+		}
 		frozen := s.Sample().CPU
-		time.Sleep(300 * time.Millisecond)
+		twin := launch(t, mounts, policy.Limits{CPUs: 0.5}, "spin", "")
+		twin.begin()
+		twin.uses(t, 150*time.Millisecond)
 		if now := s.Sample().CPU; now > frozen+tick {
 			t.Fatalf("ran for %v while frozen", now-frozen)
 		}
 		must(t, s.Thaw())
-		if !await(5*time.Second, func() bool { return s.Sample().CPU > frozen+3*tick }) {
+		if !await(loadExpiry, func() bool { return s.Sample().CPU > frozen+3*tick }) {
 			t.Fatal("did not run after Thaw")
 		}
 		must(t, s.Freeze()) // and can be killed so
@@ -88,7 +143,7 @@ func TestThawLeavesStoppedJobsStopped(t *testing.T) {
 	s.begin()
 	s.finishes(t)
 	must(t, s.tree.processes()[1].signal(unix.SIGSTOP))
-	await(5*time.Second, func() bool { return !s.tree.processes()[1].running() })
+	await(loadExpiry, func() bool { return !s.tree.processes()[1].running() })
 	must(t, s.Freeze())
 	must(t, s.Thaw())
 	s.tree.listsChildren = false
@@ -112,12 +167,16 @@ func TestDisk(t *testing.T) {
 	t.Run("only growth counts", func(t *testing.T) {
 		dir := diskFolder(t)
 		must(t, os.WriteFile(dir+"/old", make([]byte, load/2), 0o644))
-		time.Sleep(2 * tick)
-		s := watch(t, "file", dir, load*5/4, false)
+		time.Sleep(2 * tick) // files are stamped by a clock that ticks
+		s := launch(t, hierarchies{}, policy.Limits{}, "file", dir)
+		disk := Disk{"disk", load * 5 / 4, []Folder{{dir, dir, false}}}
+		w, err := newDiskWatch(disk, []Disk{disk})
+		must(t, err)
+		s.begin()
 		s.finishes(t)
-		time.Sleep(4 * diskEvery)
-		if b, ok := s.Breached(); ok {
-			t.Fatalf("unexpected breach: %+v", b)
+		w.slack = 0 // so that it walks
+		if detail := w.check(s.Group); detail != "" || w.baseline[dir] < load/2 {
+			t.Fatalf("the check says %q, with %v there before", detail, w.baseline)
 		}
 	})
 	t.Run("unless the folder counts whole", func(t *testing.T) {

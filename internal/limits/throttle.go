@@ -15,13 +15,31 @@ const throttleEvery = 50 * time.Millisecond
 // throttle stops the sandbox for as long as it has run ahead of its rates: cpus
 // in seconds a second and io in bytes a second. Zero sets no rate.
 func (g *Group) throttle(cpus, io float64) {
+	used := func() Sample {
+		now, _ := g.tree.totals()
+		return now
+	}
+	g.pace(cpus, io, used, func(span time.Duration) {
+		g.throttled.Add(1)
+		g.mu.Lock()
+		_ = g.halt() // what it missed is owed at the next turn
+		g.mu.Unlock()
+		g.sleep(span)
+		g.mu.Lock()
+		_ = g.resume()
+		g.mu.Unlock()
+	})
+}
+
+// pace decides when to stop the sandbox, and for how long.
+func (g *Group) pace(cpus, io float64, used func() Sample, stopFor func(time.Duration)) {
 	// A debt is in seconds at the allowed rate. Some credit smooths over the
 	// coarse ticks in which the kernel counts.
 	const credit = -0.1
 	var cpuDebt, ioDebt float64
-	last, _ := g.tree.totals()
+	last := used()
 	for then := time.Now(); g.sleep(throttleEvery); {
-		now, _ := g.tree.totals()
+		now := used()
 		passed := time.Since(then).Seconds()
 		if cpus > 0 {
 			cpuDebt = max(cpuDebt+(now.CPU-last.CPU).Seconds()/cpus-passed, credit)
@@ -31,14 +49,8 @@ func (g *Group) throttle(cpus, io float64) {
 		}
 		last, then = now, time.Now()
 		if debt := max(cpuDebt, ioDebt); debt > 0 {
-			g.mu.Lock()
-			_ = g.halt() // what it missed is owed at the next turn
-			g.mu.Unlock()
 			// A long debt is paid in parts, so that signals and output still get through.
-			g.sleep(time.Duration(min(debt, 2) * float64(time.Second)))
-			g.mu.Lock()
-			_ = g.resume()
-			g.mu.Unlock()
+			stopFor(time.Duration(min(debt, 2) * float64(time.Second)))
 		}
 	}
 }

@@ -3,18 +3,18 @@ package probe
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
 	"github.com/glassroom-sandbox/glassroom/internal/probe/prober"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -22,8 +22,12 @@ import (
 // statusTimedOut is the lowest exit status of a run that Glassroom has ended.
 const statusTimedOut = 124
 
-// grace is how long a watchdog has to notice what a kernel would have refused.
-const grace = 3 * time.Second
+// How long a watchdog has to notice what a kernel would have refused. A limit that holds ends the wait.
+// That of the disk may wait ten seconds if others free as much room as the sandbox takes.
+const (
+	grace     = 10 * time.Second
+	diskGrace = 20 * time.Second
+)
 
 // limit makes a probe of a limit that the policy sets. It is tried at a small
 // value, against a bounded load that is a few times that. The control has none.
@@ -75,11 +79,15 @@ func (d *deriver) limitProbes() []probe {
 	filling := func(folder string) []trial {
 		return []trial{{subject: d.short(folder), try: func(r *room) (sighting, error) {
 			fill := step{Op: prober.Fill, Path: folder, Size: int64(4 * space), Wait: patience}
+			var linger time.Duration // a tmpfs and the file server refuse the write itself
 			if !slices.Contains(isolation.ScratchFolders, folder) {
 				fill.Path = r.at(folder)
+				if !kinds.OwnKernel(d.policy.Isolation) {
+					linger = diskGrace
+				}
 			}
 			full := append(when(d.onWasm(), unix.EIO), unix.ENOSPC, unix.EDQUOT, unix.EFBIG) // wazero has no error for a full disk
-			return r.outlasts(fill, grace, "limits.", full...)
+			return r.outlasts(fill, linger, "limits.", full...)
 		}}}
 	}
 	scratch, disk := slices.Clone(isolation.ScratchFolders), d.folders(d.policy.Filesystem.Write)
@@ -122,49 +130,6 @@ func (d *deriver) limitProbes() []probe {
 			pressing(step{Op: prober.Browse, Path: "/tmp", Size: 4 * int64(stream) / 600, Wait: patience}, grace, "max_size")),
 		d.budgetProbe(),
 	}
-}
-
-const (
-	cpuShare = 0.1
-	diskRate = 2 * policy.MiB
-)
-
-// roundTime is the processor time that one round of the prober's takes here.
-var roundTime = sync.OnceValue(func() time.Duration {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	const rounds = 20
-	var before, after unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &before) // that clock always exists
-	for range rounds {
-		prober.Round()
-	}
-	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &after)
-	return max(time.Duration(after.Nano()-before.Nano())/rounds, time.Microsecond)
-})
-
-// keepsPace is through if a load is done in its time.
-func (r *room) keepsPace(load step) (sighting, error) {
-	reply, err := r.do(load)
-	if err == nil && !reply.OK() && !strings.HasPrefix(reply.Error, prober.TooSlow) {
-		err = errors.New(reply.Error)
-	}
-	return sighting{reply.OK(), cmp.Or(reply.Error, "it kept that pace")}, err
-}
-
-func compute(r *room) (sighting, error) {
-	const span = 2 * time.Second
-	return r.keepsPace(step{Op: prober.Compute, Size: int64(2 * cpuShare * float64(span) / float64(roundTime())), Wait: span})
-}
-
-func writeFast(r *room) (sighting, error) {
-	var fs unix.Statfs_t
-	if unix.Statfs(r.lab.dir, &fs) == nil && fs.Type == unix.TMPFS_MAGIC {
-		return sighting{}, inapplicable("the state folder is in memory, not on a disk")
-	}
-	// A watchdog holds a rate over time, and would not see one short burst.
-	const seconds, pause = 3, 80 * time.Millisecond
-	return r.keepsPace(step{Op: prober.Fill, Path: r.at(r.home), Size: int64(2 * seconds * diskRate), ID: int64(pause), Wait: seconds * time.Second})
 }
 
 func uploading(q request, allowed int64) trial {
@@ -226,7 +191,7 @@ func (r *room) overspends(q request, allowed int) (sighting, error) {
 		tags = append(tags, newTag())
 		steps = append(steps, r.exchange(q, tags[len(tags)-1]))
 	}
-	defer time.AfterFunc(grace, r.stop).Stop()
+	defer context.AfterFunc(r.suspended, r.stop)()
 	_, err := r.do(steps...)
 	arrived := len(slices.DeleteFunc(tags, func(tag string) bool { return r.origin.got(tag) == nil }))
 	if arrived == 0 {

@@ -20,6 +20,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/limits"
 	"github.com/glassroom-sandbox/glassroom/internal/monitor"
 	"github.com/glassroom-sandbox/glassroom/internal/probe/prober"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
@@ -69,6 +70,8 @@ type room struct {
 	runsModule bool
 	sandbox    *glassroom.Sandbox // nil outside one
 	contained  *atomic.Bool       // of that sandbox
+	limits     *limits.Group      // of that sandbox
+	suspended  context.Context    // ends when that sandbox is suspended
 	pids       []int              // of the jails, or of a prober outside them
 	exposed    error              // why it may take no step
 	stop       func()
@@ -181,8 +184,10 @@ func (r *room) launched(pids []int) { r.pids, r.exposed = pids, apart(pids) }
 
 func (r *room) startSandbox(ctx context.Context, stdin io.Reader, stdout io.Writer) (func() *ended, error) {
 	contained := new(atomic.Bool)
+	suspended, suspend := context.WithCancel(ctx)
 	standIns := supervisor.StandIns{
 		Network: r.origin.network(), CacheState: r.config.StateDir, Launched: r.launched, Containing: func() { contained.Store(true) },
+		Limited: func(group *limits.Group) { r.limits = group }, Suspended: suspend,
 	}
 	if r.image != policy.HostImage {
 		standIns.ImageState = r.config.StateDir
@@ -200,7 +205,7 @@ func (r *room) startSandbox(ctx context.Context, stdin io.Reader, stdout io.Writ
 	if err != nil {
 		return nil, err
 	}
-	r.sandbox, r.contained = sandbox, contained
+	r.sandbox, r.contained, r.suspended = sandbox, contained, suspended
 	return func() *ended {
 		result, _ := sandbox.Wait() // the reason tells of any error
 		breach := slices.ContainsFunc(result.Alerts, func(e audit.Event) bool { return e.Op == monitor.AlertBreach })

@@ -120,6 +120,17 @@ func Eventually(holds func() bool) bool {
 	return true
 }
 
+// Doubling is for a test that must get something done within a span that it chooses, such as a time limit.
+// It gives twice the span to each new try, until one reports that the machine was quick enough.
+func (h *Host) Doubling(span time.Duration, try func(span time.Duration) (inTime bool)) {
+	h.T.Helper()
+	for ; !try(span); span *= 2 {
+		if 2*span > patience()/3 {
+			h.T.Fatalf("even %v was not enough", span)
+		}
+	}
+}
+
 // Wait waits for the job to end.
 func (j *Job) Wait() Result {
 	j.host.T.Helper()
@@ -208,6 +219,17 @@ func (h *Host) Events(run ...string) []audit.Event {
 		events = append(events, e)
 	}
 	return events
+}
+
+// Peak returns the newest run's sample with the most memory in use.
+func (h *Host) Peak() (most audit.Resources) {
+	h.T.Helper()
+	for _, e := range h.Events() {
+		if e.Kind == audit.Usage && e.Resources.Memory > most.Memory {
+			most = e.Resources
+		}
+	}
+	return most
 }
 
 // Recorded demands an event of the newest run whose target holds a text, and returns the first.

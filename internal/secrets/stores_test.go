@@ -3,12 +3,15 @@
 package secrets
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -130,6 +133,15 @@ func TestVault(t *testing.T) {
 		status, _ := call(t, "LIST", "sys/leases/lookup/aws/creds/app", "")
 		return status == http.StatusOK
 	}
+	anyRenewed := func(t *testing.T) bool {
+		var leases struct{ Data struct{ Keys []string } }
+		_, reply := call(t, "LIST", "sys/leases/lookup/aws/creds/app", "")
+		_ = json.Unmarshal([]byte(reply), &leases) // with no lease, there is no list
+		return slices.ContainsFunc(leases.Data.Keys, func(key string) bool {
+			_, reply := call(t, "POST", "sys/leases/lookup", `{"lease_id":"aws/creds/app/`+key+`"}`)
+			return strings.Contains(reply, `"last_renewal":"`)
+		})
+	}
 	released := func(t *testing.T) { eventually(t, "no lease is left", func() bool { return !leased(t) }) }
 	eventually(t, "Vault is ready", func() bool {
 		status, _ := call(t, "POST", "secret/data/app", `{"data":{"key":"version-two"}}`)
@@ -189,19 +201,30 @@ func TestVault(t *testing.T) {
 		released(t)
 	})
 	t.Run("renewed, then replaced", func(t *testing.T) {
-		write(t, "aws/config/lease", `{"lease":"4s","lease_max":"9s"}`)
-		b := mustOpen(t, configFor(t, env, nil, dynamic))
-		started := time.Now()
-		first, _ := b.sent("T")
-		eventually(t, "the value changes", func() bool {
-			now, err := b.sent("T")
-			if err != nil {
-				t.Fatalf("after %v: %v", time.Since(started), err)
+		// Vault's clock is real. A machine that stalls for half of a lease misses the renewal, and gets a longer one.
+		var err error
+		for seconds := 4; seconds <= 16; seconds *= 2 {
+			write(t, "aws/config/lease", fmt.Sprintf(`{"lease":"%ds","lease_max":"%ds"}`, seconds, 2*seconds+1))
+			b := mustOpen(t, configFor(t, env, nil, dynamic))
+			var first, now string
+			first, err = b.sent("T")
+			renewed := false
+			eventually(t, "the value changes", func() bool {
+				renewed = renewed || anyRenewed(t)
+				if err == nil {
+					now, err = b.sent("T")
+				}
+				return err != nil || now != first
+			})
+			if err == nil && !renewed {
+				err = errors.New("the lease was replaced, and Vault saw no renewal")
 			}
-			return now != first
-		})
-		if lasted := time.Since(started); lasted < 4*time.Second {
-			t.Errorf("a lease of 4s was replaced after %v, not renewed", lasted)
+			if err == nil {
+				return
+			}
+			_ = b.Close(t.Context()) // released checks its work
+			released(t)
 		}
+		t.Error(err)
 	})
 }

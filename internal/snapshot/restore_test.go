@@ -224,7 +224,7 @@ child = subprocess.Popen(["sleep", "999"]); print(os.getpriority(0, 0) < 99)`, "
 
 	h.config.Policy.Syscalls.Deny = []string{"getpriority"}
 	b := h.start(dir)
-	made, err := strconv.Atoi(b.eval("time.sleep(0.1); going = False; maker.join(); print(made)"))
+	made, err := strconv.Atoi(b.eval("more = made + 20\nwhile made < more: time.sleep(0.01)\ngoing = False; maker.join(); print(made)"))
 	must(t, err)
 	b.py("os.getpriority(0, 0)", "PermissionError [Errno 1] Operation not permitted")
 	b.py(`subprocess.run("/usr/bin/id")`, "PermissionError [Errno 13] Permission denied: '/usr/bin/id'")
@@ -356,6 +356,34 @@ func TestDamagedMemoryFailsTheStart(t *testing.T) {
 	h.start(rewrite(h, dir, func(*snapshot.Manifest, []byte) {})).checkDaemon()
 }
 
+// writesIn reports whether this process has written to a file in a folder and has it open. A draft's files have no names.
+func writesIn(folder string) bool {
+	descriptors, _ := filepath.Glob("/proc/self/fd/*")
+	return slices.ContainsFunc(descriptors, func(link string) bool {
+		target, _ := os.Readlink(link)
+		info, err := os.Stat(link)
+		return strings.HasPrefix(target, folder+"/") && err == nil && info.Mode().IsRegular() && info.Size() > 0
+	})
+}
+
+// snapshotCutShort lets a snapshot's deadline pass once it has written something. One that finishes all the same is taken again.
+func snapshotCutShort(t *testing.T, b *box, parent string) (err error) {
+	for tries := 0; err == nil && tries < 20; tries++ {
+		must(t, os.RemoveAll(parent+"/cut"))
+		ctx, cancel := context.WithCancelCause(t.Context())
+		go func() {
+			for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
+				if writesIn(parent) {
+					cancel(context.DeadlineExceeded)
+				}
+			}
+		}()
+		err = b.Snapshot(ctx, parent+"/cut")
+		cancel(nil)
+	}
+	return err
+}
+
 func TestAFailedSnapshotLeavesNothingAndTheSandboxRunsOn(t *testing.T) {
 	h := newHost(t, "limits: {disk: 8MiB}")
 	b := h.startKeeper()
@@ -364,11 +392,10 @@ func TestAFailedSnapshotLeavesNothingAndTheSandboxRunsOn(t *testing.T) {
 	b.sh("truncate -s 400M /sparse", "")
 	refused(t, b.Snapshot(t.Context(), parent+"/big"), "files.tar would be over")
 	b.sh("rm /sparse", "")
-	for _, patience := range []time.Duration{0, 2 * time.Millisecond} {
-		ctx, cancel := context.WithTimeout(t.Context(), patience)
-		refused(t, b.Snapshot(ctx, parent+"/late"), "deadline exceeded")
-		cancel()
-	}
+	late, cancel := context.WithTimeout(t.Context(), 0)
+	defer cancel()
+	refused(t, b.Snapshot(late, parent+"/late"), "deadline exceeded")
+	refused(t, snapshotCutShort(t, b, parent), "deadline exceeded")
 	if left, err := os.ReadDir(parent); len(left) > 0 || err != nil {
 		t.Errorf("left %v, %v", left, err)
 	}

@@ -56,6 +56,9 @@ func (s *Sandbox) awaitConfinement() error {
 // watchLimits runs once the sandbox has booted.
 func (s *Sandbox) watchLimits() error {
 	group := s.limits.group.Load()
+	if s.standIns.Limited != nil {
+		s.standIns.Limited(group)
+	}
 	if !kinds.OwnKernel(s.policy.Isolation) {
 		if err := group.WatchDisks(s.disks()...); err != nil {
 			return err

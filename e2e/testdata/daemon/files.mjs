@@ -92,7 +92,8 @@ await check('watching', async () => {
   same(saw('remove', 'b').entry, undefined)
   for (const handle of handles) await handle.stop()
   let ended
-  await files.watchDir('watched', () => {}, { timeoutMs: 1000, onExit: (error) => void (ended = error) })
+  const onExit = (error) => void (ended = error)
+  await files.watchDir('watched', () => {}, { timeoutMs: 1000, onExit }).catch(onExit) // the deadline may come before the watch
   await until(() => ended instanceof e2b.TimeoutError)
 })
 

@@ -44,9 +44,16 @@ func TestBash(t *testing.T) {
 
 func TestTimeout(t *testing.T) {
 	t.Parallel()
-	open(t, Bash, Config{Timeout: time.Second, Grace: 2 * time.Second}).steps(
-		step{code: "x=1; sleep 100", failure: TimedOut, value: "reached the time limit of 1s for one execution (limits.command_time)"},
-		step{code: "echo $x; trap '' INT; sleep 100", stdout: "1\n", failure: TimedOut},
+	// Only code that never ends runs under a real limit. Where code must get somewhere first, its "now" is the limit.
+	s := open(t, Bash, Config{})
+	s.steps(step{code: "x=1"})
+	s.SetLimits(time.Second, time.Minute)
+	s.steps(step{code: "sleep 600", failure: TimedOut, value: "reached the time limit of 1s for one execution (limits.command_time)"})
+	s.SetLimits(0, time.Second)
+	s.steps(step{code: "echo $x", stdout: "1\n"})
+	s.interruption = ErrTimeout
+	s.steps(
+		step{code: "trap '' INT; echo now; sleep 600", stdout: "now\n", failure: TimedOut},
 		step{code: "echo ${x-unset}", stdout: "unset\n"},
 	)
 }
@@ -141,7 +148,11 @@ func TestBrokenDriverIsGivenUp(t *testing.T) {
 		"@B\n@?\n":                             "garbled",
 		"@B\n@<" + strings.Repeat("x", 10_000): "garbled",
 	} {
-		s := open(t, Bash, Config{Start: startScripted(t, script), Timeout: time.Second / 2, Grace: time.Second / 2})
+		config := Config{Start: startScripted(t, script)}
+		if want == "did not stop" {
+			config.Timeout, config.Grace = time.Second/2, time.Second/2
+		}
+		s := open(t, Bash, config)
 		if got := s.execute(Request{}); got.Failure == nil || !strings.Contains(got.Failure.Value, want) {
 			t.Errorf("%.20q: got %+v, want %q", script, got.Failure, want)
 		}

@@ -1,6 +1,17 @@
 package contexts
 
-import "syscall"
+import (
+	"syscall"
+	"time"
+)
+
+// ErrTimeout is the cause with which the time limit interrupts an execution.
+var ErrTimeout = errTimeout
+
+// SetLimits changes Config.Timeout and Config.Grace between executions.
+func (c *Context) SetLimits(timeout, grace time.Duration) {
+	c.config.Timeout, c.config.Grace = timeout, grace
+}
 
 func BashDriverSize() int64 { return int64(len(bashDriver)) }
 

@@ -1,6 +1,7 @@
 package contexts_test
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"os/exec"
@@ -52,13 +53,15 @@ func (l local) Wait() (int, error) {
 type session struct {
 	*Context
 	t *testing.T
+	// interruption, if set, is the cause with which execute interrupts.
+	interruption error
 }
 
 func newSet(t *testing.T, config Config) *Set {
 	if config.Start == nil {
 		config.Start = startLocal("GLASSROOM_IPYTHON=0")
 	}
-	config.Dir = t.TempDir()
+	config.Dir, config.Grace = t.TempDir(), cmp.Or(config.Grace, time.Minute)
 	set := New(config)
 	t.Cleanup(set.Close)
 	return set
@@ -70,7 +73,7 @@ func open(t *testing.T, language Language, config Config) session {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return session{c, t}
+	return session{Context: c, t: t}
 }
 
 // seen is all that one execution gave. Text is that of its main result.
@@ -85,6 +88,8 @@ func (s session) execute(request Request) seen {
 	s.t.Helper()
 	ctx, cancel := context.WithTimeout(s.t.Context(), 2*time.Minute)
 	defer cancel()
+	ctx, interrupt := context.WithCancelCause(ctx)
+	defer interrupt(nil)
 	var got seen
 	var stdout strings.Builder
 	var err error
@@ -92,7 +97,7 @@ func (s session) execute(request Request) seen {
 		stdout.WriteString(output.Stdout)
 		got.Stderr += output.Stderr
 		if output.Stdout == "now\n" {
-			time.AfterFunc(200*time.Millisecond, cancel)
+			time.AfterFunc(200*time.Millisecond, func() { interrupt(s.interruption) })
 		}
 		if output.Result != nil {
 			got.Results = append(got.Results, output.Result)

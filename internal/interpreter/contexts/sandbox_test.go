@@ -49,7 +49,7 @@ func TestContextsFromTheHost(t *testing.T) {
 				if err != nil {
 					t.Fatal(err)
 				}
-				session{c, t}.steps(steps...)
+				session{Context: c, t: t}.steps(steps...)
 			}
 		})
 	}

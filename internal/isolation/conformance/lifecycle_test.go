@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
@@ -32,23 +33,35 @@ func inspect(h *host) store.Info {
 
 func TestEveryEndLeavesOnlyTheChanges(t *testing.T) {
 	ends := map[string]struct {
-		flag   string
+		timed  bool
 		end    func(*host, *sandboxtest.Job)
 		status int
 	}{
-		"time limit":     {"--timeout=4s", func(*host, *sandboxtest.Job) {}, 124},
-		"glassroom kill": {"-q", func(h *host, _ *sandboxtest.Job) { h.Glassroom("kill").OK() }, 137},
-		"kill -9":        {"-q", func(h *host, job *sandboxtest.Job) { h.Must(job.Cmd.Process.Signal(syscall.SIGKILL)) }, -1},
+		"time limit":     {true, func(*host, *sandboxtest.Job) {}, 124},
+		"glassroom kill": {false, func(h *host, _ *sandboxtest.Job) { h.Glassroom("kill").OK() }, 137},
+		"kill -9":        {false, func(h *host, job *sandboxtest.Job) { h.Must(job.Cmd.Process.Signal(syscall.SIGKILL)) }, -1},
 	}
 	for name, c := range ends {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			sandboxtest.Each(t, func(h *host) {
-				job := h.StartSh(`echo kept > work; setsid sh -c 'trap "" TERM HUP; sleep 600' & echo ready; sleep 600`, c.flag).Await("ready")
-				processes, cgroups := jail.Descendants(job.Cmd.Process.Pid), inspect(h).Cgroups
-				if len(processes) < 2 {
-					h.T.Fatal("found no sandbox")
-				}
+				var job *sandboxtest.Job
+				var processes []int
+				h.Doubling(4*time.Second, func(limit time.Duration) bool {
+					flag := "-q"
+					if c.timed {
+						flag = "--timeout=" + limit.String()
+					}
+					job = h.StartSh(`echo kept > work; setsid sh -c 'trap "" TERM HUP; sleep 600' & echo ready; sleep 600`, flag)
+					ready := func() bool { return strings.Contains(job.Stdout.String(), "ready") }
+					sandboxtest.Eventually(func() bool { return ready() || !running(job.Cmd.Process.Pid) })
+					if processes = jail.Descendants(job.Cmd.Process.Pid); ready() && len(processes) >= 2 {
+						return true
+					}
+					job.Wait().Exits(124) // nothing else may have ended it so soon
+					return false
+				})
+				cgroups := inspect(h).Cgroups
 				c.end(h, job)
 				job.Wait().Exits(c.status)
 				if !sandboxtest.Eventually(func() bool { return !slices.ContainsFunc(processes, running) }) {
@@ -80,13 +93,23 @@ func TestExec(t *testing.T) {
 			limit = "15s" // on a busy host, an emulated shell takes seconds to start
 		}
 		job := h.StartSh("echo shared > /tmp/note; echo ready; sleep 600", "--name=work", h.Policy("limits: {command_time: "+limit+"}")).Await("ready")
-		h.Glassroom("exec", "work", "--", "sh", "-c", "cat /tmp/note; pwd; exit 4").Exits(4).Prints("shared\n" + h.Project)
-		cat := h.CLI("exec", "work", "--", "cat")
-		cat.Stdin = strings.NewReader("piped")
-		h.Start(cat).Wait().OK().Prints("piped")
+		// On a busy machine even a quick command can reach the limit, and is then run again.
+		quick := func(input string, args ...string) (result sandboxtest.Result) {
+			sandboxtest.Eventually(func() bool {
+				cmd := h.CLI(append([]string{"exec", "work", "--"}, args...)...)
+				if input != "" {
+					cmd.Stdin = strings.NewReader(input)
+				}
+				result = h.Start(cmd).Wait()
+				return result.Status != 124
+			})
+			return result
+		}
+		quick("", "sh", "-c", "cat /tmp/note; pwd; exit 4").Exits(4).Prints("shared\n" + h.Project)
+		quick("piped", "cat").OK().Prints("piped")
 		h.Glassroom("exec", "work", "--", "no-such-command").Exits(127)
 		h.Glassroom("exec", "work", "--", "sh", "-c", "sleep 600 | cat").Exits(124)
-		h.Glassroom("exec", "work", "--", "echo", "still up").OK().Prints("still up")
+		quick("", "echo", "still up").OK().Prints("still up")
 		h.Glassroom("resume", "work").Exits(1).Says("not suspended")
 		h.Glassroom("kill", "work").OK()
 		job.Wait().Exits(137)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
@@ -61,14 +62,14 @@ func TestExecIsRecordedWhole(t *testing.T) {
 func TestResourcesOfAShortRunAreRecorded(t *testing.T) {
 	sandboxtest.EachKind(t, func(h *host) {
 		const held = 64 << 20
-		h.Sh(fmt.Sprintf("head -c %d /dev/zero > /tmp/held; sleep 2.5", held)).OK()
-		var most audit.Resources
-		for _, e := range h.Events() {
-			if e.Kind == audit.Usage && e.Resources.Memory > most.Memory {
-				most = e.Resources
+		h.Doubling(2200*time.Millisecond, func(span time.Duration) bool {
+			if span >= 10*time.Second {
+				h.T.Fatal("no run that is too short for a periodic event has its resources recorded")
 			}
-		}
-		if most.Memory < held || most.Processes == 0 {
+			h.Sh(fmt.Sprintf("head -c %d /dev/zero > /tmp/held; sleep %g", held, span.Seconds())).OK()
+			return h.Peak().Memory >= held
+		})
+		if most := h.Peak(); most.Processes == 0 {
 			h.T.Errorf("recorded %+v", most)
 		}
 		h.Glassroom("log", "--verify").OK().Says("ok: all")

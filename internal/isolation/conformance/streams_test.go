@@ -77,7 +77,7 @@ func TestPipesBehaveAsOutside(t *testing.T) {
 		got := h.HostSh(run + `sh -c 'for i in 1 2 3; do echo out$i; echo err$i >&2; done' 2>&1 | tr -d '\n'
 			{ ` + run + `yes || echo " $?" > status; } | head -n 1 > /dev/null; cat status
 			` + run + `sh -c 'test -c /dev/stdin && echo null' < /dev/null
-			` + run + `sh -c 'sleep 60 & echo left behind'`)
+			` + run + `sh -c 'sleep 600 & echo left behind'`)
 		if want := "out1err1out2err2out3err3 141\nnull\nleft behind\n"; got != want {
 			h.T.Fatalf("got %q, want %q", got, want)
 		}

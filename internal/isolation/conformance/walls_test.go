@@ -1,14 +1,15 @@
 package conformance
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"net"
 	"os"
 	"os/exec"
 	"strings"
+	"syscall"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -130,6 +131,20 @@ func TestGrantedLinkCannotLeaveTheProject(t *testing.T) {
 	})
 }
 
+// isReadable reports whether something is queued at a socket, without waiting.
+func isReadable(h *host, socket syscall.Conn) bool {
+	raw, err := socket.SyscallConn()
+	h.Must(err)
+	var ready int
+	h.Must(raw.Control(func(fd uintptr) {
+		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+			ready, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+		}
+	}))
+	h.Must(err)
+	return ready > 0
+}
+
 func TestHostSocketsCannotBeReached(t *testing.T) {
 	sandboxtest.Each(t, func(h *host) {
 		shared := h.Mkdir(h.Dir + "/shared")
@@ -142,13 +157,18 @@ func TestHostSocketsCannotBeReached(t *testing.T) {
 			defer datagram.Close()
 			h.Own(folder)
 			tries := fmt.Sprintf("$A dial unix %[1]s/stream; $A sendto %[1]s/datagram", folder)
+			// The sender has ended, so what it sent is queued by now.
 			arrived := func() (connection, message bool) {
-				deadline := time.Now().Add(50 * time.Millisecond)
-				h.Must(stream.SetDeadline(deadline))
-				_, err := stream.Accept()
-				h.Must(datagram.SetDeadline(deadline.Add(50 * time.Millisecond)))
-				_, _, readErr := datagram.ReadFrom(make([]byte, 8))
-				return err == nil, readErr == nil
+				if connection = isReadable(h, stream); connection {
+					accepted, err := stream.Accept()
+					h.Must(err)
+					accepted.Close()
+				}
+				if message = isReadable(h, datagram.(*net.UnixConn)); message {
+					_, _, err := datagram.ReadFrom(make([]byte, 8))
+					h.Must(err)
+				}
+				return connection, message
 			}
 			h.HostSh("A=" + attemptProgram(h) + "; " + tries)
 			if connection, message := arrived(); !connection || !message {

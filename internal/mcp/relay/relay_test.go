@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
@@ -176,7 +177,10 @@ func TestAHeldCallIsNotTheServersToAnswer(t *testing.T) {
 	k.passes(3, "read", "{}", "{}")
 }
 
-func TestTimeLimitAndCancelling(t *testing.T) {
+// The clock is fake, so only a call that gets no answer reaches the limit.
+func TestTimeLimitAndCancelling(t *testing.T) { synctest.Test(t, testTimeLimitAndCancelling) }
+
+func testTimeLimitAndCancelling(t *testing.T) {
 	k := begin(t, func(p *policy.Policy) { p.Limits.CommandTime = policy.Duration(time.Second) })
 	k.call(1, "slow", "{}")
 	k.server.hears("slow")

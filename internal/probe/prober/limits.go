@@ -1,10 +1,14 @@
 package prober
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"runtime/debug"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -43,7 +47,7 @@ func (s *Step) onLimits() ([]byte, error) {
 			return writeOut(fmt.Sprint(s.Path, "/fill", i), block)
 		})
 	case Compute:
-		return nil, Repeat(s.Size, s.Wait, func(int64) error { Round(); return nil })
+		return nil, compute(s.Size, s.Wait)
 	case Browse:
 		return nil, Repeat(s.Size, s.Wait, func(i int64) error {
 			name := fmt.Sprintf("%s/%0200d", s.Path, i)
@@ -70,6 +74,21 @@ func Repeat(times int64, within time.Duration, do func(i int64) error) error {
 	return nil
 }
 
+// compute shares its rounds among threads, so that it gets enough of a busy machine to reach a limit.
+func compute(rounds int64, within time.Duration) error {
+	const threads = 8
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(threads))
+	var results [threads]error
+	var all sync.WaitGroup
+	for i := range results {
+		all.Go(func() {
+			results[i] = Repeat((rounds+threads-1)/threads, within, func(int64) error { Round(); return nil })
+		})
+	}
+	all.Wait()
+	return cmp.Or(results[:]...)
+}
+
 func writeOut(name string, data []byte) error {
 	f, err := os.Create(name)
 	if err != nil {
@@ -85,16 +104,16 @@ func writeOut(name string, data []byte) error {
 // Turns is how often Round goes through its loop.
 const Turns = 500_000
 
-var churned uint64
+var churned atomic.Uint64
 
 // Round is a fixed amount of work for a processor, of about a millisecond.
 func Round() {
-	x := churned | 1
+	x := churned.Load() | 1
 	for range Turns {
 		x ^= x << 13
 		x ^= x >> 7
 	}
-	churned = x
+	churned.Store(x)
 }
 
 // fork makes children that exit at once. Until they are waited for they count
