@@ -24,7 +24,7 @@ func TestReviewHostSeesNothingOfARun(t *testing.T) {
 		reviewRepository(h)
 		const status = "git status --ignored --porcelain"
 		reviewExpect(h, status, "!! src/.env")
-		job := h.StartSh("echo b >> src/code; mkdir .vscode; git commit -qam box; echo up; sleep 60").Await("up")
+		job := h.StartSh("echo b >> src/code; mkdir .vscode; git commit -qam box; echo up; exec sleep infinity").Await("up")
 		reviewExpect(h, status, "!! src/.env")
 		h.Glassroom("apply").Exits(1).Says("still running")
 		h.Must(job.Cmd.Process.Signal(syscall.SIGKILL))

@@ -6,17 +6,13 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strconv"
 
 	"github.com/glassroom-sandbox/glassroom/bench/kit"
 )
 
-const (
-	perFolder  = 100
-	smallFiles = 1000
-)
+const smallFiles = 1000
 
 func main() {
 	files := flag.Int("files", 200_000, "files in the large project")
@@ -27,14 +23,7 @@ func main() {
 // project makes a git repository with this many tracked files.
 func project(l *kit.Lab, files int) (string, error) {
 	dir := filepath.Join(l.Dir, "project"+strconv.Itoa(files))
-	err := os.Mkdir(dir, 0o755)
-	for i := 0; i < files && err == nil; i++ {
-		folder := filepath.Join(dir, "d"+strconv.Itoa(i/perFolder))
-		if i%perFolder == 0 {
-			err = os.Mkdir(folder, 0o755)
-		}
-		err = errors.Join(err, os.WriteFile(filepath.Join(folder, "f"+strconv.Itoa(i%perFolder)), nil, 0o644))
-	}
+	err := kit.WriteFiles(dir, files, nil)
 	if err == nil && files > 0 {
 		err = kit.Run(l.Command(dir, "sh", "-c", "git init -q && git add -A && sync -f ."), "")
 	}
@@ -67,7 +56,7 @@ func compare(l *kit.Lab, files, rounds int) error {
 	row("Start of `gvisor`", empty, "an empty project", kit.AtMost(1.2), start("gvisor"))
 	row("Start of `container`", empty, "an empty project", kit.Target{}, start("container"))
 	for _, changed := range []int{10, smallFiles} {
-		edit := fmt.Sprintf(`for i in $(seq 0 %d); do echo edited > d$((i / %d))/f$((i %% %[2]d)); done`, changed-1, perFolder)
+		edit := fmt.Sprintf(`for i in $(seq 0 %d); do echo edited > d$((i / %d))/f$((i %% %[2]d)); done`, changed-1, kit.PerFolder)
 		for _, project := range []string{small, large} {
 			if err == nil {
 				err = glassroom(project, "run", "--", "sh", "-c", edit)()

@@ -41,6 +41,7 @@ later wait for --risky. "glassroom undo" reverses an apply.`,
 		if err := review.MayApply(run, risky); err != nil {
 			return err
 		}
+		defer tellOfWorktrees(cmd, run)
 		o := workspace.ApplyOptions{Risky: risky}
 		if len(paths) > 0 || ask {
 			chosen := &choice{changes: map[*workspace.Change]bool{}, repos: map[*workspace.Repo]bool{}, all: !ask, risky: risky}

@@ -52,6 +52,7 @@ run on this machine later come first, on lines that start with "#".`,
 		if err != nil {
 			return err
 		}
+		defer tellOfWorktrees(cmd, run)
 		show := func(w *workspace.Workspace) error { return showDiff(cmd, run, w, paths, o) }
 		if run.Info().Sealed {
 			return withLayer(run, *identities, show)

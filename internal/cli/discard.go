@@ -27,6 +27,7 @@ func discardCommand() *cobra.Command {
 		if run.Info().Evidence {
 			return fmt.Errorf("run %s was contained, and its files are kept as evidence; `glassroom rm --force %[1]s` removes it", run.ID)
 		}
+		defer tellOfWorktrees(cmd, run)
 		var report struct {
 			Run       string `json:"run"`
 			Discarded bool   `json:"discarded"`

@@ -27,6 +27,7 @@ type pruned struct {
 	Removed   []string `json:"removed"`
 	Unapplied []string `json:"kept_unapplied"`
 	Evidence  []string `json:"kept_evidence"`
+	Worktrees []string `json:"kept_worktrees,omitempty"`
 	// Spooled counts the records that still wait for a sink.
 	Spooled int `json:"spooled"`
 }
@@ -86,6 +87,8 @@ func (o pruneOptions) prune(runs []*store.Run) (result pruned, failed error) {
 			result.Removed = append(result.Removed, run.ID)
 		case errors.Is(err, errKeptUnapplied):
 			result.Unapplied = append(result.Unapplied, run.ID)
+		case errors.Is(err, errKeptWorktree):
+			result.Worktrees = append(result.Worktrees, run.ID)
 		case errors.Is(err, errKeptEvidence):
 			result.Evidence = append(result.Evidence, run.ID)
 		case !errors.Is(err, store.ErrBusy) && !errors.Is(err, store.ErrNotFound):
@@ -105,6 +108,8 @@ func (o pruneOptions) objection(run *store.Run) error {
 		return errKeptEvidence
 	case !o.unapplied && run.HasUnapplied():
 		return errKeptUnapplied
+	case !o.unapplied && run.Info().KeepsWorktree():
+		return errKeptWorktree
 	}
 	return nil
 }
@@ -126,6 +131,10 @@ func (p pruned) print(out io.Writer, dryRun bool) {
 	}
 	if len(p.Unapplied) > 0 {
 		fmt.Fprintf(out, "kept %s with unapplied changes; apply or discard them, or use --unapplied\n", runs(p.Unapplied))
+	}
+	if len(p.Worktrees) > 0 {
+		fmt.Fprintf(out, "kept %s with the files of a git worktree; see `glassroom diff %s`, or use --unapplied\n",
+			runs(p.Worktrees), p.Worktrees[0])
 	}
 	if p.Spooled > 0 {
 		fmt.Fprintf(out, "kept %d records that a sink has not had in full; see `glassroom log --send`, or use --spool\n", p.Spooled)

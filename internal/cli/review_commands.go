@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/glassroom-sandbox/glassroom/internal/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/review"
 	"github.com/glassroom-sandbox/glassroom/internal/seal"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
@@ -24,6 +25,13 @@ func withLayer(run *store.Run, identityFiles []string, work func(*workspace.Work
 		return err
 	}
 	return review.With(run, identities, work)
+}
+
+// tellOfWorktrees says where the files are that a run left in worktrees outside its project.
+func tellOfWorktrees(cmd *cobra.Command, run *store.Run) {
+	for _, note := range run.WorktreeNotes() {
+		cmd.PrintErrln("glassroom:", plain.Line(note))
+	}
 }
 
 // nothingLeft says why a run has no changes, and which run has some.

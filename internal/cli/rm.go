@@ -12,6 +12,7 @@ import (
 // The reasons to keep a run unless told otherwise.
 var (
 	errKeptUnapplied = errors.New("has unapplied changes")
+	errKeptWorktree  = errors.New("has the files of a git worktree")
 	errKeptEvidence  = errors.New("is the evidence of a breach")
 )
 
@@ -62,6 +63,8 @@ func removeRun(st *store.Store, ref string, force bool) error {
 			return fmt.Errorf("run %s %w; `glassroom rm --force %[1]s` removes it all the same", run.ID, errKeptEvidence)
 		case run.HasUnapplied():
 			return fmt.Errorf("run %s %w; see `glassroom diff %[1]s`, then apply or discard them, or use --force", run.ID, errKeptUnapplied)
+		case run.Info().KeepsWorktree():
+			return fmt.Errorf("run %s %w; `glassroom diff %[1]s` says where, and --force removes them too", run.ID, errKeptWorktree)
 		}
 		return nil
 	})

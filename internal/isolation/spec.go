@@ -95,7 +95,10 @@ type Share struct {
 	// Protected is those that exist now, for a wall that cannot judge each write.
 	Guard     *risk.Guard
 	Protected []string
-	// Private says that nothing but this sandbox touches the folder.
+	// ByName says that the policy named its path, so it is whatever the host has there.
+	// The workspace stays the same folder, wherever the host moves it.
+	ByName bool
+	// Private says that only sandboxes touch the folder.
 	Private bool
 	// Scratch counts the share against Limits.Scratch, in place of Limits.Disk.
 	Scratch bool

@@ -113,7 +113,7 @@ func (r *Run) reindex(info Info) error {
 	}
 	_ = os.Remove(unapplied)
 	switch {
-	case info.Evidence:
+	case info.Evidence, info.KeepsWorktree():
 		return nil
 	case info.Changes.State != "" && info.Changes.State != NoChanges:
 		return r.dropHome()
@@ -166,7 +166,7 @@ func (r *Run) DropOldHomes() error {
 			continue
 		}
 		if holdErr == nil {
-			if !old.HasUnapplied() && !old.Info().Evidence {
+			if !old.HasUnapplied() && !old.Info().Evidence && !old.Info().KeepsWorktree() {
 				err = errors.Join(err, old.dropHome())
 			}
 			release()

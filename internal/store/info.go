@@ -47,6 +47,8 @@ type Info struct {
 	Changes Changes `json:"changes,omitzero"`
 	Blocked int64   `json:"blocked,omitempty"` // actions, counted when the run ends
 	Alerts  int     `json:"alerts,omitempty"`
+	// Worktrees are those that the run left outside its workspace.
+	Worktrees []Worktree `json:"worktrees,omitempty"`
 	// Evidence marks a run that was contained. Nothing of it is dropped unasked.
 	Evidence bool `json:"evidence,omitempty"`
 	// EncryptTo holds the age recipients of what is kept, and Sealed says that

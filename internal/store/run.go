@@ -204,7 +204,8 @@ func (r *Run) save(info Info) error {
 
 // Update changes run.json. change sees what is on disk, and no other update,
 // from any process, comes between. Once the changes of a finished run are
-// applied, discarded or continued, its throw-away home is dropped.
+// applied, discarded or continued, its throw-away home is dropped, unless a
+// worktree is in it.
 func (r *Run) Update(change func(*Info)) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -151,6 +151,7 @@ func (s *Sandbox) stopWall(end *ending) (err error) {
 	s.pausing.Lock()
 	paused := s.paused // for good, now that the run has ended
 	s.pausing.Unlock()
+	s.saveWorktrees(s.session != nil && !paused && end.reason == "")
 	grace := time.Duration(0)
 	if s.session != nil && !paused {
 		grace = writeOut

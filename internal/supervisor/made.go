@@ -8,10 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
 // madeIn is monitor.Sandbox.Made for a share. The monitor asks after the fact, when
@@ -23,7 +20,7 @@ func madeIn(share isolation.Share) func(name string) bool {
 		// What cannot be listed is left to inLayer.
 		_ = filepath.WalkDir(upper, func(at string, entry fs.DirEntry, err error) error {
 			// A device is the mark of a deleted file, which the workload did not make.
-			if err == nil && entry.Type()&fs.ModeDevice == 0 && (!entry.IsDir() || wasRenamed(at)) {
+			if err == nil && entry.Type()&fs.ModeDevice == 0 && !entry.IsDir() {
 				earlier[share.Target+at[len(upper):]] = true
 			}
 			return nil
@@ -39,13 +36,8 @@ func madeIn(share isolation.Share) func(name string) bool {
 	}
 }
 
-func wasRenamed(folder string) bool {
-	_, err := unix.Lgetxattr(folder, layer.XattrRedirect, nil)
-	return err == nil
-}
-
-// inLayer reports whether a path of a share is one that a workload made, or
-// lies in a folder that it renamed. It stops at the first link.
+// inLayer reports whether a path of a share is one that a workload made or
+// moved. It stops at the first link.
 func inLayer(share isolation.Share, name string) bool {
 	if share.Layer == "" {
 		return false
@@ -57,7 +49,7 @@ func inLayer(share isolation.Share, name string) bool {
 		if err != nil {
 			return !errors.Is(err, os.ErrNotExist)
 		}
-		if !info.IsDir() || wasRenamed(at) {
+		if !info.IsDir() {
 			break
 		}
 	}

@@ -62,7 +62,7 @@ func (s *Sandbox) grant(key, name string, mode isolation.ShareMode) error {
 	if info, err := os.Stat(source); err != nil || !info.IsDir() && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s: %s is neither a folder nor a plain file; sockets, pipes and devices cannot be shared", key, name)
 	}
-	share := isolation.Share{Source: source, Target: name, Mode: mode}
+	share := isolation.Share{Source: source, Target: name, Mode: mode, ByName: true}
 	if project := s.project(); project != "" && isolation.Within(source, project) {
 		// What the workspace hides stays hidden, by whichever name it is shared.
 		share.Under = strings.TrimPrefix(source[len(project):], "/")

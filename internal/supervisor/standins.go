@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
+	"github.com/glassroom-sandbox/glassroom/internal/limits"
 )
 
 // StandIns is how `glassroom verify` keeps a run away from the real network and
@@ -19,6 +20,10 @@ type StandIns struct {
 	Launched func(pids []int)
 	// Containing, if set, is called at a breach, before anything is cut.
 	Containing func()
+	// Limited, if set, is given the sandbox's limits once they are in force.
+	Limited func(*limits.Group)
+	// Suspended, if set, is called when the run has been suspended.
+	Suspended func()
 }
 
 type standInsKey struct{}

@@ -118,6 +118,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.openRecord,
 		s.confine,
 		s.planShares,
+		s.reportReplacedFiles,
 		s.planLineage,
 		s.openBroker,
 		s.planEnvironment,

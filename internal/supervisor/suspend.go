@@ -26,6 +26,8 @@ func (s *Sandbox) suspend(reason string) {
 	}
 	if err != nil {
 		s.fail(fmt.Errorf("suspending the run (%s): %w", reason, err))
+	} else if s.standIns.Suspended != nil {
+		s.standIns.Suspended()
 	}
 }
 

@@ -17,6 +17,8 @@ import (
 
 type workspacePart struct {
 	layer *workspace.Workspace // nil unless the mode is review
+	// worktrees are those that the workload left outside every share.
+	worktrees []store.Worktree
 }
 
 // openWorkspace adds the workspace to s.spec.Shares, with the git folder that
@@ -33,7 +35,7 @@ func (s *Sandbox) openWorkspace() error {
 			s.notice(plain.Line(warning))
 		}
 	}
-	options := workspace.Options{Hide: settings.Hide, Show: settings.Show}
+	options := workspace.Options{Hide: settings.Hide, Show: settings.Show, Home: s.spec.Root.Home}
 	if settings.Mode == policy.WorkspaceReview {
 		options.Roots = roots
 	}
@@ -71,6 +73,7 @@ func (s *Sandbox) openLayer(options workspace.Options) (err error) {
 	}
 	if s.workspace.layer != nil {
 		s.onClose(s.closeLayer)
+		s.onClose(s.reportWorktrees)
 	}
 	return err
 }
@@ -78,7 +81,7 @@ func (s *Sandbox) openLayer(options workspace.Options) (err error) {
 func (s *Sandbox) continueRun(options workspace.Options) error {
 	earlier, err := s.store.Resolve(s.config.Continue, s.config.Dir)
 	if err == nil {
-		s.workspace.layer, err = workspace.Continue(s.run, earlier, options, !kinds.OwnKernel(s.policy.Isolation))
+		s.workspace.layer, err = workspace.Continue(s.run, earlier, options)
 	}
 	if err != nil {
 		return fmt.Errorf("--continue: %w", err)

@@ -86,6 +86,9 @@ func (w *Workspace) Apply(o ApplyOptions) (result Result, err error) {
 	if err := w.finished(); err != nil || w.settled() {
 		return result, err
 	}
+	if err := w.noteWorktreesOfCrash(); err != nil {
+		return result, err
+	}
 	resumed, err := w.resume()
 	if err != nil {
 		return result, err
@@ -119,19 +122,6 @@ func (w *Workspace) Apply(o ApplyOptions) (result Result, err error) {
 		}
 	}
 	return result, w.noteState(result.Left)
-}
-
-// reviewFlat reviews a layer that does not depend on what is about to change.
-func (w *Workspace) reviewFlat() (*Review, error) {
-	r, err := w.Review()
-	if err != nil || !slices.ContainsFunc(r.views, func(v *view) bool { return len(v.redirects) > 0 }) {
-		return r, err
-	}
-	r.Close()
-	if err := w.flatten(nil, false); err != nil {
-		return nil, err
-	}
-	return w.Review()
 }
 
 // noteState records in run.json what is left.

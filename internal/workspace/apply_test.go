@@ -170,7 +170,7 @@ func TestContinue(t *testing.T) {
 	f.expect("cat a b c", "old\nuser\nuser")
 
 	run, o := f.newRun()
-	if _, err := Continue(run, first.run, o, false); err == nil {
+	if _, err := Continue(run, first.run, o); err == nil {
 		t.Fatal("a run was continued twice")
 	}
 }
@@ -204,12 +204,12 @@ func TestHostileLayers(t *testing.T) {
 			refused = append(refused, c.Path[:2])
 		}
 	}
-	if got := strings.Join(refused, " "); got != "de pi r1 r2 r5" {
+	if got := strings.Join(refused, " "); got != "de pi r1 r2 r3 r5" {
 		t.Errorf("refused %s", got)
 	}
 	f.expectPaths("flagged", f.apply(w, ApplyOptions{}).Flagged, "out")
-	f.expect("cat ../outside/f link/f r4/f; find r3; tail -c 4 sparse; stat -c %h big; stat -c %a closed; test $(du -k sparse | cut -f1) -lt 1000",
-		"safe\nbox\nold\nr3\nend\n4\n0")
+	f.expect("cat ../outside/f link/f r4/f; test ! -e r3; tail -c 4 sparse; stat -c %h big; stat -c %a closed; test $(du -k sparse | cut -f1) -lt 1000",
+		"safe\nbox\nold\nend\n4\n0")
 	if _, err := unix.Getxattr(f.project+"/big", "user.forged", nil); !errors.Is(err, unix.ENODATA) {
 		t.Errorf("an attribute from the layer was applied: %v", err)
 	}
@@ -238,7 +238,7 @@ func TestUnknownFormatsAreRefused(t *testing.T) {
 	f.apply(w, ApplyOptions{})
 	f.host("sed -i '1s/1$/2/' " + w.run.Path("undo/1/applied"))
 	_, undoErr := w.Undo(false)
-	f.host(`sed -i 's/"v":1/"v":2/' ` + w.path(metaFile))
+	f.host(`sed -i 's/"v":2/"v":3/' ` + w.path(metaFile))
 	_, openErr := Open(w.run)
 	for _, err := range []error{undoErr, openErr} {
 		if err == nil || !strings.Contains(err.Error(), "upgrade glassroom") {

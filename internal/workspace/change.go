@@ -9,6 +9,7 @@ import (
 const (
 	conflictEdited  = "you changed it after the run began"
 	conflictDeleted = "you deleted it after the run began"
+	conflictStays   = "the folder that it replaces holds files that stay"
 )
 
 // Change is one path that the sandbox left different from the project.
@@ -16,6 +17,9 @@ type Change struct {
 	// Path is relative to the root; "" is the root, whose mode may change.
 	Path     string
 	Old, New tree.Entry
+	// Base is what the sandbox started from, where Old is what the project has
+	// now. It is nil if there was nothing, or if the layer does not say.
+	Base *Base
 	// Implied marks a folder that comes or goes with the files in it.
 	Implied bool
 	// Partner joins the deletion and the addition that make up a rename.
@@ -39,6 +43,7 @@ type Change struct {
 	from           string
 	covering       bool // without the layer's entry, the project's would show
 	unread         bool // Old and New are not known
+	idle           bool // a change in a git folder that will never be applied
 	oldSum, newSum string
 }
 

@@ -4,29 +4,25 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/store"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
-// flatten restates the layer as its unapplied changes, path by path, with no
-// redirects or opaque folders. Unless always is set, it does so only where
-// there are redirects: a kernel overlay cannot follow them, and applying a
-// rename takes away what they point to.
-func (w *Workspace) flatten(journals []*journal.Journal, always bool) error {
-	r, err := w.scan(journals)
-	if err != nil {
-		return err
-	}
-	defer r.Close()
+// hasRedirects reports whether the layer takes files from the project's folders, as one of version 1 can.
+func (r *Review) hasRedirects() bool {
+	return slices.ContainsFunc(r.views, func(v *view) bool { return len(v.redirects) > 0 })
+}
+
+// flatten restates each root as its unapplied changes, path by path, with no
+// redirects, and no opaque folders but those of git's state. The review is
+// then out of date.
+func (w *Workspace) flatten(r *Review) error {
 	for _, v := range r.views {
-		if !always && len(v.redirects) == 0 {
-			continue
-		}
 		next := v.Upper + ".next"
 		err := errors.Join(store.RemoveTree(next), os.Mkdir(next, 0o700))
 		if err == nil {
@@ -42,68 +38,164 @@ func (w *Workspace) flatten(journals []*journal.Journal, always bool) error {
 	return nil
 }
 
-func (v *view) restate(path string) error {
-	next, err := tree.Open(path)
-	if err != nil {
+// restater builds the upper folder that is to replace a view's.
+type restater struct {
+	*view
+	next *tree.Tree
+	top  tree.Entry
+	// modes has the folders that are made. They get their modes last.
+	modes  map[string]uint32
+	copied bool
+}
+
+func (v *view) restate(path string) (err error) {
+	s := &restater{view: v}
+	if s.next, err = tree.Open(path); err != nil {
 		return err
 	}
-	defer next.Close()
-	next.Force = true
-	top, err := v.upper.Stat("")
-	if err != nil {
+	defer s.next.Close()
+	s.next.Force = true
+	if s.top, err = v.upper.Stat(""); err != nil {
 		return err
 	}
-	// A sandbox that root started may own its layer under another id.
-	own := func(fd int) error { return unix.Fchown(fd, int(top.UID), int(top.GID)) }
-	_ = next.With("", own)
-	made := map[string]bool{"": true}
-	var makeFolder func(dir string) error
-	makeFolder = func(dir string) error {
-		if made[dir] {
-			return nil
+	s.modes = map[string]uint32{"": s.top.Mode}
+	if err := s.mark("", layer.Marks{Implied: s.top.Mode == v.startMode}); err != nil {
+		return err
+	}
+	if err := s.addChanges(); err != nil {
+		return err
+	}
+	for _, state := range v.gitStates {
+		if state.needed {
+			if err := s.addGitState(state); err != nil {
+				return err
+			}
 		}
-		made[dir] = true
-		if err := makeFolder(tree.Parent(dir)); err != nil {
-			return err
-		}
-		err := next.Mkdir(dir, v.now(dir).Mode)
-		_ = next.With(dir, own)
-		return err
 	}
-	covered, copied := "", false // covered is the last path that stands for all below it
-	for _, c := range v.changes {
-		if c.Path == "" || c.Skipped() || covered != "" && within(c.Path, covered) || !layer.ValidPath(c.Path) {
+	if s.copied {
+		err = s.next.With("", unix.Syncfs)
+	}
+	for dir, mode := range s.modes {
+		err = errors.Join(err, s.next.Chmod(dir, mode))
+	}
+	return err
+}
+
+func (s *restater) addChanges() (err error) {
+	covered := "" // the last path that stands for all below it
+	for _, c := range s.changes {
+		if c.Path == "" || c.Skipped() || c.idle || covered != "" && within(c.Path, covered) || !layer.ValidPath(c.Path) || s.inGitState(c.Path) {
 			continue
 		}
-		if err := makeFolder(tree.Parent(c.Path)); err != nil {
+		if err := s.folder(tree.Parent(c.Path)); err != nil {
 			return err
 		}
 		switch {
 		case c.New.Kind == tree.Dir:
-			if err := makeFolder(c.Path); err != nil {
+			if err := s.folder(c.Path); err != nil {
 				return err
 			}
 			continue
 		case c.unread:
-			// It stays refused, but a file is not lost.
-			if v.upper.Kind(c.Path) == tree.File {
-				err = next.Link(c.Path, v.upper, c.Path)
+			// It stays refused, but what it holds is not lost.
+			if s.upper.Kind(c.Path) == tree.File || slices.Contains(s.orphans, c) {
+				err = s.linkAll(c.Path)
 			}
 		case c.Deleted():
-			err = next.At(c.Path, layer.MakeWhiteout)
+			err = s.next.At(c.Path, layer.MakeWhiteout)
 		case c.from == "":
-			err = next.Link(c.Path, v.upper, c.Path)
+			err = s.next.Link(c.Path, s.upper, c.Path)
 		default:
 			as := c.New
-			as.UID, as.GID = top.UID, top.GID
-			err, copied = next.Copy(c.Path, as, v.project, c.from, nil), true
+			as.UID, as.GID = s.top.UID, s.top.GID
+			err, s.copied = s.next.Copy(c.Path, as, s.project, c.from, nil), true
 		}
 		if covered = c.Path; err != nil {
 			return err
 		}
 	}
-	if copied {
-		err = next.With("", unix.Syncfs)
+	return nil
+}
+
+func (s *restater) addGitState(state *gitUnit) error {
+	paths, err := s.entriesOf(state)
+	for _, dir := range state.dirs {
+		marks, markErr := s.marks(dir)
+		err = errors.Join(err, markErr, s.folder(dir), s.mark(dir, layer.Marks{OwnsGit: marks.OwnsGit}))
 	}
-	return errors.Join(err, next.Chmod("", top.Mode))
+	for _, path := range paths {
+		err = errors.Join(err, s.linkAll(path))
+	}
+	return err
+}
+
+// folder makes a folder and those above it.
+func (s *restater) folder(dir string) error {
+	if _, made := s.modes[dir]; made {
+		return nil
+	}
+	if err := s.folder(tree.Parent(dir)); err != nil {
+		return err
+	}
+	c, base, now := s.byPath[dir], s.bases[dir], s.now(dir)
+	switch {
+	case c != nil && c.New.Kind == tree.Dir:
+		return s.mkdir(dir, now.Mode, layer.Marks{})
+	case base.is(tree.Dir):
+		now.Mode = base.Mode
+	case now.Kind != tree.Dir:
+		now.Mode = 0o755
+	}
+	return s.mkdir(dir, now.Mode, layer.Marks{Implied: true})
+}
+
+func (s *restater) mkdir(dir string, mode uint32, marks layer.Marks) error {
+	s.modes[dir] = mode
+	if err := s.next.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	return s.mark(dir, marks)
+}
+
+func (s *restater) mark(dir string, marks layer.Marks) error {
+	return s.next.With(dir, func(fd int) (err error) {
+		// A sandbox that root started may own its layer under another id.
+		_ = unix.Fchown(fd, int(s.top.UID), int(s.top.GID))
+		switch {
+		case marks.Opaque:
+			return layer.SetOpaque(fd)
+		case marks.Redirect != "":
+			return layer.SetRedirect(fd, marks.Redirect)
+		case marks.OwnsGit:
+			return layer.SetOwnsGit(fd)
+		case marks.Implied:
+			return layer.SetImplied(fd)
+		}
+		return nil
+	})
+}
+
+// linkAll carries over an entry of the layer, and all below it, as it is.
+func (s *restater) linkAll(path string) error {
+	e, err := s.upper.Stat(path)
+	switch {
+	case err != nil || e.Kind == tree.Special || !layer.ValidPath(path):
+		return err
+	case e.Kind == tree.Whiteout:
+		return s.next.At(path, layer.MakeWhiteout)
+	case e.Kind != tree.Dir:
+		return s.next.Link(path, s.upper, path)
+	}
+	marks, err := s.marks(path)
+	if err != nil {
+		return err
+	}
+	if err := s.mkdir(path, e.Mode, marks); err != nil {
+		return err
+	}
+	names, err := s.upper.List(path)
+	for _, name := range names {
+		err = errors.Join(err, s.linkAll(tree.Join(path, name)))
+	}
+	return err
 }

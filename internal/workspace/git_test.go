@@ -37,13 +37,17 @@ func TestGitWorkArrives(t *testing.T) {
 		"index version 4": "git update-index --index-version 4; mkdir d; : > d/long-one; : > d/long-two; git add d",
 		"clone":           "git clone -q --no-local . sub; git -C sub remote set-url origin https://example.com/x",
 	} {
-		t.Run(name, func(t *testing.T) {
+		test := func(t *testing.T, bases bool) {
 			t.Parallel()
 			f := newFixture(t, repository)
 			state := gitState + "; test ! -d sub || (cd sub; " + gitState + ")"
 			before := f.snapshot(true)
 			w := f.start()
-			f.inside(w, "set -e; "+script)
+			if bases {
+				f.step(w, script)
+			} else {
+				f.inside(w, "set -e; "+script)
+			}
 			want := f.inside(w, state)
 			if result := f.apply(f.finish(w), ApplyOptions{}); result.Troubled() || !result.Left.Empty() {
 				t.Fatalf("%+v", result)
@@ -52,7 +56,9 @@ func TestGitWorkArrives(t *testing.T) {
 			f.snapshot(true).Expect(t, "after undo", before)
 			f.expectPaths("conflicts", f.apply(w, ApplyOptions{}).Conflicts, "")
 			f.expect(state, want)
-		})
+		}
+		t.Run(name+" by times", func(t *testing.T) { test(t, false) })
+		t.Run(name+" by bases", func(t *testing.T) { test(t, true) })
 	}
 }
 

@@ -163,7 +163,7 @@ func (f *fixture) start() *Workspace {
 func (f *fixture) resume(earlier *Workspace) *Workspace {
 	f.Helper()
 	run, o := f.newRun()
-	w, err := Continue(run, earlier.run, o, true)
+	w, err := Continue(run, earlier.run, o)
 	f.must(err)
 	return w
 }

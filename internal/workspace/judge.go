@@ -87,7 +87,13 @@ func (v *view) readLink(abs string) (string, error) {
 // findDeletedOnHost finds the files that the sandbox edited and the user deleted.
 func (v *view) findDeletedOnHost(changes []*Change) {
 	for _, c := range changes {
-		if c.Old.Kind != tree.None || c.New.Kind != tree.File || c.from != "" || c.Partner != nil || v.inConflict(tree.Parent(c.Path)) {
+		if c.Old.Kind != tree.None || c.New.Kind != tree.File && c.New.Kind != tree.Link || c.from != "" || c.Partner != nil ||
+			c.Conflict != "" || v.inConflict(tree.Parent(c.Path)) {
+			continue
+		}
+		// Build output that both have cleared away is no conflict, unless it was edited in place.
+		if c.Base.is(c.New.Kind) && c.Folded == "" {
+			c.Conflict = conflictDeleted
 			continue
 		}
 		var origin layer.Origin

@@ -70,6 +70,9 @@ func (w *Workspace) plan(r *Review, o ApplyOptions) (journal.Record, Result, err
 		}
 		result.Left.add(c)
 		record.Left = append(record.Left, journal.Place{Root: c.view.number, Path: c.Path})
+		if slices.Contains(c.view.orphans, c) {
+			record.Left = append(record.Left, journal.Place{Root: c.view.number, Path: c.Path + allBelow})
+		}
 	}
 	return record, result, nil
 }

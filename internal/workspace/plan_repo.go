@@ -14,7 +14,8 @@ import (
 const repoGroup = "/"
 
 func (p *planner) planRepo(r *Repo) error {
-	group := journal.Place{Root: p.number, Path: r.Dir + repoGroup}
+	group := journal.Place{Root: p.number, Path: r.marker()}
+	p.record.Groups[group] = []string{r.marker()}
 	for _, c := range r.all {
 		p.record.Groups[group] = append(p.record.Groups[group], c.Path)
 	}
@@ -32,8 +33,8 @@ func (p *planner) planRepo(r *Repo) error {
 		p.result.Refused = append(p.result.Refused, Notice{Path: r.Name(), Why: "the project has a file in the place of one of its folders"})
 	}
 	p.result.Left.Repos++
-	for _, c := range r.all {
-		p.record.Left = append(p.record.Left, journal.Place{Root: p.number, Path: c.Path})
+	for _, path := range p.record.Groups[group] {
+		p.record.Left = append(p.record.Left, journal.Place{Root: p.number, Path: path})
 	}
 	return nil
 }
@@ -81,7 +82,11 @@ func (p *repoPlanner) plan() error {
 		rel, _ := tree.Within(c.Path, r.Dir)
 		member, rest := splitWorktree(rel)
 		logged, _ := strings.CutPrefix(rest, "logs/")
-		if c.Conflict != "" || r.checkoutConflicts(member) ||
+		// The log of a branch that the user has deleted does not come back.
+		dropped := c.Base != nil && c.Old.Kind == tree.None && logged != rest && r.ref(logged) == nil
+		// The user's worktree may be elsewhere, and yet its branch has moved.
+		ownLog := member == "" && r.ref(logged) != nil && !isHead(logged)
+		if c.Conflict != "" || dropped || r.checkoutConflicts(member) && !ownLog ||
 			slices.ContainsFunc(r.Refs, func(ref *Ref) bool { return ref.Name == logged && ref.Conflict != "" }) {
 			continue
 		}

@@ -27,7 +27,15 @@ func TestApplyEqualsDirectAndUndoRestores(t *testing.T) {
 			w = f.resume(f.finish(w))
 		}
 		script := workspacetest.Script(t)
-		f.inside(w, script)
+		if rapid.Bool().Draw(t, "bases") {
+			f.recording(w.root(0), func() { f.inside(w, script) })
+		} else {
+			f.inside(w, script)
+		}
+		if rapid.Bool().Draw(t, "continued") {
+			f.hide = nil // which has the layer rewritten
+			w = f.resume(f.finish(w))
+		}
 		direct.exec(exec.Command("/bin/sh", "-c", script))
 		f.finish(w)
 		f.snapshot(true).Expect(t, "after the run", original)

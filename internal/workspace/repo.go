@@ -36,6 +36,14 @@ type Repo struct {
 	extras, needed []*Change
 	packedChanged  bool
 
+	// state is nil unless the layer has all of the repository's. Only then are
+	// there three sides to compare, and not just times.
+	state                       *gitUnit
+	baseRefs, runRefs, hostRefs *refSide
+	// leftAlone is the worktrees whose index and unfinished work stay as the user has them.
+	leftAlone map[string]bool
+	committed map[string]map[string]committed
+
 	hostPacked map[string]string
 	merged     []mergedIndex
 	host, made *gitfile.Store
@@ -76,11 +84,18 @@ func (v *view) sortOutGit(w *Workspace) (files []*Change, repos []*Repo) {
 			repo = &Repo{
 				Dir: dir, New: v.project.Kind(tree.Join(dir, "HEAD")) == tree.None, view: v, w: w,
 				refs: map[string]*Change{}, objects: map[string]*Change{}, indexes: map[string]*Change{},
+				leftAlone: map[string]bool{}, committed: map[string]map[string]committed{},
+			}
+			if state := v.gitDirs[dir]; state != nil && state.dirs[0] == dir {
+				repo.state = state
 			}
 			repos = append(repos, repo)
 		}
 		owners[dir] = repo
 		return repo
+	}
+	for _, state := range v.gitStates {
+		repoOf(state.dirs[0])
 	}
 	for _, c := range v.changes {
 		dir := tree.Parent(c.Path)
@@ -188,7 +203,7 @@ func (r *Repo) claim(c *Change) bool {
 // compare works out what the changed files mean, and reports whether they mean
 // anything: packing objects or refreshing the index does not.
 func (r *Repo) compare() bool {
-	if len(r.all) == 0 {
+	if len(r.all) == 0 && r.state == nil {
 		return false
 	}
 	config, _ := r.view.project.Read(r.path("config"), maxSmallFile)
@@ -203,7 +218,9 @@ func (r *Repo) compare() bool {
 	}
 	settings, _ := gitfile.ParseConfig(config)
 	r.hash = settings.Hash()
-	r.compareRefs()
+	if compared := r.state != nil && r.compareSides(); !compared && len(r.all) > 0 {
+		r.compareRefs()
+	}
 	r.compareIndexes()
 	for _, c := range r.needed {
 		if c.Conflict != "" {
@@ -214,4 +231,20 @@ func (r *Repo) compare() bool {
 		}
 	}
 	return len(r.Refs) > 0 || len(r.merged) > 0 || len(r.needed) > 0 || r.Refused != ""
+}
+
+// markIdle marks what a continued run is better without. changed is what compare returned.
+func (r *Repo) markIdle(changed bool) {
+	if changed && r.state != nil {
+		r.state.needed = true
+	}
+	for _, c := range r.all {
+		// A linked worktree's state can be in the layer without its repository's.
+		if state := r.view.gitStateOf(c.Path); changed && state != nil {
+			state.needed = true
+		}
+		// A deleted object would hide the project's, which its newer refs may need.
+		object := within(c.Path, r.path("objects"))
+		c.idle = object && c.Deleted() || !changed && r.isState(c.Path) && !r.view.inGitState(c.Path)
+	}
 }

@@ -11,36 +11,14 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
-// baseIndexFile is the project's index as the run began. With it, a later
-// `git status` or `git add` on the host is told apart from the sandbox's work.
+// baseIndexFile, in a layer of version 1, is the project's index as the run began.
 const baseIndexFile = "index"
-
-// keepIndex keeps the project's index. Review can do without, so failing is no error.
-func (w *Workspace) keepIndex() {
-	own, _ := gitDirsOf(w.root(0).Path)
-	if own == "" {
-		return
-	}
-	kept := w.path(baseIndexFile)
-	_ = os.Remove(kept)
-	// Git replaces an index and never rewrites one, so a link is as good as a
-	// copy, and costs the same for a project of any size.
-	const cheap = 256 << 10
-	data := readIn(own, "index", cheap)
-	if data == nil {
-		if info, err := os.Lstat(own + "/index"); err != nil || !info.Mode().IsRegular() || os.Link(own+"/index", kept) == nil {
-			return
-		}
-		data = readIn(own, "index", gitfile.MaxIndex)
-	}
-	_ = os.WriteFile(kept, data, 0o600)
-}
 
 // mergedIndex is the project's index with the sandbox's changes added.
 type mergedIndex struct {
-	member              string
-	change              *Change
-	ours, merged, taken gitfile.Index
+	member                    string
+	change                    *Change
+	base, ours, merged, taken gitfile.Index
 }
 
 func parseIndex(data []byte, err error, h gitfile.Hash) (gitfile.Index, error) {
@@ -66,14 +44,15 @@ func (r *Repo) compareIndexes() {
 			continue
 		}
 		ours.Distrust(c.Old.MTime / 1e9)
-		merged, taken, changed := gitfile.MergeIndex(r.baseIndex(member, c, ours, theirs), ours, theirs)
+		base := r.baseIndex(member, c, ours, theirs)
+		merged, taken, changed := gitfile.MergeIndex(r.uncommitted(member, base), ours, r.uncommitted(member, theirs))
 		if !changed {
 			if c.Old.Kind == tree.File {
 				r.view.unchanged = append(r.view.unchanged, c)
 			}
 			continue
 		}
-		r.merged = append(r.merged, mergedIndex{member, c, ours, merged, taken})
+		r.merged = append(r.merged, mergedIndex{member, c, base, ours, merged, taken})
 		r.Staged += len(taken)
 		for _, e := range ours {
 			if !merged.Has(e.Path) {
@@ -88,9 +67,27 @@ func (r *Repo) compareIndexes() {
 	}
 }
 
+// uncommitted returns an index less the paths that the user has committed
+// meanwhile, which a merge then leaves as the user has them.
+func (r *Repo) uncommitted(member string, index gitfile.Index) gitfile.Index {
+	paths := r.committedIn(member)
+	if len(paths) == 0 || r.leftAlone[member] {
+		return index
+	}
+	return slices.DeleteFunc(slices.Clone(index), func(e gitfile.IndexEntry) bool {
+		_, committed := paths[e.Path]
+		return committed
+	})
+}
+
 // baseIndex returns the index that the sandbox began with, as well as it can
 // be known.
 func (r *Repo) baseIndex(member string, c *Change, ours, theirs gitfile.Index) gitfile.Index {
+	if data, found, err := r.baseFile(tree.Join(member, "index"), gitfile.MaxIndex); found || r.view.inGitState(c.Path) {
+		if base, err := parseIndex(data, err, r.hash); err == nil {
+			return base
+		}
+	}
 	if own, _ := gitDirsOf(r.w.root(0).Path); own == tree.Join(r.Abs(), member) {
 		data, err := os.ReadFile(r.w.path(baseIndexFile))
 		if base, err := parseIndex(data, err, r.hash); err == nil {

@@ -92,6 +92,10 @@ func (r *Repo) verify() {
 		if ref.repacked {
 			r.settleRepacked(ref)
 		}
+		// Both have fetched, and the run got more.
+		if r.state != nil && isRemote(ref.Name) && r.Refused == "" && r.hash.IsID(ref.New) && !ref.Rewritten {
+			ref.Conflict = ""
+		}
 	}
 }
 

@@ -37,6 +37,7 @@ type Commit struct {
 	Subject string `json:"subject"`
 }
 
+// compareRefs finds the refs that the run moved by the times of the project's files.
 func (r *Repo) compareRefs() {
 	v := r.view
 	file := r.path("packed-refs")
@@ -84,11 +85,15 @@ func (r *Repo) compareRefs() {
 		if ref.New == ref.Old || stale {
 			continue
 		}
-		if strings.HasPrefix(name, "refs/replace/") {
-			r.Held = "it changes the history that git shows"
-		}
-		r.Refs = append(r.Refs, ref)
+		r.addRef(ref)
 	}
+}
+
+func (r *Repo) addRef(ref *Ref) {
+	if strings.HasPrefix(ref.Name, "refs/replace/") {
+		r.Held = "it changes the history that git shows"
+	}
+	r.Refs = append(r.Refs, ref)
 }
 
 func isHead(name string) bool {
@@ -123,6 +128,9 @@ func (r *Repo) settleRepacked(ref *Ref) {
 // checkoutConflicts reports whether a worktree's HEAD, or the branch that the
 // sandbox had checked out there, stays as the user has it.
 func (r *Repo) checkoutConflicts(member string) bool {
+	if left, compared := r.leftAlone[member]; compared {
+		return left
+	}
 	head := tree.Join(member, "HEAD")
 	data, _ := r.view.readNow(r.path(head), maxRefFile)
 	value, _ := gitfile.ParseRef(data, r.hash)

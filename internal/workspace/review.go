@@ -1,13 +1,14 @@
 package workspace
 
 import (
+	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
@@ -19,6 +20,8 @@ type Review struct {
 	Repos []*Repo
 
 	views []*view
+	// allRepos also has those in which the changed files mean nothing.
+	allRepos []*Repo
 }
 
 // Summary counts what a run has changed and has yet to apply.
@@ -67,17 +70,32 @@ func (w *Workspace) Finish() (Summary, error) {
 		if err := store.RemoveTree(v.Work); err != nil {
 			return Summary{}, err
 		}
-		for _, c := range v.unchanged {
-			if c.covering {
-				_ = v.upper.Remove(c.Path) // one that stays is no worse than before
-			}
-		}
 	}
 	summary := r.Summary()
-	if summary.Empty() {
-		_ = os.Remove(w.path(baseIndexFile)) // there may be none
+	// What stays is no worse than before, so long as it has its base.
+	if err := r.dropUnchanged(); err == nil && summary.Empty() {
+		for _, v := range r.views {
+			_ = v.removeBases()
+		}
 	}
 	return summary, nil
+}
+
+// dropUnchanged lets what says nothing new follow the project again.
+func (r *Review) dropUnchanged() (err error) {
+	for _, v := range r.views {
+		for _, c := range v.unchanged {
+			if c.covering && !v.inGitState(c.Path) {
+				err = errors.Join(err, v.upper.Remove(c.Path))
+			}
+		}
+		err = errors.Join(err, v.dropGitStates())
+		if top, _ := v.upper.Stat(""); top.Mode != v.startMode {
+			// A kernel overlay leaves the mark when it changes the mode.
+			err = errors.Join(err, v.unmark("", layer.XattrImplied))
+		}
+	}
+	return err
 }
 
 // Summary counts the changes.
@@ -106,6 +124,41 @@ func (s *Summary) add(c *Change) {
 // Review lists the changes, with renames, ignored folders, conflicts and commits.
 func (w *Workspace) Review() (*Review, error) {
 	r, err := w.look()
+	if err != nil {
+		return nil, err
+	}
+	// Until it is flat, the layer depends on folders that the user may remove.
+	// But a flat layer lacks some of what is refused, which the user has yet to see.
+	refused := slices.ContainsFunc(r.Changes, func(c *Change) bool { return c.Refused != "" })
+	if r.hasRedirects() && !refused && w.finished() == nil && !w.run.Info().Evidence {
+		if release, err := w.run.Hold(); err == nil {
+			defer release()
+			r.Close()
+			if r, err = w.reviewFlat(); err == nil {
+				return r, nil
+			}
+			// The disk may be full, which need not stop a diff.
+			return w.detail(w.look())
+		}
+	}
+	return w.detail(r, nil)
+}
+
+// reviewFlat reviews a layer that does not depend on the project. The caller must hold the run.
+func (w *Workspace) reviewFlat() (*Review, error) {
+	r, err := w.look()
+	if err != nil || !r.hasRedirects() {
+		return w.detail(r, err)
+	}
+	defer r.Close()
+	if err := w.flatten(r); err != nil {
+		return nil, err
+	}
+	return w.detail(w.look())
+}
+
+// detail adds to the outcome of look what a summary has no need of.
+func (w *Workspace) detail(r *Review, err error) (*Review, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -144,14 +197,19 @@ func (w *Workspace) look() (*Review, error) {
 		files, repos := v.sortOutGit(w)
 		for _, c := range files {
 			v.judge(c, linked)
-		}
-		for _, repo := range repos {
-			if repo.compare() {
-				r.Repos = append(r.Repos, repo)
-			} else {
-				repo.close()
+			if state := v.gitStateOf(c.Path); state != nil {
+				state.needed = true
 			}
 		}
+		for _, repo := range repos {
+			changed := repo.compare()
+			if changed {
+				r.Repos = append(r.Repos, repo)
+			}
+			repo.findReverts(r.views[0])
+			repo.markIdle(changed)
+		}
+		r.allRepos = append(r.allRepos, repos...)
 		r.Changes = append(r.Changes, files...)
 	}
 	return r, nil
@@ -172,7 +230,10 @@ func (w *Workspace) scan(journals []*journal.Journal) (*Review, error) {
 		return nil, err
 	}
 	for i, root := range w.Roots() {
-		v := &view{Root: root, number: i, hider: hider, started: w.meta.Started.UnixNano(), known: known, redirects: map[string]bool{}}
+		v := &view{
+			Root: root, number: i, hider: hider, started: w.meta.Started.UnixNano(), startMode: w.meta.Roots[i].Mode, known: known,
+			redirects: map[string]bool{}, gitDirs: map[string]*gitUnit{},
+		}
 		if rel, inside := tree.Within(w.run.Store().Dir(), root.Path); inside {
 			v.state = rel
 		}
@@ -185,7 +246,7 @@ func (w *Workspace) scan(journals []*journal.Journal) (*Review, error) {
 		}
 		if err = v.open(); err == nil {
 			r.views = append(r.views, v)
-			err = v.scan(w.meta.Roots[i].Mode)
+			err = v.scan()
 		}
 		if err != nil {
 			r.Close()
@@ -204,7 +265,18 @@ func (v *view) open() (err error) {
 		return err
 	}
 	v.upper.Force = true
-	return nil
+	if err = v.readBases(); err != nil {
+		v.close()
+	}
+	return err
+}
+
+func (v *view) close() {
+	v.project.Close()
+	v.upper.Close()
+	if v.baseFile != nil {
+		v.baseFile.Close()
+	}
 }
 
 func openProject(path string) (*tree.Tree, error) {
@@ -217,11 +289,10 @@ func openProject(path string) (*tree.Tree, error) {
 
 // Close releases the files that the review has open.
 func (r *Review) Close() {
-	for _, repo := range r.Repos {
+	for _, repo := range r.allRepos {
 		repo.close()
 	}
 	for _, v := range r.views {
-		v.project.Close()
-		v.upper.Close()
+		v.close()
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"slices"
 
 	"github.com/glassroom-sandbox/glassroom/internal/hide"
@@ -23,6 +24,10 @@ type view struct {
 	hider          *hide.Hider // nil hides nothing
 	state          string      // Glassroom's state folder, if it is in the root
 	started        int64
+	startMode      uint32
+	bases          map[string]*Base
+	baseFile       *os.File // nil if there is none
+	baseRecords    int
 	known          map[journal.Place]stamp
 	// left is the paths that an earlier apply left over; nil if there was none.
 	left map[string]bool
@@ -31,6 +36,9 @@ type view struct {
 	unchanged []*Change // files of the layer that say nothing new
 	byPath    map[string]*Change
 	redirects map[string]bool
+	orphans   []*Change // redirects to a folder that has gone
+	gitStates []*gitUnit
+	gitDirs   map[string]*gitUnit // by each of their folders
 	visited   int
 }
 
@@ -41,25 +49,32 @@ type folder struct {
 	// source is the project's folder whose entries show through, if merged.
 	source string
 	merged bool
+	// cut says that it, or a folder above, is opaque or renamed.
+	cut bool
 	// host is what the project has at path.
 	host tree.Entry
 	// movedIn says that the user has put another folder at this path or above.
 	movedIn bool
+	// The two are open while the folder is scanned, if inUpper and host say that they exist.
+	upperDir, hostDir tree.Folder
 }
 
 // scan lists the differences between the view and the project. It visits the
 // layer and the folders that the layer deletes or renames, and nothing else.
-func (v *view) scan(startMode uint32) error {
+func (v *view) scan() error {
 	host, err1 := v.project.Stat("")
 	top, err2 := v.upper.Stat("")
 	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
-	if top.Mode != startMode && top.Mode != host.Mode && v.wanted("") {
+	if top.Mode != v.startMode && top.Mode != host.Mode && v.wanted("") {
 		c := v.add(&Change{Old: host, New: top})
-		if host.Mode != startMode {
+		if host.Mode != v.startMode {
 			c.Conflict = conflictEdited
 		}
+	}
+	if marks, err := v.marks(""); err == nil && marks.OwnsGit {
+		v.noteGitState("", marks)
 	}
 	if err := v.scanFolder(folder{inUpper: true, merged: true, host: host}); err != nil {
 		return err
@@ -77,7 +92,28 @@ func (v *view) add(c *Change) *Change {
 	return c
 }
 
-func (v *view) wanted(path string) bool { return v.left == nil || v.left[path] }
+// addJudged is add for a change that may meet one of the user's.
+func (v *view) addJudged(c *Change, movedIn bool) *Change {
+	if c.Conflict == "" && v.conflicts(c.Path, c.Old, movedIn) {
+		c.Conflict = conflictEdited
+	}
+	return v.add(c)
+}
+
+// allBelow ends the path of a folder that an apply left over without knowing what is in it.
+const allBelow = "//"
+
+func (v *view) wanted(path string) bool {
+	if v.left == nil || v.left[path] {
+		return true
+	}
+	for path != "" {
+		if path = tree.Parent(path); v.left[path+allBelow] {
+			return true
+		}
+	}
+	return false
+}
 
 func (v *view) hidden(path string, kind tree.Kind) bool {
 	return v.state != "" && within(path, v.state) || v.hider != nil && v.hider.Hidden(path, kind == tree.Dir)
@@ -98,9 +134,23 @@ func (v *view) ours(path string, e tree.Entry) bool {
 
 func (v *view) count() error {
 	if v.visited++; v.visited > maxChanges {
-		return fmt.Errorf("the run changed more than %d paths, which is too many to review; they are in %s", maxChanges, v.Upper)
+		return v.tooMany()
 	}
 	return nil
+}
+
+func (v *view) tooMany() error {
+	return fmt.Errorf("the run changed more than %d paths, which is too many to review; they are in %s", maxChanges, v.Upper)
+}
+
+func (v *view) marks(dir string) (layer.Marks, error) { return readMarks(v.upper, dir) }
+
+func readMarks(upper *tree.Tree, dir string) (marks layer.Marks, err error) {
+	err = upper.With(dir, func(fd int) (err error) {
+		marks, err = layer.ReadMarks(fd)
+		return err
+	})
+	return marks, err
 }
 
 func (v *view) scanFolder(f folder) error {
@@ -124,6 +174,14 @@ func (v *view) scanFolder(f folder) error {
 	}
 	if err != nil {
 		return err
+	}
+	if f.inUpper {
+		f.upperDir = v.upper.Folder(f.path)
+		defer f.upperDir.Close()
+	}
+	if f.host.Kind == tree.Dir {
+		f.hostDir = v.project.Folder(f.path)
+		defer f.hostDir.Close()
 	}
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
@@ -150,19 +208,20 @@ func (v *view) scanEntry(f folder, name string) error {
 	if err := v.count(); err != nil {
 		return err
 	}
-	c := &Change{Path: tree.Join(f.path, name), view: v, covering: f.merged && f.source == f.path}
+	c := &Change{Path: tree.Join(f.path, name), view: v, covering: !f.cut}
+	c.Base = v.bases[c.Path]
 	if !layer.ValidPath(c.Path) {
 		v.refuse(c.Path, fmt.Sprintf("its path is over %d bytes long or %d folders deep", layer.MaxPath, layer.MaxDepth))
 		return nil
 	}
 	var err error
 	if f.host.Kind == tree.Dir {
-		if c.Old, err = v.project.Stat(c.Path); err != nil {
+		if c.Old, err = f.hostDir.Stat(name); err != nil {
 			return err
 		}
 	}
 	if f.inUpper {
-		if c.New, err = v.upper.Stat(c.Path); err != nil {
+		if c.New, err = f.upperDir.Stat(name); err != nil {
 			return err
 		}
 	}
@@ -179,7 +238,7 @@ func (v *view) scanEntry(f folder, name string) error {
 	switch {
 	case whiteout || c.New.Kind == tree.None:
 		// The sandbox and the user have each made a folder of this name.
-		if !whiteout && v.later(f.host.Born) && !v.ours(c.Path, c.Old) && v.later(c.Old.CTime) {
+		if !whiteout && c.Base == nil && v.later(f.host.Born) && !v.ours(c.Path, c.Old) && v.later(c.Old.CTime) {
 			return nil
 		}
 		_, err := v.scanDeleted(c.Path, c.Old, movedIn)
@@ -195,8 +254,6 @@ func (v *view) scanEntry(f folder, name string) error {
 		return nil
 	case c.Old.Kind == tree.Special || c.Old.Kind == tree.Whiteout:
 		c.Conflict = "the project has a FIFO, socket or device there"
-	case c.Old.Kind != tree.None && (movedIn || v.edited(c.Path, c.Old)):
-		c.Conflict = conflictEdited
 	}
 	if c.New.Kind == tree.Dir {
 		return v.scanSubfolder(f, name, c, movedIn)
@@ -215,113 +272,89 @@ func (v *view) scanFile(c *Change, movedIn bool) error {
 	if !v.wanted(c.Path) {
 		return nil
 	}
-	if same, err := c.same(); err != nil {
-		return err
-	} else if same {
+	same := c.asBase()
+	if !same {
+		var err error
+		if same, err = c.same(); err != nil {
+			return err
+		}
+	}
+	if same {
 		v.unchanged = append(v.unchanged, c)
 		return nil
 	}
-	v.add(c)
+	v.addJudged(c, movedIn)
 	if c.Old.Kind != tree.Dir {
 		return nil
 	}
 	emptied, err := v.scanEmptied(c.Path, movedIn)
 	if c.Conflict = ""; !emptied {
-		c.Conflict = "the folder that it replaces holds files that stay"
+		c.Conflict = conflictStays
 	}
 	return err
 }
 
 func (v *view) scanSubfolder(parent folder, name string, c *Change, movedIn bool) error {
 	f := folder{
-		path: c.Path, inUpper: c.from == "", source: tree.Join(parent.source, name), merged: parent.merged,
+		path: c.Path, inUpper: c.from == "", source: tree.Join(parent.source, name), merged: parent.merged, cut: parent.cut,
 		host: c.Old, movedIn: movedIn,
 	}
+	var marks layer.Marks
 	if f.inUpper {
-		var marks layer.Marks
-		err := v.upper.With(c.Path, func(fd int) (err error) {
-			marks, err = layer.ReadMarks(fd)
-			return err
-		})
-		switch {
+		var err error
+		switch marks, err = v.marks(c.Path); {
 		case err != nil:
 			return err
 		case marks.Opaque:
-			f.merged = false
-		case v.redirects[marks.Redirect]:
-			v.refuse(c.Path, "another folder claims to be the renamed "+marks.Redirect)
-			return nil
+			f.merged, f.cut = false, true
 		case marks.Redirect != "":
-			f.source, f.merged, v.redirects[marks.Redirect] = marks.Redirect, true, true
+			if !v.follow(c.Path, marks.Redirect) {
+				return nil
+			}
+			f.source, f.merged, f.cut = marks.Redirect, true, true
+		case !f.cut:
+			v.noteGitState(c.Path, marks)
 		}
 	}
 	f.merged = f.merged && v.project.Kind(f.source) == tree.Dir && !v.hidden(f.source, tree.Dir)
+	// The base comes first, since a kernel overlay leaves the mark when it changes a mode.
+	asFound := c.Base.is(tree.Dir) && c.Base.Mode == c.New.Mode || c.Base == nil && marks.Implied && !f.cut
 	if c.Old.Kind == tree.Dir {
-		if c.Old.Mode != c.New.Mode && v.wanted(c.Path) {
-			v.add(c)
+		if !asFound && c.Old.Mode != c.New.Mode && v.wanted(c.Path) {
+			v.addJudged(c, movedIn)
 		}
 		return v.scanFolder(f)
 	}
-	v.add(c)
+	v.addJudged(c, movedIn)
 	mark := len(v.changes)
 	err := v.scanFolder(f)
 	c.Implied = len(v.changes) > mark && c.Old.Kind == tree.None
-	if len(v.changes) == mark && !v.wanted(c.Path) {
+	if len(v.changes) == mark && (asFound || !v.wanted(c.Path)) {
 		v.changes = v.changes[:mark-1]
 	}
 	return err
 }
 
-// scanDeleted lists the deletion of a path and all below it, and reports
-// whether applying that leaves nothing there.
-func (v *view) scanDeleted(path string, old tree.Entry, movedIn bool) (gone bool, err error) {
-	switch {
-	case old.Kind == tree.None:
-		return true, nil
-	case old.Kind == tree.Special || old.Kind == tree.Whiteout || v.hidden(path, old.Kind) || !layer.ValidPath(path):
-		return false, nil
-	case old.Kind != tree.Dir:
-		if !v.wanted(path) {
-			return false, nil
-		}
-		c := v.add(&Change{Path: path, Old: old})
-		if movedIn || v.edited(path, old) {
-			c.Conflict = conflictEdited
-		}
-		return c.Conflict == "", nil
+// follow reports whether the folder at path can take its files from the
+// project's folder at source. If not, it refuses the folder.
+func (v *view) follow(path, source string) bool {
+	if v.redirects[source] {
+		v.refuse(path, "another folder claims to be the renamed "+source)
+		return false
 	}
-	c := v.add(&Change{Path: path, Old: old})
-	mark := len(v.changes)
-	gone, err = v.scanEmptied(path, movedIn)
-	c.Implied = len(v.changes) > mark
-	if gone = gone && v.wanted(path) && (!v.later(old.Born) || v.ours(path, old) || c.Implied); !gone {
-		v.changes = slices.Delete(v.changes, mark-1, mark)
+	e, _ := v.project.Stat(source)
+	gone := e.Kind != tree.Dir
+	if !gone && v.edited(source, e) {
+		names, _ := v.project.List(source)
+		gone = len(names) == 0
 	}
-	return gone, err
-}
-
-func (v *view) scanEmptied(dir string, movedIn bool) (emptied bool, err error) {
-	names, err := v.project.List(dir)
-	if err != nil {
-		return false, err
+	if !gone {
+		v.redirects[source] = true
+	} else if v.wanted(path) {
+		v.refuse(path, "the run renamed "+source+" to this and kept no copy, and you have since removed its files; put them back")
+		v.orphans = append(v.orphans, v.changes[len(v.changes)-1])
 	}
-	emptied = true
-	for _, name := range names {
-		if err := v.count(); err != nil {
-			return false, err
-		}
-		path := tree.Join(dir, name)
-		old, err := v.project.Stat(path)
-		if err != nil {
-			return false, err
-		}
-		gone, err := v.scanDeleted(path, old, movedIn)
-		if err != nil {
-			return false, err
-		}
-		emptied = emptied && gone
-	}
-	return emptied, nil
+	return !gone
 }
 
 // now describes what the view has at path.

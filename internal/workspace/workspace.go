@@ -21,6 +21,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
@@ -28,7 +29,7 @@ import (
 // in the run's folder the journals are.
 const (
 	metaFile    = "layer.json"
-	metaVersion = 1
+	metaVersion = 2
 	knownFile   = "known"
 	knownHeader = "glassroom known files 1\n"
 	undoDir     = "undo"
@@ -44,6 +45,8 @@ type Options struct {
 	Roots []string
 	// Hide and Show are the policy's patterns, which cover the first root only.
 	Hide, Show []string
+	// Home is the path of the home folder in the sandbox.
+	Home string
 }
 
 // Root is a shared folder, with the two that take its changes.
@@ -60,12 +63,13 @@ type Workspace struct {
 
 type meta struct {
 	V int `json:"v"`
-	// Started is when the first run of the layer began. What the host has
-	// changed since is never overwritten.
+	// Started is when the first run of the layer began. Where a change has no base,
+	// what the host has changed since is a conflict.
 	Started time.Time  `json:"started"`
 	Roots   []rootMeta `json:"roots"`
 	Hide    []string   `json:"hide,omitempty"`
 	Show    []string   `json:"show,omitempty"`
+	Home    string     `json:"home,omitempty"`
 }
 
 type rootMeta struct {
@@ -75,7 +79,7 @@ type rootMeta struct {
 
 // Create makes an empty layer for a run. It does not scan the project.
 func Create(run *store.Run, o Options) (*Workspace, error) {
-	w := &Workspace{run: run, meta: meta{V: metaVersion, Hide: o.Hide, Show: o.Show}}
+	w := &Workspace{run: run, meta: meta{V: metaVersion, Hide: o.Hide, Show: o.Show, Home: o.Home}}
 	if err := w.create(o.Roots); err != nil {
 		return nil, fmt.Errorf("create the layer: %w", err)
 	}
@@ -89,15 +93,22 @@ func (w *Workspace) create(roots []string) error {
 			return &fs.PathError{Op: "stat", Path: path, Err: err}
 		}
 		w.meta.Roots = append(w.meta.Roots, rootMeta{[]byte(path), stat.Mode & 0o7777})
-		// An overlay's top has the mode of the upper folder.
-		root := w.root(i)
-		if err := errors.Join(os.Mkdir(filepath.Dir(root.Upper), 0o700), os.Mkdir(root.Upper, 0o700), unix.Chmod(root.Upper, stat.Mode&0o7777), os.Mkdir(root.Work, 0o700)); err != nil {
+		if err := w.root(i).create(stat.Mode & 0o7777); err != nil {
 			return err
 		}
 	}
-	w.keepIndex()
 	w.meta.Started = time.Now().UTC()
 	return w.saveMeta()
+}
+
+func (r Root) create(mode uint32) error {
+	if err := errors.Join(os.Mkdir(filepath.Dir(r.Upper), 0o700), os.Mkdir(r.Upper, 0o700), os.Mkdir(r.Work, 0o700)); err != nil {
+		return err
+	}
+	// A file system with no attributes is for the sandbox to refuse, which says why.
+	_ = unix.Setxattr(r.Upper, layer.XattrImplied, []byte("y"), 0)
+	// A kernel overlay's top has the mode of the upper folder.
+	return unix.Chmod(r.Upper, mode)
 }
 
 func (w *Workspace) saveMeta() error {
@@ -122,7 +133,7 @@ func Open(run *store.Run) (*Workspace, error) {
 	switch {
 	case w.meta.V > metaVersion:
 		return nil, fmt.Errorf("the changes of run %s are stored in format %d, and this glassroom reads format %d; upgrade glassroom", run.ID, w.meta.V, metaVersion)
-	case err != nil || w.meta.V != metaVersion || len(w.meta.Roots) == 0:
+	case err != nil || w.meta.V < 1 || len(w.meta.Roots) == 0:
 		return nil, fmt.Errorf("%s is damaged; the changed files are in %s", w.path(metaFile), w.path("upper"))
 	}
 	return w, nil
@@ -192,10 +203,13 @@ func (w *Workspace) Discard() error {
 	if err != nil {
 		return err
 	}
+	if err := w.noteWorktreesOfCrash(); err != nil {
+		return err
+	}
 	// A full disk may have no room to note this until the layer is gone.
 	noted := w.setChanges(store.Changes{State: store.Discarded})
 	for _, root := range w.Roots() {
-		if err := errors.Join(store.RemoveTree(root.Upper), store.RemoveTree(root.Work)); err != nil {
+		if err := errors.Join(store.RemoveTree(root.Upper), store.RemoveTree(root.Work), root.removeBases()); err != nil {
 			return err
 		}
 	}
@@ -203,93 +217,6 @@ func (w *Workspace) Discard() error {
 		return w.setChanges(store.Changes{State: store.Discarded})
 	}
 	return nil
-}
-
-// Continue gives a new run the unapplied changes and the throw-away home of an
-// earlier one, which the caller must not hold. If there are no such changes,
-// the layer is a fresh one. kernel says that a kernel overlay will mount it.
-// With no roots, there is no layer and only the home is taken.
-//
-// From here on the new run has the only copy: finish it, never remove it.
-func Continue(run, earlier *store.Run, o Options, kernel bool) (*Workspace, error) {
-	release, err := earlier.Hold()
-	if err != nil {
-		return nil, err
-	}
-	defer release()
-	old := &Workspace{run: earlier}
-	if err := old.finished(); err != nil {
-		return nil, err
-	}
-	if earlier.Info().Sealed {
-		return nil, fmt.Errorf("run %s is encrypted; apply its changes first", earlier.ID)
-	}
-	if earlier.Info().Evidence {
-		return nil, fmt.Errorf("run %s was contained, and its files are kept as evidence; start afresh", earlier.ID)
-	}
-	if earlier.Info().Changes.State == store.Continued {
-		return nil, fmt.Errorf("a later run has taken over the changes of run %s; continue from that one", earlier.ID)
-	}
-	var w *Workspace
-	switch unapplied := earlier.HasUnapplied(); {
-	case unapplied && len(o.Roots) == 0:
-		err = fmt.Errorf("run %s has unapplied changes, which only a run in the workspace mode review can start from", earlier.ID)
-	case unapplied:
-		if old, err = Open(earlier); err == nil {
-			w, err = old.handOver(run, o, kernel)
-		}
-	case len(o.Roots) > 0:
-		w, err = Create(run, o)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Rename(earlier.HomeDir(), run.HomeDir()); err != nil && !errors.Is(err, unix.ENOENT) {
-		return w, fmt.Errorf("take over the home of run %s: %w", earlier.ID, err)
-	}
-	if old.meta.V != 0 {
-		err = old.setChanges(store.Changes{State: store.Continued})
-	}
-	return w, err
-}
-
-func (w *Workspace) handOver(run *store.Run, o Options, kernel bool) (*Workspace, error) {
-	if !slices.EqualFunc(w.Roots(), o.Roots, func(r Root, path string) bool { return r.Path == path }) {
-		return nil, fmt.Errorf("run %s shared other folders (its workspace is %s), so it cannot be continued here", w.run.ID, w.root(0).Path)
-	}
-	journals, err := w.journals()
-	if err == nil {
-		err = w.unfinished(journals)
-	}
-	if err != nil {
-		return nil, err
-	}
-	// What was applied must show through from the project again, and what was
-	// hidden must not be taken for deleted.
-	restate := len(journals) > 0 || !slices.Equal(o.Hide, w.meta.Hide) || !slices.Equal(o.Show, w.meta.Show)
-	if restate || kernel {
-		if err := w.flatten(journals, restate); err != nil {
-			return nil, err
-		}
-	}
-	for _, root := range w.Roots() {
-		if err := errors.Join(store.RemoveTree(root.Work), os.Mkdir(root.Work, 0o700)); err != nil {
-			return nil, err
-		}
-	}
-	if own, _ := gitDirsOf(w.root(0).Path); !w.Has(own + "/index") {
-		w.keepIndex()
-	}
-	if err := os.Rename(w.run.LayerDir(), run.LayerDir()); err != nil {
-		return nil, err
-	}
-	next := &Workspace{run: run, meta: w.meta}
-	next.meta.Hide, next.meta.Show = o.Hide, o.Show
-	if len(journals) > 0 {
-		// Undo needs to know the roots.
-		err = w.saveMeta()
-	}
-	return next, errors.Join(err, next.saveMeta())
 }
 
 // stamp tells a file that Glassroom wrote from one that the user has touched

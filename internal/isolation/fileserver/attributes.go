@@ -6,43 +6,43 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-	"gvisor.dev/gvisor/pkg/lisafs"
 
 	"github.com/glassroom-sandbox/glassroom/internal/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/filewire"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
-// SetStat implements lisafs.ControlFDImpl.
-func (c *control) SetStat(req lisafs.SetStatReq) (failed uint32, failure error) {
-	defer c.lock()()
-	n, s := c.node, c.node.share
-	try := func(mask uint32, change func() error) {
-		if req.Mask&mask == 0 {
-			return
-		}
-		if err := change(); err != nil {
-			failed, failure = failed|req.Mask&mask, err
+// attributes are what the sandbox is shown of n, but for its owner and numbers.
+func (n *node) attributes() (unix.Statx_t, error) {
+	st, err := statFD(n.top())
+	switch {
+	case err != nil, !n.share.layered(), n.lower == none:
+	case n.gone:
+		st.Nlink = 0
+	case !n.isDir():
+		st.Nlink = 1
+	case n.upper != none:
+		if lower, err := statFD(n.lower); err == nil {
+			n.mergeAttributes(&st, &lower)
 		}
 	}
-	try(unix.STATX_UID|unix.STATX_GID, func() error {
-		if req.Mask&unix.STATX_UID != 0 && uint32(req.UID) != s.UID || req.Mask&unix.STATX_GID != 0 && uint32(req.GID) != s.GID {
-			return unix.EPERM
-		}
-		return nil
-	})
-	try(unix.STATX_SIZE, func() error { return n.truncate(req.Size) })
-	try(unix.STATX_MODE, func() error { return n.setMode(req.Mode & 0o7777) })
-	try(unix.STATX_ATIME|unix.STATX_MTIME, func() error {
-		atime, mtime := unix.Timespec{Nsec: unix.UTIME_OMIT}, unix.Timespec{Nsec: unix.UTIME_OMIT}
-		if req.Mask&unix.STATX_ATIME != 0 {
-			atime = unix.Timespec{Sec: req.Atime.Sec, Nsec: req.Atime.Nsec}
-		}
-		if req.Mask&unix.STATX_MTIME != 0 {
-			mtime = unix.Timespec{Sec: req.Mtime.Sec, Nsec: req.Mtime.Nsec}
-		}
-		return n.setTimes(atime, mtime)
-	})
-	return failed, failure
+	return st, err
+}
+
+func (n *node) mergeAttributes(st, lower *unix.Statx_t) {
+	// Too many links to a folder only costs find some work; too few hides files.
+	st.Nlink, st.Btime = max(st.Nlink+lower.Nlink, 3)-2, lower.Btime
+	if n.implied {
+		st.Mode = lower.Mode
+	}
+	// Programs that cache a listing go by these times.
+	hostWasLast := filewire.Nanos(lower.Ctime) > filewire.Nanos(st.Ctime)
+	if hostWasLast {
+		st.Ctime = lower.Ctime
+	}
+	if filewire.Nanos(lower.Mtime) > filewire.Nanos(st.Mtime) && (n.implied || hostWasLast) {
+		st.Mtime = lower.Mtime
+	}
 }
 
 func (n *node) truncate(size uint64) error {
@@ -61,6 +61,9 @@ func (n *node) truncate(size uint64) error {
 	q := n.share.quota
 	n.account.io.Lock()
 	defer n.account.io.Unlock()
+	if _, err := n.noteOthersWrites(fd); err != nil {
+		return err
+	}
 	if size > 0 {
 		if err := q.grow(n.account, int64(size)); err != nil {
 			return err
@@ -72,7 +75,7 @@ func (n *node) truncate(size uint64) error {
 
 func (n *node) setMode(mode uint32) error {
 	s := n.share
-	st, err := statFD(n.top())
+	st, err := n.attributes()
 	switch {
 	case err != nil:
 		return err
@@ -94,7 +97,7 @@ func (n *node) setMode(mode uint32) error {
 func (n *node) setTimes(atime, mtime unix.Timespec) error {
 	// Git touches a pack whenever it would write an object that is in it. Only
 	// its own pruning reads that time, and a pack may be gigabytes.
-	if n.upper == none && n.share.layered() && strings.Contains("/"+n.origin, "/.git/objects/") {
+	if n.upper == none && n.share.layered() && (n.isGitObject() || n.git.repo != nil && strings.HasPrefix(n.name, "sharedindex.")) {
 		return nil
 	}
 	if err := n.prepareChange(keepData); err != nil {
@@ -146,42 +149,33 @@ func copyXattrs(to, from int) {
 
 func (n *node) hasXattrs() bool { return n.kind == unix.S_IFREG || n.isDir() }
 
-// GetXattr implements lisafs.ControlFDImpl.
-func (c *control) GetXattr(name string, size uint32, buffer func(uint32) []byte) (uint16, error) {
+func (n *node) getXattr(name string, value []byte) (int, error) {
 	if strings.HasPrefix(name, "system.") {
 		return 0, unix.EOPNOTSUPP
-	} else if !sandboxXattr(name) || !c.node.hasXattrs() {
+	} else if !sandboxXattr(name) || !n.hasXattrs() {
 		return 0, unix.ENODATA
 	}
-	defer c.lock()()
-	fd, err := c.node.reader()
+	fd, err := n.reader()
 	if err != nil {
 		return 0, err
 	}
-	if size == 0 || size > maxXattrValue {
-		size = maxXattrValue
-	}
-	n, err := unix.Fgetxattr(fd, name, buffer(size))
-	return uint16(max(n, 0)), err
+	size, err := unix.Fgetxattr(fd, name, value)
+	return max(size, 0), err
 }
 
-// ListXattr implements lisafs.ControlFDImpl.
-func (c *control) ListXattr(uint64) (lisafs.StringArray, error) {
-	if !c.node.hasXattrs() {
+func (n *node) listXattrs() ([]string, error) {
+	if !n.hasXattrs() {
 		return nil, nil
 	}
-	defer c.lock()()
-	fd, err := c.node.reader()
+	fd, err := n.reader()
 	if err != nil {
 		return nil, err
 	}
 	return listXattrs(fd)
 }
 
-// SetXattr implements lisafs.ControlFDImpl.
-func (c *control) SetXattr(name, value string, flags uint32) error {
-	defer c.lock()()
-	fd, err := c.node.prepareXattr(name)
+func (n *node) setXattr(name string, value []byte, flags int) error {
+	fd, err := n.prepareXattr(name)
 	if err != nil {
 		return err
 	}
@@ -198,13 +192,11 @@ func (c *control) SetXattr(name, value string, flags uint32) error {
 	if total > maxXattrs {
 		return unix.ENOSPC
 	}
-	return unix.Fsetxattr(fd, name, []byte(value), int(flags))
+	return unix.Fsetxattr(fd, name, value, flags)
 }
 
-// RemoveXattr implements lisafs.ControlFDImpl.
-func (c *control) RemoveXattr(name string) error {
-	defer c.lock()()
-	fd, err := c.node.prepareXattr(name)
+func (n *node) removeXattr(name string) error {
+	fd, err := n.prepareXattr(name)
 	if err != nil {
 		return err
 	}

@@ -6,11 +6,12 @@ import (
 	"gvisor.dev/gvisor/pkg/lisafs"
 )
 
-// control is the kernel's handle on a node. Its exported methods implement
+// control is a lisafs client's handle on a node. Its exported methods implement
 // lisafs.ControlFDImpl.
 type control struct {
 	lisafs.ControlFD
-	node *node
+	share *share
+	node  *node // share.mu guards it
 	// position is in no tree. Within one, lisafs refuses a handle whose name was
 	// removed, though gVisor goes on using it for the file's other links.
 	position lisafs.Node
@@ -18,16 +19,23 @@ type control struct {
 
 // newControl takes over a reference to n.
 func newControl(conn *lisafs.Connection, n *node) *control {
-	c := &control{node: n}
+	c := &control{share: n.share, node: n}
 	c.position.InitLocked("", nil)
 	c.Init(conn, &c.position, linux.FileMode(n.kind), c)
 	return c
 }
 
-// lock takes the share's lock, and returns the function that gives it back.
+// lock takes the share's lock, and returns the function that gives it back. A
+// handle of the root moves to the one that the host now has there.
 func (c *control) lock() func() {
-	c.node.share.mu.Lock()
-	return c.node.share.mu.Unlock
+	s := c.share
+	s.mu.Lock()
+	if c.node.parent == nil && s.currentRoot() != c.node {
+		c.node.release()
+		c.node = s.root
+		c.node.refs++
+	}
+	return c.share.mu.Unlock
 }
 
 // reply turns the outcome of finding or making a node into a handle.
@@ -41,6 +49,24 @@ func (c *control) reply(n *node, err error) (*lisafs.ControlFD, lisafs.Statx, er
 		return nil, stat, err
 	}
 	return newControl(c.Conn(), n).FD(), stat, nil
+}
+
+func (n *node) stat() (lisafs.Statx, error) {
+	st, err := n.attributes()
+	if err != nil {
+		return lisafs.Statx{}, err
+	}
+	s := n.share
+	at := func(t unix.StatxTimestamp) lisafs.StatxTimestamp {
+		return lisafs.StatxTimestamp{Sec: t.Sec, Nsec: t.Nsec}
+	}
+	// A device's numbers are left out, so that gVisor opens none of its own for it.
+	return lisafs.Statx{
+		Mask: st.Mask & (unix.STATX_BASIC_STATS | unix.STATX_BTIME), Mode: st.Mode, Nlink: st.Nlink,
+		UID: s.UID, GID: s.GID, Ino: n.inode, DevMajor: unix.Major(s.device), DevMinor: unix.Minor(s.device),
+		Size: st.Size, Blocks: st.Blocks, Blksize: st.Blksize,
+		Atime: at(st.Atime), Mtime: at(st.Mtime), Ctime: at(st.Ctime), Btime: at(st.Btime),
+	}, nil
 }
 
 func (c *control) FD() *lisafs.ControlFD { return &c.ControlFD }
@@ -65,46 +91,14 @@ func (*control) WalkStat(lisafs.StringArray, func(lisafs.Statx)) error { return 
 
 func (c *control) Open(flags uint32) (*lisafs.OpenFD, int, error) {
 	defer c.lock()()
-	n := c.node
-	if n.kind != unix.S_IFREG && !n.isDir() {
-		return nil, none, unix.EPERM
+	if err := c.node.open(flags); err != nil {
+		return nil, none, err
 	}
-	if flags&unix.O_TRUNC != 0 {
-		if err := n.truncate(0); err != nil {
-			return nil, none, err
-		}
+	donated := none
+	if c.node.share.Mode == ReadOnly { // gVisor would go on reading it after a copy-up
+		donated = c.node.donation()
 	}
-	// A file of the source is copied up at the first write, not when opened for it.
-	access := flags & unix.O_ACCMODE
-	if access != unix.O_RDONLY && n.upper != none {
-		if _, err := n.writer(); err != nil {
-			return nil, none, err
-		}
-	}
-	if access != unix.O_WRONLY || n.upper == none {
-		if _, err := n.reader(); err != nil {
-			return nil, none, err
-		}
-	}
-	return newFile(c, flags).FD(), n.donation(), nil
-}
-
-// donation returns a descriptor that the kernel may use directly, or none. Even
-// a read-only one lets its holder change modes and attributes, unless the mount
-// is read-only, and gVisor would go on reading it after a copy-up.
-func (n *node) donation() int {
-	if n.share.Mode != ReadOnly || n.isDir() {
-		return none
-	}
-	var fs unix.Statfs_t
-	if unix.Fstatfs(n.lower, &fs) != nil || fs.Flags&unix.ST_RDONLY == 0 {
-		return none
-	}
-	fd, err := unix.Dup(int(n.reading.Load()))
-	if err != nil {
-		return none
-	}
-	return fd
+	return newFile(c, flags).FD(), donated, nil
 }
 
 func (c *control) OpenCreate(mode linux.FileMode, _ lisafs.UID, _ lisafs.GID, name string, flags uint32) (*lisafs.ControlFD, lisafs.Statx, *lisafs.OpenFD, int, error) {
@@ -147,26 +141,13 @@ func (c *control) Link(dir lisafs.ControlFDImpl, name string) (*lisafs.ControlFD
 	return c.reply(c.node.link(dir.(*control).node, name))
 }
 
-// StatFS shows the quota as the size of the disk.
 func (c *control) StatFS() (lisafs.StatFS, error) {
 	defer c.lock()()
-	s := c.node.share
-	var fs unix.Statfs_t
-	if err := unix.Fstatfs(s.root.top(), &fs); err != nil {
-		return lisafs.StatFS{}, err
-	}
-	if s.Quota != "" && s.Mode != ReadOnly && fs.Bsize > 0 {
-		if err := s.count(); err != nil {
-			return lisafs.StatFS{}, err
-		}
-		fs.Blocks = min(fs.Blocks, uint64(s.quota.limit/fs.Bsize))
-		fs.Bavail = min(fs.Bavail, uint64(s.quota.left()/fs.Bsize))
-		fs.Bfree = fs.Bavail
-	}
+	fs, err := c.share.statFS()
 	return lisafs.StatFS{
 		Type: uint64(fs.Type), BlockSize: fs.Bsize, Blocks: fs.Blocks, BlocksFree: fs.Bfree, BlocksAvailable: fs.Bavail,
 		Files: fs.Files, FilesFree: fs.Ffree, NameLength: uint64(fs.Namelen),
-	}, nil
+	}, err
 }
 
 func (c *control) Readlink(buffer func(uint32) []byte) (uint16, error) {
@@ -207,3 +188,59 @@ func (c *control) RenameAt2(name string, dir lisafs.ControlFDImpl, newName strin
 }
 
 func (*control) Renamed() {}
+
+func (c *control) SetStat(req lisafs.SetStatReq) (failed uint32, failure error) {
+	defer c.lock()()
+	n, s := c.node, c.share
+	try := func(mask uint32, change func() error) {
+		if req.Mask&mask == 0 {
+			return
+		}
+		if err := change(); err != nil {
+			failed, failure = failed|req.Mask&mask, err
+		}
+	}
+	try(unix.STATX_UID|unix.STATX_GID, func() error {
+		if req.Mask&unix.STATX_UID != 0 && uint32(req.UID) != s.UID || req.Mask&unix.STATX_GID != 0 && uint32(req.GID) != s.GID {
+			return unix.EPERM
+		}
+		return nil
+	})
+	try(unix.STATX_SIZE, func() error { return n.truncate(req.Size) })
+	try(unix.STATX_MODE, func() error { return n.setMode(req.Mode & 0o7777) })
+	try(unix.STATX_ATIME|unix.STATX_MTIME, func() error {
+		atime, mtime := unix.Timespec{Nsec: unix.UTIME_OMIT}, unix.Timespec{Nsec: unix.UTIME_OMIT}
+		if req.Mask&unix.STATX_ATIME != 0 {
+			atime = unix.Timespec{Sec: req.Atime.Sec, Nsec: req.Atime.Nsec}
+		}
+		if req.Mask&unix.STATX_MTIME != 0 {
+			mtime = unix.Timespec{Sec: req.Mtime.Sec, Nsec: req.Mtime.Nsec}
+		}
+		return n.setTimes(atime, mtime)
+	})
+	return failed, failure
+}
+
+func (c *control) GetXattr(name string, size uint32, buffer func(uint32) []byte) (uint16, error) {
+	defer c.lock()()
+	if size == 0 || size > maxXattrValue {
+		size = maxXattrValue
+	}
+	n, err := c.node.getXattr(name, buffer(size))
+	return uint16(n), err
+}
+
+func (c *control) ListXattr(uint64) (lisafs.StringArray, error) {
+	defer c.lock()()
+	return c.node.listXattrs()
+}
+
+func (c *control) SetXattr(name, value string, flags uint32) error {
+	defer c.lock()()
+	return c.node.setXattr(name, []byte(value), int(flags))
+}
+
+func (c *control) RemoveXattr(name string) error {
+	defer c.lock()()
+	return c.node.removeXattr(name)
+}

@@ -1,6 +1,7 @@
 package fileserver
 
 import (
+	"bytes"
 	"errors"
 	"strconv"
 
@@ -17,13 +18,46 @@ func (n *node) prepareChange(length int64) error {
 	if err := n.share.guarded(n, ""); err != nil {
 		return err
 	}
-	return n.copyUp(length)
+	if n.share.layered() && n.upper == none {
+		n.followHost()
+	}
+	if n.parent != nil && !n.gone {
+		if err := n.parent.claimGit(n.name); err != nil {
+			return err
+		}
+	}
+	if err := n.copyUp(length); err != nil {
+		return err
+	}
+	return n.makeExplicit()
+}
+
+// makeExplicit gives an implied folder a mode and a life of its own.
+func (n *node) makeExplicit() error {
+	if !n.implied {
+		return nil
+	}
+	st, err := n.attributes()
+	if err == nil {
+		err = n.share.chmod(n.upper, uint32(st.Mode))
+	}
+	if err != nil {
+		return err
+	}
+	fd, err := n.reader()
+	if err == nil {
+		err = unix.Fremovexattr(fd, layer.XattrImplied)
+	}
+	n.implied = err != nil
+	return err
 }
 
 // copyUp gives n an upper entry. The copy is made in the work folder and then
 // renamed, so a crash never leaves half a file in the layer. The copy of a file
 // that was deleted while open gets no name.
-func (n *node) copyUp(length int64) error {
+func (n *node) copyUp(length int64) error { return n.copyUpWith(length, withContent) }
+
+func (n *node) copyUpWith(length int64, keep keeping) error {
 	s := n.share
 	if s.Mode == ReadOnly {
 		return unix.EROFS
@@ -36,6 +70,19 @@ func (n *node) copyUp(length int64) error {
 			return err
 		}
 	}
+	// A copy that the host wrote into meanwhile would mix two versions.
+	for range 50 {
+		if err := n.tryCopyUp(length, keep); !errors.Is(err, errChanging) {
+			return err
+		}
+	}
+	return unix.EBUSY
+}
+
+var errChanging = errors.New("the host is writing the file")
+
+func (n *node) tryCopyUp(length int64, keep keeping) error {
+	s := n.share
 	from, err := statFD(n.lower)
 	if err != nil {
 		return err
@@ -51,6 +98,12 @@ func (n *node) copyUp(length int64) error {
 
 	temp := s.tempName()
 	fd, err := n.copyTo(temp, &from, length)
+	if err == nil && n.kind == unix.S_IFREG && length > 0 {
+		err = n.checkCopy(fd, &from, length)
+	}
+	if err == nil && !n.gone {
+		err = n.keepBase(&from, keep)
+	}
 	var st unix.Statx_t
 	if err == nil {
 		st, err = statFD(fd)
@@ -70,7 +123,7 @@ func (n *node) copyUp(length int64) error {
 
 	s.quota.adopt(&st)
 	n.upper, n.id, n.account = fd, idOf(&st), s.quota.hold(&st)
-	s.aliases[n.id] = n.inode
+	s.aliases[n.id], n.implied = n.inode, n.isDir()
 	reading := int32(none)
 	if n.kind == unix.S_IFREG {
 		reading = int32(fd)
@@ -80,6 +133,24 @@ func (n *node) copyUp(length int64) error {
 	if !n.isDir() {
 		closeAll(n.lower)
 		n.lower = none
+	}
+	return nil
+}
+
+// checkCopy fails if the file changed while it was copied, unless it only grew, as a log does.
+func (n *node) checkCopy(copied int, from *unix.Statx_t, length int64) error {
+	now, err := statFD(n.lower)
+	if err != nil || now.Mtime == from.Mtime && now.Size == from.Size {
+		return err
+	}
+	ours, theirs := make([]byte, min(length, 256<<10)), make([]byte, min(length, 256<<10))
+	for at := int64(0); at < length; at += int64(len(ours)) {
+		size := min(length-at, int64(len(ours)))
+		a, errA := unix.Pread(copied, ours[:size], at)
+		b, errB := unix.Pread(int(n.reading.Load()), theirs[:size], at)
+		if errA != nil || errB != nil || int64(a) != size || !bytes.Equal(ours[:a], theirs[:b]) {
+			return errChanging
+		}
 	}
 	return nil
 }
@@ -153,7 +224,12 @@ func (n *node) copyContent(to int, length int64) error {
 		}
 	}
 	if n.isDir() {
-		return nil
+		folder, err := reopen(n.share.proc, to, unix.O_RDONLY)
+		if err != nil {
+			return err
+		}
+		defer closeAll(folder)
+		return layer.SetImplied(folder)
 	}
 	return layer.SetOrigin(to, n.origin)
 }
@@ -187,34 +263,35 @@ func (s *share) tempName() string {
 }
 
 // discard removes an entry of the work folder. If that is a folder, the sandbox
-// saw it as empty, so it holds only whiteouts and hidden copies. What cannot be
-// removed stays until the run is: nothing reads the work folder.
-func (s *share) discard(temp string) {
-	work := s.folders.Work
-	if !errors.Is(unix.Unlinkat(work, temp, 0), unix.EISDIR) {
+// saw it as empty, so it holds only whiteouts, hidden copies and hollow folders.
+// What cannot be removed stays until the run is: nothing reads the work folder.
+func (s *share) discard(temp string) { removeTree(s.folders.Work, temp) }
+
+func removeTree(dir int, name string) {
+	if !errors.Is(unix.Unlinkat(dir, name, 0), unix.EISDIR) {
 		return
 	}
-	if fd, _, err := openEntry(work, temp); err == nil {
+	if fd, _, err := openEntry(dir, name); err == nil {
 		entries, _ := readFolder(fd)
 		for _, e := range entries {
-			_ = unix.Unlinkat(fd, e.name, 0)
+			removeTree(fd, e.name)
 		}
 		closeAll(fd)
 	}
-	_ = unix.Unlinkat(work, temp, unix.AT_REMOVEDIR)
+	_ = unix.Unlinkat(dir, name, unix.AT_REMOVEDIR)
 }
 
 // lowerHas reports whether removing a name from n.upper might uncover something.
 func (n *node) lowerHas(name string) bool {
-	if n.lower == none {
+	if n.lower == none || n.gitHides(name) {
 		return false
 	}
 	_, err := statAt(n.lower, name)
 	return !errors.Is(err, unix.ENOENT)
 }
 
-// upperHas is for names that the sandbox does not see, and so finds whiteouts.
+// upperHas finds whiteouts too.
 func (n *node) upperHas(name string) bool {
 	_, err := statAt(n.upper, name)
-	return err == nil
+	return !errors.Is(err, unix.ENOENT)
 }

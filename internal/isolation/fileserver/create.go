@@ -1,6 +1,7 @@
 package fileserver
 
 import (
+	"cmp"
 	"errors"
 	"strconv"
 
@@ -91,6 +92,17 @@ func (n *node) create(name string, build maker, fresh bool) (*node, error) {
 	if err := n.vacant(name); err != nil {
 		return nil, err
 	}
+	if n.isIndexLock(name) {
+		defer n.settleIndexLock()
+		if err := n.pinGit(); err != nil {
+			return nil, err
+		}
+	} else if n.followsGit(name) {
+		// The host may have made the name just before git's state was copied.
+		if err := cmp.Or(n.claimGit(name), n.vacant(name)); err != nil {
+			return nil, err
+		}
+	}
 	if err := n.copyUp(0); err != nil {
 		return nil, err
 	}
@@ -120,6 +132,7 @@ func (n *node) create(name string, build maker, fresh bool) (*node, error) {
 		s.veil.keepVisible(n.sourcePath(name), &st)
 	}
 	child := s.upperNode(fd, &st)
+	child.placeInGit(n, name, false)
 	child.attach(n, name)
 	child.refs++
 	return child, nil

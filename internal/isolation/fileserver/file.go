@@ -1,6 +1,8 @@
 package fileserver
 
 import (
+	"math"
+
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/lisafs"
 	"gvisor.dev/gvisor/pkg/marshal/primitive"
@@ -18,84 +20,52 @@ type file struct {
 	entries []entry // those not yet sent
 }
 
+// newFile is called with the share's lock.
 func newFile(c *control, flags uint32) *file {
 	f := &file{handle: c, node: c.node}
+	f.node.refs++
 	f.Init(c.FD(), flags, f)
 	return f
 }
 
 func (f *file) FD() *lisafs.OpenFD { return &f.OpenFD }
 
-// Close has nothing to do, as the descriptors belong to the node.
-func (*file) Close() {}
+func (f *file) Close() {
+	defer f.handle.lock()()
+	f.node.release()
+}
 
-func (f *file) Stat() (lisafs.Statx, error) { return f.handle.Stat() }
+func (f *file) Stat() (lisafs.Statx, error) {
+	defer f.handle.lock()()
+	return f.node.stat()
+}
 
 func (*file) Renamed() {}
 
 func (*file) Flush() error { return nil }
 
-func (f *file) Sync() error {
-	unlock := f.handle.lock()
-	fd, err := int(f.node.writing.Load()), error(nil)
-	if fd == none && f.node.upper != none {
-		fd, err = f.node.reader()
-	}
-	unlock()
-	if fd == none {
-		return err
-	}
-	return unix.Fsync(fd)
-}
+func (f *file) Sync() error { return f.node.sync() }
 
 func (f *file) Read(buf []byte, offset uint64) (uint64, error) {
-	n, err := unix.Pread(int(f.node.reading.Load()), buf, int64(offset))
-	return uint64(max(n, 0)), err
+	n, err := f.node.read(buf, int64(offset))
+	return uint64(n), err
 }
 
-func (f *file) Write(buf []byte, offset uint64) (uint64, error) {
+// AppendOffset, as that of a lisafs write, is the end of the file as the host then has it.
+const AppendOffset = math.MaxUint64
+
+func (f *file) Write(buf []byte, offset uint64) (written uint64, err error) {
 	var n int
-	err := f.extend(offset, uint64(len(buf)), func(fd int) (err error) {
-		n, err = unix.Pwrite(fd, buf, int64(offset))
-		return err
-	})
-	return uint64(max(n, 0)), err
+	if offset == AppendOffset {
+		n, _, err = f.node.append(buf)
+	} else {
+		n, err = f.node.write(buf, int64(offset))
+	}
+	return uint64(n), err
 }
 
-// Allocate has only the plain mode, since the quota goes by a file's length.
 func (f *file) Allocate(mode, offset, length uint64) error {
-	if mode != 0 {
-		return unix.EOPNOTSUPP
-	}
-	return f.extend(offset, length, func(fd int) error { return unix.Fallocate(fd, 0, int64(offset), int64(length)) })
-}
-
-// extend charges for a range of the file, and then lets write fill it.
-func (f *file) extend(offset, length uint64, write func(fd int) error) error {
-	if offset > maxFileSize || length > maxFileSize-offset {
-		return unix.EFBIG
-	}
-	n, q := f.node, f.node.share.quota
-	fd := int(n.writing.Load())
-	if fd == none {
-		unlock := f.handle.lock()
-		var err error
-		fd, err = n.writer()
-		unlock()
-		if err != nil {
-			return err
-		}
-	}
-	n.account.io.Lock()
-	defer n.account.io.Unlock()
-	if err := q.grow(n.account, int64(offset+length)); err != nil {
-		return err
-	}
-	err := write(fd)
-	if err != nil {
-		q.settle(n.account, fd)
-	}
-	return err
+	return f.node.allocate(mode, int64(offset), int64(length))
 }
 
 // maxListing keeps one reply within lisafs's limits on size and count.
@@ -107,7 +77,7 @@ func (f *file) Getdent64(count uint32, rewind bool, record func(lisafs.Dirent64)
 		return unix.ENOENT
 	}
 	if rewind || !f.listed {
-		entries, err := f.node.list()
+		entries, _, err := f.node.list()
 		if err != nil {
 			return err
 		}

@@ -21,6 +21,8 @@ import (
 	"gvisor.dev/gvisor/pkg/lisafs"
 	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/unet"
+
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
 // TestMain runs the tests with the server's identity: one mapped user, with
@@ -129,7 +131,14 @@ func openPath(t tester, name string) int {
 }
 
 func newServer(t tester, limit int64, full func(string)) *Server {
-	return New(Config{ProcSelfFD: openPath(t, "/proc/self/fd"), Quotas: map[string]int64{"disk": limit}, Full: full})
+	return New(Config{ProcSelfFD: openPath(t, "/proc/self/fd"), ProcSelfPath: "/proc/self/fd/", MaxWatches: 100, Quotas: map[string]int64{"disk": limit}, Full: full})
+}
+
+func (s site) folders(t tester) Folders {
+	base, err := os.OpenFile(s.upper+"/../"+layer.BaseFile, os.O_RDWR|os.O_CREATE, 0o600)
+	must(t, err)
+	t.Cleanup(func() { base.Close() })
+	return Folders{Source: openPath(t, s.source), Upper: openPath(t, s.upper), Work: openPath(t, s.work), Base: base}
 }
 
 func (s site) serve(t tester, settings Share) *kernel {
@@ -139,7 +148,7 @@ func (s site) serve(t tester, settings Share) *kernel {
 func (s site) serveOn(t tester, server *Server, settings Share) *kernel {
 	k := &kernel{t: t}
 	settings.Quota, settings.UID, settings.GID = "disk", 1000, 1000
-	impl, opts, err := server.Serve(settings, Folders{openPath(t, s.source), openPath(t, s.upper), openPath(t, s.work)}, func(why Reason, path string) {
+	impl, opts, err := server.Lisafs(settings, s.folders(t), func(why Reason, path string) {
 		k.mu.Lock()
 		defer k.mu.Unlock()
 		k.refusals = append(k.refusals, map[Reason]string{Hidden: "hidden ", Protected: "protected "}[why]+path)

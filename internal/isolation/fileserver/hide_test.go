@@ -2,6 +2,7 @@ package fileserver
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -48,13 +49,17 @@ func TestHiddenCannotBeChanged(t *testing.T) {
 	}, CopyOnWrite, WriteThrough)
 }
 
-func TestHiddenFollowsRenamedFolder(t *testing.T) {
-	s := newSite(t, "config/plain=x")
+func TestHiddenStaysBehindRenamedFolder(t *testing.T) {
+	s := newSite(t, "config/plain=x", "config/secret=SECRET")
 	k := s.serve(t, hiding(CopyOnWrite))
 	must(t, k.rename("config", "moved", 0))
-	populate(t, s.source, "config/secret=s")
+	populate(t, s.source, "config/.env=SECRET")
+	base, err := os.ReadFile(s.upper + "/../base")
+	must(t, err)
+	equal(t, strings.Contains(string(base)+dumpHost(t, s.upper, ""), "SECRET"), false)
 	for _, k := range []*kernel{k, s.serve(t, hiding(CopyOnWrite))} {
-		refuses(t, unix.EACCES, failure(k.walk("moved/secret")))
+		refuses(t, unix.ENOENT, failure(k.walk("moved/secret")))
+		refuses(t, unix.ENOENT, failure(k.walk("moved/.env")))
 		equal(t, k.list("moved"), "plain")
 	}
 	must(t, k.remove("moved/plain", 0))

@@ -7,9 +7,11 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/filewire"
 )
 
-// Errors in this package stay bare errnos, as lisafs sends anything else as EIO.
+// Errors in this package stay bare errnos, as both protocols send anything else as EIO.
 
 const (
 	none      = -1 // for a descriptor
@@ -25,8 +27,21 @@ func idOf(st *unix.Statx_t) fileID { return fileID{unix.Mkdev(st.Dev_major, st.D
 func kindOf(st *unix.Statx_t) uint32 { return uint32(st.Mode) & unix.S_IFMT }
 
 func statAt(dir int, name string) (st unix.Statx_t, err error) {
+	if dir == none {
+		return st, unix.ENOENT // the filter would end the process
+	}
 	err = unix.Statx(dir, name, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &st)
 	return st, err
+}
+
+// stamp tells one version of a file from the next. The zero value is no file.
+type stamp struct {
+	id                 fileID
+	size, mtime, ctime int64
+}
+
+func stampOf(st *unix.Statx_t) stamp {
+	return stamp{idOf(st), int64(st.Size), filewire.Nanos(st.Mtime), filewire.Nanos(st.Ctime)}
 }
 
 func statFD(fd int) (unix.Statx_t, error) { return statAt(fd, "") }
@@ -90,9 +105,11 @@ func closeAll(fds ...int) {
 	}
 }
 
-func readLink(fd int) (string, error) {
+func readLink(fd int) (string, error) { return readLinkAt(fd, "") }
+
+func readLinkAt(dir int, name string) (string, error) {
 	var buf [unix.PathMax]byte
-	n, err := unix.Readlinkat(fd, "", buf[:])
+	n, err := unix.Readlinkat(dir, name, buf[:])
 	if err != nil {
 		return "", err
 	}
@@ -104,6 +121,8 @@ type entry struct {
 	name  string
 	inode uint64
 	kind  uint32 // S_IFREG and the like
+	// In a listing for the sandbox, these say where it is from, and that only its name is shown.
+	upper, hidden bool
 }
 
 // direntKindShift turns a DT_ constant into an S_IF one.
@@ -128,7 +147,7 @@ func readFolder(dir int) ([]entry, error) {
 			record := rest[:binary.NativeEndian.Uint16(rest[16:])]
 			rest = rest[len(record):]
 			name, _, _ := bytes.Cut(record[19:], []byte{0})
-			e := entry{string(name), binary.NativeEndian.Uint64(record), uint32(record[18]) << direntKindShift}
+			e := entry{name: string(name), inode: binary.NativeEndian.Uint64(record), kind: uint32(record[18]) << direntKindShift}
 			if e.name == "." || e.name == ".." {
 				continue
 			}

@@ -47,18 +47,15 @@ func TestLayerIsAnOverlays(t *testing.T) {
 	equal(t, dumpHost(t, merged, ""), want)
 }
 
-func TestFolderRenameCopiesNoFile(t *testing.T) {
-	s := newSite(t, "old/sub/file=x")
+func TestRenamedFolderKeepsItsFiles(t *testing.T) {
+	s := newSite(t, "old/sub/file=x", "old/empty/")
 	k := s.serve(t, layered)
+	want := strings.ReplaceAll(k.dump(""), "old", "new")
 	must(t, k.rename("old", "new", 0))
-	equal(t, k.read("new/sub/file"), "x")
-	equal(t, dumpHost(t, s.upper, "new"), "")
-	dir, err := os.Open(s.upper + "/new")
-	must(t, err)
-	defer dir.Close()
-	marks, err := layer.ReadMarks(int(dir.Fd()))
-	must(t, err)
-	equal(t, marks, layer.Marks{Redirect: "old"})
+	must(t, os.RemoveAll(s.source+"/old"))
+	populate(t, s.source, "new/theirs=y")
+	equal(t, k.dump(""), want)
+	equal(t, s.serve(t, layered).dump(""), want)
 }
 
 func TestCopyUpKeepsIdentity(t *testing.T) {
@@ -266,7 +263,7 @@ func TestBadSettings(t *testing.T) {
 		"regular file":       {Share{Mode: ReadOnly}, Folders{Source: openPath(t, os.DevNull)}},
 		"workspace.hide":     {Share{Mode: ReadOnly, Hide: []string{"["}}, dir},
 	} {
-		if _, _, err := newServer(t, 1, nil).Serve(c.Share, c.Folders, nil); err == nil || !strings.Contains(err.Error(), want) {
+		if _, _, err := newServer(t, 1, nil).Lisafs(c.Share, c.Folders, nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -6,16 +6,20 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 )
 
 // remove deletes a child, which must be a folder exactly if folder is set.
 func (n *node) remove(name string, folder bool) error {
 	s := n.share
-	child, err := n.current(name)
+	child, err := n.lookupToChange(name)
 	if err != nil {
 		return err
 	}
 	defer child.release()
+	if n.isIndexLock(name) {
+		defer n.settleIndexLock()
+	}
 	if err := child.replaceable(folder); err != nil {
 		return err
 	}
@@ -27,6 +31,7 @@ func (n *node) remove(name string, folder bool) error {
 	}
 	switch {
 	case child.upper == none:
+		child.keepBaseOfDeleted()
 		err = layer.MakeWhiteout(n.upper, name)
 	case s.layered() && (folder || n.lowerHas(name)):
 		err = n.withdraw(name)
@@ -68,7 +73,7 @@ func (n *node) replaceable(folder bool) error {
 	case !folder || !n.share.layered():
 		return nil
 	}
-	entries, err := n.list()
+	entries, _, err := n.list()
 	if err == nil && len(entries) > 0 {
 		return unix.ENOTEMPTY
 	}
@@ -77,6 +82,7 @@ func (n *node) replaceable(folder bool) error {
 
 func (n *node) removed() {
 	n.detach()
+	n.deleted = true
 	s := n.share
 	_, own := s.veil.own[n.id]
 	if _, aliased := s.aliases[n.id]; own || aliased {
@@ -108,12 +114,20 @@ func (n *node) rename(name string, dir *node, newName string, flags uint32) erro
 	if flags != 0 && flags != unix.RENAME_NOREPLACE && flags != unix.RENAME_EXCHANGE {
 		return unix.EINVAL
 	}
-	source, err := n.current(name)
+	source, err := n.lookupToChange(name)
 	if err != nil {
 		return err
 	}
 	defer source.release()
-	target, err := dir.current(newName)
+	if n == dir && n.isIndexLock(name) && newName == "index" {
+		if done, err := n.installIndex(source); done || err != nil {
+			return err
+		}
+	}
+	if err := dir.claimGit(newName); err != nil {
+		return err
+	}
+	target, err := dir.lookup(newName)
 	if err != nil && !errors.Is(err, unix.ENOENT) {
 		return err
 	}
@@ -188,20 +202,22 @@ func (m move) inLayer() error {
 	if err := m.dir.copyUp(0); err != nil {
 		return err
 	}
-	if err := m.source.prepareMove(m.dir, m.name); err != nil {
+	if err := m.source.prepareMove(m.dir); err != nil {
 		return err
 	}
 	if m.exchange {
-		if err := m.target.prepareMove(from, name); err != nil {
+		if err := m.target.prepareMove(from); err != nil {
 			return err
 		}
+	} else if m.target != nil && m.target.upper == none {
+		m.target.keepBaseIfPossible(withContent)
 	}
 	rename := func(flags uint) error { return unix.Renameat2(from.upper, name, m.dir.upper, m.name, flags) }
 	switch {
 	case m.exchange:
 		return rename(unix.RENAME_EXCHANGE)
-	case m.source.isDir() && m.dir.upperHas(m.name):
-		// The host lets a folder replace neither a whiteout nor a folder of them.
+	case (m.source.isDir() || m.target == nil) && m.dir.upperHas(m.name):
+		// The host lets a folder replace no whiteout, and nothing replace a folder of them.
 		if err := rename(unix.RENAME_EXCHANGE); err != nil {
 			return err
 		}
@@ -216,22 +232,19 @@ func (m move) inLayer() error {
 	return rename(0)
 }
 
-// prepareMove copies n up, and marks a folder so that it shows the same entries
-// under a new name. Its files stay in the source, hidden by their paths there.
-func (n *node) prepareMove(dir *node, name string) error {
-	if err := n.copyUp(keepData); err != nil || !n.isDir() {
-		return err
+// prepareMove gives the layer all of n, so that it stays whole whatever becomes of the project's.
+func (n *node) prepareMove(dir *node) error {
+	keep := withContent
+	if risk.InPackage(n.origin) {
+		keep = stampOnly
 	}
-	fd, err := n.reader()
 	switch {
-	case err != nil:
-		return err
+	case !n.isDir():
+		return n.copyUpWith(keepData, keep)
 	case n.lower != none:
-		if layer.SetRedirect(fd, n.origin) != nil {
-			return unix.EXDEV // which makes mv copy
-		}
-	case dir.lowerHas(name):
-		return layer.SetOpaque(fd)
+		return n.takeFolder()
+	case dir.lower != none: // or the host could make a folder of that name, which would show through
+		return n.seal()
 	}
 	return nil
 }

@@ -153,6 +153,35 @@ func (q *quota) settle(a *account, fd int) {
 	}
 }
 
+func (q *quota) sizeOf(a *account) int64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return a.size
+}
+
+// excuse notes that another writer has given a file this length. What that added is not charged for.
+func (q *quota) excuse(a *account, size int64) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	a.free += max(cost(size)-cost(a.size), 0)
+	if size < a.size {
+		q.set(a, size)
+	}
+	a.size = size
+}
+
+// statFS shows the quota as the size of the disk.
+func (s *share) statFS() (fs unix.Statfs_t, err error) {
+	if err = unix.Fstatfs(s.root.top(), &fs); err != nil || s.Quota == "" || s.Mode == ReadOnly || fs.Bsize <= 0 {
+		return fs, err
+	}
+	err = s.count()
+	fs.Blocks = min(fs.Blocks, uint64(s.quota.limit/fs.Bsize))
+	fs.Bavail = min(fs.Bavail, uint64(s.quota.left()/fs.Bsize))
+	fs.Bfree = fs.Bavail
+	return fs, err
+}
+
 func (q *quota) set(a *account, size int64) {
 	charge := max(cost(size)-a.free, 0)
 	q.used += charge - a.charged

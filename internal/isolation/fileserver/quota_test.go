@@ -52,7 +52,7 @@ func TestQuotaCountsEverything(t *testing.T) {
 		refuses(t, unix.ENOSPC, failure(file.Write(ctx, []byte("x"), limit)))
 		refuses(t, unix.ENOSPC, file.Allocate(ctx, 0, 0, limit))
 		refuses(t, unix.EOPNOTSUPP, file.Allocate(ctx, unix.FALLOC_FL_KEEP_SIZE, 0, limit))
-		refuses(t, unix.EFBIG, failure(file.Write(ctx, []byte("x"), 1<<64-1)))
+		refuses(t, unix.EFBIG, failure(file.Write(ctx, []byte("x"), 1<<64-2)))
 		refuses(t, unix.EFBIG, k.truncate("file", 1<<63))
 
 		must(t, file.Allocate(ctx, 0, 0, uint64(len(most))))

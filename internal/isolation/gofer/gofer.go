@@ -20,6 +20,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/fileserver"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	layerformat "github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
 // Role is the argv[0] under which the binary is the file servers.
@@ -27,14 +28,22 @@ const Role = "glassroom-files"
 
 // Settings is what the jail is told.
 type Settings struct {
+	// MountOnly, if set, is all: the jail sends back a mount of it, and ends.
+	MountOnly *jail.Share
+
 	Root jail.Root
 	// Denied files of the root can be neither read nor run.
 	Denied []string
 	Views  []View
 	Shares []Share
-	AsRoot bool
-	Limits isolation.Limits
-	Loan   Loan
+	// Wire serves Shares over package filewire, with at most MaxWatches inotify watches. Otherwise it is lisafs.
+	Wire bool
+	// KeepRoots is for a client that cannot follow the host's replacing a share as a whole.
+	KeepRoots  bool
+	MaxWatches int
+	AsRoot     bool
+	Limits     isolation.Limits
+	Loan       Loan
 	// MountPoints are made in the root, for a kernel that cannot imagine them.
 	MountPoints []MountPoint
 
@@ -58,6 +67,8 @@ type MountPoint struct {
 type Share struct {
 	jail.Share
 	Client jail.FD
+	// Replacer, if set, is a socket to a replacer.
+	Replacer jail.FD
 }
 
 func init() { jail.Play(Role, run) }
@@ -83,6 +94,9 @@ func run(cell *jail.Cell) error {
 	s, err := jail.Receive[Settings](cell)
 	if err != nil {
 		return err
+	}
+	if s.MountOnly != nil {
+		return sendMount(cell, s.MountOnly)
 	}
 	if err := s.Loan.send(cell); err != nil {
 		return err
@@ -125,6 +139,9 @@ func build(cell *jail.Cell, s *Settings) ([]fileserver.Folders, error) {
 			return nil, err
 		}
 		folders[i] = fileserver.Folders{Source: int(source), Upper: -1, Work: -1}
+		if share.Replacer != 0 {
+			folders[i].Replacement = askReplacer(cell.FD(share.Replacer))
+		}
 		if share.Mode != isolation.CopyOnWrite {
 			continue
 		}
@@ -133,6 +150,11 @@ func build(cell *jail.Cell, s *Settings) ([]fileserver.Folders, error) {
 				return nil, fmt.Errorf("opening the layer's %s folder: %w", name, err)
 			}
 		}
+		base, err := unix.Openat(int(layer), layerformat.BaseFile, unix.O_RDWR|unix.O_CREAT|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
+		if err != nil {
+			return nil, fmt.Errorf("opening the layer's file of bases: %w", err)
+		}
+		folders[i].Base = os.NewFile(uintptr(base), layerformat.BaseFile)
 	}
 	if err := builder.Enter(nil); err != nil {
 		return nil, err
@@ -175,15 +197,19 @@ func connect(cell *jail.Cell, s *Settings, folders []fileserver.Folders) ([]func
 	}
 
 	reports := isolation.NewReporter(os.NewFile(uintptr(cell.FD(s.Observations)), "observations"), func() { os.Exit(1) })
+	// inotify takes only a path, and the jail has no /proc. A pod's seccomp profile allows neither call.
+	if unix.Fchdir(fsgofer.ProcSelfFD()) != nil {
+		s.MaxWatches = 0
+	}
 	ours := fileserver.New(fileserver.Config{
-		ProcSelfFD: fsgofer.ProcSelfFD(),
-		Quotas:     map[string]int64{"disk": s.Limits.Disk, "scratch": s.Limits.Scratch},
+		ProcSelfFD: fsgofer.ProcSelfFD(), MaxWatches: s.MaxWatches,
+		Quotas: map[string]int64{"disk": s.Limits.Disk, "scratch": s.Limits.Scratch},
 		Full: func(quota string) {
 			reports.Report(isolation.Observation{Action: isolation.Quota, Path: quota, Refused: true})
 		},
 	})
 	for i, share := range s.Shares {
-		impl, options, err := ours.Serve(s.describe(&share), folders[i], func(why fileserver.Reason, relative string) {
+		refused := func(why fileserver.Reason, relative string) {
 			// The kernel reports the attempt as it was spelt. This names the file
 			// behind a link, and holds even if the kernel says nothing.
 			if why == fileserver.Hidden {
@@ -191,8 +217,15 @@ func connect(cell *jail.Cell, s *Settings, folders []fileserver.Folders) ([]func
 					Action: isolation.Look, Path: path.Join(share.Target, relative), Refused: true, Known: true, Errno: unix.EACCES,
 				})
 			}
-		})
-		if err == nil {
+		}
+		var err error
+		if s.Wire {
+			var start func()
+			start, err = ours.Wire(cell.FD(share.Client), s.describe(&share), folders[i], refused)
+			starts = append(starts, start)
+		} else if impl, options, failed := ours.Lisafs(s.describe(&share), folders[i], refused); failed != nil {
+			err = failed
+		} else {
 			err = add(share.Client, "/", options, impl)
 		}
 		if err != nil {
@@ -204,7 +237,7 @@ func connect(cell *jail.Cell, s *Settings, folders []fileserver.Folders) ([]func
 
 func (s *Settings) describe(share *Share) fileserver.Share {
 	served := fileserver.Share{
-		Mode: modes[share.Mode], UID: rootfs.UID, GID: rootfs.GID, Quota: "disk", CountExisting: share.Private,
+		Mode: modes[share.Mode], UID: rootfs.UID, GID: rootfs.GID, Quota: "disk", CountExisting: share.Private, Exclusive: share.Scratch,
 		Hide: share.Hide, Show: share.Show, Under: share.Under, Masked: share.Masked, Guard: share.Guard,
 	}
 	if s.AsRoot {

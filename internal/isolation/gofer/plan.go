@@ -1,7 +1,10 @@
 package gofer
 
 import (
+	"os"
 	"slices"
+	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -18,10 +21,18 @@ type Tree struct {
 	Share *isolation.Share
 }
 
+// maxWatches leaves most of the user's inotify watches to their editor and their other sandboxes.
+func maxWatches() int {
+	text, _ := os.ReadFile("/proc/sys/fs/inotify/max_user_watches") // with none, nothing is cached
+	limit, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+	return limit / 4
+}
+
 // Plan fills in what the jail files is to serve, with descriptors in its parcel.
 // The trees' descriptors go in the client's. The first tree is the root.
 func (s *Settings) Plan(files *jail.Process, parcel, client *jail.Parcel, spec *isolation.Spec) (trees []Tree, err error) {
 	s.Denied, s.Limits, s.AsRoot = spec.Commands.Denied, spec.Limits, spec.AsRoot && !spec.Daemon
+	s.MaxWatches = maxWatches()
 	if s.Root, err = files.Root(parcel, &spec.Root); err != nil {
 		return nil, err
 	}
@@ -50,6 +61,11 @@ func (s *Settings) Plan(files *jail.Process, parcel, client *jail.Parcel, spec *
 	for _, share := range spec.Shares {
 		covering = append(covering, share.Target)
 		served := Share{}
+		if share.ByName && !s.KeepRoots {
+			if served.Replacer, err = startReplacer(parcel, share, files.Labels); err != nil {
+				return nil, err
+			}
+		}
 		if served.Share, err = files.Share(parcel, share); err != nil {
 			return nil, err
 		}

@@ -67,7 +67,10 @@ func (g *instance) Boot(ctx context.Context, spec *isolation.Spec, observe func(
 	w.closeParcels()
 	if err == nil {
 		// The file servers first: if they fail, the kernel's error is only an echo.
-		err = jail.AwaitReady(g.files, g.kernel)
+		err = jail.AwaitReady(g.files)
+	}
+	if err == nil {
+		err = g.awaitKernel()
 	}
 	if err != nil {
 		w.links.Control.Close()
@@ -78,6 +81,20 @@ func (g *instance) Boot(ctx context.Context, spec *isolation.Spec, observe func(
 	g.alarm.Watch(g.kernel)
 	g.alarm.Watch(g.files)
 	return &w.links, nil
+}
+
+// awaitKernel ends a kernel whose file servers have died, as it would wait for them for ever.
+func (g *instance) awaitKernel() error {
+	ready := make(chan error, 1)
+	go func() { ready <- jail.AwaitReady(g.kernel) }()
+	select {
+	case err := <-ready:
+		return err
+	case <-g.files.Done():
+		g.kernel.Kill()
+		<-ready //nolint:errcheck // it only says that the kernel was killed
+		return g.files.Cause()
+	}
 }
 
 // listen passes on a jail's observations. Nonsense from it ends the run.

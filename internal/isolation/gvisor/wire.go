@@ -51,6 +51,7 @@ func wire(files *jail.Process, spec *isolation.Spec, saved *isolation.Saved) (*w
 	if saved != nil {
 		w.allowSaving(saved, files.Owner)
 	}
+	w.files.KeepRoots = saved != nil
 	w.mounts(files, spec)
 	if err := w.Err(); err != nil {
 		w.closeParcels()
@@ -68,7 +69,7 @@ func (w *wiring) mounts(files *jail.Process, spec *isolation.Spec) {
 	for _, tree := range trees[1:] {
 		served := tree.Share != nil
 		w.kernel.Mounts = append(w.kernel.Mounts, sentry.Mount{
-			Server: tree.Server, Target: tree.Target, ReadOnly: tree.ReadOnly, NoExec: tree.NoExec, Served: served, Volatile: served && tree.ReadOnly,
+			Server: tree.Server, Target: tree.Target, ReadOnly: tree.ReadOnly, NoExec: tree.NoExec, Served: served, Wire: served && w.files.Wire,
 		})
 	}
 }

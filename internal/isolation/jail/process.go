@@ -41,7 +41,8 @@ const (
 // when it ends, everything in it does.
 type Process struct {
 	*Channel
-	Owner *Identity
+	Owner  *Identity
+	Labels isolation.Labels
 
 	process *os.Process
 	done    chan struct{}
@@ -64,7 +65,7 @@ func Start(role string, owner *Identity, labels isolation.Labels) (*Process, err
 	}
 	defer errorsIn.Close()
 
-	p := &Process{Channel: newChannel(ours), Owner: owner, done: make(chan struct{})}
+	p := &Process{Channel: newChannel(ours), Owner: owner, Labels: labels, done: make(chan struct{})}
 	started := make(chan error)
 	go func() {
 		// The kernel kills the jail when the thread that forked it ends, so that

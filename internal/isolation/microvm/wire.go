@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -128,7 +129,7 @@ func (w *wiring) mounts(files *jail.Process, spec *isolation.Spec) {
 	for i, tree := range trees {
 		shown := sharefs.Tree{Fixed: tree.Share == nil, Owners: sharefs.Owners{Base: jail.NestedBase, Kept: rootfs.UID}}
 		if share := tree.Share; share != nil {
-			shown.Volatile = share.Mode != isolation.CopyOnWrite && !share.Private
+			shown.Volatile, shown.MountPoints = !share.Scratch, mountPointsIn(tree, trees)
 			info, err := os.Stat(share.Source)
 			w.files.MountPoints = append(w.files.MountPoints, gofer.MountPoint{Path: share.Target, File: err == nil && !info.IsDir()})
 		} else if spec.AsRoot {
@@ -142,6 +143,16 @@ func (w *wiring) mounts(files *jail.Process, spec *isolation.Spec) {
 	if nest, err := container.PlanNest(spec, mounts); w.OK(err) {
 		w.machine.Nest = *nest
 	}
+}
+
+// mountPointsIn returns the targets of the trees that lie inside one, relative to it.
+func mountPointsIn(outer gofer.Tree, trees []gofer.Tree) (paths []string) {
+	for _, tree := range trees {
+		if path, inside := strings.CutPrefix(tree.Target, outer.Target+"/"); inside {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }
 
 func (w *wiring) closeParcels() {

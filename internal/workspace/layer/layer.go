@@ -12,6 +12,7 @@
 //
 // Modes and times are the entries' own. The work folder beside the upper one
 // holds half-made entries until they are renamed into place; it is never read.
+// [BaseFile] has what the changed entries started from.
 package layer
 
 import (
@@ -29,6 +30,8 @@ const (
 	XattrOpaque   = XattrPrefix + "opaque"
 	XattrRedirect = XattrPrefix + "redirect"
 	XattrOrigin   = XattrPrefix + "origin"
+	XattrImplied  = XattrPrefix + "implied"
+	XattrOwnsGit  = XattrPrefix + "git"
 )
 
 // Entries beyond these limits may exist in a layer, but are never applied.
@@ -71,37 +74,57 @@ type Marks struct {
 	// Opaque folders are merged with nothing. This wins over Redirect.
 	Opaque bool
 	// Redirect is where a renamed folder is in the project, relative to the
-	// root. On disk it has a leading slash. A rootless kernel overlay neither
-	// writes nor follows redirects.
+	// root. On disk it has a leading slash. Only layers of version 1 have them.
 	Redirect string
+	// Implied folders are in the layer only to hold entries. Their mode is the
+	// project's, and they go with the project's folder if they hold nothing.
+	Implied bool
+	// OwnsGit marks a git folder in which no name for which IsGitState is true
+	// shows through. What the project had of them is in the layer and in BaseFile.
+	OwnsGit bool
 }
 
 // ReadMarks reads the marks of an upper folder. Like every descriptor passed
 // to this package's attribute functions, fd must not be an O_PATH one.
 func ReadMarks(fd int) (Marks, error) {
 	var buf [MaxPath + 1]byte
-	n, err := unix.Fgetxattr(fd, XattrOpaque, buf[:])
-	switch {
-	case err == nil && string(buf[:n]) == "y":
-		return Marks{Opaque: true}, nil
-	case err != nil && !absent(err) && !errors.Is(err, unix.ERANGE):
-		return Marks{}, fmt.Errorf("read %s: %w", XattrOpaque, err)
+	var marks Marks
+	if n, err := unix.Flistxattr(fd, nil); n == 0 && err == nil {
+		return marks, nil
 	}
-	n, err = unix.Fgetxattr(fd, XattrRedirect, buf[:])
+	for _, flag := range []struct {
+		name string
+		set  *bool
+	}{{XattrOpaque, &marks.Opaque}, {XattrImplied, &marks.Implied}, {XattrOwnsGit, &marks.OwnsGit}} {
+		n, err := unix.Fgetxattr(fd, flag.name, buf[:])
+		if err != nil && !absent(err) && !errors.Is(err, unix.ERANGE) {
+			return Marks{}, fmt.Errorf("read %s: %w", flag.name, err)
+		}
+		if *flag.set = err == nil && string(buf[:n]) == "y"; marks.Opaque {
+			return marks, nil
+		}
+	}
+	n, err := unix.Fgetxattr(fd, XattrRedirect, buf[:])
 	switch {
 	case absent(err):
-		return Marks{}, nil
+		return marks, nil
 	case errors.Is(err, unix.ERANGE):
 		return Marks{}, ErrBadRedirect
 	case err != nil:
 		return Marks{}, fmt.Errorf("read %s: %w", XattrRedirect, err)
 	}
-	path, ok := parsePath(buf[:n])
-	if !ok {
+	var ok bool
+	if marks.Redirect, ok = parsePath(buf[:n]); !ok {
 		return Marks{}, ErrBadRedirect
 	}
-	return Marks{Redirect: path}, nil
+	return marks, nil
 }
+
+// SetImplied marks an upper folder as there only to hold entries.
+func SetImplied(fd int) error { return unix.Fsetxattr(fd, XattrImplied, []byte("y"), 0) }
+
+// SetOwnsGit marks an upper git folder as having all of git's state.
+func SetOwnsGit(fd int) error { return unix.Fsetxattr(fd, XattrOwnsGit, []byte("y"), 0) }
 
 // SetOpaque marks an upper folder as merged with nothing.
 func SetOpaque(fd int) error { return unix.Fsetxattr(fd, XattrOpaque, []byte("y"), 0) }

@@ -6,6 +6,7 @@ package risk
 import (
 	"slices"
 	"strings"
+	"sync"
 )
 
 // Finding is what is known against a file. The zero value is nothing.
@@ -74,10 +75,40 @@ func OfPath(path string) Finding {
 	if strings.HasSuffix(path, "/.git/") {
 		return held("it tells git where a repository and its settings are")
 	}
+	if !mayMatch(path) {
+		return Finding{}
+	}
 	if why := match(heldRules, path); why != "" {
 		return held(why)
 	}
 	return flagged(match(flaggedRules, path))
+}
+
+// ruleStarts returns the first name in each path of a rule, and the endings of those that start with "*".
+var ruleStarts = sync.OnceValues(func() (names map[string]bool, endings []string) {
+	names = map[string]bool{}
+	for _, r := range slices.Concat(heldRules, flaggedRules) {
+		for _, path := range r.names {
+			name, _, _ := strings.Cut(path, "/")
+			if ending, anyStart := strings.CutPrefix(name, "*"); anyStart {
+				endings = append(endings, ending)
+			} else {
+				names[name] = true
+			}
+		}
+	}
+	return names, endings
+})
+
+// mayMatch rules most paths out at a glance. Every run ends by asking about each file that it wrote.
+func mayMatch(path string) bool {
+	names, endings := ruleStarts()
+	for name := range strings.SplitSeq(path, "/") {
+		if names[name] || slices.ContainsFunc(endings, func(ending string) bool { return strings.HasSuffix(name, ending) }) {
+			return true
+		}
+	}
+	return false
 }
 
 // match takes a path with a slash at each end.

@@ -1,6 +1,9 @@
 package tree
 
 import (
+	"errors"
+	"strings"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
@@ -44,9 +47,25 @@ func (t *Tree) Stat(path string) (Entry, error) {
 	}
 	defer unix.Close(handle)
 	var stat unix.Statx_t
-	if err := unix.Statx(handle, "", unix.AT_EMPTY_PATH, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &stat); err != nil {
+	if err := unix.Statx(handle, "", unix.AT_EMPTY_PATH, statxMask, &stat); err != nil {
 		return Entry{}, t.wrap(path, err)
 	}
+	e := entryOf(&stat)
+	if e.Kind == Link {
+		var buf [unix.PathMax]byte
+		n, err := unix.Readlinkat(handle, "", buf[:])
+		if err != nil {
+			return Entry{}, t.wrap(path, err)
+		}
+		e.Target = string(buf[:n])
+	}
+	return e, nil
+}
+
+const statxMask = unix.STATX_BASIC_STATS | unix.STATX_BTIME
+
+// entryOf leaves out the target of a link.
+func entryOf(stat *unix.Statx_t) Entry {
 	e := Entry{
 		Kind: Special, Mode: uint32(stat.Mode) & 0o7777, UID: stat.Uid, GID: stat.Gid, Links: stat.Nlink,
 		Inode: stat.Ino, MTime: nanos(stat.Mtime), CTime: nanos(stat.Ctime),
@@ -60,18 +79,51 @@ func (t *Tree) Stat(path string) (Entry, error) {
 	case unix.S_IFDIR:
 		e.Kind = Dir
 	case unix.S_IFLNK:
-		var buf [unix.PathMax]byte
-		n, err := unix.Readlinkat(handle, "", buf[:])
-		if err != nil {
-			return Entry{}, t.wrap(path, err)
-		}
-		e.Kind, e.Target = Link, string(buf[:n])
+		e.Kind = Link
 	default:
 		if layer.IsWhiteout(uint32(stat.Mode), unix.Mkdev(stat.Rdev_major, stat.Rdev_minor)) {
 			e.Kind = Whiteout
 		}
 	}
-	return e, nil
+	return e
+}
+
+// Folder is an open folder of a tree, whose entries it describes more quickly than the tree can.
+type Folder struct {
+	tree *Tree
+	path string
+	fd   int // -1 leaves the work to the tree
+}
+
+// Folder opens a folder, which must be closed. If it cannot, Stat says why.
+func (t *Tree) Folder(path string) Folder {
+	fd, err := t.handle(path)
+	if err != nil {
+		fd = -1
+	}
+	return Folder{t, path, fd}
+}
+
+// Close releases the folder.
+func (f Folder) Close() {
+	if f.fd >= 0 {
+		unix.Close(f.fd)
+	}
+}
+
+// Stat is Tree.Stat for a name that a listing gave.
+func (f Folder) Stat(name string) (Entry, error) {
+	var stat unix.Statx_t
+	if f.fd >= 0 && name != ".." && !strings.Contains(name, "/") {
+		err := unix.Statx(f.fd, name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, statxMask, &stat)
+		if errors.Is(err, unix.ENOENT) {
+			return Entry{}, nil
+		}
+		if err == nil && stat.Mode&unix.S_IFMT != unix.S_IFLNK {
+			return entryOf(&stat), nil
+		}
+	}
+	return f.tree.Stat(Join(f.path, name))
 }
 
 // Kind is Stat for callers to whom what cannot be seen is not there.

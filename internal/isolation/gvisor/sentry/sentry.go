@@ -71,8 +71,8 @@ type Mount struct {
 	// Served has every operation go through the server. Otherwise the kernel gets
 	// a descriptor of the folder, and nothing can be hidden in it.
 	Served bool
-	// Volatile says that the host may change the folder meanwhile, so nothing is cached.
-	Volatile bool
+	// Wire says that it speaks package filewire. Otherwise it speaks lisafs, and nothing that is Served is cached.
+	Wire bool
 }
 
 // Words on the jail's channel. The kernel answers each order with Done or Failed.

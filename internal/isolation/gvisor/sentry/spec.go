@@ -21,7 +21,7 @@ import (
 )
 
 func newConfig() (*config.Config, error) {
-	// Each cached file holds up to three descriptors.
+	// Each cached file of the root holds up to three descriptors.
 	var files unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
 		return nil, err
@@ -113,10 +113,7 @@ func describe(args *boot.Args, cell *jail.Cell, s *Settings) {
 			continue
 		}
 		// Only a hint can set these for one mount.
-		hints := map[string]string{"source": "/" + name, "type": "bind", "directfs": "off", "share": "container"}
-		if mount.Volatile {
-			hints["share"] = "shared"
-		}
+		hints := map[string]string{"source": "/" + name, "type": "bind", "directfs": "off", "share": "shared"}
 		for key, value := range hints {
 			spec.Annotations[sentryapi.MountPrefix+name+"."+key] = value
 		}

@@ -39,6 +39,10 @@ func (f *FS) describe(n *node, stat *lisafs.Statx, out *fuse.Attr) time.Duration
 		Atime: uint64(stat.Atime.Sec), Mtime: uint64(stat.Mtime.Sec), Ctime: uint64(stat.Ctime.Sec),
 		Atimensec: stat.Atime.Nsec, Mtimensec: stat.Mtime.Nsec, Ctimensec: stat.Ctime.Nsec,
 	}
+	n.version = versionOf(stat, time.Now())
+	if n.pinned != nil {
+		*n.pinned = *out
+	}
 	if !n.tree.Fixed && n.kind != unix.S_IFDIR && stat.Nlink > 1 {
 		return 0 // it can change under its other name
 	}
@@ -50,12 +54,15 @@ func (f *FS) stat(n *node, out *fuse.Attr) (time.Duration, error) {
 		*out = *n.own
 		return n.tree.keep(), nil
 	}
-	handle, err := f.handleOf(n)
-	if err != nil {
-		return 0, err
-	}
 	var stat lisafs.Statx
-	if err := handle.StatTo(f.ctx, &stat); err != nil {
+	handle, err := f.handleOf(n)
+	if err == nil {
+		err = handle.StatTo(f.ctx, &stat)
+	}
+	if err != nil && n.pinned != nil {
+		*out = *n.pinned
+		return 0, nil
+	} else if err != nil {
 		return 0, err
 	}
 	return f.describe(n, &stat, out), nil
@@ -63,6 +70,9 @@ func (f *FS) stat(n *node, out *fuse.Attr) (time.Duration, error) {
 
 func (f *FS) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
 	return f.on(in.NodeId, func(n *node) error {
+		if open := f.files[in.Fh()]; in.Flags()&fuse.FUSE_GETATTR_FH != 0 && open != nil && open.followsHost() {
+			return f.statBeforeRead(open, &out.Attr)
+		}
 		keep, err := f.stat(n, &out.Attr)
 		out.SetTimeout(keep)
 		return err

@@ -3,11 +3,14 @@ package sharefs
 import (
 	"errors"
 	"io"
+	"slices"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/lisafs"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/fileserver"
 )
 
 // file is an open file or folder.
@@ -17,20 +20,35 @@ type file struct {
 	// direct is a descriptor to read from, if the server gave one, or -1.
 	direct  int
 	entries []fuse.DirEntry
+
+	// identity is the file that was opened, and checked its version when the machine last asked through this open.
+	identity identity
+	checked  version
+	// uncached says that its reads and writes go past the machine's pages, and mappable that it can dirty them.
+	uncached, mappable bool
 }
 
-func (f *FS) open(n *node, handle lisafs.FDID, direct int, out *fuse.OpenOut) {
+// followsHost reports whether it is a regular file that the host may change.
+func (open *file) followsHost() bool {
+	return open.node.kind == unix.S_IFREG && open.node.tree != nil && open.node.tree.Volatile
+}
+
+func (f *FS) open(n *node, flags uint32, handle lisafs.FDID, direct int, out *fuse.OpenOut) {
 	n.opens++
 	f.wake(n)
 	f.lastID++
-	f.files[f.lastID] = &file{node: n, handle: n.tree.client.NewFD(handle), direct: direct}
-	out.Fh = f.lastID
-	// The machine still drops a file's pages when it sees another size or time.
-	if !n.tree.Volatile {
+	open := &file{node: n, handle: n.tree.client.NewFD(handle), direct: direct, identity: n.identity, checked: n.version}
+	f.files[f.lastID], out.Fh = open, f.lastID
+	switch {
+	case open.followsHost():
+		// Without FOPEN_KEEP_CACHE, the machine drops the file's pages at each open.
+		if f.chooseCaching(open, flags); open.uncached {
+			out.OpenFlags = fuse.FOPEN_DIRECT_IO
+		}
+	case n.tree.Fixed && n.kind == unix.S_IFDIR:
+		out.OpenFlags = fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_CACHE_DIR
+	case !n.tree.Volatile:
 		out.OpenFlags = fuse.FOPEN_KEEP_CACHE
-	}
-	if n.tree.Fixed && n.kind == unix.S_IFDIR {
-		out.OpenFlags |= fuse.FOPEN_CACHE_DIR
 	}
 }
 
@@ -45,7 +63,7 @@ func (f *FS) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.St
 		}
 		opened, direct, err := handle.OpenAt(f.ctx, in.Flags&unix.O_ACCMODE)
 		if err == nil {
-			f.open(n, opened, direct, out)
+			f.open(n, in.Flags, opened, direct, out)
 		}
 		return err
 	})
@@ -55,16 +73,48 @@ func (f *FS) OpenDir(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut)
 	return f.Open(cancel, in, out)
 }
 
+// createTries bounds how often a create goes round a host that keeps making and removing the name.
+const createTries = 100
+
 func (f *FS) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
 	return f.onServer(in.NodeId, func(parent *node, folder *lisafs.ClientFD) error {
-		made, opened, direct, err := folder.OpenCreateAt(f.ctx, name, in.Flags&unix.O_ACCMODE, linux.FileMode(in.Mode&permissions), lisafs.NoUID, lisafs.NoGID)
-		if errors.Is(err, unix.EEXIST) && in.Flags&unix.O_EXCL == 0 {
-			return unix.ESTALE // the host has made it meanwhile, so the machine should look again
-		} else if err == nil {
-			f.open(f.adopt(parent, name, &made, &out.EntryOut), opened, direct, &out.OpenOut)
+		mode := linux.FileMode(in.Mode & permissions)
+		for range createTries {
+			found, opened, direct, err := folder.OpenCreateAt(f.ctx, name, in.Flags&unix.O_ACCMODE, mode, lisafs.NoUID, lisafs.NoGID)
+			if errors.Is(err, unix.EEXIST) && in.Flags&unix.O_EXCL == 0 {
+				found, opened, direct, err = f.openExisting(folder, name, in.Flags)
+				if errors.Is(err, unix.ENOENT) {
+					continue
+				}
+			}
+			if err == nil {
+				f.open(f.adopt(parent, name, &found, &out.EntryOut), in.Flags, opened, direct, &out.OpenOut)
+			}
+			return err
 		}
-		return err
+		return unix.ESTALE
 	})
+}
+
+// openExisting finishes a create of a file that the host has made since the machine looked. The
+// machine would look again at ESTALE, but only once. It takes the file for new, so it does not truncate it.
+func (f *FS) openExisting(folder *lisafs.ClientFD, name string, flags uint32) (lisafs.Inode, lisafs.FDID, int, error) {
+	found, err := folder.Walk(f.ctx, name)
+	if err != nil {
+		return found, lisafs.InvalidFDID, -1, err
+	}
+	handle := folder.Client().NewFD(found.ControlFD)
+	if kindOf(&found.Stat) != unix.S_IFREG {
+		handle.Close(f.ctx, false)
+		return found, lisafs.InvalidFDID, -1, unix.ESTALE // only the machine can follow a link
+	}
+	opened, direct, err := handle.OpenAt(f.ctx, flags&(unix.O_ACCMODE|unix.O_TRUNC))
+	if err != nil {
+		handle.Close(f.ctx, false)
+	} else if flags&unix.O_TRUNC != 0 {
+		found.Stat.Size, found.Stat.Blocks = 0, 0
+	}
+	return found, opened, direct, err
 }
 
 func (f *FS) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
@@ -79,6 +129,9 @@ func (f *FS) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 		unix.Close(open.direct)
 	}
 	n := open.node
+	if open.followsHost() {
+		f.endCaching(open)
+	}
 	// At once, or a file that is deleted next would keep its room for a while.
 	n.tree.client.CloseFD(f.ctx, open.handle.ID(), !n.tree.Fixed)
 	n.opens--
@@ -111,25 +164,73 @@ func (f *FS) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (result fuse.R
 		return fuse.ReadResultFd(uintptr(open.direct), int64(in.Offset), len(buf)), fuse.OK
 	}
 	code = f.onFile(in.Fh, func(open *file) error {
-		n, err := open.handle.Read(f.ctx, buf, in.Offset)
-		if err != nil && !errors.Is(err, io.EOF) {
-			return err
+		n, err := f.throughPages(open, in.ReadFlags&fuse.READ_LOCKOWNER == 0, func(m *mirror) (int, error) {
+			n, err := f.readAt(open, buf, in.Offset)
+			if err == nil && m != nil {
+				clear(buf[n:]) // as the machine does with the rest of its pages
+				m.note(buf, in.Offset, &f.mirrored)
+			}
+			return n, err
+		})
+		if err == nil {
+			result = fuse.ReadResultData(buf[:n])
 		}
-		result = fuse.ReadResultData(buf[:n])
-		return nil
+		return err
 	})
 	return result, code
 }
 
+func (f *FS) readAt(open *file, buf []byte, offset uint64) (int, error) {
+	n, err := open.handle.Read(f.ctx, buf, offset)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return int(n), err
+}
+
 func (f *FS) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (written uint32, code fuse.Status) {
 	code = f.onFile(in.Fh, func(open *file) error {
-		n, err := open.handle.Write(f.ctx, data, in.Offset)
+		n, err := f.throughPages(open, in.WriteFlags&fuse.WRITE_LOCKOWNER == 0, func(m *mirror) (int, error) {
+			if m != nil {
+				data = slices.Clone(data) // it may be the very page that a program is storing to
+			}
+			n, err := f.write(open, m, in, data)
+			if m != nil {
+				m.note(data[:n], in.Offset, &f.mirrored)
+			}
+			return n, err
+		})
 		if written = uint32(n); n > 0 {
 			return nil // the next write meets the error
 		}
 		return err
 	})
 	return written, code
+}
+
+func (f *FS) write(open *file, m *mirror, in *fuse.WriteIn, data []byte) (int, error) {
+	switch writeBack := in.WriteFlags&fuse.WRITE_CACHE != 0; {
+	case writeBack && m != nil:
+		return f.writeChanges(open, m, data, in.Offset)
+	case !writeBack && in.Flags&unix.O_APPEND != 0 && open.followsHost():
+		return f.append(open, data)
+	}
+	n, err := open.handle.Write(f.ctx, data, in.Offset)
+	return int(n), err
+}
+
+// maxAppend fits in one lisafs message. The client would send the rest of a longer write at a higher offset.
+const maxAppend = 512 << 10
+
+// append leaves it to the host to find the end, which may have moved since the machine asked.
+func (f *FS) append(open *file, data []byte) (written int, err error) {
+	for part := range slices.Chunk(data, maxAppend) {
+		n, err := open.handle.Write(f.ctx, part, fileserver.AppendOffset)
+		if written += int(n); err != nil || int(n) < len(part) {
+			return written, err
+		}
+	}
+	return written, nil
 }
 
 func (f *FS) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {

@@ -59,13 +59,17 @@ type kernel struct {
 	sources []string
 }
 
+// mountPoint is where each tree is told that another will be mounted.
+const mountPoint = "above/mounted"
+
+// newKernel serves a new folder for each share.
 func newKernel(t tester, maxIdle int, shares ...fileserver.Share) *kernel {
 	k := &kernel{t: t}
 	files := fileserver.New(fileserver.Config{ProcSelfFD: openPath(t, "/proc/self/fd", unix.O_PATH)})
 	var trees []Tree
 	for _, share := range shares {
 		source := tempDir(t)
-		impl, options, err := files.Serve(share, fileserver.Folders{Source: openPath(t, source, unix.O_PATH), Upper: -1, Work: -1}, nil)
+		impl, options, err := files.Lisafs(share, fileserver.Folders{Source: openPath(t, source, unix.O_PATH), Upper: -1, Work: -1}, nil)
 		must(t, err)
 		theirs, ours, err := unet.SocketPair(false)
 		must(t, err)
@@ -76,7 +80,7 @@ func newKernel(t tester, maxIdle int, shares ...fileserver.Share) *kernel {
 		t.Cleanup(server.Wait)
 		fd, err := ours.Release()
 		must(t, err)
-		trees, k.sources = append(trees, Tree{Socket: fd}), append(k.sources, source)
+		trees, k.sources = append(trees, Tree{Socket: fd, Volatile: true, MountPoints: []string{mountPoint}}), append(k.sources, source)
 	}
 	var err error
 	k.FS, err = New(trees, openPath(t, "/proc/self/exe", unix.O_RDONLY), maxIdle)

@@ -22,12 +22,19 @@ func (f *FS) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse
 			}
 			return err
 		}
+		var found lisafs.Inode
 		folder, err := f.handleOf(parent)
-		if err != nil {
-			return err
+		if err == nil {
+			found, err = folder.Walk(f.ctx, name)
 		}
-		found, err := folder.Walk(f.ctx, name)
-		switch {
+		switch known := parent.children[name]; {
+		case known != nil && known.pinned != nil && (err != nil || kindOf(&found.Stat) != known.kind):
+			if err == nil {
+				known.tree.client.CloseFD(f.ctx, found.ControlFD, false)
+			}
+			known.introduce(out)
+			out.Attr = *known.pinned
+			return nil
 		case err == nil:
 			f.adopt(parent, name, &found, out)
 		case errors.Is(err, unix.ENOENT) && !parent.tree.Volatile:
@@ -102,9 +109,11 @@ func (f *FS) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, out *fuse.E
 }
 
 func (f *FS) Readlink(_ <-chan struct{}, in *fuse.InHeader) (target []byte, code fuse.Status) {
-	code = f.onServer(in.NodeId, func(_ *node, handle *lisafs.ClientFD) error {
+	code = f.onServer(in.NodeId, func(n *node, handle *lisafs.ClientFD) error {
 		text, err := handle.ReadLinkAt(f.ctx)
-		target = []byte(text)
+		if target = []byte(text); n.target == "" {
+			n.target = text
+		}
 		return err
 	})
 	return target, code

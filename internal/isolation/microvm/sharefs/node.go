@@ -3,6 +3,7 @@ package sharefs
 import (
 	"container/list"
 	"errors"
+	"strings"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -25,6 +26,20 @@ type node struct {
 	opens   int
 	handle  lisafs.ClientFD // not Ok while it is let go
 	resting *list.Element   // in FS.idle
+
+	// target is that of a link, once the machine has read it.
+	target string
+	// version is the newest that the machine was told of.
+	version version
+	// cached counts, for each file that the node has stood for, the opens that use the machine's pages.
+	// Only the top of a tree can stand for more than one.
+	cached map[identity]int
+	mirror mirror
+
+	// pinned is set for a mount point and the folders above it, and has their last attributes.
+	pinned *fuse.Attr
+	// mountsBelow are the mount points beneath a folder that have not been looked up yet.
+	mountsBelow []string
 
 	// own is set for what no server knows: those two, and the sandbox's
 	// sockets and pipes, which the host must never meet.
@@ -55,8 +70,9 @@ func (f *FS) attach(n, parent *node, name string) {
 	}
 	n.parent, n.name, parent.children[name] = parent, name, n
 	if replaced != nil {
+		// It keeps its handle until it is forgotten, for a call that has found it and not yet opened it.
 		replaced.parent = nil
-		f.orphan(replaced)
+		f.prune(replaced)
 	}
 }
 
@@ -78,7 +94,10 @@ func (f *FS) orphan(n *node) {
 
 // prune drops a node that nothing needs, and so on upwards.
 func (f *FS) prune(n *node) {
-	for n != nil && n.tree != nil && n.lookups == 0 && n.opens == 0 && len(n.children) == 0 && (n.own == nil || n.parent == nil) {
+	for n != nil && n.tree != nil && n.lookups == 0 && n.opens == 0 && len(n.children) == 0 {
+		if n.parent != nil && (n.own != nil || n.pinned != nil) {
+			return
+		}
 		parent := n.parent
 		f.letGo(n)
 		n.detach()
@@ -89,20 +108,53 @@ func (f *FS) prune(n *node) {
 
 // adopt makes what a server found or made at a name known to the machine.
 func (f *FS) adopt(parent *node, name string, found *lisafs.Inode, out *fuse.EntryOut) *node {
-	n := parent.children[name]
-	if n == nil || n.own != nil || n.identity != identityOf(&found.Stat) || n.kind != kindOf(&found.Stat) {
+	n, handle := parent.children[name], parent.tree.client.NewFD(found.ControlFD)
+	if n == nil || !f.sameFile(n, &handle, &found.Stat) {
 		n = f.newNode(parent.tree, parent, name)
-		n.identity, n.kind = identityOf(&found.Stat), kindOf(&found.Stat)
+		n.kind = kindOf(&found.Stat)
+		n.takePins()
 	}
-	if n.handle.Ok() {
-		n.tree.client.CloseFD(f.ctx, found.ControlFD, false)
-	} else {
-		n.handle = n.tree.client.NewFD(found.ControlFD)
-	}
+	// The new handle is the one to keep: the host may have given a deleted file's number to this one.
+	f.letGo(n)
+	n.identity, n.handle = identityOf(&found.Stat), handle
 	f.rest(n)
 	n.introduce(out)
 	out.SetAttrTimeout(f.describe(n, &found.Stat, &out.Attr))
 	return n
+}
+
+// sameFile reports whether a node can go on standing for what was found at its name.
+func (f *FS) sameFile(n *node, found *lisafs.ClientFD, stat *lisafs.Statx) bool {
+	switch {
+	case n.own != nil || n.kind != kindOf(stat):
+		return false
+	case n.pinned != nil:
+		return true
+	case n.identity != identityOf(stat):
+		return false
+	case n.target != "" && n.tree.Volatile:
+		target, err := found.ReadLinkAt(f.ctx)
+		return err == nil && target == n.target
+	}
+	return true
+}
+
+// takePins pins a new node if a mount point is at or beneath it. Linux drops a mount when a name on
+// the way to it leads to another node, and what the mount covered would show, with the outer tree's rights.
+func (n *node) takePins() {
+	var others []string
+	for _, path := range n.parent.mountsBelow {
+		first, rest, deeper := strings.Cut(path, "/")
+		if first != n.name {
+			others = append(others, path)
+			continue
+		}
+		n.pinned = &fuse.Attr{}
+		if deeper {
+			n.mountsBelow = append(n.mountsBelow, rest)
+		}
+	}
+	n.parent.mountsBelow = others
 }
 
 func (n *node) introduce(out *fuse.EntryOut) {
@@ -130,7 +182,7 @@ func (f *FS) handleOf(n *node) (*lisafs.ClientFD, error) {
 	for i := len(lost) - 1; i >= 0; i-- {
 		at := lost[i]
 		found, err := at.parent.handle.Walk(f.ctx, at.name)
-		if err == nil && identityOf(&found.Stat) != at.identity {
+		if err == nil && identityOf(&found.Stat) != at.identity && at.pinned == nil {
 			at.tree.client.CloseFD(f.ctx, found.ControlFD, false)
 			err = unix.ENOENT
 		}

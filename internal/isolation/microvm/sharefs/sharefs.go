@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -22,8 +23,10 @@ import (
 // Tree is a connection to a file server.
 type Tree struct {
 	Socket int
-	// Volatile says that the host is likely to change it, so little is cached.
+	// Volatile says that the host may change it, so the machine must ask again at every call.
 	Volatile bool
+	// MountPoints are the paths, relative to its top, at which the machine mounts other trees.
+	MountPoints []string
 	// Fixed says that nothing changes it, and that it has no extended attributes to show.
 	Fixed bool
 	// Owners gives the ids that the machine sees for those that the server says.
@@ -57,6 +60,8 @@ type FS struct {
 	maxIdle            int
 	// program is the id of that node, and of the one open file that serves for it.
 	program uint64
+	// mirrored counts the pages of all mirrors.
+	mirrored atomic.Int64
 
 	// mu guards the rest, and every node. Reads and writes of open files go on without it.
 	mu      sync.Mutex
@@ -65,6 +70,8 @@ type FS struct {
 	lastID  uint64
 	idle    list.List // of the nodes whose handles may be closed, the longest unused first
 	devices map[device]uint64
+	// drops counts the times that the machine was made to drop a file's pages.
+	drops uint64
 }
 
 // New connects to the trees. Each handle costs a server descriptors, so at most
@@ -85,6 +92,7 @@ func New(trees []Tree, program, maxIdle int) (*FS, error) {
 		}
 		n := f.newNode(t, top, strconv.Itoa(i))
 		n.kind, n.identity = kindOf(&root.Stat), identityOf(&root.Stat)
+		n.mountsBelow = settings.MountPoints
 		// A root has no name by which to find it again, so it is never let go.
 		n.handle, n.opens = t.client.NewFD(root.ControlFD), 1
 	}
@@ -123,7 +131,9 @@ func connect(settings Tree) (*tree, lisafs.Inode, error) {
 // Options are those that the file system is written for.
 func Options() *fuse.MountOptions {
 	return &fuse.MountOptions{
-		MaxWrite: 1 << 20, MaxBackground: 32, EnableSymlinkCaching: true,
+		MaxWrite: 1 << 20, MaxBackground: 32,
+		// A link that the host has given another target is another node; see sameFile.
+		EnableSymlinkCaching: true,
 		// Looking up each name of a listing would count as an attempt on a hidden file.
 		DisableReadDirPlus: true,
 		// The host's kernel clears set-id bits, which spares a question before each write.
@@ -134,7 +144,7 @@ func Options() *fuse.MountOptions {
 // keep is for how long the machine may rely on what it is told of a tree.
 func (t *tree) keep() time.Duration {
 	if t != nil && t.Volatile {
-		return time.Second
+		return 0
 	}
 	return 24 * time.Hour
 }

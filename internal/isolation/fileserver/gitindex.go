@@ -20,7 +20,7 @@ type gitIndex struct {
 }
 
 // tracked reports whether git may track the hidden path p. Such a path stays in
-// listings, since gVisor answers ENOENT for a name that a listing left out, and
+// listings, since a kernel may answer ENOENT for a name that a listing left out, and
 // git would take that for a deletion. It skips a file that gives EACCES. An
 // untracked one must not be listed, or `git add -A` would stop at it.
 func (v *veil) tracked(p string, proc int) bool {
@@ -57,11 +57,15 @@ func (v *veil) readIndex(tree string, proc int) *gitIndex {
 	if err != nil {
 		return &gitIndex{unknown: !errors.Is(err, unix.ENOENT)}
 	}
-	entries, err := gitfile.ParseIndex(data, gitfile.SHA1)
-	if err != nil {
-		entries, err = gitfile.ParseIndex(data, gitfile.SHA256)
-	}
+	entries, err := parseIndex(data)
 	return &gitIndex{entries: entries, unknown: err != nil}
+}
+
+func parseIndex(data []byte) (gitfile.Index, error) {
+	if entries, err := gitfile.ParseIndex(data, gitfile.SHA1); err == nil {
+		return entries, nil
+	}
+	return gitfile.ParseIndex(data, gitfile.SHA256)
 }
 
 func (v *veil) readFile(p string, proc int) ([]byte, error) {
@@ -87,19 +91,38 @@ func readIndexFile(proc, pinned int, st *unix.Statx_t) ([]byte, error) {
 	return data, err
 }
 
+// servedIndex is what openIndex last made, or none, and of which version of an index.
+type servedIndex struct {
+	of stamp
+	fd int
+}
+
 // openIndex returns a sealed copy of a git index of the source, in which files
 // have the owner that the sandbox sees. Git rereads every file whose owner is
 // not the one in its index. For any other file it returns none.
 func (n *node) openIndex() int {
 	s := n.share
-	if n.upper != none || path.Base(n.origin) != "index" || !strings.Contains("/"+n.origin, "/.git/") {
+	if n.upper != none || n.name != "index" || n.git.repo == nil && !strings.Contains("/"+n.origin, "/.git/") {
 		return none
 	}
 	st, err := statFD(n.lower)
 	if err != nil {
 		return none
 	}
-	data, err := readIndexFile(s.proc, n.lower, &st)
+	if s.index.of != stampOf(&st) {
+		closeAll(s.index.fd)
+		s.index = servedIndex{stampOf(&st), n.rewriteIndex(&st)}
+	}
+	fd, err := unix.Dup(s.index.fd)
+	if err != nil {
+		return none
+	}
+	return fd
+}
+
+func (n *node) rewriteIndex(st *unix.Statx_t) int {
+	s := n.share
+	data, err := readIndexFile(s.proc, n.lower, st)
 	if err != nil || !gitfile.SetOwner(data, s.UID, s.GID) {
 		return none
 	}

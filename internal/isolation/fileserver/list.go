@@ -1,0 +1,69 @@
+package fileserver
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+)
+
+// list returns a folder's entries as the sandbox sees them. partial says that a hidden name is left out.
+func (n *node) list() (listed []entry, partial bool, err error) {
+	s := n.share
+	add := func(e entry, hidden bool) {
+		if e.hidden = hidden; hidden && !s.veil.tracked(n.sourcePath(e.name), s.proc) {
+			partial = true
+		} else {
+			listed = append(listed, e)
+		}
+	}
+	covered := map[string]bool{}
+	if n.upper != none {
+		entries, err := readFolder(n.upper)
+		if err != nil {
+			return nil, false, err
+		}
+		for _, e := range entries {
+			shown := n.numberUpper(&e)
+			if shown {
+				add(e, n.hidesUpper(e.name, e.kind))
+			}
+			if n.lower != none && (shown || e.kind != unix.S_IFDIR) {
+				covered[e.name] = true
+			}
+		}
+	}
+	if n.lower == none {
+		return listed, partial, nil
+	}
+	entries, err := readFolder(n.lower)
+	if errors.Is(err, unix.ENOENT) { // the host has removed it
+		return listed, partial, nil
+	} else if err != nil {
+		return nil, false, err
+	}
+	for _, e := range entries {
+		if covered[e.name] || n.gitHides(e.name) {
+			continue
+		}
+		origin := join(n.origin, e.name)
+		e.inode = s.lowerInode(fileID{n.id.device, e.inode}, origin)
+		add(e, s.veil.covers(origin, e.kind == unix.S_IFDIR))
+	}
+	return listed, partial, nil
+}
+
+// numberUpper numbers an entry of n.upper, and reports whether it stands for anything.
+func (n *node) numberUpper(e *entry) bool {
+	s := n.share
+	e.upper, e.inode = true, s.upperInode(fileID{n.id.device, e.inode})
+	if !s.layered() || e.kind != unix.S_IFDIR || n.lower == none {
+		return !s.layered() || e.kind != unix.S_IFCHR
+	}
+	child, err := n.resolve(e.name)
+	if err != nil {
+		return !errors.Is(err, unix.ENOENT) && !errors.Is(err, errHidden)
+	}
+	defer child.close()
+	e.inode = child.inode
+	return child.upper != none
+}

@@ -1,0 +1,134 @@
+package gofer
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/filewire"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+)
+
+// An editor saves a shared file by renaming another over it, and a build removes a
+// shared folder and makes it again. The jail holds only the old one and nothing around
+// it, so it asks the supervisor, with one byte. The answer may carry a new mount.
+
+// Answers without a mount.
+const (
+	inPlace byte = iota + 1
+	// missing is also for what cannot be shared: a link, for one. The old one stays meanwhile.
+	missing
+)
+
+// replacer is the supervisor's side of that.
+type replacer struct {
+	share  isolation.Share
+	labels isolation.Labels
+	shared unix.Stat_t // what the jail has
+}
+
+func startReplacer(parcel *jail.Parcel, share isolation.Share, labels isolation.Labels) (jail.FD, error) {
+	r := &replacer{share: share, labels: labels}
+	if err := unix.Lstat(share.Source, &r.shared); err != nil {
+		return 0, &os.PathError{Op: "share", Path: share.Source, Err: err}
+	}
+	ours, theirs, err := jail.SocketPair(unix.SOCK_SEQPACKET)
+	if err != nil {
+		return 0, err
+	}
+	go r.serve(ours)
+	return parcel.Add(theirs), nil
+}
+
+// serve returns when the jail has gone.
+func (r *replacer) serve(socket *os.File) {
+	defer socket.Close()
+	for {
+		_, err := socket.Read(make([]byte, 1))
+		if err != nil {
+			return
+		}
+		if mount, answer := r.replacement(); mount >= 0 {
+			err = filewire.Send(int(socket.Fd()), mount)
+			unix.Close(mount)
+		} else {
+			_, err = socket.Write([]byte{answer})
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+func (r *replacer) replacement() (mount int, answer byte) {
+	var now unix.Stat_t
+	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	at, err := unix.Openat2(unix.AT_FDCWD, r.share.Source, &how)
+	if err != nil {
+		return -1, missing
+	}
+	defer unix.Close(at)
+	if unix.Fstat(at, &now) != nil || now.Mode&unix.S_IFMT != r.shared.Mode&unix.S_IFMT {
+		return -1, missing
+	} else if now.Dev == r.shared.Dev && now.Ino == r.shared.Ino {
+		return -1, inPlace
+	}
+	if mount, err = r.mount(); err != nil {
+		return -1, missing
+	}
+	r.shared = now
+	return mount, inPlace
+}
+
+// mount has a jail make it, since an ordinary user cannot make a read-only one outside.
+func (r *replacer) mount() (int, error) {
+	owner, err := jail.NewIdentity()
+	if err != nil {
+		return -1, err
+	}
+	defer owner.Close()
+	helper, err := jail.Start(Role, owner, r.labels)
+	if err != nil {
+		return -1, err
+	}
+	defer helper.Destroy()
+	var parcel jail.Parcel
+	defer parcel.Close()
+	share, err := helper.Share(&parcel, r.share)
+	if err == nil {
+		err = jail.Send(helper, &Settings{MountOnly: &share}, &parcel)
+	}
+	if err != nil {
+		return -1, err
+	}
+	_, fds, err := helper.Hear()
+	if len(fds) == 0 {
+		return -1, errors.Join(err, errors.New("no mount was made"))
+	}
+	return fds[0], nil
+}
+
+// sendMount is all that that jail does.
+func sendMount(cell *jail.Cell, share *jail.Share) error {
+	mount, _, err := cell.OpenShare(share)
+	if err != nil {
+		return err
+	}
+	return cell.Tell(0, int(mount))
+}
+
+// askReplacer is fileserver.Folders.Replacement.
+func askReplacer(socket int) func() (int, bool) {
+	return func() (int, bool) {
+		if _, err := unix.Write(socket, []byte{0}); err != nil {
+			return -1, true
+		}
+		answer, mounts, _ := filewire.Receive(socket, 1)
+		if len(mounts) == 0 {
+			return -1, answer != inPlace
+		}
+		return mounts[0], false
+	}
+}

@@ -1,0 +1,221 @@
+package workspace
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
+)
+
+// baseSource makes a record when its turn comes, so that one file is open at a time.
+type baseSource func(add func(layer.Base) error) error
+
+func fromRecord(record layer.Base) baseSource {
+	return func(add func(layer.Base) error) error { return add(record) }
+}
+
+func fromBytes(path string, data []byte) baseSource {
+	size := int64(len(data))
+	content := io.NewSectionReader(bytes.NewReader(data), 0, size)
+	return fromRecord(layer.Base{Path: path, Mode: unix.S_IFREG | 0o644, Size: size, Content: content})
+}
+
+// unknownBase is that of a file that was there, and equals nothing.
+func unknownBase(path string) baseSource {
+	return fromRecord(layer.Base{Path: path, Mode: unix.S_IFREG})
+}
+
+func fromTree(t *tree.Tree, path string, e tree.Entry, withContent bool) baseSource {
+	return func(add func(layer.Base) error) error {
+		record := layer.Base{Path: path, Mode: e.Mode, Size: e.Size, Inode: e.Inode, MTime: e.MTime, CTime: e.CTime}
+		switch e.Kind {
+		case tree.Dir:
+			record.Mode |= unix.S_IFDIR
+		case tree.Link:
+			record.Mode, record.Size = e.Mode|unix.S_IFLNK, int64(len(e.Target))
+			record.Content = io.NewSectionReader(bytes.NewReader([]byte(e.Target)), 0, record.Size)
+		case tree.File:
+			record.Mode |= unix.S_IFREG
+			if f, err := t.Open(path); err == nil {
+				defer f.Close()
+				if withContent {
+					record.Content = io.NewSectionReader(f, 0, e.Size)
+				}
+			}
+		default:
+			return nil
+		}
+		return add(record)
+	}
+}
+
+// nextBases returns the bases that a view lacks but that can still be had, and
+// those that must change before a run continues from it. Nil stands for none.
+func (v *view) nextBases(repos []*Repo) map[string]baseSource {
+	sources := map[string]baseSource{}
+	for _, c := range v.changes {
+		if c.Base == nil && c.Path != "" && c.Old.Kind != tree.None && c.Conflict == "" && !v.inGitState(c.Path) {
+			bulk := c.Deleted() && (c.InGit || risk.InPackage(c.Path))
+			sources[c.Path] = fromTree(v.project, c.Path, c.Old, !bulk)
+		}
+	}
+	for _, repo := range repos {
+		switch {
+		case repo.view != v:
+		case repo.state == nil:
+			repo.addBases(sources)
+		case repo.state.needed && !v.wanted(repo.marker()):
+			repo.restartBases(sources)
+		}
+	}
+	return sources
+}
+
+// addBases records what times alone have told of a repository. Once the next
+// run takes git's state, a ref or an index with no base counts as its own making.
+func (r *Repo) addBases(sources map[string]baseSource) {
+	for _, c := range r.all {
+		if c.Base == nil && c.Conflict != "" && c.Old.Kind == tree.File && r.isState(c.Path) {
+			sources[c.Path] = unknownBase(c.Path)
+		}
+	}
+	for _, ref := range r.Refs {
+		if path := r.path(ref.Name); ref.Conflict != "" {
+			sources[path] = unknownBase(path)
+		} else if ref.Old != "" && ref.loose.Kind != tree.File {
+			sources[path] = fromBytes(path, []byte(ref.Old+"\n"))
+		}
+	}
+	for _, m := range r.merged {
+		sources[m.change.Path] = fromBytes(m.change.Path, m.base.Encode(r.hash))
+	}
+}
+
+// restartBases is for a state that is applied but for some held files, such as
+// those of an unfinished rebase. The rest of it is what the next run starts from.
+func (r *Repo) restartBases(sources map[string]baseSource) {
+	v := r.view
+	for path := range v.bases {
+		if v.gitStateOf(path) == r.state && v.byPath[path] == nil {
+			sources[path] = nil
+		}
+	}
+	// What cannot be listed is refused, and so has no need of a base.
+	paths, _ := v.entriesOf(r.state)
+	for ; len(paths) > 0; paths = paths[1:] {
+		path := paths[0]
+		e, _ := v.upper.Stat(path)
+		if v.byPath[path] == nil {
+			sources[path] = fromTree(v.upper, path, e, true)
+		}
+		if e.Kind == tree.Dir && layer.ValidPath(path) {
+			names, _ := v.upper.List(path)
+			for _, name := range names {
+				paths = append(paths, tree.Join(path, name))
+			}
+		}
+	}
+}
+
+// renewBases puts the nextBases in the base file.
+func (v *view) renewBases(repos []*Repo) error {
+	sources := v.nextBases(repos)
+	if len(sources) == 0 {
+		return nil
+	}
+	for path, base := range v.bases {
+		if _, renewed := sources[path]; !renewed {
+			sources[path] = fromRecord(base.record)
+		}
+	}
+	maps.DeleteFunc(sources, func(_ string, source baseSource) bool { return source == nil })
+	return v.writeBases(sources)
+}
+
+// compactBases drops the records of the paths that the layer no longer covers.
+// Should it come to cover one again, the old record would pass for its base.
+func (v *view) compactBases() error {
+	now := &view{Root: v.Root}
+	if err := now.open(); err != nil {
+		return err
+	}
+	defer now.close()
+	covered, sources := coverage(now.upper), map[string]baseSource{}
+	for path, base := range now.bases {
+		if covered(path) {
+			sources[path] = fromRecord(base.record)
+		}
+	}
+	if len(sources) == now.baseRecords {
+		return nil
+	}
+	return now.writeBases(sources)
+}
+
+// writeBases replaces the base file.
+func (v *view) writeBases(sources map[string]baseSource) error {
+	top, err := v.upper.Stat("")
+	if err != nil {
+		return err
+	}
+	f, err := os.OpenFile(v.basePath()+".next", os.O_RDWR|os.O_CREATE|os.O_TRUNC|unix.O_NOFOLLOW, 0o600)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(f.Name())
+	// A sandbox that root started may own its layer under another id.
+	_ = f.Chown(int(top.UID), int(top.GID))
+	out, err := layer.NewBaseWriter(f, math.MaxInt64)
+	for _, path := range slices.Sorted(maps.Keys(sources)) {
+		if err == nil {
+			err = sources[path](out.Add)
+		}
+	}
+	if err := errors.Join(err, f.Close()); err != nil {
+		return fmt.Errorf("keep the files that the changes started from: %w", err)
+	}
+	return os.Rename(f.Name(), v.basePath())
+}
+
+// coverage returns a function that reports whether the upper folder stands in
+// for the project at a path.
+func coverage(upper *tree.Tree) func(path string) bool {
+	type cover struct{ itself, below, ownsGit bool }
+	known := map[string]cover{}
+	var coverOf func(path string) cover
+	coverOf = func(path string) cover {
+		c, done := known[path]
+		if done {
+			return c
+		}
+		if path != "" {
+			dir, name := tree.Split(path)
+			above := coverOf(dir)
+			if above.below || above.ownsGit && layer.IsGitState(name) {
+				return cover{itself: true, below: true}
+			}
+			if outer, folder := tree.Split(dir); folder == "worktrees" {
+				c.ownsGit = coverOf(outer).ownsGit
+			}
+		}
+		kind := upper.Kind(path)
+		marks := layer.Marks{Opaque: kind != tree.None}
+		if kind == tree.Dir {
+			marks, _ = readMarks(upper, path)
+		}
+		c = cover{kind != tree.None, marks.Opaque, kind == tree.Dir && (c.ownsGit || marks.OwnsGit)}
+		known[path] = c
+		return c
+	}
+	return func(path string) bool { return coverOf(path).itself }
+}

@@ -1,0 +1,156 @@
+package workspace
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
+)
+
+// gitUnit is the HEAD, refs, index and logs of a repository, once the layer has
+// all of them (layer.Marks.OwnsGit). They are kept or dropped as one.
+type gitUnit struct {
+	// dirs is the git folder, then those of its linked worktrees.
+	dirs []string
+	// needed says that some of it is an unapplied change, or tells of a conflict.
+	needed bool
+}
+
+// noteGitState takes note of an upper folder that stands over the project's of the same path.
+func (v *view) noteGitState(dir string, marks layer.Marks) {
+	parent, name := tree.Split(tree.Parent(dir))
+	state := v.gitDirs[parent]
+	switch {
+	case name == "worktrees" && state != nil && state.dirs[0] == parent:
+	case marks.OwnsGit:
+		state = &gitUnit{}
+		v.gitStates = append(v.gitStates, state)
+	default:
+		return
+	}
+	state.dirs, v.gitDirs[dir] = append(state.dirs, dir), state
+}
+
+// gitStateOf returns the state that a path is part of, or nil.
+func (v *view) gitStateOf(path string) *gitUnit {
+	for len(v.gitDirs) > 0 && path != "" {
+		dir, name := tree.Split(path)
+		if state := v.gitDirs[dir]; state != nil && layer.IsGitState(name) {
+			return state
+		}
+		path = dir
+	}
+	return nil
+}
+
+func (v *view) inGitState(path string) bool { return v.gitStateOf(path) != nil }
+
+// sameIndex reports whether c is an index that stages the same as its base.
+func (v *view) sameIndex(c *Change) bool {
+	dir, name := tree.Split(c.Path)
+	state := v.gitDirs[dir]
+	if name != "index" || state == nil || !c.Base.is(tree.File) || c.New.Kind != tree.File {
+		return false
+	}
+	hash := readConfig(v.project, tree.Join(state.dirs[0], "config")).Hash()
+	data, err := c.Base.Read(gitfile.MaxIndex)
+	base, baseErr := parseIndex(data, err, hash)
+	data, err = c.ReadNew(gitfile.MaxIndex)
+	now, err := parseIndex(data, err, hash)
+	return baseErr == nil && err == nil && slices.EqualFunc(base, now, func(a, b gitfile.IndexEntry) bool { return a.Staged == b.Staged })
+}
+
+// entriesOf returns the paths of the state's own entries in the upper folder.
+func (v *view) entriesOf(state *gitUnit) (paths []string, err error) {
+	for _, dir := range state.dirs {
+		names, err := v.upper.List(dir)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			if layer.IsGitState(name) {
+				paths = append(paths, tree.Join(dir, name))
+			}
+		}
+	}
+	return paths, nil
+}
+
+// dropGitStates lets each state that is not needed follow the project again.
+func (v *view) dropGitStates() error {
+	for _, state := range v.gitStates {
+		if !state.needed {
+			if err := v.dropGitState(state); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// dropGitState removes the mark first, and each folder in one step, so that
+// what a crash leaves does not read as deleted refs.
+func (v *view) dropGitState(state *gitUnit) error {
+	paths, err := v.entriesOf(state)
+	if err != nil {
+		return err
+	}
+	for _, dir := range state.dirs {
+		if err := v.unmark(dir, layer.XattrOwnsGit); err != nil {
+			return err
+		}
+	}
+	trash := v.Upper + ".dropped"
+	for _, path := range paths {
+		if v.upper.Kind(path) != tree.Dir {
+			err = errors.Join(err, v.upper.Remove(path))
+			continue
+		}
+		// Moving a folder writes to it.
+		err = errors.Join(err, store.RemoveTree(trash), v.upper.Chmod(path, 0o700),
+			v.upper.At(path, func(dir int, name string) error { return unix.Renameat(dir, name, unix.AT_FDCWD, trash) }))
+	}
+	return errors.Join(err, store.RemoveTree(trash))
+}
+
+// unmark removes a mark from an upper folder of any mode.
+func (v *view) unmark(dir, mark string) error {
+	remove := func(fd int) error { return unix.Fremovexattr(fd, mark) }
+	err := v.upper.With(dir, remove)
+	if errors.Is(err, os.ErrPermission) {
+		e, _ := v.upper.Stat(dir)
+		err = errors.Join(v.upper.Chmod(dir, 0o700), v.upper.With(dir, remove), v.upper.Chmod(dir, e.Mode))
+	}
+	if errors.Is(err, unix.ENODATA) || errors.Is(err, unix.EOPNOTSUPP) {
+		return nil
+	}
+	return err
+}
+
+// marker stands for the repository among the paths that an apply leaves over.
+// The run may have moved a ref although no file of the layer differs from the project's.
+func (r *Repo) marker() string { return r.Dir + repoGroup }
+
+// members returns the state's folders, relative to the git folder.
+func (r *Repo) members() (members []string) {
+	for _, dir := range r.state.dirs {
+		member, _ := tree.Within(dir, r.Dir)
+		members = append(members, member)
+	}
+	return members
+}
+
+// isState reports whether a path of the repository is one of git's state, whoever has that.
+func (r *Repo) isState(path string) bool {
+	rel, _ := tree.Within(path, r.Dir)
+	_, rest := splitWorktree(rel)
+	top, _, _ := strings.Cut(rest, "/")
+	return layer.IsGitState(top)
+}
