@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"syscall"
+	"time"
 )
 
 // Action is what a workload did or tried.
@@ -140,15 +141,23 @@ func ReadObservation(r io.Reader) (Observation, error) {
 // Relay passes on what a Reporter sends. It returns nil when that ends, even
 // midway: a jail that dies has an alarm of its own.
 func Relay(from io.Reader, observe func(Observation)) error {
-	in := bufio.NewReaderSize(from, 32<<10)
-	for {
+	in := bufio.NewReaderSize(from, 64<<10)
+	for batch := 1; ; batch++ {
 		o, err := ReadObservation(in)
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("reading the sandbox's events: %w", err)
 		}
-		observe(o)
+		if observe(o); in.Buffered() > 0 {
+			continue
+		}
+		// Each waking takes a processor from the workload, so a flood gathers in the pipe, which outlasts the jail.
+		const flood, rest = 16, 10 * time.Millisecond
+		if batch >= flood {
+			time.Sleep(rest)
+		}
+		batch = 0
 	}
 }
 

@@ -174,6 +174,9 @@ func (r *Recorder) take() (batch []audit.Event, wait time.Duration, closed bool)
 		return nil, wait, false
 	}
 	batch, r.queue, r.queuedBytes, r.urgent = r.queue, nil, 0, false
+	if len(batch) > 64 { // the next is likely to be as long
+		r.queue = make([]audit.Event, 0, len(batch))
+	}
 	r.batch++
 	r.changed.Broadcast()
 	return batch, 0, false

@@ -51,7 +51,8 @@ func wire(files *jail.Process, spec *isolation.Spec, saved *isolation.Saved) (*w
 	if saved != nil {
 		w.allowSaving(saved, files.Owner)
 	}
-	w.files.KeepRoots = saved != nil
+	// Only gVisor's own client can be saved, and such a sandbox has only read-only shares.
+	w.files.Wire, w.files.KeepRoots = saved == nil, saved != nil
 	w.mounts(files, spec)
 	if err := w.Err(); err != nil {
 		w.closeParcels()

@@ -11,6 +11,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/sentry/state"
+	"gvisor.dev/gvisor/pkg/sentry/vfs"
 	"gvisor.dev/gvisor/pkg/sentry/watchdog"
 	"gvisor.dev/gvisor/pkg/state/statefile"
 	"gvisor.dev/gvisor/runsc/boot"
@@ -19,8 +20,9 @@ import (
 	"gvisor.dev/gvisor/runsc/version"
 )
 
-// This is the only file that reaches into fields which gVisor does not export.
-// Each is checked by name and type, so a version that moves one gives an error.
+// This is the only file that reaches into what gVisor does not export, but for two hints
+// about spinning (spin.go, kernelfs/fastpath.go).
+// Each field is checked by name and type, so a version that moves one gives an error.
 
 // field returns the address of a field, by way of the pointers named before it.
 func field(owner reflect.Value, names ...string) (reflect.Value, error) {
@@ -89,6 +91,18 @@ func saveState(loader *boot.Loader, k *kernel.Kernel, options *state.SaveOpts) e
 // kernelOf is for after the start, since a restore replaces the kernel.
 func kernelOf(loader *boot.Loader) (*kernel.Kernel, error) {
 	return get[*kernel.Kernel](reflect.ValueOf(loader), "k")
+}
+
+// replaceFilesystemType registers a type under a name that is taken.
+func replaceFilesystemType(system *vfs.VirtualFilesystem, name string, kind vfs.FilesystemType) error {
+	types, err := field(reflect.ValueOf(system), "fsTypes")
+	if err != nil {
+		return err
+	} else if types.Elem().Kind() != reflect.Map || types.Elem().Type().Key() != reflect.TypeFor[string]() {
+		return errors.New("this gVisor keeps its file systems in another type")
+	}
+	types.Elem().SetMapIndex(reflect.ValueOf(name), reflect.Value{})
+	return system.RegisterFilesystemType(name, kind, &vfs.RegisterFilesystemTypeOptions{AllowUserList: true})
 }
 
 // keepExecutable has a restore give the guest init its executable again, as if
