@@ -15,6 +15,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/netplan"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 
 const role = "glassroom-container"
@@ -35,9 +36,10 @@ type settings struct {
 const cpuFolder = "/sys/devices/system/cpu"
 
 type instance struct {
-	jail    *jail.Process
-	alarm   *jail.Alarm
-	watcher *watcher
+	jail     *jail.Process
+	alarm    *jail.Alarm
+	watcher  *watcher
+	overlays *overlay.Set
 }
 
 // Launch starts a container's jail.
@@ -70,7 +72,7 @@ func (c *instance) Boot(ctx context.Context, spec *isolation.Spec, observe func(
 		return nil, err
 	}
 	packets, listener, diagnostics := os.NewFile(uintptr(fds[0]), "link"), fds[1], fds[2]
-	if c.watcher, err = startWatcher(c.jail, spec, listener, diagnostics, observe, c.alarm); err != nil {
+	if c.watcher, err = startWatcher(c.jail, spec, c.overlays, listener, diagnostics, observe, c.alarm); err != nil {
 		control.Close()
 		packets.Close()
 		return nil, err
@@ -88,7 +90,10 @@ func (c *instance) build(spec *isolation.Spec, guestEnd *os.File) ([]int, error)
 		NoExecScratch: spec.NoExecScratch, Commands: spec.Commands, Limits: spec.Limits,
 		Control: parcel.Add(guestEnd),
 	}
-	var err error
+	err := overlay.Prepare(spec)
+	if err != nil {
+		return nil, err
+	}
 	if s.Filter, err = compileFilter(filterRules(spec, false)); err != nil {
 		return nil, err
 	}
@@ -108,6 +113,9 @@ func (c *instance) build(spec *isolation.Spec, guestEnd *os.File) ([]int, error)
 		s.Shares = append(s.Shares, sh)
 	}
 	if err := jail.Send(c.jail, &s, &parcel); err != nil {
+		return nil, err
+	}
+	if c.overlays, err = c.jail.ReceiveOverlays(spec); err != nil {
 		return nil, err
 	}
 	_, fds, err := c.jail.Hear()
@@ -135,5 +143,9 @@ func (c *instance) Destroy(context.Context) {
 	c.jail.Destroy()
 	if c.watcher != nil {
 		c.watcher.stop()
+	}
+	if c.overlays != nil {
+		c.overlays.Close()
+		c.overlays = nil
 	}
 }

@@ -31,7 +31,7 @@ func filterRules(spec *isolation.Spec, nested bool) []seccomp.RuleSet {
 		for number := range uintptr(512) {
 			all.Add(number, seccomp.MatchAll{})
 		}
-		return []seccomp.RuleSet{{Rules: watched(spec.WatchReads, nested), Action: seccomp.UserNotify}, {Rules: all, Action: seccomp.Allow}}
+		return []seccomp.RuleSet{{Rules: watched(spec, nested), Action: seccomp.UserNotify}, {Rules: all, Action: seccomp.Allow}}
 	}
 	sets := []seccomp.RuleSet{
 		{Rules: every(spec.DeniedSyscalls...), Action: seccomp.UserNotify},
@@ -58,19 +58,19 @@ func filterRules(spec *isolation.Spec, nested bool) []seccomp.RuleSet {
 		sets = append(sets, seccomp.RuleSet{Rules: every("chroot"), Action: seccomp.Allow}) // as package managers do
 	}
 	return append(sets,
-		seccomp.RuleSet{Rules: watched(spec.WatchReads, nested), Action: seccomp.UserNotify},
+		seccomp.RuleSet{Rules: watched(spec, nested), Action: seccomp.UserNotify},
 		seccomp.RuleSet{Rules: every(syscalls.Allowed()...).Merge(conditional()), Action: seccomp.Allow},
 		// As if the kernel lacked the other families: VSOCK would reach a hypervisor.
 		seccomp.RuleSet{Rules: every("socket", "socketpair"), Action: refuse(unix.EAFNOSUPPORT)})
 }
 
-func watched(reads, nested bool) seccomp.SyscallRules {
+func watched(spec *isolation.Spec, nested bool) seccomp.SyscallRules {
 	rules := every("execve", "execveat")
 	if !nested {
-		rules.Merge(every("connect"))
+		rules.Merge(every("connect")).Merge(followed(spec.Shares))
 	}
 	for _, call := range syscalls.FileCalls {
-		if call.OpenFlags != 0 && !reads {
+		if call.OpenFlags != 0 && !spec.WatchReads {
 			rules.Merge(only(call.Name, anyBit(call.OpenFlags, syscalls.WriteFlags, seccomp.PerArg{})))
 		} else {
 			rules.Merge(every(call.Name))

@@ -26,6 +26,9 @@ func inside(cell *jail.Cell) error {
 	if err := buildRoot(cell, s); err != nil {
 		return err
 	}
+	if err := cell.SendOverlays(s.Shares); err != nil {
+		return err
+	}
 	// A netlink socket answers for the namespace that made it. Without the
 	// kernel's support for it, no socket in a host folder can be reached.
 	diagnostics, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)

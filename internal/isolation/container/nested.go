@@ -89,7 +89,7 @@ func (n *Nested) Boot(nest *Nest, control *os.File, observe func(isolation.Obser
 	if err != nil || len(fds) != 1 {
 		return n.Cause()
 	}
-	n.watcher, err = startWatcher(n.Process, &nest.Spec, fds[0], -1, observe, n.Alarm)
+	n.watcher, err = startWatcher(n.Process, &nest.Spec, nil, fds[0], -1, observe, n.Alarm)
 	n.Alarm.Watch(n.Process)
 	return err
 }

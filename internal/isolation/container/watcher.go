@@ -16,6 +16,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/syscalls"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 
 // watcher answers the system calls that the filter sends out of the sandbox.
@@ -25,18 +26,24 @@ type watcher struct {
 	initExe  string
 	root     int // the sandbox's root folder
 	// ownMounts are the file systems made for this sandbox, in which the host has no sockets.
-	ownMounts []string
-	commands  *isolation.Commands
-	daemon    bool
-	denied    []uintptr
-	files     map[uintptr]*syscalls.FileCall
-	sockets   *socketBroker
-	observe   func(isolation.Observation)
-	busy      sync.WaitGroup
+	ownMounts  []string
+	commands   *isolation.Commands
+	daemon     bool
+	denied     []uintptr
+	files      map[uintptr]*syscalls.FileCall
+	watchReads bool
+	// overlays is nil in a nested container, and naming is then empty.
+	overlays *overlay.Set
+	naming   map[uintptr][]syscalls.Named
+	sockets  *socketBroker
+	observe  func(isolation.Observation)
+	busy     sync.WaitGroup
 
 	// Touched only by serve.
 	known     map[thread]identity
 	forgotten time.Time
+	// paths are those of the call in hand that have been read.
+	paths map[syscalls.PathArg]string
 }
 
 type identity struct {
@@ -44,10 +51,14 @@ type identity struct {
 	exe string
 }
 
-func startWatcher(p *jail.Process, spec *isolation.Spec, listenerFD, diagnostics int, observe func(isolation.Observation), alarm *jail.Alarm) (*watcher, error) {
+func startWatcher(
+	p *jail.Process, spec *isolation.Spec, overlays *overlay.Set, listenerFD, diagnostics int,
+	observe func(isolation.Observation), alarm *jail.Alarm,
+) (*watcher, error) {
 	w := &watcher{
 		listener: listener(listenerFD), init: thread(p.PID()), commands: &spec.Commands, daemon: spec.Daemon, observe: observe,
 		denied: syscalls.Numbers(spec.DeniedSyscalls...), files: map[uintptr]*syscalls.FileCall{}, known: map[thread]identity{},
+		watchReads: spec.WatchReads, overlays: overlays, naming: map[uintptr][]syscalls.Named{}, paths: map[syscalls.PathArg]string{},
 	}
 	var err error
 	if w.root, err = unix.Open(w.init.proc("root"), unix.O_PATH|unix.O_CLOEXEC, 0); err != nil {
@@ -66,6 +77,11 @@ func startWatcher(p *jail.Process, spec *isolation.Spec, listenerFD, diagnostics
 	for i, call := range syscalls.FileCalls {
 		if number, ok := syscalls.Number(call.Name); ok {
 			w.files[number] = &syscalls.FileCalls[i]
+		}
+	}
+	for name, paths := range syscalls.NamingCalls() {
+		if number, ok := syscalls.Number(name); ok && overlays != nil {
+			w.naming[number] = paths
 		}
 	}
 	w.listener.wakeInPlace()
@@ -93,9 +109,19 @@ func (w *watcher) serve() error {
 			return err
 		}
 		t, number := thread(c.thread), uintptr(c.number)
-		switch {
-		case slices.Contains(w.denied, number) && !w.isInit(t):
+		if slices.Contains(w.denied, number) && !w.isInit(t) {
 			w.refuse(c, isolation.Observation{Action: isolation.Syscall})
+			continue
+		}
+		clear(w.paths)
+		if w.overlays != nil && !w.overlays.IsEmpty() {
+			if goOn, err := w.follow(c); err != nil {
+				return err
+			} else if !goOn {
+				continue
+			}
+		}
+		switch {
 		case w.files[number] != nil:
 			w.file(c, w.files[number])
 		case number == unix.SYS_EXECVE:
@@ -106,6 +132,8 @@ func (w *watcher) serve() error {
 			w.sockets.connect(c, w.identify(t))
 		case number == unix.SYS_MMAP:
 			w.mapCode(c)
+		case w.naming[number] != nil:
+			w.listener.proceed(c)
 		case slices.Contains(w.denied, number):
 			// The policy's list binds the workload, not the guest init that serves it.
 			w.listener.proceed(c)
@@ -155,13 +183,37 @@ func (w *watcher) refuse(c *call, o isolation.Observation) {
 	w.listener.finish(c, o.Errno)
 }
 
+// fail ends a call for a reason other than the policy.
+func (w *watcher) fail(c *call, name string, errno unix.Errno) {
+	if file := w.files[uintptr(c.number)]; file != nil {
+		o := isolation.Observation{Action: file.ActionOf(&c.args), Path: path.Clean(name), Known: true, Errno: errno}
+		w.report(w.identify(thread(c.thread)), o)
+	}
+	w.listener.finish(c, errno)
+}
+
+// path reads a path of the call in hand, once.
+func (w *watcher) path(c *call, where syscalls.PathArg) (string, bool) {
+	name, ok := w.paths[where]
+	if ok {
+		return name, true
+	}
+	if name, ok = thread(c.thread).path(&c.args, where); ok {
+		w.paths[where] = name
+	}
+	return name, ok
+}
+
 func (w *watcher) file(c *call, file *syscalls.FileCall) {
-	t := thread(c.thread)
-	who := w.identify(t)
 	o := isolation.Observation{Action: file.ActionOf(&c.args)}
-	name, ok := t.path(&c.args, file.Path)
+	if o.Action == isolation.Read && !w.watchReads {
+		w.listener.proceed(c) // it waited only for the overlays
+		return
+	}
+	who := w.identify(thread(c.thread))
+	name, ok := w.path(c, file.Path)
 	if ok && o.Action == isolation.Rename {
-		o.To, ok = t.path(&c.args, file.To)
+		o.To, ok = w.path(c, file.To)
 		o.To = path.Clean(o.To)
 	}
 	if ok = ok && who.pid != 1; ok {

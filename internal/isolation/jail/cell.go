@@ -19,6 +19,8 @@ import (
 type Cell struct {
 	*Channel
 	fds []int
+	// overlays are descriptors for the host, by the number of their share.
+	overlays map[int]int
 }
 
 // noPrivilegeMark opens the error of a jail that was given a user namespace but

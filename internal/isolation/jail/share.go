@@ -49,7 +49,7 @@ func (c *Cell) OpenShare(share *Share) (source, layer Mount, err error) {
 }
 
 // MountShares is for a jail whose workload uses the mounts themselves. A folder
-// that is not written through is shown as an overlay.
+// that is not written through is shown as an overlay. SendOverlays must follow.
 func (c *Cell) MountShares(builder *Builder, shares []Share, noExecPrivate bool) ([]Placement, error) {
 	placements, layers := make([]Placement, len(shares)), make([]Mount, len(shares))
 	for i, share := range shares {
@@ -65,7 +65,7 @@ func (c *Cell) MountShares(builder *Builder, shares []Share, noExecPrivate bool)
 	// The stage covers a folder of the host, so it comes after every source is open.
 	for i, share := range shares {
 		mount := &placements[i].Mount
-		if share.Mode == isolation.WriteThrough || !mount.IsDir() {
+		if share.Mode == isolation.WriteThrough || !mount.IsDir() || share.Mode == isolation.ReadOnly && fault.Off("host-pipes") {
 			continue
 		}
 		stage, err := builder.Stage()
@@ -74,12 +74,15 @@ func (c *Cell) MountShares(builder *Builder, shares []Share, noExecPrivate bool)
 		}
 		if share.Mode == isolation.CopyOnWrite {
 			*mount, err = stage.Overlay(*mount, layers[i])
-		} else if !fault.Off("host-pipes") {
+		} else {
 			*mount, err = stage.Glass(*mount)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("sharing %s: %w; the kernel refuses an overlay of a folder with a mount inside it, "+
 				"or with its changes kept on a network or overlay file system, so use `isolation: gvisor`", share.Source, err)
+		}
+		if err := c.pick(i, *mount); err != nil {
+			return nil, err
 		}
 	}
 	return placements, nil

@@ -62,7 +62,8 @@ func (s *Stage) Glass(lower Mount) (Mount, error) {
 	if err := unix.Mkdir(empty, 0o755); err != nil {
 		return -1, err
 	}
-	return s.overlay(lower, ReadOnly, ":"+empty)
+	// Without xino, a folder would get a new inode number each time it is refreshed.
+	return s.overlay(lower, ReadOnly, ":"+empty, "xino=on")
 }
 
 func (s *Stage) overlay(lower Mount, attributes int, moreLowers string, options ...string) (Mount, error) {

@@ -32,6 +32,9 @@ func inside(cell *jail.Cell) error {
 	if err != nil {
 		return err
 	}
+	if err := cell.SendOverlays(s.Shares); err != nil {
+		return err
+	}
 	if err := confine(cell, s); err != nil {
 		return err
 	}
@@ -46,6 +49,9 @@ func inside(cell *jail.Cell) error {
 	files, err := newView(s, os.NewFile(uintptr(cell.FD(s.Reports)), "reports"))
 	if err != nil {
 		return err
+	}
+	if s.Questions != 0 {
+		files.questions = os.NewFile(uintptr(cell.FD(s.Questions)), "questions")
 	}
 
 	_, streams, err := cell.Hear()

@@ -13,6 +13,7 @@ import (
 	"github.com/tetratelabs/wazero/sys"
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 
 // view is the jail's root as a module sees it. The mounts decide what is there
@@ -25,6 +26,9 @@ type view struct {
 	noExec, watchReads   bool
 	// own are the hidden names that the module has made.
 	own map[string]bool
+
+	// questions is nil if there are no overlays.
+	questions io.ReadWriter
 
 	reports io.Writer
 	encoded []byte
@@ -68,9 +72,21 @@ func (v *view) done(action isolation.Action, name, to string, errno wasi.Errno) 
 	return errno
 }
 
+// find resolves a name as the host has it now.
+func (v *view) find(name string, use overlay.Use, follow bool) (string, wasi.Errno) {
+	refusal := v.ask(name, use, follow)
+	name, errno := v.resolve(name, follow)
+	return name, cmp.Or(errno, refusal)
+}
+
 // source resolves a name that is to be read.
 func (v *view) source(name string, follow bool) (string, wasi.Errno) {
-	name, errno := v.resolve(name, follow)
+	return v.visible(name, overlay.Read, follow)
+}
+
+// visible is find for a name that must not be hidden.
+func (v *view) visible(name string, use overlay.Use, follow bool) (string, wasi.Errno) {
+	name, errno := v.find(name, use, follow)
 	if errno == 0 && v.hidden(name) {
 		errno = wasi.EACCES
 	}
@@ -78,8 +94,8 @@ func (v *view) source(name string, follow bool) (string, wasi.Errno) {
 }
 
 // target resolves a name that is to be changed.
-func (v *view) target(name string, follow bool) (string, wasi.Errno) {
-	name, errno := v.source(name, follow)
+func (v *view) target(name string, use overlay.Use, follow bool) (string, wasi.Errno) {
+	name, errno := v.visible(name, use, follow)
 	if sh := v.shareOf(name); errno == 0 && sh != nil && sh.Guard != nil && sh.Guard.Refuses(sh.relative(name)) {
 		errno = wasi.EACCES
 	}
@@ -88,7 +104,11 @@ func (v *view) target(name string, follow bool) (string, wasi.Errno) {
 
 // change does something to a name, without following a link there.
 func (v *view) change(action isolation.Action, name string, do func(string) wasi.Errno) wasi.Errno {
-	name, errno := v.target(name, false)
+	use := overlay.Create
+	if action == isolation.Delete {
+		use = overlay.Remove
+	}
+	name, errno := v.target(name, use, false)
 	if errno == 0 {
 		errno = do(name)
 	}
@@ -96,12 +116,12 @@ func (v *view) change(action isolation.Action, name string, do func(string) wasi
 }
 
 func (v *view) OpenFile(given string, flag wasi.Oflag, _ fs.FileMode) (file wasi.File, errno wasi.Errno) {
-	action, find := isolation.Read, v.source
+	action, use, find := isolation.Read, overlay.Read, v.visible
 	if flag&(wasi.O_RDWR|wasi.O_WRONLY|wasi.O_CREAT|wasi.O_TRUNC) != 0 {
-		action, find = isolation.Write, v.target
+		action, use, find = isolation.Write, overlay.Change, v.target
 	}
 	const fresh = wasi.O_CREAT | wasi.O_EXCL
-	name, errno := find(given, flag&wasi.O_NOFOLLOW == 0 && flag&fresh != fresh)
+	name, errno := find(given, use, flag&wasi.O_NOFOLLOW == 0 && flag&fresh != fresh)
 	if errno == 0 {
 		// In a folder that is written through, a FIFO leads to a process of the host.
 		if info, _ := v.root.Lstat(name); info.Mode&fs.ModeNamedPipe != 0 {
@@ -119,7 +139,7 @@ func (v *view) Stat(name string) (sys.Stat_t, wasi.Errno)  { return v.look(name,
 func (v *view) Lstat(name string) (sys.Stat_t, wasi.Errno) { return v.look(name, false) }
 
 func (v *view) look(name string, follow bool) (info sys.Stat_t, errno wasi.Errno) {
-	if name, errno = v.resolve(name, follow); errno == 0 {
+	if name, errno = v.find(name, overlay.Look, follow); errno == 0 {
 		info, errno = v.root.Lstat(name)
 	}
 	return info, v.done(isolation.Look, name, "", errno)
@@ -136,7 +156,7 @@ func (v *view) Readlink(name string) (string, wasi.Errno) {
 func (v *view) Mkdir(name string, _ fs.FileMode) wasi.Errno {
 	name = strings.TrimSuffix(name, "/")
 	// Libraries make each folder of a path in turn, and expect this answer.
-	if found, errno := v.resolve(name, false); errno == 0 {
+	if found, errno := v.find(name, overlay.Look, false); errno == 0 {
 		if _, errno := v.root.Lstat(found); errno == 0 {
 			return wasi.EEXIST
 		}
@@ -156,7 +176,7 @@ func (v *view) Symlink(text, name string) wasi.Errno {
 
 func (v *view) Link(from, name string) wasi.Errno {
 	return v.change(isolation.Write, name, func(name string) wasi.Errno {
-		from, errno := v.target(from, false)
+		from, errno := v.target(from, overlay.Change, false)
 		if errno != 0 {
 			return errno
 		}
@@ -165,8 +185,8 @@ func (v *view) Link(from, name string) wasi.Errno {
 }
 
 func (v *view) Rename(from, to string) wasi.Errno {
-	from, fromErrno := v.target(strings.TrimSuffix(from, "/"), false)
-	to, toErrno := v.target(strings.TrimSuffix(to, "/"), false)
+	from, fromErrno := v.target(strings.TrimSuffix(from, "/"), overlay.Remove, false)
+	to, toErrno := v.target(strings.TrimSuffix(to, "/"), overlay.Remove, false)
 	errno := cmp.Or(fromErrno, toErrno)
 	if errno == 0 {
 		errno = v.root.Rename(from, to)
@@ -175,7 +195,7 @@ func (v *view) Rename(from, to string) wasi.Errno {
 }
 
 func (v *view) Utimens(name string, accessed, modified int64) wasi.Errno {
-	name, errno := v.target(name, true)
+	name, errno := v.target(name, overlay.Change, true)
 	if errno == 0 {
 		errno = v.root.Utimens(name, accessed, modified)
 	}

@@ -19,13 +19,14 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 
 const role = "glassroom-wasm"
 
 // settings is what the jail is told. After that, the two sides say this:
 //
-//	jail  the word 0, once it is built and confined
+//	jail  its overlays, then the word 0, once it is built and confined
 //	host  the module's three streams, then a control.Command
 //	jail  the word 0, or the status of a refusal whose reason is on its stderr
 //	jail  on Code: the module's digest, before it has parsed a byte of it
@@ -41,6 +42,8 @@ type settings struct {
 	// Own are the hidden names that earlier runs of the layer made.
 	Own           []string
 	Reports, Code jail.FD
+	// Questions is there if a share may be an overlay; see follow.go.
+	Questions jail.FD
 }
 
 type share struct {
@@ -57,6 +60,7 @@ type instance struct {
 
 	observe   func(isolation.Observation)
 	code      *os.File
+	questions *os.File
 	reporting sync.WaitGroup
 	used      atomic.Bool
 	module    atomic.Pointer[process]
@@ -122,6 +126,16 @@ func (w *instance) build(spec *isolation.Spec) error {
 	}
 	s.Code = parcel.Add(theirs)
 
+	if hasOverlays(spec.Shares) {
+		if w.questions, theirs, err = jail.SocketPair(unix.SOCK_SEQPACKET); err != nil {
+			return err
+		}
+		s.Questions = parcel.Add(theirs)
+	}
+	if err := overlay.Prepare(spec); err != nil {
+		return err
+	}
+
 	if s.Root, err = w.jail.Root(&parcel, &spec.Root); err != nil {
 		return err
 	}
@@ -138,6 +152,11 @@ func (w *instance) build(spec *isolation.Spec) error {
 	if err := jail.Send(w.jail, &s, &parcel); err != nil {
 		return err
 	}
+	overlays, err := w.jail.ReceiveOverlays(spec)
+	if err != nil {
+		return err
+	}
+	w.reporting.Go(func() { w.follow(overlays) })
 	if _, err := w.jail.HearWord(); err != nil {
 		return w.jail.Cause()
 	}
@@ -149,6 +168,18 @@ func (w *instance) listen(reports *os.File) {
 	defer reports.Close()
 	defer w.jail.Kill()
 	if err := isolation.Relay(reports, w.observe); err != nil {
+		w.alarm.Raise(err)
+	}
+}
+
+// follow keeps the overlays in step with the host. A module whose overlays cannot be is ended.
+func (w *instance) follow(overlays *overlay.Set) {
+	defer overlays.Close()
+	if w.questions == nil {
+		return
+	}
+	defer w.jail.Kill()
+	if err := serveQuestions(w.questions, overlays); err != nil {
 		w.alarm.Raise(err)
 	}
 }
@@ -200,4 +231,5 @@ func (w *instance) Destroy(context.Context) {
 		<-module.gone
 	}
 	w.code.Close()
+	w.questions.Close()
 }

@@ -1,0 +1,92 @@
+package container
+
+import (
+	"slices"
+
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/seccomp"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/syscalls"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
+)
+
+// followed matches the calls that must wait until the overlays are in step with the
+// host. Calls that only ask about a file are many, so they wait only if there is a
+// read-only folder.
+func followed(shares []isolation.Share) seccomp.SyscallRules {
+	readOnly := slices.ContainsFunc(shares, func(share isolation.Share) bool {
+		var stat unix.Stat_t
+		return share.Mode == isolation.ReadOnly && unix.Stat(share.Source, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR
+	})
+	layered := slices.ContainsFunc(shares, func(share isolation.Share) bool { return share.Mode == isolation.CopyOnWrite })
+	rules := seccomp.NewSyscallRules()
+	for name, paths := range syscalls.NamingCalls() {
+		switch first := paths[0]; {
+		case !readOnly && (!layered || first.Effect == syscalls.Asks):
+		case first.Effect == syscalls.Asks && first.Flags != 0:
+			// With this flag it is how C libraries spell fstat.
+			rules.Merge(only(name, arg(first.Flags, seccomp.MaskedEqual(unix.AT_EMPTY_PATH, 0))))
+		case name == "utimensat":
+			// With no path it is futimens, which installers call for each file that they write.
+			rules.Merge(only(name, arg(first.Name, seccomp.NotEqual(0))))
+		default:
+			rules.Merge(every(name))
+		}
+	}
+	return rules
+}
+
+// follow brings the overlays in step with the host, and reports whether the call may
+// go on. If not, it has been answered.
+func (w *watcher) follow(c *call) (bool, error) {
+	number := uintptr(c.number)
+	if number == unix.SYS_EXECVE || number == unix.SYS_EXECVEAT {
+		return true, w.overlays.BeforeProgram()
+	}
+	paths := w.naming[number]
+	for i := range paths {
+		named := &paths[i]
+		name, ok := w.path(c, named.PathArg)
+		if !ok {
+			continue
+		}
+		name = thread(c.thread).own(name)
+		refusal, err := w.overlays.Before(overlay.Call{Path: name, Use: useOf(named, c), Follow: named.FollowsIn(&c.args)})
+		if err != nil {
+			return false, err
+		}
+		if refusal != 0 {
+			w.fail(c, name, refusal)
+			return false, nil
+		}
+	}
+	return true, nil
+}
+
+func useOf(named *syscalls.Named, c *call) overlay.Use {
+	const fresh = unix.O_CREAT | unix.O_EXCL
+	flags := c.args[named.Flags]
+	switch named.Effect {
+	case syscalls.Opens:
+		if flags&fresh == fresh {
+			return overlay.Create
+		} else if flags&syscalls.WriteFlags != 0 {
+			return overlay.Change
+		}
+	case syscalls.Creates:
+		return overlay.Create
+	case syscalls.Changes:
+		return overlay.Change
+	case syscalls.ChangesMode:
+		return overlay.Chmod
+	case syscalls.Removes:
+		return overlay.Remove
+	case syscalls.Watches:
+		return overlay.Watch
+	case syscalls.Asks:
+		return overlay.Look
+	case syscalls.Enters:
+	}
+	return overlay.Read
+}

@@ -1,0 +1,177 @@
+package overlay
+
+import (
+	"errors"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
+)
+
+// layered is a share whose changes go to a layer.
+type layered struct {
+	mount
+	hider *hide.Hider
+	upper folder
+	// stableInodes says that a folder keeps its inode number when it is forgotten,
+	// as it does if the project and the layer are on one file system.
+	stableInodes bool
+
+	room     int64
+	baseFile *os.File
+	bases    *layer.BaseWriter
+	// kept is what the latest base records were made of.
+	kept map[string]version
+	// keptFolders need no more base records, nor do the folders above them.
+	keptFolders map[string]bool
+	watches     watches
+	// gitFailures says why the state of a git folder could not be copied.
+	gitFailures map[string]error
+}
+
+func openLayered(share *isolation.Share, room int64) (*layered, error) {
+	l := &layered{
+		mount: mount{share: share, project: -1, view: -1}, upper: -1, room: room,
+		kept: map[string]version{}, keptFolders: map[string]bool{}, gitFailures: map[string]error{},
+		watches: watches{files: map[string]bool{}, held: map[string]int{}},
+	}
+	var err error
+	if len(share.Hide) > 0 {
+		l.hider, err = hide.New(share.Hide, share.Show)
+	}
+	if err == nil {
+		l.project, err = openFolder(share.Source)
+	}
+	if err == nil {
+		l.upper, err = openLayerFolder(share.Layer + "/upper")
+	}
+	if err != nil {
+		l.close()
+		return nil, err
+	}
+	return l, nil
+}
+
+// openLayerFolder follows links, which the path of the state folder may have.
+func openLayerFolder(path string) (folder, error) {
+	fd, err := unix.Open(path, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	return folder(fd), nil
+}
+
+func (l *layered) attach(root folder, context int) error {
+	if err := l.mount.attach(root, context); err != nil {
+		return err
+	}
+	top := l.view.at("").Ino
+	l.stableInodes = top == l.upper.at("").Ino || top == l.project.at("").Ino
+	return nil
+}
+
+func (l *layered) close() {
+	l.mount.close()
+	l.upper.close()
+	for path := range l.watches.held {
+		l.watches.release(path)
+	}
+	if l.baseFile != nil {
+		l.baseFile.Close()
+	}
+}
+
+func (l *layered) beforeProgram() error {
+	// Programs such as Python's rmtree fail if a folder's number changes under them.
+	if !l.stableInodes {
+		return nil
+	}
+	return l.forget()
+}
+
+func (l *layered) before(path string, call Call) error {
+	if owned, err := l.beforeGit(path, call.Use); owned || err != nil {
+		return err
+	}
+	seen, err := l.refresh(path)
+	switch {
+	case err != nil:
+		return err
+	case call.Follow && seen.kind() == unix.S_IFLNK:
+		return errLink
+	case call.Use == Look, call.Use == Read, call.Use == Create && seen.exists():
+		return nil
+	case call.Use == Watch:
+		return l.beforeWatch(path, seen)
+	case call.Use == Remove:
+		l.watches.release(path)
+	default:
+		l.holdIfWatched(path)
+	}
+	if call.Use == Chmod && seen.isDir() {
+		// Its mode is the run's from now on. Most folders have no such mark, or are not in the layer.
+		_ = l.upper.inFolder(path, func(dir int) error { return unix.Fremovexattr(dir, layer.XattrImplied) })
+	}
+	err = l.keepFolders(tree.Parent(path))
+	if err == nil && seen.exists() {
+		err = l.keep(path, call.Use)
+	}
+	if err != nil {
+		return refuse(err)
+	}
+	return nil
+}
+
+// refresh has the overlay forget its names if it shows at a path what neither the
+// project nor the layer has. It returns what the overlay shows then.
+func (l *layered) refresh(path string) (*entry, error) {
+	seen, differs, err := l.look(path)
+	if err != nil || !differs || l.covers(path) {
+		return seen, err
+	}
+	l.watches.release(path) // it was held for a change that never came
+	return l.lookAfresh(path)
+}
+
+// covers reports whether the layer has an entry at a path, or keeps the project's from showing.
+func (l *layered) covers(path string) bool {
+	_, err := l.upper.stat(path)
+	if !errors.Is(err, unix.ENOENT) {
+		return true
+	}
+	return l.isCutOff(tree.Parent(path))
+}
+
+// isCutOff reports whether nothing shows of the project's folder at a path.
+func (l *layered) isCutOff(dir string) bool {
+	for ; dir != ""; dir = tree.Parent(dir) {
+		if marks, err := l.marks(dir); marks.Opaque || err != nil && !errors.Is(err, unix.ENOENT) {
+			return true
+		}
+	}
+	return false
+}
+
+func (l *layered) marks(dir string) (marks layer.Marks, err error) {
+	err = l.upper.inFolder(dir, func(fd int) error {
+		marks, err = layer.ReadMarks(fd)
+		return err
+	})
+	return marks, err
+}
+
+// isHidden also holds for a file that the host has made since the masks were placed.
+func (l *layered) isHidden(path string, isDir bool) bool {
+	if l.hider != nil && l.hider.Hidden(tree.Join(l.share.Under, path), isDir) {
+		return true
+	}
+	return slices.ContainsFunc(l.share.Masked, func(masked string) bool {
+		_, within := tree.Within(path, masked)
+		return within
+	})
+}

@@ -1,0 +1,209 @@
+// Package overlay keeps a sandbox's kernel overlays in step with the host, which
+// goes on changing the folders beneath them. It runs on the host, before each of
+// the sandbox's calls that names a file.
+//
+// An overlay remembers every name that it has looked up, so each name is compared with
+// the host's folder, and the overlay is made to forget when they differ. That needs no
+// inotify. It cannot forget a name that is in use: an open file, a working folder, a
+// mount point, or a folder above one of those. That is also what keeps masks in place.
+//
+// The names that this package is given come from the sandbox, and need not be those
+// that the kernel goes on to use. No wall depends on them.
+package overlay
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+)
+
+// Use is what a call does to the file that it names.
+type Use uint8
+
+// The uses.
+const (
+	// Look only asks about the file.
+	Look Use = iota
+	// Read opens it for reading, or enters the folder.
+	Read
+	// Create makes a name, and fails if it is taken.
+	Create
+	// Change writes to the file or to its attributes, and may make it.
+	Change
+	// Chmod changes its mode.
+	Chmod
+	// Remove deletes it, renames it, or puts another in its place.
+	Remove
+	// Watch asks inotify to tell of its changes.
+	Watch
+)
+
+// Call is one name in a call that is about to be made.
+type Call struct {
+	// Path is absolute, inside the sandbox, and need not be clean.
+	Path string
+	Use  Use
+	// Follow says that a link in the last place is followed.
+	Follow bool
+}
+
+// Mounted is a share that is an overlay, and a descriptor that reconfigures it.
+type Mounted struct {
+	Share   *isolation.Share
+	Context int
+}
+
+// follower is an overlay of either kind. Paths are relative to its top, and errLink
+// is the answer for one that has a link in it.
+type follower interface {
+	before(path string, call Call) error
+	beforeProgram() error
+	// refresh returns what the overlay shows at a path, once that is up to date.
+	refresh(path string) (*entry, error)
+	close()
+}
+
+// Set is the overlays of one sandbox. It is not safe for concurrent use. An error
+// from one of its methods means that they can no longer follow the host.
+type Set struct {
+	root    folder
+	shares  []isolation.Share
+	mounted []Mounted
+	// followers are by their place in the sandbox.
+	followers   map[string]follower
+	hasReadOnly bool
+}
+
+// Open takes over the overlays of the jail whose process is pid, and their
+// descriptors, even if it fails.
+func Open(pid int, spec *isolation.Spec, mounted []Mounted) (*Set, error) {
+	s := &Set{root: -1, shares: spec.Shares, mounted: mounted, followers: map[string]follower{}}
+	if err := s.open(pid, spec); err != nil {
+		s.Close()
+		return nil, fmt.Errorf("following the host's changes: %w", err)
+	}
+	return s, nil
+}
+
+func (s *Set) open(pid int, spec *isolation.Spec) error {
+	root, err := unix.Open(fmt.Sprintf("/proc/%d/root", pid), unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	s.root = folder(root)
+	for _, m := range s.mounted {
+		if err := s.add(m, spec.Limits.Disk); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Set) add(m Mounted, room int64) error {
+	if m.Share.Mode == isolation.CopyOnWrite {
+		l, err := openLayered(m.Share, room)
+		if err != nil {
+			return err
+		}
+		s.followers[m.Share.Target] = l
+		return l.attach(s.root, m.Context)
+	}
+	project, err := openFolder(m.Share.Source)
+	if err != nil {
+		return err
+	}
+	r := &readOnly{mount{share: m.Share, project: project, view: -1}, map[string]rights{}}
+	s.followers[m.Share.Target], s.hasReadOnly = r, true
+	return r.attach(s.root, m.Context)
+}
+
+// Close lets go of the overlays, which the kernel takes down only then.
+func (s *Set) Close() {
+	for _, f := range s.followers {
+		f.close()
+	}
+	for _, m := range s.mounted {
+		unix.Close(m.Context)
+	}
+	s.root.close()
+}
+
+// IsEmpty reports whether the sandbox has no overlays.
+func (s *Set) IsEmpty() bool { return len(s.followers) == 0 }
+
+// BeforeProgram comes before a program starts, so that it sees the host's folders as
+// they are, even in calls for which Before is not called.
+func (s *Set) BeforeProgram() error {
+	for _, f := range s.followers {
+		if err := f.beforeProgram(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Before readies the overlays for a call, so that the name leads to what the host has
+// now. Where there is a layer, it also makes git's state the layer's own, and keeps
+// what a change starts from. If refusal is not zero, the call must fail with it.
+func (s *Set) Before(call Call) (refusal unix.Errno, err error) {
+	err = s.before(call)
+	if refused, ok := errors.AsType[refusedError](err); ok {
+		return refused.errno, nil
+	}
+	return 0, err
+}
+
+func (s *Set) before(call Call) error {
+	if !path.IsAbs(call.Path) {
+		return nil
+	}
+	// Most paths have no link in them.
+	clean := path.Clean(call.Path)
+	f, name := s.followerOf(clean)
+	if f != nil && !strings.Contains(call.Path+"/", "/../") {
+		if err := f.before(name, call); !errors.Is(err, errLink) {
+			return err
+		}
+	}
+	// A layer may be stale to a read through a link from outside, but git's state may not.
+	if f == nil && !s.hasReadOnly && call.Use == Read && path.Base(clean) != "HEAD" {
+		return nil
+	}
+	resolved, err := s.resolve(call.Path, call.Follow)
+	if f, name = s.followerOf(resolved); f == nil || err != nil {
+		return err
+	}
+	if err := f.before(name, call); !errors.Is(err, errLink) {
+		return err
+	}
+	return nil
+}
+
+// followerOf returns the overlay that a clean path is in, if no other share covers
+// it, and the path relative to that.
+func (s *Set) followerOf(file string) (follower, string) {
+	innermost := ""
+	for i := range s.shares {
+		if target := s.shares[i].Target; len(target) > len(innermost) && isolation.Within(file, target) {
+			innermost = target
+		}
+	}
+	return s.followers[innermost], strings.TrimPrefix(file[len(innermost):], "/")
+}
+
+// refusedError fails one call, and leaves the sandbox running.
+type refusedError struct{ errno unix.Errno }
+
+func (e refusedError) Error() string { return e.errno.Error() }
+
+func refuse(cause error) error {
+	if errno, ok := errors.AsType[unix.Errno](cause); ok {
+		return refusedError{errno}
+	}
+	return refusedError{unix.EIO}
+}
