@@ -45,7 +45,7 @@ integration:
 # What CI has no time for: the whole of each suite in emulated machines, a longer soak, and a build from a clone.
 slow:
 	path=$$(.ci/tools .ci/needs/*.txt) && PATH=$$path GLASSROOM_TEST_ALL=1 go test -count=1 -tags integration,slow -timeout 3h \
-		-run 'MicroVM|Debian|Systemd|Soak|Clone' ./e2e ./e2e/install ./e2e/vm ./internal/isolation/conformance
+		-run 'MicroVM|Debian|Systemd|VirtioFS|Soak|Clone' ./e2e ./e2e/install ./e2e/vm ./internal/isolation/conformance
 
 # Needs a network.
 vuln:

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"os"
 	"testing"
 
 	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
@@ -19,6 +20,16 @@ func TestFilesGitWithHiddenFiles(t *testing.T) {
 			echo b >> code; git commit -qam second
 			echo c > new; git add -A; git commit -qm third
 			git gc -q; git fsck; git ls-tree -r --name-only HEAD`, mode).OK().Prints("code\nnew\ntest/tracked.pem")
+	})
+}
+
+func TestFilesMappingsAgreeWithCalls(t *testing.T) {
+	filesInEachMode(t, func(h *sandboxtest.Host, mode string) {
+		script, err := os.ReadFile("testdata/mapped.py")
+		h.Must(err)
+		h.Write("mapped.py", string(script))
+		h.Write("old", "the host's")
+		h.Sh("python3 mapped.py", mode).OK().Prints("the same")
 	})
 }
 

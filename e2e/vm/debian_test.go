@@ -55,16 +55,19 @@ func TestAsADebianUser(t *testing.T) {
 // The kernel's own counters say that it, and no watchdog, held each limit.
 func testDelegatedLimitsHold(t *testing.T) {
 	h := host(t, "container", false)
-	job := h.StartSh(`timeout 3 sh -c 'while :; do :; done'
-		(for i in $(seq 40); do sleep 600 & done) 2>/dev/null; echo "spun and forked"; exec sleep 600`,
+	job := h.StartSh(`(for i in $(seq 40); do sleep 600 & done) 2>/dev/null; echo forked; while :; do :; done`,
 		h.Policy("limits: {cpus: 0.5, processes: 20}"))
-	job.Await("spun and forked")
+	job.Await("forked")
 	found := sandboxCgroups()
 	if len(found) != 1 || !strings.Contains(found[0], "/"+manager+"/") {
 		t.Fatalf("the sandbox has the cgroups %q", found)
 	}
-	if stat := h.Read(found[0] + "/cpu.stat"); !strings.Contains(stat, "nr_throttled") || strings.Contains(stat, "nr_throttled 0\n") {
-		t.Errorf("it was never slowed:\n%s", stat)
+	throttled := func() bool {
+		stat := h.Read(found[0] + "/cpu.stat")
+		return strings.Contains(stat, "nr_throttled") && !strings.Contains(stat, "nr_throttled 0\n")
+	}
+	if !sandboxtest.Eventually(throttled) {
+		t.Errorf("it was never slowed:\n%s", h.Read(found[0]+"/cpu.stat"))
 	}
 	if processes := len(strings.Fields(h.Read(found[0] + "/cgroup.procs"))); processes < 10 || processes > 30 {
 		t.Errorf("it has %d processes", processes)

@@ -20,6 +20,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/image/imagetest"
 	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest/writers"
 )
 
 // patience bounds the machine's whole life, generously, for a busy host.
@@ -33,6 +34,11 @@ func inMachine() bool { return os.Getenv("GLASSROOM_TEST_IN_VM") != "" }
 // boot runs the calling test in a new machine, and fails if it does. prepare may add to the machine's files.
 func boot(t *testing.T, prepare func(root string)) {
 	t.Parallel()
+	bootWith(t, prepare)
+}
+
+// bootWith is boot with more flags for QEMU, for a test that is already parallel.
+func bootWith(t *testing.T, prepare func(root string), flags ...string) {
 	kernel := sandboxtest.Kernel(t)
 	root := makeRoot(t, filepath.Dir(filepath.Dir(kernel)))
 	if prepare != nil {
@@ -49,6 +55,7 @@ func boot(t *testing.T, prepare func(root string)) {
 		"-drive", "if=none,id=root,format=raw,cache=unsafe,file="+dir+"/disk", "-device", "nvme,drive=root,serial=root",
 		"-kernel", kernel, "-append", "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 cryptomgr.notests init=/lib/systemd/systemd "+
 			"systemd.unit=test.service systemd.log_target=console systemd.log_color=0 systemd.default_standard_output=null systemd.show_status=0")
+	qemu.Args = append(qemu.Args, flags...)
 	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	output, err := qemu.CombinedOutput()
 	report := strings.ReplaceAll(string(output), "\r", "")
@@ -79,7 +86,11 @@ func makeRoot(t *testing.T, kernel string) string {
 	// The subtests that -run names, if any.
 	_, below, _ := strings.Cut(flag.Lookup("test.run").Value.String(), "/")
 	flags := "-test.v\x00-test.timeout=0\x00-test.run=^" + t.Name() + "$/" + below
-	must(t, os.WriteFile(root+"/etc/test-environment", []byte(sandboxtest.AllVariable+"="+os.Getenv(sandboxtest.AllVariable)), 0o644))
+	environment := sandboxtest.ProgramsVariable + "=" + programs + "\n"
+	for _, name := range []string{sandboxtest.AllVariable, writers.SeedVariable} {
+		environment += name + "=" + os.Getenv(name) + "\n"
+	}
+	must(t, os.WriteFile(root+"/etc/test-environment", []byte(environment), 0o644))
 	must(t, os.WriteFile(root+"/etc/test-flags", []byte(flags), 0o644))
 
 	// Debian's links are absolute, so a plain write here could land on the host's own file.
@@ -110,7 +121,7 @@ func makeRoot(t *testing.T, kernel string) string {
 	if executor := "/lib/systemd/systemd-executor"; exists(executor) { // from systemd 255
 		addProgram(executor, executor)
 	}
-	for _, name := range strings.Fields("busybox systemctl systemd-run systemd-sysusers dbus-daemon apparmor_parser aa-exec") {
+	for _, name := range strings.Fields("git busybox systemctl systemd-run systemd-sysusers dbus-daemon apparmor_parser aa-exec") {
 		addProgram(name, "/usr/bin/"+name)
 	}
 	for applet := range strings.FieldsSeq(command(t, "busybox", "--list")) {
@@ -121,7 +132,7 @@ func makeRoot(t *testing.T, kernel string) string {
 	add("/etc/apparmor.d/abi/3.0", "/etc/apparmor.d/abi/3.0")
 	must(t, within.Symlink("../bin/busybox", "usr/sbin/modprobe"))
 	// The kernel loads these when a sandbox first needs them, as on any host.
-	for _, module := range []string{"fs/overlayfs/overlay.ko", "drivers/net/veth.ko", "net/unix/unix_diag.ko"} {
+	for _, module := range append([]string{"fs/overlayfs/overlay.ko", "drivers/net/veth.ko", "net/unix/unix_diag.ko"}, virtioModules...) {
 		found, _ := filepath.Glob(kernel + "/lib/modules/*/kernel/" + module)
 		if len(found) != 1 {
 			t.Fatalf("the kernel in %s lacks %s", kernel, module)
