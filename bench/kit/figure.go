@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -18,6 +19,8 @@ type Figure struct {
 	Ours, Theirs     float64
 	Ratio            float64
 	Target           Target
+	// Host, unless zero, is what the same work takes with no sandbox, and OverHost is the ratio of ours to it.
+	Host, OverHost float64
 }
 
 // Target bounds a ratio. The zero value is no target.
@@ -60,16 +63,33 @@ func (l *Lab) Compare(work string, ours Samples, peer string, theirs Samples, un
 	})
 }
 
-// Table is the figures in Markdown.
+// AddHost gives the last figure the host's own measurements.
+func (l *Lab) AddHost(ours, host Samples) {
+	last := &l.figures[len(l.figures)-1]
+	last.Host, last.OverHost = host.Median(), ours.Over(host)
+}
+
+// Table is the figures in Markdown. It has a column for the host if any figure needs one.
 func Table(figures []Figure) string {
 	var table strings.Builder
-	table.WriteString("| Work | Glassroom | Beside | Ratio | Target |\n|---|---|---|---|---|\n")
+	row := func(cells ...string) { table.WriteString("| " + strings.Join(cells, " | ") + " |\n") }
+	heads := []string{"Work", "Glassroom", "Beside", "Ratio", "Target"}
+	if slices.ContainsFunc(figures, func(f Figure) bool { return f.Host != 0 }) {
+		heads = append(heads, "The host, and the ratio to it")
+	}
+	row(heads...)
+	table.WriteString(strings.Repeat("|---", len(heads)) + "|\n")
 	for _, f := range figures {
 		ratio := fmt.Sprintf("%.2f", f.Ratio)
 		if f.Missed() {
 			ratio = "**" + ratio + ", missed**"
 		}
-		fmt.Fprintf(&table, "| %s | %s | %s, %s | %s | %s |\n", f.Work, amount(f.Ours, f.Unit), f.Peer, amount(f.Theirs, f.Unit), ratio, f.Target)
+		host := ""
+		if f.Host != 0 {
+			host = fmt.Sprintf("%s, %.1f", amount(f.Host, f.Unit), f.OverHost)
+		}
+		cells := []string{f.Work, amount(f.Ours, f.Unit), f.Peer + ", " + amount(f.Theirs, f.Unit), ratio, f.Target.String(), host}
+		row(cells[:len(heads)]...)
 	}
 	return table.String()
 }

@@ -65,6 +65,22 @@ func Run(cmd *exec.Cmd, proof string) error {
 	return nil
 }
 
+// PerFolder is how many files WriteFiles puts in each folder.
+const PerFolder = 100
+
+// WriteFiles makes a folder with this many files, named d0/f0, d0/f1 and so on.
+func WriteFiles(dir string, files int, content []byte) error {
+	err := os.Mkdir(dir, 0o755)
+	for i := 0; i < files && err == nil; i++ {
+		folder := fmt.Sprintf("%s/d%d", dir, i/PerFolder)
+		if i%PerFolder == 0 {
+			err = os.Mkdir(folder, 0o755)
+		}
+		err = errors.Join(err, os.WriteFile(fmt.Sprintf("%s/f%d", folder, i%PerFolder), content, 0o644))
+	}
+	return err
+}
+
 // Weigh adds up, in MiB, the proportional set sizes of processes and all beneath them.
 func Weigh(pids ...int) (mib float64) {
 	for _, top := range pids {

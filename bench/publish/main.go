@@ -52,7 +52,7 @@ const (
 	closing = "<!-- end -->\n"
 )
 
-// fill replaces every table, or none: the page says that its figures are of one run.
+// fill replaces every table, or none, as the plot needs every figure.
 func fill(page string, figures []kit.Figure) (string, error) {
 	parts := strings.Split(page, opening)
 	left := slices.Clone(figures)

@@ -35,6 +35,27 @@ func TestFill(t *testing.T) {
 	}
 }
 
+func TestFillShowsTheHostWhereItWasMeasured(t *testing.T) {
+	withHost := met
+	withHost.Host, withHost.OverHost = 0.25, 4
+	got, err := fill("<!-- bench/start -->\n<!-- end -->\n<!-- bench/gateway -->\n<!-- end -->\n", []kit.Figure{withHost, met, missed})
+	const want = `<!-- bench/start -->
+| Work | Glassroom | Beside | Ratio | Target | The host, and the ratio to it |
+|---|---|---|---|---|---|
+| a <b> | 1.00 ms | p, 2.00 ms | 0.50 | ≤ 1 | 0.25 ms, 4.0 |
+| a <b> | 1.00 ms | p, 2.00 ms | 0.50 | ≤ 1 |  |
+<!-- end -->
+<!-- bench/gateway -->
+| Work | Glassroom | Beside | Ratio | Target |
+|---|---|---|---|---|
+| rate | 20.0 MB/s | q, 10.0 MB/s | **2.00, missed** | ≥ 4 |
+<!-- end -->
+`
+	if got != want || err != nil {
+		t.Errorf("got %s, %v", got, err)
+	}
+}
+
 func TestPlot(t *testing.T) {
 	var svg struct {
 		Texts []string `xml:"text"`
