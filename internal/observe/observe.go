@@ -50,7 +50,7 @@ func (j *Judge) Observe(o isolation.Observation) {
 		if e.Target = j.exited(o.PID); e.Target == "" {
 			return // a fork that ran no program of its own
 		}
-		e.Kind, e.Verdict, e.Outcome, e.Exit = audit.ProcessExit, "", "", &o.Status
+		e.Kind, e.Verdict, e.Outcome, e.Exit = audit.ProcessExit, "", "", new(o.Status)
 	case isolation.Syscall:
 		j.syscall(&e)
 	case isolation.Connect:

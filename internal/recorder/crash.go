@@ -53,7 +53,7 @@ func (w *file) closeCrashed() error {
 		w.tipAt = w.size - int64(len(line)+1-chain.SigOffset(line))
 	}
 	now := time.Now().UTC()
-	var events []audit.Event
+	var events []*audit.Event
 	if len(torn) > 0 {
 		if err := os.WriteFile(w.f.Name()+tornSuffix, torn, 0o600); err != nil {
 			return err
@@ -61,12 +61,12 @@ func (w *file) closeCrashed() error {
 		if err := w.f.Truncate(w.size); err != nil {
 			return err
 		}
-		events = append(events, audit.Event{
+		events = append(events, &audit.Event{
 			Time: now, Kind: audit.Loss, Target: "record", Count: int64(bytes.Count(torn[:len(torn)-1], []byte("\n")) + 1),
 			Reason: "lines after the last signature were moved to the file ending in " + tornSuffix,
 		})
 	}
-	return w.append(append(events, audit.Event{
+	return w.append(append(events, &audit.Event{
 		Time: now, Kind: audit.RunEnd, Op: audit.OpCrash,
 		Reason: "its supervisor died; events of its last moments may be missing",
 	}))

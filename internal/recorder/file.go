@@ -26,18 +26,25 @@ type file struct {
 	size int64
 }
 
+// spareLines are buffers for append.
+var spareLines = sync.Pool{New: func() any { return new([]byte) }}
+
 // append writes events and signs the last. If it fails, the record is as before.
-func (w *file) append(events []audit.Event) error {
+func (w *file) append(events []*audit.Event) error {
 	if len(events) == 0 {
 		return nil
 	}
-	var out []byte
+	buffer := spareLines.Get().(*[]byte)
+	out := (*buffer)[:0]
+	defer func() {
+		*buffer = out
+		spareLines.Put(buffer)
+	}()
 	var scratch bytes.Buffer
 	enc := json.NewEncoder(&scratch)
 	enc.SetEscapeHTML(false)
 	seq, prev := w.seq, w.prev
-	for i := range events {
-		e := &events[i]
+	for i, e := range events {
 		seq++
 		e.V, e.Seq, e.Run, e.Prev, e.Key, e.Sig = audit.Version, seq, w.run, prev.String(), "", ""
 		if seq == 1 {

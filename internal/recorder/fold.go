@@ -60,7 +60,7 @@ type series struct {
 
 // held is the repeats of a series that are not yet written.
 type held struct {
-	event audit.Event
+	event *audit.Event
 	size  int
 	due   time.Time
 }
@@ -81,17 +81,17 @@ func (r *Recorder) fold(key foldKey, e *audit.Event, now time.Time) bool {
 	case s == nil, s.held == nil && now.Sub(s.seen) > seriesGap:
 		return false
 	case s.held != nil:
-		merge(&s.held.event, e, now)
+		merge(s.held.event, e, now)
 	case s.batch == r.batch:
-		merge(&r.queue[s.index], e, now)
+		merge(r.queue[s.index], e, now)
 	default:
 		longest := maxHold
 		if e.Verdict != audit.Allowed {
 			longest = maxBlockedHold
 		}
 		s.hold = min(max(2*s.hold, firstHold), longest)
-		s.held = &held{event: *e, due: now.Add(s.hold)}
-		s.held.size = clean(&s.held.event, r.opts.Scrub)
+		s.held = &held{due: now.Add(s.hold)}
+		s.held.event, s.held.size = r.keep(e)
 		s.held.event.Repeat, s.held.event.Last = true, now.UTC()
 		if r.holding = append(r.holding, s); len(r.holding) == 1 {
 			r.wake()
@@ -128,6 +128,6 @@ func (r *Recorder) release(now time.Time, all bool) {
 	for _, h := range due {
 		h.event.Time = now.UTC()
 		r.heldBytes -= h.size
-		r.enqueue(&h.event, h.size)
+		r.enqueue(h.event, h.size)
 	}
 }

@@ -49,7 +49,7 @@ type Recorder struct {
 
 	mu          sync.Mutex
 	changed     sync.Cond // a batch was taken or written, or the recorder closed
-	queue       []audit.Event
+	queue       []*audit.Event
 	queuedBytes int
 	queuedAt    time.Time
 	urgent      bool
@@ -105,14 +105,24 @@ func (r *Recorder) Record(e audit.Event) {
 	if folds && r.fold(key, &e, now) {
 		return
 	}
-	r.enqueue(&e, clean(&e, r.opts.Scrub))
+	r.enqueue(r.keep(&e))
 	if folds {
 		r.remember(key, now)
 	}
 }
 
+// spareEvents have been written. A scan of a project makes thousands a second, and each is large.
+var spareEvents = sync.Pool{New: func() any { return new(audit.Event) }}
+
+// keep returns a clean copy of an event, and its size.
+func (r *Recorder) keep(e *audit.Event) (kept *audit.Event, size int) {
+	kept = spareEvents.Get().(*audit.Event)
+	*kept = *e
+	return kept, clean(kept, r.opts.Scrub)
+}
+
 func (r *Recorder) enqueue(e *audit.Event, size int) {
-	if r.queue = append(r.queue, *e); len(r.queue) == 1 {
+	if r.queue = append(r.queue, e); len(r.queue) == 1 {
 		r.queuedAt = time.Now()
 		r.wake()
 	}
@@ -138,6 +148,10 @@ func (r *Recorder) loop() {
 		batch, wait, closed := r.take()
 		if len(batch) > 0 {
 			r.writer.write(batch)
+			for _, e := range batch {
+				*e = audit.Event{}
+				spareEvents.Put(e)
+			}
 			r.mu.Lock()
 			r.written++
 			r.changed.Broadcast()
@@ -159,7 +173,7 @@ func (r *Recorder) loop() {
 }
 
 // take returns the queue if it is due, or else how long to wait: zero for ever.
-func (r *Recorder) take() (batch []audit.Event, wait time.Duration, closed bool) {
+func (r *Recorder) take() (batch []*audit.Event, wait time.Duration, closed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := time.Now()
@@ -174,9 +188,6 @@ func (r *Recorder) take() (batch []audit.Event, wait time.Duration, closed bool)
 		return nil, wait, false
 	}
 	batch, r.queue, r.queuedBytes, r.urgent = r.queue, nil, 0, false
-	if len(batch) > 64 { // the next is likely to be as long
-		r.queue = make([]audit.Event, 0, len(batch))
-	}
 	r.batch++
 	r.changed.Broadcast()
 	return batch, 0, false

@@ -34,10 +34,10 @@ type writer struct {
 	lost     int64
 }
 
-func (w *writer) write(batch []audit.Event) {
+func (w *writer) write(batch []*audit.Event) {
 	if w.failure != nil && w.size >= w.stopAt || !w.try(batch) {
-		for i := range batch {
-			w.lost += batch[i].Times()
+		for _, e := range batch {
+			w.lost += e.Times()
 		}
 		return
 	}
@@ -45,12 +45,12 @@ func (w *writer) write(batch []audit.Event) {
 		return
 	}
 	if rule, err := w.full(); err != nil {
-		w.try([]audit.Event{{Time: time.Now().UTC(), Kind: audit.Limit, Target: "record", Rule: rule, Reason: err.Error()}})
+		w.try([]*audit.Event{{Time: time.Now().UTC(), Kind: audit.Limit, Target: "record", Rule: rule, Reason: err.Error()}})
 		w.fail(err)
 	}
 }
 
-func (w *writer) try(batch []audit.Event) bool {
+func (w *writer) try(batch []*audit.Event) bool {
 	if err := w.append(batch); err != nil {
 		w.fail(fmt.Errorf("the record cannot be written: %w", err))
 		return false
@@ -88,10 +88,10 @@ func (w *writer) fail(err error) {
 
 func (w *writer) end(end audit.Event) error {
 	w.opts.Failed = nil
-	last := []audit.Event{end}
+	last := []*audit.Event{&end}
 	if w.lost > 0 {
 		loss := audit.Event{Time: end.Time, Kind: audit.Loss, Target: "record", Count: w.lost, Reason: w.failure.Error()}
-		last = []audit.Event{loss, end}
+		last = []*audit.Event{&loss, &end}
 	}
 	if !w.try(last) {
 		w.lost++
