@@ -2,8 +2,10 @@ package sentry
 
 import (
 	"path"
+	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 	gverrors "gvisor.dev/gvisor/pkg/errors"
@@ -38,6 +40,7 @@ type watcher struct {
 func watch(s *Settings, reports *isolation.Reporter) *watcher {
 	w := &watcher{Settings: s, reports: reports}
 	watchProcesses(w)
+	apart := &separator{started: time.Now()}
 	for _, table := range kernel.SyscallTables() {
 		if table.Arch != arch.Host {
 			continue
@@ -55,6 +58,9 @@ func watch(s *Settings, reports *isolation.Reporter) *watcher {
 		wrap("openat2", w.file(syscalls.FileCall{Name: "openat2", Action: isolation.Read, Path: syscalls.PathArg{Name: 1}}))
 		for _, call := range syscalls.LookCalls {
 			wrap(call.Name, w.look(call))
+		}
+		for _, call := range slices.Concat(syscalls.FileCalls, syscalls.LookCalls) {
+			wrap(call.Name, apart.wrap)
 		}
 		for _, name := range []string{"clone", "clone3", "fork", "vfork"} {
 			wrap(name, w.fork)
