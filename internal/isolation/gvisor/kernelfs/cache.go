@@ -274,7 +274,7 @@ func (d *dentry) trim() (needed bool) {
 				child.distrust()
 			}
 		}
-		f.children, f.absent, f.order = kept, nil, nil
+		f.children, f.absent, f.order, f.folders = kept, nil, nil, nil
 		d.fs.cached += len(kept)
 		needed = len(kept) > 0
 	}

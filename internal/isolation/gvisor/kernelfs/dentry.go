@@ -52,6 +52,7 @@ type folder struct {
 	children map[string]*dentry
 	absent   map[string]uint64 // the clock at which each was missing
 	order    []*dentry         // the children by name, or nil
+	folders  []*dentry         // those of order that are folders
 	watch    int32
 	// since is the clock from which every change in it has been told, or never.
 	since uint64
@@ -105,8 +106,20 @@ func (d *dentry) sorted() []*dentry {
 	if f.order == nil {
 		f.order = slices.AppendSeq(make([]*dentry, 0, len(f.children)), maps.Values(f.children))
 		slices.SortFunc(f.order, byName)
+		f.folders = nil
+		for _, child := range f.order {
+			if child.folder != nil {
+				f.folders = append(f.folders, child)
+			}
+		}
 	}
 	return f.order
+}
+
+// sortedFolders is sorted without the files.
+func (d *dentry) sortedFolders() []*dentry {
+	d.sorted()
+	return d.folder.folders
 }
 
 func byName(a, b *dentry) int { return strings.Compare(a.name, b.name) }

@@ -89,7 +89,8 @@ func (d *dentry) guessFiles() (wanted []*dentry, paths string) {
 		fs.dropReady()
 	}
 	most := min(int64(fs.lendCredit), fs.spare.Load()*3/4)
-	for next := range d.following(func(folder *dentry) bool { return folder.folder.used || !isUsuallySkipped(folder.name) }) {
+	enter := func(folder *dentry) bool { return folder.folder.used || !isUsuallySkipped(folder.name) }
+	for next := range d.following((*dentry).sorted, enter) {
 		if _, has := fs.ready[next]; !has && next.mayBorrow() && next.current() {
 			longer := appendListed(joined, next)
 			if int64(len(wanted)) >= most || len(longer) > filewire.MaxPath {

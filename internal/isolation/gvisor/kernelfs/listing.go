@@ -171,9 +171,10 @@ func (d *dentry) guessFolders() (guesses []*dentry, paths string) {
 	// A scan for attributes needs them afresh, where it needed them before.
 	renewing, old := d.holds(d.folder.listed), max(now()-attrLife/2, fs.expired)
 	var joined []byte
-	for next := range d.following(func(folder *dentry) bool { return folder.folder.used || !renewing && !isUsuallySkipped(folder.name) }) {
+	enter := func(folder *dentry) bool { return folder.folder.used || !renewing && !isUsuallySkipped(folder.name) }
+	for next := range d.following((*dentry).sortedFolders, enter) {
 		f := next.folder
-		if f == nil || next.local != nil || f.unguessable || !next.current() || !next.canKeepListing() {
+		if next.local != nil || f.unguessable || !next.current() || !next.canKeepListing() {
 			continue
 		}
 		if !next.holds(f.listed) && (!renewing || f.used) || renewing && f.used && f.listedAt < old && f.watch != filewire.Exclusive {
@@ -201,25 +202,25 @@ func appendListed(joined []byte, d *dentry) []byte {
 	return append(joined, path...)
 }
 
-// following yields the cached names that a scan would come to after d, up to a
-// few thousand. Of the folders that are current, it goes into those that enter accepts.
-func (d *dentry) following(enter func(*dentry) bool) iter.Seq[*dentry] {
+// following yields the cached names that a scan would come to after d, up to a thousand.
+// Of the folders that are current, it goes into those that enter accepts, and takes their children.
+func (d *dentry) following(children func(*dentry) []*dentry, enter func(*dentry) bool) iter.Seq[*dentry] {
 	return func(yield func(*dentry) bool) {
-		room := 5000
+		room := 1000
 		var visit func(names []*dentry) bool
 		visit = func(names []*dentry) bool {
 			for _, next := range names {
-				if room--; room == 0 || !yield(next) || next.folder != nil && next.current() && enter(next) && !visit(next.sorted()) {
+				if room--; room == 0 || !yield(next) || next.folder != nil && next.current() && enter(next) && !visit(children(next)) {
 					return false
 				}
 			}
 			return true
 		}
-		if d.folder != nil && !visit(d.sorted()) {
+		if d.folder != nil && !visit(children(d)) {
 			return
 		}
 		for at := d; at.parent != nil; at = at.parent {
-			siblings := at.parent.sorted()
+			siblings := children(at.parent)
 			place, found := slices.BinarySearchFunc(siblings, at, byName)
 			if !found || !visit(siblings[place+1:]) {
 				return
