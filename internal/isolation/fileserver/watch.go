@@ -25,7 +25,8 @@ type watcher struct {
 	failed   bool
 
 	watched map[int32]watchedFolder
-	ids     map[fileID]bool // of those
+	// numbers has the watch of each of those, or Unwatched if word of its end may have been lost.
+	numbers map[fileID]int32
 	local   map[uint64]bool // by device
 	// epoch ends whenever a folder may no longer be where it was.
 	epoch  uint64
@@ -46,7 +47,7 @@ const (
 
 func (w *watcher) init(server *Server) (err error) {
 	*w = watcher{
-		server: server, inotify: none, watched: map[int32]watchedFolder{}, ids: map[fileID]bool{}, local: map[uint64]bool{}, epoch: 1,
+		server: server, inotify: none, watched: map[int32]watchedFolder{}, numbers: map[fileID]int32{}, local: map[uint64]bool{}, epoch: 1,
 	}
 	w.signal, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	return err
@@ -118,18 +119,22 @@ func (c *session) mayLoseRootUnseen() bool {
 func (c *session) addWatch(n *node) int32 {
 	st, err := statFD(n.source())
 	id := idOf(&st)
-	if err != nil || !c.isLocal(n.source(), id.device) || !c.ids[id] && c.server.spareWatches.Load() <= 0 {
+	// The host reuses a folder's id only after it has queued the end of its watch.
+	watch, had := c.numbers[id]
+	if err != nil || !c.isLocal(n.source(), id.device) || !had && c.server.spareWatches.Load() <= 0 {
 		return filewire.Unwatched
 	}
-	number, err := unix.InotifyAddWatch(c.inotify, c.server.procPath+strconv.Itoa(n.source()), watchEvents)
-	if err != nil {
-		return filewire.Unwatched
+	if watch == filewire.Unwatched {
+		number, err := unix.InotifyAddWatch(c.inotify, c.server.procPath+strconv.Itoa(n.source()), watchEvents)
+		if err != nil {
+			return filewire.Unwatched
+		}
+		watch = int32(number)
 	}
-	watch := int32(number)
 	if _, known := c.watched[watch]; !known {
 		c.server.spareWatches.Add(-1)
 	}
-	c.watched[watch], c.ids[id] = watchedFolder{n.path(), id}, true
+	c.watched[watch], c.numbers[id] = watchedFolder{n.path(), id}, watch
 	return watch
 }
 
@@ -178,6 +183,9 @@ func (c *session) changes(reply *filewire.Reply) {
 	}
 	if reply.Lost {
 		c.epoch++
+		for id := range c.numbers {
+			c.numbers[id] = filewire.Unwatched
+		}
 	}
 }
 
@@ -209,7 +217,7 @@ func (c *session) note(change *filewire.Change) bool {
 		c.epoch++
 		c.server.spareWatches.Add(1)
 		delete(c.watched, change.Watch)
-		delete(c.ids, folder.id)
+		delete(c.numbers, folder.id)
 	}
 	if change.Name != "" && c.veil.covers(join(folder.path, change.Name), isDir) {
 		// It may be a file that the sandbox made, and so sees.
