@@ -25,6 +25,9 @@ import (
 // slash reaches into a hidden folder.
 type Hider struct {
 	hide, show []filePattern
+	// By a name's first byte and by its last, these have a bit for each pattern that may cover it.
+	// Every lookup asks about every name on its path, and they rule most out at a glance.
+	byFirst, byLast [256]uint64
 }
 
 type filePattern struct {
@@ -65,6 +68,14 @@ func New(hide, show []string) (*Hider, error) {
 		}
 		pattern.rule = rule
 		*list = append(*list, pattern)
+		for b := range 256 {
+			if pattern.mayStart(byte(b)) {
+				h.byFirst[b] |= 1 << (i % 64)
+			}
+			if pattern.mayEnd(byte(b)) {
+				h.byLast[b] |= 1 << (i % 64)
+			}
+		}
 	}
 	return h, nil
 }
@@ -108,9 +119,11 @@ func (p *filePattern) covers(names []string) bool {
 	return p.match(p.segments[0], names[len(names)-1])
 }
 
-// mayCover rules most names out at a glance. Every lookup asks this of every pattern.
+func (p *filePattern) mayStart(b byte) bool { return p.head == "" || p.head[0] == b }
+func (p *filePattern) mayEnd(b byte) bool   { return p.tail == "" || p.tail[len(p.tail)-1] == b }
+
 func (p *filePattern) mayCover(name string) bool {
-	return (p.head == "" || p.head[0] == name[0]) && (p.tail == "" || p.tail[len(p.tail)-1] == name[len(name)-1])
+	return p.mayStart(name[0]) && p.mayEnd(name[len(name)-1])
 }
 
 // leadsThrough reports whether the pattern could match something in a folder.
@@ -149,6 +162,9 @@ func (h *Hider) By(rel string, isDir bool) (rule string, hidden bool) {
 	}
 	var hiddenBy *filePattern
 	for depth := 1; depth <= len(names); depth++ {
+		if name := names[depth-1]; h.byFirst[name[0]]&h.byLast[name[len(name)-1]] == 0 {
+			continue
+		}
 		for i := range h.show {
 			if show := &h.show[i]; (show.anchored || hiddenBy == nil) && show.mayCover(names[depth-1]) && show.covers(names[:depth]) {
 				return "", false
