@@ -38,7 +38,7 @@ var jobs = []job{
 const memoryJob = "memory"
 
 func main() {
-	rounds := flag.Int("rounds", 3, "how often each is run")
+	rounds := flag.Int("rounds", 5, "how often each is run")
 	only := flag.String("only", "", "some of 'git status,grep -r,go build,npm ci,memory'")
 	quick := flag.Bool("quick", false, "leave out container, the low limit on open files and the busy cores")
 	project := flag.String("project", "", "a folder to make the project in and keep, or that has it already")
