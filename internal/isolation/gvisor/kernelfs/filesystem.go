@@ -112,6 +112,7 @@ func (kind) Name() string { return "glassroom" }
 
 // begin starts a call, with all known that the host had changed by now.
 func (fs *filesystem) begin() {
+	keepFastPath()
 	pending := fs.client.Pending()
 	fs.mu.Lock()
 	fs.began, fs.refused = fs.clock+1, refusal{}

@@ -20,8 +20,8 @@ import (
 	"gvisor.dev/gvisor/runsc/version"
 )
 
-// This is the only file that reaches into what gVisor does not export, but for two figures
-// about spinning in processors.go.
+// This is the only file that reaches into what gVisor does not export, but for what concerns
+// spinning (processors.go, kernelfs/fastpath.go).
 // Each field is checked by name and type, so a version that moves one gives an error.
 
 // field returns the address of a field, by way of the pointers named before it.

@@ -22,10 +22,22 @@ type latencyBuckets [80]atomic.Uint64
 
 const ticksPerBucket = 2048
 
-// spinTicks is half of the time for which a program spins before it sleeps.
+// spinTicks is half of the time for which the kernel spins for the next system call before it sleeps.
 //
 //go:linkname spinTicks gvisor.dev/gvisor/pkg/sentry/platform/systrap.deepSleepTimeout
 var spinTicks uint64
+
+// programSpin is the time for which a program spins before it sleeps.
+var programSpin uint64
+
+// spinLonger comes after the platform is made, so that programs spin no longer than before.
+//
+// A program falls asleep during a request to the file server. On a virtual machine, waking it takes
+// longer than gVisor spins, so the kernel falls asleep too, and they go on so for many calls.
+func spinLonger() {
+	programSpin = 2 * spinTicks
+	spinTicks *= 4
+}
 
 // takeLateCalls reports whether the kernel has been seeing calls only once their program had stopped spinning.
 // It then forgets those calls, or gVisor would blame them on the spinning and give that up.
@@ -60,7 +72,7 @@ func (s *separator) wrap(next kernel.SyscallFn) kernel.SyscallFn {
 	const pause = 300 * time.Microsecond
 	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
 		if t.Kernel().RunningTasks() == 1 {
-			if now := time.Since(s.started); int64(now) >= s.next.Load() && takeLateCalls(&latencies.toKernel, 2*spinTicks) {
+			if now := time.Since(s.started); int64(now) >= s.next.Load() && takeLateCalls(&latencies.toKernel, programSpin) {
 				s.next.Store(int64(now + pause))
 				changeProcessor()
 			}

@@ -151,6 +151,7 @@ func run(cell *jail.Cell) error {
 	if err := mountShares(loader, cell, s); err != nil {
 		return fmt.Errorf("starting gVisor: %w", err)
 	}
+	spinLonger()
 	controller.loader = loader
 	loader.PreSeccompCallback = func(int) {
 		if err := installFilter(s); err != nil {
