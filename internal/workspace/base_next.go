@@ -1,7 +1,6 @@
 package workspace
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -25,9 +24,7 @@ func fromRecord(record layer.Base) baseSource {
 }
 
 func fromBytes(path string, data []byte) baseSource {
-	size := int64(len(data))
-	content := io.NewSectionReader(bytes.NewReader(data), 0, size)
-	return fromRecord(layer.Base{Path: path, Mode: unix.S_IFREG | 0o644, Size: size, Content: content})
+	return fromRecord(layer.Base{Path: path, Mode: unix.S_IFREG | 0o644, Size: int64(len(data)), Content: layer.ContentOf(data)})
 }
 
 // unknownBase is that of a file that was there, and equals nothing.
@@ -43,7 +40,7 @@ func fromTree(t *tree.Tree, path string, e tree.Entry, withContent bool) baseSou
 			record.Mode |= unix.S_IFDIR
 		case tree.Link:
 			record.Mode, record.Size = e.Mode|unix.S_IFLNK, int64(len(e.Target))
-			record.Content = io.NewSectionReader(bytes.NewReader([]byte(e.Target)), 0, record.Size)
+			record.Content = layer.ContentOf([]byte(e.Target))
 		case tree.File:
 			record.Mode |= unix.S_IFREG
 			if f, err := t.Open(path); err == nil {

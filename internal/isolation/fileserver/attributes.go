@@ -8,7 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/fault"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/filewire"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
@@ -36,11 +35,11 @@ func (n *node) mergeAttributes(st, lower *unix.Statx_t) {
 		st.Mode = lower.Mode
 	}
 	// Programs that cache a listing go by these times.
-	hostWasLast := filewire.Nanos(lower.Ctime) > filewire.Nanos(st.Ctime)
+	hostWasLast := layer.Nanos(lower.Ctime) > layer.Nanos(st.Ctime)
 	if hostWasLast {
 		st.Ctime = lower.Ctime
 	}
-	if filewire.Nanos(lower.Mtime) > filewire.Nanos(st.Mtime) && (n.implied || hostWasLast) {
+	if layer.Nanos(lower.Mtime) > layer.Nanos(st.Mtime) && (n.implied || hostWasLast) {
 		st.Mtime = lower.Mtime
 	}
 }

@@ -3,7 +3,6 @@ package fileserver
 import (
 	"errors"
 	"io"
-	"strings"
 
 	"golang.org/x/sys/unix"
 	rawfd "gvisor.dev/gvisor/pkg/fd"
@@ -34,7 +33,7 @@ func (n *node) keepBase(from *unix.Statx_t, keep keeping) error {
 		if err != nil {
 			return err
 		}
-		base.Size, base.Content = int64(len(target)), io.NewSectionReader(strings.NewReader(target), 0, int64(len(target)))
+		base.Size, base.Content = int64(len(target)), layer.ContentOf([]byte(target))
 	case n.kind == unix.S_IFREG && keep == withContent:
 		// A file that cannot be read can still be replaced.
 		if fd, err := n.reader(); err == nil {
@@ -66,13 +65,12 @@ func (s *share) addBase(base layer.Base) (err error) {
 	return err
 }
 
-// keepBaseOfDeleted leaves out the content of what comes by the thousand, and can be fetched again.
-func (n *node) keepBaseOfDeleted() {
+// keepingInBulk leaves out the content of what comes by the thousand, and can be fetched again.
+func (n *node) keepingInBulk() keeping {
 	if risk.InPackage(n.origin) || n.isGitObject() {
-		n.keepBaseIfPossible(stampOnly)
-	} else {
-		n.keepBaseIfPossible(withContent)
+		return stampOnly
 	}
+	return withContent
 }
 
 // keepBaseIfPossible does not fail, since deleting must work on a full disk. With
@@ -114,11 +112,7 @@ func (n *node) takeFolder() error {
 }
 
 func (n *node) copyTree() error {
-	keep := withContent
-	if risk.InPackage(n.origin) || n.isGitObject() {
-		keep = stampOnly
-	}
-	if err := n.copyUpWith(keepData, keep); err != nil || n.lower == none {
+	if err := n.copyUpWith(keepData, n.keepingInBulk()); err != nil || n.lower == none {
 		return err
 	}
 	if err := n.makeExplicit(); err != nil {

@@ -124,8 +124,7 @@ func (n *node) sync() error {
 // read-only one lets its holder change modes and attributes, unless the mount is
 // read-only. It is called with the share's lock.
 func (n *node) donation() int {
-	var fs unix.Statfs_t
-	if n.upper != none || n.isDir() || unix.Fstatfs(n.lower, &fs) != nil || fs.Flags&unix.ST_RDONLY == 0 {
+	if n.upper != none || n.isDir() || !onReadOnlyMount(n.lower) {
 		return none
 	}
 	fd, err := unix.Dup(int(n.reading.Load()))

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/filewire"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
 // moment has the stamps, by path, of the host's files that say what is checked out in one worktree.
@@ -62,7 +62,7 @@ func (n *node) settledMoment() moment {
 		}
 		// A commit moves the branch, and then puts its locked index in place.
 		lock, err := statAt(n.lower, "index.lock")
-		committing := err == nil && filewire.Nanos(lock.Ctime) <= moved && since(moved) < 2*time.Second
+		committing := err == nil && layer.Nanos(lock.Ctime) <= moved && since(moved) < 2*time.Second
 		// A switch, a merge or a rebase writes the index, and then moves HEAD.
 		written := m[join(n.origin, "index")].ctime
 		switching := written > moved && since(written) < 30*time.Millisecond

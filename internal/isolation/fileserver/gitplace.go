@@ -74,8 +74,7 @@ func (n *node) isIndexLock(name string) bool {
 // gitHides reports whether the source's entry of this name is kept from showing.
 // The host's locks always are: the sandbox cannot get in the way of what they guard.
 func (n *node) gitHides(name string) bool {
-	return n.namesGitState(name) &&
-		(n.git.owned || strings.HasSuffix(name, ".lock") || name == "packed-refs.new" || n.git.repo.absent[join(n.origin, name)])
+	return n.namesGitState(name) && (n.git.owned || layer.IsGitLock(name) || n.git.repo.absent[join(n.origin, name)])
 }
 
 // openLower is openEntry in n.lower, as git is to see it.

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/filewire"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
 // Errors in this package stay bare errnos, as both protocols send anything else as EIO.
@@ -41,7 +41,12 @@ type stamp struct {
 }
 
 func stampOf(st *unix.Statx_t) stamp {
-	return stamp{idOf(st), int64(st.Size), filewire.Nanos(st.Mtime), filewire.Nanos(st.Ctime)}
+	return stamp{idOf(st), int64(st.Size), layer.Nanos(st.Mtime), layer.Nanos(st.Ctime)}
+}
+
+func onReadOnlyMount(fd int) bool {
+	var fs unix.Statfs_t
+	return unix.Fstatfs(fd, &fs) == nil && fs.Flags&unix.ST_RDONLY != 0
 }
 
 func statFD(fd int) (unix.Statx_t, error) { return statAt(fd, "") }

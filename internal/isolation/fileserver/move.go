@@ -31,7 +31,7 @@ func (n *node) remove(name string, folder bool) error {
 	}
 	switch {
 	case child.upper == none:
-		child.keepBaseOfDeleted()
+		child.keepBaseIfPossible(child.keepingInBulk())
 		err = layer.MakeWhiteout(n.upper, name)
 	case s.layered() && (folder || n.lowerHas(name)):
 		err = n.withdraw(name)

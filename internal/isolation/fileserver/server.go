@@ -19,7 +19,6 @@ import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/lisafs"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/filewire"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 )
@@ -209,7 +208,7 @@ func (s *share) currentRoot() *node {
 	}
 	fd, missing := s.folders.Replacement()
 	s.rootChecked, s.rootMissing = stamp{}, missing
-	if !missing && since(filewire.Nanos(st.Ctime)) > 2*time.Second { // or the same tick may see another change
+	if !missing && since(layer.Nanos(st.Ctime)) > 2*time.Second { // or the same tick may see another change
 		s.rootChecked = stampOf(&st)
 	}
 	if st, err = statFD(fd); err != nil || kindOf(&st) != s.root.kind {

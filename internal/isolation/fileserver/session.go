@@ -71,8 +71,7 @@ func (s *Server) newSession(socket int, settings Share, folders Folders, refused
 		return nil, err
 	}
 	c := &session{share: sh, socket: socket, handles: map[uint64]*handle{}}
-	var fs unix.Statfs_t
-	c.lends = c.Mode != WriteThrough && unix.Fstatfs(folders.Source, &fs) == nil && fs.Flags&unix.ST_RDONLY != 0
+	c.lends = c.Mode != WriteThrough && onReadOnlyMount(folders.Source)
 	if err := c.init(s); err != nil {
 		return nil, fmt.Errorf("preparing to watch the shared folder: %w", err)
 	}

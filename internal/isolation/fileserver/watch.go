@@ -39,10 +39,8 @@ type watchedFolder struct {
 }
 
 const (
-	warmUp = 100
-	// nameEvents change what a name leads to.
-	nameEvents  = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVED_FROM | unix.IN_MOVED_TO
-	watchEvents = nameEvents | unix.IN_MODIFY | unix.IN_ATTRIB | unix.IN_CLOSE_WRITE | unix.IN_MOVE_SELF | unix.IN_ONLYDIR
+	warmUp      = 100
+	watchEvents = filewire.NameEvents | unix.IN_MODIFY | unix.IN_ATTRIB | unix.IN_CLOSE_WRITE | unix.IN_MOVE_SELF | unix.IN_ONLYDIR
 )
 
 func (w *watcher) init(server *Server) (err error) {
@@ -207,7 +205,7 @@ func parseEvent(events []byte) (change filewire.Change, rest []byte) {
 func (c *session) note(change *filewire.Change) bool {
 	folder, watched := c.watched[change.Watch]
 	isDir := change.Mask&unix.IN_ISDIR != 0
-	if isDir && change.Mask&nameEvents != 0 && (change.Mask&unix.IN_CREATE == 0 || c.layered()) {
+	if isDir && change.Mask&filewire.NameEvents != 0 && (change.Mask&unix.IN_CREATE == 0 || c.layered()) {
 		c.epoch++
 	}
 	if change.Watch == c.root.watch && change.Mask&unix.IN_MOVE_SELF != 0 {
@@ -221,7 +219,7 @@ func (c *session) note(change *filewire.Change) bool {
 	}
 	if change.Name != "" && c.veil.covers(join(folder.path, change.Name), isDir) {
 		// It may be a file that the sandbox made, and so sees.
-		watched = watched && (change.Mask&nameEvents != 0 || len(c.veil.own) > 0)
+		watched = watched && (change.Mask&filewire.NameEvents != 0 || len(c.veil.own) > 0)
 		// The kernel learns only that it must look at the folder again.
 		change.Name, change.Mask = "", unix.IN_IGNORED
 	}

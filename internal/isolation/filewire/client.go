@@ -60,11 +60,16 @@ func (c *Client) AwaitPending(most time.Duration) {
 	_, _ = unix.Ppoll([]unix.PollFd{{Fd: int32(c.signal), Events: unix.POLLIN}}, new(unix.NsecToTimespec(int64(most))), nil)
 }
 
+// Processor returns the number of the one that the caller is on.
+func Processor() (number uint32) {
+	_, _, _ = unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&number)), 0, 0)
+	return number
+}
+
 // Take returns a lane, which is the caller's until Give. It prefers one whose
 // server is on this processor already.
 func (c *Client) Take() *Lane {
-	var cpu uint32
-	_, _, _ = unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&cpu)), 0, 0)
+	cpu := Processor()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for ; ; c.freed.Wait() {

@@ -5,7 +5,11 @@
 // cached costs the server no descriptor. Only an open file has a handle.
 package filewire
 
-import "golang.org/x/sys/unix"
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
+)
 
 // Op is what a Request asks for.
 type Op uint8
@@ -107,14 +111,8 @@ type Attr struct {
 func AttrOf(st *unix.Statx_t, inode uint64, uid, gid uint32) Attr {
 	return Attr{
 		Mode: uint32(st.Mode), Nlink: st.Nlink, UID: uid, GID: gid, Inode: inode, Size: int64(st.Size), Blocks: int64(st.Blocks),
-		Atime: Nanos(st.Atime), Mtime: Nanos(st.Mtime), Ctime: Nanos(st.Ctime), Btime: Nanos(st.Btime),
+		Atime: layer.Nanos(st.Atime), Mtime: layer.Nanos(st.Mtime), Ctime: layer.Nanos(st.Ctime), Btime: layer.Nanos(st.Btime),
 	}
-}
-
-// Nanos gives a time in Unix nanoseconds, or the nearest that fits.
-func Nanos(t unix.StatxTimestamp) int64 {
-	const most = 1 << 33
-	return min(max(t.Sec, -most), most)*1e9 + int64(t.Nsec)
 }
 
 // Kind is the S_IFMT part of the mode.
@@ -163,6 +161,9 @@ type Change struct {
 	Left, Came uint32
 	Name       string
 }
+
+// NameEvents change what a name leads to.
+const NameEvents = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVED_FROM | unix.IN_MOVED_TO
 
 // Limits that keep a message within its room.
 const (

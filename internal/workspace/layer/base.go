@@ -35,8 +35,18 @@ type Base struct {
 
 // BaseOf describes an entry, with no content.
 func BaseOf(path string, st *unix.Statx_t) Base {
-	nanos := func(t unix.StatxTimestamp) int64 { return t.Sec*1e9 + int64(t.Nsec) }
-	return Base{Path: path, Mode: uint32(st.Mode), Size: int64(st.Size), Inode: st.Ino, MTime: nanos(st.Mtime), CTime: nanos(st.Ctime)}
+	return Base{Path: path, Mode: uint32(st.Mode), Size: int64(st.Size), Inode: st.Ino, MTime: Nanos(st.Mtime), CTime: Nanos(st.Ctime)}
+}
+
+// Nanos gives a time in Unix nanoseconds, or the nearest that fits.
+func Nanos(t unix.StatxTimestamp) int64 {
+	const most = 1 << 33 // seconds; a little more overflows
+	return min(max(t.Sec, -most), most)*1e9 + int64(t.Nsec)
+}
+
+// ContentOf makes a Base.Content of what is in memory.
+func ContentOf(data []byte) *io.SectionReader {
+	return io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))
 }
 
 // baseHeader is stored in little-endian order.

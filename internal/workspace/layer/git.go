@@ -16,6 +16,11 @@ var (
 	GitStateFolders = strings.Fields("refs logs reftable rebase-merge rebase-apply sequencer")
 )
 
+// IsGitLock reports whether a name in git's state is one that git has only while it changes that.
+func IsGitLock(name string) bool {
+	return strings.HasSuffix(name, ".lock") || name == "packed-refs.new"
+}
+
 // IsGitState reports whether a name is one of those, the lock of one, or a part of a split index.
 func IsGitState(name string) bool {
 	name = strings.TrimSuffix(name, ".lock")

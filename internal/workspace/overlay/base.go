@@ -1,7 +1,6 @@
 package overlay
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"os"
@@ -60,7 +59,7 @@ func (l *layered) keep(path string, use Use) error {
 		if err != nil {
 			return err
 		}
-		content = io.NewSectionReader(strings.NewReader(target), 0, int64(len(target)))
+		content = layer.ContentOf([]byte(target))
 	case unix.S_IFREG:
 		if seen.Size <= layer.MaxBase && isWorthKeeping(path, use) {
 			content = readSteady(handle, &seen)
@@ -112,7 +111,7 @@ func readSteady(handle int, described *entry) *io.SectionReader {
 	if after, err := describe(handle); err != nil || after.version() != described.version() {
 		return nil
 	}
-	return io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))
+	return layer.ContentOf(data)
 }
 
 func (l *layered) addBase(path string, e *entry, content *io.SectionReader) error {

@@ -5,7 +5,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -169,7 +168,7 @@ func (l *layered) keepStaged(stage string, e *gitEntry) error {
 		if err != nil {
 			return err
 		}
-		return l.addBase(e.path, &e.entry, io.NewSectionReader(strings.NewReader(target), 0, int64(len(target))))
+		return l.addBase(e.path, &e.entry, layer.ContentOf([]byte(target)))
 	}
 	file, err := os.Open(stage + e.path)
 	if err != nil {

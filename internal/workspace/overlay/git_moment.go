@@ -3,7 +3,6 @@ package overlay
 import (
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -96,7 +95,7 @@ func (l *layered) scanFolder(m *moment, dir string, wanted func(name string) boo
 		if !wanted(name) || !layer.ValidPath(path) {
 			continue
 		}
-		if strings.HasSuffix(name, ".lock") || name == "packed-refs.new" {
+		if layer.IsGitLock(name) {
 			m.locked = true
 			continue
 		}

@@ -68,10 +68,10 @@ const statxMask = unix.STATX_BASIC_STATS | unix.STATX_BTIME
 func entryOf(stat *unix.Statx_t) Entry {
 	e := Entry{
 		Kind: Special, Mode: uint32(stat.Mode) & 0o7777, UID: stat.Uid, GID: stat.Gid, Links: stat.Nlink,
-		Inode: stat.Ino, MTime: nanos(stat.Mtime), CTime: nanos(stat.Ctime),
+		Inode: stat.Ino, MTime: layer.Nanos(stat.Mtime), CTime: layer.Nanos(stat.Ctime),
 	}
 	if stat.Mask&unix.STATX_BTIME != 0 {
-		e.Born = nanos(stat.Btime)
+		e.Born = layer.Nanos(stat.Btime)
 	}
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
@@ -130,9 +130,4 @@ func (f Folder) Stat(name string) (Entry, error) {
 func (t *Tree) Kind(path string) Kind {
 	e, _ := t.Stat(path)
 	return e.Kind
-}
-
-func nanos(t unix.StatxTimestamp) int64 {
-	const most = 1 << 33 // seconds; a little more overflows
-	return min(max(t.Sec, -most), most)*1e9 + int64(t.Nsec)
 }

@@ -229,9 +229,8 @@ func (fs *filesystem) takeChanges() {
 }
 
 func (d *dentry) markChanged(change filewire.Change) {
-	const nameEvents = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVED_FROM | unix.IN_MOVED_TO
-	fs, f := d.fs, d.folder
-	if change.Mask&nameEvents != 0 {
+	fs, f, names := d.fs, d.folder, change.Mask&filewire.NameEvents
+	if names != 0 {
 		d.fetched = 0
 	}
 	child := f.children[change.Name]
@@ -248,7 +247,7 @@ func (d *dentry) markChanged(change filewire.Change) {
 			f.absent[change.Name] = 0
 		}
 	}
-	if change.Mask&unix.IN_CREATE != 0 && change.Mask&unix.IN_ISDIR == 0 && (child == nil || change.Mask&nameEvents != unix.IN_CREATE) {
+	if change.Mask&unix.IN_CREATE != 0 && change.Mask&unix.IN_ISDIR == 0 && (child == nil || names != unix.IN_CREATE) {
 		fs.expired = now() // it may be a hard link
 	}
 }

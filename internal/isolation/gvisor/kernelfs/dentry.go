@@ -56,7 +56,7 @@ type folder struct {
 	watch    int32
 	// since is the clock from which every change in it has been told, or never.
 	since uint64
-	// listed is the clock of the last listing, or zero. partial is filewire.Reply.Partial.
+	// listed is the clock of the last listing, or zero. partial is filewire.Traits.Partial.
 	listed  uint64
 	partial bool
 	// misses counts the requests since then that a listing would have spared.

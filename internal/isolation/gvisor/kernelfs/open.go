@@ -60,7 +60,7 @@ func openAt(ctx context.Context, rp *vfs.ResolvingPath, options *vfs.OpenOptions
 		var d *dentry
 		name := rp.Component()
 		if at = parent; name == "." || name == ".." {
-			d, _, err = parent.step(ctx, rp)
+			d, err = parent.step(ctx, rp)
 		} else if d, err = parent.child(name, nil); err == nil && !exclusive {
 			err = rp.CheckMount(ctx, &d.vfsd)
 		}

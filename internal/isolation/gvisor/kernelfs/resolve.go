@@ -27,36 +27,36 @@ func ahead(rp *vfs.ResolvingPath) func() string {
 func startOf(rp *vfs.ResolvingPath) *dentry { return dentryOf(rp.Start()).reach(ahead(rp)) }
 
 // step goes one name along a path. For a link that is to be followed, it stays at d.
-func (d *dentry) step(ctx context.Context, rp *vfs.ResolvingPath) (next *dentry, followed bool, err error) {
+func (d *dentry) step(ctx context.Context, rp *vfs.ResolvingPath) (next *dentry, err error) {
 	if err := d.searchable(rp); err != nil {
-		return nil, false, err
+		return nil, err
 	}
 	switch name := rp.Component(); name {
 	case ".":
 		rp.Advance()
-		return d, false, nil
+		return d, nil
 	case "..":
 		if isRoot, err := rp.CheckRoot(ctx, &d.vfsd); err != nil {
-			return nil, false, err
+			return nil, err
 		} else if isRoot || d.parent == nil {
 			rp.Advance()
-			return d, false, nil
+			return d, nil
 		}
 		next = d.parent
 	default:
 		if next, err = d.child(name, ahead(rp)); err != nil {
-			return nil, false, err
+			return nil, err
 		}
 	}
 	if err := rp.CheckMount(ctx, &next.vfsd); err != nil {
-		return nil, false, err
+		return nil, err
 	}
 	if next.kind() == unix.S_IFLNK && rp.ShouldFollowSymlink() {
-		followed, err = rp.HandleSymlink(next.target)
-		return d, followed, err
+		_, err = rp.HandleSymlink(next.target)
+		return d, err
 	}
 	rp.Advance()
-	return next, false, nil
+	return next, nil
 }
 
 func (d *dentry) searchable(rp *vfs.ResolvingPath) error {
@@ -69,7 +69,7 @@ func (d *dentry) searchable(rp *vfs.ResolvingPath) error {
 // resolveParent follows all of a path but its last name.
 func (d *dentry) resolveParent(ctx context.Context, rp *vfs.ResolvingPath) (_ *dentry, err error) {
 	for !rp.Final() {
-		if d, _, err = d.step(ctx, rp); err != nil {
+		if d, err = d.step(ctx, rp); err != nil {
 			return nil, err
 		}
 	}
@@ -78,7 +78,7 @@ func (d *dentry) resolveParent(ctx context.Context, rp *vfs.ResolvingPath) (_ *d
 
 func resolve(ctx context.Context, rp *vfs.ResolvingPath) (d *dentry, err error) {
 	for d = startOf(rp); !rp.Done(); {
-		if d, _, err = d.step(ctx, rp); err != nil {
+		if d, err = d.step(ctx, rp); err != nil {
 			return nil, err
 		}
 	}

@@ -3,11 +3,12 @@ package sentry
 import (
 	"sync/atomic"
 	"time"
-	"unsafe"
+	_ "unsafe" // for go:linkname
 
-	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/sentry/arch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/filewire"
 )
 
 // A program and the kernel pass a system call by spinning. That takes 1 µs if they are on two processors,
@@ -90,10 +91,10 @@ func changeProcessor() {
 		closed
 	)
 	var offer atomic.Int32
-	here, wake := processor(), make(chan struct{})
+	here, wake := filewire.Processor(), make(chan struct{})
 	for range 2 {
 		go func() {
-			if processor() != here && offer.CompareAndSwap(open, taken) {
+			if filewire.Processor() != here && offer.CompareAndSwap(open, taken) {
 				spinUntil(2*time.Microsecond, func() bool { return false }) // for the caller to park
 				close(wake)
 			}
@@ -108,9 +109,4 @@ func changeProcessor() {
 func spinUntil(most time.Duration, done func() bool) {
 	for began := time.Now(); !done() && time.Since(began) < most; { //nolint:revive // it spins
 	}
-}
-
-func processor() (number uint32) {
-	_, _, _ = unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&number)), 0, 0)
-	return number
 }
