@@ -53,6 +53,17 @@ var shapes = sync.OnceValue(func() []shape {
 	return all
 })
 
+// HasShape reports whether a text contains a credential of a known shape.
+func HasShape(text string) bool {
+	const shortest = 20 // an AWS key id
+	if len(text) < shortest {
+		return false
+	}
+	out := []byte(text)
+	markShapes([]byte(text), out)
+	return string(out) != text
+}
+
 // markShapes masks in out every shape that raw holds.
 func markShapes(raw, out []byte) tail {
 	t := tail{hold: len(raw), keep: len(raw)}

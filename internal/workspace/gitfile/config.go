@@ -5,6 +5,7 @@ package gitfile
 
 import (
 	"errors"
+	"strconv"
 	"strings"
 )
 
@@ -30,6 +31,50 @@ func (c Config) Get(key string) (value string) {
 		}
 	}
 	return value
+}
+
+// Format returns the text of a config file with these settings.
+func (c Config) Format() []byte {
+	subsection := strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+	value := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\t", `\t`, "\b", `\b`)
+	var out []byte
+	for i, s := range c {
+		switch {
+		case i > 0 && s.Section == c[i-1].Section && s.Subsection == c[i-1].Subsection:
+		case s.Subsection == "":
+			out = append(out, "["+s.Section+"]\n"...)
+		default:
+			out = append(out, "["+s.Section+` "`+subsection.Replace(s.Subsection)+"\"]\n"...)
+		}
+		out = append(out, "\t"+s.Name+` = "`+value.Replace(s.Value)+"\"\n"...)
+	}
+	return out
+}
+
+// ParseKey is the reverse of Key. The setting has no value.
+func ParseKey(key string) (s Setting, ok bool) {
+	section, rest := takeWord(key, keySymbols)
+	dot := strings.LastIndexByte(rest, '.')
+	if section == "" || !strings.HasPrefix(rest, ".") || strings.ContainsAny(rest, "\n\x00") {
+		return s, false
+	}
+	name, extra := takeWord(rest[dot+1:], keySymbols)
+	if name == "" || extra != "" || !strings.Contains(letters, name[:1]) {
+		return s, false
+	}
+	return Setting{Section: section, Subsection: strings.TrimPrefix(rest[:dot], "."), Name: name}, true
+}
+
+// ParseBool reads a value as git reads a boolean.
+func ParseBool(value string) (yes, ok bool) {
+	switch strings.ToLower(value) {
+	case "true", "yes", "on":
+		return true, true
+	case "false", "no", "off", "":
+		return false, true
+	}
+	n, err := strconv.Atoi(value)
+	return err == nil && n != 0, err == nil
 }
 
 var errConfig = errors.New("not a git config file")
