@@ -19,6 +19,8 @@ type workspacePart struct {
 	layer *workspace.Workspace // nil unless the mode is review
 	// worktrees are those that the workload left outside every share.
 	worktrees []store.Worktree
+	// aboutCommits are the notices for a run that makes commits.
+	aboutCommits []string
 }
 
 // openWorkspace adds the workspace to s.spec.Shares, with the git folder that
@@ -97,6 +99,9 @@ func (s *Sandbox) closeLayer() error {
 		return nil
 	}
 	s.result.Changed, s.result.Deleted, s.result.HeldBack, s.result.Repos = summary.Changed, summary.Deleted, summary.Held, summary.Repos
+	if summary.Repos > 0 {
+		s.reportCommits()
+	}
 	return s.run.Update(func(info *store.Info) { info.Changes = summary.Changes() })
 }
 

@@ -46,9 +46,13 @@ func (c Caller) Etc(user Account, has Existing) []rootfs.File {
 		{Path: "/etc/hosts", Data: []byte("127.0.0.1\tlocalhost\n127.0.1.1\t" + Hostname + "\n::1\tip6-localhost ip6-loopback\n")},
 		{Path: "/etc/resolv.conf", Data: []byte("nameserver " + netplan.Gateway.String() + "\n")},
 		{Path: "/etc/nsswitch.conf", Data: []byte(nsswitch)},
-		{Path: "/etc/gitconfig", Data: []byte(has.Gitconfig + "\n" + c.gitconfig())},
+		{Path: "/etc/gitconfig", Data: []byte(has.Gitconfig + "\n" + gitconfig)},
 	}
 }
+
+// Root of a sandbox does not own the project, and no other user's repository
+// exists there for git to be wary of.
+const gitconfig = "[safe]\n\tdirectory = *\n"
 
 const nsswitch = `passwd: files
 group: files
@@ -90,22 +94,4 @@ func account(line string) (name string, id uint64, ok bool) {
 	}
 	id, err := strconv.ParseUint(fields[2], 10, 32)
 	return fields[0], id, err == nil
-}
-
-func (c Caller) gitconfig() string {
-	// Root of a sandbox does not own the project, and no other user's
-	// repository exists there for git to be wary of.
-	config := "[safe]\n\tdirectory = *\n[user]\n"
-	if c.Served {
-		return config
-	}
-	name, email := c.gitUser()
-	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`)
-	if isPersonName(name) {
-		config += "\tname = \"" + quote.Replace(name) + "\"\n"
-	}
-	if isPersonName(email) {
-		config += "\temail = \"" + quote.Replace(email) + "\"\n"
-	}
-	return config
 }

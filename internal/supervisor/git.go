@@ -1,0 +1,51 @@
+package supervisor
+
+import (
+	"github.com/glassroom-sandbox/glassroom/internal/gitsettings"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// planGit carries the caller's git settings in. It follows the steps that decide
+// which programs the sandbox has, and precedes the gateway, whose settings must
+// win. A served sandbox is someone else's, and gets none.
+func (s *Sandbox) planGit() error {
+	if s.config.Daemon {
+		return nil
+	}
+	host := gitsettings.Host{
+		Env: s.config.Environ, Project: s.policy.Workspace.Path, Writable: []string{s.store.Dir()},
+		HasSecret: func(text string) bool { return s.scrub(text) != text },
+	}
+	var shared []rootfs.Bind
+	for _, share := range s.spec.Shares {
+		shared = append(shared, rootfs.Bind{Source: share.Source, Target: share.Target})
+		if share.Mode != isolation.ReadOnly {
+			host.Writable = append(host.Writable, share.Source)
+		}
+	}
+	report := gitsettings.Carry(host, &s.spec.Root, shared)
+	for _, text := range report.Warnings {
+		s.notice(plain.Line(text))
+	}
+	s.workspace.aboutCommits = report.AboutCommits
+	if s.policy.Workspace.Mode == policy.WorkspaceDirect && len(report.AboutCommits) > 0 {
+		before := gitsettings.HeadMoved(s.project())
+		s.onClose(func() error {
+			if !gitsettings.HeadMoved(s.project()).Equal(before) {
+				s.reportCommits()
+			}
+			return nil
+		})
+	}
+	return nil
+}
+
+// reportCommits says how the run's commits differ from those made on the host.
+func (s *Sandbox) reportCommits() {
+	for _, text := range s.workspace.aboutCommits {
+		s.notice(plain.Line(text))
+	}
+}
