@@ -104,7 +104,8 @@ func TestGitSettingsInAnImage(t *testing.T) {
 		h.Write(h.Home+"/.gitconfig", "[alias]\nthere = !show it\nabsent = !git log\n")
 		program, err := os.ReadFile(sandboxtest.Build(h.T, "internal/image/imagetest/show"))
 		h.Must(err)
-		archive := imagetest.Tar(h.T, imagetest.File("bin/show", string(program)).WithMode(0o700), imagetest.File("etc/gitconfig", "[a]\nown"))
+		show := imagetest.File("bin/show", string(program)).WithMode(0o700)
+		archive := imagetest.Tar(h.T, show, imagetest.File("etc/gitconfig", "[a]\nown"))
 		h.Glassroom("image", "import", h.Write(h.Dir+"/image.tar", string(archive)), "small").OK()
 		h.Glassroom("run", "--image", "small", "--", "show", "/etc/gitconfig", "/etc/glassroom/git/config").OK().
 			Says("[a]\nown\n", `path = "/etc/glassroom/git/config"`, "!show it").Omits("absent")

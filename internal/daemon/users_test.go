@@ -45,7 +45,8 @@ func TestTheOperatorsIdentityStaysOut(t *testing.T) {
 		config.Daemon = daemon
 		var out strings.Builder
 		command := supervisor.Command{Streams: control.Streams{Stdout: &out}}
-		command.Args, command.Stdout = []string{"sh", "-c", "env | grep ^GIT; grep -rsh ^ /etc/gitconfig /etc/glassroom/git; true"}, control.Pipe
+		const script = "env | grep ^GIT; grep -rsh ^ /etc/gitconfig /etc/glassroom/git; true"
+		command.Args, command.Stdout = []string{"sh", "-c", script}, control.Pipe
 		p, err := startWith(t, config).Exec(t.Context(), command)
 		if err != nil {
 			t.Fatal(err)

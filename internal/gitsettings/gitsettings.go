@@ -56,8 +56,8 @@ func Carry(host Host, plan *rootfs.Plan, shared []rootfs.Bind) Report {
 
 	// The settings have a file of their own, so that they do not end up in a
 	// committed image when a package's installer rewrites /etc/gitconfig.
-	include := gitfile.Config{{Section: "include", Name: "path", Value: configFile}}
-	plan.Files[system].Data = slices.Concat(plan.Files[system].Data, include.Format())
+	includes := append(c.sandbox.redirectSystemFile(plan), include(configFile))
+	plan.Files[system].Data = slices.Concat(plan.Files[system].Data, includes.Format())
 	plan.Files = append(plan.Files, rootfs.File{Path: configFile, Data: c.config.Format()})
 	plan.Files = append(plan.Files, c.files...)
 	return c.report

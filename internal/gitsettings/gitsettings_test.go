@@ -18,6 +18,22 @@ func TestOnlyListedKeysAreCarried(t *testing.T) {
 	}
 }
 
+func TestAnImagesGitKeepsItsOwnSystemFile(t *testing.T) {
+	const ours = "\tpath = \"" + configFile + "\"\n"
+	f := newFixture(t)
+	expect := func(want string) {
+		t.Helper()
+		if got := f.carry().file(systemFile); got != "[include]\n"+want || getenv(f.plan.Env, "GIT_CONFIG_SYSTEM") != systemFile {
+			t.Errorf("got %q and %q, want %q", got, f.plan.Env, want)
+		}
+	}
+	f.write("image/etc/gitconfig", "")
+	f.write("image/conda/etc/gitconfig", "")
+	expect(ours)
+	f.write("image/conda/bin/git", "#!")
+	expect("\tpath = \"/conda/etc/gitconfig\"\n" + ours)
+}
+
 func TestCredentialsStayOut(t *testing.T) {
 	f := newFixture(t)
 	for _, value := range []string{

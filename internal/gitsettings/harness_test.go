@@ -63,7 +63,7 @@ func (f *fixture) link(name, target string) {
 
 func (f *fixture) carry() *fixture {
 	f.t.Helper()
-	f.plan = rootfs.Plan{Base: f.home + "/image", Home: f.home, Env: []string{"PATH=/bin"}, Files: []rootfs.File{{Path: systemFile}}}
+	f.plan = rootfs.Plan{Base: f.home + "/image", Home: f.home, Env: []string{"PATH=/conda/bin:/bin"}, Files: []rootfs.File{{Path: systemFile}}}
 	hasSecret := func(text string) bool { return strings.Contains(text, "of-the-run") }
 	f.report = Carry(Host{Env: f.env, Project: f.project, HasSecret: hasSecret}, &f.plan, f.shared)
 	var err error

@@ -14,8 +14,9 @@ func TestReadsAsGitDoes(t *testing.T) {
 		config string
 		env    []string
 	}{
-		"empty":   {},
-		"notepad": {config: "\ufeff# c\r\n[USER] Name = \"A \\\"B\\\"\"  C\\\r\nD ; c\r\nemail=a@b#c\r\n[core]\r\n\tAutoCRLF\r\n\teol = crlf"},
+		"empty": {},
+		"notepad": {config: "\ufeff# c\r\n[USER] Name = \"A \\\"B\\\"\"  C\\\r\nD ; c\r\nemail=a@b#c\r\n" +
+			"[core]\r\n\tAutoCRLF\r\n\teol = crlf"},
 		"quoting": {config: `[alias]
 	lg = log --graph --pretty=format:'%C(red)%h %s' # short
 	hash = "!git log | sh -c 'echo \"#$1;\" \\\\'"

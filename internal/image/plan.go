@@ -22,7 +22,7 @@ func (h *held) plan(caller Caller) (rootfs.Plan, error) {
 	defer tree.Close()
 	passwd, passwdErr := tree.ReadText("/etc/passwd")
 	group, groupErr := tree.ReadText("/etc/group")
-	gitconfig, gitErr := tree.ReadText(systemGitconfig)
+	gitconfig, gitErr := tree.ReadText("/etc/gitconfig")
 	if err := errors.Join(passwdErr, groupErr, gitErr); err != nil {
 		return rootfs.Plan{}, err
 	}
@@ -38,16 +38,12 @@ func (h *held) plan(caller Caller) (rootfs.Plan, error) {
 		shell = "/bin/bash"
 	}
 	account := identity.Account{Home: plan.Home, Shell: shell}
+	plan.Files = caller.Etc(account, identity.Existing{Passwd: passwd, Group: group, Gitconfig: gitconfig})
 	inherited := caller.Inherited()
 	if !caller.Served && !tree.Has("/usr/lib/locale/locale-archive") {
 		inherited = withBuiltInLocale(inherited)
 	}
 	plan.Env = slices.Concat([]string{"PATH=" + defaultPath, "SHELL=" + shell}, inherited, h.Env, caller.Login(plan.Home))
-	if !caller.Served {
-		gitconfig += "\n" + includeOwnGitconfig(tree, plan.Env)
-		plan.Env = append(plan.Env, "GIT_CONFIG_SYSTEM="+systemGitconfig)
-	}
-	plan.Files = caller.Etc(account, identity.Existing{Passwd: passwd, Group: group, Gitconfig: gitconfig})
 	return plan, nil
 }
 

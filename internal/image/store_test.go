@@ -430,30 +430,6 @@ func TestPlanReadsAccountsInsideTheImage(t *testing.T) {
 	}
 }
 
-func TestPlanKeepsTheSystemFileOfTheImagesGit(t *testing.T) {
-	f := newFixture(t)
-	const include = `path = "/usr/local/etc/gitconfig"`
-	git, own := it.File("usr/local/bin/git", "git"), it.File("usr/local/etc/gitconfig", "[a]\nb")
-	for name, c := range map[string]struct {
-		entries  []it.Entry
-		included bool
-	}{
-		"own":       {[]it.Entry{git, own}, true},
-		"other-git": {[]it.Entry{it.File("usr/bin/git", "git"), own}, false},
-		"same-file": {[]it.Entry{git, it.File("etc/gitconfig", ""), it.Symlink("usr/local/etc", "/etc")}, false},
-	} {
-		f.add(name, c.entries...)
-		plan := f.open(name).Plan
-		var text string
-		for _, file := range plan.Files {
-			text += string(file.Data)
-		}
-		if strings.Contains(text, include) != c.included || !slices.Contains(plan.Env, "GIT_CONFIG_SYSTEM=/etc/gitconfig") {
-			t.Errorf("%s: got %q and\n%s", name, plan.Env, text)
-		}
-	}
-}
-
 func TestHomeDoesNotCoverAnImagesTools(t *testing.T) {
 	for path, want := range map[string]string{"/usr/bin": "/root", "/root/.cargo/bin:/usr/bin": "/home/glassroom"} {
 		img := held{Info: Info{Env: []string{"PATH=" + path, "HOME=/root/x"}}, root: t.TempDir()}

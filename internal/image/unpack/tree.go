@@ -69,23 +69,6 @@ func (t *Tree) Has(name string) bool {
 	return err == nil
 }
 
-// Same reports whether two names lead to one file of the tree.
-func (t *Tree) Same(a, b string) bool {
-	var stats [2]unix.Stat_t
-	for i, name := range []string{a, b} {
-		fd, err := openIn(t.root, name, unix.O_PATH)
-		if err != nil {
-			return false
-		}
-		err = unix.Fstat(fd, &stats[i])
-		unix.Close(fd)
-		if err != nil {
-			return false
-		}
-	}
-	return stats[0].Ino == stats[1].Ino
-}
-
 // maxText bounds what ReadText returns.
 const maxText = 1 << 20
 

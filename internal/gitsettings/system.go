@@ -1,0 +1,34 @@
+package gitsettings
+
+import (
+	"path/filepath"
+
+	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
+)
+
+// redirectSystemFile makes every git of an image read /etc/gitconfig, which
+// conda's and others outside /usr would not. It returns an include of the file
+// that the git on PATH would have read instead, if there is one.
+func (s *sandbox) redirectSystemFile(plan *rootfs.Plan) gitfile.Config {
+	const name = "GIT_CONFIG_SYSTEM"
+	if _, isSet := lookupEnv(plan.Env, name); isSet {
+		return nil
+	}
+	plan.Env = append(plan.Env, name+"="+systemFile)
+	for _, dir := range s.search {
+		if !filepath.IsAbs(dir) || !s.hasProgram(dir+"/git") {
+			continue
+		}
+		own := filepath.Join(dir, "../etc/gitconfig")
+		if file := s.hostPath(own); isFile(file) && file != s.hostPath(systemFile) {
+			return gitfile.Config{include(own)}
+		}
+		break
+	}
+	return nil
+}
+
+func include(file string) gitfile.Setting {
+	return gitfile.Setting{Section: "include", Name: "path", Value: file}
+}
