@@ -32,6 +32,7 @@ later wait for --risky. "glassroom undo" reverses an apply.`,
 	cmd.Flags().BoolVarP(&ask, "interactive", "i", false, "show each change and ask")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "describe the outcome as JSON")
 	cmd.MarkFlagsMutuallyExclusive("interactive", "json")
+	addHereFlag(cmd)
 	identities := addIdentityFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		run, paths, err := runAndPaths(cmd, args)

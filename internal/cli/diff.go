@@ -43,6 +43,7 @@ run on this machine later come first, on lines that start with "#".`,
 	flags.BoolVar(&o.json, "json", false, "describe the changes as JSON")
 	flags.BoolVar(&o.noPager, "no-pager", false, "do not start $PAGER")
 	flags.StringVar(&o.colour, "color", "auto", "`WHEN` to colour: auto, always or never")
+	addHereFlag(cmd)
 	identities := addIdentityFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if !slices.Contains([]string{"auto", "always", "never"}, o.colour) {

@@ -20,7 +20,7 @@ func discardCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&asJSON, "json", false, "describe the outcome as JSON")
 	identities := addIdentityFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		run, err := openTidyRun(cmd, runArg(args))
+		run, err := chooseRun(cmd, runArg(args), severalUnapplied, "glassroom discard RUN")
 		if err != nil {
 			return err
 		}

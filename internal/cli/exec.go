@@ -19,7 +19,7 @@ func execCommand() *cobra.Command {
 		Short:             "Run another command in a running sandbox",
 		Args:              needsCommand(0),
 		ValidArgsFunction: completeRun,
-		Annotations:       map[string]string{passesStatus: ""},
+		Annotations:       map[string]string{passesStatus: "", workloadAt: "1"},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.ArgsLenAtDash() == 0 {
 				args = slices.Insert(args, 0, "") // the newest run

@@ -73,6 +73,7 @@ func printInspection(out io.Writer, run inspection) error {
 	}
 	row("folder", run.Folder)
 	row("workspace", run.Project, run.Workspace)
+	row("moved from", run.MovedFrom)
 	row("policy", cmp.Or(run.PolicyFile, "no file"), run.Level)
 	row("isolation", wallName(run.Isolation, run.Emulated))
 	row("image", run.Image, run.ImageDigest)

@@ -40,7 +40,7 @@ The sandbox allows every public host and every command while it watches, so
 whatever the task can read can leave. Private addresses and credential files
 stay shut. Further runs add to the same file.`,
 		Args:        needsCommand(0),
-		Annotations: map[string]string{passesStatus: ""},
+		Annotations: map[string]string{passesStatus: "", workloadAt: "0"},
 		RunE:        o.run,
 	}
 	o.flags.register(cmd)
@@ -122,7 +122,7 @@ func (o *learnOptions) prepare(cmd *cobra.Command, at place, out *policyFile) (*
 	options := learn.Options{Merging: len(out.data) > 0, Home: at.home, Path: filepath.SplitList(os.Getenv("PATH"))}
 	file, err := out, error(nil)
 	if !options.Merging {
-		file, err = o.flags.open(cmd, at)
+		file, err = at.openPolicy(o.flags.file)
 	} else if cmd.Flags().Changed("policy") && at.locate(o.flags.file) != out.path {
 		err = fmt.Errorf("this run would start from %s, which was learned earlier, and not from %s; drop -p to add to it, or name a new file with -o", out.name, o.flags.file)
 	}

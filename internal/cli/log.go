@@ -117,7 +117,7 @@ func (o *logOptions) show(cmd *cobra.Command, record io.Reader, run *store.Run) 
 	out := bufio.NewWriter(cmd.OutOrStdout())
 	printer := timeline.Printer{Out: out, Colour: useColour(os.Stdout), Zone: time.Local, Brief: !o.all && len(o.filter.Kinds) == 0}
 	if run != nil {
-		printer.Project = run.Info().Project
+		printer.Project = run.Info().FirstProject()
 	} else {
 		printer.Brief = false
 	}

@@ -50,6 +50,7 @@ func mcpCommand() *cobra.Command {
 		cmd.Flags().StringVar(&o.name, "name", "", "give the run a `NAME`, for use in place of its id")
 		cmd.Annotations, cmd.RunE = map[string]string{passesStatus: ""}, o.run
 	}
+	wrap.Annotations[workloadAt] = "0"
 	wrap.Flags().SetInterspersed(false)
 	own.AddCommand(wrap)
 	return own

@@ -21,7 +21,7 @@ import (
 // podCommand is what glassroom-kube runs in a pod: a sandbox for its fronts, or one task.
 func podCommand() *cobra.Command {
 	var flags policyFlags
-	cmd := &cobra.Command{Use: "pod [-- CMD [ARG…]]", Hidden: true, Annotations: map[string]string{passesStatus: ""}}
+	cmd := &cobra.Command{Use: "pod [-- CMD [ARG…]]", Hidden: true, Annotations: map[string]string{passesStatus: "", workloadAt: "0"}}
 	flags.register(cmd)
 	cmd.RunE = func(cmd *cobra.Command, task []string) error {
 		file, resolve := filepath.Join(wire.SetupDir, wire.PolicyFile), flags.resolveServed

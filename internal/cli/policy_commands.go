@@ -33,7 +33,7 @@ func (f *policyFlags) examine(cmd *cobra.Command, args []string) (*policy.Policy
 	if err != nil {
 		return nil, nil, err
 	}
-	file, err := f.open(cmd, at)
+	file, err := at.openPolicy(f.file)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -18,9 +18,10 @@ func policyExportCommand() *cobra.Command {
 	var asJSON bool
 	options := export.Options{Path: filepath.SplitList(os.Getenv("PATH"))}
 	cmd := &cobra.Command{
-		Use:       "export docker|seccomp|apparmor|kubernetes [FILE] [-- CMD…]",
-		Short:     "Write a policy for another tool, and list what it cannot express",
-		ValidArgs: export.Formats(),
+		Use:         "export docker|seccomp|apparmor|kubernetes [FILE] [-- CMD…]",
+		Short:       "Write a policy for another tool, and list what it cannot express",
+		ValidArgs:   export.Formats(),
+		Annotations: map[string]string{workloadAt: "--"},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
 				args, options.Command = args[:dash], args[dash:]

@@ -68,7 +68,7 @@ func (f *policyFlags) resolve(cmd *cobra.Command) (*policy.Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	file, err := f.open(cmd, at)
+	file, err := at.openPolicy(f.file)
 	if err != nil {
 		return nil, err
 	}
@@ -87,21 +87,8 @@ func (f *policyFlags) resolve(cmd *cobra.Command) (*policy.Policy, error) {
 	return p, at.finish(cmd.Context(), p)
 }
 
-// open reads the file that -p names, or else the project's. It may return nil.
-func (f *policyFlags) open(cmd *cobra.Command, at place) (*policyFile, error) {
-	if cmd.Flags().Changed("policy") && f.file == "" {
-		return nil, errors.New("--policy is empty; name a file")
-	}
-	return at.openPolicy(f.file)
-}
-
 // merge lays the flags over the file, or over the level if file is nil.
 func (f *policyFlags) merge(cmd *cobra.Command, at place, file *policyFile) (*policy.Policy, error) {
-	for _, name := range []string{"level", "isolation", "image", "user", "root", "workspace", "cpus", "memory", "timeout", "home"} {
-		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
-			return nil, fmt.Errorf("--%s is empty; give it a value, or leave it out", name)
-		}
-	}
 	level := policy.Level(strings.ToLower(f.level))
 	p := policy.Default(cmp.Or(level, policy.Standard))
 	if file != nil {

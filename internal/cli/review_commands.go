@@ -69,7 +69,10 @@ func runAndPaths(cmd *cobra.Command, args []string) (*store.Run, review.Paths, e
 	if dash == 1 || dash < 0 && len(args) > 0 && namesRun(args[0]) {
 		ref, args = args[0], args[1:]
 	}
-	run, err := openTidyRun(cmd, ref)
+	run, err := chooseRun(cmd, ref, overlappingUnapplied, cmd.CommandPath()+" RUN")
+	if err == nil {
+		err = adoptIfAsked(cmd, run)
+	}
 	if err != nil {
 		return nil, nil, err
 	}

@@ -55,10 +55,15 @@ func Root() *cobra.Command {
 		Version:       builtVersions().Glassroom,
 		SilenceErrors: true,
 		SilenceUsage:  true,
+		// Cobra's search for a command passes over an empty word.
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := noEmptyArgs(cmd, args); err != nil {
+				return err
+			}
+			return cmd.Help()
+		},
 	}
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
-	})
+	root.SetFlagErrorFunc(flagError)
 	root.Flags().Bool("version", false, "print Glassroom's version")
 	section := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
@@ -74,6 +79,8 @@ func Root() *cobra.Command {
 	section("Write and try policies", initCommand(), trustCommand(), learnCommand(), verifyCommand(), policyCommand())
 	section("Serve other programs", mcpCommand(), serveCommand(), keyCommand(), templateCommand())
 	root.AddCommand(imageCommand(), doctorCommand(), versionCommand(), podCommand())
+	root.InitDefaultHelpCmd()
+	refuseEmpty(root)
 	return root
 }
 

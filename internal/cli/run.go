@@ -40,7 +40,7 @@ run, 127 if it is not found, and 137 if the run is killed.`,
 			"  glassroom run --use npm --apply -- npm install\n" +
 			"  glassroom run --allow api.example.com --secret API_TOKEN@api.example.com -- python3 agent.py",
 		Args:        needsCommand(0),
-		Annotations: map[string]string{passesStatus: ""},
+		Annotations: map[string]string{passesStatus: "", workloadAt: "0"},
 		RunE:        o.run,
 	}
 	o.policy.register(cmd)
@@ -77,7 +77,7 @@ func (o *runOptions) run(cmd *cobra.Command, args []string) error {
 		}
 	}
 	if o.continues == newestRun {
-		run, err := openRun("")
+		run, err := chooseRun(cmd, "", overlappingUnapplied, "--continue=RUN")
 		if err != nil {
 			return fmt.Errorf("--continue: %w", err)
 		}

@@ -33,7 +33,7 @@ func (f *policyFlags) resolveServed(cmd *cobra.Command) (*policy.Policy, error) 
 	}
 	var file *policyFile
 	if cmd.Flags().Changed("policy") {
-		if file, err = f.open(cmd, at); err != nil {
+		if file, err = at.openPolicy(f.file); err != nil {
 			return nil, err
 		}
 		f.used = file.path

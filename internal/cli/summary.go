@@ -34,13 +34,14 @@ func printSummary(out *os.File, result glassroom.Result, p *policy.Policy) {
 		text += fmt.Sprintf("  %s  %s%s   %s\n", paint(colour, label), body, gap, paint("2", hint))
 	}
 	if n := len(result.Alerts); n > 0 {
-		row("1;31", "alerts ", fmt.Sprintf("%d  %s", n, examples(result.Alerts)), "glassroom log --kind alert")
+		row("1;31", "alerts ", fmt.Sprintf("%d  %s", n, examples(result.Alerts)), "glassroom log "+result.ID+" --kind alert")
 	}
 	if result.BlockedCount > 0 {
-		row("33", "blocked", fmt.Sprintf("%d  %s", result.BlockedCount, examples(result.Blocked)), "glassroom why")
+		row("33", "blocked", fmt.Sprintf("%d  %s", result.BlockedCount, examples(result.Blocked)), "glassroom why "+result.ID)
 	}
 	if changes := summaryOf(result); !changes.Empty() {
-		row("36", "changed", describeChanges(changes)+", not yet applied", "glassroom diff | apply")
+		hint := fmt.Sprintf("glassroom diff %s, then glassroom apply %[1]s", result.ID)
+		row("36", "changed", describeChanges(changes)+", not yet applied", hint)
 	}
 	_, _ = out.WriteString(text) // there is nowhere else to say that this failed
 }

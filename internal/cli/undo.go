@@ -25,7 +25,7 @@ is undone unless you add --keep-edits.`,
 	cmd.Flags().BoolVar(&asJSON, "json", false, "describe the outcome as JSON")
 	identities := addIdentityFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		run, err := openTidyRun(cmd, runArg(args))
+		run, err := chooseRun(cmd, runArg(args), overlappingApplied, "glassroom undo RUN")
 		if err != nil {
 			return err
 		}

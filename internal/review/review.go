@@ -70,6 +70,8 @@ func NothingLeft(run *store.Run) string {
 	switch run.Info().Changes.State {
 	case store.Applied:
 		what = "has been applied"
+	case store.Conflicted:
+		what = "met only conflicts, so none of its changes were written"
 	case store.Discarded:
 		what = "has been discarded"
 	case store.Continued:
@@ -83,7 +85,7 @@ func NothingLeft(run *store.Run) string {
 // Elsewhere is a clause that points to another run of the project with
 // unapplied changes. It is empty if there is none.
 func Elsewhere(run *store.Run) string {
-	ids, _ := run.Store().Unapplied(run.Info().Project)
+	ids, _ := run.Store().LatestUnapplied(run.Info().Project, 2)
 	if ids = slices.DeleteFunc(ids, func(id string) bool { return id == run.ID }); len(ids) == 0 {
 		return ""
 	}

@@ -3,7 +3,6 @@ package store
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -22,8 +21,15 @@ func (s *Store) Get(id string) (*Run, error) {
 }
 
 // Resolve reads the run that ref names: an id, a name or the start of one id.
-// An empty ref means the newest run of the folder cwd.
+// An empty ref means the newest run of the folder cwd. If a project has moved
+// to cwd, its runs follow first.
 func (s *Store) Resolve(ref, cwd string) (*Run, error) {
+	if cwd != "" {
+		// On a full disk, a run that is named must still be found, to discard it.
+		if err := s.FollowProject(cwd); err != nil && ref == "" {
+			return nil, err
+		}
+	}
 	if ref == "" {
 		return s.Newest(cwd, nil)
 	}
@@ -67,11 +73,10 @@ func (s *Store) ids(dir string) ([]string, error) {
 // Newest returns the newest run that was started in cwd, or whose project
 // holds cwd, and that want accepts. A nil want accepts any.
 func (s *Store) Newest(cwd string, want func(*Run) bool) (*Run, error) {
-	if resolved, err := filepath.EvalSymlinks(cwd); err == nil {
-		cwd = resolved
-	}
+	folders := foldersAround(cwd)
+	cwd = folders[0]
 	var newest *Run
-	for dir := cwd; ; dir = filepath.Dir(dir) {
+	for _, dir := range folders {
 		r, err := s.newestIn(dir, func(r *Run) bool {
 			info := r.Info()
 			return (info.Folder == cwd || info.Project == dir) && (want == nil || want(r))
@@ -82,10 +87,6 @@ func (s *Store) Newest(cwd string, want func(*Run) bool) (*Run, error) {
 		if r != nil && (newest == nil || r.Info().Started.After(newest.Info().Started)) {
 			newest = r
 		}
-		// A repository inside another project is a project of its own.
-		if dir == filepath.Dir(dir) || exists(filepath.Join(dir, ".git")) {
-			break
-		}
 	}
 	if newest == nil {
 		return nil, fmt.Errorf("%w in %s; name one from `glassroom ls`", ErrNotFound, cwd)
@@ -93,12 +94,26 @@ func (s *Store) Newest(cwd string, want func(*Run) bool) (*Run, error) {
 	return newest, nil
 }
 
-func (s *Store) newestIn(folder string, want func(*Run) bool) (*Run, error) {
-	index, err := os.ReadFile(filepath.Join(s.folderIndex(folder), "runs"))
-	if err != nil {
-		return nil, ignoreMissing(err)
+// foldersAround returns cwd, without links, and the folders above it that could be its project.
+func foldersAround(cwd string) (folders []string) {
+	if resolved, err := filepath.EvalSymlinks(cwd); err == nil {
+		cwd = resolved
 	}
-	for _, id := range slices.Backward(indexedIDs(index)) {
+	for dir := cwd; ; dir = filepath.Dir(dir) {
+		folders = append(folders, dir)
+		// A repository inside another project is a project of its own.
+		if dir == filepath.Dir(dir) || exists(filepath.Join(dir, ".git")) {
+			return folders
+		}
+	}
+}
+
+func (s *Store) newestIn(folder string, want func(*Run) bool) (*Run, error) {
+	ids, err := s.indexed(folder)
+	if err != nil {
+		return nil, err
+	}
+	for _, id := range slices.Backward(ids) {
 		r, err := s.Get(id)
 		switch {
 		case errors.Is(err, ErrNotFound):
@@ -109,6 +124,16 @@ func (s *Store) newestIn(folder string, want func(*Run) bool) (*Run, error) {
 		}
 	}
 	return nil, nil
+}
+
+// readable reads those of the runs that exist and can be read.
+func (s *Store) readable(ids []string) (runs []*Run) {
+	for _, id := range ids {
+		if r, err := s.Get(id); err == nil {
+			runs = append(runs, r)
+		}
+	}
+	return runs
 }
 
 // List reads every run, newest first. Runs that cannot be read are left out

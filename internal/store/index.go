@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -90,6 +91,12 @@ func (r *Run) addToFolders() error {
 	return nil
 }
 
+// indexed returns the ids of a folder's runs, oldest first.
+func (s *Store) indexed(folder string) ([]string, error) {
+	index, err := os.ReadFile(filepath.Join(s.folderIndex(folder), "runs"))
+	return indexedIDs(index), ignoreMissing(err)
+}
+
 // indexedIDs reads a folder's list of runs.
 func indexedIDs(index []byte) []string {
 	ids := strings.Fields(string(index))
@@ -131,17 +138,29 @@ func (r *Run) unindex(info Info) {
 	if id, _ := r.store.named(info.Name); id == r.ID {
 		_ = os.Remove(r.store.Path("names", info.Name))
 	}
-	for _, marker := range []string{r.liveMarker(), r.setMarker(setUnapplied, info), r.setMarker(setHomes, info)} {
-		_ = os.Remove(marker)
-	}
+	_ = os.Remove(r.liveMarker())
+	r.leaveSets(info)
+}
+
+func (r *Run) leaveSets(info Info) {
+	_ = os.Remove(r.setMarker(setUnapplied, info))
+	_ = os.Remove(r.setMarker(setHomes, info))
 }
 
 // Unapplied returns the ids of a project's finished runs that have unapplied
 // changes, newest first. It reads none of them.
 func (s *Store) Unapplied(project string) ([]string, error) {
+	return s.LatestUnapplied(project, math.MaxInt)
+}
+
+// LatestUnapplied is Unapplied, for no more than most runs.
+func (s *Store) LatestUnapplied(project string, most int) ([]string, error) {
 	markers, err := readNames(filepath.Join(s.folderIndex(project), setUnapplied))
 	var ids []string
 	for _, marker := range slices.Backward(markers) {
+		if len(ids) == most {
+			break
+		}
 		if _, id, _ := strings.Cut(marker, "-"); validID(id) && exists(s.Path("runs", id)) {
 			ids = append(ids, id)
 		}

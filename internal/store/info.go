@@ -2,9 +2,6 @@ package store
 
 import "time"
 
-// infoVersion is the format of run.json, and of the run folder around it.
-const infoVersion = 1
-
 // Info is a run's run.json.
 type Info struct {
 	V       int      `json:"v"`
@@ -24,6 +21,15 @@ type Info struct {
 	ImageDigest string `json:"image_digest,omitempty"`
 	Home        string `json:"home,omitempty"`      // a named home; empty means a throw-away one
 	Continues   string `json:"continues,omitempty"` // the run whose changes this one began with
+
+	// Identity is that of the project. Adopted says that the folder was accepted
+	// without proof that the changes began in it.
+	Identity Identity `json:"identity,omitzero"`
+	Adopted  bool     `json:"adopted,omitempty"`
+	// MovedFrom is the first Project, if Project and Folder have followed a move.
+	MovedFrom string `json:"moved_from,omitempty"`
+	// Beside are the runs of the project that were live when this one began.
+	Beside []string `json:"beside,omitempty"`
 
 	// Owner is the id of the server's key that made the run, and Sandbox the id
 	// that its client knows, which outlives a run.
@@ -103,4 +109,6 @@ const (
 	Applied   ChangeState = "applied"
 	Discarded ChangeState = "discarded"
 	Continued ChangeState = "continued" // a later run took them over
+	// Conflicted says that an apply met only conflicts and wrote none of the changes.
+	Conflicted ChangeState = "conflicted"
 )

@@ -2,7 +2,6 @@ package store
 
 import (
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -22,6 +21,7 @@ const (
 	recordFile = "audit.jsonl"
 	layerDir   = "layer"
 	homeDir    = "home"
+	undoDir    = "undo"
 
 	// SealedSuffix turns the path of a record, layer or home into that of its
 	// encrypted form.
@@ -59,7 +59,7 @@ func newID() string {
 func validID(id string) bool { return len(id) == idLength && strings.Trim(id, idSymbols) == "" }
 
 // Create starts a run, which is alive until Finish or the end of this process.
-// It sets V, ID, PID, Started and State. policy is the resolved policy.
+// It sets V, ID, PID, Started, State, Identity and Beside. policy is the resolved policy.
 func (s *Store) Create(info Info, policy []byte) (*Run, error) {
 	if info.Name != "" {
 		if err := checkName("run", info.Name); err != nil {
@@ -76,6 +76,9 @@ func (s *Store) Create(info Info, policy []byte) (*Run, error) {
 		return nil, fmt.Errorf("create a run: %w", err)
 	}
 	info.V, info.ID, info.PID, info.Started, info.State = infoVersion, r.ID, os.Getpid(), time.Now().UTC(), Running
+	if info.Project != "" {
+		info.Identity, _ = identify(info.Project) // a missing project is for the caller to report
+	}
 	r.info = info
 	if err := r.begin(policy); err != nil {
 		_ = r.erase()
@@ -97,13 +100,19 @@ func (r *Run) begin(policy []byte) (err error) {
 	if err := os.WriteFile(r.Path(policyFile), policy, 0o600); err != nil {
 		return err
 	}
+	if r.info.Project != "" {
+		r.info.Beside = r.liveBeside()
+	}
 	if err := r.save(r.info); err != nil {
 		return err
 	}
 	if err := r.takeName(); err != nil {
 		return err
 	}
-	return r.addToFolders()
+	if err := r.addToFolders(); err != nil {
+		return err
+	}
+	return r.store.noteProject(r.info.Identity, r.info.Project)
 }
 
 func (r *Run) release() {
@@ -184,18 +193,18 @@ func (r *Run) readFile() (Info, error) {
 	if err != nil {
 		return info, err
 	}
-	err = json.Unmarshal(data, &info)
+	info, err = decodeInfo(data)
 	switch {
 	case info.V > infoVersion:
 		return info, fmt.Errorf("run %s is stored in format %d, and this glassroom reads format %d; upgrade glassroom", r.ID, info.V, infoVersion)
-	case err != nil || info.V != infoVersion:
+	case err != nil || info.V < 1:
 		return info, fmt.Errorf("%s is damaged; `glassroom rm --force %s` removes the run", r.Path(infoFile), r.ID)
 	}
 	return info, nil
 }
 
 func (r *Run) save(info Info) error {
-	data, err := json.Marshal(info)
+	data, err := encodeInfo(info)
 	if err != nil {
 		return err
 	}
@@ -204,7 +213,7 @@ func (r *Run) save(info Info) error {
 
 // Update changes run.json. change sees what is on disk, and no other update,
 // from any process, comes between. Once the changes of a finished run are
-// applied, discarded or continued, its throw-away home is dropped, unless a
+// no longer unapplied, its throw-away home is dropped, unless a
 // worktree is in it.
 func (r *Run) Update(change func(*Info)) error {
 	r.mu.Lock()
@@ -218,11 +227,15 @@ func (r *Run) Update(change func(*Info)) error {
 	if err != nil {
 		return err
 	}
+	before := info
 	change(&info)
 	if err := r.save(info); err != nil {
 		return fmt.Errorf("update run %s: %w", r.ID, err)
 	}
 	r.info = info
+	if info.place() != before.place() {
+		r.leaveSets(before)
+	}
 	if info.State.Live() {
 		return nil
 	}
@@ -256,6 +269,11 @@ func (r *Run) Finish(change func(*Info)) error {
 
 // HasUnapplied reports whether removing the run would lose changes.
 func (r *Run) HasUnapplied() bool { return r.unapplied(r.Info()) }
+
+// HasApplied reports whether the run has an apply to undo.
+func (r *Run) HasApplied() bool {
+	return r.Info().Changes.State == Applied || hasEntries(r.Path(undoDir)) || exists(r.Path(undoDir)+SealedSuffix)
+}
 
 func (r *Run) unapplied(info Info) bool {
 	if info.Changes.State != "" {

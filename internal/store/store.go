@@ -8,6 +8,7 @@
 //	live/ID               the run has not been closed
 //	folders/HASH/runs     the ids of a folder's runs, oldest first
 //	folders/HASH/KIND/…   its runs with unapplied changes, or with only a home
+//	projects/KEY/HASH     a symbolic link whose text is a folder with runs of this identity
 //	homes/NAME/           named homes
 package store
 

@@ -211,7 +211,7 @@ func TestNamedHomeInUseStays(t *testing.T) {
 func TestUnreadableRuns(t *testing.T) {
 	s := open(t)
 	newer, damaged := finished(t, s, Info{Project: "/p"}), finished(t, s, Info{Project: "/p"})
-	check(t, WriteFile(newer.Path(infoFile), []byte(`{"v":2,"id":7}`)))
+	check(t, WriteFile(newer.Path(infoFile), []byte(`{"v":3,"id":7}`)))
 	check(t, WriteFile(damaged.Path(infoFile), nil))
 	// Neither a start nor the newest run depends on the others.
 	good := finished(t, s, Info{Project: "/p"})

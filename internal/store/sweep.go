@@ -29,6 +29,11 @@ func (s *Store) Sweep() error {
 		}
 		return s.sweepIndex(index)
 	})
+	each(s.Path("projects"), func(key string) error {
+		each(key, s.sweepProject)
+		_ = os.Remove(key) // if it is empty
+		return nil
+	})
 	return errors.Join(errs...)
 }
 
@@ -49,6 +54,14 @@ func (s *Store) sweepMarker(path string) error {
 		return nil
 	}
 	return ignoreMissing(os.Remove(path))
+}
+
+// sweepProject removes a link to a folder that has no runs.
+func (s *Store) sweepProject(link string) error {
+	if exists(s.Path("folders", filepath.Base(link))) {
+		return nil
+	}
+	return ignoreMissing(os.Remove(link))
 }
 
 func (s *Store) sweepIndex(dir string) error {

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -58,8 +59,8 @@ func (s *Sandbox) openWorkspace() error {
 		}
 		s.spec.Shares = append(s.spec.Shares, share)
 	}
-	if ids, _ := s.store.Unapplied(s.project()); len(roots) > 0 && len(ids) > 0 {
-		s.notice(fmt.Sprintf("run %s has unapplied changes, which this run does not see; `glassroom diff %[1]s` shows them, and --continue=%[1]s starts from them", ids[0]))
+	if len(roots) > 0 {
+		s.noticeUnapplied()
 	}
 	return nil
 }
@@ -76,12 +77,16 @@ func (s *Sandbox) openLayer(options workspace.Options) (err error) {
 	if s.workspace.layer != nil {
 		s.onClose(s.closeLayer)
 		s.onClose(s.reportWorktrees)
+		err = errors.Join(err, s.trackProject())
 	}
 	return err
 }
 
 func (s *Sandbox) continueRun(options workspace.Options) error {
 	earlier, err := s.store.Resolve(s.config.Continue, s.config.Dir)
+	if err == nil {
+		err = s.checkProjectOf(earlier)
+	}
 	if err == nil {
 		s.workspace.layer, err = workspace.Continue(s.run, earlier, options)
 	}

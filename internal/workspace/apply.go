@@ -52,6 +52,9 @@ func errBlocked(name string) error {
 
 // site opens the roots for a journal.
 func (w *Workspace) site(withLayers bool) (site journal.Site, closeAll func(), err error) {
+	if _, err := w.checkProject(); err != nil {
+		return site, nil, err
+	}
 	closeAll = func() {
 		for _, t := range slices.Concat(site.Projects, site.Layers) {
 			t.Close()

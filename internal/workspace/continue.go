@@ -63,6 +63,13 @@ func Continue(run, earlier *store.Run, o Options) (*Workspace, error) {
 }
 
 func (w *Workspace) handOver(run *store.Run, o Options) (*Workspace, error) {
+	original, err := w.checkProject()
+	if err == nil && !original {
+		err = distrustTimes(run)
+	}
+	if err != nil {
+		return nil, err
+	}
 	if !slices.EqualFunc(w.Roots(), o.Roots, func(r Root, path string) bool { return r.Path == path }) {
 		return nil, fmt.Errorf("run %s shared other folders (its workspace is %s), so it cannot be continued here", w.run.ID, w.root(0).Path)
 	}

@@ -221,6 +221,10 @@ func (w *Workspace) scan(journals []*journal.Journal) (*Review, error) {
 	if w.settled() {
 		return r, nil
 	}
+	original, err := w.checkProject()
+	if err != nil {
+		return nil, err
+	}
 	known, err := w.known()
 	if err != nil {
 		return nil, err
@@ -246,7 +250,7 @@ func (w *Workspace) scan(journals []*journal.Journal) (*Review, error) {
 		}
 		if err = v.open(); err == nil {
 			r.views = append(r.views, v)
-			err = v.scan()
+			err = v.scan(!original)
 		}
 		if err != nil {
 			r.Close()

@@ -61,7 +61,7 @@ type folder struct {
 
 // scan lists the differences between the view and the project. It visits the
 // layer and the folders that the layer deletes or renames, and nothing else.
-func (v *view) scan() error {
+func (v *view) scan(movedIn bool) error {
 	host, err1 := v.project.Stat("")
 	top, err2 := v.upper.Stat("")
 	if err := errors.Join(err1, err2); err != nil {
@@ -76,7 +76,7 @@ func (v *view) scan() error {
 	if marks, err := v.marks(""); err == nil && marks.OwnsGit {
 		v.noteGitState("", marks)
 	}
-	if err := v.scanFolder(folder{inUpper: true, merged: true, host: host}); err != nil {
+	if err := v.scanFolder(folder{inUpper: true, merged: true, host: host, movedIn: movedIn}); err != nil {
 		return err
 	}
 	v.byPath = make(map[string]*Change, len(v.changes))

@@ -142,11 +142,11 @@ func Open(run *store.Run) (*Workspace, error) {
 func (w *Workspace) path(name string) string { return filepath.Join(w.run.LayerDir(), name) }
 
 func (w *Workspace) root(i int) Root {
-	dir := w.run.LayerDir()
+	path, dir := w.projectPath(), w.run.LayerDir()
 	if i > 0 {
-		dir = w.path(strconv.Itoa(i))
+		path, dir = string(w.meta.Roots[i].Path), w.path(strconv.Itoa(i))
 	}
-	return Root{string(w.meta.Roots[i].Path), dir + "/upper", dir + "/work"}
+	return Root{path, dir + "/upper", dir + "/work"}
 }
 
 // Roots returns the shared folders, the project first.

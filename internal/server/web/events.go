@@ -102,7 +102,7 @@ func (h *handler) events(c *call) error {
 	info, bytes := run.Info(), 0
 	page := eventPage{Events: []shownEvent{}, Done: !info.State.Live()}
 	err = h.advance(c.Context(), &at, run, func(e audit.Event, size int) bool {
-		if !filter.Wants(e) || brief && dull(e, info.Project) {
+		if !filter.Wants(e) || brief && dull(e, info.FirstProject()) {
 			return true
 		}
 		worded := e

@@ -211,7 +211,7 @@ components:
         changes:
           type: object
           properties:
-            state: {enum: [none, unapplied, applied, discarded, continued]}
+            state: {enum: [none, unapplied, applied, conflicted, discarded, continued]}
             files: {type: integer}
             deleted: {type: integer}
         blocked: {type: integer, description: Counted when the run ends; `activity` has the count so far}
