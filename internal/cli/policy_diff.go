@@ -27,14 +27,15 @@ func policyDiffCommand() *cobra.Command {
 		Long: `Say whether NEW, by default the project's glassroom.yaml, allows more than OLD.
 
 It exits 0 if NEW allows nothing more, 1 if it does or may, and 2 on an error.`,
-		Example: "  git show main:glassroom.yaml | glassroom policy diff /dev/stdin",
+		Example:     "  git show main:glassroom.yaml | glassroom policy diff /dev/stdin",
+		Annotations: map[string]string{answersByStatus: ""},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 || len(args) > 2 {
-				return failDiff(cmd, errors.New("name one file or two: glassroom policy diff OLD [NEW]"))
+				return errors.New("name one file or two: glassroom policy diff OLD [NEW]")
 			}
 			changes, err := diffPolicyFiles(cmd.Context(), args[0], runArg(args[1:]))
 			if err != nil {
-				return failDiff(cmd, err)
+				return err
 			}
 			widens := slices.ContainsFunc(changes, func(c policydiff.Change) bool { return c.Effect == policydiff.Widens })
 			if asJSON {
@@ -57,14 +58,7 @@ It exits 0 if NEW allows nothing more, 1 if it does or may, and 2 on an error.`,
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	cmd.SetFlagErrorFunc(failDiff)
 	return cmd
-}
-
-// failDiff keeps status 1 for a change that widens.
-func failDiff(cmd *cobra.Command, err error) error {
-	warnOf(cmd, err)
-	return exitStatus(2)
 }
 
 func diffPolicyFiles(ctx context.Context, oldName, newName string) ([]policydiff.Change, error) {

@@ -36,8 +36,14 @@ func Main() int {
 	if _, ok := cmd.Annotations[passesStatus]; ok {
 		return statusRefused
 	}
+	if _, ok := cmd.Annotations[answersByStatus]; ok {
+		return 2
+	}
 	return 1
 }
+
+// answersByStatus marks a command whose status 1 is an answer, so that it fails with 2.
+const answersByStatus = "answers-by-status"
 
 // passesStatus marks a command that exits with a workload's status, so that
 // its own failures need a status that workloads rarely use.

@@ -74,6 +74,29 @@ func TestRunsOfFormat1Open(t *testing.T) {
 	}
 }
 
+func TestARunOfFormat1IsAppliedInAnotherFolder(t *testing.T) {
+	f := openFormat1(t)
+	f.expect(true, "ls", "sealed")
+	f.expect(false, "diff sealed --identity identity.txt", "is no longer at "+storedProject)
+	run, err := f.st.Resolve("sealed", "")
+	f.check(err)
+	if run.Info().V != 1 {
+		t.Errorf("sealing the run again made it format %d", run.Info().V)
+	}
+
+	project := t.TempDir()
+	f.check(os.WriteFile(project+"/gone", []byte("mine\n"), 0o644))
+	f.check(os.Mkdir(project+"/folder", 0o755))
+	t.Chdir(project)
+	f.expect(false, "apply sealed --here --identity "+f.cwd+"/identity.txt", "conflict   gone")
+	if got := string(f.read("added")) + string(f.read("gone")); got != "new\nmine\n" {
+		t.Errorf("the files hold %q", got)
+	}
+	if f.check(run.Reload()); run.Info().V != 2 || run.Info().Project != project {
+		t.Errorf("the run is %+v", run.Info())
+	}
+}
+
 func TestAJournalOfFormat1IsUndone(t *testing.T) {
 	f := openFormat1(t)
 	run, err := f.st.Resolve("applied", "")

@@ -66,6 +66,10 @@ func chooseRun(cmd *cobra.Command, ref string, a ambiguity, usage string) (*stor
 	if err != nil {
 		return nil, err
 	}
+	// Only Related finds a live run whose project has moved here.
+	if len(related) > 0 && related[0].Info().State.Live() {
+		run = related[0]
+	}
 	candidates := a.candidates(run, related)
 	if len(candidates) < 2 {
 		return run, nil

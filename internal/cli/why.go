@@ -78,7 +78,7 @@ func replayRecord(run *store.Run, identities []string, sink event.Sink) error {
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return fmt.Errorf("read the record of run %s: %w; see `glassroom log --verify`", run.ID, err)
+			return fmt.Errorf("read the record of run %s: %w; see `glassroom log %[1]s --verify`", run.ID, err)
 		}
 		sink.Record(e)
 	}

@@ -38,7 +38,11 @@ func (s *Sandbox) trackProject() error {
 			return nil
 		}
 		s.notice(plain.Line("the project has moved to " + path))
-		return s.run.MoveTo(path)
+		// The next command in the new place tries again.
+		if err := s.run.MoveTo(path); err != nil {
+			s.notice(plain.Line(err.Error()))
+		}
+		return nil
 	})
 	return nil
 }
