@@ -1,3 +1,5 @@
+//go:build integration
+
 package e2e
 
 import (
@@ -9,10 +11,9 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
-const namingGit = "git -c user.name=Test -c user.email=test@example.com "
-
 func namingRepository(h *sandboxtest.Host) {
-	h.HostSh("git init -q; echo 0 > f; git add f; " + namingGit + "commit -qm first")
+	h.Write("f", "0\n")
+	reviewRepository(h)
 }
 
 func namingID(h *sandboxtest.Host, name string) string {
@@ -94,7 +95,7 @@ func TestNamingEmptyArguments(t *testing.T) {
 func TestNamingAMovedProject(t *testing.T) {
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		namingRepository(h)
-		h.Sh("echo 1 >> f; "+namingGit+"commit -qam second", "--name=job").OK()
+		h.Sh("echo 1 >> f; git commit -qam second", "--name=job").OK()
 		namingMove(h, h.Home+"/renamed")
 		h.Cwd = h.Home
 		h.Glassroom("apply", "job").Exits(1).Says("in its new place")
@@ -142,7 +143,7 @@ func TestNamingAnotherCheckoutInItsPlace(t *testing.T) {
 			h.Glassroom(command).Exits(1).Says("is not the one that run", "--here")
 		}
 		h.Sh("true", "--continue=job").Exits(125).Says("is not the one that run").Omits("has unapplied changes")
-		reviewExpect(h, "ls; cat f", "f\n0\nmine")
+		reviewExpect(h, "ls; cat f", "f\nsrc\n0\nmine")
 
 		h.Glassroom("apply", "job", "--here").Exits(1).Says("is now "+h.Project, "conflict")
 		reviewExpect(h, "cat f; tail -n1 f.glassroom-*", "0\nmine\n1")
@@ -176,7 +177,7 @@ func TestNamingAMovedWorktree(t *testing.T) {
 		namingRepository(h)
 		h.HostSh("git worktree add -q ../linked")
 		h.Cwd = h.Home + "/linked"
-		h.Sh("echo 1 >> f; " + namingGit + "commit -qam second").OK()
+		h.Sh("echo 1 >> f; git commit -qam second").OK()
 		h.HostSh("cd ..; mv linked moved")
 		h.Cwd = h.Home + "/moved"
 		h.Glassroom("diff").OK().Says("1 commit")

@@ -57,7 +57,8 @@ func TestEveryCommandRefusesEmptyArguments(t *testing.T) {
 
 func TestAWorkloadMayHaveEmptyArguments(t *testing.T) {
 	for _, line := range []string{
-		"run --", "run", "run -e NAME= --", "learn --", "mcp wrap --", "exec job --", "exec job", "exec --", "pod --", "policy export docker --",
+		"run --", "run", "run -e NAME= --", "learn --", "mcp wrap --",
+		"exec job --", "exec job", "exec --", "pod --", "policy export docker --",
 	} {
 		if err := parseOnly(append(strings.Fields(line), "echo", "")...); err != nil {
 			t.Errorf("%s: %v", line, err)
