@@ -84,7 +84,7 @@ func TestLayerAndTheHostsGit(t *testing.T) {
 		"fetch": {box, "git clone -q . ../o; (cd ../o; " + user + "); git fetch -q ../o main:refs/remotes/o/main", box,
 			"main\nbox box first", 0},
 		"branches":    {box, "git branch -qD side; git switch -qc new; git switch -q main", box, "main\nbox box first", 0},
-		"both commit": {box, user, box, "main\nuser first\n M src/code\naside box", 1},
+		"both commit": {box, user, box, "main\nbox box user first", 0},
 		"reset": {"git tag t", "echo user >> src/code; git commit -qam user", "git reset -q --hard",
 			"main\nuser first\n?? src/code.", 1},
 	} {

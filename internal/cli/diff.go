@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/glassroom-sandbox/glassroom/internal/project"
 	"github.com/glassroom-sandbox/glassroom/internal/review"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace"
@@ -33,13 +34,14 @@ func diffCommand() *cobra.Command {
 		Long: `Show the changes of a run that are not yet applied.
 
 On a terminal the diff is coloured and paged. Otherwise it is a patch that
-"git apply" accepts. Commits, ignored folders, conflicts and files that could
-run on this machine later come first, on lines that start with "#".`,
+"git apply" accepts. It has the run's own changes, whatever you have edited since.
+Commits, installed packages, conflicts and files that could run on this machine
+later come first, on lines that start with "#".`,
 		ValidArgsFunction: completeRun,
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&o.stat, "stat", false, "show one line for each file")
-	flags.BoolVar(&o.all, "all", false, "show the files in ignored folders too")
+	flags.BoolVar(&o.all, "all", false, "show the files of installed packages and build output too, and every commit in full")
 	flags.BoolVar(&o.json, "json", false, "describe the changes as JSON")
 	flags.BoolVar(&o.noPager, "no-pager", false, "do not start $PAGER")
 	flags.StringVar(&o.colour, "color", "auto", "`WHEN` to colour: auto, always or never")
@@ -74,16 +76,16 @@ func showDiff(cmd *cobra.Command, run *store.Run, w *workspace.Workspace, paths 
 		return err
 	}
 	defer found.Close()
-	changes, repos, err := paths.Choose(found)
+	part, err := paths.Choose(found)
 	if err != nil {
 		return err
 	}
 	out := cmd.OutOrStdout()
 	style := screenStyle(out, o.colour)
 	if style.Unfold = o.all || len(paths) > 0; o.json {
-		return printInertJSON(out, style.Report(run.ID, found.Summary(), changes, repos))
+		return printInertJSON(out, style.Report(run.ID, found.Summary(), part))
 	}
-	if len(changes)+len(repos) == 0 {
+	if len(part.Changes)+len(part.Repos) == 0 {
 		fmt.Fprintln(cmd.ErrOrStderr(), "glassroom:", nothingLeft(run))
 		return nil
 	}
@@ -95,9 +97,9 @@ func showDiff(cmd *cobra.Command, run *store.Run, w *workspace.Workspace, paths 
 	}
 	printer := patch.New(out, style)
 	if o.stat {
-		printer.Stat(changes, repos)
+		printer.Stat(part)
 	} else {
-		printer.Diff(changes, repos)
+		printer.Diff(part)
 	}
 	// The reader may leave early.
 	if err := printer.Flush(); !errors.Is(err, syscall.EPIPE) {
@@ -114,13 +116,8 @@ func screenStyle(out io.Writer, colour string) patch.Style {
 }
 
 // startPager returns nil if there is no pager to start.
-func startPager(terminal *os.File, project string) (input io.Writer, wait func()) {
-	// An activated environment puts folders of the project first in PATH, and a
-	// run may have written a "less" there.
-	dirs := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool {
-		resolved, _ := filepath.EvalSymlinks(dir)
-		return !filepath.IsAbs(dir) || review.Paths{project}.Covers(dir) || review.Paths{project}.Covers(resolved)
-	})
+func startPager(terminal *os.File, root string) (input io.Writer, wait func()) {
+	dirs := project.Outside(filepath.SplitList(os.Getenv("PATH")), root)
 	command, set := os.LookupEnv("PAGER")
 	if !set && slices.ContainsFunc(dirs, func(dir string) bool { _, err := os.Stat(dir + "/less"); return err == nil }) {
 		command = "less"

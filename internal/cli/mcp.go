@@ -146,7 +146,7 @@ func ownTools(sandbox *supervisor.Sandbox, p *policy.Policy) tools.Config {
 		}
 		defer changes.Close()
 		printer := patch.New(out, patch.Style{Screen: true})
-		printer.Diff(changes.Changes, changes.Repos)
+		printer.Diff(changes.Part)
 		return printer.Flush()
 	}
 	return config

@@ -118,7 +118,7 @@ func TestAnEncryptedLayerOfFormat1Opens(t *testing.T) {
 	f.check(err)
 	f.moveProject(run, map[string]string{"gone": "old\n", "folder/kept": "old\n"})
 	f.check(reseal())
-	for _, want := range []string{"b/added", "+new", "deleted file mode", "moved/kept"} {
+	for _, want := range []string{"b/added", "+new", "gone: you changed it after the run began; the run deleted it", "moved/kept"} {
 		f.expect(true, "diff sealed --identity identity.txt", want)
 	}
 }

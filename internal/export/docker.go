@@ -9,18 +9,12 @@ import (
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/hide"
+	"github.com/glassroom-sandbox/glassroom/internal/plain"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // maxMasks bounds the hidden files that get a mount each.
 const maxMasks = 500
-
-func shellQuote(word string) string {
-	if word != "" && strings.Trim(word, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_./:=,@") == "" {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-}
 
 // csvWord quotes the value of a --mount, which is one line of CSV.
 func csvWord(fields ...string) string {
@@ -28,7 +22,7 @@ func csvWord(fields ...string) string {
 	w := csv.NewWriter(&line)
 	_ = w.Write(fields) // a Builder takes anything
 	w.Flush()
-	return shellQuote(strings.TrimSuffix(line.String(), "\n"))
+	return plain.ShellWord(strings.TrimSuffix(line.String(), "\n"))
 }
 
 func bind(source, target string, writable bool) string {
@@ -54,14 +48,14 @@ func (x *exporter) docker() (string, error) {
 		return "", err
 	}
 	lines := append(x.dockerOptions(), mounts...)
-	image := shellQuote(x.Image)
+	image := plain.ShellWord(x.Image)
 	if x.Image == policy.HostImage {
 		image = `"${IMAGE:?set IMAGE to the image to run}"`
 		x.tighter(true, "image", "a container cannot use the host's system folders; set IMAGE")
 	}
 	last := "-- " + image
 	for _, word := range x.Command {
-		last += " " + shellQuote(word)
+		last += " " + plain.ShellWord(word)
 	}
 	x.tighter(x.hasNetwork(), "network.allow", "Docker cannot allow hosts by name, so there is no network")
 	x.tighter(x.User == policy.UserRoot, "user", "the workload is not root")
@@ -79,7 +73,7 @@ user=$(id -u):$(id -g)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir "$work/empty"
-echo ` + shellQuote(string(profileJSON)) + ` >"$work/seccomp.json"
+echo ` + plain.ShellWord(string(profileJSON)) + ` >"$work/seccomp.json"
 ${DOCKER:-docker} run --rm --interactive \
   ` + strings.Join(append(lines, last), " \\\n  ") + " \"$@\"\n", nil
 }
@@ -96,7 +90,7 @@ func (x *exporter) dockerOptions() []string {
 	}
 	l := x.Limits
 	option(x.Isolation == policy.GVisor, "--runtime runsc")
-	option(x.Jail.AppArmor != "", "--security-opt %s", shellQuote("apparmor="+x.Jail.AppArmor))
+	option(x.Jail.AppArmor != "", "--security-opt %s", plain.ShellWord("apparmor="+x.Jail.AppArmor))
 	x.unenforced(x.Jail.SELinux != "", "jail.selinux", "the engine's own label applies")
 	option(l.Memory != 0, "--memory %[1]d --memory-swap %[1]d", int64(l.Memory))
 	option(l.CPUs != 0, "--cpus %g", l.CPUs)
@@ -107,7 +101,7 @@ func (x *exporter) dockerOptions() []string {
 	}
 	option(true, "--tmpfs /tmp:%[1]s --tmpfs /home/sandbox:%[1]s", scratch)
 	for _, name := range x.variables() {
-		option(true, "--env %s", shellQuote(name+"="+x.Env[name]))
+		option(true, "--env %s", plain.ShellWord(name+"="+x.Env[name]))
 	}
 	return lines
 }
@@ -123,7 +117,7 @@ func (x *exporter) dockerMounts() (lines []string, err error) {
 		return lines, nil
 	}
 	w := x.Workspace
-	lines = append(lines, bind(w.Path, w.Path, w.Mode == policy.WorkspaceDirect), "--workdir "+shellQuote(w.Path))
+	lines = append(lines, bind(w.Path, w.Path, w.Mode == policy.WorkspaceDirect), "--workdir "+plain.ShellWord(w.Path))
 	x.tighter(w.Mode == policy.WorkspaceReview, "workspace.mode", "there is no review, so the project is read-only")
 	x.unenforced(w.Mode == policy.WorkspaceDirect, "workspace.mode", "git hooks and other files that run on the host later are not protected")
 	x.unenforced(true, "workspace.hide", "only the files that exist now are hidden; export again after adding one")

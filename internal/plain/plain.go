@@ -16,6 +16,14 @@ func Line(s string) string { return escape(s, "") }
 // Text is Line for text that may keep its newlines and tabs.
 func Text(s string) string { return escape(s, "\n\t") }
 
+// ShellWord quotes a word for a shell, if it needs that.
+func ShellWord(word string) string {
+	if word != "" && strings.Trim(word, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_./:=,@") == "" {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
 func escape(s, keep string) string {
 	var out strings.Builder
 	for len(s) > 0 {

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -36,6 +37,15 @@ func TooWide(dir, home string) bool { return dir == "/" || Contains(dir, home) }
 // Contains reports whether path is dir or lies within it, going by their text.
 func Contains(dir, path string) bool {
 	return dir != "" && strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
+}
+
+// Outside returns those folders of a search path that are not in a project. An
+// activated environment puts some first that are, and a run may have written programs there.
+func Outside(folders []string, project string) []string {
+	return slices.DeleteFunc(slices.Clone(folders), func(dir string) bool {
+		resolved, _ := filepath.EvalSymlinks(dir)
+		return !filepath.IsAbs(dir) || Contains(project, dir) || Contains(project, resolved)
+	})
 }
 
 // SameOwner reports whether path belongs to the caller or to dir's owner.

@@ -9,7 +9,7 @@ import (
 )
 
 // Paths chooses what lies at or below some full paths. With none, it
-// Chooses everything.
+// chooses everything.
 type Paths []string
 
 func (f Paths) Covers(path string) bool {
@@ -20,7 +20,10 @@ func (f Paths) Covers(path string) bool {
 }
 
 // Choose returns the chosen part of a review. A path that chooses nothing is an error.
-func (f Paths) Choose(r *workspace.Review) ([]*workspace.Change, []*workspace.Repo, error) {
+func (f Paths) Choose(r *workspace.Review) (workspace.Part, error) {
+	if len(f) == 0 {
+		return r.Part, nil
+	}
 	changes := slices.DeleteFunc(slices.Clone(r.Changes), func(c *workspace.Change) bool {
 		return !f.Covers(c.Abs()) && (c.Partner == nil || !f.Covers(c.Partner.Abs()))
 	})
@@ -29,8 +32,8 @@ func (f Paths) Choose(r *workspace.Review) ([]*workspace.Change, []*workspace.Re
 		one := Paths{path}
 		if !slices.ContainsFunc(changes, func(c *workspace.Change) bool { return one.Covers(c.Abs()) }) &&
 			!slices.ContainsFunc(repos, func(r *workspace.Repo) bool { return one.Covers(r.Abs()) }) {
-			return nil, nil, fmt.Errorf("the run has no unapplied change to %s; `glassroom diff --stat` lists what it has", path)
+			return workspace.Part{}, fmt.Errorf("the run has no unapplied change to %s; `glassroom diff %s --stat` lists what it has", path, r.RunID())
 		}
 	}
-	return changes, repos, nil
+	return workspace.Part{Changes: changes, Repos: repos}, nil
 }

@@ -13,6 +13,9 @@ import (
 type ApplyOptions struct {
 	// Risky also applies what would run on the host later.
 	Risky bool
+	// Markers has a conflict in a text file written into it, and not beside it. That
+	// includes the conflicts of an earlier apply whose other side is still there.
+	Markers bool
 	// Choose, unless nil, sees the review first. Its error stops the apply.
 	Choose func(*Review) error
 	// Pick and PickRepo, unless nil, say what to apply.
@@ -20,12 +23,17 @@ type ApplyOptions struct {
 	PickRepo func(*Repo) bool
 }
 
+func (o ApplyOptions) picks(r *Repo) bool { return o.PickRepo == nil || o.PickRepo(r) }
+
 // Notice is something to tell the user about a path or ref.
 type Notice struct {
 	Path string `json:"path"`
 	Why  string `json:"why"`
 	// Beside is where the sandbox's side of a conflict now is.
 	Beside string `json:"beside,omitempty"`
+	// Markable says that ApplyOptions.Markers can show the conflict in the file, and Marked that it has.
+	Markable bool `json:"markable,omitempty"`
+	Marked   bool `json:"marked,omitempty"`
 }
 
 // Result is what an apply did.
@@ -41,10 +49,17 @@ type Result struct {
 	Refused   []Notice `json:"refused,omitempty"`
 	Flagged   []Notice `json:"flagged,omitempty"`
 	Skipped   []Notice `json:"skipped,omitempty"` // FIFOs, sockets and devices
+	// Merged is the files and branches that have both the user's changes and the run's.
+	Merged []Notice `json:"merged,omitempty"`
+	// Waiting is the files that are kept out of a checkout that is not the run's, and Finish is how to make it so.
+	Waiting []Notice `json:"waiting,omitempty"`
+	Finish  []Finish `json:"finish,omitempty"`
 }
 
 // Troubled reports whether something that was asked for could not be applied.
-func (r Result) Troubled() bool { return len(r.Conflicts)+len(r.Refused) > 0 }
+func (r Result) Troubled() bool {
+	return len(r.Conflicts)+len(r.Refused) > 0 || len(r.Waiting) > 0 && len(r.Held) == 0
+}
 
 func errBlocked(name string) error {
 	return fmt.Errorf("%s cannot be written, since the project has a file where it needs a folder; move that file away", name)
@@ -96,7 +111,9 @@ func (w *Workspace) Apply(o ApplyOptions) (result Result, err error) {
 	if err != nil {
 		return result, err
 	}
+	w.reopenConflicts = o.Markers
 	r, err := w.reviewFlat()
+	w.reopenConflicts = false
 	if err != nil {
 		return result, err
 	}
@@ -110,7 +127,7 @@ func (w *Workspace) Apply(o ApplyOptions) (result Result, err error) {
 	if result.Resumed = resumed; err != nil {
 		return Result{}, err
 	}
-	if len(record.Steps) > 0 || len(result.Conflicts) > 0 {
+	if len(record.Steps) > 0 || len(result.Conflicts) > 0 || !result.Applied.Empty() {
 		skipped, err := w.transact(record)
 		if err != nil {
 			return Result{}, err
@@ -137,6 +154,9 @@ func (w *Workspace) noteState(left Summary) error {
 	if left.Empty() && len(journals) > 0 {
 		changes = w.run.Info().Changes
 		changes.State = store.Applied
+		if !slices.ContainsFunc(journals, func(j *journal.Journal) bool { return !j.OnlyConflicts }) {
+			changes.State = store.Conflicted
+		}
 	}
 	return w.setChanges(changes)
 }
@@ -154,7 +174,7 @@ func (w *Workspace) resume() (resumed bool, err error) {
 	defer closeAll()
 	j := journals[len(journals)-1]
 	if j.Status == journal.Undoing {
-		return false, j.Undo(site, w.keeper(j, site, nil))
+		return false, w.undoJournal(j, site, nil)
 	}
 	if _, err := j.Apply(site); err != nil {
 		return false, fmt.Errorf("%w; %w", err, w.unfinished(journals))

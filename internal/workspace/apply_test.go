@@ -236,28 +236,18 @@ func TestUnknownFormatsAreRefused(t *testing.T) {
 	f := newFixture(t, "")
 	w := f.run(": > a")
 	f.apply(w, ApplyOptions{})
-	f.host("sed -i '1s/1$/2/' " + w.run.Path("undo/1/applied"))
+	f.host("sed -i '1s/2$/3/' " + w.run.Path("undo/1/applied"))
 	_, undoErr := w.Undo(false)
+	f.host(": > " + w.run.Path("undo/1/applied"))
+	if _, err := w.Undo(false); err == nil || !strings.Contains(err.Error(), "is damaged") {
+		t.Errorf("an empty journal gave %v", err)
+	}
 	f.host(`sed -i 's/"v":2/"v":3/' ` + w.path(metaFile))
 	_, openErr := Open(w.run)
 	for _, err := range []error{undoErr, openErr} {
 		if err == nil || !strings.Contains(err.Error(), "upgrade glassroom") {
 			t.Errorf("got %v", err)
 		}
-	}
-}
-
-func TestFoldingGoesByTheProjectsRules(t *testing.T) {
-	f := newFixture(t, "printf 'build/\\n/out*\\n!/outline\\n' > .gitignore")
-	r := f.review(f.run("echo src >> .gitignore; for d in src x/build/y out outline x/out node_modules/p; do mkdir -p $d; : > $d/f; done"))
-	var folded []string
-	for _, c := range r.Changes {
-		if c.Folded != "" && !c.Implied {
-			folded = append(folded, c.Folded)
-		}
-	}
-	if got := strings.Join(folded, " "); got != "node_modules out x/build" {
-		t.Errorf("folded %s", got)
 	}
 }
 

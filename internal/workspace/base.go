@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
@@ -36,6 +37,11 @@ func newBase(record layer.Base) *Base {
 		kind = tree.Link
 	}
 	return &Base{kind, record.Mode & 0o7777, record}
+}
+
+// baseFrom makes a base that is not in the layer.
+func baseFrom(path string, b journal.Base) *Base {
+	return newBase(layer.Base{Path: path, Mode: b.Mode, Size: int64(len(b.Content)), Content: layer.ContentOf(b.Content)})
 }
 
 // Kept reports whether the content of the file, or the target of the link, is known.
@@ -131,6 +137,34 @@ func (v *view) readBases() error {
 	return err
 }
 
+// resumeAfter takes up what earlier applies have left over.
+func (v *view) resumeAfter(journals []*journal.Journal, reopenConflicts bool) {
+	if len(journals) == 0 {
+		return
+	}
+	v.left, v.restarted, v.reopened = map[string]bool{}, map[string]bool{}, map[string]string{}
+	for _, place := range journals[len(journals)-1].Left {
+		v.left[place.Path] = v.left[place.Path] || place.Root == v.number
+	}
+	for _, j := range journals {
+		for place, base := range j.Bases {
+			if place.Root != v.number {
+				continue
+			}
+			if v.restarted[place.Path] = true; base.Mode == 0 {
+				delete(v.bases, place.Path)
+			} else {
+				v.bases[place.Path] = baseFrom(place.Path, base)
+			}
+		}
+		for place, beside := range j.Aside {
+			if reopenConflicts && place.Root == v.number && v.project.Kind(beside) == tree.File {
+				v.left[place.Path], v.reopened[place.Path] = true, beside
+			}
+		}
+	}
+}
+
 func (r Root) removeBases() error {
 	if err := os.Remove(r.basePath()); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return fmt.Errorf("remove the files that the changes started from: %w", err)
@@ -145,7 +179,7 @@ func (v *view) conflicts(path string, old tree.Entry, movedIn bool) bool {
 	case old.Kind == tree.None:
 		return false
 	case base == nil:
-		return movedIn || v.edited(path, old)
+		return movedIn || v.edited(path, old) || v.reopened[path] != ""
 	case !base.Kept() && old.Kind != tree.Dir:
 		return !base.stamps(old) && !v.ours(path, old)
 	case base.stamps(old) && !v.later(old.CTime):

@@ -66,12 +66,17 @@ func (v *view) nextBases(repos []*Repo) map[string]baseSource {
 			sources[c.Path] = fromTree(v.project, c.Path, c.Old, !bulk)
 		}
 	}
+	for path := range v.restarted {
+		if sources[path] = nil; v.bases[path] != nil {
+			sources[path] = fromRecord(v.bases[path].record)
+		}
+	}
 	for _, repo := range repos {
 		switch {
 		case repo.view != v:
 		case repo.state == nil:
 			repo.addBases(sources)
-		case repo.state.needed && !v.wanted(repo.marker()):
+		case repo.state.needed && !repo.wants(""):
 			repo.restartBases(sources)
 		}
 	}
@@ -89,12 +94,16 @@ func (r *Repo) addBases(sources map[string]baseSource) {
 	for _, ref := range r.Refs {
 		if path := r.path(ref.Name); ref.Conflict != "" {
 			sources[path] = unknownBase(path)
-		} else if ref.Old != "" && ref.loose.Kind != tree.File {
+		} else if ref.Old != "" && r.view.project.Kind(path) != tree.File && !r.config.UsesReftable() {
 			sources[path] = fromBytes(path, []byte(ref.Old+"\n"))
 		}
 	}
-	for _, m := range r.merged {
-		sources[m.change.Path] = fromBytes(m.change.Path, m.base.Encode(r.hash))
+	for _, c := range r.checkouts {
+		if path := r.path(c.indexName()); c.index.baseKnown {
+			sources[path] = fromBytes(path, c.index.base.Encode(r.hash))
+		} else if c.index.read {
+			sources[path] = unknownBase(path)
+		}
 	}
 }
 

@@ -24,7 +24,7 @@ func TestConflictsAreJudgedByBases(t *testing.T) {
 		"edited before":      {"echo user >> a", "echo box >> a", "", "", "cat a", "old\nuser\nbox"},
 		"made before":        {"echo user > n", "echo box >> n", "", "", "cat n", "user\nbox"},
 		"edited after":       {"", "echo box >> a", "echo new > a", "a", "cat a a.glassroom-*", "new\nold\nbox"},
-		"mode after":         {"", "echo box >> a", "chmod +x a", "a", "test -x a; cat a", "old"},
+		"mode after":         {"", "echo box >> a", "chmod +x a", "", "test -x a; cat a", "old\nbox"},
 		"replaced, deleted":  {"", "sed -i s/old/box/ a", "rm a", "a", "test ! -e a; cat a.glassroom-*", "box"},
 		"link":               {"ln -sfn d l", "ln -sfn box l", "", "", "readlink l", "box"},
 		"link after":         {"", "ln -sfn box l", "ln -sfn user l", "l", "readlink l", "user"},

@@ -26,7 +26,7 @@ type Change struct {
 	Partner *Change
 	// Similarity is how much of a renamed file is the same, in percent.
 	Similarity int
-	// Folded is the ignored folder that the path is in, if any.
+	// Folded is the folder of packages or build output whose summary stands for the change, if any.
 	Folded string
 
 	// Each of these is a reason, or empty.
@@ -34,11 +34,24 @@ type Change struct {
 	Held     string // applied only with --risky
 	Conflict string // the project's version stays, and this one goes beside it
 	Refused  string // never applied
+	Merged   string // the project's version has changed too, and the two merge
+	Waits    string // not written, since the user's checkout is not the run's
+	// Beside is the name under which the sandbox's side of a conflict is written.
+	Beside string
 
 	// InGit marks a path in a git folder.
 	InGit bool
 
 	view *view
+	// merge is set if both sides have changed a file that can be merged, cleanly or not.
+	merge *fileMerge
+	// checkout is set along with Waits, and onBranch if the run's last commit has the change.
+	checkout *Checkout
+	onBranch bool
+	// lacksCommit says that the sandbox's version lacks what the user has committed since. Base is then from before that.
+	lacksCommit bool
+	// beside is Beside, relative to the root.
+	beside string
 	// from is where the project has the new content, in a renamed folder.
 	from           string
 	covering       bool // without the layer's entry, the project's would show
@@ -83,14 +96,14 @@ func (c *Change) openNew() (*os.File, error) {
 	return t.Open(path)
 }
 
-// ReadOld returns the project's file, or link's target, if it is at most limit
+// readOld returns the project's file, or link's target, if it is at most limit
 // bytes long. Anything else has no content.
-func (c *Change) ReadOld(limit int64) ([]byte, error) {
+func (c *Change) readOld(limit int64) ([]byte, error) {
 	return content(c.Old, c.view.project, c.Path, limit)
 }
 
-// ReadNew is ReadOld for the sandbox's version.
-func (c *Change) ReadNew(limit int64) ([]byte, error) {
+// readNew is readOld for the sandbox's version.
+func (c *Change) readNew(limit int64) ([]byte, error) {
 	t, path := c.source()
 	return content(c.New, t, path, limit)
 }

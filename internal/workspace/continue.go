@@ -120,10 +120,8 @@ func (w *Workspace) ready(restate bool) error {
 		}
 		restate = restate || slices.ContainsFunc(v.changes, func(c *Change) bool { return c.idle })
 	}
-	for _, repo := range r.Repos {
-		if repo.state == nil {
-			repo.verify() // which settles the conflicts that its bases are to keep
-		}
+	if i := slices.IndexFunc(r.Changes, func(c *Change) bool { return c.Waits != "" }); i >= 0 {
+		return fmt.Errorf("run %s cannot be continued yet, since %s", w.run.ID, r.Changes[i].Waits)
 	}
 	for _, v := range r.views {
 		if err := v.renewBases(r.allRepos); err != nil {

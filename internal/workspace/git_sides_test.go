@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/workspacetest"
 )
 
 const (
@@ -24,19 +25,19 @@ func TestGitByThreeValues(t *testing.T) {
 	for name, c := range map[string]struct{ before, inside, after, conflicts, check, want string }{
 		"on top":         {userCommit, commit, "", "", outcome, "main\nbox\nuser"},
 		"on top, packed": {userCommit + "; git gc -q", commit, "git gc -q --prune=now", "", outcome, "main\nbox\nuser"},
-		"both":           {"", commit, userCommit, ".git refs/heads/main", outcome, "main\nuser\nc4\n M a\naside box"},
-		"both, packed": {"", commit + "; git gc -q", userCommit + "; git gc -q", ".git refs/heads/main",
-			outcome, "main\nuser\nc4\n M a\naside box"},
-		"away and back": {"", commit, "git switch -q side; git switch -q main", "", outcome, "main\nbox\nc4"},
-		"user stages":   {"", commit, "echo user > b; git add b", "", outcome, "main\nbox\nc4\nM  b"},
-		"run stages":    {"", ": > n; git add n", userCommit, "", outcome, "main\nuser\nc4\nA  n"},
-		"run unstages":  {"echo user > b; git add b", "git reset -q", "git commit -qm user", "", outcome, "main\nuser\nc4"},
+		"both":           {"", commit, userCommit, "", outcome, "main\nbox\nuser"},
+		"same line":      {"", commit, "echo user >> a; git commit -qam user", ".git refs/heads/main", outcome, "main\nuser\nc4\naside box"},
+		"both, packed":   {"", commit + "; git gc -q", userCommit + "; git gc -q", "", outcome, "main\nbox\nuser"},
+		"away and back":  {"", commit, "git switch -q side; git switch -q main", "", outcome, "main\nbox\nc4"},
+		"user stages":    {"", commit, "echo user > b; git add b", "", outcome, "main\nbox\nc4\nM  b"},
+		"run stages":     {"", ": > n; git add n", userCommit, "", outcome, "main\nuser\nc4\nA  n"},
+		"run unstages":   {"echo user > b; git add b", "git reset -q", "git commit -qm user", "", outcome, "main\nuser\nc4"},
 		"rebase": {"", "git tag t; : > n", "git rebase -q -X theirs --onto HEAD~2 HEAD~1", "",
 			outcome + "; git tag", "main\nc4\nc2\n?? n\nt\nv1"},
-		"user switches": {"", commit, "git switch -qc fix", "", outcome + "; git log -1 --format=%s main", "fix\nc4\nc3\n M a\nbox"},
+		"user switches": {"", commit, "git switch -qc fix", ".git HEAD", outcome + "; git log -1 --format=%s main", "fix\nc4\nc3\nbox"},
 		"run switches": {"", "git switch -qc t; " + commit, userCommit, ".git HEAD",
-			outcome + "; git log -1 --format=%s t", "main\nuser\nc4\n M a\nbox"},
-		"to a moved one": {"", "git switch -q loose", "git branch -f loose side", ".git HEAD", outcome, "main\nc4\nc3\n M a"},
+			outcome + "; git log -1 --format=%s t", "main\nuser\nc4\nbox"},
+		"to a moved one": {"", "git switch -q loose", "git branch -f loose side", ".git HEAD", outcome, "main\nc4\nc3"},
 		"checked out": {"", "git branch -f side main", "git switch -q side", ".git refs/heads/side",
 			outcome, "side\nc2\nc1\naside c4"},
 		"user's branches": {"", commit + "; git pack-refs --all", "git branch -qD side loose; git branch new", "",
@@ -80,7 +81,7 @@ func TestTheUsersCommitIsNeverReverted(t *testing.T) {
 		"reset":            {"git reset -q --hard; git clean -qfd", "a b d d/n", "user"},
 		"reset, edit":      {"git checkout -q a; echo box >> a", "a", "user"},
 		"edit":             {"sed -i '$a box' a", "", "box"},
-		"commit all of it": {"git add -A; git commit -qm box", ".git refs/heads/main", "user"},
+		"commit all of it": {"git add -A; git commit -qm box", "", "user"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -144,8 +145,8 @@ func TestCommitsInALayerOfVersion1AreContinued(t *testing.T) {
 		"alone":        {"", "", "", "main\nbox\nbox"},
 		"packed":       {"git pack-refs --all", "", "", "main\nbox\nbox"},
 		"user stages":  {"", "echo user > b; git add b", "", "main\nbox\nbox\nM  b"},
-		"user commits": {"", userCommit, ".git refs/heads/main", "main\nuser\nc4\n M a\naside box"},
-		"and packs":    {"", userCommit + "; git gc -q", ".git refs/heads/main", "main\nuser\nc4\n M a\naside box"},
+		"user commits": {"", userCommit, "", "main\nbox\nbox"},
+		"and packs":    {"", userCommit + "; git gc -q", "", "main\nbox\nbox"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -173,20 +174,36 @@ func useGitWithReftables(t *testing.T) {
 	t.Fatal("no git on PATH has reftables, which came with 2.45; `make integration` installs one")
 }
 
-func TestReftableByBases(t *testing.T) {
+func TestReftables(t *testing.T) {
 	useGitWithReftables(t)
-	f := newFixture(t, "git init -qb main --ref-format=reftable")
-	f.host(history)
-	w := f.runWithBases(": > n; git add n")
-	f.host(userCommit + "; git gc -q")
-	f.expectPaths("refused", f.apply(w, ApplyOptions{}).Refused, "")
-	f.expect(outcome, "main\nuser\nc4\nA  n")
+	for _, format := range []string{"sha1", "sha256"} {
+		f := newFixture(t, "git init -qb main --ref-format=reftable --object-format="+format)
+		// Enough refs and log entries for several blocks, and an index of them.
+		f.host(history + `seq 2000 | sed 's|.*|create refs/heads/many/& HEAD|' | git update-ref --stdin
+			for n in 1 2 3; do echo $n >> a; git stash -qm "stash $n"; done`)
+		w := f.runWithBases(commit + `; git branch -qD side; git tag -am v v2 HEAD~1; git switch -qc topic; git switch -q main
+			git stash drop -q 'stash@{1}'; echo 4 >> a; git stash -qm 'stash 4'`)
+		f.host(userCommit + "; git branch -qD loose; git gc -q")
+		const state = "git refs verify; git for-each-ref; git stash list; git status -s; git ls-files -s"
+		before := f.host(state)
+		for _, later := range []string{"", "git gc -q", "git branch later; git branch -qD later"} {
+			if result := f.apply(w, ApplyOptions{}); result.Troubled() || result.Commits != 1 {
+				t.Fatalf("%+v", result)
+			}
+			f.expect(outcome+`; git refs verify; git branch --format='%(refname:short)' | grep -v many | xargs; git stash list --format=%gs
+				git show-ref -d v2 | wc -l; git reflog -1 --format=%gs | cut -d: -f1`,
+				"main\nbox\nuser\nmain topic\nOn main: stash 4\nOn main: stash 3\nOn main: stash 1\n2\nglassroom apply")
+			f.host(later)
+			f.undo(w)
+			f.expect("git fsck --no-dangling; "+state, before)
+		}
+	}
+}
 
-	f.expectPaths("refused", f.apply(f.runWithBases(commit), ApplyOptions{}).Refused, "")
-	f.expect(outcome, "main\nbox\nuser")
-
-	w = f.runWithBases(commit)
-	f.host("git commit -q --allow-empty -m later")
-	f.expectPaths("refused", f.apply(w, ApplyOptions{}).Refused, ".git")
-	f.expect(outcome, "main\nlater\nbox\n M a")
+func TestCrashAtEachStepOfAReftable(t *testing.T) {
+	useGitWithReftables(t)
+	f := newFixture(t, "git init -qb main --ref-format=reftable\n"+history)
+	w := f.runWithBases(commit + "; git branch -qD side; git branch topic/x")
+	f.host(userCommit)
+	checkCrashes(t, f, w, f.gitSnapshot, func() workspacetest.Snapshot { return f.snapshot(true) })
 }

@@ -97,9 +97,9 @@ func TestGitOnTheHostDuringARun(t *testing.T) {
 		"status": {"touch b; git status", "", "box"},
 		"gc":     {"git gc -q --prune=now", "", "box"},
 		"add":    {"echo user > b; git add b", "", "box\nM  b"},
-		"commit": {"echo user > b; git commit -qam user", ".git refs/heads/main", "user\n M a\nbox"},
-		"packed": {"echo user > b; git commit -qam user; git gc -q", ".git refs/heads/main", "user\n M a\nbox"},
-		"rewind": {"git reset -q --soft HEAD~1", ".git refs/heads/main", "c3\nMM a\nbox"},
+		"commit": {"echo user > b; git commit -qam user", "", "box"},
+		"packed": {"echo user > b; git commit -qam user; git gc -q", "", "box"},
+		"rewind": {"git reset -q --soft HEAD~1", ".git refs/heads/main", "c3\nM  a\nbox"},
 	} {
 		for _, dir := range []string{".", "nested"} {
 			t.Run(name+" in "+dir, func(t *testing.T) {
@@ -226,8 +226,62 @@ func TestALockedRefStopsTheApply(t *testing.T) {
 func TestCrashAtEachStepOfACommit(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, repository)
-	checkCrashes(t, f, f.run(commit+"; git branch -qD side; git branch topic/x"),
-		func() workspacetest.Snapshot { return f.snapshot(false) }, func() workspacetest.Snapshot { return f.snapshot(true) })
+	checkCrashes(t, f, f.run(commit+"; git branch -qD side; git branch topic/x"), f.gitSnapshot, func() workspacetest.Snapshot { return f.snapshot(true) })
+}
+
+// gitSnapshot has the refs and stashes in place of the files that store them with the time of the apply.
+func (f *fixture) gitSnapshot() workspacetest.Snapshot {
+	snapshot := f.snapshot(false).Without(".git/logs", ".git/reftable")
+	snapshot["refs"] = f.host("git for-each-ref; git stash list")
+	return snapshot
+}
+
+func TestCrashAtEachStepOfAMerge(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, repository+"mkdir d; seq 30 > d/old; seq 40 70 > moved; git add .; git commit -qm more; echo s >> b; git stash -q")
+	w := f.runWithBases(commit + "; mv d e; echo box >> moved; git stash drop -q; echo s2 >> b; git stash -q -- b")
+	f.host("sed -i 1s/^/user/ a; git commit -qam user; sed -i 9s/^/user/ a d/old; mv moved there")
+	checkCrashes(t, f, w, f.gitSnapshot, func() workspacetest.Snapshot { return f.snapshot(true) })
+	f.apply(w, ApplyOptions{})
+	f.expect("grep -c -e user -e box a e/old there; ls; git log -2 --format=%s", "a:3\ne/old:1\nthere:1\na\nb\ne\nthere\nbox\nuser")
+}
+
+func TestUndoAfterGitHasPackedTheRefs(t *testing.T) {
+	const state = "git fsck --no-dangling; git for-each-ref; git stash list; git status -sb"
+	for name, script := range map[string]string{
+		"commit":        commit,
+		"branches":      "git switch -qc topic/x; " + commit + "; git branch -qD side; git tag -am v v2",
+		"ref to folder": "git branch -qD loose; git branch loose/x",
+		"stashes":       "git stash drop -q 'stash@{1}'; echo 3 >> b; git stash -q",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t, repository+"for n in 1 2; do echo $n >> b; git stash -q; done")
+			before, w := f.host(state), f.runWithBases(script)
+			for step := 0; ; step += 2 {
+				f.apply(w, ApplyOptions{})
+				f.host("git gc -q")
+				crashed := crashAt(w, step, func() { f.undo(w) })
+				if crashed {
+					f.undo(w)
+				}
+				if f.expect(state, before); !crashed {
+					return
+				}
+			}
+		})
+	}
+}
+
+func TestUndoDoesNotBringBackAPrunedBranch(t *testing.T) {
+	f := newFixture(t, repository+"git switch -qc gone; "+commit+"; git switch -q main")
+	w := f.runWithBases("git branch -qD gone")
+	f.apply(w, ApplyOptions{})
+	f.host("git reflog expire --expire=now --all; git gc -q --prune=now")
+	if _, err := w.Undo(false); err == nil {
+		t.Error("undo made a ref to nothing")
+	}
+	f.host("git fsck")
 }
 
 func TestTrackedFoldersNeverFold(t *testing.T) {

@@ -3,7 +3,6 @@ package workspace
 import (
 	"errors"
 	"os"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -62,9 +61,9 @@ func (v *view) sameIndex(c *Change) bool {
 	hash := readConfig(v.project, tree.Join(state.dirs[0], "config")).Hash()
 	data, err := c.Base.Read(gitfile.MaxIndex)
 	base, baseErr := parseIndex(data, err, hash)
-	data, err = c.ReadNew(gitfile.MaxIndex)
+	data, err = c.readNew(gitfile.MaxIndex)
 	now, err := parseIndex(data, err, hash)
-	return baseErr == nil && err == nil && slices.EqualFunc(base, now, func(a, b gitfile.IndexEntry) bool { return a.Staged == b.Staged })
+	return baseErr == nil && err == nil && base.Equal(now)
 }
 
 // entriesOf returns the paths of the state's own entries in the upper folder.
@@ -138,19 +137,23 @@ func (v *view) unmark(dir, mark string) error {
 // The run may have moved a ref although no file of the layer differs from the project's.
 func (r *Repo) marker() string { return r.Dir + repoGroup }
 
-// members returns the state's folders, relative to the git folder.
-func (r *Repo) members() (members []string) {
-	for _, dir := range r.state.dirs {
-		member, _ := tree.Within(dir, r.Dir)
-		members = append(members, member)
+// partMarker stands for one ref or checkout, where an apply has left only some. With no name, it says that there are such.
+func (r *Repo) partMarker(name string) string { return r.marker() + "\x00" + name }
+
+// wants reports whether a ref or checkout is yet to be applied.
+func (r *Repo) wants(name string) bool {
+	v := r.view
+	if v.left[r.partMarker("")] {
+		return v.left[r.partMarker(name)]
 	}
-	return members
+	// A journal of version 1 may list only the files.
+	return v.wanted(r.marker()) || r.state == nil && len(r.all) > 0
 }
 
 // isState reports whether a path of the repository is one of git's state, whoever has that.
 func (r *Repo) isState(path string) bool {
 	rel, _ := tree.Within(path, r.Dir)
-	_, rest := splitWorktree(rel)
+	_, rest := gitfile.SplitWorktree(rel)
 	top, _, _ := strings.Cut(rest, "/")
 	return layer.IsGitState(top)
 }

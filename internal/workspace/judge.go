@@ -20,40 +20,60 @@ func (c *Change) note(f risk.Finding) {
 
 func (c *Change) hold(why string) { c.Held = cmp.Or(c.Held, why) }
 
-// judge says why a change might run on the host later. Deleting such a file is
-// held too: it may be the hook or the rule that keeps something out.
+// judge says why a change might run on the host later.
 func (v *view) judge(c *Change, linked aliases) {
 	if c.Refused != "" {
 		return
 	}
-	dir, name := tree.Split(c.Path)
-	if !c.InGit {
-		c.note(risk.OfPath(c.Path))
-		if judge := risk.ByContent(name); judge != nil && c.New.Kind != tree.Dir && !c.Deleted() {
-			c.note(c.byContent(judge))
-		}
-		// Git needs little more than a HEAD to obey the settings beside it.
-		if parent, folder := tree.Split(dir); risk.Steers(name) && v.hasHead(dir) || strings.EqualFold(folder, "hooks") && v.hasHead(parent) {
-			c.hold("it is in a git repository, whose settings can run programs")
-		}
-	}
-	c.hold(linked.covers(c.Abs(), c.New.Kind == tree.Link))
-	switch c.New.Kind {
-	case tree.File:
-		c.note(risk.OfMode(c.New.Mode))
-	case tree.Link:
-		c.note(risk.OfLink(c.Path))
+	c.note(v.judgeEdit(c.Path, c.InGit, c.Edit(), linked))
+	if c.New.Kind == tree.Link {
 		if target, _ := follow(c.Abs(), v.readLink); !within(target, v.Path) {
 			c.Flag = cmp.Or(c.Flag, "it is a link that leaves the project")
 		}
 	}
-	if !c.Deleted() && !risk.InPackage(c.Path) && v.hidden(c.Path, c.New.Kind) {
-		c.hold("its name is one that workspace.hide keeps for secrets")
-	}
 	// What is in a new folder waits for the folder.
-	if parent := v.byPath[dir]; c.Path != "" && parent != nil && parent.New.Kind == tree.Dir && parent.Old.Kind != tree.Dir {
+	if parent := v.byPath[tree.Parent(c.Path)]; c.Path != "" && parent != nil && parent.New.Kind == tree.Dir && parent.Old.Kind != tree.Dir {
 		c.hold(parent.Held)
 	}
+}
+
+// judgeEdit judges what happens to the file at path, be it now or when git checks a commit out.
+// Deleting a file that is held is held too: it may be the hook or the rule that keeps something out.
+func (v *view) judgeEdit(path string, inGit bool, e Edit, linked aliases) (finding risk.Finding) {
+	note := func(f risk.Finding) {
+		if f.Held && !finding.Held || finding.Why == "" {
+			finding = f
+		}
+	}
+	hold := func(why string) { note(risk.Finding{Held: why != "", Why: why}) }
+	dir, name := tree.Split(path)
+	deleted := e.After.Kind == tree.None
+	if !inGit {
+		note(risk.OfPath(path))
+		if judge := risk.ByContent(name); judge != nil && e.After.Kind != tree.Dir && !deleted {
+			note(e.byContent(judge))
+		}
+		// Git needs little more than a HEAD to obey the settings beside it.
+		if parent, folder := tree.Split(dir); risk.Steers(name) && v.hasHead(dir) || strings.EqualFold(folder, "hooks") && v.hasHead(parent) {
+			hold("it is in a git repository, whose settings can run programs")
+		}
+	} else if name == "config" && !deleted {
+		note(e.byContent(risk.OfGitConfig))
+	}
+	hold(linked.covers(tree.Join(v.Path, path), e.After.Kind == tree.Link))
+	switch e.After.Kind {
+	case tree.File:
+		note(risk.OfMode(e.After.Mode))
+	case tree.Link:
+		note(risk.OfLink(path))
+	}
+	if !deleted {
+		note(risk.OfCache(path, e.After.Kind == tree.Link))
+	}
+	if !deleted && !risk.InPackage(path) && v.hidden(path, e.After.Kind) {
+		hold("its name is one that workspace.hide keeps for secrets")
+	}
+	return finding
 }
 
 func (v *view) hasHead(dir string) bool {
@@ -61,10 +81,10 @@ func (v *view) hasHead(dir string) bool {
 	return kind == tree.File || kind == tree.Link
 }
 
-func (c *Change) byContent(judge risk.ContentJudge) risk.Finding {
-	before, err1 := c.ReadOld(maxSmallFile)
-	after, err2 := c.ReadNew(maxSmallFile)
-	return judge(before, after, err1 != nil || err2 != nil || c.New.Kind != tree.File)
+func (e Edit) byContent(judge risk.ContentJudge) risk.Finding {
+	before, err1 := e.Before.Read(maxSmallFile)
+	after, err2 := e.After.Read(maxSmallFile)
+	return judge(before, after, err1 != nil || err2 != nil || e.After.Kind != tree.File)
 }
 
 func within(path, dir string) bool {

@@ -2,7 +2,6 @@ package workspace
 
 import (
 	"slices"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,7 +21,8 @@ type planner struct {
 	done map[*Change]bool
 	// folders is where each folder that has been asked for will be.
 	folders map[string]plannedFolder
-	taken   map[string]bool // names given to the sandbox's side of conflicts
+	// vacated is the files of a git folder that are deleted, and may make way for a folder.
+	vacated map[string]bool
 }
 
 type plannedFolder struct {
@@ -31,16 +31,24 @@ type plannedFolder struct {
 	step int // the step that makes it, or -1
 }
 
+func newPlanner(v *view, record *journal.Record) *planner {
+	return &planner{
+		view: v, record: record, result: &Result{}, done: map[*Change]bool{},
+		folders: map[string]plannedFolder{"": {ok: true, step: -1}}, vacated: map[string]bool{},
+	}
+}
+
 func (w *Workspace) plan(r *Review, o ApplyOptions) (journal.Record, Result, error) {
-	record := journal.Record{Started: time.Now().UnixNano(), Groups: map[journal.Place][]string{}}
+	record := journal.Record{
+		Started: time.Now().UnixNano(), Groups: map[journal.Place][]string{},
+		Refs: map[journal.Place][]journal.RefMove{}, Aside: map[journal.Place]string{}, Bases: map[journal.Place]journal.Base{},
+	}
 	var result Result
 	done := map[*Change]bool{}
 	for _, v := range r.views {
-		p := &planner{
-			view: v, ApplyOptions: o, runID: w.run.ID, record: &record, result: &result, done: done,
-			folders: map[string]plannedFolder{"": {ok: true, step: -1}}, taken: map[string]bool{},
-		}
-		if err := p.planFiles(slices.DeleteFunc(slices.Clone(r.Changes), func(c *Change) bool { return c.view != v })); err != nil {
+		p := newPlanner(v, &record)
+		p.ApplyOptions, p.runID, p.result, p.done = o, w.run.ID, &result, done
+		if err := p.planFiles(r.changesOf(v)); err != nil {
 			return record, result, err
 		}
 		for _, repo := range r.Repos {
@@ -58,7 +66,7 @@ func (w *Workspace) plan(r *Review, o ApplyOptions) (journal.Record, Result, err
 			result.Skipped = append(result.Skipped, Notice{Path: c.Name(), Why: c.Refused})
 			continue
 		case done[c]:
-			if c.Conflict == "" {
+			if c.Conflict == "" && !waits(c, o) {
 				result.Applied.add(c)
 			}
 			continue
@@ -67,6 +75,8 @@ func (w *Workspace) plan(r *Review, o ApplyOptions) (journal.Record, Result, err
 			result.Refused = append(result.Refused, Notice{Path: c.Name(), Why: c.Refused})
 		case c.Held != "" && !o.Risky:
 			result.Held = append(result.Held, Notice{Path: c.Name(), Why: c.Held})
+		case waits(c, o) && !c.onBranch:
+			result.Waiting = append(result.Waiting, Notice{Path: c.Name(), Why: c.Waits})
 		}
 		result.Left.add(c)
 		record.Left = append(record.Left, journal.Place{Root: c.view.number, Path: c.Path})
@@ -74,30 +84,45 @@ func (w *Workspace) plan(r *Review, o ApplyOptions) (journal.Record, Result, err
 			record.Left = append(record.Left, journal.Place{Root: c.view.number, Path: c.Path + allBelow})
 		}
 	}
+	if len(record.Steps) > 0 || len(result.Conflicts) > 0 {
+		result.Flagged = append(result.Flagged, r.Notes...)
+	}
+	record.OnlyConflicts = result.Applied.Empty()
 	return record, result, nil
 }
 
-func (p *planner) allowed(c *Change) bool { return c.Refused == "" && (c.Held == "" || p.Risky) }
+// waits reports whether a change is kept out of a checkout that is not the run's. One that
+// is asked for without its repository is wanted all the same.
+func waits(c *Change, o ApplyOptions) bool {
+	if c.checkout == nil || o.Pick != nil && (c.checkout.earlier || !o.picks(c.checkout.repo)) {
+		return false
+	}
+	return c.checkout.Stays != "" || !o.Risky
+}
+
+func (p *planner) allowed(c *Change) bool {
+	return c.Refused == "" && (c.Held == "" || p.Risky) && !waits(c, p.ApplyOptions)
+}
 
 func (p *planner) chosen(c *Change) bool {
 	picked := p.Pick == nil || p.Pick(c) || c.Partner != nil && p.Pick(c.Partner)
-	// A file is not deleted ahead of its new name.
-	return picked && p.allowed(c) && (c.Partner == nil || !c.Deleted() || p.allowed(c.Partner))
+	// A file is not deleted ahead of its new name, nor merged into that and kept.
+	return picked && p.allowed(c) && (c.Partner == nil || !c.Deleted() && c.merge == nil || p.allowed(c.Partner))
 }
 
 func (p *planner) planFiles(changes []*Change) error {
 	// A folder goes only once all in it has, so look from the bottom up.
-	chosen, waits := map[*Change]bool{}, map[string]bool{}
+	chosen, kept := map[*Change]bool{}, map[string]bool{}
 	for _, c := range slices.Backward(changes) {
 		switch {
-		case c.Old.Kind == tree.Dir && c.New.Kind != tree.Dir && c.Conflict == "" && waits[c.Path]:
+		case c.Old.Kind == tree.Dir && c.New.Kind != tree.Dir && c.Conflict == "" && kept[c.Path]:
 		case c.Implied:
 			chosen[c] = c.Deleted() && p.allowed(c)
 		default:
 			chosen[c] = p.chosen(c)
 		}
 		if !chosen[c] {
-			waits[tree.Parent(c.Path)] = true
+			kept[tree.Parent(c.Path)] = true
 		}
 	}
 	for _, c := range changes {
@@ -108,10 +133,16 @@ func (p *planner) planFiles(changes []*Change) error {
 			return err
 		}
 	}
+	p.planEmptied(changes)
 	return nil
 }
 
 func (p *planner) planChange(c *Change) error {
+	if c.merge != nil || p.reopened[c.Path] != "" {
+		if settled, err := p.planMerge(c); settled || err != nil {
+			return err
+		}
+	}
 	if c.New.Kind == tree.Dir && c.Old.Kind != tree.Dir {
 		p.folder(c.Path, journal.Files)
 		return nil
@@ -137,8 +168,10 @@ func (p *planner) addChange(c *Change, step journal.Step) (err error) {
 	// A time in the future would keep build tools rebuilding, or never.
 	step.After.MTime = min(c.New.MTime, p.record.Started)
 	if c.Conflict != "" && !step.Object {
-		step.Path = p.beside(step.Path)
-		p.result.Conflicts = append(p.result.Conflicts, Notice{Path: c.Name(), Why: c.Conflict, Beside: p.name(step.Path)})
+		if step.Path = c.beside; c.beside == "" {
+			return errBlocked(c.Name())
+		}
+		p.result.Conflicts = append(p.result.Conflicts, Notice{Path: c.Name(), Why: c.Conflict, Beside: c.Beside, Markable: c.merge != nil})
 	} else if step.Before = p.before(c.Path, c.Old); c.Old.Kind == tree.File && c.New.Kind == tree.File {
 		// As if it had been edited in place.
 		step.After.UID, step.After.GID, step.After.Xattrs = c.Old.UID, c.Old.GID, step.Before.Xattrs
@@ -186,39 +219,26 @@ func (p *planner) folder(dir string, phase journal.Phase) plannedFolder {
 	}
 	f = plannedFolder{step: -1}
 	c := p.byPath[dir]
-	if c == nil || c.New.Kind != tree.Dir || c.Old.Kind == tree.Dir {
+	if c == nil || c.New.Kind != tree.Dir || c.Old.Kind == tree.Dir || c.InGit && c.Old.Kind == tree.File && c.Held == "" {
 		// The folder is the project's, or one that the plan itself needs.
-		kind := p.project.Kind(dir)
-		if f.path, f.ok = dir, kind == tree.Dir; kind != tree.None {
+		old, _ := p.project.Stat(dir)
+		if f.path, f.ok = dir, old.Kind == tree.Dir; old.Kind != tree.None && !p.vacated[dir] {
 			p.folders[dir] = f
 			return f
 		}
-		c = &Change{Path: dir, New: tree.Entry{Kind: tree.Dir, Mode: 0o755}, view: p.view}
+		c = &Change{Path: dir, Old: old, New: tree.Entry{Kind: tree.Dir, Mode: 0o755}, view: p.view}
 	}
 	if p.allowed(c) {
 		f.path, f.ok = p.place(dir, phase)
 	}
 	if f.ok {
 		f.step = len(p.record.Steps)
-		_ = p.addChange(c, journal.Step{Path: f.path, Phase: phase, Group: dir}) // only reading a file can fail
-		f.path = p.record.Steps[f.step].Path
+		if f.ok = p.addChange(c, journal.Step{Path: f.path, Phase: phase, Group: dir}) == nil; f.ok {
+			f.path = p.record.Steps[f.step].Path
+		} else {
+			f.step = -1
+		}
 	}
 	p.folders[dir] = f
 	return f
-}
-
-// beside returns a free name for the sandbox's version of path.
-func (p *planner) beside(path string) string {
-	dir, name := tree.Split(path)
-	const room = 220
-	return p.free(tree.Join(dir, name[:min(len(name), room)]) + ".glassroom-" + p.runID)
-}
-
-func (p *planner) free(base string) string {
-	path := base
-	for n := 2; p.taken[path] || p.byPath[path] != nil || p.project.Kind(path) != tree.None; n++ {
-		path = base + "-" + strconv.Itoa(n)
-	}
-	p.taken[path] = true
-	return path
 }

@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -15,87 +16,189 @@ const repoGroup = "/"
 
 func (p *planner) planRepo(r *Repo) error {
 	group := journal.Place{Root: p.number, Path: r.marker()}
-	p.record.Groups[group] = []string{r.marker()}
+	var files []string
 	for _, c := range r.all {
-		p.record.Groups[group] = append(p.record.Groups[group], c.Path)
+		files = append(files, c.Path)
 	}
+	p.record.Groups[group] = append([]string{r.marker()}, files...)
+	left := p.record.Groups[group]
 	switch {
 	case r.Refused != "":
 		p.result.Refused = append(p.result.Refused, Notice{Path: r.Name(), Why: r.Refused})
 	case r.Held != "" && !p.Risky:
 		p.result.Held = append(p.result.Held, Notice{Path: r.Name(), Why: r.Held})
-	case p.PickRepo != nil && !p.PickRepo(r):
+	case !p.picks(r):
 	default:
-		if folder := p.folder(r.Dir, journal.Files); folder.ok && folder.path == r.Dir {
-			p.result.Applied.Repos++
-			return (&repoPlanner{p, r, group.Path}).plan()
+		if folder := p.folder(r.Dir, journal.Files); !folder.ok || folder.path != r.Dir {
+			p.result.Refused = append(p.result.Refused, Notice{Path: r.Name(), Why: "the project has a file in the place of one of its folders"})
+			break
 		}
-		p.result.Refused = append(p.result.Refused, Notice{Path: r.Name(), Why: "the project has a file in the place of one of its folders"})
+		rp := &repoPlanner{gitPlanner: gitPlanner{p, r.Dir, r.hash}, repo: r}
+		if err := rp.plan(); err != nil || len(rp.unapplied) == 0 {
+			return err
+		}
+		left = slices.Concat(files, rp.unapplied, []string{r.partMarker("")})
+	}
+	// What an earlier apply has settled stays settled.
+	if p.left[r.partMarker("")] && left[0] == r.marker() {
+		left = files
+		for path, wanted := range p.left {
+			if wanted && strings.HasPrefix(path, r.partMarker("")) {
+				left = append(left, path)
+			}
+		}
 	}
 	p.result.Left.Repos++
-	for _, path := range p.record.Groups[group] {
+	for _, path := range left {
 		p.record.Left = append(p.record.Left, journal.Place{Root: p.number, Path: path})
 	}
 	return nil
 }
 
 type repoPlanner struct {
-	*planner
-	repo  *Repo
-	group string
+	gitPlanner
+	repo *Repo
+	// unapplied is the markers of the refs and checkouts that are left over.
+	unapplied []string
+	moves     []gitfile.Move
+	// roots is the objects that the planned refs and indexes name.
+	roots []root
 }
 
 func (p *repoPlanner) plan() error {
-	r := p.repo
-	for _, c := range r.newObjects {
-		step := journal.Step{Object: true}
-		if strings.HasSuffix(c.Path, ".idx") {
-			step.Phase = journal.PackIndexes
-		}
-		if err := p.copy(c, step); err != nil {
-			return err
-		}
-	}
+	r, mark := p.repo, len(p.record.Steps)
 	for _, c := range r.needed {
-		step := journal.Step{}
-		if _, name := tree.Split(c.Path); name == "tables.list" {
-			step = journal.Step{Phase: journal.PackedRefs, Lock: true}
-		} else if c.Deleted() {
-			step.Phase = journal.Refs
-		}
-		if err := p.copy(c, step); err != nil {
+		if err := p.copy(c, journal.Step{}); err != nil {
 			return err
 		}
 	}
-	if err := p.planRefs(); err != nil {
+	for _, ref := range r.Refs {
+		p.planRef(ref)
+	}
+	p.countCommits()
+	for _, c := range r.checkouts {
+		if err := p.planCheckout(c); err != nil {
+			return err
+		}
+	}
+	if err := cmp.Or(p.planMoves(), p.planObjects()); err != nil {
 		return err
 	}
-	for _, m := range r.merged {
-		if r.checkoutConflicts(m.member) {
-			continue
-		}
-		step := journal.Step{Path: m.change.Path, Phase: journal.Indexes, IndexHash: r.hash, Content: m.merged.Encode(r.hash)}
-		step.Before.Sum, step.After.Sum = m.ours.Sum(), m.merged.Sum()
-		p.write(step, m.change.Old)
-	}
-	for _, c := range r.extras {
-		rel, _ := tree.Within(c.Path, r.Dir)
-		member, rest := splitWorktree(rel)
-		logged, _ := strings.CutPrefix(rest, "logs/")
-		// The log of a branch that the user has deleted does not come back.
-		dropped := c.Base != nil && c.Old.Kind == tree.None && logged != rest && r.ref(logged) == nil
-		// The user's worktree may be elsewhere, and yet its branch has moved.
-		ownLog := member == "" && r.ref(logged) != nil && !isHead(logged)
-		if c.Conflict != "" || dropped || r.checkoutConflicts(member) && !ownLog ||
-			slices.ContainsFunc(r.Refs, func(ref *Ref) bool { return ref.Name == logged && ref.Conflict != "" }) {
-			continue
-		}
-		if err := p.copy(c, journal.Step{Phase: journal.Indexes, Minor: true}); err != nil {
-			return err
-		}
+	if len(p.record.Steps) > mark {
+		p.result.Applied.Repos++
 	}
 	for _, note := range r.Notes {
 		p.result.Flagged = append(p.result.Flagged, Notice{Path: r.Name(), Why: note})
+	}
+	return nil
+}
+
+func (p *repoPlanner) holds(why string) bool { return why != "" && !p.Risky }
+
+func (p *repoPlanner) planCheckout(c *Checkout) error {
+	r := p.repo
+	switch {
+	case c.at.run.head == "" || c.earlier || c.index.skipped || !r.wants(c.indexName()) && !c.moves():
+		return nil
+	case p.holds(c.Held):
+		if p.unapplied = append(p.unapplied, r.partMarker(c.indexName())); !c.moves() {
+			p.result.Held = append(p.result.Held, Notice{Path: r.Name() + " " + c.indexName(), Why: c.Held})
+		}
+		return nil
+	case c.Stays != "":
+		p.planDiversion(c)
+		return nil
+	}
+	if x := &c.index; len(x.edits) > 0 {
+		old, err := p.project.Stat(r.path(c.indexName()))
+		if err != nil {
+			return err
+		}
+		step := journal.Step{Path: r.path(c.indexName()), Phase: journal.Indexes, Lock: true, IndexHash: r.hash, Content: x.merged.Encode(r.hash)}
+		step.Before.Sum, step.After.Sum = x.host.Sum(), x.merged.Sum()
+		if !p.write(step, old) {
+			return errBlocked(p.name(step.Path))
+		}
+		for _, entries := range x.edits {
+			p.roots = append(p.roots, r.rootsOf(entries)...)
+		}
+	}
+	for _, extra := range r.extras {
+		rel, _ := tree.Within(extra.Path, r.Dir)
+		if member, _ := gitfile.SplitWorktree(rel); member != c.member || extra.Conflict != "" {
+			continue
+		}
+		if err := p.copy(extra, journal.Step{Phase: journal.Indexes, Minor: true}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// planDiversion settles the files that the run's commits have, and keeps the rest for when the user has taken those up.
+func (p *repoPlanner) planDiversion(c *Checkout) {
+	if !c.Reported() {
+		p.result.Conflicts = append(p.result.Conflicts, Notice{Path: c.Name(), Why: c.Stays, Beside: c.Branch})
+	}
+	more, holdsMore := false, map[string]bool{}
+	for _, file := range slices.Backward(c.ownFiles()) {
+		if p.done[file] = file.onBranch || file.Implied && !holdsMore[file.Path]; p.done[file] || file.Skipped() {
+			continue
+		}
+		more, holdsMore[tree.Parent(file.Path)] = true, true
+		if item, committed := c.runItem(file); committed && !file.isFolder() {
+			if base, ok := p.repo.baseOfItem(item); ok {
+				p.record.Bases[journal.Place{Root: file.view.number, Path: file.Path}] = base
+			}
+		}
+	}
+	if more {
+		p.record.Diverted = append(p.record.Diverted, c.diversion())
+	}
+	p.result.Finish = append(p.result.Finish, c.finish(more))
+}
+
+// planObjects adds the objects that the planned refs and indexes need, so that those of a ref that is held stay out.
+func (p *repoPlanner) planObjects() error {
+	r := p.repo
+	lacking, err := r.reach(p.roots)
+	if err != nil {
+		return err
+	}
+	files := map[string]*Change{}
+	slices.Sort(lacking)
+	for _, id := range slices.Compact(lacking) {
+		if c := r.added(loosePath(id)); c != nil {
+			files[c.Path] = c
+		} else if pack := r.made.PackOf(id); pack >= 0 {
+			for _, c := range r.packs[pack] {
+				files[c.Path] = c
+			}
+		} else if !p.write(journal.Step{Path: r.path(loosePath(id)), Object: true, Content: r.graph.Loose(id)}, tree.Entry{}) {
+			return errBlocked(p.name(r.path(loosePath(id))))
+		}
+	}
+	// An unfinished rebase names objects in files of its own.
+	rebasing := p.Risky && slices.ContainsFunc(r.checkouts, func(c *Checkout) bool {
+		operation, _ := c.operation(r.refs.run)
+		return operation == "rebase"
+	})
+	for rel := range r.objectFiles {
+		dir, name := tree.Split(rel)
+		isLFS := gitfile.SHA256.IsID(name) && rel == gitfile.LFSPath(name)
+		isLoose := r.hash.IsID(strings.TrimPrefix(dir, "objects/")+name) && len(dir) == len("objects/00")
+		if c := r.added(rel); c != nil && (isLFS && len(p.roots) > 0 || isLoose && rebasing) {
+			files[c.Path] = c
+		}
+	}
+	for _, path := range slices.Sorted(maps.Keys(files)) {
+		step := journal.Step{Object: true}
+		if strings.HasSuffix(path, ".idx") {
+			step.Phase = journal.PackIndexes
+		}
+		if err := p.copy(files[path], step); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -116,102 +219,7 @@ func (p *repoPlanner) copy(c *Change, step journal.Step) error {
 			return nil
 		}
 	}
-	step.Path, step.Group = c.Path, p.group
+	step.Path, step.Group = c.Path, p.repo.marker()
 	c.New.Mode &= 0o777
 	return p.addChange(c, step)
-}
-
-// write plans step.Content, or with none a deletion, under git's lock.
-func (p *repoPlanner) write(step journal.Step, old tree.Entry) bool {
-	step.Root, step.Group, step.Lock, step.Before.Entry = p.number, p.group, true, old
-	if step.Content != nil {
-		if path, ok := p.place(step.Path, step.Phase); !ok || path != step.Path {
-			return false
-		}
-		mode := p.now(p.repo.path("HEAD")).Mode&0o666 | 0o600
-		if old.Kind == tree.File {
-			mode = old.Mode
-		}
-		step.After.Entry = tree.Entry{Kind: tree.File, Mode: mode, Size: int64(len(step.Content))}
-		step.After.Sum = cmp.Or(step.After.Sum, tree.SumOf(step.Content))
-	}
-	p.record.Steps = append(p.record.Steps, step)
-	return true
-}
-
-func (p *repoPlanner) planRefs() error {
-	r := p.repo
-	dropped := map[string]bool{}
-	// A deleted ref's file may be where a new ref needs a folder, so the new
-	// ones go first: planning that folder replaces the file.
-	refs := slices.Clone(r.Refs)
-	slices.SortStableFunc(refs, func(a, b *Ref) int { return min(len(b.New), 1) - min(len(a.New), 1) })
-	for _, ref := range refs {
-		switch {
-		case ref.Conflict != "":
-			notice := Notice{Path: r.Name() + " " + ref.Name, Why: ref.Conflict}
-			if r.hash.IsID(ref.New) {
-				if name := p.asideRef(ref.Name); p.setRef(name, ref.New, tree.Entry{}) {
-					notice.Beside = name
-				} else {
-					return errBlocked(name)
-				}
-			}
-			p.result.Conflicts = append(p.result.Conflicts, notice)
-		case ref.New != "":
-			if !p.setRef(ref.Name, ref.New, ref.loose) {
-				return errBlocked(ref.Name)
-			}
-			if p.result.Commits += ref.Count; ref.Rewritten && !isHead(ref.Name) {
-				p.result.Flagged = append(p.result.Flagged, Notice{Path: r.Name() + " " + ref.Name, Why: "its history is rewritten; it was at " + ref.Old})
-			}
-		default:
-			if _, replaced := p.folders[r.path(ref.Name)]; ref.loose.Kind == tree.File && !replaced {
-				p.write(journal.Step{Path: r.path(ref.Name), Phase: journal.Refs}, ref.loose)
-			}
-			if r.hostPacked[ref.Name] != "" {
-				dropped[ref.Name] = true
-			}
-			p.result.Flagged = append(p.result.Flagged, Notice{Path: r.Name() + " " + ref.Name, Why: "it is deleted; it was at " + ref.Old})
-		}
-	}
-	if len(dropped) == 0 {
-		return nil
-	}
-	file := r.path("packed-refs")
-	old, err := p.project.Stat(file)
-	if err != nil {
-		return err
-	}
-	data, err := p.project.Read(file, gitfile.MaxIndex)
-	if err != nil {
-		return err
-	}
-	rest := gitfile.WithoutPackedRefs(data, func(name string) bool { return dropped[name] })
-	if len(rest) == 0 {
-		rest = nil
-	}
-	p.write(journal.Step{Path: file, Phase: journal.PackedRefs, Content: rest}, old)
-	return nil
-}
-
-func (p *repoPlanner) setRef(name, value string, old tree.Entry) bool {
-	r := p.repo
-	step := journal.Step{Path: r.path(name), Phase: journal.Refs, Content: []byte(value + "\n")}
-	if old.Kind == tree.None {
-		step.Packed = &journal.Packed{File: r.path("packed-refs"), Ref: name, ID: r.hostPacked[name], Hash: r.hash}
-	}
-	return p.write(step, old)
-}
-
-// asideRef names the ref that keeps the sandbox's side of a conflict.
-func (p *repoPlanner) asideRef(name string) string {
-	prefix := "glassroom-" + p.runID + "/"
-	if branch, ok := strings.CutPrefix(name, "refs/heads/"); ok || isHead(name) {
-		name = "refs/heads/" + prefix + strings.ReplaceAll(branch, "HEAD", "detached")
-	} else {
-		name = "refs/" + prefix + strings.TrimPrefix(name, "refs/")
-	}
-	name, _ = tree.Within(p.free(p.repo.path(name)), p.repo.Dir)
-	return name
 }

@@ -2,7 +2,7 @@ package workspace
 
 import (
 	"cmp"
-	"os"
+	"slices"
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
@@ -10,45 +10,44 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
-// Repo is what a run did to one git repository. It is applied as a whole: as
-// objects, refs and index entries, not as files.
+// Repo is what a run did to one git repository. It is applied as objects, refs and index entries, not as files.
 type Repo struct {
 	// Dir is the git folder, relative to the root.
 	Dir string
-	// New says that the project has no repository there.
-	New  bool
-	Refs []*Ref
+	// New says that the project has no repository there, and Folded is as in a Change.
+	New    bool
+	Folded string
+	Refs   []*Ref
 	// Staged counts the paths whose index entry changes.
 	Staged int
-	// Notes are things to know; the reasons are as in a Change.
+	// Notes are things to know; the reasons are as in a Change, and are for all of the repository.
 	Notes         []string
 	Held, Refused string
 
-	view *view
-	w    *Workspace
-	hash gitfile.Hash
+	view   *view
+	review *Review
 	// all is the changed paths that the repository stands for.
 	all []*Change
-	// These are sorted out of all. The keys are relative to Dir.
-	refs, objects, indexes map[string]*Change
-	// extras, such as reflogs, go along if anything else changed. So do
-	// needed files, but a repository is broken without them.
+	// These are sorted out of all. extras, such as the message of an unfinished merge,
+	// go along with their checkout. A repository is broken without the needed files.
+	objectFiles    map[string]*Change // by their paths in Dir
 	extras, needed []*Change
-	packedChanged  bool
+	// state is nil unless the layer has all of the repository's. Only then is the base known, and not told by times.
+	state *gitUnit
 
-	// state is nil unless the layer has all of the repository's. Only then are
-	// there three sides to compare, and not just times.
-	state                       *gitUnit
-	baseRefs, runRefs, hostRefs *refSide
-	// leftAlone is the worktrees whose index and unfinished work stay as the user has them.
-	leftAlone map[string]bool
-	committed map[string]map[string]committed
+	config    gitfile.Config
+	hash      gitfile.Hash
+	refs      sides[*gitfile.Refs]
+	byName    map[string]*Ref
+	checkouts []*Checkout
 
-	hostPacked map[string]string
-	merged     []mergedIndex
 	host, made *gitfile.Store
-	opened     []*os.File
-	newObjects []*Change
+	graph      *gitfile.Graph
+	history    *gitfile.History // of the project's refs
+	commits    map[string]*Commit
+	opened     openFiles
+	// packs has the files of each of made's packs.
+	packs [][]*Change
 }
 
 // Name returns the git folder relative to the project, or in full if it is outside.
@@ -61,15 +60,9 @@ func (r *Repo) path(rel string) string { return tree.Join(r.Dir, rel) }
 
 func (r *Repo) refuse(why string) { r.Refused = cmp.Or(r.Refused, why) }
 
-func (r *Repo) close() {
-	for _, f := range r.opened {
-		f.Close()
-	}
-}
-
 // sortOutGit divides the changes into files and repositories. Whatever in a git
 // folder is not plain data stays a file, and is held.
-func (v *view) sortOutGit(w *Workspace) (files []*Change, repos []*Repo) {
+func (v *view) sortOutGit(review *Review) (files []*Change, repos []*Repo) {
 	owners := map[string]*Repo{}
 	var repoOf func(dir string) *Repo
 	repoOf = func(dir string) *Repo {
@@ -81,14 +74,7 @@ func (v *view) sortOutGit(w *Workspace) (files []*Change, repos []*Repo) {
 			repo = repoOf(tree.Parent(dir))
 		}
 		if v.startsRepo(dir, repo) {
-			repo = &Repo{
-				Dir: dir, New: v.project.Kind(tree.Join(dir, "HEAD")) == tree.None, view: v, w: w,
-				refs: map[string]*Change{}, objects: map[string]*Change{}, indexes: map[string]*Change{},
-				leftAlone: map[string]bool{}, committed: map[string]map[string]committed{},
-			}
-			if state := v.gitDirs[dir]; state != nil && state.dirs[0] == dir {
-				repo.state = state
-			}
+			repo = v.repo(dir, review)
 			repos = append(repos, repo)
 		}
 		owners[dir] = repo
@@ -112,6 +98,20 @@ func (v *view) sortOutGit(w *Workspace) (files []*Change, repos []*Repo) {
 	return files, repos
 }
 
+// repo returns the repository whose git folder is dir.
+func (v *view) repo(dir string, review *Review) *Repo {
+	if v.repos[dir] == nil {
+		v.repos[dir] = &Repo{
+			Dir: dir, New: v.project.Kind(tree.Join(dir, "HEAD")) == tree.None, view: v, review: review,
+			objectFiles: map[string]*Change{}, byName: map[string]*Ref{}, commits: map[string]*Commit{},
+		}
+		if state := v.gitDirs[dir]; state != nil && state.dirs[0] == dir {
+			v.repos[dir].state = state
+		}
+	}
+	return v.repos[dir]
+}
+
 // isFolder reports whether the path is a folder or nothing, before and after.
 func (c *Change) isFolder() bool { return c.only(tree.Dir) }
 
@@ -126,72 +126,69 @@ func (v *view) startsRepo(dir string, outer *Repo) bool {
 	}
 	// Submodules keep their git folders in that of their superproject or worktree.
 	rel, _ := tree.Within(dir, outer.Dir)
-	_, rel = splitWorktree(rel)
+	_, rel = gitfile.SplitWorktree(rel)
 	return strings.HasPrefix(rel, "modules/") && (isGitDir(v.project, dir) || v.hasHead(dir) && v.now(dir+"/objects").Kind == tree.Dir)
 }
 
-// splitWorktree divides a path in a git folder into the linked worktree's
-// folder that it is in, if any, and the rest.
-func splitWorktree(rel string) (member, rest string) {
-	if parts := strings.SplitN(rel, "/", 3); parts[0] == "worktrees" && len(parts) > 1 {
-		member = "worktrees/" + parts[1]
-		rest, _ = tree.Within(rel, member)
-		return member, rest
-	}
-	return "", rel
-}
+// unapplied are the entries of a git folder that are never applied. They are scratch files, or lead
+// git to content that is in no commit that diff has shown.
+var unapplied = []string{"logs", "rr-cache", "ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "MERGE_RR", "gc.pid", "gc.log", "lfs"}
 
 // claim takes a change as part of the repository, or leaves it as a file.
 func (r *Repo) claim(c *Change) bool {
 	rel, _ := tree.Within(c.Path, r.Dir)
-	member, rest := splitWorktree(rel)
-	top, _, _ := strings.Cut(rest, "/")
-	isRef := member == "" && top == "refs" && rest != top
+	member, rest := gitfile.SplitWorktree(rel)
+	top, below, _ := strings.Cut(rest, "/")
+	hasHead := func(member string) bool { return r.view.now(r.path(tree.Join(member, "HEAD"))).Kind == tree.File }
 	switch {
 	case c.Refused != "":
 		return false
-	case r.view.now(r.path("HEAD")).Kind != tree.File || r.view.now(r.path(tree.Join(member, "HEAD"))).Kind != tree.File:
+	case c.Deleted() && member != "" && hasHead("") && !hasHead(member) && r.outOfSight(member):
+		return true
+	case !hasHead("") || !hasHead(member):
 		if c.hold("it is part of a git repository or worktree that is being deleted"); !c.Deleted() {
 			c.Held = "it is in a git folder that has no proper HEAD"
 		}
 		return false
 	case c.isFolder():
-		if r.New && !c.Deleted() {
+		// Git takes the mere folder for an unfinished rebase.
+		if c.Deleted() && slices.Contains([]string{"rebase-merge", "rebase-apply", "sequencer"}, top) {
+			r.extras = append(r.extras, c)
+		}
+		if r.New && !c.Deleted() && top != "logs" && (top != "objects" || len(below) != 2) && rest != "refs/heads" {
 			r.needed = append(r.needed, c)
 		}
 		return true
-	case !c.only(tree.File) && (!isRef && !strings.HasPrefix(rest, "logs/") || c.New.Kind == tree.Link || c.Old.Kind == tree.Link):
+	case !c.only(tree.File) && (top != "refs" && top != "logs" || below == "" || c.New.Kind == tree.Link || c.Old.Kind == tree.Link):
 		c.hold("it changes the layout of a git folder")
 		return false
-	case strings.HasSuffix(rest, ".lock") && top != "hooks", rest == "gc.pid", rest == "gc.log", rest == "info/refs":
+	case strings.HasSuffix(rest, ".lock") && top != "hooks", rest == "info/refs":
 		return true
 	}
+	return r.claimFile(c, rel, member, rest)
+}
+
+func (r *Repo) claimFile(c *Change, rel, member, rest string) bool {
+	top, below, _ := strings.Cut(rest, "/")
 	finding := risk.InGitDir(rest)
 	switch {
-	case isRef:
-		r.refs[rel] = c
-		if finding.Held {
-			r.Held = cmp.Or(r.Held, finding.Why)
-		}
+	case top == "refs" || top == "reftable" || rest == "index" || rest == "packed-refs" || isCheckoutRef(rel):
 	case rest == "config" && member == "":
-		if c.note(c.byContent(risk.OfGitConfig)); c.Held != "" || !r.New {
+		if c.note(c.Edit().byContent(risk.OfGitConfig)); c.Held != "" || !r.New {
 			return false
 		}
 		r.needed = append(r.needed, c)
+	case top == "hooks" && c.Old.Kind == tree.None && isLFSHook(c, below):
+	case c.Deleted() && r.isState(c.Path) && rel != "shallow":
+		r.extras = append(r.extras, c)
 	case finding.Held:
 		c.note(finding)
 		return false
-	case rest == "HEAD":
-		r.refs[rel] = c
-	case rest == "index":
-		r.indexes[member] = c
-	case rel == "packed-refs":
-		r.packedChanged = true
-	case top == "objects":
-		r.objects[rel] = c
-	case top == "reftable" || top == "lfs" && c.Old.Kind == tree.None || rel == "shallow":
+	case strings.HasPrefix(rel, "objects/") || strings.HasPrefix(rel, "lfs/objects/"):
+		r.objectFiles[rel] = c
+	case slices.Contains(unapplied, top) || top == "objects" || strings.HasPrefix(top, "sharedindex."):
+	case rel == "shallow":
 		r.needed = append(r.needed, c)
-	case top == "lfs":
 	case !r.New && (top == "info" || top == "hooks" || rest == "description"):
 		return false
 	default:
@@ -200,28 +197,34 @@ func (r *Repo) claim(c *Change) bool {
 	return true
 }
 
+// isLFSHook reports whether c is a hook that the host's own git-lfs will install when it next runs.
+func isLFSHook(c *Change, name string) bool {
+	script, _ := c.readNew(maxSmallFile) // what cannot be read is held as any hook
+	return gitfile.IsLFSHook(name, script)
+}
+
 // compare works out what the changed files mean, and reports whether they mean
 // anything: packing objects or refreshing the index does not.
 func (r *Repo) compare() bool {
-	if len(r.all) == 0 && r.state == nil {
+	if len(r.all) == 0 && r.state == nil || r.view.now(r.path("HEAD")).Kind != tree.File {
 		return false
 	}
-	config, _ := r.view.project.Read(r.path("config"), maxSmallFile)
-	if r.New {
-		config, _ = r.view.readNow(r.path("config"), maxSmallFile)
-		// What is in a new folder waits for the folder.
-		for dir := r.Dir; dir != ""; dir = tree.Parent(dir) {
-			if c := r.view.byPath[dir]; c != nil {
-				r.Held = cmp.Or(r.Held, c.Held)
-			}
+	if !r.openSides() {
+		return r.wants("")
+	}
+	// What is in a new folder waits for the folder.
+	for dir := r.Dir; dir != "" && r.New; dir = tree.Parent(dir) {
+		if c := r.view.byPath[dir]; c != nil {
+			r.Held = cmp.Or(r.Held, c.Held)
 		}
 	}
-	settings, _ := gitfile.ParseConfig(config)
-	r.hash = settings.Hash()
-	if compared := r.state != nil && r.compareSides(); !compared && len(r.all) > 0 {
-		r.compareRefs()
+	r.findCheckouts()
+	r.compareRefs()
+	staged := false
+	for _, c := range r.checkouts {
+		c.compareIndex()
+		staged = staged || len(c.index.paths) > 0
 	}
-	r.compareIndexes()
 	for _, c := range r.needed {
 		if c.Conflict != "" {
 			r.refuse(c.Name() + " was also changed on the host; the sandbox's version is in " + r.view.Upper)
@@ -230,7 +233,7 @@ func (r *Repo) compare() bool {
 			r.Held = cmp.Or(r.Held, "it changes where the repository's history ends")
 		}
 	}
-	return len(r.Refs) > 0 || len(r.merged) > 0 || len(r.needed) > 0 || r.Refused != ""
+	return len(r.Refs) > 0 || staged || len(r.needed) > 0 || r.Refused != ""
 }
 
 // markIdle marks what a continued run is better without. changed is what compare returned.

@@ -1,12 +1,11 @@
 package workspace
 
 import (
+	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
@@ -15,113 +14,70 @@ import (
 )
 
 const (
-	maxListedCommits = 20
-	maxAlternates    = 8
-	maxNewPacks      = 256
-	// maxAncestry bounds the commits read, over all refs, to tell a
-	// fast-forward from a rewrite.
-	maxAncestry = 200_000
+	maxNewPacks  = 256
+	maxLFSObject = 64 << 30
 )
 
 // hostObjects opens the project's own objects, which are trusted.
 func (r *Repo) hostObjects() *gitfile.Store {
-	if r.host != nil {
-		return r.host
-	}
-	dirs := []string{r.Abs() + "/objects"}
-	r.host = &gitfile.Store{Hash: r.hash, Loose: func(id string) io.ReadCloser {
-		for _, dir := range dirs {
-			if f := openIn(dir, id[:2]+"/"+id[2:]); f != nil {
-				return f
-			}
-		}
-		return nil
-	}}
-	for i := 0; i < min(len(dirs), maxAlternates); i++ {
-		dirs[i], _ = follow(dirs[i], os.Readlink)
-		for line := range strings.Lines(string(readIn(dirs[i], "info/alternates", maxSmallFile))) {
-			dirs = append(dirs, under(dirs[i], strings.TrimSpace(line)))
-		}
-		entries, _ := os.ReadDir(dirs[i] + "/pack")
-		for _, entry := range entries {
-			if stem, ok := strings.CutSuffix(entry.Name(), ".idx"); ok {
-				if pack, err := r.openPack(openIn(dirs[i], "pack/"+stem+".idx"), openIn(dirs[i], "pack/"+stem+".pack")); err == nil {
-					r.host.Packs = append(r.host.Packs, pack)
-				}
-			}
-		}
+	if r.host == nil {
+		r.host = r.opened.store(r.Abs(), r.hash)
 	}
 	return r.host
 }
 
-func openIn(dir, path string) *os.File {
-	t, err := tree.Open(dir)
-	if err != nil {
-		return nil
+// objects returns the project's objects and, once verify has passed them, the run's.
+func (r *Repo) objects() *gitfile.Graph {
+	if r.graph == nil {
+		r.graph = gitfile.NewGraph(r.hash, r.hostObjects())
+		shallow, _ := r.view.readNow(r.path("shallow"), maxSmallFile)
+		r.graph.Shallow = string(shallow)
 	}
-	defer t.Close()
-	f, _ := t.Open(path)
-	return f
+	return r.graph
 }
 
-// openPack takes over two files, either of which may be nil.
-func (r *Repo) openPack(idx, data *os.File) (*gitfile.Pack, error) {
-	r.opened = append(r.opened, idx, data)
-	idxInfo, err1 := idx.Stat()
-	dataInfo, err2 := data.Stat()
-	if err := errors.Join(err1, err2); err != nil {
-		return nil, err
-	}
-	return gitfile.OpenPack(io.NewSectionReader(idx, 0, idxInfo.Size()), io.NewSectionReader(data, 0, dataInfo.Size()), r.hash)
-}
-
-// verify checks the new objects, and that refs and index name only what exists.
+// verify checks the new objects, and that refs and indexes name only what exists.
 func (r *Repo) verify() {
+	if r.Refused != "" {
+		return
+	}
 	err := r.verifyObjects()
 	if err == nil {
-		err = r.verifyHistory()
+		r.objects().Stores = append(r.objects().Stores, r.made)
+		_, err = r.reach(r.runRoots())
 	}
 	if err != nil {
 		r.refuse(err.Error())
 	}
-	budget := maxAncestry
-	for _, ref := range r.Refs {
-		if r.Refused == "" && r.hash.IsID(ref.New) {
-			r.describe(ref, &budget)
-		}
-		if ref.repacked {
-			r.settleRepacked(ref)
-		}
-		// Both have fetched, and the run got more.
-		if r.state != nil && isRemote(ref.Name) && r.Refused == "" && r.hash.IsID(ref.New) && !ref.Rewritten {
-			ref.Conflict = ""
-		}
-	}
 }
 
-// verifyObjects chooses the objects to add. None of the project's is replaced
+// added returns the change that adds a file to the repository's objects, or nil.
+func (r *Repo) added(rel string) *Change {
+	if c := r.objectFiles[rel]; c != nil && c.Old.Kind == tree.None && c.New.Kind == tree.File {
+		return c
+	}
+	return nil
+}
+
+func loosePath(id string) string { return "objects/" + id[:2] + "/" + id[2:] }
+
+// verifyObjects finds the objects that may be added. None of the project's is replaced
 // or deleted, and caches such as commit graphs and bitmaps, which git would
 // believe, are left behind.
 func (r *Repo) verifyObjects() error {
-	added := func(rel string) *Change {
-		if c := r.objects[rel]; c != nil && c.Old.Kind == tree.None && c.New.Kind == tree.File {
-			return c
-		}
-		return nil
-	}
 	r.made = &gitfile.Store{Hash: r.hash, Loose: func(id string) io.ReadCloser {
-		if c := added("objects/" + id[:2] + "/" + id[2:]); c != nil {
+		if c := r.added(loosePath(id)); c != nil {
 			if f, err := c.openNew(); err == nil {
 				return f
 			}
 		}
 		return nil
 	}}
-	for _, rel := range slices.Sorted(maps.Keys(r.objects)) {
-		c := added(rel)
+	for _, rel := range slices.Sorted(maps.Keys(r.objectFiles)) {
+		c := r.added(rel)
 		dir, name := tree.Split(strings.TrimPrefix(rel, "objects/"))
 		stem, isIndex := strings.CutSuffix(rel, ".idx")
-		switch data := added(stem + ".pack"); {
+		switch data := r.added(stem + ".pack"); {
 		case c == nil:
 		case len(dir) == 2 && r.hash.IsID(dir+name):
 			f, err := c.openNew()
@@ -132,148 +88,147 @@ func (r *Repo) verifyObjects() error {
 			if f.Close(); err != nil {
 				return err
 			}
-			r.newObjects = append(r.newObjects, c)
+		case gitfile.SHA256.IsID(name) && rel == gitfile.LFSPath(name):
+			if err := verifyLFS(c, name); err != nil {
+				return err
+			}
 		case dir == "pack" && isIndex && data != nil:
 			if len(r.made.Packs) == maxNewPacks {
 				return fmt.Errorf("it has over %d new packs; run `git gc` in the sandbox, with --continue", maxNewPacks)
 			}
 			idxFile, _ := c.openNew()
 			dataFile, _ := data.openNew()
-			pack, err := r.openPack(idxFile, dataFile)
+			pack, err := r.opened.pack(idxFile, dataFile, r.hash)
 			if err == nil {
 				err = pack.Verify()
 			}
 			if err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}
-			r.made.Packs, r.newObjects = append(r.made.Packs, pack), append(r.newObjects, data, c)
-			if promisor := added(stem + ".promisor"); promisor != nil && r.partial() {
-				r.newObjects = append(r.newObjects, promisor)
+			files := []*Change{data, c}
+			if promisor := r.added(stem + ".promisor"); promisor != nil && r.partial() {
+				files = append(files, promisor)
 			}
+			r.made.Packs, r.packs = append(r.made.Packs, pack), append(r.packs, files)
 		}
 	}
 	return nil
 }
 
-// partial reports whether the repository is a partial clone, which is allowed
-// to lack trees and blobs.
+func verifyLFS(c *Change, sum string) error {
+	f, err := c.openNew()
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	hash := sha256.New()
+	if _, err := io.Copy(hash, io.LimitReader(f, maxLFSObject)); err != nil || hex.EncodeToString(hash.Sum(nil)) != sum {
+		return fmt.Errorf("the LFS object %s is forged, damaged or over %d GiB", sum, maxLFSObject>>30)
+	}
+	return nil
+}
+
+// partial reports whether the repository is a partial clone, which is allowed to lack trees and blobs.
 func (r *Repo) partial() bool {
-	data, _ := r.view.project.Read(r.path("config"), maxSmallFile)
-	if r.New {
-		data, _ = r.view.readNow(r.path("config"), maxSmallFile)
-	}
-	config, _ := gitfile.ParseConfig(data)
-	return slices.ContainsFunc(config, func(s gitfile.Setting) bool { return s.Name == "promisor" || s.Name == "partialclone" })
+	return slices.ContainsFunc(r.config, func(s gitfile.Setting) bool { return s.Name == "promisor" || s.Name == "partialclone" })
 }
 
-func (r *Repo) read(id string) (gitfile.Object, error) {
-	if r.made.Has(id) {
-		return r.made.Read(id)
+// root is an object that something names. An empty kind is any.
+type root struct{ id, kind string }
+
+func (r *Repo) rootsOf(entries gitfile.Index) (roots []root) {
+	for _, e := range entries {
+		if !e.Intended() || r.graph.Has(e.Item().ID) {
+			roots = appendItem(roots, e.Item())
+		}
 	}
-	return r.hostObjects().Read(id)
+	return roots
 }
 
-// verifyHistory walks from the new refs and index entries down to objects that
-// the project has.
-func (r *Repo) verifyHistory() error {
-	type need struct{ id, kind string } // an empty kind is any
-	var pending []need
-	seen := map[need]bool{}
-	want := func(kind string, ids ...string) {
-		for _, id := range ids {
-			if n := (need{id, kind}); !seen[n] {
-				seen[n], pending = true, append(pending, n)
-			}
-		}
+func appendItem(roots []root, item gitfile.Item) []root {
+	switch item.Mode {
+	case gitfile.ModeTree:
+		return append(roots, root{item.ID, gitfile.Tree})
+	case gitfile.ModeSubmodule:
+		return roots
 	}
-	wantEntry := func(id string, mode uint32) {
-		if mode == gitfile.ModeTree {
-			want(gitfile.Tree, id)
-		} else if mode != gitfile.ModeSubmodule {
-			want(gitfile.Blob, id)
-		}
-	}
+	return append(roots, root{item.ID, gitfile.Blob})
+}
+
+// runRoots returns what the run's refs and indexes name.
+func (r *Repo) runRoots() (roots []root) {
 	for _, ref := range r.Refs {
-		switch {
-		case !r.hash.IsID(ref.New):
-		case isHead(ref.Name) || strings.HasPrefix(ref.Name, "refs/heads/"):
-			if object, err := r.read(ref.New); err == nil && object.Kind != gitfile.Commit {
-				return fmt.Errorf("%s does not name a commit", ref.Name)
-			}
-			want(gitfile.Commit, ref.New)
-		default:
-			want("", ref.New)
+		kind := ""
+		if isCheckoutRef(ref.Name) || isBranch(ref.Name) || ref.Name == gitfile.Stash {
+			kind = gitfile.Commit
+		}
+		for _, tip := range ref.tips {
+			roots = append(roots, root{tip, kind})
 		}
 	}
-	for _, m := range r.merged {
-		for _, e := range m.taken {
-			if !e.Intended() {
-				wantEntry(hex.EncodeToString([]byte(e.ID)), e.Mode)
-			}
+	for _, c := range r.checkouts {
+		for _, path := range c.index.paths {
+			roots = append(roots, r.rootsOf(c.index.run.At(path))...)
 		}
 	}
-	shallow, _ := r.view.readNow(r.path("shallow"), maxSmallFile)
-	for partial := r.partial(); len(pending) > 0; {
-		next := pending[len(pending)-1]
-		pending = pending[:len(pending)-1]
-		made := r.made.Has(next.id)
-		if made && next.kind == gitfile.Blob || r.hostObjects().Has(next.id) || !made && partial && next.kind != gitfile.Commit {
-			continue
-		}
-		object, err := r.made.Read(next.id)
-		if err != nil {
-			return err
-		}
-		switch trees := object.Header("tree"); {
-		case next.kind != "" && object.Kind != next.kind, object.Kind == gitfile.Commit && len(trees) != 1:
-			return fmt.Errorf("object %s is not a proper %s", next.id, next.kind)
-		case object.Kind == gitfile.Commit:
-			if want(gitfile.Tree, trees...); !strings.Contains(string(shallow), next.id) {
-				want(gitfile.Commit, object.Header("parent")...)
-			}
-		case object.Kind == gitfile.Tag:
-			want("", object.Header("object")...)
-		case object.Kind == gitfile.Tree:
-			entries, err := object.Entries(r.hash)
-			if err != nil {
-				return err
-			}
-			for _, e := range entries {
-				wantEntry(e.ID, e.Mode)
-			}
-		}
-	}
-	return nil
+	return roots
 }
 
-// describe lists a ref's new commits, and finds out whether it loses any.
-func (r *Repo) describe(ref *Ref, budget *int) {
-	ref.Rewritten = r.hash.IsID(ref.Old)
-	seen := map[string]bool{ref.New: true}
-	for queue := []string{ref.New}; len(queue) > 0; queue = queue[1:] {
-		id := queue[0]
-		if id == ref.Old {
-			ref.Rewritten = false
+// reach walks from some objects down to those that the project has, and returns the ones that it lacks.
+func (r *Repo) reach(pending []root) (lacking []string, err error) {
+	seen, partial := map[root]bool{}, r.partial()
+	for _, top := range pending {
+		if top.kind != gitfile.Commit {
 			continue
 		}
-		isNew := !r.hostObjects().Has(id)
-		if !isNew && !ref.Rewritten {
-			continue
-		}
-		object, err := r.read(id)
-		if err != nil || object.Kind != gitfile.Commit {
-			continue
-		}
-		if isNew {
-			if ref.Count++; ref.Count <= maxListedCommits {
-				ref.Commits = append(ref.Commits, Commit{id, object.Subject()})
-			}
-		}
-		for _, parent := range object.Header("parent") {
-			if !seen[parent] && (*budget > 0 || parent == ref.Old) {
-				seen[parent], queue = true, append(queue, parent)
-				*budget--
-			}
+		if object, err := r.graph.Read(top.id); err == nil && object.Kind != gitfile.Commit {
+			return nil, fmt.Errorf("a branch does not name a commit, but %s", top.id)
 		}
 	}
+	for len(pending) > 0 {
+		next := pending[len(pending)-1]
+		if pending = pending[:len(pending)-1]; seen[next] || r.hostObjects().Has(next.id) {
+			continue
+		}
+		seen[next] = true
+		if !r.graph.Has(next.id) && partial && next.kind != gitfile.Commit {
+			continue
+		}
+		if lacking = append(lacking, next.id); next.kind == gitfile.Blob && r.graph.Has(next.id) {
+			continue
+		}
+		named, err := r.namedBy(next)
+		if err != nil {
+			return nil, err
+		}
+		pending = append(pending, named...)
+	}
+	return lacking, nil
+}
+
+func (r *Repo) namedBy(from root) (named []root, err error) {
+	object, err := r.graph.Read(from.id)
+	switch {
+	case err != nil:
+	case from.kind != "" && object.Kind != from.kind:
+		err = fmt.Errorf("object %s is not a proper %s", from.id, from.kind)
+	case object.Kind == gitfile.Tag:
+		named = []root{{id: strings.Join(object.Header("object"), " ")}}
+	case object.Kind == gitfile.Commit:
+		commit, err := r.graph.ParseCommit(from.id, object)
+		if err != nil {
+			return nil, err
+		}
+		named = []root{{commit.Tree, gitfile.Tree}}
+		for _, parent := range commit.Parents {
+			named = append(named, root{parent, gitfile.Commit})
+		}
+	case object.Kind == gitfile.Tree:
+		var entries []gitfile.TreeEntry
+		entries, err = object.Entries(r.hash)
+		for _, e := range entries {
+			named = appendItem(named, e.Item)
+		}
+	}
+	return named, err
 }

@@ -1,140 +1,220 @@
 package workspace
 
 import (
-	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
-const maxRefFile = 8 << 10
-
 // Ref is a ref that a run made, moved or deleted.
 type Ref struct {
 	// Name is relative to the git folder: HEAD, or refs/heads/main.
 	Name string `json:"name"`
-	// Old and New are an id, "ref: " and a name, or empty for none.
+	// Old is the project's value and New the run's: an id, "ref: " and a name, or empty for none.
 	Old string `json:"old,omitempty"`
 	New string `json:"new,omitempty"`
-	// Commits are the newest of the Count commits that the project lacks.
-	Commits []Commit `json:"commits,omitempty"`
-	Count   int      `json:"count,omitempty"`
-	// Rewritten says that Old is not in the history of New.
+	// Commits are the newest of the Count commits that no ref of the project leads to.
+	Commits []*Commit `json:"commits,omitempty"`
+	Count   int       `json:"count,omitempty"`
+	// Brings is all of them that no earlier ref of the repository has, newest first.
+	Brings []*Commit `json:"-"`
+	// Rewritten says that Old is not in the history of what takes its place.
 	Rewritten bool `json:"rewritten,omitempty"`
-	// Conflict is why the project's value stays.
+	// Replayed says that the user has moved the branch too, and that the run's commits go on top.
+	Replayed bool `json:"replayed,omitempty"`
+	// Dropped are the stashes that the run has removed.
+	Dropped []string `json:"dropped,omitempty"`
+
+	// Each of these is a reason, as in a Change.
 	Conflict string `json:"conflict,omitempty"`
+	Held     string `json:"held,omitempty"`
+	Refused  string `json:"refused,omitempty"`
+	// Beside is the ref that gets New in a conflict.
+	Beside string `json:"beside,omitempty"`
 
-	loose tree.Entry // the project's file for it
-	// repacked says that the user has rewritten packed-refs, which holds it.
-	repacked bool
+	// was is the value that the run began with, and to the one that the project is to get.
+	was, to string
+	// stashes is the list that the project is to get, and tips are the commits that the ref brings.
+	stashes []gitfile.LogEntry
+	tips    []string
 }
 
-// Commit is a commit that a run made or fetched.
-type Commit struct {
-	ID      string `json:"id"`
-	Subject string `json:"subject"`
+// checkoutRefs are the refs of each worktree. All but HEAD belong to a merge or the like that is not finished.
+var checkoutRefs = []string{"HEAD", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "MERGE_AUTOSTASH"}
+
+func isCheckoutRef(name string) bool {
+	_, rest := gitfile.SplitWorktree(name)
+	return slices.Contains(checkoutRefs, rest)
 }
 
-// compareRefs finds the refs that the run moved by the times of the project's files.
+func isHead(name string) bool {
+	_, rest := gitfile.SplitWorktree(name)
+	return rest == "HEAD"
+}
+
+func isBranch(name string) bool { return strings.HasPrefix(name, "refs/heads/") }
+func isRemote(name string) bool { return strings.HasPrefix(name, "refs/remotes/") }
+
+// compareRefs finds the refs that the run has changed.
 func (r *Repo) compareRefs() {
-	v := r.view
-	file := r.path("packed-refs")
-	data, _ := v.project.Read(file, gitfile.MaxIndex)
-	var err error
-	if r.hostPacked, err = gitfile.ParsePackedRefs(data, r.hash); err != nil {
-		r.refuse("the project's " + err.Error())
-		return
-	}
-	packed, names := r.hostPacked, slices.Collect(maps.Keys(r.refs))
-	if r.packedChanged {
-		if data, err = v.readNow(file, gitfile.MaxIndex); err == nil {
-			packed, err = gitfile.ParsePackedRefs(data, r.hash)
-		}
-		if err != nil {
-			r.refuse(err.Error())
-			return
-		}
-		names = slices.AppendSeq(slices.AppendSeq(names, maps.Keys(packed)), maps.Keys(r.hostPacked))
-	}
-	packedFile, _ := v.project.Stat(file)
-	slices.Sort(names)
-	for _, name := range slices.Compact(names) {
-		c := r.refs[name]
-		if c == nil && packed[name] == r.hostPacked[name] {
-			continue
-		}
-		ref := &Ref{Name: name, Old: r.hostRef(name), New: packed[name]}
-		ref.loose, _ = v.project.Stat(r.path(name))
-		if v.now(r.path(name)).Kind == tree.File {
-			data, _ := v.readNow(r.path(name), maxRefFile)
-			var ok bool
-			if ref.New, ok = gitfile.ParseRef(data, r.hash); !ok || !isHead(name) && !gitfile.ValidRefName(name) {
-				r.refuse(name + " is not a valid ref")
-				continue
+	var names []string
+	for _, checkout := range r.checkouts {
+		for _, name := range checkoutRefs {
+			if checkout.at.run.head != "" {
+				names = append(names, tree.Join(checkout.member, name))
 			}
 		}
-		if ref.loose.Kind != tree.File {
-			ref.repacked = ref.Old != "" && v.edited(file, packedFile)
-		} else if v.edited(r.path(name), ref.loose) {
-			ref.Conflict = conflictEdited
+	}
+	shared := append(r.refs.run.Names(), r.refs.base.Names()...)
+	slices.Sort(shared)
+	for _, name := range append(names, slices.Compact(shared)...) {
+		kind := r.view.upper.Kind(r.path(name))
+		switch {
+		case !r.wants(name) || kind == tree.Link || kind == tree.Special: // those are held or skipped, as files
+		case name == gitfile.Stash:
+			r.compareStashes()
+		default:
+			r.compareRef(name)
 		}
-		// The sandbox's packed-refs is merely older than the user's work.
-		stale := (ref.Conflict != "" || ref.repacked) && (c == nil || c.Deleted() && ref.New != "") && (ref.New == "" || r.hostObjects().Has(ref.New))
-		if ref.New == ref.Old || stale {
-			continue
+	}
+}
+
+func (r *Repo) compareRef(name string) {
+	ref := &Ref{Name: name, was: r.baseValue(name), New: r.refs.run.Value(name)}
+	if ref.New == ref.was && ref.was != gitfile.Unreadable {
+		return
+	}
+	if ref.Old, ref.to = r.refs.host.Value(name), ref.New; ref.New == ref.Old {
+		return
+	}
+	_, valid := gitfile.ParseRef([]byte(ref.New), r.hash)
+	if ref.New != "" && !valid || !isCheckoutRef(name) && !gitfile.ValidRefName(name) {
+		r.refuse(name + " is not a valid ref")
+		return
+	}
+	hostHas := !r.hash.IsID(ref.New) || r.hostObjects().Has(ref.New)
+	switch written := r.view.upper.Kind(r.path(name)) == tree.File; {
+	case ref.Old == ref.was:
+	case ref.was == gitfile.Unreadable && hostHas && !written && (ref.New != "" || r.view.byPath[r.path(name)] == nil):
+		return // the sandbox's packed-refs is merely older than the user's work
+	case isRemote(name) && hostHas:
+		return // both have fetched, and the user has all that the run got
+	case ref.Old == "":
+		ref.Conflict = conflictDeleted
+	default:
+		ref.Conflict = conflictEdited
+	}
+	if r.hash.IsID(ref.New) {
+		ref.tips = []string{ref.New}
+	}
+	if strings.HasPrefix(name, "refs/replace/") {
+		r.Held = "it changes the history that git shows"
+	}
+	r.addRef(ref)
+}
+
+// compareStashes gives the project's list of stashes what the run has added, and takes away what it has dropped.
+func (r *Repo) compareStashes() {
+	base, run, host := r.refs.base.Stashes(), r.refs.run.Stashes(), r.refs.host.Stashes()
+	ids := func(list []gitfile.LogEntry) map[string]bool {
+		set := map[string]bool{}
+		for _, e := range list {
+			set[e.New] = true
 		}
+		return set
+	}
+	inBase, inRun, inHost := ids(base), ids(run), ids(host)
+	ref := &Ref{Name: gitfile.Stash, Old: r.refs.host.Value(gitfile.Stash)}
+	for _, e := range host {
+		if inBase[e.New] && !inRun[e.New] {
+			ref.Dropped = append(ref.Dropped, e.New)
+		} else {
+			ref.stashes = append(ref.stashes, e)
+		}
+	}
+	for _, e := range run {
+		if !inBase[e.New] && !inHost[e.New] {
+			ref.stashes, ref.tips = append(ref.stashes, e), append(ref.tips, e.New)
+		}
+	}
+	for i := range ref.stashes {
+		ref.stashes[i].Old, ref.New = ref.New, ref.stashes[i].New
+	}
+	if ref.was, ref.to = ref.Old, ref.New; len(ref.Dropped)+len(ref.tips) > 0 {
 		r.addRef(ref)
 	}
 }
 
-func (r *Repo) addRef(ref *Ref) {
-	if strings.HasPrefix(ref.Name, "refs/replace/") {
-		r.Held = "it changes the history that git shows"
-	}
-	r.Refs = append(r.Refs, ref)
-}
+func (r *Repo) addRef(ref *Ref) { r.Refs, r.byName[ref.Name] = append(r.Refs, ref), ref }
 
-func isHead(name string) bool {
-	_, rest := splitWorktree(name)
-	return rest == "HEAD"
-}
+// arrives reports whether the ref itself is to change in the project, unless it is held.
+func (ref *Ref) arrives() bool { return ref.Conflict == "" && ref.Refused == "" }
 
-// hostRef returns the project's value of a ref.
-func (r *Repo) hostRef(name string) string {
-	if r.view.project.Kind(r.path(name)) != tree.File {
-		return r.hostPacked[name]
-	}
-	data, _ := r.view.project.Read(r.path(name), maxRefFile)
-	value, _ := gitfile.ParseRef(data, r.hash)
-	return value
-}
-
-// settleRepacked decides whether the user moved a ref, or only packed it.
-func (r *Repo) settleRepacked(ref *Ref) {
-	log, _ := r.view.project.Read(r.path("logs/"+ref.Name), gitfile.MaxIndex)
-	id, when, logged := gitfile.LastMove(log)
-	start := r.view.started / 1e9
-	switch {
-	case logged && id == ref.Old && when < start:
-	case (!logged || when <= start) && ref.New != "" && !ref.Rewritten:
-		// Whatever happened, the user's commits are all kept.
-	default:
-		ref.Conflict = conflictEdited
+// findClashes finds the new refs whose name would be both a file and a folder.
+func (r *Repo) findClashes() {
+	names := r.refs.host.Names()
+	for _, ref := range r.Refs {
+		if ref.Old != "" || ref.New == "" || !ref.arrives() {
+			continue
+		}
+		for _, other := range clashing(names, ref.Name) {
+			if gone := r.byName[other]; gone != nil && gone.New == "" && gone.arrives() {
+				gone.hold(ref.Held)
+			} else {
+				ref.Conflict = "your " + other + " leaves no room for its name"
+			}
+		}
 	}
 }
 
-// checkoutConflicts reports whether a worktree's HEAD, or the branch that the
-// sandbox had checked out there, stays as the user has it.
-func (r *Repo) checkoutConflicts(member string) bool {
-	if left, compared := r.leftAlone[member]; compared {
-		return left
+// clashing returns those of some sorted names that lie above or below name.
+func clashing(names []string, name string) (found []string) {
+	for dir := tree.Parent(name); dir != ""; dir = tree.Parent(dir) {
+		if _, taken := slices.BinarySearch(names, dir); taken {
+			found = append(found, dir)
+		}
 	}
-	head := tree.Join(member, "HEAD")
-	data, _ := r.view.readNow(r.path(head), maxRefFile)
-	value, _ := gitfile.ParseRef(data, r.hash)
-	return slices.ContainsFunc(r.Refs, func(ref *Ref) bool {
-		return ref.Conflict != "" && (ref.Name == head || gitfile.SymbolicPrefix+ref.Name == value)
-	})
+	for i, _ := slices.BinarySearch(names, name+"/"); i < len(names) && strings.HasPrefix(names[i], name+"/"); i++ {
+		found = append(found, names[i])
+	}
+	return found
+}
+
+func (ref *Ref) hold(why string) {
+	if ref != nil && ref.Held == "" {
+		ref.Held = why
+	}
+}
+
+// nameBesides names the refs that keep the sandbox's side of conflicts.
+func (r *Repo) nameBesides() {
+	prefix := "glassroom-" + r.review.runID + "/"
+	taken := map[string]bool{}
+	for _, ref := range r.Refs {
+		unfinished := isCheckoutRef(ref.Name) && !isHead(ref.Name)
+		if ref.Conflict == "" || !r.hash.IsID(ref.New) || unfinished && ref.Count == 0 {
+			continue
+		}
+		first := "refs/" + prefix + strings.TrimPrefix(ref.Name, "refs/")
+		if isHead(ref.Name) {
+			first = "refs/heads/" + prefix + strings.TrimSuffix(ref.Name, "HEAD") + "detached"
+		} else if isBranch(ref.Name) {
+			first = "refs/heads/" + prefix + strings.TrimPrefix(ref.Name, "refs/heads/")
+		}
+		if !gitfile.ValidRefName(first + "-99") {
+			first = "refs/heads/" + prefix + ref.New
+		}
+		free := func(name string) bool {
+			value := r.refs.host.Value(name)
+			return !taken[name] && r.byName[name] == nil && (value == "" || value == ref.New)
+		}
+		ref.Beside = first
+		for n := 2; !free(ref.Beside); n++ {
+			ref.Beside = first + "-" + strconv.Itoa(n)
+		}
+		taken[ref.Beside] = true
+	}
 }

@@ -9,20 +9,36 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/merge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
-// Review is what a run has changed and has yet to apply. It must be closed.
-type Review struct {
+// Part is some of a review, or all of it.
+type Part struct {
 	// Changes are in the order of a walk, a folder before what is in it.
 	Changes []*Change
 	// Repos are the git repositories with changed refs or a changed index.
 	Repos []*Repo
+	// Notes are things to know about paths that have no change.
+	Notes []Notice
+}
 
-	views []*view
+// Review is what a run has changed and has yet to apply. It must be closed.
+type Review struct {
+	Part
+
+	runID string
+	// baseIndex is the path of the baseIndexFile.
+	baseIndex string
+	views     []*view
+	linked    aliases
+	merger    *merge.Merger
 	// allRepos also has those in which the changed files mean nothing.
 	allRepos []*Repo
 }
+
+// RunID returns the id of the run.
+func (r *Review) RunID() string { return r.runID }
 
 // Summary counts what a run has changed and has yet to apply.
 type Summary struct {
@@ -121,7 +137,7 @@ func (s *Summary) add(c *Change) {
 	}
 }
 
-// Review lists the changes, with renames, ignored folders, conflicts and commits.
+// Review lists the changes, with renames, folded folders, merges, conflicts and commits.
 func (w *Workspace) Review() (*Review, error) {
 	r, err := w.look()
 	if err != nil {
@@ -163,15 +179,23 @@ func (w *Workspace) detail(r *Review, err error) (*Review, error) {
 		return nil, err
 	}
 	for _, v := range r.views {
-		changes := slices.DeleteFunc(slices.Clone(r.Changes), func(c *Change) bool { return c.view != v })
+		changes := r.changesOf(v)
 		v.fold(changes)
 		findRenames(changes)
+		v.flagLosses(changes)
 		v.findDeletedOnHost(changes)
+		r.Notes = append(r.Notes, v.stayingNotices(changes)...)
 	}
-	for _, repo := range r.Repos {
-		repo.verify()
+	r.merger = w.newMerger()
+	r.settleRepos()
+	for _, v := range r.views {
+		v.mergeFiles(r.changesOf(v), r)
 	}
 	return r, nil
+}
+
+func (r *Review) changesOf(v *view) []*Change {
+	return slices.DeleteFunc(slices.Clone(r.Changes), func(c *Change) bool { return c.view != v })
 }
 
 func (w *Workspace) look() (*Review, error) {
@@ -186,17 +210,16 @@ func (w *Workspace) look() (*Review, error) {
 	if err != nil {
 		return nil, err
 	}
-	var linked aliases
 	for _, v := range r.views {
 		if len(v.changes) > 0 {
-			linked.around(r.views[0])
+			r.linked.around(r.views[0])
 			break
 		}
 	}
 	for _, v := range r.views {
-		files, repos := v.sortOutGit(w)
+		files, repos := v.sortOutGit(r)
 		for _, c := range files {
-			v.judge(c, linked)
+			v.judge(c, r.linked)
 			if state := v.gitStateOf(c.Path); state != nil {
 				state.needed = true
 			}
@@ -206,18 +229,19 @@ func (w *Workspace) look() (*Review, error) {
 			if changed {
 				r.Repos = append(r.Repos, repo)
 			}
-			repo.findReverts(r.views[0])
+			repo.findReverts()
 			repo.markIdle(changed)
 		}
 		r.allRepos = append(r.allRepos, repos...)
 		r.Changes = append(r.Changes, files...)
 	}
+	r.waitForEarlier(journals)
 	return r, nil
 }
 
 // scan opens and scans each root.
 func (w *Workspace) scan(journals []*journal.Journal) (*Review, error) {
-	r := &Review{}
+	r := &Review{runID: w.run.ID, baseIndex: w.path(baseIndexFile)}
 	if w.settled() {
 		return r, nil
 	}
@@ -236,20 +260,16 @@ func (w *Workspace) scan(journals []*journal.Journal) (*Review, error) {
 	for i, root := range w.Roots() {
 		v := &view{
 			Root: root, number: i, hider: hider, started: w.meta.Started.UnixNano(), startMode: w.meta.Roots[i].Mode, known: known,
-			redirects: map[string]bool{}, gitDirs: map[string]*gitUnit{},
+			formatOne: w.meta.V == 1, redirects: map[string]bool{}, gitDirs: map[string]*gitUnit{},
+			repos: map[string]*Repo{}, foldings: map[string]*folding{}, taken: map[string]bool{},
 		}
 		if rel, inside := tree.Within(w.run.Store().Dir(), root.Path); inside {
 			v.state = rel
 		}
 		hider = nil
-		if len(journals) > 0 {
-			v.left = map[string]bool{}
-			for _, place := range journals[len(journals)-1].Left {
-				v.left[place.Path] = v.left[place.Path] || place.Root == i
-			}
-		}
 		if err = v.open(); err == nil {
 			r.views = append(r.views, v)
+			v.resumeAfter(journals, w.reopenConflicts)
 			err = v.scan(!original)
 		}
 		if err != nil {
@@ -268,7 +288,7 @@ func (v *view) open() (err error) {
 		v.project.Close()
 		return err
 	}
-	v.upper.Force = true
+	v.upper.Force, v.git = true, newProjectGit(v.project)
 	if err = v.readBases(); err != nil {
 		v.close()
 	}
@@ -278,6 +298,7 @@ func (v *view) open() (err error) {
 func (v *view) close() {
 	v.project.Close()
 	v.upper.Close()
+	v.git.opened.close()
 	if v.baseFile != nil {
 		v.baseFile.Close()
 	}
@@ -293,10 +314,10 @@ func openProject(path string) (*tree.Tree, error) {
 
 // Close releases the files that the review has open.
 func (r *Review) Close() {
-	for _, repo := range r.allRepos {
-		repo.close()
-	}
 	for _, v := range r.views {
+		for _, repo := range v.repos {
+			repo.opened.close()
+		}
 		v.close()
 	}
 }

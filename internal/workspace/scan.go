@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/glassroom-sandbox/glassroom/internal/hide"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -31,6 +32,13 @@ type view struct {
 	known          map[journal.Place]stamp
 	// left is the paths that an earlier apply left over; nil if there was none.
 	left map[string]bool
+	// restarted is the paths whose base an earlier apply has replaced.
+	restarted map[string]bool
+	// reopened has, for each conflict that counts as unapplied again, the file that an earlier apply put beside it.
+	reopened map[string]string
+	// formatOne says that a change with no base may yet have had one.
+	formatOne bool
+	git       *projectGit
 
 	changes   []*Change // a folder comes before what is in it
 	unchanged []*Change // files of the layer that say nothing new
@@ -40,6 +48,15 @@ type view struct {
 	gitStates []*gitUnit
 	gitDirs   map[string]*gitUnit // by each of their folders
 	visited   int
+	// stay is the hidden files in folders that the sandbox has removed or renamed.
+	stay []string
+
+	// These are filled when first needed.
+	repos     map[string]*Repo // by their git folders
+	foldings  map[string]*folding
+	taken     map[string]bool // names given to the sandbox's side of conflicts
+	goneFiles []string
+	runIndex  *gitfile.Index
 }
 
 // folder is a folder of the view.
@@ -225,6 +242,9 @@ func (v *view) scanEntry(f folder, name string) error {
 			return err
 		}
 	}
+	if v.dropsCache(c) {
+		return nil
+	}
 	whiteout := c.New.Kind == tree.Whiteout
 	if from := tree.Join(f.source, name); c.New.Kind == tree.None && f.merged {
 		if c.New, err = v.project.Stat(from); err != nil {
@@ -329,7 +349,7 @@ func (v *view) scanSubfolder(parent folder, name string, c *Change, movedIn bool
 	mark := len(v.changes)
 	err := v.scanFolder(f)
 	c.Implied = len(v.changes) > mark && c.Old.Kind == tree.None
-	if len(v.changes) == mark && (asFound || !v.wanted(c.Path)) {
+	if len(v.changes) == mark && (asFound || !v.wanted(c.Path) || v.holdsOnlyCaches(c, name)) {
 		v.changes = v.changes[:mark-1]
 	}
 	return err
@@ -369,7 +389,7 @@ func (v *view) now(path string) tree.Entry {
 // readNow reads the view's file at path.
 func (v *view) readNow(path string, limit int64) ([]byte, error) {
 	if c := v.byPath[path]; c != nil {
-		return c.ReadNew(limit)
+		return c.readNew(limit)
 	}
 	return v.project.Read(path, limit)
 }

@@ -2,8 +2,10 @@ package workspace
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
@@ -14,7 +16,12 @@ func (v *view) scanDeleted(path string, old tree.Entry, movedIn bool) (gone bool
 	switch {
 	case old.Kind == tree.None:
 		return true, nil
-	case old.Kind == tree.Special || old.Kind == tree.Whiteout || v.hidden(path, old.Kind) || !layer.ValidPath(path):
+	case old.Kind == tree.Special || old.Kind == tree.Whiteout || !layer.ValidPath(path):
+		return false, nil
+	case v.hidden(path, old.Kind):
+		if v.left == nil && path != v.state && !risk.InPackage(path) {
+			v.stay = append(v.stay, path)
+		}
 		return false, nil
 	case v.cameLater(path, old, movedIn):
 		return false, nil
@@ -54,4 +61,29 @@ func (v *view) scanEmptied(dir string, movedIn bool) (emptied bool, err error) {
 		emptied = emptied && gone
 	}
 	return emptied, nil
+}
+
+// stayingNotices tells of the hidden files that stay, and where their folder went if it was renamed.
+func (v *view) stayingNotices(changes []*Change) (notices []Notice) {
+	renamed := map[string]string{}
+	for _, c := range changes {
+		if c.Partner == nil || !c.Deleted() || len(v.stay) == 0 {
+			continue
+		}
+		for from, to := c.Path, c.Partner.Path; strings.Contains(from, "/") && strings.Contains(to, "/"); {
+			from, to = tree.Parent(from), tree.Parent(to)
+			renamed[from] = to
+		}
+	}
+	for _, path := range v.stay {
+		why := "it is hidden, so it stays although the run removed its folder"
+		for dir := tree.Parent(path); dir != ""; dir = tree.Parent(dir) {
+			if to := renamed[dir]; to != "" && to != dir {
+				why = "it is hidden, so it stays although the run renamed its folder; move it to " + v.name(to+path[len(dir):]) + " yourself"
+				break
+			}
+		}
+		notices = append(notices, Notice{Path: v.name(path), Why: why})
+	}
+	return notices
 }

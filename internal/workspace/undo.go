@@ -54,7 +54,24 @@ func (w *Workspace) Undo(keepEdits bool) (undone Undone, err error) {
 		}
 		for _, step := range steps {
 			edited[unitOf(step)] = true
-			undone.Kept = append(undone.Kept, (&view{Root: w.root(step.Root), number: step.Root}).name(step.Path))
+			undone.Kept = append(undone.Kept, w.name(step.Root, step.Path))
+		}
+		for group, moves := range j.Refs {
+			m, err := openMoved(site, group)
+			if err != nil {
+				return undone, err
+			}
+			moves = slices.DeleteFunc(slices.Clone(moves), func(move journal.RefMove) bool {
+				return seen[journal.Place{Root: group.Root, Path: group.Path + move.Name}]
+			})
+			for _, name := range m.edited(moves, j) {
+				edited[group], undone.Kept = true, append(undone.Kept, w.name(group.Root, name))
+			}
+			for _, move := range moves {
+				if seen[journal.Place{Root: group.Root, Path: group.Path + move.Name}] = true; !edited[group] {
+					undone.Restored++
+				}
+			}
 		}
 		for _, step := range j.Steps {
 			if step.Before.Kind == tree.None && step.After.Kind == tree.None {
@@ -62,7 +79,7 @@ func (w *Workspace) Undo(keepEdits bool) (undone Undone, err error) {
 			}
 			seen[journal.Place{Root: step.Root, Path: step.Path}] = true
 			folder := (&Change{Old: step.Before.Entry, New: step.After.Entry}).isFolder()
-			if !folder && !step.Object && !step.Minor && !edited[unitOf(step)] {
+			if !folder && !step.Object && !step.Minor && !step.Ref && !edited[unitOf(step)] {
 				undone.Restored++
 			}
 		}
@@ -75,7 +92,7 @@ func (w *Workspace) Undo(keepEdits bool) (undone Undone, err error) {
 		_ = w.run.Update(func(info *store.Info) { info.Changes.State = store.Unapplied })
 	}
 	for _, j := range slices.Backward(journals) {
-		if err := j.Undo(site, w.keeper(j, site, edited)); err != nil {
+		if err := w.undoJournal(j, site, edited); err != nil {
 			return Undone{}, fmt.Errorf("%w; mend the cause, then run `glassroom undo %s` again", err, w.run.ID)
 		}
 	}
@@ -87,6 +104,10 @@ func (w *Workspace) Undo(keepEdits bool) (undone Undone, err error) {
 		return undone, err
 	}
 	return undone, w.noteState(left)
+}
+
+func (w *Workspace) name(root int, path string) string {
+	return (&view{Root: w.root(root), number: root}).name(path)
 }
 
 // keeper says which steps an undo leaves: those of edited groups, and the

@@ -3,7 +3,7 @@
 // and undoes them. It runs on the host.
 //
 // A layer is hostile input. It is read without following links, nothing in it
-// is run, and git is never started.
+// is run, and git is never started in it or in the project.
 package workspace
 
 import (
@@ -31,9 +31,10 @@ const (
 	metaFile    = "layer.json"
 	metaVersion = 2
 	knownFile   = "known"
-	knownHeader = "glassroom known files 1\n"
 	undoDir     = "undo"
 )
+
+var knownFormat = journal.Format{Name: "known files", Version: 1}
 
 // ErrNoLayer reports a run that was not in review mode, or whose layer has
 // gone to a later run.
@@ -59,6 +60,8 @@ type Workspace struct {
 	meta meta
 	// checkpoint, if set, is called between any two writes of an apply or undo.
 	checkpoint func() error
+	// reopenConflicts has the conflicts whose sandbox's side is still beside them count as unapplied.
+	reopenConflicts bool
 }
 
 type meta struct {
@@ -231,7 +234,7 @@ func stampOf(e tree.Entry) stamp { return stamp{e.Inode, e.MTime, e.Size, e.Mode
 
 func (w *Workspace) known() (map[journal.Place]stamp, error) {
 	known := map[journal.Place]stamp{}
-	if err := journal.ReadFile(w.path(knownFile), knownHeader, &known); !errors.Is(err, fs.ErrNotExist) {
+	if err := journal.ReadFile(w.path(knownFile), knownFormat, &known); !errors.Is(err, fs.ErrNotExist) {
 		return known, err
 	}
 	return known, nil
@@ -256,7 +259,7 @@ func (w *Workspace) remember(projects []*tree.Tree, places []journal.Place) erro
 			known[place] = stampOf(e)
 		}
 	}
-	return journal.WriteFile(w.path(knownFile), knownHeader, &known)
+	return journal.WriteFile(w.path(knownFile), knownFormat, &known)
 }
 
 // Has reports whether the layer has an entry for a full path.

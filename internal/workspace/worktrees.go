@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
@@ -37,7 +38,7 @@ func (r Root) addedWorktrees() (paths []string) {
 		names, _ := upper.List(dir) // most runs have no such folder
 		for _, name := range names[:min(len(names), maxWorktrees)] {
 			member := tree.Join(dir, name)
-			data, _ := upper.Read(member+"/gitdir", maxRefFile)
+			data, _ := upper.Read(member+"/gitdir", gitfile.MaxRefFile)
 			path := filepath.Clean(under(tree.Join(r.Path, member), string(bytes.TrimSpace(data))))
 			if filepath.Base(path) == ".git" && !bytes.Contains(data, []byte{0}) {
 				paths = append(paths, filepath.Dir(path))

@@ -26,6 +26,7 @@ const (
 type diffView struct {
 	patch.Report
 	Changes []fileView `json:"changes"`
+	Repos   []repoView `json:"repos,omitempty"`
 	Omitted int        `json:"omitted"`
 	// Final says that the run had ended, so that it can add nothing to this.
 	Final bool   `json:"final"`
@@ -34,6 +35,12 @@ type diffView struct {
 
 type fileView struct {
 	patch.Entry
+	Text string `json:"text"`
+	Cut  bool   `json:"cut"`
+}
+
+type repoView struct {
+	patch.RepoEntry
 	Text string `json:"text"`
 	Cut  bool   `json:"cut"`
 }
@@ -62,16 +69,15 @@ func fullPaths(run *store.Run, names []string) (paths review.Paths, err error) {
 // selection is the part of a review that a caller asked for.
 type selection struct {
 	summary workspace.Summary
-	changes []*workspace.Change
-	repos   []*workspace.Repo
+	workspace.Part
 }
 
 func choose(r *workspace.Review, paths review.Paths) (selection, error) {
-	changes, repos, err := paths.Choose(r)
+	part, err := paths.Choose(r)
 	if err != nil {
 		return selection{}, refusal.New(http.StatusNotFound, "the run has no unapplied change at one of those paths; its diff lists what it has")
 	}
-	return selection{r.Summary(), changes, repos}, nil
+	return selection{r.Summary(), part}, nil
 }
 
 // look gives show the changes at the request's paths. It does not hold the run.
@@ -108,7 +114,7 @@ func (h *handler) diff(c *call) error {
 	view := diffView{Report: patch.Report{Run: run.ID}, Changes: []fileView{}, Final: !run.Info().State.Live()}
 	err = h.look(c, run, func(s selection) {
 		view.fill(s, c.URL.Query().Has("path"))
-		if len(s.changes)+len(s.repos) == 0 && view.Final {
+		if len(s.Changes)+len(s.Repos) == 0 && view.Final {
 			view.Note = review.NothingLeft(run)
 		}
 	})
@@ -122,11 +128,11 @@ func (h *handler) diff(c *call) error {
 
 func (v *diffView) fill(s selection, narrowed bool) {
 	style := patch.Style{Screen: true, Unfold: narrowed}
-	v.Report = style.Report(v.Run, s.summary, nil, s.repos)
-	v.Ignored = style.Folds(s.changes)
+	v.Report = style.Report(v.Run, s.summary, workspace.Part{Notes: s.Notes})
+	v.Ignored = style.Folds(s.Changes)
 	// What needs a look comes first, so that a flood of files cannot push it out.
 	var urgent, flagged, rest []*workspace.Change
-	for _, c := range s.changes {
+	for _, c := range s.Changes {
 		switch {
 		case !style.Shown(c):
 		case c.Held+c.Conflict != "":
@@ -150,6 +156,14 @@ func (v *diffView) fill(s selection, narrowed bool) {
 		printer.File(shown[i])
 		cut := printer.Flush() != nil
 		v.Changes, room = append(v.Changes, fileView{entry, string(text.data), cut}), room-len(text.data)
+	}
+	room = maxDiffText
+	for _, repo := range s.Repos {
+		text := cappedBuffer{room: room}
+		printer := patch.New(&text, style)
+		printer.Commits(repo)
+		cut := printer.Flush() != nil
+		v.Repos, room = append(v.Repos, repoView{patch.RepoEntryOf(repo), string(text.data), cut}), room-len(text.data)
 	}
 }
 
@@ -177,7 +191,7 @@ func (h *handler) patch(c *call) error {
 	return conflictIfNoLayer(h.look(c, run, func(s selection) {
 		begin(c.w, "text/x-diff")
 		printer := patch.New(c.w, patch.Style{Unfold: c.URL.Query().Has("path")})
-		if printer.Diff(s.changes, s.repos); printer.Flush() != nil {
+		if printer.Diff(s.Part); printer.Flush() != nil {
 			panic(http.ErrAbortHandler) // half a patch must not look whole
 		}
 	}))
@@ -247,10 +261,10 @@ func applyOptions(paths review.Paths, risky bool) workspace.ApplyOptions {
 		PickRepo: func(r *workspace.Repo) bool { return repos[r] },
 		Choose: func(r *workspace.Review) error {
 			chosen, err := choose(r, paths)
-			for _, c := range chosen.changes {
+			for _, c := range chosen.Changes {
 				changes[c] = true
 			}
-			for _, repo := range chosen.repos {
+			for _, repo := range chosen.Repos {
 				repos[repo] = true
 			}
 			return err

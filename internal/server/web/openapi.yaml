@@ -149,7 +149,7 @@ components:
     Path:
       name: path
       in: query
-      description: Only what is at or below these paths, relative to the project. Ignored folders are then listed file by file.
+      description: Only what is at or below these paths, relative to the project. Folded folders are then listed file by file.
       schema: {type: array, items: {type: string}}
   requestBodies:
     Answer:
@@ -299,6 +299,7 @@ components:
             type: object
             properties: {path: {type: string}, added: {type: integer}, changed: {type: integer}, deleted: {type: integer}, flagged: {type: integer}}
         repos: {type: array, items: {$ref: "#/components/schemas/Repo"}}
+        notes: {$ref: "#/components/schemas/Notices"}
     Change:
       type: object
       required: [path, status, lines_added, lines_removed, text, cut]
@@ -317,6 +318,9 @@ components:
         held: {type: string, description: Why it is applied only with `risky`}
         conflict: {type: string}
         refused: {type: string}
+        merged: {type: string, description: What it merges with}
+        waits: {type: string, description: Why it is not written to the checkout}
+        beside: {type: string, description: Where the sandbox's side of a conflict goes}
         text: {type: string, description: "Its patch, with control characters spelt out"}
         cut: {type: boolean, description: "`text` is only the start"}
     Repo:
@@ -329,6 +333,10 @@ components:
         notes: {type: array, items: {type: string}}
         held: {type: string}
         refused: {type: string}
+        held_index: {type: string}
+        left_alone: {$ref: "#/components/schemas/Notices"}
+        text: {type: string, description: "The patches of its commits, less those that the project's files show"}
+        cut: {type: boolean, description: "`text` is only the start"}
         refs:
           type: array
           items:
@@ -339,7 +347,12 @@ components:
               new: {type: string}
               count: {type: integer}
               rewritten: {type: boolean}
+              replayed: {type: boolean, description: The run's commits go on top of the user's}
+              dropped: {type: array, items: {type: string}, description: Stashes}
               conflict: {type: string}
+              beside: {type: string}
+              held: {type: string}
+              refused: {type: string}
               commits: {type: array, items: {type: object, properties: {id: {type: string}, subject: {type: string}}}}
     Applied:
       type: object
@@ -354,12 +367,23 @@ components:
         refused: {$ref: "#/components/schemas/Notices"}
         flagged: {$ref: "#/components/schemas/Notices"}
         skipped: {$ref: "#/components/schemas/Notices"}
+        merged: {$ref: "#/components/schemas/Notices"}
+        waiting: {$ref: "#/components/schemas/Notices"}
+        finish:
+          type: array
+          description: The commands that take up work which went to a branch
+          items: {type: object, properties: {dir: {type: string}, command: {type: string}, after: {type: string}}}
     Notices:
       type: array
       items:
         type: object
         required: [path, why]
-        properties: {path: {type: string}, why: {type: string}, beside: {type: string, description: Where the sandbox's side of a conflict is}}
+        properties:
+          path: {type: string}
+          why: {type: string}
+          beside: {type: string, description: Where the sandbox's side of a conflict is}
+          markable: {type: boolean, description: "`glassroom apply --markers` can show the conflict in the file"}
+          marked: {type: boolean}
     ApprovalList:
       type: object
       required: [approvals, silent]

@@ -42,7 +42,8 @@ func TestParseConfig(t *testing.T) {
 
 func FuzzText(f *testing.F) {
 	id := strings.Repeat("a", 40)
-	for _, seed := range []string{"[a \"b\"]\nc = \"d\\n\" # e\n", "ref: refs/heads/x\n", "# pack\n" + id + " refs/tags/v\n^" + id + "\n", "a/**\n!b/\n"} {
+	for _, seed := range []string{"[a \"b\"]\nc = \"d\\n\" # e\n", "ref: refs/heads/x\n", "# pack\n" + id + " refs/tags/v\n^" + id + "\n", "a/**\n!b/\n",
+		id + " " + id + " A <a@b> 5 -0130\tm\n", "b merge=union\n", "version https://git-lfs.github.com/spec/v1\noid sha256:" + id + id[:24] + "\nsize 1\n"} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -54,12 +55,18 @@ func FuzzText(f *testing.F) {
 			t.Errorf("accepted the ref %q", value)
 		}
 		if _, err := ParsePackedRefs(data, SHA1); err == nil {
-			if left, err := ParsePackedRefs(WithoutPackedRefs(data, func(string) bool { return true }), SHA1); err != nil || len(left) > 0 {
+			if left, err := ParsePackedRefs(withoutPackedRefs(data, func(string) bool { return true }), SHA1); err != nil || len(left) > 0 {
 				t.Errorf("dropping every ref left %v, %v", left, err)
 			}
 		}
-		LastMove(data)
-		ParseIgnore(data).Folder("a/b")
+		if log := ParseLog(data, SHA1); !slices.Equal(ParseLog(appendLog(nil, SHA1, log...), SHA1), log) {
+			t.Errorf("the log %+v does not survive writing", log)
+		}
+		if sum := LFSObject(data); sum != "" && !filepath.IsLocal(LFSPath(sum)) {
+			t.Errorf("accepted the LFS object %q", sum)
+		}
+		ParseIgnore(data).Of("a/b")
+		ParseMergeDrivers(data).Of("a/b")
 	})
 }
 
@@ -72,27 +79,22 @@ func indexOf(entries string) (index Index) {
 	return index
 }
 
-func TestMergeIndex(t *testing.T) {
-	for _, c := range []struct{ base, ours, theirs, want string }{
-		{"a=1 b=1 c=1", "a=2 b=1 c=1 o=1", "a=1 b=2 t=1", "a=2 b=2 o=1 t=1"},
-		{"a=1 b=1", "a=2 b=1", "a=3 b=2", "a=2 b=2"},
-		{"a=1", "a=2", "a=1", "unchanged"},
-		{"a=1", "a=1", "a/b=1", "a/b=1"},
-		{"", "a=1", "a/b=1", "unchanged"},
-		{"", "a/b=1", "a=1", "unchanged"},
+func TestIndexWith(t *testing.T) {
+	for _, c := range []struct{ before, edits, removed, want, clash string }{
+		{"a=1 b=1 d=1", "b=2 c=1", "d", "a=1 b=2 c=1", ""},
+		{"a=1", "a/b=1", "a", "a/b=1", ""},
+		{"a=1", "a/b=1", "", "", "a"},
+		{"a.c=1 a/b=1", "a=1", "", "", "a"},
 	} {
-		merged, _, changed := MergeIndex(indexOf(c.base), indexOf(c.ours), indexOf(c.theirs))
-		if changed == (c.want == "unchanged") || changed && merged.Sum() != indexOf(c.want).Sum() {
-			t.Errorf("%+v gave %v, %v", c, merged, changed)
+		edits := map[string]Index{c.removed: nil}
+		for _, e := range indexOf(c.edits) {
+			e.stat[0] = 1
+			edits[e.Path] = Index{e}
 		}
-	}
-}
-
-func TestMergeDropsTheSandboxsFileTimes(t *testing.T) {
-	theirs := indexOf("a=1")
-	theirs[0].stat[0] = 1
-	if merged, _, _ := MergeIndex(nil, nil, theirs); merged[0].stat != [statSize]byte{} {
-		t.Error("git would take the file for unchanged without reading it")
+		// With cached times from a sandbox, git would take a file for unchanged without reading it.
+		if got, clash := indexOf(c.before).With(edits); clash != c.clash || !slices.Equal(got, indexOf(c.want)) {
+			t.Errorf("%+v gave %v, %q", c, got, clash)
+		}
 	}
 }
 

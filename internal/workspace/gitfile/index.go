@@ -7,7 +7,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
@@ -43,10 +42,6 @@ const (
 	flagLength   = 0x0fff
 	moreSkipped  = 0x4000
 	moreIntent   = 0x2000
-
-	// ModeTree and ModeSubmodule are the modes of entries that are not blobs.
-	ModeTree      = 0o040000
-	ModeSubmodule = 0o160000
 )
 
 // Unwatched reports whether git is told not to look at the file for changes.
@@ -136,7 +131,7 @@ func (index Index) check() error {
 	for i, e := range index {
 		path := e.Path
 		switch e.Mode {
-		case 0o100644, 0o100755, 0o120000, ModeSubmodule:
+		case ModeFile, ModeExecutable, ModeLink, ModeSubmodule:
 		case ModeTree:
 			path = strings.TrimSuffix(path, "/")
 		default:
@@ -168,18 +163,6 @@ func (index Index) Sum() string {
 	return string(sum.Sum(nil))
 }
 
-// Has reports whether anything is staged at or below path.
-func (index Index) Has(path string) bool {
-	from := func(p string) string {
-		i, _ := slices.BinarySearchFunc(index, p, func(e IndexEntry, p string) int { return strings.Compare(e.Path, p) })
-		if i == len(index) {
-			return ""
-		}
-		return index[i].Path
-	}
-	return from(path) == path || strings.HasPrefix(from(path+"/"), path+"/")
-}
-
 // Encode returns the index as a file.
 func (index Index) Encode(h Hash) []byte {
 	version, sparse := uint32(2), false
@@ -205,64 +188,6 @@ func (index Index) Encode(h Hash) []byte {
 	sum := h.new()
 	sum.Write(out)
 	return sum.Sum(out)
-}
-
-// MergeIndex adds to ours what theirs has changed since base. Where both have
-// changed a path, ours stays. It returns the entries taken from theirs too.
-func MergeIndex(base, ours, theirs Index) (merged, taken Index, changed bool) {
-	same := func(a, b Index) bool {
-		return slices.EqualFunc(a, b, func(a, b IndexEntry) bool { return a.Staged == b.Staged })
-	}
-	for len(ours)+len(theirs) > 0 {
-		var path string
-		if len(theirs) == 0 || len(ours) > 0 && ours[0].Path < theirs[0].Path {
-			path = ours[0].Path
-		} else {
-			path = theirs[0].Path
-		}
-		b, o, t := base.take(path), ours.take(path), theirs.take(path)
-		if same(o, t) || !same(b, o) {
-			merged = append(merged, o...)
-			continue
-		}
-		changed = true
-		for _, e := range t {
-			e = IndexEntry{Staged: e.Staged}
-			merged, taken = append(merged, e), append(taken, e)
-		}
-	}
-	// A path cannot be both a file and a folder.
-	for _, e := range taken {
-		clash := e.Flags&flagStage == 0 && e.Mode != ModeTree && merged.hasResolved(e.Path+"/", strings.HasPrefix)
-		for i := range len(e.Path) {
-			clash = clash || e.Path[i] == '/' && e.Flags&flagStage == 0 && merged.hasResolved(e.Path[:i], func(a, b string) bool { return a == b })
-		}
-		if clash {
-			return nil, nil, false
-		}
-	}
-	return merged, taken, changed
-}
-
-// hasResolved reports whether the first entry from path on matches it, and is
-// not part of a merge conflict.
-func (index Index) hasResolved(path string, match func(entry, path string) bool) bool {
-	i, _ := slices.BinarySearchFunc(index, path, func(e IndexEntry, p string) int { return strings.Compare(e.Path, p) })
-	return i < len(index) && match(index[i].Path, path) && index[i].Flags&flagStage == 0
-}
-
-// take returns the entries of path, and drops them and all before them.
-func (index *Index) take(path string) Index {
-	rest := *index
-	for len(rest) > 0 && rest[0].Path < path {
-		rest = rest[1:]
-	}
-	n := 0
-	for n < len(rest) && rest[n].Path == path {
-		n++
-	}
-	*index = rest[n:]
-	return rest[:n]
 }
 
 // Distrust drops the cached metadata of files that were changed no earlier than

@@ -93,6 +93,12 @@ type Store struct {
 	Packs []*Pack
 }
 
+// PackOf returns the place among Packs of the one that has an object, or -1.
+func (s *Store) PackOf(id string) int {
+	pack, _ := s.packed(id)
+	return slices.Index(s.Packs, pack)
+}
+
 func (s *Store) packed(id string) (*Pack, int64) {
 	raw, _ := hex.DecodeString(id)
 	for _, p := range s.Packs {
@@ -150,66 +156,8 @@ func (o Object) Header(name string) (values []string) {
 	return values
 }
 
-// Subject returns the start of the first line of a commit's message.
-func (o Object) Subject() string {
+// Message returns the message of a commit or tag.
+func (o Object) Message() string {
 	_, message, _ := bytes.Cut(o.Data, []byte("\n\n"))
-	line, _, _ := bytes.Cut(message[:min(len(message), 200)], []byte("\n"))
-	return string(line)
-}
-
-// TreeEntry is one name in a tree.
-type TreeEntry struct {
-	Name, ID string
-	Mode     uint32
-}
-
-// Entries parses a tree.
-func (o Object) Entries(h Hash) (entries []TreeEntry, err error) {
-	if o.Kind != Tree {
-		return nil, errObject
-	}
-	for data := o.Data; len(data) > 0; {
-		head, rest, _ := bytes.Cut(data, []byte{0})
-		octal, name, _ := strings.Cut(string(head), " ")
-		mode, err := strconv.ParseUint(octal, 8, 32)
-		if err != nil || len(rest) < int(h) {
-			return nil, errObject
-		}
-		if name == "" || name == "." || name == ".." || strings.EqualFold(name, ".git") || strings.Contains(name, "/") {
-			return nil, fmt.Errorf("a tree holds the name %.80q", name)
-		}
-		entries, data = append(entries, TreeEntry{name, hex.EncodeToString(rest[:h]), uint32(mode)}), rest[h:]
-	}
-	return entries, nil
-}
-
-// IndexOf returns the index that stages exactly a commit of the user's own.
-func (s *Store) IndexOf(commit string) (index Index, err error) {
-	var add func(id, prefix string) error
-	add = func(id, prefix string) error {
-		object, err := s.Read(id)
-		if err != nil {
-			return err
-		}
-		entries, err := object.Entries(s.Hash)
-		for _, e := range entries {
-			switch {
-			case err != nil:
-			case len(prefix) > 4096 || len(index) > MaxIndex/64:
-				err = errTooLarge
-			case e.Mode == ModeTree:
-				err = add(e.ID, prefix+e.Name+"/")
-			default:
-				raw, _ := hex.DecodeString(e.ID)
-				index = append(index, IndexEntry{Staged: Staged{Path: prefix + e.Name, ID: string(raw), Mode: e.Mode}})
-			}
-		}
-		return err
-	}
-	object, err := s.Read(commit)
-	if err == nil {
-		err = add(strings.Join(object.Header("tree"), ""), "")
-	}
-	slices.SortFunc(index, compareEntries)
-	return index, err
+	return string(message)
 }

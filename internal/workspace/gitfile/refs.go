@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"hash"
-	"strconv"
 	"strings"
 )
 
@@ -51,10 +50,12 @@ func ParseRef(data []byte, h Hash) (value string, ok bool) {
 	return value, h.IsID(value)
 }
 
+const maxRefName = 1000
+
 // ValidRefName reports whether git takes name for a ref below refs/.
 func ValidRefName(name string) bool {
 	rest, ok := strings.CutPrefix(name, "refs/")
-	if !ok || strings.HasSuffix(name, ".") || strings.Contains(name, "..") || strings.Contains(name, "@{") ||
+	if !ok || len(name) > maxRefName || strings.HasSuffix(name, ".") || strings.Contains(name, "..") || strings.Contains(name, "@{") ||
 		strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || strings.ContainsRune("\x7f~^:?*[\\", r) }) {
 		return false
 	}
@@ -82,9 +83,9 @@ func ParsePackedRefs(data []byte, h Hash) (map[string]string, error) {
 	return refs, nil
 }
 
-// WithoutPackedRefs returns a packed-refs file less the refs that drop accepts.
-func WithoutPackedRefs(data []byte, drop func(name string) bool) []byte {
-	out, dropping := []byte{}, false
+// withoutPackedRefs returns a packed-refs file less the refs that drop accepts.
+func withoutPackedRefs(data []byte, drop func(name string) bool) []byte {
+	out, dropping := []byte(nil), false
 	for line := range strings.Lines(string(data)) {
 		// A line that starts with ^ belongs to the tag before it.
 		if line[0] != '^' {
@@ -96,16 +97,4 @@ func WithoutPackedRefs(data []byte, drop func(name string) bool) []byte {
 		}
 	}
 	return out
-}
-
-// LastMove returns the id and the Unix time of the last entry in a reflog.
-func LastMove(log []byte) (id string, when int64, ok bool) {
-	text := strings.TrimRight(string(log), "\n")
-	line, _, _ := strings.Cut(text[strings.LastIndexByte(text, '\n')+1:], "\t")
-	fields := strings.Fields(line)
-	if len(fields) < 4 {
-		return "", 0, false
-	}
-	when, err := strconv.ParseInt(fields[len(fields)-2], 10, 64)
-	return fields[1], when, err == nil
 }

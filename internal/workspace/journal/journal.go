@@ -10,9 +10,7 @@
 package journal
 
 import (
-	"bufio"
 	"crypto/rand"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -78,6 +76,8 @@ type Step struct {
 	Lock bool
 	// IndexHash is set for a git index, which is compared by what it stages.
 	IndexHash gitfile.Hash
+	// Ref marks a file that stores refs. What it does to them is in Record.Refs.
+	Ref bool
 	// Packed is set when a ref that had no file of its own gets one.
 	Packed *Packed
 }
@@ -104,6 +104,45 @@ type Record struct {
 	Groups  map[Place][]string
 	Started int64 // Unix nanoseconds
 	Token   string
+
+	// The rest came with version 2.
+
+	// Refs is the moves of each group that is a repository. Git may store them in other files later.
+	Refs map[Place][]RefMove
+	// Aside is where the sandbox's version went, for each change whose conflict markers can show.
+	Aside map[Place]string
+	// Bases is what some changes count as starting from after this journal.
+	Bases map[Place]Base
+	// Diverted is the checkouts that were left alone, with changes that wait for the user.
+	Diverted []Diversion
+	// OnlyConflicts says that no change was applied.
+	OnlyConflicts bool
+}
+
+// RefMove is one ref before and after. An empty value is none.
+type RefMove struct {
+	Name          string
+	Before, After RefState
+}
+
+// RefState is the value of a ref. That of the stash has its list too.
+type RefState struct {
+	Value   string
+	Stashes []gitfile.LogEntry
+}
+
+// Base is a file or link by its st_mode and content. The zero value is nothing.
+type Base struct {
+	Mode    uint32
+	Content []byte
+}
+
+// Diversion is a checkout whose commits went to a branch that the user has yet to take up.
+type Diversion struct {
+	GitDir   Place
+	Worktree string
+	// Tip is the commit that has the run's work. From is where Branch was meanwhile.
+	Tip, Branch, From string
 }
 
 // Journal is a stored Record.
@@ -113,7 +152,7 @@ type Journal struct {
 	dir    string
 }
 
-const header = "glassroom journal 1\n"
+var format = Format{"journal", 2}
 
 // Begin stores a new journal in the folder dir, after those that are there.
 func Begin(dir string, record Record) (*Journal, error) {
@@ -136,44 +175,7 @@ func Begin(dir string, record Record) (*Journal, error) {
 }
 
 func (j *Journal) save() error {
-	return WriteFile(filepath.Join(j.dir, string(j.Status)), header, &j.Record)
-}
-
-// WriteFile durably replaces a file with a header line and value. It uses gob
-// because JSON cannot hold a file name that is not UTF-8.
-func WriteFile[T any](path, header string, value *T) error {
-	f, err := os.OpenFile(path+".tmp", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	out := bufio.NewWriter(f)
-	_, _ = out.WriteString(header) // Flush reports it
-	if err := errors.Join(gob.NewEncoder(out).Encode(value), out.Flush(), f.Sync()); err != nil {
-		_ = os.Remove(f.Name())
-		return err
-	}
-	if err := os.Rename(f.Name(), path); err != nil {
-		return err
-	}
-	return syncPath(filepath.Dir(path))
-}
-
-// ReadFile reads what WriteFile wrote.
-func ReadFile[T any](path, header string, value *T) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	in := bufio.NewReader(f)
-	if line, _ := in.ReadSlice('\n'); string(line) != header {
-		return fmt.Errorf("%s is not in a format that this glassroom reads; upgrade glassroom", path)
-	}
-	if err := gob.NewDecoder(in).Decode(value); err != nil {
-		return fmt.Errorf("%s is damaged: %w", path, err)
-	}
-	return nil
+	return WriteFile(filepath.Join(j.dir, string(j.Status)), format, &j.Record)
 }
 
 func syncPath(path string) error {
@@ -208,7 +210,7 @@ func Load(dir string) (journals []*Journal, err error) {
 		// been undone.
 		for _, status := range []Status{Applying, Applied, Undoing} {
 			j := &Journal{Status: status, dir: filepath.Join(dir, strconv.Itoa(n))}
-			if err := ReadFile(filepath.Join(j.dir, string(status)), header, &j.Record); err == nil {
+			if err := ReadFile(filepath.Join(j.dir, string(status)), format, &j.Record); err == nil {
 				journals = append(journals, j)
 			} else if !errors.Is(err, fs.ErrNotExist) {
 				return nil, err

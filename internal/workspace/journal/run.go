@@ -122,7 +122,7 @@ func (j *Journal) Undo(site Site, keep func(Step) bool) error {
 }
 
 // Edited returns the steps that cannot be undone without losing a later edit.
-// later is the paths of the journals that will be undone first.
+// later is the paths of the journals that will be undone first. Refs are for the caller to judge.
 func (j *Journal) Edited(site Site, later map[Place]bool) (edited []Step, err error) {
 	p, err := j.start(site, true)
 	if err != nil {
@@ -134,7 +134,7 @@ func (j *Journal) Edited(site Site, later map[Place]bool) (edited []Step, err er
 		made[Place{step.Root, step.Path}] = true
 	}
 	for i, step := range j.Steps {
-		if step.void() || step.Minor || step.Object || later[Place{step.Root, step.Path}] {
+		if step.void() || step.Minor || step.Object || step.Ref || later[Place{step.Root, step.Path}] {
 			continue
 		}
 		project := site.Projects[step.Root]

@@ -228,7 +228,7 @@ func (p *pass) stage(i int, temp string) error {
 		return project.Copy(temp, to.Entry, p.saved, name, prepare)
 	}
 	if step.Source == "" {
-		return writeNew(project, temp, step.Content, to.Mode)
+		return writeNew(project, temp, step.Content, to.Mode, from.State)
 	}
 	// Linking again keeps many names of one large file from filling the disk.
 	id := inode{step.Root, to.Inode}
@@ -238,14 +238,19 @@ func (p *pass) stage(i int, temp string) error {
 	return project.Copy(temp, to.Entry, p.Layers[step.Root], step.Source, prepare)
 }
 
-func writeNew(t *tree.Tree, path string, content []byte, mode uint32) error {
+// writeNew makes a file. It gets the owner and attributes of the one that it is to replace, if any.
+func writeNew(t *tree.Tree, path string, content []byte, mode uint32, replaces *State) error {
 	f, err := t.Create(path)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	// Root leaves a repository usable by its owner.
-	if folder, err := t.Stat(tree.Parent(path)); err == nil && os.Geteuid() == 0 {
+	if replaces != nil && replaces.Kind == tree.File {
+		if tree.SetXattrs(int(f.Fd()), replaces.Xattrs); f.Chown(int(replaces.UID), int(replaces.GID)) != nil {
+			_ = f.Chown(-1, int(replaces.GID))
+		}
+	} else if folder, err := t.Stat(tree.Parent(path)); err == nil && os.Geteuid() == 0 {
+		// Root leaves a repository usable by its owner.
 		_ = f.Chown(int(folder.UID), int(folder.GID))
 	}
 	_, err = f.Write(content)
@@ -303,7 +308,7 @@ func (p *pass) locked(i int, op func() error) error {
 		return op()
 	}
 	temp, lock := p.temp(i)+"-lock", step.Path+".lock"
-	err := writeNew(project, temp, []byte(p.Token), 0o600)
+	err := writeNew(project, temp, []byte(p.Token), 0o600, nil)
 	for wait := time.Millisecond; err == nil; wait *= 2 {
 		if err = rename(project, temp, lock, false); !errors.Is(err, unix.EEXIST) {
 			break

@@ -11,6 +11,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/merge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
@@ -24,33 +25,40 @@ const (
 // version is one side of a file's patch. With no mode, there is no file.
 type version struct {
 	name, mode string
-	size       int64
 	data       []byte
 	err        error
 }
 
-func gitMode(e tree.Entry) string {
+func gitMode(v workspace.Version) string {
 	switch {
-	case e.Kind == tree.Link:
+	case v.Submodule:
+		return "160000"
+	case v.Kind == tree.Link:
 		return "120000"
-	case e.Kind != tree.File:
+	case v.Kind != tree.File:
 		return ""
-	case e.Mode&0o100 != 0:
+	case v.Mode&0o100 != 0:
 		return "100755"
 	}
 	return "100644"
 }
 
-func versions(c *workspace.Change) (old, now version) {
-	from := c
-	if c.Partner != nil && !c.Deleted() {
-		from = c.Partner
+// versions reads the two sides of an edit. asText has wide encodings turned into lines that can be read.
+func versions(e workspace.Edit, asText bool) (old, now version) {
+	read := func(from workspace.Version) version {
+		v := version{name: from.Name, mode: gitMode(from)}
+		if e.Similarity < 100 {
+			v.data, v.err = from.Read(maxFile)
+		}
+		return v
 	}
-	old = version{name: from.Name(), mode: gitMode(from.Old), size: from.Old.Size}
-	now = version{name: c.Name(), mode: gitMode(c.New), size: c.New.Size}
-	if from == c || c.Similarity < 100 {
-		old.data, old.err = from.ReadOld(maxFile)
-		now.data, now.err = c.ReadNew(maxFile)
+	old, now = read(e.Before), read(e.After)
+	if asText && len(old.data)+len(now.data) <= maxText {
+		before, ok1 := merge.Text(old.data)
+		after, ok2 := merge.Text(now.data)
+		if ok1 && ok2 && !bytes.Equal(before, after) {
+			old.data, now.data = before, after
+		}
 	}
 	return old, now
 }
@@ -76,24 +84,28 @@ func (p *Printer) File(c *workspace.Change) {
 	if c.Refused != "" {
 		return
 	}
-	old, now := versions(c)
+	// Git refuses a whole patch that touches one of these.
+	e := c.Edit()
+	lower := "/" + strings.ToLower(e.After.Name+"/"+e.Before.Name) + "/"
+	p.edit(e, c.InGit || strings.Contains(lower, "/.git/") || strings.HasPrefix(c.Name(), "/"))
+}
+
+// edit writes a patch. One that is only to be read is written so that git skips it.
+func (p *Printer) edit(e workspace.Edit, onlyToRead bool) {
+	old, now := versions(e, p.Screen || onlyToRead)
 	if err := errors.Join(old.err, now.err); err != nil {
-		p.note(yellow, "not shown: %s (%d -> %d bytes): %v", c.Name(), old.size, now.size, err)
+		p.note(yellow, "not shown: %s: %v", now.name, err)
 		return
 	}
-	// Git refuses a whole patch that touches one of these.
-	lower := "/" + strings.ToLower(c.Name()+"/"+old.name) + "/"
-	if c.InGit || strings.Contains(lower, "/.git/") || strings.HasPrefix(c.Name(), "/") {
-		if !p.Screen {
-			p.prefix = "# "
-		}
+	if onlyToRead && !p.Screen {
+		p.prefix = "# "
 		defer func() { p.prefix = "" }()
 	}
 	if old.mode != "" && now.mode != "" && old.mode[:2] != now.mode[:2] {
 		p.pair(old, version{name: old.name}, 0)
 		old = version{name: now.name}
 	}
-	p.pair(old, now, c.Similarity)
+	p.pair(old, now, e.Similarity)
 }
 
 func (p *Printer) pair(old, now version, similarity int) {

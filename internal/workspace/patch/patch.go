@@ -21,16 +21,17 @@ type Style struct {
 	// are only named, so the output is no longer an exact patch.
 	Screen bool
 	Colour bool
-	// Unfold shows the files in ignored folders one by one.
+	// Unfold shows the files of packages and build output one by one, and each patch in full.
 	Unfold bool
 }
 
 // Printer writes parts of a review. Flush must be called.
 type Printer struct {
 	Style
-	out    *bufio.Writer
-	prefix string // for each line of a patch that git must skip
-	err    error
+	out         *bufio.Writer
+	prefix      string // for each line of a patch that git must skip
+	err         error
+	wroteCommit bool
 }
 
 // New returns a Printer that writes to w.
@@ -72,14 +73,20 @@ func (p *Printer) note(c colour, format string, args ...any) {
 
 // Shown reports whether a change gets an entry of its own.
 func (s Style) Shown(c *workspace.Change) bool {
-	folded := c.Folded != "" && !s.Unfold && c.Held == "" && c.Conflict == "" && c.Refused == ""
+	folded := c.Folded != "" && !s.Unfold && c.Held == "" && c.Conflict == "" && c.Refused == "" && c.Merged == ""
 	return !c.Implied && !folded && (c.Partner == nil || !c.Deleted() || c.Conflict != "" || c.Held != "")
 }
 
-// Diff writes the notes on changes and repositories, then each file's patch.
-func (p *Printer) Diff(changes []*workspace.Change, repos []*workspace.Repo) {
-	p.Notes(changes, repos)
-	for _, c := range changes {
+// Diff writes the notes on changes and repositories, then the patch of each commit and each file.
+func (p *Printer) Diff(part workspace.Part) {
+	p.Notes(part)
+	for _, repo := range part.Repos {
+		p.Commits(repo)
+	}
+	if p.wroteCommit && p.Screen && len(part.Changes) > 0 {
+		p.note(bold, "the project's files")
+	}
+	for _, c := range part.Changes {
 		if p.err != nil {
 			return
 		}
@@ -90,17 +97,20 @@ func (p *Printer) Diff(changes []*workspace.Change, repos []*workspace.Repo) {
 }
 
 // Notes writes what a patch cannot say.
-func (p *Printer) Notes(changes []*workspace.Change, repos []*workspace.Repo) {
-	for _, repo := range repos {
+func (p *Printer) Notes(part workspace.Part) {
+	for _, repo := range part.Repos {
 		p.Repo(repo)
 	}
-	for _, fold := range p.Folds(changes) {
+	for _, fold := range p.Folds(part.Changes) {
 		p.note(cyan, "%s", fold)
 	}
-	for _, c := range changes {
+	for _, c := range part.Changes {
 		if p.Shown(c) {
 			p.Warnings(c)
 		}
+	}
+	for _, n := range part.Notes {
+		p.note(yellow, "flagged: %s: %s", n.Path, n.Why)
 	}
 }
 
@@ -115,20 +125,35 @@ func (p *Printer) Warnings(c *workspace.Change) {
 	case c.Flag != "":
 		p.note(yellow, "flagged: %s: %s", c.Name(), c.Flag)
 	}
-	if c.Conflict != "" {
+	switch {
+	case c.Waits != "":
+		p.note(yellow, "not written: %s: %s", c.Name(), c.Waits)
+	case c.Beside != "":
+		p.note(alarm, "conflict: %s: %s; the sandbox's version goes to %s", c.Name(), c.Conflict, c.Beside)
+	case c.Conflict != "" && c.Deleted():
+		p.note(alarm, "conflict: %s: %s; the run deleted it, and it stays", c.Name(), c.Conflict)
+	case c.Conflict != "":
 		p.note(alarm, "conflict: %s: %s", c.Name(), c.Conflict)
+	case c.Merged != "":
+		p.note(cyan, "merges: %s: %s", c.Name(), c.Merged)
 	}
+	e := c.Edit()
+	old, now := e.Before, e.After
+	// A patch can say only that a file is executable.
+	unsaid := (old.Mode^now.Mode)&^0o111 != 0 || gitMode(old) == gitMode(now)
 	switch {
 	case c.New.Kind == tree.Dir && c.Old.Kind != tree.Dir:
 		p.note(none, "new folder: %s/", c.Name())
 	case c.Old.Kind == tree.Dir && c.Deleted():
 		p.note(none, "deleted folder: %s/", c.Name())
-	case c.Old.Kind == c.New.Kind && c.Old.Mode != c.New.Mode && (c.Old.Kind == tree.Dir || (c.Old.Mode^c.New.Mode)&^0o111 != 0 || gitMode(c.Old) == gitMode(c.New)):
+	case c.Old.Kind == tree.Dir && c.New.Kind == tree.Dir:
 		p.note(none, "mode: %s: %04o -> %04o", c.Name(), c.Old.Mode, c.New.Mode)
+	case old.Kind == now.Kind && old.Mode != now.Mode && unsaid:
+		p.note(none, "mode: %s: %04o -> %04o", c.Name(), old.Mode, now.Mode)
 	}
 }
 
-// Fold is an ignored folder, summed up.
+// Fold is a folder of packages or build output, summed up.
 type Fold struct {
 	Path    string `json:"path"`
 	Added   int    `json:"added"`

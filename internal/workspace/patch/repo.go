@@ -2,6 +2,7 @@ package patch
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/workspace"
@@ -11,39 +12,34 @@ import (
 // maxRefs keeps a fetch of a thousand tags from burying the rest.
 const maxRefs = 20
 
-// Repo writes the refs and commits that a run made in a repository.
+// Repo writes the refs and commits that a run made in a repository, with the files of each commit.
 func (p *Printer) Repo(r *workspace.Repo) {
 	if r.New {
 		p.note(bold, "git: %s (a new repository)", r.Name())
 	} else {
 		p.note(bold, "git: %s", r.Name())
 	}
-	listed, more := map[string]bool{}, 0
+	more := 0
 	for i, ref := range r.Refs {
-		if i >= maxRefs && !p.Unfold && ref.Conflict == "" && !ref.Rewritten && ref.New != "" {
+		fetched := strings.HasPrefix(ref.Name, "refs/remotes/") || strings.HasPrefix(ref.Name, "refs/tags/")
+		if i >= maxRefs && !p.Unfold && fetched && len(ref.Brings) == 0 && ref.Conflict+ref.Held == "" && !ref.Rewritten && ref.New != "" {
 			more++
-			continue
-		}
-		p.note(cyan, "  %s: %s", ref.Name, move(ref))
-		shown := 0
-		for _, commit := range ref.Commits {
-			if !listed[commit.ID] {
-				listed[commit.ID], shown = true, shown+1
-				p.note(none, "    %s %s", short(commit.ID), commit.Subject)
-			}
-		}
-		if shown > 0 && ref.Count > len(ref.Commits) {
-			p.note(none, "    and %d more", ref.Count-len(ref.Commits))
-		}
-		if ref.Conflict != "" {
-			p.note(alarm, "conflict: %s %s: %s", r.Name(), ref.Name, ref.Conflict)
+		} else {
+			p.ref(r, ref)
 		}
 	}
 	if more > 0 {
-		p.note(cyan, "  and %d more refs, which --all shows", more)
+		p.note(cyan, "  and %d more refs with no commits of their own, which --all shows", more)
 	}
 	if r.Staged > 0 {
 		p.note(cyan, "  index: %s", Count(r.Staged, "path"))
+	}
+	p.files("    ", r.StagedEdits())
+	if why := r.HeldIndex(); why != "" && r.Held == "" {
+		p.note(alarm, "held back: %s index: %s", r.Name(), why)
+	}
+	for _, c := range r.Diverted() {
+		p.note(alarm, "left alone: %s: %s; the run's work goes to %s", c.Name(), c.Stays, c.Branch)
 	}
 	for _, note := range r.Notes {
 		p.note(yellow, "flagged: %s: %s", r.Name(), note)
@@ -55,9 +51,93 @@ func (p *Printer) Repo(r *workspace.Repo) {
 	}
 }
 
+func (p *Printer) ref(r *workspace.Repo, ref *workspace.Ref) {
+	p.note(cyan, "  %s: %s", ref.Name, move(ref))
+	for _, commit := range ref.Brings {
+		if p.err != nil || p.folds(r) {
+			break
+		}
+		p.note(none, "    %s %s", short(commit.ID), commit.Subject)
+		p.files("      ", commit.Edits())
+	}
+	for _, id := range ref.Dropped {
+		p.note(yellow, "    stash %s is dropped", short(id))
+	}
+	switch name := r.Name() + " " + ref.Name; {
+	case ref.Refused != "":
+		p.note(alarm, "refused: %s: %s", name, ref.Refused)
+	case ref.Beside != "":
+		p.note(alarm, "conflict: %s: %s; the sandbox's version goes to %s", name, ref.Conflict, ref.Beside)
+	case ref.Conflict != "":
+		p.note(alarm, "conflict: %s: %s", name, ref.Conflict)
+	}
+	if ref.Held != "" && r.Held == "" {
+		p.note(alarm, "held back: %s %s: %s", r.Name(), ref.Name, ref.Held)
+	}
+}
+
+// folds reports whether a repository is part of an installed package, whose commits are only counted.
+func (s Style) folds(r *workspace.Repo) bool { return r.Folded != "" && !s.Unfold }
+
+func (p *Printer) files(indent string, edits []workspace.GitEdit) {
+	for _, file := range filesOf(edits) {
+		switch text := fmt.Sprintf("%s%-8s %s", indent, file.Status, file.Path); {
+		case file.Held != "":
+			p.note(alarm, "%s (held back: %s)", text, file.Held)
+		case file.Flag != "":
+			p.note(yellow, "%s (flagged: %s)", text, file.Flag)
+		default:
+			p.note(none, "%s", text)
+		}
+	}
+}
+
+// Commits writes the message and patch of each new commit, and what is only staged. A
+// patch that the project's files get too is left for them to show, unless Unfold is set.
+func (p *Printer) Commits(r *workspace.Repo) {
+	if p.folds(r) {
+		return
+	}
+	unshown := func(edits []workspace.GitEdit) []workspace.GitEdit {
+		return slices.DeleteFunc(edits, func(e workspace.GitEdit) bool { return e.AsFile && !p.Unfold })
+	}
+	for _, ref := range r.Refs {
+		for _, commit := range slices.Backward(ref.Brings) {
+			if p.err != nil {
+				return
+			}
+			edits := unshown(commit.Edits())
+			author, message := commit.Details()
+			if len(edits) == 0 && strings.TrimSpace(message) == commit.Subject {
+				continue
+			}
+			p.note(bold, "commit %s on %s, by %s", short(commit.ID), ref.Name, author)
+			for line := range strings.Lines(message) {
+				p.note(none, "    %s", strings.TrimSuffix(line, "\n"))
+			}
+			p.gitEdits(edits)
+		}
+	}
+	if edits := unshown(r.StagedEdits()); len(edits) > 0 {
+		p.note(bold, "staged in %s, and in no commit or file", r.Name())
+		p.gitEdits(edits)
+	}
+}
+
+func (p *Printer) gitEdits(edits []workspace.GitEdit) {
+	p.wroteCommit = true
+	for _, e := range edits {
+		if p.err == nil {
+			p.edit(e.Edit, true)
+		}
+	}
+}
+
 func move(ref *workspace.Ref) string {
 	text := short(ref.Old) + " -> " + short(ref.New)
 	switch {
+	case ref.Replayed:
+		return Count(ref.Count, "commit") + ", to go on top of your " + short(ref.Old)
 	case ref.New == "":
 		return "deleted, was " + short(ref.Old)
 	case ref.Old == "":

@@ -27,6 +27,10 @@ type Entry struct {
 	Held     string `json:"held,omitempty"`
 	Conflict string `json:"conflict,omitempty"`
 	Refused  string `json:"refused,omitempty"`
+	Merged   string `json:"merged,omitempty"`
+	Waits    string `json:"waits,omitempty"`
+	// Beside is where the sandbox's side of a conflict goes.
+	Beside string `json:"beside,omitempty"`
 }
 
 // Entries describes the changes that are not folded.
@@ -47,9 +51,13 @@ func entryOf(c *workspace.Change) Entry {
 		}
 		return fmt.Sprintf("%04o", e.Mode)
 	}
+	edit := c.Edit()
 	e := Entry{
-		Path: c.Name(), Status: "changed", Kind: c.New.Kind, OldMode: mode(c.Old), NewMode: mode(c.New), Target: c.New.Target,
-		Flag: c.Flag, Held: c.Held, Conflict: c.Conflict, Refused: c.Refused,
+		Path: c.Name(), Status: "changed", Kind: c.New.Kind, OldMode: mode(edit.Before.Entry), NewMode: mode(c.New), Target: c.New.Target,
+		Flag: c.Flag, Held: c.Held, Refused: c.Refused, Waits: c.Waits,
+	}
+	if c.Waits == "" {
+		e.Conflict, e.Merged, e.Beside = c.Conflict, c.Merged, c.Beside
 	}
 	switch {
 	case c.Refused != "":
@@ -58,11 +66,11 @@ func entryOf(c *workspace.Change) Entry {
 	case c.Deleted():
 		e.Status, e.Kind = "deleted", c.Old.Kind
 	case c.Partner != nil:
-		e.Status, e.From, e.OldMode = "renamed", c.Partner.Name(), mode(c.Partner.Old)
-	case c.Old.Kind == tree.None:
+		e.Status, e.From = "renamed", c.Partner.Name()
+	case edit.Before.Kind == tree.None:
 		e.Status = "added"
 	}
-	old, now := versions(c)
+	old, now := versions(edit, true)
 	if e.Binary = old.err != nil || now.err != nil || old.binary() || now.binary(); !e.Binary {
 		for _, d := range compare(splitLines(old.data), splitLines(now.data)) {
 			e.Added, e.Removed = e.Added+d.ReplEnd-d.ReplStart, e.Removed+d.End-d.Start
@@ -72,9 +80,9 @@ func entryOf(c *workspace.Change) Entry {
 }
 
 // Stat writes the notes, and then a line for each change.
-func (p *Printer) Stat(changes []*workspace.Change, repos []*workspace.Repo) {
-	p.Notes(changes, repos)
-	for _, e := range p.Entries(changes) {
+func (p *Printer) Stat(part workspace.Part) {
+	p.Notes(part)
+	for _, e := range p.Entries(part.Changes) {
 		name, size := plain.Line(e.Path), ""
 		switch {
 		case e.From != "":

@@ -116,7 +116,8 @@ func OfGitConfig(before, after []byte, unread bool) Finding {
 // elsewhere. In a fresh repository, there is no elsewhere yet.
 func harmless(s gitfile.Setting, fresh bool) bool {
 	switch s.Section + "." + s.Name {
-	case "branch.merge", "branch.description", "branch.vscode-merge-base", "user.name", "user.email":
+	case "branch.merge", "branch.rebase", "branch.description", "branch.vscode-merge-base", "user.name", "user.email",
+		"lfs.repositoryformatversion", "lfs.access", "lfs.locksverify":
 		return true
 	case "branch.remote":
 		return !strings.ContainsAny(s.Value, "/:\\") && !strings.HasPrefix(s.Value, "-")

@@ -172,7 +172,7 @@ func OfMode(mode uint32) Finding {
 
 // Entries of a git folder that are only ever data.
 var (
-	gitDataFolders = []string{"refs", "logs", "objects", "reftable", "rr-cache"}
+	gitDataFolders = []string{"refs", "logs", "objects", "reftable", "rr-cache", "lfs"}
 	gitDataFiles   = []string{
 		"index", "packed-refs", "shallow", "description", "locked", "gc.log", "gc.pid",
 		"info/exclude", "info/refs", "info/sparse-checkout",
@@ -197,7 +197,7 @@ func InGitDir(path string) Finding {
 	case top == "rebase-merge" || top == "rebase-apply" || top == "sequencer":
 		return held("an unfinished rebase can run commands")
 	case slices.Contains(gitDataFiles, path), rest != "" && slices.Contains(gitDataFolders, top),
-		strings.HasPrefix(path, "lfs/objects/"), rest == "" && strings.HasPrefix(top, "sharedindex."),
+		rest == "" && strings.HasPrefix(top, "sharedindex."),
 		// HEAD, MERGE_MSG and their like.
 		rest == "" && strings.Trim(top, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_") == "" && strings.Contains(top+"_", "HEAD_"),
 		rest == "" && slices.ContainsFunc(gitStatePrefixes, func(p string) bool { return strings.HasPrefix(top, p) }):

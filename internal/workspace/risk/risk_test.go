@@ -25,7 +25,7 @@ func TestNames(t *testing.T) {
 		{OfPath, "plain", "a.envrc .envrc.md .vscodeignore .github/CODEOWNERS .config/other .gitignore my.git"},
 		{OfLink, "held", ".github a/.config"},
 		{OfLink, "plain", "github"},
-		{InGitDir, "held", "hooks hooks/pre-commit config CONFIG info/attributes rebase-merge/x objects/info/alternates remotes/x lfs/x unknown"},
+		{InGitDir, "held", "hooks hooks/pre-commit config CONFIG info/attributes rebase-merge/x objects/info/alternates remotes/x unknown"},
 		{InGitDir, "plain", "HEAD ORIG_HEAD MERGE_MSG index refs/heads/config logs/HEAD hooks/x.sample info/exclude"},
 	} {
 		for path := range strings.FieldsSeq(c.paths) {

@@ -14,14 +14,17 @@
  * @typedef {{changed: number, deleted: number, held: number, repos: number}} Summary
  * @typedef {{path: string, status: string, from?: string, kind?: string, old_mode?: string, new_mode?: string,
  *   lines_added: number, lines_removed: number, flagged?: string, held?: string, conflict?: string, refused?: string,
- *   text: string, cut: boolean}} Change
+ *   merged?: string, waits?: string, text: string, cut: boolean}} Change
  * @typedef {{name: string, old?: string, new?: string, commits?: {id: string, subject: string}[], count?: number,
- *   rewritten?: boolean, conflict?: string}} Ref
- * @typedef {{path: string, new?: boolean, refs?: Ref[], staged: number, notes?: string[], held?: string, refused?: string}} Repo
+ *   rewritten?: boolean, replayed?: boolean, dropped?: string[], conflict?: string, held?: string, refused?: string}} Ref
+ * @typedef {{path: string, new?: boolean, refs?: Ref[], staged: number, notes?: string[], held?: string, refused?: string,
+ *   held_index?: string, left_alone?: Notice[], text: string, cut: boolean}} Repo
  * @typedef {{path: string, added: number, changed: number, deleted: number, flagged: number}} Fold
- * @typedef {{summary: Summary, changes: Change[], ignored?: Fold[], repos?: Repo[], omitted: number, final: boolean, note?: string}} Diff
- * @typedef {{path: string, why: string, beside?: string}} Notice
- * @typedef {{applied: Summary, conflicts?: Notice[], held?: Notice[], refused?: Notice[], flagged?: Notice[], skipped?: Notice[]}} Applied
+ * @typedef {{summary: Summary, changes: Change[], ignored?: Fold[], repos?: Repo[], omitted: number, final: boolean, note?: string,
+ *   notes?: Notice[]}} Diff
+ * @typedef {{path: string, why: string, beside?: string, markable?: boolean}} Notice
+ * @typedef {{applied: Summary, conflicts?: Notice[], held?: Notice[], refused?: Notice[], flagged?: Notice[], skipped?: Notice[],
+ *   merged?: Notice[], waiting?: Notice[], finish?: {dir: string, command: string, after?: string}[]}} Applied
  * @typedef {{id: string, run: string, rule: string, scope: string, expires: string}} Held
  * @typedef {Held & {lines: string[]}} HeldRequest
  */

@@ -19,7 +19,9 @@ function outcomeOf(id, result) {
   return el('div', 'notice ' + (result.conflicts || result.refused ? 'bad' : 'good'), `Applied ${what}. `,
     what !== 'nothing' && el('span', '', code(`glassroom undo ${id}`), ' reverses it.'),
     el('ul', '', ...items('Conflict', result.conflicts), ...items('Refused', result.refused), ...items('Held back', result.held),
-      ...items('Flagged', result.flagged), ...items('Skipped', result.skipped)));
+      ...items('Flagged', result.flagged), ...items('Skipped', result.skipped), ...items('Merged', result.merged), ...items('Waits', result.waiting)),
+    result.conflicts?.some(n => n.markable) && el('p', '', code(`glassroom apply ${id} --markers`), ' writes the conflicts into the files.'),
+    ...(result.finish ?? []).map(f => el('p', '', `To finish${f.after ? ` once your ${f.after} is done` : ''}, in `, code(f.dir), ': ', code(f.command))));
 }
 
 /**
@@ -82,7 +84,7 @@ export function changesView(signal, id, decides) {
   function draw(diff) {
     const {summary, repos = [], ignored = []} = diff;
     const some = summary.changed + summary.deleted + summary.repos > 0, applicable = decides && diff.final && some;
-    const held = summary.held + repos.filter(repo => repo.held).length;
+    const held = summary.held + repos.filter(repo => repo.held || repo.held_index || repo.refs?.some(ref => ref.held)).length;
     const onclick = () => download(`/runs/${id}/patch`, `${id}.patch`).catch(fail);
     guarded = [];
     risky.checked = false;
@@ -90,8 +92,9 @@ export function changesView(signal, id, decides) {
       some && el('span', 'dim', !diff.final ? ' · can be applied once the run ends' : !decides && ' · an API key cannot apply')),
       el('button', {className: 'quiet', onclick: load}, 'Refresh'), some && el('button', {className: 'quiet', onclick}, 'Save patch'),
       applicable && (held > 0 || contained) && riskyLabel,
-      applicable && applyButton('Apply', held === summary.changed + summary.deleted + summary.repos));
+      applicable && applyButton('Apply', summary.held + repos.filter(repo => repo.held).length === summary.changed + summary.deleted + summary.repos));
     fill(files, contained && some && el('p', 'notice bad', 'This run was contained, so all of its changes count as risky. Read its alerts first.'),
+      ...(diff.notes ?? []).slice(0, 100).map(n => el('p', 'notice warn', code(n.path), ': ' + n.why)),
       ...repos.slice(0, 100).map(repoCard), ...cards(diff, applicable), ...ignored.slice(0, 1000).map(foldCard),
       (repos.length > 100 || ignored.length > 1000) && el('p', 'notice warn', 'Not every repository and ignored folder is listed. Save the patch to read them.'));
     arm();

@@ -1,0 +1,175 @@
+package workspace
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/merge"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/replay"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
+)
+
+// maxReplayed bounds the commits of one branch that are replayed.
+const maxReplayed = 1000
+
+// settleRepos works out what is to become of each ref and checkout.
+func (r *Review) settleRepos() {
+	// pinned has the commits that something else names, so that they must keep their ids.
+	pinned := map[string]string{}
+	for _, repo := range r.Repos {
+		if f := repo.view.foldingOf(repo.Dir); f != nil && repo.New {
+			repo.Folded = f.top
+		}
+		if repo.verify(); repo.Refused != "" {
+			continue
+		}
+		for _, ref := range repo.Refs {
+			if err := repo.describe(ref); err != nil {
+				ref.hold("its commits cannot all be shown: " + err.Error())
+			}
+		}
+		repo.addPinned(pinned)
+	}
+	for _, repo := range r.Repos {
+		if repo.Refused == "" {
+			repo.settle(pinned)
+		}
+	}
+	r.Repos = slices.DeleteFunc(r.Repos, func(repo *Repo) bool {
+		return len(repo.Refs)+len(repo.needed)+len(repo.Notes)+len(repo.Diverted())+repo.Staged == 0 && repo.Refused == ""
+	})
+}
+
+func (r *Repo) addPinned(pinned map[string]string) {
+	const recorded = "a repository around this one records them"
+	for _, ref := range r.Refs {
+		if isRemote(ref.Name) || strings.HasPrefix(ref.Name, "refs/tags/") {
+			id, _, _ := r.graph.Peel(ref.New) // describe has held what cannot be read
+			pinned[id] = ref.Name + " names one of them"
+		}
+	}
+	for _, commit := range r.commits {
+		for _, d := range commit.files {
+			if d.After.Mode == gitfile.ModeSubmodule {
+				pinned[d.After.ID] = recorded
+			}
+		}
+	}
+	for _, c := range r.checkouts {
+		for _, path := range c.index.paths {
+			if item, _ := c.index.run.At(path).Item(); item.Mode == gitfile.ModeSubmodule {
+				pinned[item.ID] = recorded
+			}
+		}
+	}
+}
+
+func (r *Repo) settle(pinned map[string]string) {
+	for _, ref := range r.Refs {
+		switch {
+		case ref.Conflict != conflictEdited || !r.hash.IsID(ref.Old) || !r.hash.IsID(ref.New):
+		case isRemote(ref.Name) && r.graph.From(ref.New).Has(ref.Old):
+			ref.Conflict = "" // both have fetched, and the run got more
+		case isBranch(ref.Name), isHead(ref.Name) && r.graph.From(ref.Old).Has(ref.was):
+			if err := r.replay(ref, pinned); err != nil {
+				ref.Conflict += ", and the run's commits cannot go on top: " + err.Error()
+			}
+		}
+		if isBranch(ref.Name) && ref.arrives() && r.hash.IsID(ref.Old) && r.hash.IsID(ref.to) {
+			// A branch can bring a file by going to a commit that is not new.
+			files, _ := r.diffCommits(ref.Old, ref.to) // describe has held what cannot be read
+			if why := r.mainCheckout().heldAmong(files); why != "" {
+				ref.hold("it " + why)
+			}
+		}
+	}
+	r.findClashes()
+	for _, c := range r.checkouts {
+		c.settle()
+	}
+	for _, c := range r.checkouts {
+		c.protectBranch()
+	}
+	r.nameBesides()
+	for _, ref := range r.Refs {
+		moves := ref.arrives() && ref.Name != gitfile.Stash && r.hash.IsID(ref.Old) && r.hash.IsID(ref.to)
+		ref.Rewritten = moves && !r.graph.From(ref.to).Has(ref.Old)
+		if r.New && ref.Held != "" {
+			r.Held = cmp.Or(r.Held, ref.Name+": "+ref.Held)
+		}
+	}
+	for _, c := range r.checkouts {
+		if r.New {
+			r.Held = cmp.Or(r.Held, c.Held)
+		}
+	}
+	for _, c := range r.checkouts {
+		c.holdFiles()
+	}
+}
+
+// replay puts the run's commits on top of the user's.
+func (r *Repo) replay(ref *Ref, pinned map[string]string) error {
+	if r.hash.IsID(ref.was) && !r.graph.From(ref.New).Has(ref.was) {
+		return errors.New("it has rewritten history")
+	}
+	users := r.graph.From(ref.Old)
+	var chain []*gitfile.CommitInfo
+	id, why := ref.New, ""
+	for id != "" && id != ref.was && (!r.hostObjects().Has(id) || ref.was != gitfile.Unreadable && !users.Has(id)) {
+		commit, err := r.graph.Commit(id)
+		if err != nil {
+			return err
+		}
+		if why = cmp.Or(why, pinned[id]); r.known(id) {
+			why = cmp.Or(why, "you have some of them on another branch")
+		}
+		if chain, id = append(chain, commit), ""; len(chain) > maxReplayed {
+			return fmt.Errorf("there are over %d", maxReplayed)
+		}
+		if len(commit.Parents) > 0 {
+			id = commit.Parents[0]
+		}
+	}
+	if id == ref.Old {
+		ref.Conflict = ""
+		return nil
+	}
+	if why != "" {
+		return fmt.Errorf("they must keep their ids, since %s", why)
+	}
+	slices.Reverse(chain)
+	tip, err := r.mainCheckout().replayer().Commits(chain, ref.Old)
+	if err == nil {
+		ref.Conflict, ref.Replayed, ref.to = "", true, tip
+	}
+	return err
+}
+
+func (c *Checkout) replayer() *replay.Replayer {
+	return &replay.Replayer{
+		Graph: c.repo.objects(),
+		Merge: func(path string, versions merge.Versions) (merge.Result, error) {
+			return c.repo.review.merger.Merge(versions, c.repo.review.views[0].git.mergeDriver(tree.Join(c.dir, path)))
+		},
+		Seen: func(path string) ([]byte, bool) {
+			file := c.change(path)
+			if file == nil || !file.Base.is(tree.File) {
+				return nil, false
+			}
+			data, err := file.Base.Read(merge.MaxFile)
+			return data, err == nil
+		},
+	}
+}
+
+// conflict has the project keep its value of a ref.
+func (ref *Ref) conflict(why string) {
+	if ref != nil && ref.Conflict == "" {
+		ref.Conflict, ref.Replayed, ref.to = why, false, ref.New
+	}
+}

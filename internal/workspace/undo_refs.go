@@ -1,0 +1,79 @@
+package workspace
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
+)
+
+// movedRefs is the refs that a journal has moved in one repository. They are judged
+// by their values, since `git gc` and every write to a reftable store them in other files.
+type movedRefs struct {
+	treeFolder
+	config gitfile.Config
+	refs   *gitfile.Refs
+}
+
+func openMoved(site journal.Site, group journal.Place) (m movedRefs, err error) {
+	m.treeFolder = treeFolder{site.Projects[group.Root], strings.TrimSuffix(group.Path, repoGroup)}
+	m.config = readConfig(m.tree, tree.Join(m.dir, "config"))
+	m.refs, err = gitfile.OpenRefs(m.treeFolder, m.config)
+	return m, err
+}
+
+func (m movedRefs) is(name string, want journal.RefState) bool {
+	sameStash := func(a, b gitfile.LogEntry) bool { return a.New == b.New }
+	return m.refs.Value(name) == want.Value && (name != gitfile.Stash || slices.EqualFunc(m.refs.Stashes(), want.Stashes, sameStash))
+}
+
+// edited returns the refs that the user has moved since, and those whose old commit git has since pruned.
+func (m movedRefs) edited(moves []journal.RefMove, j *journal.Journal) (names []string) {
+	var opened openFiles
+	objects := opened.store(tree.Join(m.tree.Path, m.dir), m.config.Hash())
+	defer opened.close()
+	for _, move := range moves {
+		pruned := func(e gitfile.LogEntry) bool { return m.config.Hash().IsID(e.New) && !objects.Has(e.New) }
+		// A crash can come between the stash and its list.
+		halfWay := move.Name == gitfile.Stash && j.Status != journal.Applied
+		if m.is(move.Name, move.Before) || halfWay {
+			continue
+		}
+		if !m.is(move.Name, move.After) || slices.ContainsFunc(append(slices.Clone(move.Before.Stashes), gitfile.LogEntry{New: move.Before.Value}), pruned) {
+			names = append(names, tree.Join(m.dir, move.Name))
+		}
+	}
+	return names
+}
+
+// undoJournal reverses one journal, less the groups that the user has edited.
+func (w *Workspace) undoJournal(j *journal.Journal, site journal.Site, edited map[journal.Place]bool) error {
+	keep := w.keeper(j, site, edited)
+	for group, moves := range j.Refs {
+		if rewritten, err := j.RefsRewritten(site, group); err != nil {
+			return err
+		} else if !rewritten || edited[group] {
+			continue
+		}
+		m, err := openMoved(site, group)
+		if err != nil {
+			return err
+		}
+		var back []gitfile.Move
+		for _, move := range moves {
+			if m.is(move.Name, move.After) {
+				back = append(back, gitfile.Move{Name: move.Name, Old: move.After.Value, New: move.Before.Value, Log: move.Before.Stashes})
+			}
+		}
+		p := gitPlanner{newPlanner(&view{project: m.tree, number: group.Root}, &journal.Record{}), m.dir, m.config.Hash()}
+		if err := p.writeRefs(m.refs, back); err != nil {
+			return err
+		}
+		if err := j.ReplaceRefs(site, group, p.record.Steps); err != nil {
+			return err
+		}
+	}
+	return j.Undo(site, keep)
+}
