@@ -44,7 +44,7 @@ func TestLayerJudgesByContent(t *testing.T) {
 		layerInTurns(h, "echo box | tee -a touched both; cp same copy; mv copy same; rm -r d; : > gone/x; rm gone/x",
 			"echo user | tee -a before same both d/new; touch touched d/old; rm -r gone", "echo box >> before")
 		h.Sh("true", "--continue").OK()
-		h.Glassroom("diff").OK().Says("conflict: both").Omits("same").Omits("d/new").Omits("gone")
+		h.Glassroom("diff").OK().Says("conflict: both").Omits("a/same").Omits("d/new").Omits("gone")
 		h.Glassroom("apply").Exits(1)
 		reviewExpect(h, "cat before touched same both both.glassroom-* | xargs; ls d; test ! -e gone",
 			"old user box old box old user old user old box\nnew")

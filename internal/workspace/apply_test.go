@@ -46,7 +46,9 @@ func TestConflictsKeepBothVersions(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, "echo old > a; mkdir d ../spare; echo old > d/b; echo old > d/c; echo spare > ../spare/b")
-			w := f.run(c.inside)
+			w := f.asVersion1(f.start())
+			f.inside(w, "set -e; "+c.inside)
+			f.finish(w)
 			f.host(c.host)
 			before := f.snapshot(true)
 			f.expectPaths("conflicts", f.apply(w, ApplyOptions{}).Conflicts, c.conflicts)

@@ -64,6 +64,8 @@ func (v *view) nextBases(repos []*Repo) map[string]baseSource {
 		if c.Base == nil && c.Path != "" && c.Old.Kind != tree.None && c.Conflict == "" && !v.inGitState(c.Path) {
 			bulk := c.Deleted() && (c.InGit || risk.InPackage(c.Path))
 			sources[c.Path] = fromTree(v.project, c.Path, c.Old, !bulk)
+		} else if v.formatOne && c.Old.Kind == tree.None && c.New.Kind == tree.File && !c.InGit && v.wasCopied(c) {
+			sources[c.Path] = unknownBase(c.Path)
 		}
 	}
 	for path := range v.restarted {

@@ -111,16 +111,23 @@ func (c *Checkout) runItem(file *Change) (item gitfile.Item, committed bool) {
 func (c *Checkout) finish(more bool) Finish {
 	r, tip := c.repo, c.tip()
 	target := branchWord(cmp.Or(tip.branch(), tip.commit))
-	steps := c.addInTheWay()
+	steps, edited := c.addInTheWay()
+	switchTo := func(word string) string {
+		if edited {
+			// This only switches. Unlike `git switch`, it carries any uncommitted work along.
+			return "git rebase --autostash " + word + " " + word
+		}
+		return "git switch " + word
+	}
 	own := c.at.run.branch()
 	canSwitch := own != "" && own != c.hostBranch() && c.elsewhere() == nil && r.refs.host.Value(own) != ""
 	switch {
-	case tip.branch() == "":
-		steps = append(steps, "git switch --merge --detach "+target)
-	case tip.branch() == own && c.elsewhere() == nil:
-		steps = append(steps, "git switch --merge "+target)
+	case tip.branch() == "" && !edited:
+		steps = append(steps, "git switch --detach "+target)
+	case tip.branch() == "" || tip.branch() == own && c.elsewhere() == nil:
+		steps = append(steps, switchTo(target))
 	case canSwitch:
-		steps = append(steps, "git switch --merge "+branchWord(own), c.takeUp(r.refs.host.Value(own), target))
+		steps = append(steps, switchTo(branchWord(own)), c.takeUp(r.refs.host.Value(own), target))
 	default:
 		steps = append(steps, c.takeUp(c.at.host.commit, target))
 	}
@@ -169,26 +176,37 @@ func (c *Checkout) isLine(start string) bool {
 	return false
 }
 
-// addInTheWay returns the command, if any is needed, that stages the user's own files
-// which the run has committed. Git would not write over them otherwise, even with the same content.
-func (c *Checkout) addInTheWay() []string {
+// addInTheWay returns the command, if any is needed, that stages the user's own files which the run has
+// committed: git would not write over them otherwise, even with the same content. edited says that the user
+// has uncommitted work in a file that the run's commits, or the way to them, would change.
+func (c *Checkout) addInTheWay() (steps []string, edited bool) {
 	const mostNamed = 30
 	r := c.repo
-	files, _ := r.diffCommits(c.at.host.commit, c.tip().commit) // git will say what it cannot read
+	// Git will say what it cannot read.
+	files, _ := r.diffCommits(c.at.host.commit, c.tip().commit)
+	if own := r.refs.host.Value(c.at.run.branch()); c.tip().branch() != c.at.run.branch() && own != "" {
+		between, _ := r.diffCommits(c.at.host.commit, own)
+		files = append(files, between...)
+	}
 	var words []string
 	for _, d := range files {
 		has := c.hostVersion(d.Path)
-		if d.After.ID != "" && has.Kind != tree.None && has.Kind != tree.Dir && (d.Before.ID == "" || r.isAlike(has, d.After)) {
+		staged, _ := c.index.host.At(d.Path).Item()
+		if r.isAlike(has, d.Before) && (staged == d.Before || !c.index.read) {
+			continue
+		}
+		same := d.After.ID != "" && r.isAlike(has, d.After)
+		if edited = edited || !same || c.tip().branch() != c.at.run.branch(); same || d.Before.ID == "" && has.Kind != tree.None {
 			words = append(words, plain.ShellWord(d.Path))
 		}
 	}
-	switch {
-	case len(words) == 0:
-		return nil
-	case len(words) > mostNamed:
-		return []string{"git add -A"}
+	slices.Sort(words)
+	if words = slices.Compact(words); len(words) > mostNamed {
+		steps = []string{"git add -A"}
+	} else if len(words) > 0 {
+		steps = []string{"git add -f -- " + strings.Join(words, " ")}
 	}
-	return []string{"git add -f -- " + strings.Join(words, " ")}
+	return steps, edited
 }
 
 func (c *Checkout) diversion() journal.Diversion {

@@ -126,7 +126,7 @@ func (r *Repo) findReverts() {
 			if file == nil || file.Refused != "" || c.files.restarted[file.Path] || !r.lacks(file, d) {
 				continue
 			}
-			if file.Conflict != "" && !r.isAlike(file.baseVersion(), d.After) {
+			if (file.Conflict != "" || file.Old.Kind == tree.None) && !r.isAlike(file.baseVersion(), d.After) {
 				continue // the run had the file from before the commit, and its base says so
 			}
 			file.lacksCommit, r.state.needed = true, true

@@ -154,7 +154,7 @@ func TestWhatGitWouldWriteLaterIsHeld(t *testing.T) {
 			f := newFixture(t, repository+c.setUp)
 			w := f.start()
 			f.step(w, "git branch plain $(git commit-tree -p HEAD -m plain HEAD^{tree}); "+c.inside)
-			const evil = `git fsck --no-dangling; { git log -pm --all --reflog; git diff --cached; git show ORIG_HEAD; git show MERGE_HEAD; git grep evil t; } 2>&1 | grep -q evil`
+			const evil = `git fsck --no-dangling; { git log -p -m --all --reflog; git diff --cached; git show ORIG_HEAD; git show MERGE_HEAD; git grep evil t; } 2>&1 | grep -q evil`
 			want := f.inside(w, "git for-each-ref; git status -sb; git stash list")
 			f.finish(w)
 			for range 2 {
@@ -165,6 +165,9 @@ func TestWhatGitWouldWriteLaterIsHeld(t *testing.T) {
 				t.Fatalf("%+v", result)
 			}
 			f.expect("git fsck --no-dangling; git for-each-ref; git status -sb; git stash list", want)
+			if c.held != "" {
+				f.host(evil)
+			}
 		})
 	}
 }

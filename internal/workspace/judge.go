@@ -116,15 +116,20 @@ func (v *view) findDeletedOnHost(changes []*Change) {
 			c.Conflict = conflictDeleted
 			continue
 		}
-		var origin layer.Origin
-		_ = v.upper.With(c.Path, func(fd int) (err error) {
-			origin, err = layer.ReadOrigin(fd)
-			return err
-		})
-		if origin.Path == c.Path || origin.Copied && origin.Path == "" && c.Folded == "" && v.lostAnEntry(c.Path) {
+		if v.wasCopied(c) {
 			c.Conflict = conflictDeleted
 		}
 	}
+}
+
+// wasCopied reports whether a file of the layer began as a copy of the project's at the same path.
+func (v *view) wasCopied(c *Change) bool {
+	var origin layer.Origin
+	_ = v.upper.With(c.Path, func(fd int) (err error) {
+		origin, err = layer.ReadOrigin(fd)
+		return err
+	})
+	return origin.Path == c.Path || v.formatOne && origin.Copied && origin.Path == "" && c.Folded == "" && v.lostAnEntry(c.Path)
 }
 
 // inConflict reports whether a new folder goes beside the project's entry, or
@@ -135,7 +140,7 @@ func (v *view) inConflict(dir string) bool {
 }
 
 // lostAnEntry reports whether the user may have removed path. A kernel overlay
-// does not say which file it copied, so this is all there is to go by.
+// does not say which file it copied, so without bases this is all there is to go by.
 func (v *view) lostAnEntry(path string) bool {
 	for path != "" {
 		path = tree.Parent(path)
