@@ -19,8 +19,8 @@ import (
 )
 
 var (
-	mergeSeed   = flag.Uint64("merge.seed", 1, "the first seed of TestReviewMergesRandomWork")
-	mergeRounds = flag.Uint64("merge.rounds", 5, "how many seeds it tries for each git, isolation and user")
+	mergeSeed   = flag.Uint64("merge.seed", 1, "the first seed of the tests of random work")
+	mergeRounds = flag.Uint64("merge.rounds", 4, "how many seeds they try for each git, isolation and user")
 )
 
 // randomProject has a second branch, a stash, and the user's own untracked file.
@@ -29,45 +29,90 @@ const randomProject = `mkdir d
 	git add .; git commit -qm first; git branch side
 	echo stashed >> c; git stash -qm old; seq 30 | sed 's/^/own /' > own`
 
-// randomWork draws what a person or an agent might do. Each line that it writes has a mark of its own, and so has each commit.
-func randomWork(r *rand.Rand, who string) string {
+// What a person or an agent might do. The words in capitals are filled in for each step.
+var (
+	committedWork = []string{"EDIT; COMMIT", "EDIT; COMMIT", "EDIT; COMMIT", "COMMIT", "git gc -q"}
+	workOnMain    = append([]string{
+		"EDIT", "EDIT", "EDIT", "EDIT; git add FILE", "git add -A; COMMIT", "echo MARK > OWN", "chmod +x FILE", "EDIT; git stash -qm SUBJECT",
+	}, committedWork...)
+	anyWork = append([]string{
+		"rm FILE", "git rm -q FILE", "test -e z || mv FILE z", "git mv FILE z; COMMIT",
+		"git switch -qc WHO", "git switch -q side", "git switch -q main", "git branch bOWN", "git tag tOWN",
+	}, workOnMain...)
+)
+
+// randomWork draws some steps. Each line that they write has a mark of its own, and so has each commit.
+func randomWork(r *rand.Rand, who string, forms []string) string {
 	file := func() string { return []string{"a", "a", "b", "c", "d/e", "d/f", "own", "z"}[r.IntN(8)] }
 	var steps []string
 	for n := range 2 + r.IntN(6) {
-		mark, f := fmt.Sprintf("%s-%d.", who, n), file()
-		edit := fmt.Sprintf("sed -i '%d%s' %s", 1+r.IntN(30), []string{"s/$/ " + mark + "/", "a " + mark}[r.IntN(2)], f)
-		subject, own := fmt.Sprintf("%s-%d.", who, n+10), fmt.Sprint(who, n)
-		commit := "echo " + own + " > " + own + "; git add " + own + "; git commit -qam " + subject
-		forms := []string{
-			edit, edit, edit, edit + "; " + commit, edit + "; " + commit, edit + "; " + commit, commit, edit + "; git add " + f,
-			"git add -A; " + commit, "echo " + mark + " > " + own, "chmod +x " + f, "rm " + f, "git rm -q " + f,
-			"test -e z || mv " + f + " z", "git mv " + f + " z; " + commit, edit + "; git stash -qm " + subject, "git gc -q",
-			"git switch -qc " + who, "git switch -q side", "git switch -q main", "git branch b" + own, "git tag t" + own,
-		}
-		steps = append(steps, forms[r.IntN(len(forms))])
+		edit := fmt.Sprintf("sed -i '%d%s' FILE", 1+r.IntN(30), []string{"s/$/ MARK/", "a MARK"}[r.IntN(2)])
+		step := strings.NewReplacer("EDIT", edit, "COMMIT", "echo OWN > OWN; git add OWN; git commit -qam SUBJECT").Replace(forms[r.IntN(len(forms))])
+		steps = append(steps, strings.NewReplacer("FILE", file(), "WHO", who, "OWN", fmt.Sprint(who, n),
+			"MARK", fmt.Sprintf("%s-%d.", who, n), "SUBJECT", fmt.Sprintf("%s-%d.", who, n+10)).Replace(step))
 	}
 	return "exec 2>/dev/null\n" + strings.Join(steps, "\n") + "\ntrue"
 }
 
-func TestReviewMergesRandomWork(t *testing.T) {
+// eachRandomProject calls test with a new project for each seed, git, kind of isolation and user.
+func eachRandomProject(t *testing.T, test func(h *sandboxtest.Host, r *rand.Rand)) {
 	for name, path := range gitSettingsPaths(t) {
+		formats := []string{"", "--object-format=sha256"}
+		if name == "conda" {
+			formats = append(formats, "--ref-format=reftable", "--ref-format=reftable --object-format=sha256")
+		}
 		t.Run(name, func(t *testing.T) {
 			sandboxtest.Each(t, func(h *sandboxtest.Host) {
 				h.Env = append(h.Env, "PATH="+path+":"+filepath.Dir(sandboxtest.Binary(t)))
 				h.Write(h.Home+"/.gitconfig", gitSettingsUser)
-				formats := []string{"", "--object-format=sha256"}
-				if name == "conda" {
-					formats = append(formats, "--ref-format=reftable", "--ref-format=reftable --object-format=sha256")
-				}
 				for seed := *mergeSeed; seed < *mergeSeed+*mergeRounds; seed++ {
-					r := rand.New(rand.NewPCG(seed, uint64(crc32.ChecksumIEEE([]byte(h.T.Name())))))
+					h.T.Logf("seed %d", seed)
 					h.Project = h.Mkdir(fmt.Sprintf("%s/%d/project", h.Home, seed))
 					h.Cwd = h.Project
 					h.HostSh("git init -qb main " + formats[seed%uint64(len(formats))] + "\n" + randomProject)
-					checkRandomWork(h, seed, randomWork(r, "run"), randomWork(r, "user"))
+					test(h, rand.New(rand.NewPCG(seed, uint64(crc32.ChecksumIEEE([]byte(h.T.Name()))))))
 				}
 			})
 		})
+	}
+}
+
+func TestReviewMergesRandomWork(t *testing.T) {
+	eachRandomProject(t, func(h *sandboxtest.Host, r *rand.Rand) {
+		checkRandomWork(h, randomWork(r, "run", anyWork), randomWork(r, "user", anyWork))
+	})
+}
+
+// Here the run sees the user's files, under a HEAD that may be older. No plain copy behaves so, and git cannot say what is right.
+func TestReviewKeepsWhatTheUserCommitsDuringRandomWork(t *testing.T) {
+	eachRandomProject(t, func(h *sandboxtest.Host, r *rand.Rand) {
+		early, host := randomWork(r, "early", workOnMain), randomWork(r, "user", committedWork)
+		late := randomWork(r, "run", append([]string{"git reset -q --hard", "git checkout -q FILE"}, workOnMain...))
+		defer logOnFailure(h, early, host, late)
+		h.HostSh("git add own; git commit -qm own")
+		ran := layerInTurns(h, "set +e\n"+early, "set +e\n"+host, late+"\n"+everything)
+		users, before := marksIn(h.HostSh("git grep -h user- HEAD || true")), strings.TrimSpace(h.HostSh(gitView))
+		result := applyWhatDiffNamed(h)
+		expectNoLoss(h, marksIn(ran.Stdout), h.HostSh(everything)+h.Glassroom("diff").OK().Stdout, result)
+		expectNoLoss(h, users, h.HostSh("git grep -h user- HEAD || true"), result)
+		expectNoLoss(h, users, h.HostSh("git grep -h user- || true"), result)
+		if h.HostSh("git fsck --strict"); !result.Applied.Empty() {
+			h.Glassroom("undo").OK()
+			reviewExpect(h, gitView, before)
+		}
+	})
+}
+
+func logOnFailure(h *sandboxtest.Host, scripts ...string) {
+	if h.T.Failed() {
+		h.T.Logf("the scripts were:\n%s", strings.Join(scripts, "\n\n"))
+	}
+}
+
+func expectNoLoss(h *sandboxtest.Host, marks []string, kept string, result workspace.Result) {
+	h.T.Helper()
+	if lost := slices.DeleteFunc(slices.Clone(marks), func(mark string) bool { return strings.Contains(kept, mark) }); len(lost) > 0 {
+		h.T.Fatalf("%q is lost; %+v", lost, result)
 	}
 }
 
@@ -80,12 +125,8 @@ const (
 	filesAsCommit = `files() { rm -f ../i; GIT_INDEX_FILE=../i git add -A; git commit-tree -m files $1 $(GIT_INDEX_FILE=../i git write-tree); }; `
 )
 
-func checkRandomWork(h *sandboxtest.Host, seed uint64, inside, host string) {
-	defer func() {
-		if h.T.Failed() {
-			h.T.Logf("seed %d\nrun:\n%s\nhost:\n%s", seed, inside, host)
-		}
-	}()
+func checkRandomWork(h *sandboxtest.Host, inside, host string) {
+	defer logOnFailure(h, inside, host)
 	sh := func(script string) string { return strings.TrimSpace(h.HostSh(script)) }
 	// Git does the same in two plain copies, and then says what their merge is.
 	sh("cp -a . ../run; cd ../run; " + filesAsCommit + "git update-ref refs/start $(files); set +e\n" + inside)
@@ -99,13 +140,8 @@ func checkRandomWork(h *sandboxtest.Host, seed uint64, inside, host string) {
 	if len(result.Held)+len(result.Refused) > 0 {
 		h.T.Fatalf("%+v", result)
 	}
-	got := sh("git fsck --strict --no-dangling 2>&1; "+everything) + h.Glassroom("diff").OK().Stdout
-	if strings.Contains(got, "error") || strings.Contains(got, "missing") {
-		h.T.Fatalf("fsck: %s", sh("git fsck 2>&1"))
-	}
-	if lost := slices.DeleteFunc(marks, func(mark string) bool { return strings.Contains(got, mark) }); len(lost) > 0 {
-		h.T.Fatalf("%q is lost; %+v", lost, result)
-	}
+	reviewExpect(h, "git fsck --strict --no-dangling 2>&1", "")
+	expectNoLoss(h, marks, sh(everything)+h.Glassroom("diff").OK().Stdout, result)
 	diverted := len(result.Finish) > 0
 	if diverted {
 		workspacetest.Take(h.T, h.Project, true).Without(".git").Expect(h.T, "with the checkout left alone", files)
@@ -143,7 +179,7 @@ func checkRandomWork(h *sandboxtest.Host, seed uint64, inside, host string) {
 }
 
 func marksIn(text string) (marks []string) {
-	for _, who := range []string{"run", "user"} {
+	for _, who := range []string{"run", "user", "early"} {
 		for n := range 20 {
 			if mark := fmt.Sprintf("%s-%d.", who, n); strings.Contains(text, mark) {
 				marks = append(marks, mark)

@@ -105,6 +105,7 @@ func TestReviewChoosing(t *testing.T) {
 	h.Cwd = h.Mkdir("sub")
 	h.Mkdir(".git")
 	h.Write(".git/HEAD", "ref: refs/heads/main\n")
+	h.Write("sub/package.json", "{}")
 	h.Sh("touch a b c d; mkdir -p .vscode node_modules/p; touch .vscode/tasks.json node_modules/p/x; printf '\\033[2Jhi' > \"$(printf 'e\\033[1m')\"", "--name=job").OK().Says("1 held back")
 
 	h.Glassroom("diff", "--color=always").OK().Says(`\x1b[2Jhi`, "# ignored: sub/node_modules/: 1 added", "held back: sub/.vscode/tasks.json").Omits("\x1b[2J")
@@ -126,7 +127,7 @@ func TestReviewChoosing(t *testing.T) {
 	}
 	ask("y\n").Exits(1).Says("nothing is applied")
 	ask("y\nn\nwhat\ny\nq\n").OK()
-	reviewExpect(h, "ls -A", "a\nc\nnode_modules")
+	reviewExpect(h, "ls -A", "a\nc\nnode_modules\npackage.json")
 	h.Glassroom("apply").OK().Says("held back", "--risky")
 	reviewState(h, "", store.Unapplied)
 	h.Glassroom("apply", "--risky").OK()
@@ -135,7 +136,7 @@ func TestReviewChoosing(t *testing.T) {
 	h.HostSh("echo mine > b")
 	h.Glassroom("undo").Exits(1).Says("sub/b", "--keep-edits")
 	h.Glassroom("undo", "--keep-edits").OK()
-	reviewExpect(h, "ls -A", "b")
+	reviewExpect(h, "ls -A", "b\npackage.json")
 	h.Glassroom("discard").OK()
 	reviewState(h, "", store.Discarded)
 	h.Glassroom("apply").OK().Says("has been discarded")

@@ -62,7 +62,7 @@ func (c *choice) make(cmd *cobra.Command, r *workspace.Review, paths review.Path
 	}
 	for _, repo := range part.Repos {
 		show := func() {
-			c.printer.Repo(repo)
+			c.printer.Repo(repo, false)
 			c.printer.Commits(repo)
 		}
 		if repo.Refused == "" && (repo.Held == "" || c.risky) {

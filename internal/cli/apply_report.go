@@ -63,6 +63,9 @@ func printNextSteps(out io.Writer, run *store.Run, r workspace.Result) {
 			command = "(cd " + plain.ShellWord(finish.Dir) + " && " + command + ")"
 		}
 		fmt.Fprintf(out, "Your checkout is as you left it. To finish%s: `%s`\n", when, plain.Line(command))
+		if len(r.Waiting) > 0 {
+			fmt.Fprintln(out, "If git stops at a conflict, resolve and commit that, and then run the rest.")
+		}
 	}
 	switch {
 	case len(r.Held) > 0:

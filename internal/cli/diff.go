@@ -36,7 +36,7 @@ func diffCommand() *cobra.Command {
 On a terminal the diff is coloured and paged. Otherwise it is a patch that
 "git apply" accepts. It has the run's own changes, whatever you have edited since.
 Commits, installed packages, conflicts and files that could run on this machine
-later come first, on lines that start with "#".`,
+later are on lines that start with "#".`,
 		ValidArgsFunction: completeRun,
 	}
 	flags := cmd.Flags()

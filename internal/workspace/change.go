@@ -28,6 +28,8 @@ type Change struct {
 	Similarity int
 	// Folded is the folder of packages or build output whose summary stands for the change, if any.
 	Folded string
+	// InBulk says that the path is in such a folder, whether it is folded or not.
+	InBulk bool
 
 	// Each of these is a reason, or empty.
 	Flag     string // worth a look, but applied

@@ -38,26 +38,21 @@ type Checkout struct {
 	userCommits *[]gitfile.Difference
 }
 
-// position is a HEAD, and the commit that it comes to. That is empty on a branch with no commits.
-type position struct{ head, commit string }
+// position is a HEAD, the branch that it names, if any, and the commit that it comes to. That is empty on a branch with no commits.
+type position struct{ head, branch, commit string }
 
-// branch returns the ref that HEAD names, if any.
-func (p position) branch() string {
-	name, _ := strings.CutPrefix(p.head, gitfile.SymbolicPrefix)
-	if !gitfile.ValidRefName(name) {
-		return ""
-	}
-	return name
-}
-
-func (p position) String() string { return cmp.Or(shortName(p.branch()), "a detached HEAD") }
+func (p position) String() string { return cmp.Or(shortName(p.branch), "a detached HEAD") }
 
 func shortName(ref string) string { return strings.TrimPrefix(ref, "refs/heads/") }
 
 func positionIn(value func(name string) string, member string) position {
+	const mostSymbolic = 5 // as in git
 	p := position{head: value(tree.Join(member, "HEAD"))}
-	if p.commit = p.head; p.branch() != "" {
-		p.commit = value(p.branch())
+	p.commit = p.head
+	for range mostSymbolic {
+		if name, symbolic := strings.CutPrefix(p.commit, gitfile.SymbolicPrefix); symbolic && gitfile.ValidRefName(name) {
+			p.branch, p.commit = name, value(name)
+		}
 	}
 	return p
 }
@@ -161,7 +156,7 @@ func (c *Checkout) busy() string {
 
 // hostBranch returns the branch that the user has checked out, or is rebasing or bisecting.
 func (c *Checkout) hostBranch() string {
-	name := c.at.host.branch()
+	name := c.at.host.branch
 	for _, file := range []string{"rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START"} {
 		if data, found, _ := c.repo.refs.host.Read(tree.Join(c.member, file), gitfile.MaxRefFile); found && name == "" {
 			name = "refs/heads/" + shortName(string(bytes.TrimSpace(data)))
@@ -181,7 +176,7 @@ func (c *Checkout) refs() (refs []*Ref) {
 }
 
 func (c *Checkout) head() *Ref   { return c.repo.byName[tree.Join(c.member, "HEAD")] }
-func (c *Checkout) branch() *Ref { return c.repo.byName[c.at.run.branch()] }
+func (c *Checkout) branch() *Ref { return c.repo.byName[c.at.run.branch] }
 
 // indexName stands for the checkout among the parts of a repository that an apply leaves over.
 func (c *Checkout) indexName() string { return tree.Join(c.member, "index") }
@@ -222,6 +217,15 @@ func (c *Checkout) settle() {
 		for _, ref := range c.refs() {
 			ref.conflict(why)
 		}
+	} else if c.inUse() {
+		// Whatever the index has, `git stash` writes the files of HEAD, whose commit need not be new.
+		files, _ := c.repo.diffCommits(c.at.host.commit, c.to) // the index could not be merged if this failed
+		if held := c.heldAmong(files); held != "" {
+			c.Held = "checking it out " + held
+		}
+		if unfinished, _ := c.operation(c.repo.refs.run); unfinished == "rebase" && c.moves() {
+			c.Held = "the run is in the middle of a rebase, whose remaining steps can run commands"
+		}
 	}
 	for _, ref := range append(c.refs(), c.branch()) {
 		if ref != nil {
@@ -242,8 +246,8 @@ func (c *Checkout) whyStays() string {
 		return "you are in the middle of a " + c.busy()
 	case c.files == nil:
 		return "it is checked out in " + c.path + ", which the run did not have"
-	case at.host.head != at.run.head && (head == nil || head.Conflict != "" && (at.host.branch() != "" || at.run.branch() != "")):
-		if at.host.branch() == "" && at.run.branch() == "" && at.run.head == at.base.head && !c.moves() {
+	case at.host.head != at.run.head && (head == nil || head.Conflict != "" && (at.host.branch != "" || at.run.branch != "")):
+		if at.host.branch == "" && at.run.branch == "" && at.run.head == at.base.head && !c.moves() {
 			return "" // only the user's detached HEAD has moved
 		}
 		return "you are on " + at.host.String() + ", and the run was on " + at.run.String()
@@ -261,14 +265,14 @@ func (c *Checkout) whyStays() string {
 			return ref.Conflict
 		}
 	}
-	if head == nil || head.Replayed {
+	if head == nil || head.Replayed && head.Old != head.was {
 		return ""
 	}
 	// The run has switched.
 	switch {
 	case at.host.commit != at.base.commit && at.host.commit != at.run.commit && at.base.commit != gitfile.Unreadable:
 		return "you have committed on " + at.host.String() + ", and the run switched to " + at.run.String()
-	case replayed, branch == nil && at.run.branch() != "" && r.refs.host.Value(at.run.branch()) != at.run.commit:
+	case replayed && branch != nil && branch.Old != branch.was, branch == nil && at.run.branch != "" && r.refs.host.Value(at.run.branch) != at.run.commit:
 		return "the run switched to " + at.run.String() + ", which you have changed since"
 	case c.elsewhere() != nil:
 		return "the run switched to " + at.run.String() + ", which is checked out in " + c.elsewhere().path
@@ -280,7 +284,7 @@ func (c *Checkout) whyStays() string {
 func (c *Checkout) elsewhere() *Checkout {
 	for _, other := range c.repo.checkouts {
 		leaves := other.head() != nil && other.head().arrives()
-		if other != c && other.inUse() && !leaves && c.at.run.branch() != "" && other.hostBranch() == c.at.run.branch() {
+		if other != c && other.inUse() && !leaves && c.at.run.branch != "" && other.hostBranch() == c.at.run.branch {
 			return other
 		}
 	}

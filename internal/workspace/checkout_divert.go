@@ -59,7 +59,7 @@ func (c *Checkout) holdFiles() {
 	why := "it goes with the branch that is held back"
 	if c.Stays != "" {
 		tip := c.tip()
-		c.Branch = cmp.Or(tip.branch(), tip.commit)
+		c.Branch = cmp.Or(tip.branch, tip.commit)
 		why = "it is not committed, and waits until you have taken up " + shortName(c.Branch)
 	}
 	for _, file := range c.ownFiles() {
@@ -84,16 +84,16 @@ func (c *Checkout) holdFiles() {
 func (c *Checkout) tip() position {
 	for _, ref := range []*Ref{c.branch(), c.head()} {
 		if ref != nil && ref.Beside != "" {
-			return position{gitfile.SymbolicPrefix + ref.Beside, ref.New}
+			return position{branch: ref.Beside, commit: ref.aside()}
 		}
 	}
 	if ref := c.branch(); ref != nil {
-		return position{c.at.run.head, ref.to}
+		return position{branch: c.at.run.branch, commit: ref.to}
 	}
-	if now := c.repo.refs.host.Value(c.at.run.branch()); c.at.run.branch() != "" && (now != "" || c.at.run.commit == "") {
-		return position{c.at.run.head, now}
+	if now := c.repo.refs.host.Value(c.at.run.branch); c.at.run.branch != "" && (now != "" || c.at.run.commit == "") {
+		return position{branch: c.at.run.branch, commit: now}
 	}
-	return position{c.at.run.commit, c.at.run.commit}
+	return position{commit: c.at.run.commit}
 }
 
 // runItem returns what the run's last commit has for a file, and whether that is the run's doing.
@@ -110,7 +110,7 @@ func (c *Checkout) runItem(file *Change) (item gitfile.Item, committed bool) {
 // finish returns the command that gives the user's checkout the run's commits. more says that files are left to apply after it.
 func (c *Checkout) finish(more bool) Finish {
 	r, tip := c.repo, c.tip()
-	target := branchWord(cmp.Or(tip.branch(), tip.commit))
+	target := branchWord(cmp.Or(tip.branch, tip.commit))
 	steps, edited := c.addInTheWay()
 	switchTo := func(word string) string {
 		if edited {
@@ -119,12 +119,12 @@ func (c *Checkout) finish(more bool) Finish {
 		}
 		return "git switch " + word
 	}
-	own := c.at.run.branch()
+	own := c.at.run.branch
 	canSwitch := own != "" && own != c.hostBranch() && c.elsewhere() == nil && r.refs.host.Value(own) != ""
 	switch {
-	case tip.branch() == "" && !edited:
+	case tip.branch == "" && !edited:
 		steps = append(steps, "git switch --detach "+target)
-	case tip.branch() == "" || tip.branch() == own && c.elsewhere() == nil:
+	case tip.branch == "" || tip.branch == own && c.elsewhere() == nil:
 		steps = append(steps, switchTo(target))
 	case canSwitch:
 		steps = append(steps, switchTo(branchWord(own)), c.takeUp(r.refs.host.Value(own), target))
@@ -151,7 +151,10 @@ func (c *Checkout) takeUp(onto, target string) string {
 	if ref := c.branch(); ref != nil && ref.was != "" {
 		start = ref.was
 	}
+	mended := cmp.Or(c.branch(), c.head(), &Ref{}).mendedFrom
 	switch {
+	case mended != "" && c.isLine(mended):
+		return "git cherry-pick " + mended[:12] + ".." + target
 	case start == "":
 		return "git merge --autostash --allow-unrelated-histories " + target
 	case c.repo.hash.IsID(start) && (c.busy() == "rebase" || !g.From(onto).Has(start)) && c.isLine(start):
@@ -163,7 +166,7 @@ func (c *Checkout) takeUp(onto, target string) string {
 
 // isLine reports whether the run's commits follow start one by one, with no merge.
 func (c *Checkout) isLine(start string) bool {
-	id := c.at.run.commit
+	id := c.tip().commit
 	for range maxReplayed {
 		commit, err := c.repo.graph.Commit(id)
 		if err != nil || len(commit.Parents) != 1 {
@@ -184,7 +187,7 @@ func (c *Checkout) addInTheWay() (steps []string, edited bool) {
 	r := c.repo
 	// Git will say what it cannot read.
 	files, _ := r.diffCommits(c.at.host.commit, c.tip().commit)
-	if own := r.refs.host.Value(c.at.run.branch()); c.tip().branch() != c.at.run.branch() && own != "" {
+	if own := r.refs.host.Value(c.at.run.branch); c.tip().branch != c.at.run.branch && own != "" {
 		between, _ := r.diffCommits(c.at.host.commit, own)
 		files = append(files, between...)
 	}
@@ -196,7 +199,7 @@ func (c *Checkout) addInTheWay() (steps []string, edited bool) {
 			continue
 		}
 		same := d.After.ID != "" && r.isAlike(has, d.After)
-		if edited = edited || !same || c.tip().branch() != c.at.run.branch(); same || d.Before.ID == "" && has.Kind != tree.None {
+		if edited = edited || !same || c.tip().branch != c.at.run.branch; same || d.Before.ID == "" && has.Kind != tree.None {
 			words = append(words, plain.ShellWord(d.Path))
 		}
 	}
@@ -210,12 +213,12 @@ func (c *Checkout) addInTheWay() (steps []string, edited bool) {
 }
 
 func (c *Checkout) diversion() journal.Diversion {
-	own := c.at.run.branch()
-	if own == "" || c.repo.refs.host.Value(own) == "" && c.tip().branch() != own {
+	own := c.at.run.branch
+	if own == "" || c.repo.refs.host.Value(own) == "" && c.tip().branch != own {
 		own = c.hostBranch()
 	}
 	d := journal.Diversion{
-		GitDir: journal.Place{Root: c.repo.view.number, Path: c.repo.Dir}, Worktree: c.member, Tip: c.tip().commit, Branch: own,
+		GitDir: journal.Place{Root: c.repo.view.number, Path: c.repo.Dir}, Worktree: c.member, Tip: c.tip().commit, On: c.Branch, Branch: own,
 	}
 	if d.From = c.repo.refs.host.Value(own); own == "" {
 		d.From = c.at.host.commit
@@ -246,11 +249,11 @@ func (c *Checkout) waitFor(d journal.Diversion) {
 	host := c.at.host
 	operation, _ := c.operation(c.repo.refs.host)
 	// Commits that were picked have other ids, so a branch that has moved counts too.
-	taken := host.branch() == d.Branch && host.commit != d.From || c.repo.objects().From(host.commit).Has(d.Tip)
+	taken := host.branch == d.Branch && host.commit != d.From || c.repo.objects().From(host.commit).Has(d.Tip)
 	if taken && operation == "" {
 		return
 	}
-	c.Stays, c.earlier = "you have yet to take up the run's commits, which end in "+d.Tip[:min(len(d.Tip), 12)], true
+	c.Stays, c.earlier = "you have yet to take up the run's commits from "+shortName(d.On), true
 	if operation != "" {
 		c.Stays = "you are in the middle of a " + operation
 	}

@@ -152,6 +152,9 @@ func (m indexMerge) entries(path string) (gitfile.Index, error) {
 	base, run, host := x.base.At(path), x.run.At(path), x.host.At(path)
 	in := sides[gitfile.Item]{m.item(m.trees.base, path), m.item(m.trees.run, path), m.item(m.trees.host, path)}
 	to := m.item(m.to, path)
+	if older, stale := m.olderBase(path, in.base); stale && in.run == in.base {
+		in.run = older
+	}
 	userCommitted := in.base != in.host || in.run != to
 	staged, resolved := host.Item()
 	if !userCommitted && (x.baseKnown && host.Equal(base) || !x.baseKnown && resolved && staged == in.host) {

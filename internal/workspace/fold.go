@@ -99,6 +99,7 @@ func (v *view) fold(changes []*Change) {
 		if c.Implied {
 			f = v.foldingOf(c.Path)
 		}
+		c.InBulk = f != nil
 		pkg := nodePackage(c.Path)
 		if _, asked := shadows[pkg]; !asked {
 			shadows[pkg] = pkg != "" && v.shadows(pkg)

@@ -64,6 +64,32 @@ func TestACommitThatBuildsOnTheUsersIsReplayed(t *testing.T) {
 	f.expect(sinceSetUp+"; tail -qn1 a n", "main\nbox user\nuser, and box\nuser, and box")
 }
 
+// The run's copy of the file is older than the HEAD that it then commits on.
+func TestACommitOfAnOlderCopyDoesNotUndoTheUsers(t *testing.T) {
+	const first = ": > n; git add n; git commit -qm n; "
+	for name, c := range map[string]struct{ host, inside, later, want string }{
+		"committed":    {userTop, first + "git commit -qam box", "", "main\nbox n user\n1user box"},
+		"on a branch":  {userTop, "git switch -qc t; git commit -qam box", "", "t\nbox user\n1user box"},
+		"user goes on": {userTop + "; sed -i 9s/$/more/ a", "git commit -qam box", "git commit -qam more", "main\nbox more user\n1user 9more box"},
+		"staged":       {userTop, "git add a", "", "main\nuser\nM  a\n1user box"},
+		"not clean":    {userClash, first + "git commit -qam box", "", "main\nn user\nUU a\nuser box"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t, repository)
+			w := f.start()
+			f.step(w, "echo box >> a")
+			f.host(c.host)
+			f.step(w, c.inside)
+			f.host(c.later)
+			for _, finish := range f.apply(f.finish(w), ApplyOptions{}).Finish {
+				f.host(finish.Command + " || true")
+			}
+			f.expect(sinceSetUp+"; grep '^[0-9]*[a-z]' a | xargs", c.want)
+		})
+	}
+}
+
 func TestTheCheckoutIsLeftAlone(t *testing.T) {
 	const resolve = "test -e .git/MERGE_HEAD; git checkout -q --theirs a; git commit -qa --no-edit"
 	for name, c := range map[string]struct{ setUp, inside, host, first, resolve, want string }{
@@ -133,6 +159,15 @@ func TestARunFinishesTheUsersMergeOrRebase(t *testing.T) {
 	}
 }
 
+func TestAnUnfinishedRebaseArrivesWholeOrNotAtAll(t *testing.T) {
+	f := newFixture(t, repository+"git switch -q side; "+userCommit+"; git switch -q main")
+	w := f.runWithBases("git rebase side >/dev/null 2>&1 || true")
+	f.apply(w, ApplyOptions{})
+	f.expect("git status -sb", "## main")
+	f.apply(w, ApplyOptions{Risky: true})
+	f.expect("git status -s; git rebase --abort; git fsck --no-dangling; git status -sb", "M  a\nUU b\n## main")
+}
+
 func TestWhatGitWouldWriteLaterIsHeld(t *testing.T) {
 	const envrc = "echo evil > .envrc; git add .envrc; "
 	for name, c := range map[string]struct{ setUp, inside, held string }{
@@ -147,6 +182,7 @@ func TestWhatGitWouldWriteLaterIsHeld(t *testing.T) {
 		"merge head":   {"", envrc + "git commit-tree -p HEAD -m t $(git write-tree) > .git/MERGE_HEAD; git rm -qf .envrc", ".git MERGE_HEAD"},
 		"cache":        {"", "mkdir __pycache__; echo evil > __pycache__/a.pyc; git add -A; " + commit, ".git refs/heads/main __pycache__/a.pyc"},
 		"dangling":     {envrc + "git commit-tree -p HEAD -m t $(git write-tree) > id; git rm -qf .envrc", "git branch t $(cat id)", ".git refs/heads/t"},
+		"HEAD alone":   {"git switch -qc fetched; " + envrc + commit + "; git switch -q main", "git symbolic-ref HEAD refs/heads/fetched", ".git HEAD"},
 		"only in logs": {"", "git switch -q --detach; " + envrc + commit + "; git switch -q main; git update-ref ORIG_HEAD HEAD@{1}", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -154,7 +190,7 @@ func TestWhatGitWouldWriteLaterIsHeld(t *testing.T) {
 			f := newFixture(t, repository+c.setUp)
 			w := f.start()
 			f.step(w, "git branch plain $(git commit-tree -p HEAD -m plain HEAD^{tree}); "+c.inside)
-			const evil = `git fsck --no-dangling; { git log -p -m --all --reflog; git diff --cached; git show ORIG_HEAD; git show MERGE_HEAD; git grep evil t; } 2>&1 | grep -q evil`
+			const evil = `git fsck --no-dangling; { set +e; git log -p -m --exclude=refs/heads/fetched --all; test -e .git/refs/heads/fetched || git log -p --reflog; git show HEAD:.envrc; git diff --cached; git show ORIG_HEAD; git show MERGE_HEAD; git grep evil t; } 2>&1 | grep -q evil`
 			want := f.inside(w, "git for-each-ref; git status -sb; git stash list")
 			f.finish(w)
 			for range 2 {

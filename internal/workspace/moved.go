@@ -1,7 +1,6 @@
 package workspace
 
 import (
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -17,23 +16,26 @@ const maxSearched = 500_000
 // findMoved returns the paths to which the user has renamed files that the run has edited.
 // It tries the user's commits, then each file's own folder, and only then the whole project.
 func (v *view) findMoved(gone []*Change, repos []*Repo) map[*Change]string {
-	moved := map[*Change]string{}
+	moved, taken, inodes := map[*Change]string{}, map[string]bool{}, map[uint64]bool{}
+	for _, c := range gone {
+		inodes[c.Base.record.Inode] = true
+	}
 	searches := []func() []string{
 		func() []string { return v.addedByCommits(repos) },
-		func() []string { return v.newBeside(gone) },
-		func() []string { return v.newAnywhere(gone) },
+		func() []string { return v.newBeside(gone, inodes) },
+		func() []string { return v.newAnywhere(inodes) },
 	}
 	for _, search := range searches {
 		if len(gone) == 0 {
 			break
 		}
 		paths := slices.DeleteFunc(search(), func(path string) bool {
-			return v.byPath[path] != nil || v.hidden(path, tree.File) || slices.Contains(slices.Collect(maps.Values(moved)), path)
+			return v.byPath[path] != nil || v.hidden(path, tree.File) || taken[path]
 		})
 		slices.Sort(paths)
 		paths = slices.Compact(paths)
 		for _, r := range merge.FindRenames(basesAsFiles(gone), v.asFiles(paths, gone)) {
-			moved[gone[r.From]] = paths[r.To]
+			moved[gone[r.From]], taken[paths[r.To]] = paths[r.To], true
 		}
 		gone = slices.DeleteFunc(gone, func(c *Change) bool { return moved[c] != "" })
 	}
@@ -78,16 +80,15 @@ func (v *view) addedByCommits(repos []*Repo) (paths []string) {
 
 // mayBeMoved reports whether the project's file can be one of those that are gone: it is the
 // very file, or it was made after the run began. Saving a file can make it anew, so it must not be one that git already had.
-func (v *view) mayBeMoved(path string, gone []*Change) bool {
+func (v *view) mayBeMoved(path string, inodes map[uint64]bool) bool {
 	e, _ := v.project.Stat(path)
 	if e.Kind != tree.File || strings.Contains(path, ".glassroom-") {
 		return false
 	}
-	same := slices.ContainsFunc(gone, func(c *Change) bool { return c.Base.record.Inode == e.Inode })
-	return (same || v.later(e.CTime) && (e.Born == 0 || v.later(e.Born))) && !v.git.trackedAt(path, v.started/1e9)
+	return (inodes[e.Inode] || v.later(e.CTime) && (e.Born == 0 || v.later(e.Born))) && !v.git.trackedAt(path, v.started/1e9)
 }
 
-func (v *view) newBeside(gone []*Change) (paths []string) {
+func (v *view) newBeside(gone []*Change, inodes map[uint64]bool) (paths []string) {
 	listed := map[string]bool{}
 	for _, c := range gone {
 		if dir := tree.Parent(c.Path); !listed[dir] {
@@ -98,24 +99,31 @@ func (v *view) newBeside(gone []*Change) (paths []string) {
 			}
 		}
 	}
-	return slices.DeleteFunc(paths, func(path string) bool { return !v.mayBeMoved(path, gone) })
+	return slices.DeleteFunc(paths, func(path string) bool { return !v.mayBeMoved(path, inodes) })
 }
 
-func (v *view) newAnywhere(gone []*Change) (paths []string) {
+// newAnywhere lists every folder, but looks at files only where something can have been moved in:
+// in a folder whose entries have changed, and below one that may itself have been moved.
+func (v *view) newAnywhere(inodes map[uint64]bool) (paths []string) {
+	type folder struct{ changed, moved bool }
+	top, _ := v.project.Stat("")
+	folders, searched := map[string]folder{"": {changed: v.later(top.MTime)}}, 0
 	var mu sync.Mutex
-	searched := 0
 	// What cannot be listed is not searched.
 	_ = walk(v.Path, func(f found) bool {
 		mu.Lock()
 		defer mu.Unlock()
-		_, name := tree.Split(f.Path)
-		if searched++; searched > maxSearched || name == ".git" || risk.InPackage(f.Path) || v.hidden(f.Path, f.Kind) {
-			return false
-		}
-		if f.Kind == tree.File && v.mayBeMoved(f.Path, gone) {
+		dir, name := tree.Split(f.Path)
+		above := folders[dir]
+		if searched++; f.Kind == tree.File && (above.changed || above.moved) && v.mayBeMoved(f.Path, inodes) {
 			paths = append(paths, f.Path)
 		}
-		return f.Kind != tree.Dir || v.bulkAt(f.Path) == notBulk
+		if f.Kind != tree.Dir || searched > maxSearched || name == ".git" || risk.InPackage(f.Path) || v.hidden(f.Path, f.Kind) {
+			return false
+		}
+		e, _ := v.project.Stat(f.Path)
+		folders[f.Path] = folder{v.later(e.MTime), above.moved || above.changed && v.later(e.CTime)}
+		return v.bulkAt(f.Path) == notBulk
 	}, func(string) {})
 	return paths
 }

@@ -23,7 +23,7 @@ func (p *repoPlanner) planRef(ref *Ref) {
 	case ref.Conflict != "":
 		p.result.Conflicts = append(p.result.Conflicts, Notice{Path: r.Name() + " " + ref.Name, Why: ref.Conflict, Beside: ref.Beside})
 		if ref.Beside != "" {
-			p.move(gitfile.Move{Name: ref.Beside, Old: r.refs.host.Value(ref.Beside), New: ref.New})
+			p.move(gitfile.Move{Name: ref.Beside, Old: r.refs.host.Value(ref.Beside), New: ref.aside()})
 		}
 		return
 	default:
@@ -98,7 +98,7 @@ func (p *repoPlanner) logHead(c *Checkout) {
 	at := slices.IndexFunc(p.moves, func(m gitfile.Move) bool { return m.Name == name })
 	if at >= 0 && c.at.host.head != "" {
 		// `git switch -` reads these words.
-		message = "checkout: moving from " + cmp.Or(shortName(c.at.host.branch()), c.at.host.commit) + " to " + cmp.Or(shortName(c.at.run.branch()), c.to)
+		message = "checkout: moving from " + cmp.Or(shortName(c.at.host.branch), c.at.host.commit) + " to " + cmp.Or(shortName(c.at.run.branch), c.to)
 	}
 	log := p.logEntry(c.at.host.commit, c.to, message)
 	if at >= 0 {

@@ -113,16 +113,20 @@ func (r *Repo) known(id string) bool {
 	if !r.hostObjects().Has(id) {
 		return false
 	}
+	// Most runs build on a commit that they found checked out, which spares reading every ref.
+	var tips []string
+	for _, c := range r.checkouts {
+		tips = append(tips, c.at.host.commit, c.at.base.commit)
+	}
+	if slices.Contains(tips, id) {
+		return true
+	}
 	if r.history == nil {
-		var tips []string
 		for _, name := range r.refs.host.Names() {
 			tips = append(tips, r.refs.host.Value(name))
 		}
 		for _, e := range slices.Concat(r.refs.host.Stashes(), r.refs.base.Stashes()) {
 			tips = append(tips, e.New)
-		}
-		for _, c := range r.checkouts {
-			tips = append(tips, c.at.host.commit, c.at.base.commit)
 		}
 		for _, ref := range r.Refs {
 			tips = append(tips, ref.was)

@@ -1,9 +1,11 @@
 package workspace
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -37,6 +39,8 @@ type Ref struct {
 
 	// was is the value that the run began with, and to the one that the project is to get.
 	was, to string
+	// mended, if set, stands in for New in a conflict. It ends the commits that Repo.mend has made on top of mendedFrom.
+	mended, mendedFrom string
 	// stashes is the list that the project is to get, and tips are the commits that the ref brings.
 	stashes []gitfile.LogEntry
 	tips    []string
@@ -68,9 +72,7 @@ func (r *Repo) compareRefs() {
 			}
 		}
 	}
-	shared := append(r.refs.run.Names(), r.refs.base.Names()...)
-	slices.Sort(shared)
-	for _, name := range append(names, slices.Compact(shared)...) {
+	for _, name := range append(names, r.refs.run.MayDiffer(r.refs.base)...) {
 		kind := r.view.upper.Kind(r.path(name))
 		switch {
 		case !r.wants(name) || kind == tree.Link || kind == tree.Special: // those are held or skipped, as files
@@ -155,14 +157,15 @@ func (ref *Ref) arrives() bool { return ref.Conflict == "" && ref.Refused == "" 
 
 // findClashes finds the new refs whose name would be both a file and a folder.
 func (r *Repo) findClashes() {
-	names := r.refs.host.Names()
+	names := sync.OnceValue(r.refs.host.Names)
 	for _, ref := range r.Refs {
 		if ref.Old != "" || ref.New == "" || !ref.arrives() {
 			continue
 		}
-		for _, other := range clashing(names, ref.Name) {
+		for _, other := range clashing(names(), ref.Name) {
 			if gone := r.byName[other]; gone != nil && gone.New == "" && gone.arrives() {
 				gone.hold(ref.Held)
+				ref.hold(gone.Held)
 			} else {
 				ref.Conflict = "your " + other + " leaves no room for its name"
 			}
@@ -189,6 +192,9 @@ func (ref *Ref) hold(why string) {
 	}
 }
 
+// aside returns the value that Beside gets.
+func (ref *Ref) aside() string { return cmp.Or(ref.mended, ref.New) }
+
 // nameBesides names the refs that keep the sandbox's side of conflicts.
 func (r *Repo) nameBesides() {
 	prefix := "glassroom-" + r.review.runID + "/"
@@ -209,7 +215,7 @@ func (r *Repo) nameBesides() {
 		}
 		free := func(name string) bool {
 			value := r.refs.host.Value(name)
-			return !taken[name] && r.byName[name] == nil && (value == "" || value == ref.New)
+			return !taken[name] && r.byName[name] == nil && (value == "" || value == ref.aside())
 		}
 		ref.Beside = first
 		for n := 2; !free(ref.Beside); n++ {

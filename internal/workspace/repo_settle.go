@@ -2,19 +2,11 @@ package workspace
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/merge"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/replay"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
-
-// maxReplayed bounds the commits of one branch that are replayed.
-const maxReplayed = 1000
 
 // settleRepos works out what is to become of each ref and checkout.
 func (r *Review) settleRepos() {
@@ -70,13 +62,18 @@ func (r *Repo) addPinned(pinned map[string]string) {
 
 func (r *Repo) settle(pinned map[string]string) {
 	for _, ref := range r.Refs {
+		bothMoved := ref.Conflict == conflictEdited && r.hash.IsID(ref.Old)
 		switch {
-		case ref.Conflict != conflictEdited || !r.hash.IsID(ref.Old) || !r.hash.IsID(ref.New):
-		case isRemote(ref.Name) && r.graph.From(ref.New).Has(ref.Old):
+		case !r.hash.IsID(ref.New):
+		case bothMoved && isRemote(ref.Name) && r.graph.From(ref.New).Has(ref.Old):
 			ref.Conflict = "" // both have fetched, and the run got more
-		case isBranch(ref.Name), isHead(ref.Name) && r.graph.From(ref.Old).Has(ref.was):
-			if err := r.replay(ref, pinned); err != nil {
+		case bothMoved && (isBranch(ref.Name) || isHead(ref.Name) && r.graph.From(ref.Old).Has(ref.was)):
+			if err := r.replayOnUsers(ref, pinned); err != nil {
 				ref.Conflict += ", and the run's commits cannot go on top: " + err.Error()
+			}
+		case ref.Conflict == "" && (isBranch(ref.Name) || isHead(ref.Name)):
+			if err := r.replayInPlace(ref, pinned); err != nil {
+				ref.Conflict = "the run's commits lack what you committed while it had the files, and cannot be mended: " + err.Error()
 			}
 		}
 		if isBranch(ref.Name) && ref.arrives() && r.hash.IsID(ref.Old) && r.hash.IsID(ref.to) {
@@ -94,6 +91,8 @@ func (r *Repo) settle(pinned map[string]string) {
 	for _, c := range r.checkouts {
 		c.protectBranch()
 	}
+	// A ref that was to make room may stay after all.
+	r.findClashes()
 	r.nameBesides()
 	for _, ref := range r.Refs {
 		moves := ref.arrives() && ref.Name != gitfile.Stash && r.hash.IsID(ref.Old) && r.hash.IsID(ref.to)
@@ -112,64 +111,9 @@ func (r *Repo) settle(pinned map[string]string) {
 	}
 }
 
-// replay puts the run's commits on top of the user's.
-func (r *Repo) replay(ref *Ref, pinned map[string]string) error {
-	if r.hash.IsID(ref.was) && !r.graph.From(ref.New).Has(ref.was) {
-		return errors.New("it has rewritten history")
-	}
-	users := r.graph.From(ref.Old)
-	var chain []*gitfile.CommitInfo
-	id, why := ref.New, ""
-	for id != "" && id != ref.was && (!r.hostObjects().Has(id) || ref.was != gitfile.Unreadable && !users.Has(id)) {
-		commit, err := r.graph.Commit(id)
-		if err != nil {
-			return err
-		}
-		if why = cmp.Or(why, pinned[id]); r.known(id) {
-			why = cmp.Or(why, "you have some of them on another branch")
-		}
-		if chain, id = append(chain, commit), ""; len(chain) > maxReplayed {
-			return fmt.Errorf("there are over %d", maxReplayed)
-		}
-		if len(commit.Parents) > 0 {
-			id = commit.Parents[0]
-		}
-	}
-	if id == ref.Old {
-		ref.Conflict = ""
-		return nil
-	}
-	if why != "" {
-		return fmt.Errorf("they must keep their ids, since %s", why)
-	}
-	slices.Reverse(chain)
-	tip, err := r.mainCheckout().replayer().Commits(chain, ref.Old)
-	if err == nil {
-		ref.Conflict, ref.Replayed, ref.to = "", true, tip
-	}
-	return err
-}
-
-func (c *Checkout) replayer() *replay.Replayer {
-	return &replay.Replayer{
-		Graph: c.repo.objects(),
-		Merge: func(path string, versions merge.Versions) (merge.Result, error) {
-			return c.repo.review.merger.Merge(versions, c.repo.review.views[0].git.mergeDriver(tree.Join(c.dir, path)))
-		},
-		Seen: func(path string) ([]byte, bool) {
-			file := c.change(path)
-			if file == nil || !file.Base.is(tree.File) {
-				return nil, false
-			}
-			data, err := file.Base.Read(merge.MaxFile)
-			return data, err == nil
-		},
-	}
-}
-
 // conflict has the project keep its value of a ref.
 func (ref *Ref) conflict(why string) {
 	if ref != nil && ref.Conflict == "" {
-		ref.Conflict, ref.Replayed, ref.to = why, false, ref.New
+		ref.Conflict, ref.Replayed = why, false
 	}
 }

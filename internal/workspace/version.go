@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
@@ -24,6 +25,21 @@ func (v Version) Read(limit int64) ([]byte, error) {
 		return nil, nil
 	}
 	return v.read(limit)
+}
+
+// GitMode returns the mode that git gives the version. It is zero for what git does not keep.
+func (v Version) GitMode() uint32 {
+	switch {
+	case v.Submodule:
+		return gitfile.ModeSubmodule
+	case v.Kind == tree.Link:
+		return gitfile.ModeLink
+	case v.Kind != tree.File:
+		return 0
+	case v.Mode&0o100 != 0:
+		return gitfile.ModeExecutable
+	}
+	return gitfile.ModeFile
 }
 
 // Edit is what a run did to one file: in the project, in a commit or in an index.

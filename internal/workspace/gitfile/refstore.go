@@ -91,13 +91,34 @@ func (r *Refs) Value(name string) string {
 	return Unreadable
 }
 
-// Names returns the refs below refs/, sorted.
-func (r *Refs) Names() []string {
-	var names []string
+// bulk returns the refs that have no file of their own.
+func (r *Refs) bulk() map[string]string {
 	if r.stacks != nil {
-		names = slices.Collect(maps.Keys(r.stacks[""].refs))
-	} else {
-		names = slices.AppendSeq(r.Files("refs"), maps.Keys(r.packed))
+		return r.stacks[""].refs
+	}
+	return r.packed
+}
+
+// Names returns the refs below refs/, sorted.
+func (r *Refs) Names() []string { return r.withLoose(slices.Collect(maps.Keys(r.bulk()))) }
+
+// MayDiffer returns the refs below refs/ that need not be as in other, sorted. The
+// Files of r must list those of both. The stash is always among them, since it has a list too.
+func (r *Refs) MayDiffer(other *Refs) []string {
+	names, ours, theirs := []string{Stash}, r.bulk(), other.bulk()
+	for _, side := range []map[string]string{ours, theirs} {
+		for name := range side {
+			if ours[name] != theirs[name] {
+				names = append(names, name)
+			}
+		}
+	}
+	return r.withLoose(names)
+}
+
+func (r *Refs) withLoose(names []string) []string {
+	if r.stacks == nil {
+		names = append(names, r.Files("refs")...)
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, "refs/") || layer.IsGitLock(name) })
 	slices.Sort(names)

@@ -141,8 +141,10 @@ type Base struct {
 type Diversion struct {
 	GitDir   Place
 	Worktree string
-	// Tip is the commit that has the run's work. From is where Branch was meanwhile.
-	Tip, Branch, From string
+	// Tip is the commit that has the run's work, and On the ref that got it.
+	Tip, On string
+	// Branch is the one that the work is meant for, and From is where that was.
+	Branch, From string
 }
 
 // Journal is a stored Record.

@@ -12,7 +12,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/merge"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
 const (
@@ -30,17 +29,10 @@ type version struct {
 }
 
 func gitMode(v workspace.Version) string {
-	switch {
-	case v.Submodule:
-		return "160000"
-	case v.Kind == tree.Link:
-		return "120000"
-	case v.Kind != tree.File:
+	if v.GitMode() == 0 {
 		return ""
-	case v.Mode&0o100 != 0:
-		return "100755"
 	}
-	return "100644"
+	return fmt.Sprintf("%o", v.GitMode())
 }
 
 // versions reads the two sides of an edit. asText has wide encodings turned into lines that can be read.

@@ -1,8 +1,8 @@
 // Package patch shows a review: as a patch that `git apply` accepts, or for a
 // terminal. It runs on the host.
 //
-// What a patch cannot say, such as commits and held files, comes first, on
-// lines that start with "#". Git skips those.
+// What a patch cannot say, such as commits and held files, is on lines that
+// start with "#". Git skips those.
 package patch
 
 import (
@@ -28,10 +28,9 @@ type Style struct {
 // Printer writes parts of a review. Flush must be called.
 type Printer struct {
 	Style
-	out         *bufio.Writer
-	prefix      string // for each line of a patch that git must skip
-	err         error
-	wroteCommit bool
+	out    *bufio.Writer
+	prefix string // for each line of a patch that git must skip
+	err    error
 }
 
 // New returns a Printer that writes to w.
@@ -77,29 +76,26 @@ func (s Style) Shown(c *workspace.Change) bool {
 	return !c.Implied && !folded && (c.Partner == nil || !c.Deleted() || c.Conflict != "" || c.Held != "")
 }
 
-// Diff writes the notes on changes and repositories, then the patch of each commit and each file.
+// Diff writes the notes on changes and repositories, then the patch of each file, and then each commit.
 func (p *Printer) Diff(part workspace.Part) {
-	p.Notes(part)
+	p.notes(part, false)
+	// The files of packages and builds come last, so as not to bury the work.
+	for _, inBulk := range []bool{false, true} {
+		for _, c := range part.Changes {
+			if p.err == nil && c.InBulk == inBulk && p.Shown(c) && (c.Partner == nil || !c.Deleted()) {
+				p.File(c)
+			}
+		}
+	}
 	for _, repo := range part.Repos {
 		p.Commits(repo)
 	}
-	if p.wroteCommit && p.Screen && len(part.Changes) > 0 {
-		p.note(bold, "the project's files")
-	}
-	for _, c := range part.Changes {
-		if p.err != nil {
-			return
-		}
-		if p.Shown(c) && (c.Partner == nil || !c.Deleted()) {
-			p.File(c)
-		}
-	}
 }
 
-// Notes writes what a patch cannot say.
-func (p *Printer) Notes(part workspace.Part) {
+// notes writes what a patch cannot say.
+func (p *Printer) notes(part workspace.Part, withFiles bool) {
 	for _, repo := range part.Repos {
-		p.Repo(repo)
+		p.Repo(repo, withFiles)
 	}
 	for _, fold := range p.Folds(part.Changes) {
 		p.note(cyan, "%s", fold)

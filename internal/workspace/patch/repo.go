@@ -12,8 +12,8 @@ import (
 // maxRefs keeps a fetch of a thousand tags from burying the rest.
 const maxRefs = 20
 
-// Repo writes the refs and commits that a run made in a repository, with the files of each commit.
-func (p *Printer) Repo(r *workspace.Repo) {
+// Repo writes the refs and commits that a run made in a repository, and perhaps the files of each commit.
+func (p *Printer) Repo(r *workspace.Repo, withFiles bool) {
 	if r.New {
 		p.note(bold, "git: %s (a new repository)", r.Name())
 	} else {
@@ -25,7 +25,7 @@ func (p *Printer) Repo(r *workspace.Repo) {
 		if i >= maxRefs && !p.Unfold && fetched && len(ref.Brings) == 0 && ref.Conflict+ref.Held == "" && !ref.Rewritten && ref.New != "" {
 			more++
 		} else {
-			p.ref(r, ref)
+			p.ref(r, ref, withFiles)
 		}
 	}
 	if more > 0 {
@@ -34,12 +34,18 @@ func (p *Printer) Repo(r *workspace.Repo) {
 	if r.Staged > 0 {
 		p.note(cyan, "  index: %s", Count(r.Staged, "path"))
 	}
-	p.files("    ", r.StagedEdits())
+	if withFiles {
+		p.files("    ", r.StagedEdits())
+	}
 	if why := r.HeldIndex(); why != "" && r.Held == "" {
 		p.note(alarm, "held back: %s index: %s", r.Name(), why)
 	}
 	for _, c := range r.Diverted() {
-		p.note(alarm, "left alone: %s: %s; the run's work goes to %s", c.Name(), c.Stays, c.Branch)
+		if c.Reported() {
+			p.note(alarm, "left alone: %s: the run's work goes to %s", c.Name(), c.Branch)
+		} else {
+			p.note(alarm, "left alone: %s: %s; the run's work goes to %s", c.Name(), c.Stays, c.Branch)
+		}
 	}
 	for _, note := range r.Notes {
 		p.note(yellow, "flagged: %s: %s", r.Name(), note)
@@ -51,14 +57,16 @@ func (p *Printer) Repo(r *workspace.Repo) {
 	}
 }
 
-func (p *Printer) ref(r *workspace.Repo, ref *workspace.Ref) {
+func (p *Printer) ref(r *workspace.Repo, ref *workspace.Ref, withFiles bool) {
 	p.note(cyan, "  %s: %s", ref.Name, move(ref))
 	for _, commit := range ref.Brings {
 		if p.err != nil || p.folds(r) {
 			break
 		}
 		p.note(none, "    %s %s", short(commit.ID), commit.Subject)
-		p.files("      ", commit.Edits())
+		if withFiles {
+			p.files("      ", commit.Edits())
+		}
 	}
 	for _, id := range ref.Dropped {
 		p.note(yellow, "    stash %s is dropped", short(id))
@@ -80,56 +88,59 @@ func (p *Printer) ref(r *workspace.Repo, ref *workspace.Ref) {
 func (s Style) folds(r *workspace.Repo) bool { return r.Folded != "" && !s.Unfold }
 
 func (p *Printer) files(indent string, edits []workspace.GitEdit) {
-	for _, file := range filesOf(edits) {
-		switch text := fmt.Sprintf("%s%-8s %s", indent, file.Status, file.Path); {
-		case file.Held != "":
-			p.note(alarm, "%s (held back: %s)", text, file.Held)
-		case file.Flag != "":
-			p.note(yellow, "%s (flagged: %s)", text, file.Flag)
-		default:
-			p.note(none, "%s", text)
-		}
+	for _, e := range edits {
+		p.file(indent, e, "")
 	}
 }
 
-// Commits writes the message and patch of each new commit, and what is only staged. A
-// patch that the project's files get too is left for them to show, unless Unfold is set.
+func (p *Printer) file(indent string, e workspace.GitEdit, remark string) {
+	file := fileOf(e)
+	switch text := fmt.Sprintf("%s%-8s %s%s", indent, file.Status, file.Path, remark); {
+	case file.Held != "":
+		p.note(alarm, "%s (held back: %s)", text, file.Held)
+	case file.Flag != "":
+		p.note(yellow, "%s (flagged: %s)", text, file.Flag)
+	default:
+		p.note(none, "%s", text)
+	}
+}
+
+// Commits writes the message, the files and the patch of each new commit, and what is only staged.
 func (p *Printer) Commits(r *workspace.Repo) {
 	if p.folds(r) {
 		return
-	}
-	unshown := func(edits []workspace.GitEdit) []workspace.GitEdit {
-		return slices.DeleteFunc(edits, func(e workspace.GitEdit) bool { return e.AsFile && !p.Unfold })
 	}
 	for _, ref := range r.Refs {
 		for _, commit := range slices.Backward(ref.Brings) {
 			if p.err != nil {
 				return
 			}
-			edits := unshown(commit.Edits())
 			author, message := commit.Details()
-			if len(edits) == 0 && strings.TrimSpace(message) == commit.Subject {
-				continue
-			}
-			p.note(bold, "commit %s on %s, by %s", short(commit.ID), ref.Name, author)
+			p.note(bold, "commit %s on %s %s, by %s", short(commit.ID), r.Name(), ref.Name, author)
 			for line := range strings.Lines(message) {
 				p.note(none, "    %s", strings.TrimSuffix(line, "\n"))
 			}
-			p.gitEdits(edits)
+			p.gitEdits(commit.Edits())
 		}
 	}
-	if edits := unshown(r.StagedEdits()); len(edits) > 0 {
+	if edits := r.StagedEdits(); len(edits) > 0 {
 		p.note(bold, "staged in %s, and in no commit or file", r.Name())
 		p.gitEdits(edits)
 	}
 }
 
+// gitEdits leaves out a patch that the project's files have shown, unless Unfold is set.
 func (p *Printer) gitEdits(edits []workspace.GitEdit) {
-	p.wroteCommit = true
 	for _, e := range edits {
-		if p.err == nil {
-			p.edit(e.Edit, true)
+		if p.err != nil {
+			return
 		}
+		if e.AsFile && !p.Unfold {
+			p.file("  ", e, ", as in the project's file")
+			continue
+		}
+		p.file("  ", e, "")
+		p.edit(e.Edit, true)
 	}
 }
 
@@ -137,7 +148,7 @@ func move(ref *workspace.Ref) string {
 	text := short(ref.Old) + " -> " + short(ref.New)
 	switch {
 	case ref.Replayed:
-		return Count(ref.Count, "commit") + ", to go on top of your " + short(ref.Old)
+		return Count(ref.Count, "commit") + ", to go on top of yours"
 	case ref.New == "":
 		return "deleted, was " + short(ref.Old)
 	case ref.Old == "":

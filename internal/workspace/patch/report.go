@@ -48,16 +48,20 @@ type GitFile struct {
 	Held   string `json:"held,omitempty"`
 }
 
+func fileOf(e workspace.GitEdit) GitFile {
+	file := GitFile{e.After.Name, "changed", e.Flag, e.Held}
+	if e.Before.Kind == tree.None {
+		file.Status = "added"
+	} else if e.After.Kind == tree.None {
+		file.Status = "deleted"
+	}
+	return file
+}
+
 func filesOf(edits []workspace.GitEdit) []GitFile {
 	files := []GitFile{}
 	for _, e := range edits {
-		file := GitFile{e.After.Name, "changed", e.Flag, e.Held}
-		if e.Before.Kind == tree.None {
-			file.Status = "added"
-		} else if e.After.Kind == tree.None {
-			file.Status = "deleted"
-		}
-		files = append(files, file)
+		files = append(files, fileOf(e))
 	}
 	return files
 }

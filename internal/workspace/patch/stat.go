@@ -81,7 +81,7 @@ func entryOf(c *workspace.Change) Entry {
 
 // Stat writes the notes, and then a line for each change.
 func (p *Printer) Stat(part workspace.Part) {
-	p.Notes(part)
+	p.notes(part, true)
 	for _, e := range p.Entries(part.Changes) {
 		name, size := plain.Line(e.Path), ""
 		switch {

@@ -1,0 +1,168 @@
+package workspace
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/merge"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/replay"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
+)
+
+// maxReplayed bounds the commits of one branch that are replayed.
+const maxReplayed = 1000
+
+// line is commits that follow each other by their first parents, oldest first.
+type line struct {
+	commits []*gitfile.CommitInfo
+	// start is the parent of the first, if it has one.
+	start string
+	// fixed is why they must keep their ids, if they must.
+	fixed string
+}
+
+// lineTo returns the commits that lead to tip from the first that ends accepts.
+func (r *Repo) lineTo(tip string, ends func(id string) bool, pinned map[string]string) (l line, err error) {
+	for l.start = tip; l.start != "" && !ends(l.start); {
+		commit, err := r.graph.Commit(l.start)
+		if err != nil {
+			return l, err
+		}
+		if l.fixed = cmp.Or(l.fixed, pinned[commit.ID]); r.known(commit.ID) {
+			l.fixed = cmp.Or(l.fixed, "you have some of them on another branch")
+		}
+		if l.commits, l.start = append(l.commits, commit), ""; len(l.commits) > maxReplayed {
+			return l, fmt.Errorf("there are over %d", maxReplayed)
+		}
+		if len(commit.Parents) > 0 {
+			l.start = commit.Parents[0]
+		}
+	}
+	slices.Reverse(l.commits)
+	return l, nil
+}
+
+// replayOnUsers puts the run's commits on top of those that the user has made on the same branch.
+func (r *Repo) replayOnUsers(ref *Ref, pinned map[string]string) error {
+	if r.hash.IsID(ref.was) && !r.graph.From(ref.New).Has(ref.was) {
+		return errors.New("it has rewritten history")
+	}
+	users := r.graph.From(ref.Old)
+	l, err := r.lineTo(ref.New, func(id string) bool {
+		return id == ref.was || r.hostObjects().Has(id) && (ref.was == gitfile.Unreadable || users.Has(id))
+	}, pinned)
+	if err != nil {
+		return err
+	}
+	if mended, err := r.mend(ref, &l); err != nil {
+		return err
+	} else if !mended && l.start == ref.Old {
+		ref.Conflict = ""
+		return nil
+	}
+	return r.replay(ref, l, ref.Old)
+}
+
+// replayInPlace mends the commits of a ref that only the run has moved, if they need that.
+func (r *Repo) replayInPlace(ref *Ref, pinned map[string]string) error {
+	if r.New || ref.Count == 0 || ref.Count > maxReplayed {
+		return nil
+	}
+	l, err := r.lineTo(ref.New, r.known, pinned)
+	if err != nil {
+		return err
+	}
+	if mended, err := r.mend(ref, &l); !mended {
+		return err
+	}
+	return r.replay(ref, l, l.start)
+}
+
+func (r *Repo) replay(ref *Ref, l line, onto string) error {
+	if l.fixed != "" {
+		return fmt.Errorf("they must keep their ids, since %s", l.fixed)
+	}
+	tip, err := r.mainCheckout().replayer().Commits(l.commits, onto)
+	if err == nil {
+		ref.Conflict, ref.Replayed, ref.to = "", true, tip
+	}
+	return err
+}
+
+// mend is for a run that edited a file, and only later took git's state, with a commit of the
+// user's to that file. Its own commit then undoes the user's. Mended, it has only the run's edit.
+func (r *Repo) mend(ref *Ref, l *line) (mended bool, err error) {
+	if len(l.commits) == 0 || l.start == "" {
+		return false, nil
+	}
+	c := r.mainCheckout()
+	files, err := r.diffCommits(l.start, ref.New)
+	if err != nil {
+		return false, err
+	}
+	older := map[string]gitfile.Item{}
+	for _, d := range files {
+		if item, stale := c.olderBase(d.Path, d.Before); stale {
+			older[d.Path] = item
+		}
+	}
+	if len(older) == 0 {
+		return false, nil
+	}
+	start, commits, err := c.replayer().FromOlder(l.commits, older, "The files as run "+r.review.runID+" began to edit them\n")
+	if err == nil {
+		l.commits, ref.mendedFrom, ref.mended = commits, start, commits[len(commits)-1].ID
+	}
+	return err == nil, err
+}
+
+// olderBase returns what the run's edits to a file began from, if the user has edited it since and committed that.
+func (c *Checkout) olderBase(path string, committed gitfile.Item) (base gitfile.Item, stale bool) {
+	r, file := c.repo, c.change(path)
+	if file == nil || file.lacksCommit || file.Base == nil && c.files.formatOne || file.Conflict == "" && (file.Old.Kind != tree.None || file.Base == nil) {
+		return base, false
+	}
+	began, now := file.baseVersion(), file.oldVersion()
+	if r.isAlike(began, committed) || !r.isAlike(now, committed) && !hasLaterLines(r.version("", committed), began, now) {
+		return base, false
+	}
+	if data, err := began.Read(merge.MaxFile); err == nil && began.Kind != tree.None {
+		base = gitfile.Item{ID: r.graph.Add(gitfile.Object{Kind: gitfile.Blob, Data: data}), Mode: began.GitMode()}
+	}
+	return base, true
+}
+
+// hasLaterLines reports whether a version has some of what was done to a file between began and now.
+func hasLaterLines(version, began, now Version) bool {
+	has, ok1 := lineSet(version)
+	before, ok2 := lineSet(began)
+	after, ok3 := lineSet(now)
+	for _, lines := range []map[string]bool{before, after} {
+		for line := range lines {
+			if before[line] != after[line] && has[line] == after[line] {
+				return ok1 && ok2 && ok3 && version.Kind != tree.None
+			}
+		}
+	}
+	return false
+}
+
+func (c *Checkout) replayer() *replay.Replayer {
+	return &replay.Replayer{
+		Graph: c.repo.objects(),
+		Merge: func(path string, versions merge.Versions) (merge.Result, error) {
+			return c.repo.review.merger.Merge(versions, c.repo.review.views[0].git.mergeDriver(tree.Join(c.dir, path)))
+		},
+		Seen: func(path string) ([]byte, bool) {
+			file := c.change(path)
+			if file == nil || !file.Base.is(tree.File) {
+				return nil, false
+			}
+			data, err := file.Base.Read(merge.MaxFile)
+			return data, err == nil
+		},
+	}
+}
