@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -65,6 +66,29 @@ func compare(l *kit.Lab, files, rounds int) error {
 		among := fmt.Sprint("among ", smallFiles)
 		row(fmt.Sprint("`diff` of ", changed), small, among, kit.AtMost(1.5), func(p string) kit.Step { return kit.Step{Do: glassroom(p, "diff")} })
 		row(fmt.Sprint("`apply` of ", changed), small, among, kit.AtMost(1.5), func(p string) kit.Step {
+			return kit.Step{Do: glassroom(p, "apply"), After: glassroom(p, "undo")}
+		})
+	}
+	for _, both := range []struct {
+		work, commit string
+		target       kit.Target
+	}{
+		{"merges of 10", "true", kit.AtMost(1.5)},
+		// Git's index lists the whole project.
+		{"a replayed commit of 10", "git commit -qam edit", kit.Target{}},
+	} {
+		edit := func(line string) string {
+			return fmt.Sprintf(`for i in $(seq 0 9); do sed -i '%ss/$/ edited/' d0/f$i; done; %s`, line, both.commit)
+		}
+		for _, project := range []string{small, large} {
+			prepare := `git config user.name bench; git config user.email bench@example.com; git config gc.auto 0
+				for i in $(seq 0 9); do seq 40 > d0/f$i; done; git commit -qam lines --allow-empty`
+			err = cmp.Or(err, kit.Run(l.Command(project, "sh", "-ec", prepare), ""), glassroom(project, "run", "--", "sh", "-ec", edit("2"))(),
+				kit.Run(l.Command(project, "sh", "-ec", edit("39")), ""))
+		}
+		among := fmt.Sprint("among ", smallFiles)
+		row("`diff` of "+both.work, small, among, both.target, func(p string) kit.Step { return kit.Step{Do: glassroom(p, "diff")} })
+		row("`apply` of "+both.work, small, among, both.target, func(p string) kit.Step {
 			return kit.Step{Do: glassroom(p, "apply"), After: glassroom(p, "undo")}
 		})
 	}

@@ -53,7 +53,7 @@ func (c *Checkout) ownFiles() (files []*Change) {
 func (c *Checkout) holdFiles() {
 	r := c.repo
 	c.Held = cmp.Or(r.Held, c.Held)
-	if !c.inUse() || c.Stays == "" && (c.Held == "" || c.head() == nil) {
+	if !c.inUse() || c.earlier || c.Stays == "" && (c.Held == "" || c.head() == nil) {
 		return
 	}
 	why := "it goes with the branch that is held back"

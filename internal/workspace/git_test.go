@@ -273,6 +273,21 @@ func TestUndoAfterGitHasPackedTheRefs(t *testing.T) {
 	}
 }
 
+func TestUndoDoesNotMoveABranchUnderAnotherCheckout(t *testing.T) {
+	for inside, there := range map[string]string{"git switch -qc t; " + commit + "; git switch -q main": "t", commit: "-c other"} {
+		f := newFixture(t, repository)
+		w := f.runWithBases(inside)
+		f.apply(w, ApplyOptions{})
+		f.host("git switch -q " + there)
+		if _, err := w.Undo(false); err == nil {
+			t.Errorf("undone on %s", there)
+		}
+		f.host("git switch -q main")
+		f.undo(w)
+		f.expect("git status -s; git log -1 --format=%s", "c4")
+	}
+}
+
 func TestUndoDoesNotBringBackAPrunedBranch(t *testing.T) {
 	f := newFixture(t, repository+"git switch -qc gone; "+commit+"; git switch -q main")
 	w := f.runWithBases("git branch -qD gone")

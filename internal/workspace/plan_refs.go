@@ -123,6 +123,7 @@ func (p *repoPlanner) planMoves() error {
 	group := journal.Place{Root: p.number, Path: r.marker()}
 	for _, m := range p.moves {
 		move := journal.RefMove{Name: m.Name, Before: journal.RefState{Value: m.Old}, After: journal.RefState{Value: m.New}}
+		move.CheckedOut = slices.ContainsFunc(r.checkouts, func(c *Checkout) bool { return p.branchAfter(c) == m.Name })
 		if m.Name == gitfile.Stash {
 			move.Before.Stashes, move.After.Stashes = r.refs.host.Stashes(), m.Log
 		}
@@ -131,6 +132,14 @@ func (p *repoPlanner) planMoves() error {
 		}
 	}
 	return p.writeRefs(r.refs.host, p.moves)
+}
+
+// branchAfter returns the branch that a worktree is on once the planned moves are made.
+func (p *repoPlanner) branchAfter(c *Checkout) string {
+	if c.head() != nil && c.head().arrives() && !p.holds(c.Held) {
+		return c.at.run.branch
+	}
+	return c.at.host.branch
 }
 
 // gitPlanner plans files of Glassroom's own making in a git folder.

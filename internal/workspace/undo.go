@@ -56,21 +56,16 @@ func (w *Workspace) Undo(keepEdits bool) (undone Undone, err error) {
 			edited[unitOf(step)] = true
 			undone.Kept = append(undone.Kept, w.name(step.Root, step.Path))
 		}
-		for group, moves := range j.Refs {
-			m, err := openMoved(site, group)
+		for group := range j.Refs {
+			names, moved, err := editedRefs(j, site, group, seen)
 			if err != nil {
 				return undone, err
 			}
-			moves = slices.DeleteFunc(slices.Clone(moves), func(move journal.RefMove) bool {
-				return seen[journal.Place{Root: group.Root, Path: group.Path + move.Name}]
-			})
-			for _, name := range m.edited(moves, j) {
+			for _, name := range names {
 				edited[group], undone.Kept = true, append(undone.Kept, w.name(group.Root, name))
 			}
-			for _, move := range moves {
-				if seen[journal.Place{Root: group.Root, Path: group.Path + move.Name}] = true; !edited[group] {
-					undone.Restored++
-				}
+			if !edited[group] {
+				undone.Restored += moved
 			}
 		}
 		for _, step := range j.Steps {

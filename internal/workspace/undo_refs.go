@@ -48,6 +48,42 @@ func (m movedRefs) edited(moves []journal.RefMove, j *journal.Journal) (names []
 	return names
 }
 
+// switched returns the moved branches that the user has since checked out or left.
+// Such a branch would go back without the files and the index that go with it, or they without it.
+func (m movedRefs) switched(moves []journal.RefMove) (names []string) {
+	checkedOut := map[string]bool{positionIn(m.refs.Value, "").branch: true}
+	members, _ := m.tree.List(tree.Join(m.dir, "worktrees"))
+	for _, member := range members {
+		checkedOut[positionIn(m.refs.Value, "worktrees/"+member).branch] = true
+	}
+	for _, move := range moves {
+		if checkedOut[move.Name] != move.CheckedOut && m.is(move.Name, move.After) {
+			names = append(names, tree.Join(m.dir, move.Name))
+		}
+	}
+	return names
+}
+
+// editedRefs returns what stands in the way of undoing the moves in a repository, and how many moves there are.
+// later has the refs and repositories of the journals that will be undone first, and gets those of this one.
+func editedRefs(j *journal.Journal, site journal.Site, group journal.Place, later map[journal.Place]bool) (names []string, moved int, err error) {
+	m, err := openMoved(site, group)
+	if err != nil {
+		return nil, 0, err
+	}
+	var moves []journal.RefMove
+	for _, move := range j.Refs[group] {
+		if ref := (journal.Place{Root: group.Root, Path: group.Path + "/" + move.Name}); !later[ref] {
+			later[ref], moves = true, append(moves, move)
+		}
+	}
+	if names = m.edited(moves, j); names == nil && j.Status == journal.Applied && !later[group] {
+		names = m.switched(moves)
+	}
+	later[group] = true
+	return names, len(moves), nil
+}
+
 // undoJournal reverses one journal, less the groups that the user has edited.
 func (w *Workspace) undoJournal(j *journal.Journal, site journal.Site, edited map[journal.Place]bool) error {
 	keep := w.keeper(j, site, edited)

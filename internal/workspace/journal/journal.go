@@ -123,6 +123,8 @@ type Record struct {
 type RefMove struct {
 	Name          string
 	Before, After RefState
+	// CheckedOut says that the ref is the branch of a worktree afterwards.
+	CheckedOut bool
 }
 
 // RefState is the value of a ref. That of the stash has its list too.
