@@ -56,7 +56,8 @@ func TestDashboardInChromium(t *testing.T) {
 	h.Sh("exit 3", "--name=earlier").Exits(3)
 	agent := h.StartSh(budgetCalls(2)+`sleep 1
 curl -s -d "one $TEXT" $API/send; curl -s -d two $API/send; curl -s http://no.test/
-sed -i s/len/sum/ app.py; git commit -qam "Sum $TEXT"; echo "$TEXT" > "$TEXT"; echo true > .envrc; echo note > notes.txt`,
+sed -i s/len/sum/ app.py; git commit -qam "Sum $TEXT"; echo "$TEXT" > "$TEXT"; echo true > .envrc; echo note > notes.txt
+git switch -qc side; echo only-on-side >> app.py; git commit -qam Side; git switch -q -`,
 		policy, "--name=agent", "-e", "TEXT").Await("waiting for approval")
 	ui := h.Start(h.CLI("ui")).Await("#token=")
 

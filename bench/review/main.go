@@ -83,7 +83,8 @@ func compare(l *kit.Lab, files, rounds int) error {
 		for _, project := range []string{small, large} {
 			prepare := `git config user.name bench; git config user.email bench@example.com; git config gc.auto 0
 				for i in $(seq 0 9); do seq 40 > d0/f$i; done; git commit -qam lines --allow-empty`
-			err = cmp.Or(err, kit.Run(l.Command(project, "sh", "-ec", prepare), ""), glassroom(project, "run", "--", "sh", "-ec", edit("2"))(),
+			err = cmp.Or(err, kit.Run(l.Command(project, "sh", "-ec", prepare), ""),
+				glassroom(project, "run", "--", "sh", "-ec", edit("2"))(),
 				kit.Run(l.Command(project, "sh", "-ec", edit("39")), ""))
 		}
 		among := fmt.Sprint("among ", smallFiles)

@@ -48,7 +48,8 @@ func printNextSteps(out io.Writer, run *store.Run, r workspace.Result) {
 	if slices.ContainsFunc(r.Conflicts, func(n workspace.Notice) bool { return n.Marked }) {
 		fmt.Fprintln(out, "To finish, edit each file where it has conflict markers.")
 	} else if slices.ContainsFunc(r.Conflicts, func(n workspace.Notice) bool { return n.Markable }) {
-		fmt.Fprintf(out, "To finish, take what you want from the sandbox's version and delete it, or get conflict markers with `glassroom apply %s --markers`.\n", run.ID)
+		fmt.Fprintf(out, "To finish, take what you want from the sandbox's version and delete it, "+
+			"or get conflict markers with `glassroom apply %s --markers`.\n", run.ID)
 	} else if slices.ContainsFunc(r.Conflicts, func(n workspace.Notice) bool { return n.Beside != "" }) && len(r.Finish) == 0 {
 		fmt.Fprintln(out, "To finish, take what you want from the sandbox's version, and delete it.")
 	}
@@ -69,7 +70,8 @@ func printNextSteps(out io.Writer, run *store.Run, r workspace.Result) {
 	}
 	switch {
 	case len(r.Held) > 0:
-		fmt.Fprintf(out, "Read what is held back with `glassroom diff %s`, then `glassroom apply %[1]s --risky` or `glassroom discard %[1]s`.\n", run.ID)
+		fmt.Fprintf(out, "Read what is held back with `glassroom diff %s`, "+
+			"then `glassroom apply %[1]s --risky` or `glassroom discard %[1]s`.\n", run.ID)
 	case len(r.Waiting) > 0 && len(r.Finish) == 0:
 		fmt.Fprintf(out, "Apply again when that is done. `glassroom apply %s .` writes these files now.\n", run.ID)
 	case !r.Left.Empty() && len(r.Finish) == 0:

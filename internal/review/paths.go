@@ -32,7 +32,8 @@ func (f Paths) Choose(r *workspace.Review) (workspace.Part, error) {
 		one := Paths{path}
 		if !slices.ContainsFunc(changes, func(c *workspace.Change) bool { return one.Covers(c.Abs()) }) &&
 			!slices.ContainsFunc(repos, func(r *workspace.Repo) bool { return one.Covers(r.Abs()) }) {
-			return workspace.Part{}, fmt.Errorf("the run has no unapplied change to %s; `glassroom diff %s --stat` lists what it has", path, r.RunID())
+			return workspace.Part{}, fmt.Errorf("the run has no unapplied change to %s; `glassroom diff %s --stat` lists what it has",
+				path, r.RunID())
 		}
 	}
 	return workspace.Part{Changes: changes, Repos: repos}, nil

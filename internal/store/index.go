@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"math"
 	"os"
@@ -95,6 +96,24 @@ func (r *Run) addToFolders() error {
 func (s *Store) indexed(folder string) ([]string, error) {
 	index, err := os.ReadFile(filepath.Join(s.folderIndex(folder), "runs"))
 	return indexedIDs(index), ignoreMissing(err)
+}
+
+// withIndex locks the file that lists a folder's runs, while use has their ids.
+func withIndex(path string, use func(ids []string) error) error {
+	f, err := OpenLocked(path, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	index, err := io.ReadAll(f)
+	if err != nil {
+		return err
+	}
+	return use(indexedIDs(index))
+}
+
+func writeIndex(path string, ids []string) error {
+	return WriteFile(path, []byte(strings.Join(ids, "\n")+"\n"))
 }
 
 // indexedIDs reads a folder's list of runs.

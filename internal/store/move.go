@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -194,14 +193,5 @@ func (s *Store) dropFromIndex(folder string, drop func(id string) bool) error {
 
 func (s *Store) rewriteIndex(folder string, change func(ids []string) []string) error {
 	path := filepath.Join(s.folderIndex(folder), "runs")
-	f, err := OpenLocked(path, 0)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	index, err := io.ReadAll(f)
-	if err != nil {
-		return err
-	}
-	return WriteFile(path, []byte(strings.Join(change(indexedIDs(index)), "\n")+"\n"))
+	return withIndex(path, func(ids []string) error { return writeIndex(path, change(ids)) })
 }

@@ -2,7 +2,6 @@ package store
 
 import (
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -66,22 +65,14 @@ func (s *Store) sweepProject(link string) error {
 
 func (s *Store) sweepIndex(dir string) error {
 	path := filepath.Join(dir, "runs")
-	f, err := OpenLocked(path, 0)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	index, err := io.ReadAll(f)
-	if err != nil {
-		return err
-	}
-	ids := slices.DeleteFunc(indexedIDs(index), func(id string) bool { return !exists(s.Path("runs", id)) })
-	if len(ids) > 0 {
-		return WriteFile(path, []byte(strings.Join(ids, "\n")+"\n"))
-	}
-	// A run that starts meanwhile makes these fail, rightly.
-	for _, path := range []string{path, filepath.Join(dir, setUnapplied), filepath.Join(dir, setHomes), dir} {
-		_ = os.Remove(path)
-	}
-	return nil
+	return withIndex(path, func(ids []string) error {
+		if ids = slices.DeleteFunc(ids, func(id string) bool { return !exists(s.Path("runs", id)) }); len(ids) > 0 {
+			return writeIndex(path, ids)
+		}
+		// A run that starts meanwhile makes these fail, rightly.
+		for _, path := range []string{path, filepath.Join(dir, setUnapplied), filepath.Join(dir, setHomes), dir} {
+			_ = os.Remove(path)
+		}
+		return nil
+	})
 }

@@ -218,7 +218,8 @@ func (c *Checkout) diversion() journal.Diversion {
 		own = c.hostBranch()
 	}
 	d := journal.Diversion{
-		GitDir: journal.Place{Root: c.repo.view.number, Path: c.repo.Dir}, Worktree: c.member, Tip: c.tip().commit, On: c.Branch, Branch: own,
+		GitDir: journal.Place{Root: c.repo.view.number, Path: c.repo.Dir}, Worktree: c.member,
+		Tip: c.tip().commit, On: c.Branch, Branch: own,
 	}
 	if d.From = c.repo.refs.host.Value(own); own == "" {
 		d.From = c.at.host.commit

@@ -193,7 +193,8 @@ func (v *view) keepFolders(stays *Change) {
 func (r *Review) replayed(file *Change, ourPath, path string) (content []byte, ok bool) {
 	for _, repo := range r.Repos {
 		for _, c := range repo.checkouts {
-			if c.files != file.view || c.Stays != "" || c.to == "" || !within(path, c.dir) || !within(ourPath, c.dir) || !within(file.Path, c.dir) {
+			inside := c.files == file.view && within(path, c.dir) && within(ourPath, c.dir) && within(file.Path, c.dir)
+			if !inside || c.Stays != "" || c.to == "" {
 				continue
 			}
 			in := func(commit, path string) (rel string, item gitfile.Item) {

@@ -159,7 +159,8 @@ func (v *view) goneOnBothSides() []string {
 	if v.goneFiles == nil {
 		v.goneFiles = []string{}
 		for path, base := range v.bases {
-			if base.Kind == tree.File && base.Kept() && !v.inGitState(path) && v.upper.Kind(path) != tree.File && v.project.Kind(path) == tree.None {
+			if base.Kind == tree.File && base.Kept() && !v.inGitState(path) &&
+				v.upper.Kind(path) != tree.File && v.project.Kind(path) == tree.None {
 				v.goneFiles = append(v.goneFiles, path)
 			}
 		}

@@ -86,7 +86,8 @@ func (p *repoPlanner) logEntry(old, now, message string) []gitfile.LogEntry {
 	if !r.hash.IsID(old) {
 		old = ""
 	}
-	if keeps := r.config.Get("core.logallrefupdates"); !r.hash.IsID(now) || keeps == "false" || keeps == "" && r.config.Get("core.bare") == "true" {
+	keeps := r.config.Get("core.logallrefupdates")
+	if !r.hash.IsID(now) || keeps == "false" || keeps == "" && r.config.Get("core.bare") == "true" {
 		return nil
 	}
 	return []gitfile.LogEntry{{Old: old, New: now, Name: "Glassroom", Time: p.record.Started / 1e9, Message: message}}
@@ -98,7 +99,8 @@ func (p *repoPlanner) logHead(c *Checkout) {
 	at := slices.IndexFunc(p.moves, func(m gitfile.Move) bool { return m.Name == name })
 	if at >= 0 && c.at.host.head != "" {
 		// `git switch -` reads these words.
-		message = "checkout: moving from " + cmp.Or(shortName(c.at.host.branch), c.at.host.commit) + " to " + cmp.Or(shortName(c.at.run.branch), c.to)
+		from, to := cmp.Or(shortName(c.at.host.branch), c.at.host.commit), cmp.Or(shortName(c.at.run.branch), c.to)
+		message = "checkout: moving from " + from + " to " + to
 	}
 	log := p.logEntry(c.at.host.commit, c.to, message)
 	if at >= 0 {
@@ -116,8 +118,9 @@ func (p *repoPlanner) planMoves() error {
 		}
 		if p.logHead(c); r.config.UsesReftable() && c.at.host.head == "" {
 			// These make older versions of git take the folder for a repository that they cannot use.
-			p.write(journal.Step{Path: r.path(tree.Join(c.member, "HEAD")), Content: []byte("ref: refs/heads/.invalid\n")}, tree.Entry{})
-			p.write(journal.Step{Path: r.path(tree.Join(c.member, "refs/heads")), Content: []byte("this repository uses the reftable format\n")}, tree.Entry{})
+			dir := r.path(c.member)
+			p.write(journal.Step{Path: tree.Join(dir, "HEAD"), Content: []byte("ref: refs/heads/.invalid\n")}, tree.Entry{})
+			p.write(journal.Step{Path: tree.Join(dir, "refs/heads"), Content: []byte("the refs are in reftables\n")}, tree.Entry{})
 		}
 	}
 	group := journal.Place{Root: p.number, Path: r.marker()}

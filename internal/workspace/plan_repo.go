@@ -30,7 +30,8 @@ func (p *planner) planRepo(r *Repo) error {
 	case !p.picks(r):
 	default:
 		if folder := p.folder(r.Dir, journal.Files); !folder.ok || folder.path != r.Dir {
-			p.result.Refused = append(p.result.Refused, Notice{Path: r.Name(), Why: "the project has a file in the place of one of its folders"})
+			const why = "the project has a file in the place of one of its folders"
+			p.result.Refused = append(p.result.Refused, Notice{Path: r.Name(), Why: why})
 			break
 		}
 		rp := &repoPlanner{gitPlanner: gitPlanner{p, r.Dir, r.hash}, repo: r}
@@ -114,8 +115,8 @@ func (p *repoPlanner) planCheckout(c *Checkout) error {
 		if err != nil {
 			return err
 		}
-		step := journal.Step{Path: r.path(c.indexName()), Phase: journal.Indexes, Lock: true, IndexHash: r.hash, Content: x.merged.Encode(r.hash)}
-		step.Before.Sum, step.After.Sum = x.host.Sum(), x.merged.Sum()
+		step := journal.Step{Path: r.path(c.indexName()), Phase: journal.Indexes, Lock: true, IndexHash: r.hash}
+		step.Content, step.Before.Sum, step.After.Sum = x.merged.Encode(r.hash), x.host.Sum(), x.merged.Sum()
 		if !p.write(step, old) {
 			return errBlocked(p.name(step.Path))
 		}

@@ -122,7 +122,10 @@ func (r *Repo) mend(ref *Ref, l *line) (mended bool, err error) {
 // olderBase returns what the run's edits to a file began from, if the user has edited it since and committed that.
 func (c *Checkout) olderBase(path string, committed gitfile.Item) (base gitfile.Item, stale bool) {
 	r, file := c.repo, c.change(path)
-	if file == nil || file.lacksCommit || file.Base == nil && c.files.formatOne || file.Conflict == "" && (file.Old.Kind != tree.None || file.Base == nil) {
+	if file == nil || file.lacksCommit || file.Base == nil && c.files.formatOne {
+		return base, false
+	}
+	if userDeleted := file.Old.Kind == tree.None && file.Base != nil; file.Conflict == "" && !userDeleted {
 		return base, false
 	}
 	began, now := file.baseVersion(), file.oldVersion()

@@ -41,7 +41,7 @@ func (m movedRefs) edited(moves []journal.RefMove, j *journal.Journal) (names []
 		if m.is(move.Name, move.Before) || halfWay {
 			continue
 		}
-		if !m.is(move.Name, move.After) || slices.ContainsFunc(append(slices.Clone(move.Before.Stashes), gitfile.LogEntry{New: move.Before.Value}), pruned) {
+		if !m.is(move.Name, move.After) || pruned(gitfile.LogEntry{New: move.Before.Value}) || slices.ContainsFunc(move.Before.Stashes, pruned) {
 			names = append(names, tree.Join(m.dir, move.Name))
 		}
 	}
@@ -66,7 +66,7 @@ func (m movedRefs) switched(moves []journal.RefMove) (names []string) {
 
 // editedRefs returns what stands in the way of undoing the moves in a repository, and how many moves there are.
 // later has the refs and repositories of the journals that will be undone first, and gets those of this one.
-func editedRefs(j *journal.Journal, site journal.Site, group journal.Place, later map[journal.Place]bool) (names []string, moved int, err error) {
+func editedRefs(j *journal.Journal, site journal.Site, group journal.Place, later map[journal.Place]bool) ([]string, int, error) {
 	m, err := openMoved(site, group)
 	if err != nil {
 		return nil, 0, err
@@ -77,7 +77,8 @@ func editedRefs(j *journal.Journal, site journal.Site, group journal.Place, late
 			later[ref], moves = true, append(moves, move)
 		}
 	}
-	if names = m.edited(moves, j); names == nil && j.Status == journal.Applied && !later[group] {
+	names := m.edited(moves, j)
+	if names == nil && j.Status == journal.Applied && !later[group] {
 		names = m.switched(moves)
 	}
 	later[group] = true

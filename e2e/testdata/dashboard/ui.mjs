@@ -69,6 +69,7 @@ await page.keyboard.press('3');
 await see('.patch .added', 'return sum(items)');
 await see('.file', /\.envrc.*Held back/);
 await see('.file li', 'Sum <img');
+await see('.patch .added', 'only-on-side');
 await inert();
 await page.emulateMedia({colorScheme: 'dark'});
 assert.equal(await page.evaluate(() => getComputedStyle(document.body).backgroundColor), 'rgb(15, 19, 24)');

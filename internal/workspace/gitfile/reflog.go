@@ -66,7 +66,8 @@ func (h Hash) orZero(id string) string { return cmp.Or(id, strings.Repeat("0", 2
 func appendLog(data []byte, h Hash, entries ...LogEntry) []byte {
 	for _, e := range entries {
 		e = e.tidy()
-		data = fmt.Appendf(data, "%s %s %s <%s> %d %+05d\t%s\n", h.orZero(e.Old), h.orZero(e.New), e.Name, e.Email, e.Time, e.Zone, e.Message)
+		data = fmt.Appendf(data, "%s %s %s <%s> %d %+05d\t%s\n",
+			h.orZero(e.Old), h.orZero(e.New), e.Name, e.Email, e.Time, e.Zone, e.Message)
 	}
 	return data
 }

@@ -82,7 +82,8 @@ func (r *Refs) Writes(moves []Move) (writes []Write, err error) {
 			return nil, err
 		}
 		dir := path.Join(worktree, "reftable")
-		writes = append(writes, Write{dir + "/" + name, Table, table}, Write{dir + "/tables.list", TableList, slices.Concat(s.list, []byte(name+"\n"))})
+		list := slices.Concat(s.list, []byte(name+"\n"))
+		writes = append(writes, Write{dir + "/" + name, Table, table}, Write{dir + "/tables.list", TableList, list})
 	}
 	return writes, nil
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 )
@@ -116,5 +117,5 @@ func (s *stack) table(moves []Move) (name string, data []byte, err error) {
 		binary.BigEndian.PutUint64(footer[lead+3*8:], uint64(logsAt))
 	}
 	out.Write(binary.BigEndian.AppendUint32(footer, crc32.ChecksumIEEE(footer)))
-	return fmt.Sprintf("0x%012x-0x%012x-%08x.ref", first, last, crc32.Checksum(out.Bytes(), crc32.MakeTable(crc32.Castagnoli))), out.Bytes(), nil
+	return fmt.Sprintf("0x%012x-0x%012x-%08x.ref", first, last, rand.Uint32()), out.Bytes(), nil
 }

@@ -154,7 +154,8 @@ func (g *Graph) diff(before, after, dir string, found *[]Difference) error {
 	err := errors.Join(err1, err2, g.Spend(1+(len(old)+len(now))/16))
 	for err == nil && len(old)+len(now) > 0 {
 		var a, b TreeEntry
-		inOld, inNow := len(now) == 0 || len(old) > 0 && old[0].Name <= now[0].Name, len(old) == 0 || len(now) > 0 && now[0].Name <= old[0].Name
+		inOld := len(now) == 0 || len(old) > 0 && old[0].Name <= now[0].Name
+		inNow := len(old) == 0 || len(now) > 0 && now[0].Name <= old[0].Name
 		if inOld {
 			a, old = old[0], old[1:]
 		}

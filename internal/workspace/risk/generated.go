@@ -60,7 +60,8 @@ func OfGenerated(file string, isLink bool) Finding {
 		return flagged("Node loads it in place of the package of that name")
 	case folder == ".hooks" || file == "vendor/modules.txt":
 		return flagged("a package manager runs or obeys it")
-	case (folder == ".bin" || folder == "bin" && !inPackages) && !(isLink && strings.HasPrefix(name, "python")) && isCommand(path.Base(file)):
+	case isLink && strings.HasPrefix(name, "python"): // every environment has these
+	case (folder == ".bin" || folder == "bin" && !inPackages) && isCommand(path.Base(file)):
 		return flagged("it runs in place of the command of that name")
 	}
 	return Finding{}
