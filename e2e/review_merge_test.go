@@ -78,6 +78,27 @@ func TestReviewLeavesAnotherBranchAlone(t *testing.T) {
 	})
 }
 
+func TestReviewOfARunThatEndsTheUsersMergeOrRebase(t *testing.T) {
+	const resolve = "echo both > src/code; git add src/code; "
+	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
+		mergeRepository(h)
+		h.HostSh(`git switch -qc other; echo other > src/code; git commit -qam other; git commit -q --allow-empty -m empty
+			git switch -q main; echo main > src/code; git commit -qam main; git tag start`)
+		for host, inside := range map[string]string{
+			"git merge other":                       resolve + "git commit -q --no-edit",
+			"git rebase other":                      resolve + "GIT_EDITOR=true git rebase --continue",
+			"git rebase --apply other":              "git rebase --abort",
+			"git cherry-pick --allow-empty ..other": resolve + "GIT_EDITOR=true git cherry-pick --continue",
+			"git bisect start":                      "git bisect reset",
+		} {
+			h.HostSh("git reset -q --hard start; " + host + " || true")
+			h.Sh(inside).OK()
+			h.Glassroom("apply").OK().Says("has ended your").Omits("held back")
+			reviewExpect(h, "git fsck --no-dangling; git status; test ! -e .git/MERGE_MSG", "On branch main\nnothing to commit, working tree clean")
+		}
+	})
+}
+
 func TestReviewShowsAndHoldsWhatCommitsCarry(t *testing.T) {
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		mergeRepository(h)
@@ -125,7 +146,7 @@ func TestReviewKeepsABranchThatIsCheckedOutElsewhere(t *testing.T) {
 		h.Sh("git worktree prune").OK().Omits("changed")
 		h.Sh("set -e; git worktree prune; git branch -qD linked free").OK()
 		h.Glassroom("apply", "--risky").Exits(1).Says("refused    .git refs/heads/linked: you have it checked out")
-		reviewExpect(h, "git branch --format='%(refname:short)' | xargs; git -C ../linked status -sb", "linked main\n## linked")
+		reviewExpect(h, "git branch --format='%(refname:short)' | xargs; git -C ../linked status -sb; git reflog linked | wc -l", "linked main\n## linked\n1")
 		h.Glassroom("discard").OK()
 
 		h.Sh("set -e; git worktree prune; git switch -q linked; echo box >> long; git commit -qam box; git switch -q main").OK()

@@ -171,7 +171,7 @@ func checkRandomWork(h *sandboxtest.Host, inside, host string) {
 		h.Glassroom("apply").Exits(1)
 		// It ends the job, or stops where a person has to decide.
 		if finish := h.Start(h.Command("sh", "-c", result.Finish[0].Command)).Wait(); finish.Status != 0 {
-			if !strings.Contains(strings.ToLower(finish.Stdout+finish.Stderr), "conflict") {
+			if result.Finish[0].After == "" && !strings.Contains(strings.ToLower(finish.Stdout+finish.Stderr), "conflict") {
 				h.T.Fatal(finish)
 			}
 		}

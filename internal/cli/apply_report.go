@@ -51,14 +51,14 @@ func printNextSteps(out io.Writer, run *store.Run, r workspace.Result) {
 		fmt.Fprintf(out, "To finish, take what you want from the sandbox's version and delete it, "+
 			"or get conflict markers with `glassroom apply %s --markers`.\n", run.ID)
 	} else if slices.ContainsFunc(r.Conflicts, func(n workspace.Notice) bool { return n.Beside != "" }) && len(r.Finish) == 0 {
-		fmt.Fprintln(out, "To finish, take what you want from the sandbox's version, and delete it.")
+		fmt.Fprintln(out, "To finish, merge what you want of the sandbox's version into yours, and then delete it.")
 	}
 	cwd, _ := os.Getwd()
 	cwd, _ = filepath.EvalSymlinks(cwd)
 	for _, finish := range r.Finish {
 		when, command := "", finish.Command
 		if finish.After != "" {
-			when = " once your " + finish.After + " is done"
+			when = " once " + finish.After
 		}
 		if finish.Dir != cwd {
 			command = "(cd " + plain.ShellWord(finish.Dir) + " && " + command + ")"

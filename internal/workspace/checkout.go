@@ -36,6 +36,7 @@ type Checkout struct {
 	// earlier says that it was an earlier apply that left it alone.
 	earlier     bool
 	userCommits *[]gitfile.Difference
+	visited     []visit
 }
 
 // position is a HEAD, the branch that it names, if any, and the commit that it comes to. That is empty on a branch with no commits.
@@ -149,6 +150,18 @@ func (c *Checkout) operation(side *gitfile.Refs) (name, state string) {
 func (c *Checkout) busy() string {
 	name, now := c.operation(c.repo.refs.host)
 	if _, was := c.operation(c.repo.refs.base); was == now {
+		return ""
+	}
+	return name
+}
+
+// ended returns what the user is in the middle of, if the run has finished or aborted it.
+func (c *Checkout) ended() string {
+	name, _ := c.operation(c.repo.refs.host)
+	if name == "" || c.busy() != "" || c.at.run.head == "" || !c.repo.wants(c.indexName()) {
+		return ""
+	}
+	if still, _ := c.operation(c.repo.refs.run); still == name {
 		return ""
 	}
 	return name

@@ -3,22 +3,11 @@ package workspace
 import (
 	"cmp"
 	"slices"
-	"strings"
 
-	"github.com/glassroom-sandbox/glassroom/internal/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
-
-// Finish is a shell command that takes up work which went to a branch.
-type Finish struct {
-	// Dir is the full path of the folder to run it in.
-	Dir     string `json:"dir"`
-	Command string `json:"command"`
-	// After is the user's merge, rebase or the like that must end first, if any.
-	After string `json:"after,omitempty"`
-}
 
 // Diverted returns the checkouts that stay as the user has them, although the run has moved them.
 func (r *Repo) Diverted() (diverted []*Checkout) {
@@ -107,111 +96,6 @@ func (c *Checkout) runItem(file *Change) (item gitfile.Item, committed bool) {
 	return item, cmp.Or(err1, err2) == nil && item != was
 }
 
-// finish returns the command that gives the user's checkout the run's commits. more says that files are left to apply after it.
-func (c *Checkout) finish(more bool) Finish {
-	r, tip := c.repo, c.tip()
-	target := branchWord(cmp.Or(tip.branch, tip.commit))
-	steps, edited := c.addInTheWay()
-	switchTo := func(word string) string {
-		if edited {
-			// This only switches. Unlike `git switch`, it carries any uncommitted work along.
-			return "git rebase --autostash " + word + " " + word
-		}
-		return "git switch " + word
-	}
-	own := c.at.run.branch
-	canSwitch := own != "" && own != c.hostBranch() && c.elsewhere() == nil && r.refs.host.Value(own) != ""
-	switch {
-	case tip.branch == "" && !edited:
-		steps = append(steps, "git switch --detach "+target)
-	case tip.branch == "" || tip.branch == own && c.elsewhere() == nil:
-		steps = append(steps, switchTo(target))
-	case canSwitch:
-		steps = append(steps, switchTo(branchWord(own)), c.takeUp(r.refs.host.Value(own), target))
-	default:
-		steps = append(steps, c.takeUp(c.at.host.commit, target))
-	}
-	if more {
-		steps = append(steps, "glassroom apply "+r.review.runID)
-	}
-	return Finish{Dir: c.path, Command: strings.Join(steps, " && "), After: c.busy()}
-}
-
-// branchWord names a branch in a command. The run chose the name, so it must not pass for an option.
-func branchWord(ref string) string {
-	if strings.HasPrefix(shortName(ref), "-") {
-		return plain.ShellWord(ref)
-	}
-	return plain.ShellWord(shortName(ref))
-}
-
-// takeUp returns the git command that adds the run's commits to those that end in onto.
-func (c *Checkout) takeUp(onto, target string) string {
-	g, start := c.repo.graph, c.at.base.commit
-	if ref := c.branch(); ref != nil && ref.was != "" {
-		start = ref.was
-	}
-	mended := cmp.Or(c.branch(), c.head(), &Ref{}).mendedFrom
-	switch {
-	case mended != "" && c.isLine(mended):
-		return "git cherry-pick " + mended[:12] + ".." + target
-	case start == "":
-		return "git merge --autostash --allow-unrelated-histories " + target
-	case c.repo.hash.IsID(start) && (c.busy() == "rebase" || !g.From(onto).Has(start)) && c.isLine(start):
-		// A merge would bring back the commits that the user has rewritten.
-		return "git cherry-pick " + start[:12] + ".." + target
-	}
-	return "git merge --autostash " + target
-}
-
-// isLine reports whether the run's commits follow start one by one, with no merge.
-func (c *Checkout) isLine(start string) bool {
-	id := c.tip().commit
-	for range maxReplayed {
-		commit, err := c.repo.graph.Commit(id)
-		if err != nil || len(commit.Parents) != 1 {
-			return false
-		}
-		if id = commit.Parents[0]; id == start {
-			return true
-		}
-	}
-	return false
-}
-
-// addInTheWay returns the command, if any is needed, that stages the user's own files which the run has
-// committed: git would not write over them otherwise, even with the same content. edited says that the user
-// has uncommitted work in a file that the run's commits, or the way to them, would change.
-func (c *Checkout) addInTheWay() (steps []string, edited bool) {
-	const mostNamed = 30
-	r := c.repo
-	// Git will say what it cannot read.
-	files, _ := r.diffCommits(c.at.host.commit, c.tip().commit)
-	if own := r.refs.host.Value(c.at.run.branch); c.tip().branch != c.at.run.branch && own != "" {
-		between, _ := r.diffCommits(c.at.host.commit, own)
-		files = append(files, between...)
-	}
-	var words []string
-	for _, d := range files {
-		has := c.hostVersion(d.Path)
-		staged, _ := c.index.host.At(d.Path).Item()
-		if r.isAlike(has, d.Before) && (staged == d.Before || !c.index.read) {
-			continue
-		}
-		same := d.After.ID != "" && r.isAlike(has, d.After)
-		if edited = edited || !same || c.tip().branch != c.at.run.branch; same || d.Before.ID == "" && has.Kind != tree.None {
-			words = append(words, plain.ShellWord(d.Path))
-		}
-	}
-	slices.Sort(words)
-	if words = slices.Compact(words); len(words) > mostNamed {
-		steps = []string{"git add -A"}
-	} else if len(words) > 0 {
-		steps = []string{"git add -f -- " + strings.Join(words, " ")}
-	}
-	return steps, edited
-}
-
 func (c *Checkout) diversion() journal.Diversion {
 	own := c.at.run.branch
 	if own == "" || c.repo.refs.host.Value(own) == "" && c.tip().branch != own {
@@ -251,6 +135,11 @@ func (c *Checkout) waitFor(d journal.Diversion) {
 	operation, _ := c.operation(c.repo.refs.host)
 	// Commits that were picked have other ids, so a branch that has moved counts too.
 	taken := host.branch == d.Branch && host.commit != d.From || c.repo.objects().From(host.commit).Has(d.Tip)
+	if taken && operation == "" {
+		if index, _ := c.indexIn(c.repo.refs.host); slices.ContainsFunc(index, gitfile.IndexEntry.Unmerged) {
+			operation = "conflict"
+		}
+	}
 	if taken && operation == "" {
 		return
 	}

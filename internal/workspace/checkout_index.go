@@ -20,6 +20,8 @@ type checkoutIndex struct {
 	sides[gitfile.Index]
 	// read says that the sides have been read, and baseKnown that base is among them.
 	read, baseKnown bool
+	// unusable says that one of them cannot be.
+	unusable bool
 	// skipped says that the index stays as it is.
 	skipped bool
 	// paths is what the run has staged otherwise than it found it, and than the user has it.
@@ -56,7 +58,9 @@ func (c *Checkout) compareIndex() {
 	x.run, runErr = c.indexIn(r.refs.run)
 	switch {
 	case hostErr != nil || errors.Is(runErr, gitfile.ErrSplitIndex):
-		r.Notes = append(r.Notes, "the index is split or unreadable, and is left as it is; `git reset` brings it up to date")
+		if x.unusable = true; !c.inUse() || !c.moves() {
+			r.Notes = append(r.Notes, "the index is split or unreadable, so what the run staged is not staged")
+		}
 		return
 	case runErr != nil:
 		r.refuse(runErr.Error())
@@ -98,7 +102,9 @@ type indexMerge struct {
 // mergeIndex works out the project's new index, or says why that is not clean.
 func (c *Checkout) mergeIndex() (why string) {
 	r, x := c.repo, &c.index
-	if !x.read {
+	if x.unusable && c.inUse() && c.moves() {
+		return "the index is split or unreadable, so that only git can bring it up to date"
+	} else if !x.read {
 		return ""
 	}
 	m := indexMerge{Checkout: c}
@@ -155,7 +161,9 @@ func (m indexMerge) entries(path string) (gitfile.Index, error) {
 	if older, stale := m.olderBase(path, in.base); stale && in.run == in.base {
 		in.run = older
 	}
-	userCommitted := in.base != in.host || in.run != to
+	runStaged, runResolved := run.Item()
+	swept := runStaged != in.run && m.swept(path, runStaged, ever)
+	userCommitted := in.base != in.host || in.run != to || swept
 	staged, resolved := host.Item()
 	if !userCommitted && (x.baseKnown && host.Equal(base) || !x.baseKnown && resolved && staged == in.host) {
 		return run, nil
@@ -174,8 +182,8 @@ func (m indexMerge) entries(path string) (gitfile.Index, error) {
 	if err != nil {
 		return nil, err
 	}
-	if extra, resolved := run.Item(); resolved && !(len(run) > 0 && run[0].Intended()) && !(x.baseKnown && run.Equal(base)) {
-		if both, err := items(path, in.run, item, extra); err == nil {
+	if intended := len(run) > 0 && run[0].Intended(); runResolved && !intended && !swept && (!x.baseKnown || !run.Equal(base)) {
+		if both, err := items(path, in.run, item, runStaged); err == nil {
 			item = both
 		}
 	}

@@ -93,18 +93,21 @@ func TestACommitOfAnOlderCopyDoesNotUndoTheUsers(t *testing.T) {
 func TestTheCheckoutIsLeftAlone(t *testing.T) {
 	const resolve = "test -e .git/MERGE_HEAD; git checkout -q --theirs a; git commit -qa --no-edit"
 	for name, c := range map[string]struct{ setUp, inside, host, first, resolve, want string }{
-		"not clean":     {"", commit, userClash, "", resolve, "main\nbox user"},
-		"other branch":  {"", commit, "git switch -qc hotfix; " + userCommit, "", "", "main\nbox"},
-		"left, and on":  {"", commit, userTop + "; git switch -q side", "", "", "main\nbox user"},
-		"left, clash":   {"", commit, userClash + "; git switch -q side", "", resolve, "main\nbox user"},
-		"run's branch":  {"", "git switch -qc 't$x;'; " + commit, userCommit, "", "", "t$x;\nbox"},
-		"renamed":       {"", commit, "git branch -m trunk", "", "", "trunk\nbox"},
-		"tagged":        {"", commit + "; git tag v2", userTop, "", "", "main\nbox user"},
-		"run amends":    {"", "echo box > n; git add n; git commit -q --amend -m box", "echo user > b; git commit -qam user", "", "", "main\nbox user"},
-		"staged clash":  {"", commit, "echo user >> a; git add a", "git reset -q --hard", "", "main\nbox"},
-		"user's own":    {"echo own > notes; echo own >> b", "echo box >> a; git add -A; git commit -qm box", "git switch -qc hotfix", "", "", "main\nbox"},
-		"own, and tag":  {"echo own > notes", "git add -A; git commit -qm box; git tag v2", userTop, "", "", "main\nbox user"},
-		"middle, merge": {"", commit, "git switch -q side; " + userCommit + "; git switch -q main; git merge -q side || true", "git commit -qa --no-edit", "", "main\nbox user"},
+		"not clean":          {"", commit, userClash, "", resolve, "main\nbox user"},
+		"other branch":       {"", commit, "git switch -qc hotfix; " + userCommit, "", "", "main\nbox"},
+		"left, and on":       {"", commit, userTop + "; git switch -q side", "", "", "main\nbox user"},
+		"left, clash":        {"", commit, userClash + "; git switch -q side", "", resolve, "main\nbox user"},
+		"run's branch":       {"", "git switch -qc 't$x;'; " + commit, userCommit, "", "", "t$x;\nbox"},
+		"renamed":            {"", commit, "git branch -m trunk", "", "", "trunk\nbox"},
+		"tagged":             {"", commit + "; git tag v2", userTop, "", "", "main\nbox user"},
+		"run amends":         {"", "echo box > n; git add n; git commit -q --amend -m box", "echo user > b; git commit -qam user", "", "", "main\nbox user"},
+		"only fast-forwards": {"git config merge.ff only", commit + "; git tag v2", userTop, "", "", "main\nbox user"},
+		"built on an edit":   {"echo own >> a", "git switch -qc t; " + commit, "echo user > b; git commit -qm user b", "", "", "t\nbox"},
+		"edit, and tag":      {"echo own >> a", commit + "; git tag v2", "echo user > b; git commit -qm user b", "", "", "main\nbox user"},
+		"staged clash":       {"", commit, "echo user >> a; git add a", "git reset -q --hard", "", "main\nbox"},
+		"user's own":         {"echo own > notes; echo own >> b", "echo box >> a; git add -A; git commit -qm box", "git switch -qc hotfix", "", "", "main\nbox"},
+		"own, and tag":       {"echo own > notes", "git add -A; git commit -qm box; git tag v2", userTop, "", "", "main\nbox user"},
+		"middle, merge":      {"", commit, "git switch -q side; " + userCommit + "; git switch -q main; git merge -q side || true", "git commit -qa --no-edit", "", "main\nbox user"},
 		"middle, rebase": {"", commit, userCommit + "; GIT_SEQUENCE_EDITOR='sed -i 1s/pick/edit/' git rebase -qi HEAD~2 2>/dev/null",
 			"git commit -q --amend -m c5; git rebase --continue", "", "main\nbox user"},
 	} {
@@ -145,17 +148,77 @@ func TestTheCheckoutIsLeftAlone(t *testing.T) {
 	}
 }
 
-func TestARunFinishesTheUsersMergeOrRebase(t *testing.T) {
-	const conflict = "git switch -q side; " + userCommit + "; git switch -q main; "
-	for host, inside := range map[string]string{
-		"git merge side":  "git commit -qa --no-edit",
-		"git rebase side": "git add b; GIT_EDITOR=true git rebase --continue",
+func TestTheCommandThatFinishesKeepsWhatTheRunMeant(t *testing.T) {
+	for name, c := range map[string]struct{ setUp, inside, host, check, want string }{
+		"amended": {": > key; git add key; git commit -qm key", "git rm -q key; " + commit + " --amend", userTop,
+			"git log --format=%s | xargs; ls", "user box c4 c3 c2 c1\na\nb"},
+		"reset":     {"", "git reset -q --hard HEAD~1", userCommit, "git log --format=%s | xargs", "user c3 c2 c1"},
+		"untracked": {"", "git rm -q --cached b; git commit -qm box", "git switch -qc hotfix", "git status -s; cat b", "?? b\n3"},
+		"deleted":   {"", "git rm -q b; git commit -qm box", "git switch -qc hotfix", "git status -s; ls", "a"},
+		"split index": {"git config core.splitIndex true; git update-index --split-index", commit, "",
+			"git status -s; git log -1 --format=%s", "box"},
+		"checked out later": {"", "git switch -q loose; " + commit + "; git switch -q main", "git switch -q loose",
+			"git status -sb; git log -1 --format=%s", "## loose\nbox"},
+		"in another worktree": {"", commit, "git switch -qc other; git worktree add -q ../w main",
+			"git log -1 --format=%s; git -C ../w log -1 --format=%s", "c4\nbox"},
 	} {
-		f := newFixture(t, repository+conflict+host+" >/dev/null 2>&1 || true")
-		if result := f.apply(f.runWithBases("echo both > b; "+inside), ApplyOptions{}); result.Troubled() || !result.Left.Empty() {
-			t.Fatalf("%s: %+v", host, result)
-		}
-		f.expect("git fsck --no-dangling; git status; cat b", "On branch main\nnothing to commit, working tree clean\nboth")
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t, repository+c.setUp)
+			w := f.runWithBases(c.inside)
+			f.host(c.host)
+			result := f.apply(w, ApplyOptions{})
+			if len(result.Finish) != 1 {
+				t.Fatalf("%+v", result)
+			}
+			f.host("cd " + result.Finish[0].Dir + "; " + result.Finish[0].Command)
+			f.expect(c.check, c.want)
+		})
+	}
+}
+
+// The sandbox's git takes the user's later commits for edits, and `git commit -a` sweeps them up.
+func TestTheUsersLaterCommitsStayOutOfTheRuns(t *testing.T) {
+	const bad = "echo bad >> b; git commit -qam bad"
+	for name, c := range map[string]struct{ during, inside, after, want string }{
+		"taken back":      {bad, commit, "git reset -q --hard HEAD~1", "main\nbox\n3"},
+		"on a branch":     {"git switch -qc other; " + bad, commit, "git switch -q main", "main\nbox\n3"},
+		"changed again":   {bad, commit, "sed -i s/bad/good/ b; git commit -qam good", "main\nbad box good\n3\ngood"},
+		"nothing else":    {bad, "git commit -qam box", "git reset -q --hard HEAD~1", "main\n\n3"},
+		"only staged":     {bad, "git add b", "git reset -q --hard HEAD~1", "main\n\n3"},
+		"never committed": {"echo own >> b", commit, "", "main\nbox\n3\nown"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t, repository)
+			w := f.start()
+			f.step(w, "git status")
+			f.host(c.during)
+			f.step(w, c.inside)
+			f.host(c.after)
+			f.expectPaths("conflicts", f.apply(f.finish(w), ApplyOptions{}).Conflicts, "")
+			f.expect(sinceSetUp+"; git show HEAD:b", c.want)
+		})
+	}
+}
+
+func TestABranchIsNotDeletedAheadOfTheOneThatKeepsItsCommits(t *testing.T) {
+	f := newFixture(t, repository+"git switch -qc f; "+userCommit+"; git switch -q main")
+	w := f.runWithBases("git merge -q f; git branch -qd f; git branch -qD side; : > .bashrc; git add -A; git commit -qm box")
+	f.host("git tag -d v1; git branch -qD loose")
+	f.apply(w, ApplyOptions{})
+	f.expect("git log -1 --format=%s f", "user")
+	f.apply(w, ApplyOptions{Risky: true})
+	f.expect("git branch --format='%(refname:short)'", "main")
+}
+
+func TestARepositoryThatTheUserHasUsedIsNotHalfRemoved(t *testing.T) {
+	for host, want := range map[string]string{"cd n; " + userCommit + "; git log -1 --format=%s": "user", "": "gone"} {
+		f := newFixture(t, "mkdir n; cd n; "+repository)
+		w := f.runWithBases("rm -rf n")
+		f.host(host)
+		f.apply(w, ApplyOptions{Risky: true})
+		f.expect("if cd n 2>/dev/null; then git fsck --no-dangling; git log -1 --format=%s; else echo gone; fi", want)
 	}
 }
 

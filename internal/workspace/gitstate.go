@@ -3,6 +3,7 @@ package workspace
 import (
 	"errors"
 	"os"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -50,6 +51,16 @@ func (v *view) gitStateOf(path string) *gitUnit {
 }
 
 func (v *view) inGitState(path string) bool { return v.gitStateOf(path) != nil }
+
+// gitStateNames returns the project's names of git's state in a folder whose state the layer has.
+// None of them shows through, so the sandbox needs no whiteout to remove one.
+func (v *view) gitStateNames(dir string) []string {
+	if v.gitDirs[dir] == nil {
+		return nil
+	}
+	names, _ := v.project.List(dir) // a worktree's folder may be new
+	return slices.DeleteFunc(names, func(name string) bool { return !layer.IsGitState(name) })
+}
 
 // sameIndex reports whether c is an index that stages the same as its base.
 func (v *view) sameIndex(c *Change) bool {

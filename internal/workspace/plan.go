@@ -87,6 +87,8 @@ func (w *Workspace) plan(r *Review, o ApplyOptions) (journal.Record, Result, err
 	if len(record.Steps) > 0 || len(result.Conflicts) > 0 {
 		result.Flagged = append(result.Flagged, r.Notes...)
 	}
+	// A submodule goes before the repository that records it.
+	slices.SortStableFunc(result.Finish, func(a, b Finish) int { return len(b.Dir) - len(a.Dir) })
 	record.OnlyConflicts = result.Applied.Empty()
 	return record, result, nil
 }

@@ -25,6 +25,11 @@ func (p *repoPlanner) planRef(ref *Ref) {
 		if ref.Beside != "" {
 			p.move(gitfile.Move{Name: ref.Beside, Old: r.refs.host.Value(ref.Beside), New: ref.aside()})
 		}
+		for _, c := range r.checkouts {
+			if ref.Beside != "" && c.inUse() && c.hostBranch() == ref.Name && (c.Stays == "" || c.branch() != ref) {
+				p.result.Finish = append(p.result.Finish, c.finishBranch(ref))
+			}
+		}
 		return
 	default:
 		p.move(gitfile.Move{Name: ref.Name, Old: ref.Old, New: ref.to, Log: ref.stashes})

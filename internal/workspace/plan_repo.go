@@ -156,7 +156,10 @@ func (p *repoPlanner) planDiversion(c *Checkout) {
 	if more {
 		p.record.Diverted = append(p.record.Diverted, c.diversion())
 	}
-	p.result.Finish = append(p.result.Finish, c.finish(more))
+	// If the user has the branch in another worktree, that is where to take the commits up.
+	if other := c.elsewhere(); other == nil || c.branch() == nil {
+		p.result.Finish = append(p.result.Finish, c.finish(more))
+	}
 }
 
 // planObjects adds the objects that the planned refs and indexes need, so that those of a ref that is held stay out.

@@ -148,6 +148,8 @@ func (r *Repo) claim(c *Change) bool {
 	case !hasHead("") || !hasHead(member):
 		if c.hold("it is part of a git repository or worktree that is being deleted"); !c.Deleted() {
 			c.Held = "it is in a git folder that has no proper HEAD"
+		} else if r.partlyRemoved() {
+			c.Refused = "the run removed this repository, and you have used it since; remove it yourself if you want it gone"
 		}
 		return false
 	case c.isFolder():
@@ -179,7 +181,7 @@ func (r *Repo) claimFile(c *Change, rel, member, rest string) bool {
 		}
 		r.needed = append(r.needed, c)
 	case top == "hooks" && c.Old.Kind == tree.None && isLFSHook(c, below):
-	case c.Deleted() && r.isState(c.Path) && rel != "shallow":
+	case c.Deleted() && r.isState(c.Path) && rel != "shallow" && top != "logs":
 		r.extras = append(r.extras, c)
 	case finding.Held:
 		c.note(finding)
@@ -195,6 +197,11 @@ func (r *Repo) claimFile(c *Change, rel, member, rest string) bool {
 		r.extras = append(r.extras, c)
 	}
 	return true
+}
+
+// partlyRemoved reports whether the run has removed the git folder, and some of that is to stay. The rest must then stay too.
+func (r *Repo) partlyRemoved() bool {
+	return r.view.upper.Kind(r.Dir) != tree.Dir && r.view.byPath[r.Dir] == nil
 }
 
 // isLFSHook reports whether c is a hook that the host's own git-lfs will install when it next runs.
@@ -220,10 +227,13 @@ func (r *Repo) compare() bool {
 	}
 	r.findCheckouts()
 	r.compareRefs()
-	staged := false
+	checkedOut := false
 	for _, c := range r.checkouts {
 		c.compareIndex()
-		staged = staged || len(c.index.paths) > 0
+		if ended := c.ended(); ended != "" {
+			r.Notes, checkedOut = append(r.Notes, "the run has ended your "+ended), true
+		}
+		checkedOut = checkedOut || len(c.index.paths) > 0
 	}
 	for _, c := range r.needed {
 		if c.Conflict != "" {
@@ -233,7 +243,7 @@ func (r *Repo) compare() bool {
 			r.Held = cmp.Or(r.Held, "it changes where the repository's history ends")
 		}
 	}
-	return len(r.Refs) > 0 || staged || len(r.needed) > 0 || r.Refused != ""
+	return len(r.Refs) > 0 || checkedOut || len(r.needed) > 0 || r.Refused != ""
 }
 
 // markIdle marks what a continued run is better without. changed is what compare returned.

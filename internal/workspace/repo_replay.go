@@ -92,67 +92,6 @@ func (r *Repo) replay(ref *Ref, l line, onto string) error {
 	return err
 }
 
-// mend is for a run that edited a file, and only later took git's state, with a commit of the
-// user's to that file. Its own commit then undoes the user's. Mended, it has only the run's edit.
-func (r *Repo) mend(ref *Ref, l *line) (mended bool, err error) {
-	if len(l.commits) == 0 || l.start == "" {
-		return false, nil
-	}
-	c := r.mainCheckout()
-	files, err := r.diffCommits(l.start, ref.New)
-	if err != nil {
-		return false, err
-	}
-	older := map[string]gitfile.Item{}
-	for _, d := range files {
-		if item, stale := c.olderBase(d.Path, d.Before); stale {
-			older[d.Path] = item
-		}
-	}
-	if len(older) == 0 {
-		return false, nil
-	}
-	start, commits, err := c.replayer().FromOlder(l.commits, older, "The files as run "+r.review.runID+" began to edit them\n")
-	if err == nil {
-		l.commits, ref.mendedFrom, ref.mended = commits, start, commits[len(commits)-1].ID
-	}
-	return err == nil, err
-}
-
-// olderBase returns what the run's edits to a file began from, if the user has edited it since and committed that.
-func (c *Checkout) olderBase(path string, committed gitfile.Item) (base gitfile.Item, stale bool) {
-	r, file := c.repo, c.change(path)
-	if file == nil || file.lacksCommit || file.Base == nil && c.files.formatOne {
-		return base, false
-	}
-	if userDeleted := file.Old.Kind == tree.None && file.Base != nil; file.Conflict == "" && !userDeleted {
-		return base, false
-	}
-	began, now := file.baseVersion(), file.oldVersion()
-	if r.isAlike(began, committed) || !r.isAlike(now, committed) && !hasLaterLines(r.version("", committed), began, now) {
-		return base, false
-	}
-	if data, err := began.Read(merge.MaxFile); err == nil && began.Kind != tree.None {
-		base = gitfile.Item{ID: r.graph.Add(gitfile.Object{Kind: gitfile.Blob, Data: data}), Mode: began.GitMode()}
-	}
-	return base, true
-}
-
-// hasLaterLines reports whether a version has some of what was done to a file between began and now.
-func hasLaterLines(version, began, now Version) bool {
-	has, ok1 := lineSet(version)
-	before, ok2 := lineSet(began)
-	after, ok3 := lineSet(now)
-	for _, lines := range []map[string]bool{before, after} {
-		for line := range lines {
-			if before[line] != after[line] && has[line] == after[line] {
-				return ok1 && ok2 && ok3 && version.Kind != tree.None
-			}
-		}
-	}
-	return false
-}
-
 func (c *Checkout) replayer() *replay.Replayer {
 	return &replay.Replayer{
 		Graph: c.repo.objects(),

@@ -85,6 +85,7 @@ func (r *Repo) settle(pinned map[string]string) {
 		}
 	}
 	r.findClashes()
+	r.holdLosses()
 	for _, c := range r.checkouts {
 		c.settle()
 	}
@@ -108,6 +109,22 @@ func (r *Repo) settle(pinned map[string]string) {
 	}
 	for _, c := range r.checkouts {
 		c.holdFiles()
+	}
+}
+
+// holdLosses has a ref that gives up its commits wait for any held ref that was to keep them.
+func (r *Repo) holdLosses() {
+	for _, keeper := range r.Refs {
+		if keeper.Held == "" || !r.hash.IsID(keeper.New) {
+			continue
+		}
+		kept := r.graph.From(keeper.New)
+		for _, ref := range r.Refs {
+			if ref.Held == "" && isBranch(ref.Name) && r.hash.IsID(ref.Old) && ref.arrives() &&
+				!r.graph.From(ref.to).Has(ref.Old) && kept.Has(ref.Old) {
+				ref.hold("its commits go to " + keeper.Name + ", which is held back")
+			}
+		}
 	}
 }
 

@@ -192,6 +192,7 @@ func (v *view) scanFolder(f folder) error {
 	if err != nil {
 		return err
 	}
+	names = append(names, v.gitStateNames(f.path)...)
 	if f.inUpper {
 		f.upperDir = v.upper.Folder(f.path)
 		defer f.upperDir.Close()
@@ -246,7 +247,7 @@ func (v *view) scanEntry(f folder, name string) error {
 		return nil
 	}
 	whiteout := c.New.Kind == tree.Whiteout
-	if from := tree.Join(f.source, name); c.New.Kind == tree.None && f.merged {
+	if from := tree.Join(f.source, name); c.New.Kind == tree.None && f.merged && !v.inGitState(c.Path) {
 		if c.New, err = v.project.Stat(from); err != nil {
 			return err
 		}
@@ -336,7 +337,7 @@ func (v *view) scanSubfolder(parent folder, name string, c *Change, movedIn bool
 			v.noteGitState(c.Path, marks)
 		}
 	}
-	f.merged = f.merged && v.project.Kind(f.source) == tree.Dir && !v.hidden(f.source, tree.Dir)
+	f.merged = f.merged && !v.inGitState(c.Path) && v.project.Kind(f.source) == tree.Dir && !v.hidden(f.source, tree.Dir)
 	// The base comes first, since a kernel overlay leaves the mark when it changes a mode.
 	asFound := c.Base.is(tree.Dir) && c.Base.Mode == c.New.Mode || c.Base == nil && marks.Implied && !f.cut
 	if c.Old.Kind == tree.Dir {

@@ -130,12 +130,16 @@ func logPath(name string) string {
 	return path.Join(worktree, "logs", rest)
 }
 
-// Log returns the log of a ref below refs/, oldest first.
+// Log returns the log of a ref, oldest first. One that cannot be read is like none.
 func (r *Refs) Log(name string) []LogEntry {
 	if r.stacks != nil {
-		return r.stacks[""].log(name)
+		worktree, rest := SplitWorktree(name)
+		if s, err := r.stack(worktree); err == nil {
+			return s.log(rest)
+		}
+		return nil
 	}
-	data, _, _ := r.Read(logPath(name), MaxIndex) // a log that cannot be read is like none
+	data, _, _ := r.Read(logPath(name), MaxIndex)
 	return ParseLog(data, r.hash)
 }
 

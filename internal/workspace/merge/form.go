@@ -95,6 +95,30 @@ func toPlain(v Versions) (plain Versions, merged form, err error) {
 	return Versions{texts[0], texts[1], texts[2]}, merged, nil
 }
 
+// mixesEncodings reports whether one side has gone to UTF-8 or from it, and a merge has the other's new lines that are not ASCII.
+func mixesEncodings(v Versions, merged []byte) bool {
+	notASCII := func(text []byte) bool {
+		return slices.ContainsFunc(text, func(b byte) bool { return b >= utf8.RuneSelf })
+	}
+	if utf8.Valid(v.Ours) == utf8.Valid(v.Theirs) || !notASCII(v.Base) {
+		return false
+	}
+	converted := v.Ours
+	if utf8.Valid(v.Ours) == utf8.Valid(v.Base) {
+		converted = v.Theirs
+	}
+	has := map[string]bool{}
+	for line := range bytes.Lines(converted) {
+		has[string(line)] = true
+	}
+	for line := range bytes.Lines(merged) {
+		if notASCII(line) && !has[string(line)] {
+			return true
+		}
+	}
+	return false
+}
+
 func (f form) encode(text []byte) ([]byte, error) {
 	if f.end != "" {
 		text = bytes.ReplaceAll(text, []byte("\n"), []byte(f.end))

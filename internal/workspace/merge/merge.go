@@ -25,6 +25,8 @@ const (
 	// maxTotal bounds the results of one Merger, which are all kept in memory.
 	maxTotal = 256 << 20
 	maxTime  = 20 * time.Second
+	// statusUsage is how git exits on an option that it lacks.
+	statusUsage = 129
 )
 
 // Reasons why two versions are not merged.
@@ -32,6 +34,7 @@ var (
 	ErrBinary   = errors.New("it is not text")
 	ErrTooLarge = errors.New("it is too large to merge")
 	ErrNoGit    = errors.New("merging needs git, which is not installed")
+	ErrEncoding = errors.New("one side has changed its encoding, and the other has added text in the old one")
 	ErrDriver   = errors.New("its merge attribute rules out a merge by lines")
 )
 
@@ -51,6 +54,8 @@ type Merger struct {
 	// Theirs names their side in conflict markers.
 	Theirs string
 	total  int
+	// oldGit says that git, being older than 2.44, cannot compare here as it does in `git merge`.
+	oldGit bool
 }
 
 // Merge merges by lines. driver is the file's merge attribute, or empty.
@@ -70,6 +75,9 @@ func (m *Merger) Merge(v Versions, driver string) (Result, error) {
 	merged, err := m.runGit(plain, driver == "union")
 	if err != nil {
 		return Result{}, err
+	}
+	if mixesEncodings(plain, merged.Content) {
+		return Result{}, ErrEncoding
 	}
 	content, err := form.encode(merged.Content)
 	if err != nil {
@@ -100,6 +108,9 @@ func (m *Merger) runGit(v Versions, union bool) (Result, error) {
 	if union {
 		git.Args = append(git.Args, "--union")
 	}
+	if !m.oldGit {
+		git.Args = append(git.Args, "--diff-algorithm=histogram")
+	}
 	for _, text := range [][]byte{v.Ours, v.Base, v.Theirs} {
 		fd, err := unix.MemfdCreate("merge", unix.MFD_CLOEXEC)
 		if err != nil {
@@ -114,6 +125,10 @@ func (m *Merger) runGit(v Versions, union bool) (Result, error) {
 		git.ExtraFiles = append(git.ExtraFiles, f)
 	}
 	out, err := git.Output()
+	if git.ProcessState.ExitCode() == statusUsage && !m.oldGit {
+		m.oldGit = true
+		return m.runGit(v, union)
+	}
 	// The status counts the conflicts, up to 127.
 	if status := git.ProcessState.ExitCode(); status < 0 || status > 127 || status > 0 && len(out) == 0 {
 		return Result{}, fmt.Errorf("git merge-file failed: %w", errors.Join(ctx.Err(), err))

@@ -74,6 +74,18 @@ func TestMarkersHaveTheFilesForm(t *testing.T) {
 	}
 }
 
+func TestTwoEncodingsAreNotMixed(t *testing.T) {
+	const latin, utf = "caf\xe9\n1\n2\n3\n", "café\n1\n2\n3\n"
+	for _, c := range []struct {
+		base, ours, added string
+		want              error
+	}{{latin, utf, "th\xe9\n", ErrEncoding}, {utf, latin, "thé\n", ErrEncoding}, {latin, utf, "tea\n", nil}} {
+		if _, err := merger().Merge(Versions{[]byte(c.base), []byte(c.ours), []byte(c.base + c.added)}, ""); !errors.Is(err, c.want) {
+			t.Errorf("%q gave %v", c.added, err)
+		}
+	}
+}
+
 func TestWhatIsNotMerged(t *testing.T) {
 	text := Versions{[]byte(base), []byte(ours), []byte(theirs)}
 	binary := Versions{[]byte("\x00\x01" + base), []byte("\x00\x01" + ours), []byte("\x00\x01" + theirs)}

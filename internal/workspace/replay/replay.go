@@ -4,9 +4,7 @@ package replay
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
-	"maps"
 	"strconv"
 
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
@@ -52,41 +50,6 @@ func (r *Replayer) Commits(commits []*gitfile.CommitInfo, onto string) (tip stri
 		onto = r.Add(gitfile.Object{Kind: gitfile.Commit, Data: rewrite(object, c, tree, parent)})
 	}
 	return onto, nil
-}
-
-// FromOlder makes commits again on top of a new one, start, which puts some files back to older versions.
-// Each such file stays so until a commit changes it. What a commit does to its parent is then all its own.
-func (r *Replayer) FromOlder(commits []*gitfile.CommitInfo, older map[string]gitfile.Item, message string) (
-	start string, again []*gitfile.CommitInfo, err error,
-) {
-	first, err := r.Commit(commits[0].Parents[0])
-	if err != nil {
-		return "", nil, err
-	}
-	who := fmt.Sprintf("Glassroom <> %d +0000", first.Time)
-	object := gitfile.Object{Kind: gitfile.Commit, Data: fmt.Appendf(nil, "author %s\ncommitter %[1]s\n\n%s", who, message)}
-	parent := first
-	for i, c := range append([]*gitfile.CommitInfo{{Tree: first.Tree}}, commits...) {
-		if i > 0 {
-			object, err = r.Read(c.ID)
-		}
-		untouched := maps.Clone(older)
-		maps.DeleteFunc(untouched, func(path string, _ gitfile.Item) bool {
-			was, err1 := r.Leaf(first.Tree, path)
-			now, err2 := r.Leaf(c.Tree, path)
-			err = cmp.Or(err, err1, err2)
-			return was != now
-		})
-		tree, editErr := r.Edit(c.Tree, untouched)
-		if err = cmp.Or(err, editErr); err == nil {
-			parent, err = r.Commit(r.Add(gitfile.Object{Kind: gitfile.Commit, Data: rewrite(object, c, tree, parent)}))
-		}
-		if err != nil {
-			return "", nil, err
-		}
-		again = append(again, parent)
-	}
-	return again[0].ID, again[1:], nil
 }
 
 // rewrite keeps a commit's message and people. It drops signatures, which no longer hold.

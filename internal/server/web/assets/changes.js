@@ -21,7 +21,7 @@ function outcomeOf(id, result) {
     el('ul', '', ...items('Conflict', result.conflicts), ...items('Refused', result.refused), ...items('Held back', result.held),
       ...items('Flagged', result.flagged), ...items('Skipped', result.skipped), ...items('Merged', result.merged), ...items('Waits', result.waiting)),
     result.conflicts?.some(n => n.markable) && el('p', '', code(`glassroom apply ${id} --markers`), ' writes the conflicts into the files.'),
-    ...(result.finish ?? []).map(f => el('p', '', `To finish${f.after ? ` once your ${f.after} is done` : ''}, in `, code(f.dir), ': ', code(f.command))));
+    ...(result.finish ?? []).map(f => el('p', '', `To finish${f.after ? ` once ${f.after}` : ''}, in `, code(f.dir), ': ', code(f.command))));
 }
 
 /**
