@@ -116,14 +116,19 @@ func (c *Checkout) committed() []gitfile.Difference {
 // findReverts finds the files of the run that lack a commit of the user's. The sandbox's git, with
 // its older HEAD, takes such a commit for uncommitted edits, which `git stash`, `reset --hard`
 // and `clean` take away. The run's change to such a file counts from before the commit.
-func (r *Repo) findReverts() {
+// If among is not nil, only its paths are looked at.
+func (r *Repo) findReverts(among *[][]byte) {
+	suspect := map[string]bool{}
+	for _, path := range *cmp.Or(among, new([][]byte)) {
+		suspect[string(path)] = true
+	}
 	for _, c := range r.checkouts {
-		if r.state == nil || c.files == nil || len(c.files.changes) == 0 {
+		if r.state == nil || c.files == nil || len(c.files.changes) == 0 || among != nil && len(suspect) == 0 {
 			continue
 		}
 		for _, d := range c.committed() {
 			file := c.change(d.Path)
-			if file == nil || file.Refused != "" || c.files.restarted[file.Path] || !r.lacks(file, d) {
+			if file == nil || among != nil && !suspect[file.Path] || file.Refused != "" || c.files.restarted[file.Path] || !r.lacks(file, d) {
 				continue
 			}
 			if (file.Conflict != "" || file.Old.Kind == tree.None) && !r.isAlike(file.baseVersion(), d.After) {

@@ -99,6 +99,7 @@ func (w *Workspace) handOver(run *store.Run, o Options) (*Workspace, error) {
 	}
 	next := &Workspace{run: run, meta: w.meta}
 	next.meta.V, next.meta.Hide, next.meta.Show, next.meta.Home = metaVersion, o.Hide, o.Show, o.Home
+	next.meta.Reverts = nil
 	if len(journals) > 0 {
 		// Undo needs to know the roots.
 		err = w.saveMeta()

@@ -97,6 +97,14 @@ func TestTheUsersCommitIsNeverReverted(t *testing.T) {
 	}
 }
 
+func TestACommitAfterTheRunCannotHaveMisledIt(t *testing.T) {
+	f := newFixture(t, repository+"seq 9 > own")
+	w := f.runWithBases("git tag t; mv own moved")
+	f.host("git add own; git commit -qm user")
+	f.expectPaths("conflicts", f.apply(w, ApplyOptions{}).Conflicts, "")
+	f.expect("git status -s", " D own\n?? moved")
+}
+
 func TestGitStateThatIsNoChangeFollowsTheProjectAgain(t *testing.T) {
 	for _, script := range []string{"touch a; git status", "git gc -q", "git switch -q side; git switch -q main"} {
 		f := newFixture(t, repository)

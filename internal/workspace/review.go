@@ -87,6 +87,7 @@ func (w *Workspace) Finish() (Summary, error) {
 			return Summary{}, err
 		}
 	}
+	w.noteReverts(r)
 	summary := r.Summary()
 	// What stays is no worse than before, so long as it has its base.
 	if err := r.dropUnchanged(); err == nil && summary.Empty() {
@@ -95,6 +96,20 @@ func (w *Workspace) Finish() (Summary, error) {
 		}
 	}
 	return summary, nil
+}
+
+func (w *Workspace) noteReverts(r *Review) {
+	if !slices.ContainsFunc(r.allRepos, func(repo *Repo) bool { return repo.state != nil && repo.state.needed }) {
+		return
+	}
+	paths := [][]byte{}
+	for _, c := range r.Changes {
+		if c.lacksCommit {
+			paths = append(paths, []byte(c.Path))
+		}
+	}
+	w.meta.Reverts = &paths
+	_ = w.saveMeta() // without it, more changes count as conflicts
 }
 
 // dropUnchanged lets what says nothing new follow the project again.
@@ -229,7 +244,7 @@ func (w *Workspace) look() (*Review, error) {
 			if changed {
 				r.Repos = append(r.Repos, repo)
 			}
-			repo.findReverts()
+			repo.findReverts(w.meta.Reverts)
 			repo.markIdle(changed)
 		}
 		r.allRepos = append(r.allRepos, repos...)

@@ -73,6 +73,9 @@ type meta struct {
 	Hide    []string   `json:"hide,omitempty"`
 	Show    []string   `json:"show,omitempty"`
 	Home    string     `json:"home,omitempty"`
+	// Reverts is the paths whose change took a commit of the user's away as the run ended. No later
+	// commit can have misled its git. It is nil if the run has yet to end, or ended with no git state of its own.
+	Reverts *[][]byte `json:"reverts,omitempty"`
 }
 
 type rootMeta struct {
