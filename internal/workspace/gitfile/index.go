@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
@@ -69,10 +70,11 @@ func ParseIndex(data []byte, h Hash) (Index, error) {
 	if version < 2 || version > 4 || count > len(rest)/(statSize+int(h)) {
 		return nil, errIndex
 	}
-	index, previous, pathBytes := make(Index, count), "", 0
+	// The entries share one copy of the file, which spares a large project most of the time.
+	index, previous, pathBytes, text := make(Index, count), "", 0, string(rest)
 	for i := range index {
 		var ok bool
-		if rest, ok = index[i].parse(rest, h, version, previous); !ok {
+		if rest, ok = index[i].parse(rest, text[len(text)-len(rest):], h, version, previous); !ok {
 			return nil, errIndex
 		}
 		previous = index[i].Path
@@ -95,14 +97,15 @@ func ParseIndex(data []byte, h Hash) (Index, error) {
 	return index, index.check()
 }
 
-func (e *IndexEntry) parse(data []byte, h Hash, version uint32, previous string) (rest []byte, ok bool) {
+// parse reads the entry at the start of data, of which text is a copy.
+func (e *IndexEntry) parse(data []byte, text string, h Hash, version uint32, previous string) (rest []byte, ok bool) {
 	at := statSize + int(h) + 2
 	if len(data) < at+2 {
 		return nil, false
 	}
 	copy(e.stat[:], data)
 	flags := binary.BigEndian.Uint16(data[at-2:])
-	e.Mode, e.ID = binary.BigEndian.Uint32(data[modeOffset:]), string(data[statSize:at-2])
+	e.Mode, e.ID = binary.BigEndian.Uint32(data[modeOffset:]), text[statSize:at-2]
 	e.Flags = flags & (flagAssumed | flagStage)
 	if flags&flagExtended != 0 {
 		e.More = binary.BigEndian.Uint16(data[at:]) & (moreSkipped | moreIntent)
@@ -120,7 +123,7 @@ func (e *IndexEntry) parse(data []byte, h Hash, version uint32, previous string)
 	if length < 0 {
 		return nil, false
 	}
-	e.Path += string(data[at : at+length])
+	e.Path += text[at : at+length]
 	if at += length + 1; version < 4 {
 		at = (at + 7) &^ 7
 	}
@@ -137,7 +140,7 @@ func (index Index) check() error {
 		default:
 			return errIndex
 		}
-		if !layer.ValidPath(path) || strings.Contains("/"+strings.ToLower(path)+"/", "/.git/") {
+		if !layer.ValidPath(path) || inGitFolder(path) {
 			return fmt.Errorf("the index names the path %.80q", e.Path)
 		}
 		if i > 0 && compareEntries(index[i-1], e) >= 0 {
@@ -145,6 +148,15 @@ func (index Index) check() error {
 		}
 	}
 	return nil
+}
+
+func inGitFolder(path string) bool {
+	for name := range strings.SplitSeq(path, "/") {
+		if len(name) == len(".git") && strings.EqualFold(name, ".git") {
+			return true
+		}
+	}
+	return false
 }
 
 func compareEntries(a, b IndexEntry) int {
@@ -167,6 +179,7 @@ func (index Index) Sum() string {
 func (index Index) Encode(h Hash) []byte {
 	version, sparse := uint32(2), false
 	out := binary.BigEndian.AppendUint32([]byte("DIRC\x00\x00\x00\x00"), uint32(len(index)))
+	out = slices.Grow(out, len(index)*(statSize+int(h)+48))
 	for _, e := range index {
 		start := len(out)
 		out = append(append(out, e.stat[:]...), e.ID...)

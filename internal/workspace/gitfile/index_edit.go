@@ -67,6 +67,10 @@ func (index Index) Staging(path string, item Item) Index {
 // Changed returns the paths that two indexes do not stage alike.
 func (index Index) Changed(other Index) (paths []string) {
 	for len(index)+len(other) > 0 {
+		if len(index) > 0 && len(other) > 0 && index[0].Staged == other[0].Staged && !index[0].Unmerged() {
+			index, other = index[1:], other[1:]
+			continue
+		}
 		var path string
 		if len(other) == 0 || len(index) > 0 && index[0].Path < other[0].Path {
 			path = index[0].Path
@@ -94,6 +98,7 @@ func (index *Index) take(path string) Index {
 // it drops. clash is a path that would then be both a file and a folder.
 func (index Index) With(edits map[string]Index) (edited Index, clash string) {
 	paths := slices.Sorted(maps.Keys(edits))
+	edited = make(Index, 0, len(index)+len(edits))
 	for _, path := range paths {
 		at := index.search(path)
 		edited, index = append(edited, index[:at]...), index[at:]

@@ -23,10 +23,11 @@ func SetOwner(data []byte, uid, gid uint32) bool {
 		}
 		body := data[:len(data)-int(h)]
 		version, rest, previous := binary.BigEndian.Uint32(data[4:]), body[header:], ""
+		text := string(rest)
 		for range index {
 			var e IndexEntry
 			copy(rest[ownerOffset:], owner)
-			rest, _ = e.parse(rest, h, version, previous)
+			rest, _ = e.parse(rest, text[len(text)-len(rest):], h, version, previous)
 			previous = e.Path
 		}
 		sum := h.new()
