@@ -181,6 +181,18 @@ func TestReviewReplaysInEveryKindOfRepository(t *testing.T) {
 	}
 }
 
+func TestReviewReplaysInAWorktreeThatWasMovedByHand(t *testing.T) {
+	h := sandboxtest.New(t, "gvisor", false)
+	mergeRepository(h)
+	h.HostSh("git worktree add -q ../linked")
+	h.Cwd = h.Path("../linked")
+	h.Sh("sed -i 2s/^/box/ long; git commit -qam box").OK()
+	h.HostSh("sed -i 39s/^/user/ long; git commit -qam user; mv ../linked ../moved")
+	h.Cwd = h.Path("../moved")
+	h.Glassroom("apply").OK()
+	reviewExpect(h, "git status -s; git log --format=%s | xargs", "box user first")
+}
+
 func TestReviewKeepsTheIDsThatASuperprojectRecords(t *testing.T) {
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		mergeRepository(h)

@@ -88,6 +88,10 @@ func (r *Repo) mainCheckout() *Checkout {
 
 // workTree returns the full path of a worktree's files, or nothing if there are none.
 func (r *Repo) workTree(member string) string {
+	// Git does not know where a worktree is that was moved by hand.
+	if top := r.review.views[0].git.around(""); top.own == tree.Join(r.Abs(), member) && top.own != top.common {
+		return r.review.views[0].Path
+	}
 	if member != "" {
 		data, _ := r.view.project.Read(r.path(member+"/gitdir"), maxSmallFile)
 		if len(data) == 0 {
