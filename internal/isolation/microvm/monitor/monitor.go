@@ -140,6 +140,24 @@ func serveFiles(cell *jail.Cell, s *Settings) (int, error) {
 	}
 	const address = "@files" // in the jail's own network namespace
 	go virtiofs.ServeFS(address, files, sharefs.Options())
+	// Once it listens, the server still opens a file of /proc, for which the filter would
+	// kill this process. It is past that when it has answered a connection's end with its own.
+	first, err := connect(address)
+	if err != nil {
+		return -1, err
+	}
+	probe := os.NewFile(uintptr(first), address)
+	defer probe.Close()
+	if err = unix.Shutdown(first, unix.SHUT_WR); err == nil {
+		_, err = io.Copy(io.Discard, probe)
+	}
+	if err != nil {
+		return -1, fmt.Errorf("waiting for the file system's server: %w", err)
+	}
+	return connect(address)
+}
+
+func connect(address string) (int, error) {
 	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return -1, err
