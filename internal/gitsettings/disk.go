@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/project"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 )
 
@@ -58,11 +59,7 @@ func (u *user) locate(name string) (location, error) {
 }
 
 func (u *user) isWritable(real string) bool {
-	return slices.ContainsFunc(u.writable, func(dir string) bool { return within(real, dir) })
-}
-
-func within(name, dir string) bool {
-	return name == dir || strings.HasPrefix(name, strings.TrimSuffix(dir, "/")+"/")
+	return slices.ContainsFunc(u.writable, func(dir string) bool { return project.Contains(dir, real) })
 }
 
 // readRegular reads a file whose path is free of links, and fails if a running

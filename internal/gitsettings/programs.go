@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/project"
 	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
 )
 
@@ -87,7 +88,7 @@ func (c *carrier) missingProgram(command string) string {
 		return first
 	}
 	for _, word := range words[1:] {
-		isScratch := within(word, "/proc") || within(word, "/dev") || filepath.Dir(word) == "/tmp"
+		isScratch := project.Contains("/proc", word) || project.Contains("/dev", word) || filepath.Dir(word) == "/tmp"
 		if !isScratch && c.user.hasFile(word) && !isFile(c.sandbox.hostPath(word)) {
 			return word
 		}

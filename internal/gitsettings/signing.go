@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/project"
 	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 )
@@ -14,9 +15,9 @@ var signingKeys = []string{"commit.gpgsign", "tag.gpgsign", "tag.forcesignannota
 func isAboutSigning(s gitfile.Setting) bool { return slices.Contains(signingKeys, s.Key()) }
 
 // SignsCommits reports whether git on the host signs the commits that a user,
-// whose environment is env, makes in project, an absolute path.
-func SignsCommits(env []string, project string) bool {
-	return isTrue(readUser(Host{Env: env, Project: project}).signing().Get("commit.gpgsign"))
+// whose environment is env, makes in the project at root, an absolute path.
+func SignsCommits(env []string, root string) bool {
+	return isTrue(readUser(Host{Env: env, Project: root}).signing().Get("commit.gpgsign"))
 }
 
 // signing returns the settings about signing, the user's and then the project's.
@@ -52,7 +53,7 @@ func (u *user) isInRepository(file string) bool {
 	at, err := u.locate(file)
 	return err == nil && slices.ContainsFunc([]string{u.repo.top, u.repo.commonDir}, func(dir string) bool {
 		root, err := u.locate(dir)
-		return err == nil && within(at.real, root.real)
+		return err == nil && project.Contains(root.real, at.real)
 	})
 }
 

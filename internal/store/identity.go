@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
 // Identity tells a project's folder from any other, wherever it is. It has no
@@ -39,7 +41,7 @@ func identify(path string) (Identity, error) {
 	}
 	id := Identity{Inode: stat.Ino}
 	if stat.Mask&unix.STATX_BTIME != 0 {
-		id.Born = nanoseconds(stat.Btime)
+		id.Born = layer.Nanos(stat.Btime)
 	}
 	git := filepath.Join(path, ".git")
 	if _, err := statAs(git, unix.S_IFDIR); err != nil {
@@ -47,7 +49,7 @@ func identify(path string) (Identity, error) {
 	}
 	// Archives and some file systems keep whole seconds, which unrelated repositories can share.
 	if mark, err := statAs(filepath.Join(git, "description"), unix.S_IFREG); err == nil && mark.Mtime.Nsec != 0 {
-		id.GitMark = nanoseconds(mark.Mtime)
+		id.GitMark = layer.Nanos(mark.Mtime)
 	}
 	return id, nil
 }
@@ -64,8 +66,6 @@ func statAs(path string, kind uint16) (stat unix.Statx_t, err error) {
 	}
 	return stat, nil
 }
-
-func nanoseconds(t unix.StatxTimestamp) int64 { return t.Sec*1e9 + int64(t.Nsec) }
 
 // match compares a recorded identity with that of a folder now.
 func (id Identity) match(now Identity) Match {

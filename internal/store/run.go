@@ -272,8 +272,11 @@ func (r *Run) HasUnapplied() bool { return r.unapplied(r.Info()) }
 
 // HasApplied reports whether the run has an apply to undo.
 func (r *Run) HasApplied() bool {
-	return r.Info().Changes.State == Applied || hasEntries(r.Path(undoDir)) || exists(r.Path(undoDir)+SealedSuffix)
+	return r.Info().Changes.State == Applied || hasEntries(r.UndoDir()) || exists(r.UndoDir()+SealedSuffix)
 }
+
+// UndoDir is the folder of the run's journals.
+func (r *Run) UndoDir() string { return r.Path(undoDir) }
 
 func (r *Run) unapplied(info Info) bool {
 	if info.Changes.State != "" {

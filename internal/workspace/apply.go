@@ -194,7 +194,7 @@ func (w *Workspace) transact(record journal.Record) (skipped []journal.Step, err
 			return nil, err
 		}
 	}
-	j, err := journal.Begin(w.run.Path(undoDir), record)
+	j, err := journal.Begin(w.run.UndoDir(), record)
 	if err != nil {
 		return nil, err
 	}

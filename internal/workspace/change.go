@@ -38,8 +38,6 @@ type Change struct {
 	Refused  string // never applied
 	Merged   string // the project's version has changed too, and the two merge
 	Waits    string // not written, since the user's checkout is not the run's
-	// Beside is the name under which the sandbox's side of a conflict is written.
-	Beside string
 
 	// InGit marks a path in a git folder.
 	InGit bool
@@ -52,7 +50,7 @@ type Change struct {
 	onBranch bool
 	// lacksCommit says that the sandbox's version lacks what the user has committed since. Base is then from before that.
 	lacksCommit bool
-	// beside is Beside, relative to the root.
+	// beside is where the sandbox's side of a conflict is written, relative to the root.
 	beside string
 	// from is where the project has the new content, in a renamed folder.
 	from           string
@@ -64,6 +62,14 @@ type Change struct {
 
 // Name returns the path relative to the project, or in full if it is outside.
 func (c *Change) Name() string { return c.view.name(c.Path) }
+
+// Beside returns the name under which the sandbox's side of a conflict is written, if it is.
+func (c *Change) Beside() string {
+	if c.beside == "" {
+		return ""
+	}
+	return c.view.name(c.beside)
+}
 
 // Abs returns the full path.
 func (c *Change) Abs() string { return tree.Join(c.view.Path, c.Path) }

@@ -87,13 +87,10 @@ func (c *Checkout) tip() position {
 
 // runItem returns what the run's last commit has for a file, and whether that is the run's doing.
 func (c *Checkout) runItem(file *Change) (item gitfile.Item, committed bool) {
-	g := c.repo.graph
 	path, _ := tree.Within(file.Path, c.dir)
-	run, err1 := g.TreeOf(c.at.run.commit)
-	item, err2 := g.Leaf(run, path)
-	base, _ := g.TreeOf(c.at.base.commit) // if it is not known, all that is committed counts
-	was, _ := g.Leaf(base, path)
-	return item, cmp.Or(err1, err2) == nil && item != was
+	item, err := c.repo.graph.LeafOf(c.at.run.commit, path)
+	was, _ := c.repo.graph.LeafOf(c.at.base.commit, path) // if it is not known, all that is committed counts
+	return item, err == nil && item != was
 }
 
 func (c *Checkout) diversion() journal.Diversion {

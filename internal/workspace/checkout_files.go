@@ -204,8 +204,7 @@ func (r *Review) replayed(file *Change, ourPath, path string) (content []byte, o
 			}
 			in := func(commit, path string) (rel string, item gitfile.Item) {
 				rel, _ = tree.Within(path, c.dir)
-				root, _ := repo.graph.TreeOf(commit) // what cannot be read is like no file
-				item, _ = repo.graph.Leaf(root, rel)
+				item, _ = repo.graph.LeafOf(commit, rel) // what cannot be read is like no file
 				return rel, item
 			}
 			rel, ours := in(c.at.host.commit, ourPath)

@@ -61,7 +61,6 @@ func (v *view) mergeFiles(changes []*Change, r *Review) {
 			c.beside = c.merge.path
 		}
 		c.beside = v.besideName(c.beside, r.runID)
-		c.Beside = v.name(c.beside)
 	}
 }
 

@@ -141,9 +141,7 @@ func (p *planner) planFiles(changes []*Change) error {
 
 func (p *planner) planChange(c *Change) error {
 	if c.merge != nil || p.reopened[c.Path] != "" {
-		if settled, err := p.planMerge(c); settled || err != nil {
-			return err
-		}
+		return p.planMerge(c)
 	}
 	if c.New.Kind == tree.Dir && c.Old.Kind != tree.Dir {
 		p.folder(c.Path, journal.Files)
@@ -173,7 +171,7 @@ func (p *planner) addChange(c *Change, step journal.Step) (err error) {
 		if step.Path = c.beside; c.beside == "" {
 			return errBlocked(c.Name())
 		}
-		p.result.Conflicts = append(p.result.Conflicts, Notice{Path: c.Name(), Why: c.Conflict, Beside: c.Beside, Markable: c.merge != nil})
+		p.result.Conflicts = append(p.result.Conflicts, Notice{Path: c.Name(), Why: c.Conflict, Beside: c.Beside(), Markable: c.merge != nil})
 	} else if step.Before = p.before(c.Path, c.Old); c.Old.Kind == tree.File && c.New.Kind == tree.File {
 		// As if it had been edited in place.
 		step.After.UID, step.After.GID, step.After.Xattrs = c.Old.UID, c.Old.GID, step.Before.Xattrs

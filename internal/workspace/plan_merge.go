@@ -10,17 +10,17 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
-// planMerge plans a file that both sides have changed. If that does not settle it, the sandbox's version is to go beside.
-func (p *planner) planMerge(c *Change) (settled bool, err error) {
+// planMerge plans a file that both sides have changed.
+func (p *planner) planMerge(c *Change) error {
 	m, earlier := c.merge, p.reopened[c.Path]
 	if m == nil {
 		// The user has changed it again, so that markers cannot show it. Both versions are there already.
 		p.done[c] = true
 		p.result.Conflicts = append(p.result.Conflicts, Notice{Path: c.Name(), Why: c.Conflict, Beside: p.name(earlier)})
-		return true, nil
+		return nil
 	}
 	if path, ok := p.place(m.path, journal.Files); !ok || path != m.path {
-		return true, errBlocked(p.name(m.path))
+		return errBlocked(p.name(m.path))
 	}
 	if !m.Clean && !p.Markers {
 		return p.planAside(c)
@@ -37,7 +37,7 @@ func (p *planner) planMerge(c *Change) (settled bool, err error) {
 		p.result.Conflicts = append(p.result.Conflicts, Notice{Path: p.name(m.path), Why: c.Conflict, Marked: true})
 	}
 	if earlier == "" {
-		return true, nil
+		return nil
 	}
 	// The copy beside has served its purpose, unless the user has edited it.
 	now, err := c.sumNew()
@@ -46,11 +46,11 @@ func (p *planner) planMerge(c *Change) (settled bool, err error) {
 			p.add(journal.Step{Path: earlier, Group: earlier, Before: p.before(earlier, old)})
 		}
 	}
-	return true, err
+	return err
 }
 
 // planAside plans a conflict that markers could show. The user's version follows the run's rename, so that the two lie side by side.
-func (p *planner) planAside(c *Change) (settled bool, err error) {
+func (p *planner) planAside(c *Change) error {
 	m, place := c.merge, journal.Place{Root: p.number, Path: c.Path}
 	if c.Partner != nil {
 		p.writeMerged(c, m.ours, m.ourMode)
@@ -59,7 +59,7 @@ func (p *planner) planAside(c *Change) (settled bool, err error) {
 		p.record.Bases[place] = journal.Base{Mode: unix.S_IFREG | m.baseMode, Content: m.base}
 	}
 	p.record.Aside[place] = c.beside
-	return true, p.addChange(c, journal.Step{Group: c.Path})
+	return p.addChange(c, journal.Step{Group: c.Path})
 }
 
 func (p *planner) writeMerged(c *Change, content []byte, mode uint32) {
@@ -77,7 +77,9 @@ func (p *planner) add(step journal.Step) {
 func (p *planner) planEmptied(changes []*Change) {
 	gone := map[string]bool{}
 	for _, c := range changes {
-		gone[c.Path] = p.done[c] && c.Deleted() && c.Conflict == ""
+		if c.Deleted() && c.Conflict == "" && p.done[c] {
+			gone[c.Path] = true
+		}
 	}
 	for _, c := range changes {
 		for dir := tree.Parent(c.Path); c.Merged != "" && gone[c.Path] && dir != "" && !gone[dir]; dir = tree.Parent(dir) {

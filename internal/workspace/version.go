@@ -96,7 +96,7 @@ func (c *Change) Edit() Edit {
 	switch {
 	case from != c:
 	case !known:
-		e.Before.Name = cmp.Or(c.Beside, c.Name())
+		e.Before.Name = cmp.Or(c.Beside(), c.Name())
 		e.After.Name = e.Before.Name
 	case c.merge != nil:
 		e.Before.Name = c.view.name(c.merge.path)

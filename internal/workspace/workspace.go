@@ -25,13 +25,11 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
-// What a run's layer folder holds besides its upper and work folders, and where
-// in the run's folder the journals are.
+// What a run's layer folder holds besides its upper and work folders.
 const (
 	metaFile    = "layer.json"
 	metaVersion = 2
 	knownFile   = "known"
-	undoDir     = "undo"
 )
 
 var knownFormat = journal.Format{Name: "known files", Version: 1}
@@ -163,7 +161,7 @@ func (w *Workspace) Roots() (roots []Root) {
 	return roots
 }
 
-func (w *Workspace) journals() ([]*journal.Journal, error) { return journal.Load(w.run.Path(undoDir)) }
+func (w *Workspace) journals() ([]*journal.Journal, error) { return journal.Load(w.run.UndoDir()) }
 
 // unfinished is the error for work that must wait for an interrupted journal.
 func (w *Workspace) unfinished(journals []*journal.Journal) error {

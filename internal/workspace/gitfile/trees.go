@@ -133,6 +133,15 @@ func (g *Graph) Leaf(tree, path string) (Item, error) {
 	return item.asLeaf(), err
 }
 
+// LeafOf is Leaf for the tree of a commit, which may be none.
+func (g *Graph) LeafOf(commit, path string) (Item, error) {
+	tree, err := g.TreeOf(commit)
+	if err != nil {
+		return Item{}, err
+	}
+	return g.Leaf(tree, path)
+}
+
 // Difference is a file, link or submodule that two trees do not have alike.
 type Difference struct {
 	Path          string

@@ -124,8 +124,8 @@ func (p *Printer) Warnings(c *workspace.Change) {
 	switch {
 	case c.Waits != "":
 		p.note(yellow, "not written: %s: %s", c.Name(), c.Waits)
-	case c.Beside != "":
-		p.note(alarm, "conflict: %s: %s; the sandbox's version goes to %s", c.Name(), c.Conflict, c.Beside)
+	case c.Beside() != "":
+		p.note(alarm, "conflict: %s: %s; the sandbox's version goes to %s", c.Name(), c.Conflict, c.Beside())
 	case c.Conflict != "" && c.Deleted():
 		p.note(alarm, "conflict: %s: %s; the run deleted it, and it stays", c.Name(), c.Conflict)
 	case c.Conflict != "":

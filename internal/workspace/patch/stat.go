@@ -57,7 +57,7 @@ func entryOf(c *workspace.Change) Entry {
 		Flag: c.Flag, Held: c.Held, Refused: c.Refused, Waits: c.Waits,
 	}
 	if c.Waits == "" {
-		e.Conflict, e.Merged, e.Beside = c.Conflict, c.Merged, c.Beside
+		e.Conflict, e.Merged, e.Beside = c.Conflict, c.Merged, c.Beside()
 	}
 	switch {
 	case c.Refused != "":
