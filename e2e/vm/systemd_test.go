@@ -232,22 +232,24 @@ func testOutOfMemoryAfterScopeIsGone(t *testing.T) {
 	// No process holds the pages of /tmp, so the victim is the largest: the guest init.
 	const fill = `echo kept > note; exec 3>/tmp/big; echo ready; kill -STOP $$
 		i=0; while [ $i -lt 2000 ]; do printf %0100000d 0 >&3; i=$((i + 1)); done`
-	endUnseen := func(h *sandboxtest.Host, signal string) sandboxtest.Result {
+	endUnseen := func(h *sandboxtest.Host, end func(init, workload string) string) sandboxtest.Result {
 		job := h.StartSh(fill, "--memory=32MiB").Await("ready\n")
 		processes := descendants(h, job)
-		if !sandboxtest.Eventually(func() bool { return strings.Contains(h.Read("/proc/"+processes[len(processes)-1]+"/stat"), ") T ") }) {
+		init, workload := processes[0], processes[len(processes)-1]
+		if !sandboxtest.Eventually(func() bool { return strings.Contains(h.Read("/proc/"+workload+"/stat"), ") T ") }) {
 			t.Fatal("the workload never stopped itself")
 		}
 		h.Must(job.Cmd.Process.Signal(syscall.SIGSTOP))
-		h.HostSh("kill -" + signal + " " + processes[len(processes)-1] + " " + processes[0])
+		h.HostSh(end(init, workload))
 		awaitNoCgroup(h)
 		h.Must(job.Cmd.Process.Signal(syscall.SIGCONT))
 		return job.Wait()
 	}
 	h := host(t, "container", false)
-	endUnseen(h, "CONT").Exits(137).Says("out of memory")
+	endUnseen(h, func(_, workload string) string { return "kill -CONT " + workload }).Exits(137).Says("out of memory")
 	h.Glassroom("diff").OK().Says("+kept")
-	endUnseen(h, "KILL").Exits(125).Omits("out of memory")
+	// Only the init is killed: one that outlived the workload could still report its status.
+	endUnseen(h, func(init, _ string) string { return "kill -KILL " + init }).Exits(125).Omits("out of memory")
 }
 
 // Without the io controller, the watchdog slows a sandbox by freezing its scope.
