@@ -99,6 +99,9 @@ func (d *decoder) decodeList(node *yaml.Node, v reflect.Value, key, entry string
 		items = []*yaml.Node{node}
 	}
 	info := keys()[entry]
+	if info.is(filePattern) {
+		items = d.patterns(items, key)
+	}
 	if info.is(method) && len(items) == 0 {
 		d.fail(node, key, `is empty, which could mean "nothing" or "anything"; list methods, or remove the key`)
 	}

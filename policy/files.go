@@ -3,12 +3,17 @@ package policy
 import (
 	"path"
 	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 )
 
 // File decides on reading or writing an absolute path, as far as the policy
 // shares it from the host; the deepest shared folder decides. A path that it
 // does not share is denied by DefaultRule, though the image, the scratch
 // folders and the home exist besides.
+//
+// A file with the name of a credential is denied. It goes by names alone, so it cannot know
+// that a sandbox gets such a file as git has committed it, and none that holds a key.
 func (r *Rules) File(name string, isDir, write bool) Decision {
 	name = path.Clean(name)
 	d, depth := deny(DefaultRule, "not shared with the sandbox"), -1
@@ -21,11 +26,13 @@ func (r *Rules) File(name string, isDir, write bool) Decision {
 			d = deny(rule, "read-only")
 		}
 	}
+	isCredential := !isDir && hide.ByName(name) == hide.Secret
 	if w := r.policy.Workspace; w.Path != "" && w.Mode != WorkspaceNone {
 		if rel, ok := relativeTo(w.Path, name); ok {
 			if rule, hidden := r.hider.By(rel, isDir); hidden {
 				return deny(rule, "hidden by workspace.hide")
 			}
+			isCredential = r.hider.Class(rel, isDir) == hide.Secret
 		}
 		share(w.Path, "workspace.mode", w.Mode != WorkspaceReadOnly)
 	}
@@ -34,6 +41,9 @@ func (r *Rules) File(name string, isDir, write bool) Decision {
 	}
 	for i, folder := range r.policy.Filesystem.Write {
 		share(folder, indexed("filesystem.write", i), true)
+	}
+	if isCredential && depth >= 0 && depth < len(name) {
+		return deny(hide.CredentialsRule, hide.CredentialsReason)
 	}
 	return d
 }

@@ -22,6 +22,7 @@ const (
 	hostPattern
 	command
 	secretSource
+	filePattern
 )
 
 type keyInfo struct {
@@ -52,8 +53,8 @@ var keys = sync.OnceValue(func() map[string]keyInfo {
 		"workspace":      {doc: "The project folder."},
 		"workspace.path": {doc: "The folder. By default, the git repository around the current folder, else that folder.", traits: hostPath},
 		"workspace.mode": {doc: "What becomes of changes."},
-		"workspace.hide": {doc: "Patterns of files to hide, besides .env files and private keys."},
-		"workspace.show": {doc: "Exceptions to hide."},
+		"workspace.hide": {doc: "Patterns of files to hide, besides the credentials that Glassroom knows.", traits: filePattern},
+		"workspace.show": {doc: "Exceptions to hide, and to the hiding of credentials.", traits: filePattern},
 
 		"filesystem":         {doc: "What the sandbox has besides the workspace."},
 		"filesystem.root":    {doc: "Whether the root file system can be written. Changes to it are thrown away."},

@@ -26,7 +26,7 @@ func Default(level Level) *Policy {
 		Isolation:  GVisor,
 		Image:      HostImage,
 		User:       UserDefault,
-		Workspace:  Workspace{Mode: WorkspaceReview, Hide: defaultHide()},
+		Workspace:  Workspace{Mode: WorkspaceReview},
 		Filesystem: Filesystem{Root: RootReadOnly},
 		Network:    Network{Unlisted: UnlistedBlock},
 		Limits: Limits{
@@ -56,17 +56,4 @@ func Default(level Level) *Policy {
 		p.Guard = Guard{ScrubOutput: true, ScreenInput: ScreenWarn}
 	}
 	return p
-}
-
-// defaultHide covers .env files and private keys. The exceptions are here and
-// not in Show, so that a pattern which the user adds later beats them. PEM
-// bundles stay visible since Python environments break without theirs.
-func defaultHide() []string {
-	return []string{
-		".env", ".env.*", "*.env", ".envrc",
-		"!.env.example", "!.env.sample", "!.env.template", "!.env.dist", "!.env.*.example", "!example.env", "!sample.env",
-		"id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk",
-		"*.key", "*.p12", "*.pfx", "*.ppk", "*.pem",
-		"!cacert.pem", "!cert.pem", "!ca.pem", "!roots.pem", "!*chain.pem", "!*bundle.pem",
-	}
 }

@@ -79,9 +79,9 @@ type Workspace struct {
 	// Path appears inside at the same path. Empty shares no folder.
 	Path string        `json:"path,omitempty"`
 	Mode WorkspaceMode `json:"mode"`
-	// Hide holds patterns as in .gitignore, the defaults included: the last to
-	// match wins, and one that starts with "!" exempts. Show beats Hide, but only
-	// a pattern with a slash reaches into a hidden folder.
+	// Hide holds patterns as in .gitignore: the last to match wins, and one that
+	// starts with "!" exempts. Show beats Hide, but only a pattern with a slash
+	// reaches into a hidden folder. Credentials are hidden besides, unless exempt or shown.
 	Hide []string `json:"hide,omitempty"`
 	Show []string `json:"show,omitempty"`
 }

@@ -1,6 +1,6 @@
-// Package hide decides which paths of a workspace are hidden, by the patterns
-// of workspace.hide and workspace.show. It is pure, and runs on the host and in
-// the jails that serve files.
+// Package hide decides by their names which files a sandbox may not read as they are:
+// by the patterns of workspace.hide and workspace.show, and by a list of the places where
+// tools keep credentials. It is pure, and runs on the host and in the jails that serve files.
 package hide
 
 import (
@@ -14,6 +14,17 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/glob"
 )
+
+// Rules is what the policy says about hiding.
+type Rules struct {
+	// Workspace is the folder that Hide and Show, the patterns of New, are relative to. It may be empty.
+	Workspace  string
+	Hide, Show []string
+	// Named files are shared one by one, which is how a user says that the sandbox may have a credential.
+	Named []string
+	// MadeUp has the content that stands in for some files, whatever they hold.
+	MadeUp map[string][]byte
+}
 
 // Hider decides which paths of the workspace are hidden. It is safe for
 // concurrent use.
@@ -150,11 +161,36 @@ func (h *Hider) Hidden(rel string, isDir bool) bool {
 // By is Hidden with the rule that hides the path. A path that leaves the
 // workspace is hidden by none.
 func (h *Hider) By(rel string, isDir bool) (rule string, hidden bool) {
+	rule, hidden, _ = h.match(rel, isDir)
+	return rule, hidden
+}
+
+// Class joins the patterns and the list of credentials, to which they make exceptions too.
+func (h *Hider) Class(rel string, isDir bool) Class {
+	switch _, hidden, exempt := h.match(rel, isDir); {
+	case hidden:
+		return Always
+	case exempt || isDir:
+		return Ordinary
+	}
+	return ByName(rel)
+}
+
+// Exempts reports whether a pattern makes an exception for a file.
+func (h *Hider) Exempts(rel string) bool {
+	_, _, exempt := h.match(rel, false)
+	return exempt
+}
+
+func (h *Hider) match(rel string, isDir bool) (rule string, hidden, exempt bool) {
+	if len(h.hide)+len(h.show) == 0 && !strings.Contains(rel, "..") {
+		return "", false, false
+	}
 	var room [16]string
 	names := room[:0]
 	for name := range strings.SplitSeq(path.Clean(rel), "/") {
 		if name == ".." {
-			return "", true
+			return "", true, false
 		}
 		if name != "" && name != "." {
 			names = append(names, name)
@@ -167,7 +203,7 @@ func (h *Hider) By(rel string, isDir bool) (rule string, hidden bool) {
 		}
 		for i := range h.show {
 			if show := &h.show[i]; (show.anchored || hiddenBy == nil) && show.mayCover(names[depth-1]) && show.covers(names[:depth]) {
-				return "", false
+				return "", false, true
 			}
 		}
 		for i := len(h.hide) - 1; i >= 0 && hiddenBy == nil; i-- {
@@ -175,17 +211,18 @@ func (h *Hider) By(rel string, isDir bool) (rule string, hidden bool) {
 				if !hide.exempts {
 					hiddenBy = hide
 				}
+				exempt = hide.exempts && depth == len(names)
 				break
 			}
 		}
 	}
 	if hiddenBy == nil {
-		return "", false
+		return "", false, exempt
 	}
 	for i := range h.show {
 		if isDir && h.show[i].leadsThrough(names) {
-			return "", false
+			return "", false, false
 		}
 	}
-	return hiddenBy.rule, true
+	return hiddenBy.rule, true, false
 }

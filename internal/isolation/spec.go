@@ -9,6 +9,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 )
@@ -28,6 +29,8 @@ type Spec struct {
 	Spill string
 	// Shares include the home folder. No two have one Target.
 	Shares []Share
+	// Hiding applies to every folder among Shares that is not Private.
+	Hiding hide.Rules
 	// AsRoot runs the workload as root of the sandbox's own kernel.
 	AsRoot bool
 	// Daemon says that the guest init will start the daemon. Shares then belong to
@@ -84,13 +87,13 @@ type Share struct {
 	Mode   ShareMode
 	// Layer, for CopyOnWrite, is the host folder that holds upper and work.
 	Layer string
-	// Hide and Show are the workspace's patterns, for a wall that hides at lookup.
-	// Under is where Source lies in the workspace; empty is its top.
-	Hide, Show []string
-	Under      string
-	// Masked paths, relative to Source, are hidden whatever the patterns say. For a
-	// wall that cannot hide at lookup, they include all that match now.
+	// Masked paths, relative to Source, are hidden whatever Spec.Hiding says. For a
+	// wall that cannot hide at lookup, they include what Covers does not hide.
 	Masked []string
+	// Covers, for such a wall, is a host folder that an overlay shows over the source. It has a whiteout
+	// or other content for each file that the sandbox may not have. Without it, StandIns are mounted over their files.
+	Covers   string
+	StandIns []rootfs.File
 	// Guard, if set, refuses writes to files that would later run on the host.
 	// Protected is those that exist now, for a wall that cannot judge each write.
 	Guard     *risk.Guard
@@ -102,6 +105,16 @@ type Share struct {
 	Private bool
 	// Scratch counts the share against Limits.Scratch, in place of Limits.Disk.
 	Scratch bool
+}
+
+// Judged returns the shares to which Hiding applies.
+func (s *Spec) Judged() (shares []*Share) {
+	for i := range s.Shares {
+		if !s.Shares[i].Private {
+			shares = append(shares, &s.Shares[i])
+		}
+	}
+	return shares
 }
 
 // Commands says what may be executed. Paths are inside the sandbox, free of

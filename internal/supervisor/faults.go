@@ -23,7 +23,7 @@ func (s *Sandbox) weakenPolicy() error {
 	p := s.policy
 	switchOff("own-kernel", func() { p.Isolation, p.Emulate = policy.Container, false })
 	switchOff("shares", func() { p.Filesystem.Read[0] = path.Dir(p.Filesystem.Read[0]) })
-	switchOff("hiding", func() { p.Workspace.Hide = nil })
+	switchOff("hiding", func() { p.Workspace.Show = []string{"**"} })
 	switchOff("fresh-home", func() { p.Home = "kept" })
 	switchOff("output-scrubbing", func() { p.Guard.ScrubOutput = false })
 	switchOff("input-screen", func() { p.Guard.ScreenInput = policy.ScreenOff })

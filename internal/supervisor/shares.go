@@ -43,9 +43,6 @@ func (s *Sandbox) planShares() error {
 			return err
 		}
 	}
-	if err := s.maskHidden(); err != nil {
-		return err
-	}
 	s.workDir = cmp.Or(s.project(), s.spec.Root.Dir, s.spec.Root.Home)
 	if slices.ContainsFunc(s.spec.Shares, func(share isolation.Share) bool { return isolation.Within(s.config.Dir, share.Target) }) {
 		s.workDir = s.config.Dir
@@ -59,17 +56,20 @@ func (s *Sandbox) grant(key, name string, mode isolation.ShareMode) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", key, err)
 	}
-	if info, err := os.Stat(source); err != nil || !info.IsDir() && !info.Mode().IsRegular() {
+	info, err := os.Stat(source)
+	if err != nil || !info.IsDir() && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s: %s is neither a folder nor a plain file; sockets, pipes and devices cannot be shared", key, name)
 	}
 	share := isolation.Share{Source: source, Target: name, Mode: mode, ByName: true}
-	if project := s.project(); project != "" && isolation.Within(source, project) {
-		// What the workspace hides stays hidden, by whichever name it is shared.
-		share.Under = strings.TrimPrefix(source[len(project):], "/")
-		share.Hide, share.Show = s.policy.Workspace.Hide, s.policy.Workspace.Show
-		if isolation.Within(name, project) {
-			share.Target = source
+	if project := s.project(); project != "" && isolation.Within(source, project) && isolation.Within(name, project) {
+		share.Target = source
+	}
+	if !info.IsDir() {
+		if rule, hidden := s.hiddenByPattern(source); hidden {
+			s.notice(fmt.Sprintf("%s: %s stays hidden by %s; list it in workspace.show", key, name, rule))
+			return nil
 		}
+		s.spec.Hiding.Named = append(s.spec.Hiding.Named, source)
 	}
 	if mode == isolation.WriteThrough || !slices.Contains(s.policy.Filesystem.Write, name) {
 		if i := s.shareAt(share.Target); i >= 0 && s.spec.Shares[i].Mode != mode {

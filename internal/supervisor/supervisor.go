@@ -122,6 +122,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.planLineage,
 		s.openBroker,
 		s.planEnvironment,
+		s.planHiding,
 		s.planGit,
 		s.openGateway,
 		s.planCommands,

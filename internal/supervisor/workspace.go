@@ -4,15 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"slices"
 
-	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -30,6 +26,9 @@ func (s *Sandbox) openWorkspace() error {
 	settings := s.policy.Workspace
 	var roots []string
 	if s.project() != "" {
+		if err := s.refuseCredentialsFolder(); err != nil {
+			return err
+		}
 		found, warning, err := workspace.Roots(s.project())
 		if err != nil {
 			return err
@@ -48,7 +47,7 @@ func (s *Sandbox) openWorkspace() error {
 	for i, root := range roots {
 		share := isolation.Share{Source: root, Target: root}
 		if i == 0 {
-			share.Target, share.Hide, share.Show = s.project(), settings.Hide, settings.Show
+			share.Target = s.project()
 		}
 		switch settings.Mode {
 		case policy.WorkspaceDirect:
@@ -123,32 +122,4 @@ func (s *Sandbox) reportDirect(root string) {
 	if len(written) > most {
 		s.notice(fmt.Sprintf("%d more files that could run on this machine changed during the run", len(written)-most))
 	}
-}
-
-// maskHidden fills in Masked and Protected, on a wall that cannot judge each lookup.
-func (s *Sandbox) maskHidden() error {
-	if kinds.OwnKernel(s.policy.Isolation) {
-		return nil
-	}
-	hider, err := hide.New(s.policy.Workspace.Hide, s.policy.Workspace.Show)
-	if err != nil {
-		return err
-	}
-	for i := range s.spec.Shares {
-		share := &s.spec.Shares[i]
-		if len(share.Hide) == 0 && share.Guard == nil {
-			continue
-		}
-		hidden := func(name string, isDir bool) bool {
-			return len(share.Hide) > 0 && hider.Hidden(tree.Join(share.Under, name), isDir) || slices.Contains(share.Masked, name)
-		}
-		survey, err := workspace.SurveyRoot(share.Source, hidden, share.Guard)
-		if err != nil {
-			return err
-		}
-		share.Masked, share.Protected = append(share.Masked, survey.Hidden...), survey.Protected
-		slices.Sort(share.Masked)
-		share.Masked = slices.Compact(share.Masked)
-	}
-	return nil
 }

@@ -178,6 +178,8 @@ func (v *view) conflicts(path string, old tree.Entry, movedIn bool) bool {
 	switch base := v.bases[path]; {
 	case old.Kind == tree.None:
 		return false
+	case v.served(path, old.Kind).Differs():
+		return true
 	case base == nil:
 		return movedIn || v.edited(path, old) || v.reopened[path] != ""
 	case !base.Kept() && old.Kind != tree.Dir:

@@ -47,14 +47,8 @@ func (p position) String() string { return cmp.Or(shortName(p.branch), "a detach
 func shortName(ref string) string { return strings.TrimPrefix(ref, "refs/heads/") }
 
 func positionIn(value func(name string) string, member string) position {
-	const mostSymbolic = 5 // as in git
 	p := position{head: value(tree.Join(member, "HEAD"))}
-	p.commit = p.head
-	for range mostSymbolic {
-		if name, symbolic := strings.CutPrefix(p.commit, gitfile.SymbolicPrefix); symbolic && gitfile.ValidRefName(name) {
-			p.branch, p.commit = name, value(name)
-		}
-	}
+	p.branch, p.commit = gitfile.Follow(p.head, value)
 	return p
 }
 

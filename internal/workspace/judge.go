@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -26,6 +27,7 @@ func (v *view) judge(c *Change, linked aliases) {
 		return
 	}
 	c.note(v.judgeEdit(c.Path, c.InGit, c.Edit(), linked))
+	v.judgeCredentials(c)
 	if c.New.Kind == tree.Link {
 		if target, _ := follow(c.Abs(), v.readLink); !within(target, v.Path) {
 			c.Flag = cmp.Or(c.Flag, "it is a link that leaves the project")
@@ -70,7 +72,8 @@ func (v *view) judgeEdit(path string, inGit bool, e Edit, linked aliases) (findi
 	if !deleted {
 		note(risk.OfCache(path, e.After.Kind == tree.Link))
 	}
-	if !deleted && !risk.InPackage(path) && v.hidden(path, e.After.Kind) {
+	class := v.class(path, e.After.Kind)
+	if !deleted && !risk.InPackage(path) && (class == hide.Always || class == hide.Secret && e.Before.Kind == tree.None) {
 		hold("its name is one that workspace.hide keeps for secrets")
 	}
 	return finding

@@ -3,12 +3,14 @@ package workspace
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 
+	"github.com/glassroom-sandbox/glassroom/internal/credential"
 	"github.com/glassroom-sandbox/glassroom/internal/project"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/merge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -24,6 +26,8 @@ type fileMerge struct {
 	// These are what went in.
 	base, ours        []byte
 	baseMode, ourMode uint32
+	// settings is ours as the sandbox would see it, if that has placeholders.
+	settings *credential.Redacted
 }
 
 func (w *Workspace) newMerger() *merge.Merger {
@@ -73,7 +77,9 @@ func (r *Review) mergeFile(c, from *Change, path string) {
 		m.path, m.old = c.Path, c.Old
 	}
 	if err := m.run(r, c, from.mergeBase(), path); err != nil {
-		from.Conflict += ", and " + err.Error()
+		if from.Conflict += ", and " + err.Error(); errors.Is(err, credential.ErrCredentialChanged) {
+			from.Conflict = err.Error()
+		}
 		return
 	}
 	if from.lacksCommit && m.Clean && bytes.Equal(m.Content, m.ours) && m.mode == m.ourMode {
@@ -89,6 +95,8 @@ func (r *Review) mergeFile(c, from *Change, path string) {
 		from.Conflict, from.Merged = "", "into "+c.Name()
 	case path != c.Path:
 		why, c.Conflict = "into "+v.name(path)+", to which you renamed it", c.Conflict+", and renamed it to "+v.name(path)
+	case m.settings != nil:
+		why = "with your credentials, which the run did not see"
 	case c.lacksCommit:
 		why = "with what you committed meanwhile, which the run's version lacks"
 	}
@@ -134,7 +142,11 @@ func (m *fileMerge) run(r *Review, c *Change, base *Base, ourPath string) error 
 		driver = "union" // git adds each new section at the end
 	}
 	var err error
-	m.Result, err = r.merger.Merge(merge.Versions{Base: m.base, Ours: m.ours, Theirs: theirs}, driver)
+	if m.settings = v.served(ourPath, tree.File).Settings; m.settings == nil {
+		m.Result, err = r.merger.Merge(merge.Versions{Base: m.base, Ours: m.ours, Theirs: theirs}, driver)
+	} else if m.Result, err = r.merger.Merge(merge.Versions{Base: m.base, Ours: m.settings.Text, Theirs: theirs}, driver); err == nil {
+		m.Content, err = m.settings.Restore(m.Content)
+	}
 	// The files must end as the commits do, or the status would not be clean.
 	if content, ok := r.replayed(c, ourPath, m.path); ok {
 		m.Result, err = merge.Result{Content: content, Clean: true}, nil

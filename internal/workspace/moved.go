@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/merge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -30,7 +31,7 @@ func (v *view) findMoved(gone []*Change, repos []*Repo) map[*Change]string {
 			break
 		}
 		paths := slices.DeleteFunc(search(), func(path string) bool {
-			return v.byPath[path] != nil || v.hidden(path, tree.File) || taken[path]
+			return v.byPath[path] != nil || v.served(path, tree.File).Withholds() || taken[path]
 		})
 		slices.Sort(paths)
 		paths = slices.Compact(paths)
@@ -118,7 +119,7 @@ func (v *view) newAnywhere(inodes map[uint64]bool) (paths []string) {
 		if searched++; f.Kind == tree.File && (above.changed || above.moved) && v.mayBeMoved(f.Path, inodes) {
 			paths = append(paths, f.Path)
 		}
-		if f.Kind != tree.Dir || searched > maxSearched || name == ".git" || risk.InPackage(f.Path) || v.hidden(f.Path, f.Kind) {
+		if f.Kind != tree.Dir || searched > maxSearched || name == ".git" || risk.InPackage(f.Path) || v.class(f.Path, f.Kind) == hide.Always {
 			return false
 		}
 		e, _ := v.project.Stat(f.Path)

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/glassroom-sandbox/glassroom/internal/hide"
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
@@ -29,6 +29,7 @@ type Review struct {
 
 	runID string
 	// baseIndex is the path of the baseIndexFile.
+	hiding    *judge.Judge
 	baseIndex string
 	views     []*view
 	linked    aliases
@@ -268,29 +269,31 @@ func (w *Workspace) scan(journals []*journal.Journal) (*Review, error) {
 	if err != nil {
 		return nil, err
 	}
-	hider, err := hide.New(w.meta.Hide, w.meta.Show)
-	if err != nil {
-		return nil, err
-	}
 	for i, root := range w.Roots() {
 		v := &view{
-			Root: root, number: i, hider: hider, started: w.meta.Started.UnixNano(), startMode: w.meta.Roots[i].Mode, known: known,
+			Root: root, number: i, started: w.meta.Started.UnixNano(), startMode: w.meta.Roots[i].Mode, known: known,
 			formatOne: w.meta.V == 1, redirects: map[string]bool{}, gitDirs: map[string]*gitUnit{},
 			repos: map[string]*Repo{}, foldings: map[string]*folding{}, taken: map[string]bool{},
 		}
 		if rel, inside := tree.Within(w.run.Store().Dir(), root.Path); inside {
 			v.state = rel
 		}
-		hider = nil
-		if err = v.open(); err == nil {
-			r.views = append(r.views, v)
-			v.resumeAfter(journals, w.reopenConflicts)
-			err = v.scan(!original)
+		if err = v.open(); err != nil {
+			break
 		}
-		if err != nil {
-			r.Close()
-			return nil, fmt.Errorf("read the changes of run %s: %w", w.run.ID, err)
-		}
+		r.views = append(r.views, v)
+	}
+	if err == nil {
+		r.hiding, err = w.openJudge()
+	}
+	for i := 0; i < len(r.views) && err == nil; i++ {
+		r.views[i].hiding = r.hiding
+		r.views[i].resumeAfter(journals, w.reopenConflicts)
+		err = r.views[i].scan(!original)
+	}
+	if err != nil {
+		r.Close()
+		return nil, fmt.Errorf("read the changes of run %s: %w", w.run.ID, err)
 	}
 	return r, nil
 }
@@ -334,5 +337,8 @@ func (r *Review) Close() {
 			repo.opened.close()
 		}
 		v.close()
+	}
+	if r.hiding != nil {
+		r.hiding.Close()
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/glassroom-sandbox/glassroom/internal/hide"
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
@@ -22,8 +22,8 @@ type view struct {
 	Root
 	number         int
 	project, upper *tree.Tree
-	hider          *hide.Hider // nil hides nothing
-	state          string      // Glassroom's state folder, if it is in the root
+	hiding         *judge.Judge
+	state          string // Glassroom's state folder, if it is in the root
 	started        int64
 	startMode      uint32
 	bases          map[string]*Base
@@ -48,7 +48,7 @@ type view struct {
 	gitStates []*gitUnit
 	gitDirs   map[string]*gitUnit // by each of their folders
 	visited   int
-	// stay is the hidden files in folders that the sandbox has removed or renamed.
+	// stay is the files that the sandbox has removed, or whose folder it has, without having seen all that is in them.
 	stay []string
 
 	// These are filled when first needed.
@@ -130,10 +130,6 @@ func (v *view) wanted(path string) bool {
 		}
 	}
 	return false
-}
-
-func (v *view) hidden(path string, kind tree.Kind) bool {
-	return v.state != "" && within(path, v.state) || v.hider != nil && v.hider.Hidden(path, kind == tree.Dir)
 }
 
 // later reports whether a file's time is after the start. File systems that

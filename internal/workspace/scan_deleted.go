@@ -18,7 +18,7 @@ func (v *view) scanDeleted(path string, old tree.Entry, movedIn bool) (gone bool
 		return true, nil
 	case old.Kind == tree.Special || old.Kind == tree.Whiteout || !layer.ValidPath(path):
 		return false, nil
-	case v.hidden(path, old.Kind):
+	case v.served(path, old.Kind).Withholds():
 		if v.left == nil && path != v.state && !risk.InPackage(path) {
 			v.stay = append(v.stay, path)
 		}
@@ -76,10 +76,14 @@ func (v *view) stayingNotices(changes []*Change) (notices []Notice) {
 		}
 	}
 	for _, path := range v.stay {
-		why := "it is hidden, so it stays although the run removed its folder"
+		cause, removed := "it is hidden", "its folder"
+		if !v.hidden(path, v.project.Kind(path)) {
+			cause, removed = "the run did not see all that is in it", "it"
+		}
+		why := cause + ", so it stays although the run removed " + removed
 		for dir := tree.Parent(path); dir != ""; dir = tree.Parent(dir) {
 			if to := renamed[dir]; to != "" && to != dir {
-				why = "it is hidden, so it stays although the run renamed its folder; move it to " + v.name(to+path[len(dir):]) + " yourself"
+				why = cause + ", so it stays although the run renamed its folder; move it to " + v.name(to+path[len(dir):]) + " yourself"
 				break
 			}
 		}

@@ -4,13 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"runtime"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
@@ -24,21 +25,18 @@ type found struct {
 // Survey is what a sandbox without a file server needs mounts for. The paths are
 // relative to the root, and sorted.
 type Survey struct {
-	// Hidden is what to mask. It includes folders that cannot be listed.
-	Hidden []string
+	// Withheld is what the sandbox may not have as it is.
+	Withheld map[string]judge.Verdict
+	// Closed is the folders that cannot be listed.
+	Closed []string
 	// Protected is the files and folders to mount read-only in direct mode.
 	Protected []string
 }
 
-// SurveyRoot walks a root without following links. hidden is called from several
-// goroutines. guard is nil unless the root is written directly.
-func SurveyRoot(root string, hidden func(path string, isDir bool) bool, guard *risk.Guard) (s Survey, err error) {
-	if info, err := os.Lstat(root); err == nil && info.Mode().IsRegular() {
-		if hidden("", false) {
-			s.Hidden = []string{""}
-		}
-		return s, nil
-	}
+// SurveyRoot walks a root without following links, and passes over what skip accepts.
+// guard is nil unless the root is written directly.
+func SurveyRoot(root string, hiding *judge.Judge, skip func(path string) bool, guard *risk.Guard) (s Survey, err error) {
+	s.Withheld = map[string]judge.Verdict{}
 	var mu sync.Mutex
 	note := func(list *[]string, path string) {
 		mu.Lock()
@@ -46,9 +44,16 @@ func SurveyRoot(root string, hidden func(path string, isDir bool) bool, guard *r
 		*list = append(*list, path)
 	}
 	err = walk(root, func(f found) bool {
-		if hidden(f.Path, f.Kind == tree.Dir) {
-			note(&s.Hidden, f.Path)
+		if skip(f.Path) {
 			return false
+		}
+		if path := root + "/" + f.Path; hiding.Class(path, f.Kind.Mode()) != hide.Ordinary {
+			if verdict := hiding.At(path); verdict.Withholds() {
+				mu.Lock()
+				defer mu.Unlock()
+				s.Withheld[f.Path] = verdict
+				return false
+			}
 		}
 		dir, name := tree.Split(f.Path)
 		_, folder := tree.Split(dir)
@@ -61,8 +66,8 @@ func SurveyRoot(root string, hidden func(path string, isDir bool) bool, guard *r
 		}
 		// Git's objects are most of many projects, and have no names to hide.
 		return !inGit || name != "objects"
-	}, func(dir string) { note(&s.Hidden, dir) })
-	slices.Sort(s.Hidden)
+	}, func(dir string) { note(&s.Closed, dir) })
+	slices.Sort(s.Closed)
 	slices.Sort(s.Protected)
 	return s, err
 }

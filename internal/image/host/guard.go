@@ -6,16 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
 )
-
-// keyPlaces are the parts of a home folder known to hold credentials. Nothing
-// in or around them is a toolchain, whatever PATH says.
-var keyPlaces = []string{
-	".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".pki", ".mozilla",
-	".netrc", ".git-credentials", ".npmrc", ".pypirc", ".m2", ".cargo/credentials.toml",
-	".config/gcloud", ".config/gh", ".config/git", ".local/share/keyrings", ".local/state/glassroom",
-}
 
 // neverShown hold the machine's settings, devices and sockets.
 var neverShown = []string{"/etc", "/proc", "/sys", "/dev", "/run", "/boot", "/snap"}
@@ -26,11 +19,12 @@ var commonFolders = []string{
 	"/var", "/var/lib", "/var/tmp", "/var/log", "/var/home", "/nix",
 }
 
+// findPrivate notes where credentials are kept. Nothing in or around those places is a toolchain, whatever PATH says.
 func (p *planner) findPrivate() {
 	if p.home == "" {
 		return
 	}
-	for _, name := range keyPlaces {
+	for _, name := range hide.HomePlaces {
 		name = p.home + "/" + name
 		p.private = append(p.private, name)
 		if at := p.resolve(name); at.exists() && at.real != name {
@@ -74,23 +68,31 @@ func (p *planner) mayMountAt(target string) bool {
 		!within(p.project, target) && !within(target, p.project)
 }
 
-// secretsOfPrefix lists where tools keep passwords and tokens in the folder
-// that they are installed in, by the entry of that folder which leads there.
-func secretsOfPrefix(entry string) []string {
-	switch entry {
-	case "pip.conf", ".npmrc", "npmrc", ".yarnrc", ".yarnrc.yml", ".condarc", "condarc", "condarc.d", ".mambarc",
-		"credentials", "credentials.toml", ".netrc", ".pypirc", ".env":
-		return []string{entry}
-	case "etc":
-		return []string{"etc/npmrc", "etc/pip.conf", "etc/gitconfig", "etc/gemrc"}
-	case "conf":
-		return []string{"conf/settings.xml"}
-	case "cargo":
-		return []string{"cargo/credentials", "cargo/credentials.toml", "cargo/config.toml"}
-	case "conda-meta":
-		return []string{"conda-meta/state", "conda-meta/history", "etc/conda/activate.d/env_vars.sh", "pkgs"}
+// secretsOfPrefix lists what may hold passwords and tokens in the folder that tools are installed in.
+// A toolchain is too large to search, so that is its top and the folders where settings are kept.
+func (p *planner) secretsOfPrefix(prefix string) (secrets []string) {
+	var add func(dir string)
+	add = func(dir string) {
+		for _, entry := range p.list(dir) {
+			switch name := dir + "/" + entry; {
+			case entry == "condarc.d":
+				secrets = append(secrets, name)
+			case entry == "conda-meta":
+				secrets = append(secrets, name+"/state", name+"/history", dir+"/etc/conda/activate.d/env_vars.sh", dir+"/pkgs")
+			case dir == prefix && (entry == "etc" || entry == "conf" || entry == "cargo"):
+				add(name)
+			case isSettings(name) && p.resolve(name).isFile():
+				secrets = append(secrets, name)
+			}
+		}
 	}
-	return nil
+	add(prefix)
+	return secrets
+}
+
+// isSettings leaves out the names that toolchains give to files of their own, such as certificates.
+func isSettings(name string) bool {
+	return hide.ByName(name) >= hide.Settings && path.Ext(name) != ".pem" && path.Base(name) != "go.env" && path.Base(name) != "config"
 }
 
 // blankSecrets covers what must stay unseen in the folders that are shown.
@@ -104,11 +106,7 @@ func (p *planner) blankSecrets() {
 	}
 	slices.Sort(p.prefixes)
 	for _, prefix := range slices.Compact(p.prefixes) {
-		for _, entry := range p.list(prefix) {
-			for _, name := range secretsOfPrefix(entry) {
-				secrets = append(secrets, prefix+"/"+name)
-			}
-		}
+		secrets = append(secrets, p.secretsOfPrefix(prefix)...)
 	}
 	var blanks []rootfs.File
 	for _, name := range secrets {

@@ -1,6 +1,7 @@
 package container
 
 import (
+	"path"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -19,11 +20,11 @@ func followed(shares []isolation.Share) seccomp.SyscallRules {
 		var stat unix.Stat_t
 		return share.Mode == isolation.ReadOnly && unix.Stat(share.Source, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR
 	})
-	layered := slices.ContainsFunc(shares, func(share isolation.Share) bool { return share.Mode == isolation.CopyOnWrite })
+	writable := slices.ContainsFunc(shares, func(share isolation.Share) bool { return share.Mode != isolation.ReadOnly && !share.Private })
 	rules := seccomp.NewSyscallRules()
 	for name, paths := range syscalls.NamingCalls() {
 		switch first := paths[0]; {
-		case !readOnly && (!layered || first.Effect == syscalls.Asks):
+		case !readOnly && (!writable || first.Effect == syscalls.Asks):
 		case first.Effect == syscalls.Asks && first.Flags != 0:
 			// With this flag it is how C libraries spell fstat.
 			rules.Merge(only(name, arg(first.Flags, seccomp.MaskedEqual(unix.AT_EMPTY_PATH, 0))))
@@ -52,11 +53,14 @@ func (w *watcher) follow(c *call) (bool, error) {
 			continue
 		}
 		name = thread(c.thread).own(name)
-		refusal, err := w.overlays.Before(overlay.Call{Path: name, Use: useOf(named, c), Follow: named.FollowsIn(&c.args)})
+		refusal, instead, err := w.overlays.Before(overlay.Call{Path: name, Use: useOf(named, c), Follow: named.FollowsIn(&c.args)})
 		if err != nil {
 			return false, err
 		}
-		if refusal != 0 {
+		if instead != nil && named.Effect == syscalls.Opens && w.listener.openInstead(c, instead, c.args[named.Flags]) {
+			w.report(w.identify(thread(c.thread)), isolation.Observation{Action: isolation.Read, Path: path.Clean(name), Known: true})
+			return false, nil
+		} else if refusal != 0 {
 			w.fail(c, name, refusal)
 			return false, nil
 		}

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/guest"
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
@@ -51,6 +52,7 @@ func PlanNest(spec *isolation.Spec, mounts []NestedMount) (*Nest, error) {
 	filter, err := compileFilter(filterRules(spec, true))
 	nest := &Nest{Spec: *spec, Filter: filter, Mounts: mounts}
 	nest.Spec.Root, nest.Spec.Spill, nest.Spec.Shares = rootfs.Plan{Home: spec.Root.Home}, "", nil
+	nest.Spec.Hiding = hide.Rules{}
 	for _, granted := range spec.Shares {
 		nest.Spec.Shares = append(nest.Spec.Shares, isolation.Share{Target: granted.Target, Mode: granted.Mode})
 	}

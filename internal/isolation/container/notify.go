@@ -82,3 +82,24 @@ func (l listener) proceed(c *call) {
 func (l listener) finish(c *call, errno unix.Errno) {
 	_ = ioctl(l, unix.SECCOMP_IOCTL_NOTIF_SEND, &answer{id: c.id, errno: -int32(errno)})
 }
+
+// addFD is the kernel's struct seccomp_notif_addfd.
+type addFD struct {
+	id               uint64
+	flags, fd, _     uint32
+	newFlags uint32
+}
+
+// openInstead ends an open with a descriptor of a file in memory, and reports whether it could.
+func (l listener) openInstead(c *call, content []byte, flags uint64) bool {
+	fd, err := unix.MemfdCreate("settings", unix.MFD_CLOEXEC)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	if n, err := unix.Pwrite(fd, content, 0); err != nil || n < len(content) {
+		return false
+	}
+	g := &addFD{id: c.id, flags: unix.SECCOMP_ADDFD_FLAG_SEND, fd: uint32(fd), newFlags: uint32(flags & unix.O_CLOEXEC)}
+	return ioctl(l, unix.SECCOMP_IOCTL_NOTIF_ADDFD, g) == 0
+}

@@ -14,6 +14,7 @@ import (
 // attributes are what the sandbox is shown of n, but for its owner and numbers.
 func (n *node) attributes() (unix.Statx_t, error) {
 	st, err := statFD(n.top())
+	n.resize(&st)
 	switch {
 	case err != nil, !n.share.layered(), n.lower == none:
 	case n.gone:

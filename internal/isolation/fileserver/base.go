@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 	rawfd "gvisor.dev/gvisor/pkg/fd"
 
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 )
@@ -76,7 +77,7 @@ func (n *node) keepingInBulk() keeping {
 // keepBaseIfPossible does not fail, since deleting must work on a full disk. With
 // no base, a review goes by the times of the project's file.
 func (n *node) keepBaseIfPossible(keep keeping) {
-	if from, err := statFD(n.lower); err == nil && n.keepBase(&from, keep) != nil {
+	if from, err := n.startingPoint(); err == nil && n.keepBase(&from, keep) != nil {
 		_ = n.keepBase(&from, stampOnly)
 	}
 }
@@ -90,7 +91,7 @@ func (n *node) takeFolder() error {
 	// A copy that is bound to fail would leave the quota used up.
 	var needed int64
 	_ = walkFolder(n.lower, n.origin, func(path string, st *unix.Statx_t) (bool, error) {
-		if s.veil.covers(path, kindOf(st) == unix.S_IFDIR) {
+		if s.veil.class(path, kindOf(st)) == hide.Always {
 			return false, nil
 		}
 		if _, err := statAt(s.folders.Upper, path); err != nil {
@@ -123,7 +124,7 @@ func (n *node) copyTree() error {
 		return err
 	}
 	for _, e := range entries {
-		if e.hidden || e.kind != unix.S_IFDIR && (e.upper || e.kind != unix.S_IFREG && e.kind != unix.S_IFLNK) {
+		if e.hidden() || e.kind != unix.S_IFDIR && (e.upper || e.kind != unix.S_IFREG && e.kind != unix.S_IFLNK) {
 			continue
 		}
 		child, err := n.find(e.name)

@@ -18,6 +18,9 @@ func (n *node) prepareChange(length int64) error {
 	if err := n.share.guarded(n, ""); err != nil {
 		return err
 	}
+	if err := n.takeOver(); err != nil {
+		return err
+	}
 	if n.share.layered() && n.upper == none {
 		n.followHost()
 	}
@@ -83,7 +86,7 @@ var errChanging = errors.New("the host is writing the file")
 
 func (n *node) tryCopyUp(length int64, keep keeping) error {
 	s := n.share
-	from, err := statFD(n.lower)
+	from, err := n.startingPoint()
 	if err != nil {
 		return err
 	}
@@ -123,7 +126,7 @@ func (n *node) tryCopyUp(length int64, keep keeping) error {
 
 	s.quota.adopt(&st)
 	n.upper, n.id, n.account = fd, idOf(&st), s.quota.hold(&st)
-	s.aliases[n.id], n.implied = n.inode, n.isDir()
+	s.aliases[n.id], n.implied, n.standIn = n.inode, n.isDir(), nil
 	reading := int32(none)
 	if n.kind == unix.S_IFREG {
 		reading = int32(fd)

@@ -50,7 +50,7 @@ func (c *session) describe(n *node, reply *filewire.Reply) error {
 		e.Target, err = readLink(n.top())
 	} else if n.kind == unix.S_IFREG && n.lower != none {
 		if shared, err := statFD(n.lower); err == nil {
-			e.Linked, e.Lendable = shared.Nlink > 1, n.parent != nil && c.mayLend(n.parent, n.name, &shared)
+			e.Linked, e.Lendable = shared.Nlink > 1, n.parent != nil && n.standIn == nil && c.mayLend(n.parent, n.name, &shared)
 		}
 	}
 	if err == nil {

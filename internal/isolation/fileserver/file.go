@@ -47,7 +47,7 @@ func (*file) Flush() error { return nil }
 func (f *file) Sync() error { return f.node.sync() }
 
 func (f *file) Read(buf []byte, offset uint64) (uint64, error) {
-	n, err := f.node.read(buf, int64(offset))
+	n, err := f.node.readUnlocked(buf, int64(offset))
 	return uint64(n), err
 }
 

@@ -23,7 +23,7 @@ type gitIndex struct {
 // listings, since a kernel may answer ENOENT for a name that a listing left out, and
 // git would take that for a deletion. It skips a file that gives EACCES. An
 // untracked one must not be listed, or `git add -A` would stop at it.
-func (v *veil) tracked(p string, proc int) bool {
+func (v *veil) tracked(p string) bool {
 	if v.masks(p) {
 		return false
 	}
@@ -31,7 +31,7 @@ func (v *veil) tracked(p string, proc int) bool {
 		tree = tree[:max(strings.LastIndexByte(tree, '/'), 0)]
 		index, ok := v.indexes[tree]
 		if !ok {
-			index = v.readIndex(tree, proc)
+			index = v.readIndex(tree)
 			v.indexes[tree] = index
 		}
 		if index != nil {
@@ -41,9 +41,9 @@ func (v *veil) tracked(p string, proc int) bool {
 	return false
 }
 
-func (v *veil) readIndex(tree string, proc int) *gitIndex {
+func (v *veil) readIndex(tree string) *gitIndex {
 	dir := join(tree, ".git")
-	pointer, err := v.readFile(dir, proc)
+	pointer, err := v.readFile(dir)
 	switch {
 	case errors.Is(err, unix.ENOENT):
 		return nil
@@ -53,7 +53,7 @@ func (v *veil) readIndex(tree string, proc int) *gitIndex {
 			return &gitIndex{unknown: true}
 		}
 	}
-	data, err := v.readFile(dir+"/index", proc)
+	data, err := v.readFile(dir + "/index")
 	if err != nil {
 		return &gitIndex{unknown: !errors.Is(err, unix.ENOENT)}
 	}
@@ -68,13 +68,13 @@ func parseIndex(data []byte) (gitfile.Index, error) {
 	return gitfile.ParseIndex(data, gitfile.SHA256)
 }
 
-func (v *veil) readFile(p string, proc int) ([]byte, error) {
+func (v *veil) readFile(p string) ([]byte, error) {
 	pinned, st, err := openBeneath(v.source, p)
 	if err != nil {
 		return nil, err
 	}
 	defer closeAll(pinned)
-	return readIndexFile(proc, pinned, &st)
+	return readIndexFile(v.proc, pinned, &st)
 }
 
 func readIndexFile(proc, pinned int, st *unix.Statx_t) ([]byte, error) {
@@ -126,16 +126,6 @@ func (n *node) rewriteIndex(st *unix.Statx_t) int {
 	if err != nil || !gitfile.SetOwner(data, s.UID, s.GID) {
 		return none
 	}
-	fd, err := unix.MemfdCreate("index", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
-	if err != nil {
-		return none
-	}
-	if _, err = rawfd.NewReadWriter(fd).Write(data); err == nil {
-		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_FUTURE_WRITE|unix.F_SEAL_GROW|unix.F_SEAL_SHRINK|unix.F_SEAL_SEAL)
-	}
-	if err != nil {
-		closeAll(fd)
-		return none
-	}
+	fd, _ := sealedFile("index", data) // then the index is served as it is
 	return fd
 }

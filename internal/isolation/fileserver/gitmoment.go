@@ -26,7 +26,7 @@ func (n *node) moment() moment {
 	for _, name := range []string{"HEAD", "index", "MERGE_HEAD"} {
 		add(join(n.origin, name))
 	}
-	data, _ := s.veil.readFile(join(n.origin, "HEAD"), s.proc)
+	data, _ := s.veil.readFile(join(n.origin, "HEAD"))
 	branch, symbolic := strings.CutPrefix(strings.TrimSpace(string(data)), gitfile.SymbolicPrefix)
 	if symbolic && gitfile.ValidRefName(branch) && !add(join(common, branch)) {
 		add(join(common, "packed-refs"))

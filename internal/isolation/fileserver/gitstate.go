@@ -266,7 +266,7 @@ func (n *node) takeGitState() error {
 			return err
 		}
 		for _, e := range entries {
-			if e.hidden || !layer.IsGitState(e.name) || folders != (e.kind == unix.S_IFDIR) {
+			if e.hidden() || !layer.IsGitState(e.name) || folders != (e.kind == unix.S_IFDIR) {
 				continue
 			}
 			child, err := n.find(e.name)

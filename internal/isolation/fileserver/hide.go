@@ -6,49 +6,39 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
 // veil decides what of the source is hidden. Its paths are relative to the source.
 type veil struct {
-	source int
-	under  string
-	masked []string
-	// folded has the patterns in lower case. Both are nil without patterns.
-	hider, folded *hide.Hider
-	mixedCase     bool
-	// own holds the files with hidden names that the sandbox put in a
-	// write-through folder. Birth times tell them from later users of the number.
+	source, proc int
+	masked       []string
+	judge        *judge.Judge // nil if only masked is hidden
+	top          string       // the judge's path of the source, with a slash
+	// own holds the files that the sandbox made or changed in a write-through folder, and that
+	// could be taken for the user's credentials. Birth times tell them from later users of the number.
 	own     map[fileID]unix.StatxTimestamp
 	indexes map[string]*gitIndex // by work tree; nil for a folder that is none
 }
 
-func newVeil(settings Share, source int) (*veil, error) {
-	v := &veil{
-		source: source, under: settings.Under, masked: settings.Masked,
-		own: map[fileID]unix.StatxTimestamp{}, indexes: map[string]*gitIndex{},
+func (s *Server) newVeil(settings Share, source int) *veil {
+	v := &veil{source: source, proc: s.proc, masked: settings.Masked, own: map[fileID]unix.StatxTimestamp{}, indexes: map[string]*gitIndex{}}
+	if settings.Judged != "" {
+		v.judge, v.top = s.judge, settings.Judged+"/"
 	}
-	if len(settings.Hide) == 0 {
-		return v, nil
-	}
-	fold := func(patterns []string) []string {
-		folded := make([]string, len(patterns))
-		for i, p := range patterns {
-			folded[i] = strings.ToLower(p)
-			v.mixedCase = v.mixedCase || folded[i] != p
-		}
-		return folded
-	}
-	var err error
-	if v.hider, err = hide.New(settings.Hide, settings.Show); err != nil {
-		return nil, err
-	}
-	v.folded, err = hide.New(fold(settings.Hide), fold(settings.Show))
-	return v, err
+	return v
 }
 
-func (v *veil) empty() bool { return v.hider == nil && len(v.masked) == 0 }
+// replace is for a source that the host has put in the place of the last.
+func (v *veil) replace(source int) {
+	if v.source = source; v.judge != nil {
+		v.judge.Replace(strings.TrimSuffix(v.top, "/"), source)
+	}
+}
+
+func (v *veil) empty() bool { return v.judge == nil && len(v.masked) == 0 }
 
 func (v *veil) masks(p string) bool {
 	return slices.ContainsFunc(v.masked, func(m string) bool {
@@ -56,31 +46,71 @@ func (v *veil) masks(p string) bool {
 	})
 }
 
-// covers reports whether what the host has at p is hidden.
-func (v *veil) covers(p string, isDir bool) bool {
+func (v *veil) class(p string, kind uint32) hide.Class {
 	if v.masks(p) {
-		return true
-	} else if v.hider == nil {
-		return false
+		return hide.Always
+	} else if v.judge == nil {
+		return hide.Ordinary
 	}
-	full := join(v.under, p)
-	if v.hider.Hidden(full, isDir) {
-		return true
-	}
-	lower := strings.ToLower(full)
-	return (v.mixedCase || lower != full) && v.folded.Hidden(lower, isDir) && v.ignoresCase(p)
+	return v.judge.Class(v.top+p, kind)
 }
 
-// ignoresCase reports whether p leads to the same file in another letter case,
-// as on a Windows drive, where .ENV would open .env.
-func (v *veil) ignoresCase(p string) bool {
-	other := strings.ToLower(p)
-	if other == p {
-		other = strings.ToUpper(p)
+func (v *veil) hidesFolder(p string) bool { return v.class(p, unix.S_IFDIR) == hide.Always }
+
+// examine decides on the file at p, of which open makes a descriptor.
+func (v *veil) examine(p string, class hide.Class, st *unix.Statx_t, open func() (int, error)) judge.Verdict {
+	switch {
+	case class == hide.Ordinary || v.owns(st):
+		return judge.Verdict{}
+	case class == hide.Always:
+		return judge.Verdict{Treatment: judge.Hidden}
 	}
-	a, errA := statAt(v.source, p)
-	b, errB := statAt(v.source, other)
-	return other != p && errA == nil && errB == nil && idOf(&a) == idOf(&b)
+	return v.judge.Examine(judge.File{Path: v.top + p, Stat: st, Open: open}, class)
+}
+
+// ofPinned decides on the very file that a descriptor pins.
+func (v *veil) ofPinned(p string, pinned int, st *unix.Statx_t) judge.Verdict {
+	class := v.class(p, kindOf(st))
+	if class == hide.Ordinary {
+		return judge.Verdict{}
+	}
+	return v.examine(p, class, st, func() (int, error) { return reopen(v.proc, pinned, unix.O_RDONLY) })
+}
+
+// ofEntry is for a listing, which gives no content and so need not pin what it asks about.
+func (v *veil) ofEntry(p string, dir int, e entry) judge.Treatment {
+	class := v.class(p, e.kind)
+	if class == hide.Ordinary {
+		return judge.Plain
+	}
+	st, err := statAt(dir, e.name)
+	if err != nil || kindOf(&st) != e.kind {
+		if class == hide.Unknown {
+			return judge.Plain
+		}
+		return judge.Hidden
+	}
+	return v.examine(p, class, &st, func() (int, error) { return openToRead(dir, e.name) }).Treatment
+}
+
+// hides reports whether what the source has at p is hidden, or would be by its name if it were there.
+func (v *veil) hides(p string, kind uint32) bool {
+	if v.class(p, kind) < hide.Secret {
+		return false
+	}
+	fd, st, err := openBeneath(v.source, p)
+	defer closeAll(fd)
+	return err != nil || v.class(p, kind) == hide.Always || v.owns(&st) || v.ofPinned(p, fd, &st).Treatment == judge.Hidden
+}
+
+// open opens a regular file of the source for reading.
+func (v *veil) open(p string) (int, error) {
+	pinned, st, err := openBeneath(v.source, p)
+	defer closeAll(pinned)
+	if err != nil || kindOf(&st) != unix.S_IFREG {
+		return none, unix.ENOENT
+	}
+	return reopen(v.proc, pinned, unix.O_RDONLY)
 }
 
 func (v *veil) owns(st *unix.Statx_t) bool {
@@ -88,9 +118,9 @@ func (v *veil) owns(st *unix.Statx_t) bool {
 	return ok && born == st.Btime
 }
 
-// keepVisible lets the sandbox go on using a file that it puts at p.
+// keepVisible lets the sandbox go on using a file that it writes at p.
 func (v *veil) keepVisible(p string, st *unix.Statx_t) {
-	if v.covers(p, kindOf(st) == unix.S_IFDIR) {
+	if v.class(p, kindOf(st)) != hide.Ordinary {
 		v.own[idOf(st)] = st.Btime
 	}
 }
@@ -103,33 +133,27 @@ func (n *node) sourcePath(name string) string {
 	return join(n.path(), name)
 }
 
-// hidesUpper reports whether an entry of n.upper is hidden.
-func (n *node) hidesUpper(name string, kind uint32) bool {
+// hidesCopy reports whether an entry of a layer is hidden. That is the sandbox's own work, but for a
+// copy of a hidden file that an earlier run made under a policy which did not hide it.
+func (n *node) hidesCopy(name string, kind uint32) bool {
 	s := n.share
-	if s.veil.empty() || s.layered() && (n.lower == none || kind != unix.S_IFREG) ||
-		!s.veil.covers(n.sourcePath(name), kind == unix.S_IFDIR) {
+	if n.lower == none || kind != unix.S_IFREG || s.veil.class(n.sourcePath(name), kind) < hide.Secret {
 		return false
 	}
-	fd, st, err := openEntry(n.upper, name)
-	if err != nil {
-		return true
-	}
-	defer closeAll(fd)
-	if !s.layered() {
-		return !s.veil.owns(&st)
-	}
-	// A layer is the sandbox's own work, but for a copy of this very file that
-	// an earlier run made under a policy which did not hide it.
-	file, err := reopen(s.proc, fd, unix.O_RDONLY)
+	file, err := openToRead(n.upper, name)
 	if err != nil {
 		return true
 	}
 	defer closeAll(file)
 	origin, err := layer.ReadOrigin(file)
-	if err != nil || origin.Path != "" {
-		return err != nil || s.veil.covers(origin.Path, false)
+	if origin.Path == "" && origin.Copied {
+		origin.Path = n.sourcePath(name)
 	}
-	return origin.Copied && n.lowerHas(name)
+	if err != nil || origin.Path == "" {
+		return err != nil
+	}
+	_, err = statAt(s.veil.source, origin.Path)
+	return s.veil.hides(origin.Path, kind) && (err == nil || s.veil.class(origin.Path, kind) == hide.Always)
 }
 
 // guarded refuses a change to a protected path of a write-through share.
@@ -141,15 +165,15 @@ func (s *share) guarded(dir *node, name string) error {
 }
 
 func (s *share) guardedPath(p string) error {
-	if s.Guard != nil && s.Guard.Refuses(join(s.Under, p)) {
+	if s.Guard != nil && s.Guard.Refuses(p) {
 		return s.refuse(Protected, p)
 	}
 	return nil
 }
 
-// vetMove judges a rename in a write-through share. It lasts beyond the run, so
-// it must not carry a hidden file out of its pattern's reach, nor anything to or
-// from a protected path. It returns a function to call once the move is made.
+// vetMove judges a rename in a write-through share. It lasts beyond the run, so it must not carry
+// a credential to where it would not be known for one, nor anything to or from a protected path.
+// It returns a function to call once the move is made.
 func (s *share) vetMove(n *node, to string) (moved func(), err error) {
 	var kept []unix.Statx_t
 	moved = func() {
@@ -162,18 +186,21 @@ func (s *share) vetMove(n *node, to string) (moved func(), err error) {
 	}
 	from := n.path()
 	visit := func(below string, st *unix.Statx_t) (bool, error) {
-		before, after, isDir := join(from, below), join(to, below), kindOf(st) == unix.S_IFDIR
-		was, will := s.veil.covers(before, isDir) && !s.veil.owns(st), s.veil.covers(after, isDir)
+		before, after, kind := join(from, below), join(to, below), kindOf(st)
+		was, will := s.veil.class(before, kind), s.veil.class(after, kind)
+		verdict := s.veil.examine(before, was, st, func() (int, error) { return s.veil.open(before) })
 		switch {
-		case was && (!will || s.veil.masks(before)):
+		case !verdict.Withholds():
+			if will > was || verdict.Treatment == judge.Harmless && will != hide.Settings {
+				kept = append(kept, *st)
+			}
+		case will < was, s.veil.masks(before), kind == unix.S_IFLNK: // a link is all that marks its target
 			return false, s.refuse(Hidden, before)
-		case !was && will:
-			kept = append(kept, *st)
 		}
 		if err := s.guardedPath(before); err != nil {
 			return false, err
 		}
-		return !was, s.guardedPath(after)
+		return !verdict.Withholds(), s.guardedPath(after)
 	}
 	st, err := statFD(n.upper)
 	if err == nil {

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
@@ -83,6 +84,11 @@ func openBeneath(dir int, path string) (int, unix.Statx_t, error) {
 	return fd, st, nil
 }
 
+// openToRead is for what has just been seen to be a regular file.
+func openToRead(dir int, name string) (int, error) {
+	return unix.Openat(dir, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+}
+
 // reopen opens the very file that fd pins, which must be regular or a folder.
 func reopen(proc, fd, access int) (int, error) {
 	return unix.Openat(proc, strconv.Itoa(fd), access|unix.O_CLOEXEC|unix.O_NOCTTY, 0)
@@ -126,9 +132,13 @@ type entry struct {
 	name  string
 	inode uint64
 	kind  uint32 // S_IFREG and the like
-	// In a listing for the sandbox, these say where it is from, and that only its name is shown.
-	upper, hidden bool
+	// In a listing for the sandbox, these say where it is from, and what is shown of it.
+	upper     bool
+	treatment judge.Treatment
 }
+
+// hidden says that only the name is shown.
+func (e *entry) hidden() bool { return e.treatment == judge.Hidden }
 
 // direntKindShift turns a DT_ constant into an S_IF one.
 const direntKindShift = 12

@@ -6,6 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/filewire"
 )
 
@@ -49,7 +51,9 @@ func (c *session) openToLend(path string) (fd int, e filewire.Entry) {
 		return none, e
 	}
 	defer dir.release()
-	if dir.gone || dir.upperHas(name) || c.veil.covers(join(dir.origin, name), false) {
+	origin := join(dir.origin, name)
+	class := c.veil.class(origin, unix.S_IFREG)
+	if dir.gone || class > hide.Unknown || dir.upperHas(name) {
 		return none, e
 	}
 	// Looking first keeps a FIFO of the host's from noticing.
@@ -57,10 +61,12 @@ func (c *session) openToLend(path string) (fd int, e filewire.Entry) {
 	if err != nil || !c.mayLend(dir, name, &st) {
 		return none, e
 	}
-	if fd, err = unix.Openat(dir.lower, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0); err != nil {
+	if fd, err = openToRead(dir.lower, name); err != nil {
 		return none, e
 	}
-	if opened, err := statFD(fd); err != nil || idOf(&opened) != idOf(&st) || kindOf(&opened) != unix.S_IFREG {
+	opened, err := statFD(fd)
+	if err != nil || idOf(&opened) != idOf(&st) || kindOf(&opened) != unix.S_IFREG ||
+		c.veil.examine(origin, class, &opened, func() (int, error) { return unix.Dup(fd) }).Treatment != judge.Plain {
 		closeAll(fd)
 		return none, e
 	}

@@ -4,13 +4,16 @@ import (
 	"errors"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
 )
 
 // list returns a folder's entries as the sandbox sees them. partial says that a hidden name is left out.
 func (n *node) list() (listed []entry, partial bool, err error) {
 	s := n.share
-	add := func(e entry, hidden bool) {
-		if e.hidden = hidden; hidden && !s.veil.tracked(n.sourcePath(e.name), s.proc) {
+	here := n.sourcePath("")
+	add := func(e entry, treatment judge.Treatment) {
+		if e.treatment = treatment; e.hidden() && !s.veil.tracked(join(here, e.name)) {
 			partial = true
 		} else {
 			listed = append(listed, e)
@@ -24,8 +27,14 @@ func (n *node) list() (listed []entry, partial bool, err error) {
 		}
 		for _, e := range entries {
 			shown := n.numberUpper(&e)
-			if shown {
-				add(e, n.hidesUpper(e.name, e.kind))
+			switch {
+			case !shown:
+			case !s.layered():
+				add(e, s.veil.ofEntry(join(here, e.name), n.upper, e))
+			case n.hidesCopy(e.name, e.kind):
+				add(e, judge.Hidden)
+			default:
+				add(e, judge.Plain)
 			}
 			if n.lower != none && (shown || e.kind != unix.S_IFDIR) {
 				covered[e.name] = true
@@ -47,7 +56,7 @@ func (n *node) list() (listed []entry, partial bool, err error) {
 		}
 		origin := join(n.origin, e.name)
 		e.inode = s.lowerInode(fileID{n.id.device, e.inode}, origin)
-		add(e, s.veil.covers(origin, e.kind == unix.S_IFDIR))
+		add(e, s.veil.ofEntry(origin, n.lower, e))
 	}
 	return listed, partial, nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/filewire"
 )
 
@@ -71,7 +72,7 @@ func (c *session) continueListing(reply *filewire.Reply, room int, compared bool
 	for ; room > 0 && len(c.listing) > 0; c.listing = c.listing[1:] {
 		e, before := c.listing[0], len(reply.Entries)
 		// Attributes that cannot be kept are worth sending only to be compared.
-		if c.listed.watch == filewire.Unwatched && !compared || e.hidden || !c.describeChild(c.listed, e, reply) {
+		if c.listed.watch == filewire.Unwatched && !compared || e.hidden() || !c.describeChild(c.listed, e, reply) {
 			reply.Entries = append(reply.Entries, filewire.Entry{
 				Name: e.name, Attr: filewire.Attr{Mode: e.kind, Inode: e.inode}, Traits: filewire.Traits{Bare: true},
 			})
@@ -104,7 +105,7 @@ func (n *node) ignoresCase(listing []entry) bool {
 
 // describeChild adds an entry of a listing to a reply, unless it has gone. It is false if it cannot tell.
 func (c *session) describeChild(dir *node, e entry, reply *filewire.Reply) bool {
-	if dir.git.repo != nil || e.upper && e.kind == unix.S_IFDIR && dir.lower != none {
+	if dir.git.repo != nil || e.treatment != judge.Plain || e.upper && e.kind == unix.S_IFDIR && dir.lower != none {
 		child, err := dir.find(e.name)
 		defer child.release()
 		return err == nil && c.describe(child, reply) == nil || errors.Is(err, unix.ENOENT)

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
@@ -52,6 +53,7 @@ func (n *node) find(name string) (*node, error) {
 		known.inode, known.origin, known.implied = found.inode, found.origin, found.implied
 	}
 	known.git = found.git
+	known.treatLike(found)
 	found.close()
 	known.refs++
 	return known, nil
@@ -121,10 +123,14 @@ func (n *node) resolve(name string) (*node, error) {
 	} else if err != nil {
 		return nil, err
 	}
+	var verdict judge.Verdict
+	if !s.layered() && !s.veil.empty() {
+		verdict = s.veil.ofPinned(n.sourcePath(name), fd, &st)
+	}
 	switch {
 	case s.layered() && isWhiteout(&st):
 		err = unix.ENOENT
-	case n.hidesUpper(name, kindOf(&st)):
+	case verdict.Treatment == judge.Hidden, s.layered() && n.hidesCopy(name, kindOf(&st)):
 		err = errHidden
 	}
 	if err != nil {
@@ -132,6 +138,7 @@ func (n *node) resolve(name string) (*node, error) {
 		return nil, err
 	}
 	child := s.upperNode(fd, &st)
+	child.treat(verdict, &st)
 	if !s.layered() || !child.isDir() || n.lower == none {
 		child.placeInGit(n, name, false)
 		return child, nil
@@ -159,12 +166,14 @@ func (n *node) resolveLower(name string) (*node, error) {
 		return nil, err
 	}
 	origin := join(n.origin, name)
-	if s.veil.covers(origin, kindOf(&st) == unix.S_IFDIR) {
+	verdict := s.veil.ofPinned(origin, fd, &st)
+	if verdict.Treatment == judge.Hidden {
 		closeAll(fd)
 		return nil, errHidden
 	}
 	child := s.newNode(&st)
 	child.lower, child.origin, child.inode = fd, origin, s.lowerInode(child.id, origin)
+	child.treat(verdict, &st)
 	child.placeInGit(n, name, false)
 	return child, nil
 }
@@ -184,7 +193,7 @@ func (n *node) merge(parent *node, name string) error {
 	origin := join(parent.origin, name)
 	fd, st, err := parent.openLower(name)
 	switch {
-	case err == nil && kindOf(&st) == unix.S_IFDIR && !s.veil.covers(origin, true):
+	case err == nil && kindOf(&st) == unix.S_IFDIR && !s.veil.hidesFolder(origin):
 		n.lower, n.origin, n.inode, n.implied = fd, origin, s.lowerInode(idOf(&st), origin), marks.Implied
 		return nil
 	case err != nil && !errors.Is(err, unix.ENOENT):

@@ -1,6 +1,7 @@
 package fileserver
 
 import (
+	"cmp"
 	"errors"
 
 	"golang.org/x/sys/unix"
@@ -23,7 +24,7 @@ func (n *node) remove(name string, folder bool) error {
 	if err := child.replaceable(folder); err != nil {
 		return err
 	}
-	if err := s.guarded(n, name); err != nil {
+	if err := cmp.Or(s.guarded(n, name), child.writable()); err != nil {
 		return err
 	}
 	if err := n.copyUp(0); err != nil {
@@ -178,6 +179,11 @@ func (m move) inSource(flags uint) error {
 	s, from := m.dir.share, m.source.parent
 	if err := m.dir.copyUp(0); err != nil {
 		return err
+	}
+	for _, n := range []*node{m.source, m.target} {
+		if n != nil && n.standIn != nil {
+			return n.writable()
+		}
 	}
 	moved, err := s.vetMove(m.source, join(m.dir.path(), m.name))
 	if err != nil {

@@ -32,6 +32,9 @@ type node struct {
 	account      *account // of upper
 	implied      bool     // see layer.Marks
 	git          gitPlace
+	standIn      *standIn // if set, what is read in the place of top
+	// mayTurn marks a file of a write-through share into which the host may yet write a credential.
+	mayTurn atomic.Bool
 	sessionNotes
 
 	reading, writing, appending atomic.Int32 // open descriptors of top, or none
@@ -178,12 +181,15 @@ func (n *node) opened(slot *atomic.Int32, access int) (int, error) {
 	if n.kind != unix.S_IFREG && !n.isDir() {
 		return none, unix.EPERM
 	}
+	var err error
 	fd := n.openIndex()
-	if fd == none {
-		var err error
-		if fd, err = reopen(n.share.proc, n.top(), access); err != nil {
-			return none, err
-		}
+	if n.standIn != nil {
+		fd, err = sealedFile("settings", n.standIn.Content)
+	} else if fd == none {
+		fd, err = reopen(n.share.proc, n.top(), access)
+	}
+	if err != nil {
+		return none, err
 	}
 	slot.Store(int32(fd))
 	return fd, nil

@@ -87,7 +87,7 @@ func (c *session) open(n *node, flags uint32, reply *filewire.Reply, data []byte
 	}
 	reply.Handle = c.openHandle(n)
 	if len(data) > 0 && n.reading.Load() != none {
-		size, err := n.read(data, 0)
+		size, err := n.readLocked(data, 0)
 		if reply.Length = int64(size); err != nil {
 			reply.Length = -1
 		}

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/lisafs"
 
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 )
@@ -42,13 +43,9 @@ type Share struct {
 	// each access by the server's own rights.
 	UID uint32 `json:"uid"`
 	GID uint32 `json:"gid"`
-	// Hide and Show are the patterns of hide.New.
-	Hide []string `json:"hide,omitempty"`
-	Show []string `json:"show,omitempty"`
-	// Under is where the source lies in the folder that Hide, Show and Guard
-	// describe. Empty means that it is that folder.
-	Under string `json:"under,omitempty"`
-	// Masked paths, relative to the source, are hidden whatever Show says.
+	// Judged is the path by which Config.Judge knows the source. If it is empty, that is not asked.
+	Judged string `json:"judged,omitempty"`
+	// Masked paths, relative to the source, are hidden whatever the judge says.
 	Masked []string `json:"masked,omitempty"`
 	// Guard, for WriteThrough, names files that may not be changed.
 	Guard *risk.Guard `json:"guard,omitempty"`
@@ -97,6 +94,8 @@ type Config struct {
 	ProcSelfPath string
 	// MaxWatches bounds the inotify watches of all shares.
 	MaxWatches int
+	// Judge says what is hidden, and what is served with other content.
+	Judge *judge.Judge
 	// Quotas are sizes in bytes, each divided among the shares that name it.
 	Quotas map[string]int64
 	// Full is called the first time that a quota refuses something.
@@ -107,6 +106,7 @@ type Config struct {
 type Server struct {
 	proc     int
 	procPath string
+	judge    *judge.Judge
 	quotas   map[string]*quota
 	// spareWatches is how many more there may be.
 	spareWatches atomic.Int64
@@ -114,7 +114,10 @@ type Server struct {
 
 // New returns a server with nothing shared.
 func New(config Config) *Server {
-	s := &Server{proc: config.ProcSelfFD, procPath: config.ProcSelfPath, quotas: map[string]*quota{"": newQuota(math.MaxInt64, nil)}}
+	s := &Server{
+		proc: config.ProcSelfFD, procPath: config.ProcSelfPath, judge: config.Judge,
+		quotas: map[string]*quota{"": newQuota(math.MaxInt64, nil)},
+	}
 	s.spareWatches.Store(int64(config.MaxWatches))
 	for name, limit := range config.Quotas {
 		s.quotas[name] = newQuota(limit, func() {
@@ -159,9 +162,7 @@ func (s *Server) newShare(settings Share, folders Folders, refused Refused) (*sh
 		return nil, fmt.Errorf("only a folder or a regular file can be shared")
 	}
 	sh.device = idOf(&source).device
-	if sh.veil, err = newVeil(settings, folders.Source); err != nil {
-		return nil, err
-	}
+	sh.veil = s.newVeil(settings, folders.Source)
 	if sh.root, err = sh.openRoot(&source); err != nil {
 		return nil, fmt.Errorf("opening the shared folder: %w", err)
 	}
@@ -216,7 +217,8 @@ func (s *share) currentRoot() *node {
 		return s.root
 	}
 	old := s.root
-	s.folders.Source, s.veil.source = fd, fd
+	s.folders.Source = fd
+	s.veil.replace(fd)
 	s.root, _ = s.openRoot(&st) // only a layer can fail
 	old.detach()
 	old.release()

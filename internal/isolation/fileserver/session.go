@@ -247,7 +247,7 @@ func (c *session) answerOnHandle(request *filewire.Request, reply *filewire.Repl
 	data = data[:min(request.Length, int64(len(data)))]
 	switch {
 	case request.Op == filewire.Read:
-		count, err = n.read(data, request.Offset)
+		count, err = n.readUnlocked(data, request.Offset)
 	case request.Op == filewire.Write && request.Flags == unix.O_APPEND:
 		count, reply.Offset, err = n.append(data)
 	case request.Op == filewire.Write:

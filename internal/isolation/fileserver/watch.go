@@ -217,7 +217,11 @@ func (c *session) note(change *filewire.Change) bool {
 		delete(c.watched, change.Watch)
 		delete(c.numbers, folder.id)
 	}
-	if change.Name != "" && c.veil.covers(join(folder.path, change.Name), isDir) {
+	kind := uint32(unix.S_IFREG)
+	if isDir {
+		kind = unix.S_IFDIR
+	}
+	if change.Name != "" && c.veil.hides(join(folder.path, change.Name), kind) {
 		// It may be a file that the sandbox made, and so sees.
 		watched = watched && (change.Mask&filewire.NameEvents != 0 || len(c.veil.own) > 0)
 		// The kernel learns only that it must look at the folder again.

@@ -16,6 +16,8 @@ import (
 	"gvisor.dev/gvisor/pkg/unet"
 	fsgofer "gvisor.dev/gvisor/runsc/gofer/fs"
 
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/fileserver"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
@@ -36,6 +38,7 @@ type Settings struct {
 	Denied []string
 	Views  []View
 	Shares []Share
+	Hiding hide.Rules
 	// Wire serves Shares over package filewire, with at most MaxWatches inotify watches. Otherwise it is lisafs.
 	Wire bool
 	// KeepRoots is for a client that cannot follow the host's replacing a share as a whole.
@@ -201,8 +204,18 @@ func connect(cell *jail.Cell, s *Settings, folders []fileserver.Folders) ([]func
 	if unix.Fchdir(fsgofer.ProcSelfFD()) != nil {
 		s.MaxWatches = 0
 	}
+	var roots []judge.Root
+	for i, share := range s.Shares {
+		if !share.Private {
+			roots = append(roots, judge.Root{Path: share.Source, As: share.Target, FD: folders[i].Source})
+		}
+	}
+	hiding, err := judge.New(s.Hiding, roots)
+	if err != nil {
+		return nil, err
+	}
 	ours := fileserver.New(fileserver.Config{
-		ProcSelfFD: fsgofer.ProcSelfFD(), MaxWatches: s.MaxWatches,
+		ProcSelfFD: fsgofer.ProcSelfFD(), MaxWatches: s.MaxWatches, Judge: hiding,
 		Quotas: map[string]int64{"disk": s.Limits.Disk, "scratch": s.Limits.Scratch},
 		Full: func(quota string) {
 			reports.Report(isolation.Observation{Action: isolation.Quota, Path: quota, Refused: true})
@@ -238,7 +251,10 @@ func connect(cell *jail.Cell, s *Settings, folders []fileserver.Folders) ([]func
 func (s *Settings) describe(share *Share) fileserver.Share {
 	served := fileserver.Share{
 		Mode: modes[share.Mode], UID: rootfs.UID, GID: rootfs.GID, Quota: "disk", CountExisting: share.Private, Exclusive: share.Scratch,
-		Hide: share.Hide, Show: share.Show, Under: share.Under, Masked: share.Masked, Guard: share.Guard,
+		Masked: share.Masked, Guard: share.Guard,
+	}
+	if !share.Private {
+		served.Judged = share.Source
 	}
 	if s.AsRoot {
 		served.UID, served.GID = 0, 0

@@ -32,7 +32,7 @@ func maxWatches() int {
 // The trees' descriptors go in the client's. The first tree is the root.
 func (s *Settings) Plan(files *jail.Process, parcel, client *jail.Parcel, spec *isolation.Spec) (trees []Tree, err error) {
 	s.Denied, s.Limits, s.AsRoot = spec.Commands.Denied, spec.Limits, spec.AsRoot && !spec.Daemon
-	s.MaxWatches = maxWatches()
+	s.MaxWatches, s.Hiding = maxWatches(), spec.Hiding
 	if s.Root, err = files.Root(parcel, &spec.Root); err != nil {
 		return nil, err
 	}

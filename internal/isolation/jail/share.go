@@ -17,7 +17,7 @@ import (
 // Share is an isolation.Share on its way into a jail.
 type Share struct {
 	isolation.Share
-	From, LayerFrom Source
+	From, LayerFrom, CoversFrom Source
 }
 
 // Share prepares a share's folder and, if it has one, its layer.
@@ -30,6 +30,9 @@ func (p *Process) Share(parcel *Parcel, granted isolation.Share) (share Share, e
 	share.From, err = p.Source(parcel, granted.Source, ownership)
 	if err == nil && granted.Mode == isolation.CopyOnWrite {
 		share.LayerFrom, err = p.Source(parcel, granted.Layer, Own)
+	}
+	if err == nil && granted.Covers != "" {
+		share.CoversFrom, err = p.Source(parcel, granted.Covers, ownership)
 	}
 	return share, err
 }
@@ -51,11 +54,15 @@ func (c *Cell) OpenShare(share *Share) (source, layer Mount, err error) {
 // MountShares is for a jail whose workload uses the mounts themselves. A folder
 // that is not written through is shown as an overlay. SendOverlays must follow.
 func (c *Cell) MountShares(builder *Builder, shares []Share, noExecPrivate bool) ([]Placement, error) {
-	placements, layers := make([]Placement, len(shares)), make([]Mount, len(shares))
+	placements, layers, lowers := make([]Placement, len(shares)), make([]Mount, len(shares)), make([][]Mount, len(shares))
 	for i, share := range shares {
 		source, layer, err := c.OpenShare(&share)
 		if err == nil && share.Private && noExecPrivate {
 			err = unix.MountSetattr(int(source), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: NoExec})
+		}
+		if lowers[i] = []Mount{source}; err == nil && share.Covers != "" {
+			lowers[i] = []Mount{-1, source}
+			lowers[i][0], err = c.Open(share.CoversFrom, ReadOnly)
 		}
 		if err != nil {
 			return nil, err
@@ -73,9 +80,9 @@ func (c *Cell) MountShares(builder *Builder, shares []Share, noExecPrivate bool)
 			return nil, err
 		}
 		if share.Mode == isolation.CopyOnWrite {
-			*mount, err = stage.Overlay(*mount, layers[i])
+			*mount, err = stage.Overlay(lowers[i], layers[i])
 		} else {
-			*mount, err = stage.Glass(*mount)
+			*mount, err = stage.Glass(lowers[i])
 		}
 		if err != nil {
 			return nil, fmt.Errorf("sharing %s: %w; the kernel refuses an overlay of a folder with a mount inside it, "+
@@ -99,6 +106,13 @@ func (b *Builder) Restrict(shares []Share) error {
 	for _, share := range shares {
 		for _, name := range share.Masked {
 			errs = append(errs, b.Mask(path.Join(share.Target, name)))
+		}
+		for _, file := range share.StandIns {
+			cover, err := b.cover(file)
+			if err == nil {
+				err = cover.Attach(path.Join(share.Target, file.Path))
+			}
+			errs = append(errs, err)
 		}
 	}
 	return errors.Join(errs...)

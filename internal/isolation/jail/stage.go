@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -30,8 +31,8 @@ func (s *Stage) next() string {
 	return stagePath + "/" + strconv.Itoa(s.parts)
 }
 
-// Overlay shows lower with its changes kept in the upper and work folders of layer.
-func (s *Stage) Overlay(lower, layer Mount) (Mount, error) {
+// Overlay shows lowers, the first on top, with their changes kept in the upper and work folders of layer.
+func (s *Stage) Overlay(lowers []Mount, layer Mount) (Mount, error) {
 	at := s.next()
 	if err := layer.Attach(at); err != nil {
 		return -1, err
@@ -41,7 +42,7 @@ func (s *Stage) Overlay(lower, layer Mount) (Mount, error) {
 	if err := os.RemoveAll(at + "/work/work"); err != nil {
 		return -1, fmt.Errorf("clearing the layer's work folder: %w", err)
 	}
-	return s.overlay(lower, 0, "", "upperdir="+at+"/upper", "workdir="+at+"/work", "volatile")
+	return s.overlay(lowers, 0, "upperdir="+at+"/upper", "workdir="+at+"/work", "volatile")
 }
 
 // Scribble shows lower with its changes kept on the stage, in memory.
@@ -52,24 +53,31 @@ func (s *Stage) Scribble(lower Mount) (Mount, error) {
 			return -1, err
 		}
 	}
-	return s.overlay(lower, 0, "", "upperdir="+upper, "workdir="+work)
+	return s.overlay([]Mount{lower}, 0, "upperdir="+upper, "workdir="+work)
 }
 
-// Glass shows lower read-only. Unlike a read-only bind, it gives the folder's
+// Glass shows lowers read-only. Unlike a read-only bind, it gives the folder's
 // sockets and FIFOs new identities, which lead to no process of the host.
-func (s *Stage) Glass(lower Mount) (Mount, error) {
-	empty := s.next() // an overlay without an upper needs two lower layers
-	if err := unix.Mkdir(empty, 0o755); err != nil {
-		return -1, err
+func (s *Stage) Glass(lowers []Mount) (Mount, error) {
+	if len(lowers) == 1 { // an overlay without an upper needs two
+		empty, err := Tmpfs(1<<12, "0755", ReadOnly)
+		if err != nil {
+			return -1, err
+		}
+		lowers = append(lowers, empty)
 	}
 	// Without xino, a folder would get a new inode number each time it is refreshed.
-	return s.overlay(lower, ReadOnly, ":"+empty, "xino=on")
+	return s.overlay(lowers, ReadOnly, "xino=on")
 }
 
-func (s *Stage) overlay(lower Mount, attributes int, moreLowers string, options ...string) (Mount, error) {
-	at := s.next()
-	if err := lower.Attach(at); err != nil {
-		return -1, err
+func (s *Stage) overlay(lowers []Mount, attributes int, options ...string) (Mount, error) {
+	places := make([]string, len(lowers))
+	for i, lower := range lowers {
+		places[i] = s.next()
+		if err := lower.Attach(places[i]); err != nil {
+			return -1, err
+		}
 	}
-	return NewMount("overlay", attributes|unix.MOUNT_ATTR_NODEV, append([]string{"userxattr", "lowerdir=" + at + moreLowers}, options...)...)
+	options = append([]string{"userxattr", "lowerdir=" + strings.Join(places, ":")}, options...)
+	return NewMount("overlay", attributes|unix.MOUNT_ATTR_NODEV, options...)
 }

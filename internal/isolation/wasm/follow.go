@@ -3,26 +3,20 @@ package wasm
 import (
 	"io"
 	"os"
-	"slices"
 
 	wasi "github.com/tetratelabs/wazero/experimental/sys"
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 
-// Only the host can bring an overlay in step with the folder beneath it, so the jail
-// asks before each call. A question is one packet: an overlay.Use, 1 if a link in the
+// Only the host can bring an overlay in step with the folder beneath it, and knows what is
+// hidden, so the jail asks before each call. A question is one packet: an overlay.Use, 1 if a link in the
 // last place is followed, and the path. The answer is one byte: 0, or an errno.
 const (
 	questionHeader = 2
 	maxQuestion    = questionHeader + 1 + unix.PathMax
 )
-
-func hasOverlays(shares []isolation.Share) bool {
-	return slices.ContainsFunc(shares, func(share isolation.Share) bool { return share.Mode != isolation.WriteThrough })
-}
 
 // serveQuestions runs on the host until the jail is gone. What it reads is hostile.
 func serveQuestions(socket io.ReadWriter, overlays *overlay.Set) error {
@@ -32,7 +26,7 @@ func serveQuestions(socket io.ReadWriter, overlays *overlay.Set) error {
 		if err != nil || n < questionHeader {
 			return nil //nolint:nilerr // the jail has ended, or is about to be
 		}
-		refusal, err := overlays.Before(overlay.Call{
+		refusal, _, err := overlays.Before(overlay.Call{
 			Use: overlay.Use(question[0]), Follow: question[1] == 1, Path: string(question[questionHeader:n]),
 		})
 		if err != nil {

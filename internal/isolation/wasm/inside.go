@@ -46,10 +46,7 @@ func inside(cell *jail.Cell) error {
 		return err
 	}
 
-	files, err := newView(s, os.NewFile(uintptr(cell.FD(s.Reports)), "reports"))
-	if err != nil {
-		return err
-	}
+	files := newView(s, os.NewFile(uintptr(cell.FD(s.Reports)), "reports"))
 	if s.Questions != 0 {
 		files.questions = os.NewFile(uintptr(cell.FD(s.Questions)), "questions")
 	}

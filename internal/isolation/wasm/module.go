@@ -12,6 +12,7 @@ import (
 
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/experimental"
+	wasi "github.com/tetratelabs/wazero/experimental/sys"
 	"github.com/tetratelabs/wazero/experimental/sysfs"
 	"github.com/tetratelabs/wazero/sys"
 	"golang.org/x/sys/unix"
@@ -19,6 +20,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/control"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 
 const (
@@ -42,13 +44,13 @@ func (v *view) loadModule(cmd *control.Command) ([]byte, *control.Refusal) {
 	if !path.IsAbs(name) {
 		name = path.Join(cmd.Dir, name)
 	}
-	name, errno := v.resolve(name, true)
+	name, errno := v.find(name, overlay.Read, true)
 	info, err := os.Stat(name)
 	switch sh := v.shareOf(name); {
+	case errno == wasi.EACCES:
+		return refuse(control.StatusNotExecutable, "is hidden by workspace.hide; list it in workspace.show")
 	case errno != 0 || err != nil:
 		return refuse(control.StatusNotFound, "no such module in the sandbox; name a .wasm file in the workspace, or share one with --ro")
-	case v.hidden(name):
-		return refuse(control.StatusNotExecutable, "is hidden by workspace.hide; list it in workspace.show")
 	case !info.Mode().IsRegular():
 		return refuse(control.StatusNotExecutable, "is not a plain file; name a .wasm file")
 	case info.Size() > maxModule:

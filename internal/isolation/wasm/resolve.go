@@ -77,7 +77,7 @@ func (v *view) follow(link string, links *int) (string, wasi.Errno) {
 }
 
 // shareOf gives the innermost share that holds a path, or nil.
-func (v *view) shareOf(name string) (found *share) {
+func (v *view) shareOf(name string) (found *isolation.Share) {
 	for i := range v.shares {
 		if sh := &v.shares[i]; isolation.Within(name, sh.Target) && (found == nil || len(sh.Target) > len(found.Target)) {
 			found = sh

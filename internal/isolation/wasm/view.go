@@ -5,6 +5,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path"
 	"strings"
 	"syscall"
 
@@ -22,12 +23,10 @@ import (
 type view struct {
 	wasi.UnimplementedFS // WASI has no chmod
 	root                 wasi.FS
-	shares               []share
+	shares               []isolation.Share
 	noExec, watchReads   bool
-	// own are the hidden names that the module has made.
-	own map[string]bool
 
-	// questions is nil if there are no overlays.
+	// questions is nil if no folder of the host's is shared.
 	questions io.ReadWriter
 
 	reports io.Writer
@@ -35,18 +34,12 @@ type view struct {
 	exe     string
 }
 
-func newView(s *settings, reports io.Writer) (*view, error) {
-	v := &view{root: sysfs.DirFS("/"), noExec: s.NoExecScratch, watchReads: s.WatchReads, own: map[string]bool{}, reports: reports}
-	for _, name := range s.Own {
-		v.own[name] = true
+func newView(s *settings, reports io.Writer) *view {
+	v := &view{root: sysfs.DirFS("/"), noExec: s.NoExecScratch, watchReads: s.WatchReads, reports: reports}
+	for _, granted := range s.Shares {
+		v.shares = append(v.shares, granted.Share)
 	}
-	for i, granted := range s.Shares {
-		v.shares = append(v.shares, share{Share: granted.Share})
-		if err := v.shares[i].prepare(); err != nil {
-			return nil, err
-		}
-	}
-	return v, nil
+	return v
 }
 
 // report writes at once. No goroutine could be relied on to do it later, since
@@ -61,9 +54,6 @@ func (v *view) report(o isolation.Observation) {
 
 // done reports a call's outcome and returns it.
 func (v *view) done(action isolation.Action, name, to string, errno wasi.Errno) wasi.Errno {
-	if errno == 0 {
-		v.track(action, name, to)
-	}
 	quiet := action == isolation.Look || action == isolation.Read && (!v.watchReads || name == "/")
 	if errno != 0 || !quiet {
 		number, _ := errno.Unwrap().(syscall.Errno) //nolint:errorlint // it is that or nil
@@ -75,28 +65,22 @@ func (v *view) done(action isolation.Action, name, to string, errno wasi.Errno) 
 // find resolves a name as the host has it now.
 func (v *view) find(name string, use overlay.Use, follow bool) (string, wasi.Errno) {
 	refusal := v.ask(name, use, follow)
-	name, errno := v.resolve(name, follow)
-	return name, cmp.Or(errno, refusal)
+	found, errno := v.resolve(name, follow)
+	if errno == 0 && refusal == 0 && found != path.Join("/", name) {
+		refusal = v.ask(found, use, false) // the host spares itself some links
+	}
+	return found, cmp.Or(errno, refusal)
 }
 
 // source resolves a name that is to be read.
 func (v *view) source(name string, follow bool) (string, wasi.Errno) {
-	return v.visible(name, overlay.Read, follow)
-}
-
-// visible is find for a name that must not be hidden.
-func (v *view) visible(name string, use overlay.Use, follow bool) (string, wasi.Errno) {
-	name, errno := v.find(name, use, follow)
-	if errno == 0 && v.hidden(name) {
-		errno = wasi.EACCES
-	}
-	return name, errno
+	return v.find(name, overlay.Read, follow)
 }
 
 // target resolves a name that is to be changed.
 func (v *view) target(name string, use overlay.Use, follow bool) (string, wasi.Errno) {
-	name, errno := v.visible(name, use, follow)
-	if sh := v.shareOf(name); errno == 0 && sh != nil && sh.Guard != nil && sh.Guard.Refuses(sh.relative(name)) {
+	name, errno := v.find(name, use, follow)
+	if sh := v.shareOf(name); errno == 0 && sh != nil && sh.Guard != nil && sh.Guard.Refuses(strings.TrimPrefix(name[len(sh.Target):], "/")) {
 		errno = wasi.EACCES
 	}
 	return name, errno
@@ -116,7 +100,7 @@ func (v *view) change(action isolation.Action, name string, do func(string) wasi
 }
 
 func (v *view) OpenFile(given string, flag wasi.Oflag, _ fs.FileMode) (file wasi.File, errno wasi.Errno) {
-	action, use, find := isolation.Read, overlay.Read, v.visible
+	action, use, find := isolation.Read, overlay.Read, v.find
 	if flag&(wasi.O_RDWR|wasi.O_WRONLY|wasi.O_CREAT|wasi.O_TRUNC) != 0 {
 		action, use, find = isolation.Write, overlay.Change, v.target
 	}

@@ -16,7 +16,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/control"
-	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
@@ -39,16 +38,9 @@ type settings struct {
 	Limits        isolation.Limits
 	NoExecScratch bool
 	WatchReads    bool
-	// Own are the hidden names that earlier runs of the layer made.
-	Own           []string
 	Reports, Code jail.FD
-	// Questions is there if a share may be an overlay; see follow.go.
+	// Questions is there if a folder of the host's is shared; see follow.go.
 	Questions jail.FD
-}
-
-type share struct {
-	isolation.Share
-	hider *hide.Hider // nil if it hides nothing
 }
 
 var errOneModule = errors.New("a wasm sandbox runs one module and nothing else; start another run, or use `isolation: gvisor`")
@@ -126,7 +118,7 @@ func (w *instance) build(spec *isolation.Spec) error {
 	}
 	s.Code = parcel.Add(theirs)
 
-	if hasOverlays(spec.Shares) {
+	if len(spec.Judged()) > 0 {
 		if w.questions, theirs, err = jail.SocketPair(unix.SOCK_SEQPACKET); err != nil {
 			return err
 		}
@@ -140,12 +132,7 @@ func (w *instance) build(spec *isolation.Spec) error {
 		return err
 	}
 	for i := range s.Shares {
-		sh := share{Share: spec.Shares[i]}
-		if err := sh.prepare(); err != nil {
-			return err
-		}
-		s.Own = append(s.Own, sh.madeEarlier()...)
-		if s.Shares[i], err = w.jail.Share(&parcel, sh.Share); err != nil {
+		if s.Shares[i], err = w.jail.Share(&parcel, spec.Shares[i]); err != nil {
 			return err
 		}
 	}

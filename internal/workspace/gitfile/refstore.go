@@ -91,6 +91,18 @@ func (r *Refs) Value(name string) string {
 	return Unreadable
 }
 
+// Follow returns the last ref that a ref's value names, if any, and what that holds.
+func Follow(start string, value func(name string) string) (ref, end string) {
+	const mostSymbolic = 5 // as in git
+	end = start
+	for range mostSymbolic {
+		if name, symbolic := strings.CutPrefix(end, SymbolicPrefix); symbolic && ValidRefName(name) {
+			ref, end = name, value(name)
+		}
+	}
+	return ref, end
+}
+
 // bulk returns the refs that have no file of their own.
 func (r *Refs) bulk() map[string]string {
 	if r.stacks != nil {

@@ -51,7 +51,7 @@ func (l *layered) keep(path string, use Use) error {
 	var content *io.SectionReader
 	switch seen.kind() {
 	case unix.S_IFDIR:
-		if now := l.project.at(path); now.version() == seen.version() {
+		if now := l.project.at(path); now.version() == seen.version() || now.isDir() && l.covers.has(path) {
 			seen = *now // for its real inode number
 		}
 	case unix.S_IFLNK:

@@ -37,15 +37,20 @@ func Prepare(spec *isolation.Spec) error {
 		if len(mounts) == 0 {
 			continue
 		}
-		if err := prepare(share, spec.Limits.Disk, mounts); err != nil {
+		if err := prepare(spec, share, mounts); err != nil {
 			return fmt.Errorf("copying git's state in %s: %w", share.Source, err)
 		}
 	}
 	return nil
 }
 
-func prepare(share *isolation.Share, room int64, mounts []string) error {
-	l, err := openLayered(share, room)
+func prepare(spec *isolation.Spec, share *isolation.Share, mounts []string) error {
+	hiding, err := OpenJudge(spec)
+	if err != nil {
+		return err
+	}
+	defer hiding.Close()
+	l, err := openLayered(share, hiding, spec.Limits.Disk)
 	if err != nil {
 		return err
 	}
@@ -83,7 +88,7 @@ func (l *layered) beforeGit(path string, use Use) (owned bool, err error) {
 		}
 	}
 	if errors.Is(failure, errGitBusy) {
-		return false, refusedError{unix.EBUSY}
+		return false, refusedError{errno: unix.EBUSY}
 	}
 	// The repository can still be read, but no commit may be made from a mix.
 	l.gitFailures[dir] = failure

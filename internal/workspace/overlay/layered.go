@@ -3,11 +3,10 @@ package overlay
 import (
 	"errors"
 	"os"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/hide"
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -16,7 +15,6 @@ import (
 // layered is a share whose changes go to a layer.
 type layered struct {
 	mount
-	hider *hide.Hider
 	upper folder
 	// stableInodes says that a folder keeps its inode number when it is forgotten,
 	// as it does if the project and the layer are on one file system.
@@ -34,20 +32,14 @@ type layered struct {
 	gitFailures map[string]error
 }
 
-func openLayered(share *isolation.Share, room int64) (*layered, error) {
+func openLayered(share *isolation.Share, hiding *judge.Judge, room int64) (*layered, error) {
 	l := &layered{
-		mount: mount{share: share, project: -1, view: -1}, upper: -1, room: room,
+		upper: -1, room: room,
 		kept: map[string]version{}, keptFolders: map[string]bool{}, gitFailures: map[string]error{},
 		watches: watches{files: map[string]bool{}, held: map[string]int{}},
 	}
 	var err error
-	if len(share.Hide) > 0 {
-		l.hider, err = hide.New(share.Hide, share.Show)
-	}
-	if err == nil {
-		l.project, err = openFolder(share.Source)
-	}
-	if err == nil {
+	if l.mount, err = openMount(share, hiding); err == nil {
 		l.upper, err = openLayerFolder(share.Layer + "/upper")
 	}
 	if err != nil {
@@ -91,6 +83,9 @@ func (l *layered) beforeProgram() error {
 	if !l.stableInodes {
 		return nil
 	}
+	if err := l.followCovers(); err != nil {
+		return err
+	}
 	return l.forget()
 }
 
@@ -99,9 +94,16 @@ func (l *layered) before(path string, call Call) error {
 		return err
 	}
 	seen, err := l.refresh(path)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	if verdict := l.examine(path); (verdict.Withholds() || l.covers.has(path)) && !l.owns(path) {
+		if err := l.screen(path, verdict, call.Use); err != nil {
+			return err
+		}
+		seen = l.view.at(path)
+	}
+	switch {
 	case call.Follow && seen.kind() == unix.S_IFLNK:
 		return errLink
 	case call.Use == Look, call.Use == Read, call.Use == Create && seen.exists():
@@ -131,15 +133,15 @@ func (l *layered) before(path string, call Call) error {
 // project nor the layer has. It returns what the overlay shows then.
 func (l *layered) refresh(path string) (*entry, error) {
 	seen, differs, err := l.look(path)
-	if err != nil || !differs || l.covers(path) {
+	if err != nil || !differs || l.owns(path) {
 		return seen, err
 	}
 	l.watches.release(path) // it was held for a change that never came
 	return l.lookAfresh(path)
 }
 
-// covers reports whether the layer has an entry at a path, or keeps the project's from showing.
-func (l *layered) covers(path string) bool {
+// owns reports whether the layer has an entry at a path, or keeps the project's from showing.
+func (l *layered) owns(path string) bool {
 	_, err := l.upper.stat(path)
 	if !errors.Is(err, unix.ENOENT) {
 		return true
@@ -163,15 +165,4 @@ func (l *layered) marks(dir string) (marks layer.Marks, err error) {
 		return err
 	})
 	return marks, err
-}
-
-// isHidden also holds for a file that the host has made since the masks were placed.
-func (l *layered) isHidden(path string, isDir bool) bool {
-	if l.hider != nil && l.hider.Hidden(tree.Join(l.share.Under, path), isDir) {
-		return true
-	}
-	return slices.ContainsFunc(l.share.Masked, func(masked string) bool {
-		_, within := tree.Within(path, masked)
-		return within
-	})
 }

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 )
 
@@ -16,6 +17,16 @@ type mount struct {
 	// project is the host's folder. view is the overlay, or -1 before it is mounted.
 	project, view folder
 	context       int
+	judge         *judge.Judge
+	covers        *Covers // nil if the share has none
+}
+
+func openMount(share *isolation.Share, hiding *judge.Judge) (m mount, err error) {
+	m = mount{share: share, view: -1, judge: hiding}
+	if m.project, err = openFolder(share.Source); err == nil && share.Covers != "" {
+		m.covers, err = OpenCovers(share)
+	}
+	return m, err
 }
 
 // attach finds the overlay in the sandbox's root, before any workload runs.
@@ -32,6 +43,9 @@ func (m *mount) attach(root folder, context int) error {
 func (m *mount) close() {
 	m.project.close()
 	m.view.close()
+	if m.covers != nil {
+		m.covers.Close()
+	}
 }
 
 // forget drops the names that are not in use, as the kernel does whenever a file system
@@ -60,6 +74,12 @@ func (m *mount) look(path string) (seen *entry, differs bool, err error) {
 		return nil, false, errLink
 	case errors.Is(err, unix.EXDEV):
 		return &e, false, nil // a mask, or in one
+	}
+	if _, ok := m.coverFolder(path); ok {
+		differs, err := m.covers.followFolder(path)
+		return &e, differs, err
+	} else if m.covers.has(path) {
+		return &e, false, nil // screen has seen to it
 	}
 	now, err := m.project.stat(path)
 	return &e, e.version() != now.version() || errors.Is(err, unix.ELOOP), nil

@@ -14,11 +14,13 @@ package overlay
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 )
 
@@ -77,6 +79,16 @@ type Set struct {
 	// followers are by their place in the sandbox.
 	followers   map[string]follower
 	hasReadOnly bool
+	judge       *judge.Judge
+}
+
+// OpenJudge returns the judge of a sandbox's shares, for the host.
+func OpenJudge(spec *isolation.Spec) (*judge.Judge, error) {
+	var roots []judge.Root
+	for _, share := range spec.Judged() {
+		roots = append(roots, judge.Root{Path: share.Source, As: share.Target})
+	}
+	return judge.Open(spec.Hiding, roots...)
 }
 
 // Open takes over the overlays of the jail whose process is pid, and their
@@ -96,8 +108,24 @@ func (s *Set) open(pid int, spec *isolation.Spec) error {
 		return err
 	}
 	s.root = folder(root)
+	if s.judge, err = OpenJudge(spec); err != nil {
+		return err
+	}
 	for _, m := range s.mounted {
 		if err := s.add(m, spec.Limits.Disk); err != nil {
+			return err
+		}
+	}
+	for _, share := range spec.Judged() {
+		if info, err := os.Stat(share.Source); share.Mode != isolation.WriteThrough || err != nil || !info.IsDir() {
+			continue
+		}
+		d := &direct{own: map[string]bool{}, ownMoved: map[uint64]bool{}}
+		s.followers[share.Target] = d
+		if d.mount, err = openMount(share, s.judge); err != nil {
+			return err
+		}
+		if err := d.attach(s.root, -1); err != nil {
 			return err
 		}
 	}
@@ -106,19 +134,18 @@ func (s *Set) open(pid int, spec *isolation.Spec) error {
 
 func (s *Set) add(m Mounted, room int64) error {
 	if m.Share.Mode == isolation.CopyOnWrite {
-		l, err := openLayered(m.Share, room)
+		l, err := openLayered(m.Share, s.judge, room)
 		if err != nil {
 			return err
 		}
 		s.followers[m.Share.Target] = l
 		return l.attach(s.root, m.Context)
 	}
-	project, err := openFolder(m.Share.Source)
-	if err != nil {
+	opened, err := openMount(m.Share, s.judge)
+	r := &readOnly{opened, map[string]rights{}}
+	if s.followers[m.Share.Target], s.hasReadOnly = r, true; err != nil {
 		return err
 	}
-	r := &readOnly{mount{share: m.Share, project: project, view: -1}, map[string]rights{}}
-	s.followers[m.Share.Target], s.hasReadOnly = r, true
 	return r.attach(s.root, m.Context)
 }
 
@@ -130,10 +157,13 @@ func (s *Set) Close() {
 	for _, m := range s.mounted {
 		unix.Close(m.Context)
 	}
+	if s.judge != nil {
+		s.judge.Close()
+	}
 	s.root.close()
 }
 
-// IsEmpty reports whether the sandbox has no overlays.
+// IsEmpty reports whether the sandbox has no folder of the host's.
 func (s *Set) IsEmpty() bool { return len(s.followers) == 0 }
 
 // BeforeProgram comes before a program starts, so that it sees the host's folders as
@@ -149,13 +179,14 @@ func (s *Set) BeforeProgram() error {
 
 // Before readies the overlays for a call, so that the name leads to what the host has
 // now. Where there is a layer, it also makes git's state the layer's own, and keeps
-// what a change starts from. If refusal is not zero, the call must fail with it.
-func (s *Set) Before(call Call) (refusal unix.Errno, err error) {
+// what a change starts from. If refusal is not zero, the call must not be made. If instead is set
+// too, an open may be answered with that content, and otherwise the call fails.
+func (s *Set) Before(call Call) (refusal unix.Errno, instead []byte, err error) {
 	err = s.before(call)
 	if refused, ok := errors.AsType[refusedError](err); ok {
-		return refused.errno, nil
+		return refused.errno, refused.instead, nil
 	}
-	return 0, err
+	return 0, nil, err
 }
 
 func (s *Set) before(call Call) error {
@@ -197,13 +228,16 @@ func (s *Set) followerOf(file string) (follower, string) {
 }
 
 // refusedError fails one call, and leaves the sandbox running.
-type refusedError struct{ errno unix.Errno }
+type refusedError struct {
+	errno   unix.Errno
+	instead []byte
+}
 
 func (e refusedError) Error() string { return e.errno.Error() }
 
 func refuse(cause error) error {
 	if errno, ok := errors.AsType[unix.Errno](cause); ok {
-		return refusedError{errno}
+		return refusedError{errno: errno}
 	}
-	return refusedError{unix.EIO}
+	return refusedError{errno: unix.EIO}
 }

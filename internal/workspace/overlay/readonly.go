@@ -22,7 +22,12 @@ type rights struct {
 	changed unix.Timespec
 }
 
-func (r *readOnly) beforeProgram() error { return r.forgetAll() }
+func (r *readOnly) beforeProgram() error {
+	if err := r.followCovers(); err != nil {
+		return err
+	}
+	return r.forgetAll()
+}
 
 func (r *readOnly) forgetAll() error {
 	clear(r.rights)
@@ -35,6 +40,9 @@ func (r *readOnly) before(path string, call Call) error {
 		return r.forgetAll()
 	}
 	seen, err := r.refresh(path)
+	if err == nil && (call.Use != Look || r.covers.has(path)) {
+		err = r.screen(path, r.examine(path), call.Use)
+	}
 	if err == nil && call.Follow && seen.kind() == unix.S_IFLNK {
 		return errLink
 	}

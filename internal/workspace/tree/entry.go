@@ -131,3 +131,16 @@ func (t *Tree) Kind(path string) Kind {
 	e, _ := t.Stat(path)
 	return e.Kind
 }
+
+// Mode returns the kind as the bits of a file's mode. Those that are rarely told apart give a FIFO's.
+func (k Kind) Mode() uint32 {
+	switch k {
+	case File:
+		return unix.S_IFREG
+	case Dir:
+		return unix.S_IFDIR
+	case Link:
+		return unix.S_IFLNK
+	}
+	return unix.S_IFIFO
+}

@@ -1,0 +1,59 @@
+package workspace
+
+import (
+	"bytes"
+
+	"github.com/glassroom-sandbox/glassroom/internal/credential"
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
+)
+
+// The sandbox saw some of the project's files without their secrets, or as they are committed. Its
+// change to such a file is always merged, so that what it never saw stays.
+
+func (w *Workspace) openJudge() (*judge.Judge, error) {
+	var roots []judge.Root
+	for _, root := range w.Roots() {
+		roots = append(roots, judge.Root{Path: root.Path})
+	}
+	return judge.Open(hide.Rules{Workspace: roots[0].Path, Hide: w.meta.Hide, Show: w.meta.Show}, roots...)
+}
+
+func (v *view) class(path string, kind tree.Kind) hide.Class {
+	if v.state != "" && within(path, v.state) {
+		return hide.Always
+	}
+	// The patterns in a layer of version 1 are all that was hidden from its run.
+	if class := v.hiding.Class(tree.Join(v.Path, path), kind.Mode()); class == hide.Always || !v.formatOne {
+		return class
+	}
+	return hide.Ordinary
+}
+
+// served says what a sandbox gets of the project's entry at a path.
+func (v *view) served(path string, kind tree.Kind) judge.Verdict {
+	switch v.class(path, kind) {
+	case hide.Ordinary:
+		return judge.Verdict{}
+	case hide.Always:
+		return judge.Verdict{Treatment: judge.Hidden}
+	}
+	return v.hiding.At(tree.Join(v.Path, path))
+}
+
+func (v *view) hidden(path string, kind tree.Kind) bool {
+	return v.served(path, kind).Treatment == judge.Hidden
+}
+
+// judgeCredentials holds back a change that could misuse a credential, or pass a placeholder off as one.
+func (v *view) judgeCredentials(c *Change) {
+	if c.InGit || c.New.Kind != tree.File || v.class(c.Path, tree.File) != hide.Settings {
+		return
+	}
+	if v.served(c.Path, c.Old.Kind).Treatment == judge.Redacted {
+		c.hold("it has a credential of yours, which other settings could send elsewhere")
+	} else if data, _ := c.readNew(credential.MaxSettings); bytes.Contains(data, []byte(credential.FileMark)) {
+		c.hold("it has a placeholder where the file that it was made from has a credential")
+	}
+}

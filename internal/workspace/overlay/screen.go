@@ -1,0 +1,135 @@
+package overlay
+
+import (
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
+)
+
+// Covers and masks keep from the sandbox the credentials that are there at the start. This file is for those
+// that the host writes later. It stops every program that does not set out to get past it, and is no wall.
+
+// hostPath is the judge's name for a path.
+func (m *mount) hostPath(path string) string { return m.share.Source + "/" + path }
+
+// isHidden reports whether the policy's own patterns hide a path.
+func (m *mount) isHidden(path string, isDir bool) bool {
+	kind := uint32(unix.S_IFREG)
+	if isDir {
+		kind = unix.S_IFDIR
+	}
+	return m.isMasked(path) || m.judge.Class(m.hostPath(path), kind) == hide.Always
+}
+
+func (m *mount) isMasked(path string) bool {
+	return slices.ContainsFunc(m.share.Masked, func(masked string) bool {
+		_, within := tree.Within(path, masked)
+		return within
+	})
+}
+
+// examine is quick for the many files whose names say that they are no credential.
+func (m *mount) examine(path string) judge.Verdict {
+	if path == "" || !m.covers.has(path) && m.judge.Class(m.hostPath(path), unix.S_IFREG) == hide.Ordinary {
+		return judge.Verdict{}
+	}
+	return m.judge.At(m.hostPath(path))
+}
+
+// screen brings the cover of a path that the sandbox has not changed up to date, and answers a call that it does not stop.
+func (m *mount) screen(path string, verdict judge.Verdict, use Use) error {
+	_, isFolder := m.coverFolder(path)
+	// What is in a hidden folder needs no cover of its own, and a tracked file must not seem deleted.
+	coverable := m.covers != nil && !isFolder && !m.isMasked(path) &&
+		(verdict.Treatment != judge.Hidden || m.covers.has(path) || !m.isHidden(path, false))
+	if coverable && (verdict.Withholds() || m.covers.has(path)) {
+		if changed, err := m.covers.Place(path, verdict); err != nil {
+			return refuse(err)
+		} else if changed {
+			if err := m.forget(); err != nil {
+				return err
+			}
+		}
+	}
+	switch {
+	case use == Look || !verdict.Withholds():
+		return nil
+	case verdict.Differs() && m.view.at(path).version() != m.project.at(path).version():
+		return nil // a cover or a mount shows
+	}
+	return withhold(verdict, use)
+}
+
+func (m *mount) coverFolder(path string) (was version, ok bool) {
+	if m.covers != nil {
+		was, ok = m.covers.folders[path]
+	}
+	return was, ok
+}
+
+// followCovers brings every cover up to date whose file or folder the host has changed.
+func (m *mount) followCovers() error {
+	if m.covers == nil {
+		return nil
+	}
+	for path, was := range m.covers.files {
+		if m.project.at(path).version() != was {
+			if _, err := m.covers.Place(path, m.examine(path)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func withhold(verdict judge.Verdict, use Use) error {
+	if verdict.Differs() && use == Read {
+		return refusedError{errno: unix.EACCES, instead: append([]byte{}, verdict.Content...)}
+	}
+	return refusedError{errno: unix.EACCES}
+}
+
+// direct is a share that is the host's own mount, and so needs only screening.
+type direct struct {
+	mount
+	// own are the files that the sandbox has written: by path or, if it has moved their folder, by number.
+	own      map[string]bool
+	ownMoved map[uint64]bool
+}
+
+func (*direct) beforeProgram() error { return nil }
+
+func (d *direct) refresh(path string) (*entry, error) { return d.project.at(path), nil }
+
+func (d *direct) before(path string, call Call) error {
+	if call.Use == Look {
+		return nil
+	}
+	seen, _, err := d.look(path)
+	switch {
+	case err != nil:
+		return err
+	case call.Follow && seen.kind() == unix.S_IFLNK:
+		return errLink
+	case d.own[path], seen.exists() && d.ownMoved[seen.Ino]:
+		return nil
+	case seen.isDir() && call.Use == Remove:
+		for file := range d.own {
+			if _, within := tree.Within(file, path); within {
+				d.ownMoved[d.project.at(file).Ino] = true
+				delete(d.own, file)
+			}
+		}
+	}
+	// Nothing is seen where a mount covers the file.
+	if verdict := d.examine(path); verdict.Withholds() && seen.exists() {
+		return withhold(verdict, call.Use)
+	} else if !verdict.Withholds() && call.Use != Read && call.Use != Watch && d.judge.Class(d.hostPath(path), unix.S_IFREG) != hide.Ordinary {
+		d.own[path] = true
+	}
+	return nil
+}
