@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,7 +18,7 @@ func checkHidden(t *testing.T, keys, hidden, visible string) {
 	}
 	for want, paths := range map[bool]string{true: hidden, false: visible} {
 		for name := range strings.FieldsSeq(paths) {
-			if hider.Hidden(name, strings.HasSuffix(name, "/")) != want {
+			if hider.Class(name, strings.HasSuffix(name, "/")) >= hide.Secret != want {
 				t.Errorf("{%s}: %s: want hidden = %t", keys, name, want)
 			}
 		}
@@ -34,11 +35,31 @@ func TestHide(t *testing.T) {
 	checkHidden(t, `hide: secrets, show: ["secrets/*/README"]`, "secrets/key secrets/a/key secrets/a/b/", "secrets/ secrets/a/ secrets/a/README")
 }
 
+func TestHideAsPeopleTypeIt(t *testing.T) {
+	for text, want := range map[string]string{
+		"hide: a, b": "one pattern or several", "hide: a b": "one pattern or several", "hide:\n    a\n    b": "one pattern or several",
+		"hide: >\n    a\n    b": "one pattern or several", "show:\n    - a;b": "one pattern or several", "hide:\n    -secrets": "starts with a dash",
+		`hide: secrets\a`: "separate folders with /", `hide: ['secrets\*.txt']`: "separate folders with /",
+	} {
+		if _, err := load("workspace:\n  " + text); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %q", text, err, want)
+		}
+	}
+	for text, want := range map[string][]string{
+		"hide: |\n    # private\n    a\n\n    b/c": {"a", "b/c"}, `hide: ["My Notes", '-x', 'a\[1]']`: {"My Notes", "-x", `a\[1]`},
+		"hide: a.{db,sql}": {"a.{db,sql}"},
+	} {
+		if got := mustLoad(t, "workspace:\n  "+text).Workspace.Hide; !slices.Equal(got, want) {
+			t.Errorf("%q: got %q, want %q", text, got, want)
+		}
+	}
+}
+
 func TestFile(t *testing.T) {
 	rules := mustCompile(t, "workspace: {path: ., mode: readonly}\nfilesystem: {read: [/data, ./out/ro], write: ./out}")
 	for name, want := range map[string][2]bool{
 		"/srv/app/a": {true, false}, "/srv/app/out/a": {true, true}, "/srv/app/out/ro/a": {true, false}, "/data": {true, false},
-		"/srv/app/.env": {}, "/srv/apple": {}, "/data/../etc": {},
+		"/srv/app/.env": {}, "/data/.aws/credentials": {}, "/data/.npmrc": {true, false}, "/srv/apple": {}, "/data/../etc": {},
 	} {
 		if got := [2]bool{rules.File(name, false, false).Allowed(), rules.File(name, false, true).Allowed()}; got != want {
 			t.Errorf("%s: read and write are %v, want %v", name, got, want)
@@ -47,8 +68,8 @@ func TestFile(t *testing.T) {
 }
 
 func BenchmarkHidden(b *testing.B) {
-	hider, _ := hide.New(defaultHide(), nil)
+	hider, _ := hide.New(nil, nil)
 	for b.Loop() {
-		hider.Hidden("node_modules/react-dom/cjs/react-dom.production.js", false)
+		hider.Class("packages/react-dom/cjs/react-dom.production.js", false)
 	}
 }

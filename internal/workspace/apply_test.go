@@ -180,7 +180,7 @@ func TestContinue(t *testing.T) {
 func TestContinueDoesNotDeleteWhatWasHidden(t *testing.T) {
 	f := newFixture(t, "mkdir d; : > d/.env; : > d/f")
 	first := f.run("rm -r d")
-	f.hide = nil
+	f.show = []string{"**"}
 	f.apply(f.finish(f.resume(first)), ApplyOptions{})
 	f.expect("ls -A d", ".env")
 }

@@ -188,7 +188,7 @@ func (f *fixture) finishAround(w *Workspace, when, script string) *Workspace {
 	case "during":
 		f.finish(w)
 	case "rewritten":
-		f.hide = nil
+		f.show = []string{"**"}
 		fallthrough
 	case "continued":
 		w = f.finish(f.resume(w))

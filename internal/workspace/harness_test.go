@@ -17,7 +17,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/workspacetest"
-	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 const mountRole = "mount-overlays"
@@ -71,7 +70,7 @@ type fixture struct {
 	tester
 	dir, project string
 	store        *store.Store
-	hide         []string
+	hide, show   []string
 }
 
 // scratch prefers memory, where the many syncs of these tests cost nothing.
@@ -84,7 +83,7 @@ func scratch() string {
 
 func newFixture(t tester, setUp string) *fixture {
 	t.Helper()
-	f := &fixture{tester: t, hide: policy.Default(policy.Standard).Workspace.Hide}
+	f := &fixture{tester: t}
 	dir, err := os.MkdirTemp(scratch(), "review")
 	f.must(err)
 	t.Cleanup(func() { f.must(store.RemoveTree(dir)) })
@@ -142,7 +141,7 @@ func (f *fixture) newRun() (*store.Run, Options) {
 	f.must(err)
 	roots, _, err := Roots(f.project)
 	f.must(err)
-	return run, Options{Roots: roots, Hide: f.hide}
+	return run, Options{Roots: roots, Hide: f.hide, Show: f.show}
 }
 
 // start makes a run's layer.

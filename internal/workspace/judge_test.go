@@ -2,10 +2,13 @@ package workspace
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
@@ -82,13 +85,14 @@ func TestFlaggedFilesAreApplied(t *testing.T) {
 func TestSurveyAndDirectMode(t *testing.T) {
 	f := newFixture(t, helpers+`repo .git; put .git/hooks/x; put .git/config '[core]\nhooksPath=tools/h'; put tools/h/x; repo sub/.git
 		put .vscode/tasks.json; put a/b/.env; put secrets/k; put ../out/.env; ln -s ../out link; put node_modules/p/.vscode/x`)
-	hider, err := hide.New(append(f.hide, "secrets/**"), nil)
+	hiding, err := judge.Open(hide.Rules{Workspace: f.project, Hide: []string{"secrets/**"}}, judge.Root{Path: f.project})
 	f.must(err)
+	defer hiding.Close()
 	guard := DirectGuard(f.project)
-	survey, err := SurveyRoot(f.project, hider.Hidden, &guard)
+	survey, err := SurveyRoot(f.project, hiding, func(string) bool { return false }, &guard)
 	f.must(err)
-	const want = "{[a/b/.env secrets] [.git/config .git/hooks .vscode sub/.git/config tools/h]}"
-	if got := fmt.Sprint(survey); got != want {
+	const want = "[a/b/.env secrets] [.git/config .git/hooks .vscode sub/.git/config tools/h]"
+	if got := fmt.Sprint(slices.Sorted(maps.Keys(survey.Withheld)), survey.Protected); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 

@@ -33,7 +33,7 @@ func TestApplyEqualsDirectAndUndoRestores(t *testing.T) {
 			f.inside(w, script)
 		}
 		if rapid.Bool().Draw(t, "continued") {
-			f.hide = nil // which has the layer rewritten
+			f.show = []string{"**"} // which has the layer rewritten
 			w = f.resume(f.finish(w))
 		}
 		direct.exec(exec.Command("/bin/sh", "-c", script))

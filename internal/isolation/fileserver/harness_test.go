@@ -22,6 +22,8 @@ import (
 	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/unet"
 
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
@@ -141,6 +143,24 @@ func (s site) folders(t tester) Folders {
 	return Folders{Source: openPath(t, s.source), Upper: openPath(t, s.upper), Work: openPath(t, s.work), Base: base}
 }
 
+// judged gives the server a judge of the site, if the settings are those of hiding.
+func (s site) judged(t tester, server *Server, settings Share) Share {
+	if settings.Judged == "" {
+		return settings
+	}
+	rules := hide.Rules{
+		Workspace: path.Join(s.source, settings.Judged),
+		Hide:      []string{".env", "*.pem", "config/secret", "vault", "source/inner"}, Show: []string{"public.pem", "state/**"},
+	}
+	var err error
+	server.judge, err = judge.Open(rules, judge.Root{Path: s.source})
+	must(t, err)
+	t.Cleanup(server.judge.Close)
+	server.judge.Class(s.source, unix.S_IFDIR) // waits for its search, whose descriptors a test would count
+	settings.Judged = s.source
+	return settings
+}
+
 func (s site) serve(t tester, settings Share) *kernel {
 	return s.serveOn(t, newServer(t, 1<<30, nil), settings)
 }
@@ -148,7 +168,7 @@ func (s site) serve(t tester, settings Share) *kernel {
 func (s site) serveOn(t tester, server *Server, settings Share) *kernel {
 	k := &kernel{t: t}
 	settings.Quota, settings.UID, settings.GID = "disk", 1000, 1000
-	impl, opts, err := server.Lisafs(settings, s.folders(t), func(why Reason, path string) {
+	impl, opts, err := server.Lisafs(s.judged(t, server, settings), s.folders(t), func(why Reason, path string) {
 		k.mu.Lock()
 		defer k.mu.Unlock()
 		k.refusals = append(k.refusals, map[Reason]string{Hidden: "hidden ", Protected: "protected "}[why]+path)

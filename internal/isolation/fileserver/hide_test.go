@@ -11,8 +11,9 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 )
 
+// hiding has Judged say where the workspace is, from the source.
 func hiding(mode Mode) Share {
-	return Share{Mode: mode, Hide: []string{".env", "*.pem", "config/secret", "vault"}, Show: []string{"public.pem", "state/**"}, Masked: []string{"sub/state"}}
+	return Share{Mode: mode, Judged: ".", Masked: []string{"sub/state"}}
 }
 
 func TestHiddenAtLookup(t *testing.T) {
@@ -115,8 +116,8 @@ func TestOtherLetterCase(t *testing.T) {
 
 func TestShareUnderTheWorkspace(t *testing.T) {
 	settings := hiding(ReadOnly)
-	settings.Under = "config"
-	equal(t, newSite(t, "secret=s", "plain=x").serve(t, settings).list(""), "plain")
+	settings.Judged = ".."
+	equal(t, newSite(t, "inner=s", "plain=x").serve(t, settings).list(""), "plain")
 }
 
 func index(paths ...string) string {

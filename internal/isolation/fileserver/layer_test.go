@@ -261,7 +261,6 @@ func TestBadSettings(t *testing.T) {
 		"unknown quota":      {Share{Mode: ReadOnly, Quota: "other"}, dir},
 		"only a folder can":  {layered, file},
 		"regular file":       {Share{Mode: ReadOnly}, Folders{Source: openPath(t, os.DevNull)}},
-		"workspace.hide":     {Share{Mode: ReadOnly, Hide: []string{"["}}, dir},
 	} {
 		if _, _, err := newServer(t, 1, nil).Lisafs(c.Share, c.Folders, nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -31,7 +31,7 @@ func TestMatchesPlainFolder(t *testing.T) {
 		rapid.Check(t, func(t *rapid.T) {
 			s, plain := newSite(t, seedTree...), newSite(t, seedTree...).source
 			original := dumpHost(t, s.source, "")
-			settings := Share{Mode: mode, CountExisting: true, Hide: []string{"*.key"}}
+			settings := Share{Mode: mode, CountExisting: true, Judged: "."}
 			k := s.serve(t, settings)
 			k.list("") // the root keeps the descriptor that this opens
 			idle := s.descriptors(t)

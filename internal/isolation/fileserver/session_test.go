@@ -20,7 +20,7 @@ type wired struct {
 
 func (s site) wire(t tester, server *Server, settings Share) *wired {
 	settings.Quota, settings.UID, settings.GID = "disk", 1000, 1000
-	c, err := server.newSession(none, settings, s.folders(t), nil)
+	c, err := server.newSession(none, s.judged(t, server, settings), s.folders(t), nil)
 	must(t, err)
 	t.Cleanup(func() {
 		for id := range c.handles {

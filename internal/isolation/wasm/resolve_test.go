@@ -34,8 +34,8 @@ func TestResolve(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		free, _ := newView(&settings{}, nil)
-		held, _ := newView(&settings{Shares: []jail.Share{{Share: isolation.Share{Target: shared}}}}, nil)
+		free := newView(&settings{}, nil)
+		held := newView(&settings{Shares: []jail.Share{{Share: isolation.Share{Target: shared}}}}, nil)
 		for range 20 {
 			name := shared + "/" + steps("a", "b", "d", "f")
 			want, err := filepath.EvalSymlinks(name)

@@ -120,7 +120,7 @@ func (s *Set) open(pid int, spec *isolation.Spec) error {
 		if info, err := os.Stat(share.Source); share.Mode != isolation.WriteThrough || err != nil || !info.IsDir() {
 			continue
 		}
-		d := &direct{own: map[string]bool{}, ownMoved: map[uint64]bool{}}
+		d := &direct{own: map[string]bool{}, ownMoved: map[version]bool{}}
 		s.followers[share.Target] = d
 		if d.mount, err = openMount(share, s.judge); err != nil {
 			return err

@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	writable = fileserver.Share{Mode: fileserver.WriteThrough, Hide: []string{".env"}}
+	writable = fileserver.Share{Mode: fileserver.WriteThrough, Masked: []string{".env"}}
 	readOnly = fileserver.Share{Mode: fileserver.ReadOnly}
 )
 
