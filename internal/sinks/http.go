@@ -20,12 +20,8 @@ import (
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// refusal is an HTTP status other than success.
-type refusal int
-
-func (r refusal) Error() string {
-	return fmt.Sprintf("it answered %d %s", int(r), http.StatusText(int(r)))
-}
+// maxReply is how much of an answer is read.
+const maxReply = 64 << 10
 
 // poster sends batches by HTTP POST.
 type poster struct {
@@ -106,18 +102,15 @@ func (p *poster) send(ctx context.Context, batch []entry) error {
 	if err != nil {
 		return withoutURL(err)
 	}
-	_, _ = io.CopyN(io.Discard, resp.Body, 64<<10)
-	resp.Body.Close()
-	switch half := len(batch) / 2; {
-	case resp.StatusCode/100 == 2:
-		return nil
-	case resp.StatusCode == http.StatusRequestEntityTooLarge && half > 0:
-		if err := p.send(ctx, batch[:half]); err != nil {
-			return err
-		}
-		return p.send(ctx, batch[half:])
+	defer resp.Body.Close()
+	reply, _ := io.ReadAll(io.LimitReader(resp.Body, maxReply)) // the status decides without it
+	if resp.StatusCode/100 != 2 {
+		return p.refusalOf(resp, reply)
 	}
-	return refusal(resp.StatusCode)
+	if p.sink.Type == policy.SinkOTLP {
+		return p.partialSuccess(reply, len(batch))
+	}
+	return nil
 }
 
 func (p *poster) close() {

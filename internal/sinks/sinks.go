@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net/url"
 	"path/filepath"
 	"sync"
@@ -68,10 +69,11 @@ type Config struct {
 type entry struct {
 	audit.Event
 	line []byte
+	end  int64 // the offset in the record after the line
 }
 
-// transport speaks one sink's protocol. An error leaves it open whether the
-// batch arrived, so an event may be sent twice but is never skipped.
+// transport speaks one sink's protocol. An error other than a refusal or a
+// partial leaves it open whether the batch arrived, so it may be sent twice.
 type transport interface {
 	send(context.Context, []entry) error
 	close()
@@ -84,6 +86,12 @@ type courier struct {
 	via    transport
 	signal chan struct{}
 	err    error
+	// deadline is when the last try must be over. It is set before the run's ending closes.
+	deadline time.Time
+
+	mu     sync.Mutex // the run's own events and the backlog share the rest
+	wait   *refusal   // the last one that asked for a wait
+	losses losses
 }
 
 func (c Config) courier(sink Sink) *courier {
@@ -100,6 +108,7 @@ func (c Config) courier(sink Sink) *courier {
 // Forwarder sends one run's events, and what earlier runs left for its sinks.
 // A nil Forwarder sends nothing.
 type Forwarder struct {
+	run      string
 	couriers []*courier
 	ending   chan struct{}
 	stop     context.CancelFunc
@@ -109,7 +118,7 @@ type Forwarder struct {
 // Start begins to send the record at path, which it reads through contents.
 func Start(config Config, run, path string, contents io.ReaderAt) (*Forwarder, error) {
 	ctx, stop := context.WithCancel(context.Background())
-	f := &Forwarder{ending: make(chan struct{}), stop: stop}
+	f := &Forwarder{run: run, ending: make(chan struct{}), stop: stop}
 	seen := map[string]bool{}
 	for _, sink := range config.Sinks {
 		c := config.courier(sink)
@@ -142,10 +151,13 @@ func (f *Forwarder) Wake() {
 }
 
 // Close gives each sink one last try, for at most grace, once the record has
-// ended. The error names the sinks whose events stay in the spool.
+// ended. The error says what each sink lacks, and what the user can do.
 func (f *Forwarder) Close(grace time.Duration) error {
 	if f == nil {
 		return nil
+	}
+	for _, c := range f.couriers {
+		c.deadline = time.Now().Add(grace)
 	}
 	close(f.ending)
 	timer := time.AfterFunc(grace, f.stop)
@@ -154,19 +166,24 @@ func (f *Forwarder) Close(grace time.Duration) error {
 	f.stop()
 	var errs []error
 	for _, c := range f.couriers {
-		errs = append(errs, c.explain(c.err))
+		errs = append(errs, c.explain(c.err, fmt.Sprintf("the next run sends them, or `glassroom log --send %s`", f.run)))
 	}
 	return errors.Join(errs...)
 }
 
-func (c *courier) explain(err error) error {
+// explain reports the courier's losses, and err as the reason why events wait.
+func (c *courier) explain(err error, next string) error {
+	lost := c.losses.report(c.sink)
 	if err == nil {
-		return nil
+		return lost
 	}
 	if errors.Is(err, context.Canceled) {
 		err = errors.New("it is slow")
 	}
-	return fmt.Errorf("events for the %s wait in the spool: %w", c.sink, err)
+	if r, ok := errors.AsType[*refusal](err); ok && r.cause == badSetting {
+		next = r.advice() + "; then " + next
+	}
+	return errors.Join(lost, fmt.Errorf("events for the %s wait in the spool: %w; %s", c.sink, err, next))
 }
 
 func (c *courier) serve(ctx context.Context, own *parcel, ending <-chan struct{}) error {
@@ -176,7 +193,7 @@ func (c *courier) serve(ctx context.Context, own *parcel, ending <-chan struct{}
 	var backlog sync.WaitGroup
 	var backlogErr error
 	backlog.Go(func() {
-		backlogErr = persist(ending, func() error { return c.drain(ctx) })
+		backlogErr = c.persist(ending, func() error { return c.drain(ctx) })
 	})
 	var err error
 	for last := false; !last; {
@@ -184,7 +201,7 @@ func (c *courier) serve(ctx context.Context, own *parcel, ending <-chan struct{}
 		case <-c.signal:
 		case <-ending:
 		}
-		err = persist(ending, func() error {
+		err = c.persist(ending, func() error {
 			last = isClosed(ending)
 			return c.deliver(ctx, own)
 		})
@@ -201,13 +218,27 @@ func (c *courier) serve(ctx context.Context, own *parcel, ending <-chan struct{}
 }
 
 // persist repeats try until it works, or has failed once since ending closed.
-func persist(ending <-chan struct{}, try func() error) error {
+// A wait that the sink asks for is kept even then, if it ends before the deadline.
+func (c *courier) persist(ending <-chan struct{}, try func() error) error {
 	for delay := firstRetry; ; delay = min(2*delay, maxRetry) {
 		last := isClosed(ending)
-		if err := try(); err == nil || last {
-			return err
+		err := try()
+		if err == nil {
+			return nil
 		}
-		pause(delay, ending)
+		r, refused := errors.AsType[*refusal](err)
+		switch {
+		case refused && time.Now().Before(r.until):
+			if pause(time.Until(r.until), ending); isClosed(ending) && r.until.After(c.deadline) {
+				return err
+			}
+			time.Sleep(time.Until(r.until))
+		case last:
+			return err
+		default:
+			// The jitter keeps the runs of a server from all coming back at once.
+			pause(delay/2+rand.N(delay/2), ending)
+		}
 	}
 }
 
@@ -232,7 +263,7 @@ func Drain(ctx context.Context, config Config) error {
 	var errs []error
 	for _, sink := range config.Sinks {
 		c := config.courier(sink)
-		errs = append(errs, c.explain(c.drain(ctx)))
+		errs = append(errs, c.explain(c.drain(ctx), "run this again"))
 		c.via.close()
 	}
 	return errors.Join(errs...)

@@ -103,7 +103,7 @@ func (p *parcel) next(alertsOnly bool) (batch []entry, span int, err error) {
 		if alertsOnly && !bytes.Contains(line, []byte(`"kind":"alert"`)) && !bytes.Contains(line, []byte(`"kind":"run.end"`)) {
 			continue
 		}
-		e := entry{line: line[:len(line)-1]}
+		e := entry{line: line[:len(line)-1], end: p.sent + int64(span)}
 		// A damaged line goes out as it is, for the receiver to see.
 		_ = json.Unmarshal(line, &e.Event)
 		p.ended = e.Kind == audit.RunEnd
@@ -121,19 +121,26 @@ func (c *courier) deliver(ctx context.Context, p *parcel) error {
 		if err != nil || span == 0 {
 			return err
 		}
+		end := p.sent + int64(span)
 		if len(batch) > 0 {
-			sending, cancel := context.WithTimeout(ctx, sendTimeout)
-			err = c.via.send(sending, batch)
-			cancel()
+			if err := c.sendBatch(ctx, p, batch); err != nil {
+				return err
+			}
 		}
-		if err != nil {
-			return err
-		}
-		p.sent += int64(span)
-		if _, err := p.note.WriteAt(fmt.Appendf(nil, "%020d\n", p.sent), 0); err != nil {
+		if err := p.advance(end); err != nil {
 			return err
 		}
 	}
+}
+
+// advance notes that all before an offset is done with.
+func (p *parcel) advance(offset int64) error {
+	if offset == p.sent {
+		return nil
+	}
+	p.sent = offset
+	_, err := p.note.WriteAt(fmt.Appendf(nil, "%020d\n", p.sent), 0)
+	return err
 }
 
 // drain sends the records that other runs left.
@@ -149,7 +156,7 @@ func (c *courier) drain(ctx context.Context) error {
 		}
 		if failed := c.drainOne(ctx, filepath.Join(c.dir, run)); failed != nil {
 			// One record that the sink dislikes does not hold back the others.
-			if _, refused := errors.AsType[refusal](failed); !refused {
+			if _, refused := errors.AsType[*refusal](failed); !refused {
 				return failed
 			}
 			err = failed

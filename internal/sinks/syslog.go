@@ -141,8 +141,13 @@ func shorten(e *entry) []byte {
 	if len(e.line) <= maxMessage {
 		return e.line
 	}
+	return e.summary()
+}
+
+// summary is the event without its long parts.
+func (e *entry) summary() []byte {
 	short, _ := json.Marshal(audit.Event{
-		V: e.V, Seq: e.Seq, Time: e.Time, Run: e.Run, Kind: e.Kind, Verdict: e.Verdict, Rule: e.Rule, PID: e.PID, Count: e.Count,
+		V: e.V, Seq: e.Seq, Time: e.Time, Run: e.Run, Kind: e.Kind, Op: e.Op, Verdict: e.Verdict, Rule: e.Rule, PID: e.PID, Count: e.Count,
 		Target: fmt.Sprintf("%.300s", e.Target), Reason: fmt.Sprintf("%.100s", e.Reason), Truncated: true, Prev: e.Prev,
 	})
 	return chain.AppendInert(nil, short)
