@@ -20,6 +20,9 @@ type callParams struct {
 	Name      string         `json:"name"`
 	Arguments jsontext.Value `json:"arguments,omitzero"`
 	Meta      jsontext.Value `json:"_meta,omitzero"`
+	// These are in the later rounds of a call whose server asked for more.
+	RequestState   *string        `json:"requestState,omitzero"`
+	InputResponses jsontext.Value `json:"inputResponses,omitzero"`
 }
 
 // call judges a tool call, makes it, and records it and its result.
@@ -36,7 +39,10 @@ func (r *Relay) call(ctx context.Context, req *request, m message) message {
 		Body: string(params.Arguments), Sent: int64(len(params.Arguments)),
 	}
 	var err error
-	if event.Rule, err = r.admit(ctx, params); err != nil {
+	earlier, goesOn := r.rounds.take(params)
+	if goesOn {
+		event.Rule = earlier.rule
+	} else if event.Rule, err = r.admit(ctx, params); err != nil {
 		event.Verdict, event.Reason = audit.Blocked, err.Error()
 		r.guards.Events.Record(event)
 		return toolFailure(m.ID, fmt.Sprintf("the call of %.128q was refused: %v", params.Name, err))
@@ -46,7 +52,7 @@ func (r *Relay) call(ctx context.Context, req *request, m message) message {
 	began := time.Now()
 	if limit := r.policy.Limits.CommandTime; limit > 0 {
 		late := fmt.Errorf("reached the time limit of %s for one call", limit)
-		limited, cancel := context.WithTimeoutCause(ctx, limit.Std(), late)
+		limited, cancel := context.WithTimeoutCause(ctx, limit.Std()-earlier.took, late)
 		defer cancel()
 		defer func() {
 			if errors.Is(err, late) {
@@ -64,6 +70,10 @@ func (r *Relay) call(ctx context.Context, req *request, m message) message {
 	r.recordResult(params.Name, answer, err, time.Since(began))
 	if err != nil {
 		return toolFailure(m.ID, err.Error())
+	}
+	if more, ok := inputRequired(answer.Result); ok {
+		params.RequestState = more.RequestState
+		r.rounds.expect(params, round{rule: event.Rule, took: earlier.took + time.Since(began)})
 	}
 	return answer
 }
@@ -122,9 +132,13 @@ func (r *Relay) onlyAllowed(result jsontext.Value) (jsontext.Value, error) {
 	}
 	members["tools"] = encode(slices.DeleteFunc(tools, func(tool jsontext.Value) bool {
 		var named struct {
-			Name string `json:"name"`
+			Name      string `json:"name"`
+			Execution struct {
+				TaskSupport string `json:"taskSupport"`
+			} `json:"execution"`
 		}
-		return json.Unmarshal(tool, &named) != nil || r.policy.Tools.Call(named.Name).Verdict == policy.Deny
+		return json.Unmarshal(tool, &named) != nil || named.Execution.TaskSupport == "required" ||
+			r.policy.Tools.Call(named.Name).Verdict == policy.Deny
 	}))
 	return encode(members), nil
 }

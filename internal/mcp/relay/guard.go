@@ -20,13 +20,37 @@ func (r *Relay) refuseAsking(method string) error {
 	return err
 }
 
+// codeURLElicitation is the error with which a server has the client send its user to a page.
+const codeURLElicitation = -32042
+
+// asks reports whether an answer holds a question for the client's model or user.
+// A result that cannot be read is taken to.
+func asks(m *message) bool {
+	var problem struct {
+		Code float64 `json:"code"`
+	}
+	if m.Error != nil && json.Unmarshal(m.Error, &problem, json.MatchCaseInsensitiveNames(true)) == nil && problem.Code == codeURLElicitation {
+		return true
+	}
+	var result struct {
+		InputRequests map[string]struct {
+			Method string `json:"method"`
+		} `json:"inputRequests"`
+	}
+	if m.Result != nil && json.Unmarshal(m.Result, &result, json.MatchCaseInsensitiveNames(true)) != nil {
+		return true
+	}
+	for _, request := range result.InputRequests {
+		if request.Method != "roots/list" {
+			return true
+		}
+	}
+	return false
+}
+
 // guard screens and scrubs what the server says, in answer to source.
 func (r *Relay) guard(m *message, source string) error {
-	var result struct {
-		InputRequests jsontext.Value `json:"inputRequests"`
-	}
-	// Newer servers put their questions in a result.
-	if m.Result != nil && (json.Unmarshal(m.Result, &result, json.MatchCaseInsensitiveNames(true)) != nil || result.InputRequests != nil) {
+	if asks(m) {
 		return r.refuseAsking(source)
 	}
 	if r.guards.Screen == nil && !r.policy.Guard.ScrubOutput {
@@ -37,8 +61,12 @@ func (r *Relay) guard(m *message, source string) error {
 		if *part == nil {
 			continue
 		}
-		guarded, err := mapStrings(*part, func(s string) string {
+		guarded, err := mapStrings(*part, func(s string, opaque bool) string {
 			text.WriteString(s + "\n")
+			if opaque && part == &m.Result {
+				// It may well look like a credential, and the server needs it back unchanged.
+				return r.guards.Secrets.String(s)
+			}
 			return r.mask(s)
 		})
 		if err != nil {
@@ -61,8 +89,9 @@ func (r *Relay) mask(s string) string {
 }
 
 // mapStrings changes every name and string as it reads when decoded, since
-// JSON's escapes would hide anything from a look at the bytes.
-func mapStrings(value jsontext.Value, change func(string) string) (jsontext.Value, error) {
+// JSON's escapes would hide anything from a look at the bytes. A string is opaque
+// if it is one that a client only hands back.
+func mapStrings(value jsontext.Value, change func(s string, opaque bool) string) (jsontext.Value, error) {
 	var out bytes.Buffer
 	in, encoder := jsontext.NewDecoder(bytes.NewReader(value)), jsontext.NewEncoder(&out, jsontext.AllowInvalidUTF8(true))
 	for {
@@ -73,7 +102,9 @@ func mapStrings(value jsontext.Value, change func(string) string) (jsontext.Valu
 			return nil, err
 		}
 		if token.Kind() == '"' {
-			token = jsontext.String(change(token.String()))
+			text := token.String()
+			opaque := in.StackDepth() == 1 && (in.StackPointer() == "/requestState" || in.StackPointer() == "/nextCursor")
+			token = jsontext.String(change(text, opaque))
 		}
 		if err := encoder.WriteToken(token); err != nil {
 			return nil, err

@@ -38,7 +38,7 @@ func parse(line []byte) (message, error) {
 	if err := json.Unmarshal(line, &m); err != nil {
 		return message{}, errors.New("this is not one JSON-RPC message, with each name once")
 	}
-	if m.ID != nil && (len(m.ID) > 256 || m.ID.Kind() != '"' && m.ID.Kind() != '0') {
+	if m.ID != nil && !validID(m.ID) {
 		return message{}, errors.New("an id must be a number or a short string")
 	}
 	answers := m.Result != nil || m.Error != nil
@@ -46,6 +46,41 @@ func parse(line []byte) (message, error) {
 		return message{}, errors.New("this is not a request, a notification or an answer")
 	}
 	return m, nil
+}
+
+func validID(id jsontext.Value) bool {
+	return len(id) <= 256 && id.IsValid() && (id.Kind() == '"' || id.Kind() == '0')
+}
+
+// parseFromServer leaves no request waiting for an answer that has come. It mends
+// broken Unicode, which a server makes when it cuts a text within a character, and
+// turns any other bad answer into an error.
+func parseFromServer(line []byte) (message, error) {
+	m, err := parse(line)
+	if err == nil {
+		return m, nil
+	}
+	if mended, mendErr := jsontext.AppendFormat(nil, line, jsontext.AllowInvalidUTF8(true)); mendErr == nil {
+		if m, err = parse(mended); err == nil {
+			return m, nil
+		}
+	}
+	if id, ok := idOf(line, false); ok {
+		return failure(id, codeInternal, "the server's answer is malformed: "+err.Error()), nil
+	}
+	return message{}, err
+}
+
+// idOf finds the id in a request, or else an answer, that parse has refused.
+func idOf(line []byte, request bool) (jsontext.Value, bool) {
+	var m message
+	if json.Unmarshal(line, &m, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) != nil || !validID(m.ID) {
+		return nil, false
+	}
+	if request && m.Method == "" || !request && (m.Method != "" || m.Version != "2.0") {
+		return nil, false
+	}
+	return m.ID, true
 }
 
 // keyOf is the same for two spellings of an id.

@@ -42,6 +42,7 @@ type Relay struct {
 	policy  *policy.Policy
 	schemas map[string]*schema.Schema // by file
 	rates   quota.Rates
+	rounds  rounds
 
 	guards         Guards
 	client, server peer
@@ -125,7 +126,10 @@ func (r *Relay) fromClient(ctx context.Context, line []byte) {
 	m, err := parse(line)
 	switch {
 	case err != nil:
-		r.client.send(failure(nil, codeParse, err.Error()))
+		id, _ := idOf(line, true)
+		r.client.send(failure(id, codeParse, err.Error()))
+	case m.ID != nil && strings.HasPrefix(m.Method, "tasks/"):
+		r.client.send(failure(m.ID, codeNoMethod, "calls do not run as tasks"))
 	case m.Method != "" && m.ID != nil:
 		r.take(ctx, m)
 	case m.Method == "notifications/cancelled":
@@ -160,6 +164,10 @@ func (r *Relay) take(ctx context.Context, m message) {
 		cancel()
 		r.client.send(failure(m.ID, codeInvalid, fmt.Sprintf("this id is in use, or %d requests are waiting already", maxPending)))
 		return
+	}
+	m.Params = withoutRefused(m.Params, "_meta", "io.modelcontextprotocol/clientCapabilities")
+	if m.Method == "initialize" {
+		m.Params = withoutRefused(m.Params, "capabilities")
 	}
 	var wait func() message
 	// A lenient server might take another spelling for the same method.
@@ -205,6 +213,9 @@ func (r *Relay) other(ctx context.Context, req *request, m message) message {
 	if err == nil && m.Method == "tools/list" && answer.Result != nil {
 		answer.Result, err = r.onlyAllowed(answer.Result)
 	}
+	if m.Method == "initialize" || m.Method == "server/discover" {
+		answer.Result = withoutRefused(answer.Result, "capabilities")
+	}
 	if err == nil {
 		err = r.guard(&answer, m.Method)
 	}
@@ -215,7 +226,7 @@ func (r *Relay) other(ctx context.Context, req *request, m message) message {
 }
 
 func (r *Relay) fromServer(line []byte) {
-	m, err := parse(line)
+	m, err := parseFromServer(line)
 	switch {
 	case err != nil: // some servers log to their output
 	case m.Method == "":
