@@ -22,7 +22,8 @@ const CacheFolder = "initramfs"
 
 const (
 	// format is part of each cached file's name.
-	format = 1
+	format   = 1
+	pageSize = 4096
 	// unusedFor is how long an initramfs outlasts its last use, once another is made.
 	unusedFor = 24 * time.Hour
 )
@@ -116,6 +117,10 @@ func archive(init []byte, disk []module) ([]byte, error) {
 		errs = append(errs, add(fmt.Sprintf("%s/%02d-%s", machine.DiskModules, i, m.name), cpio.TypeReg|0o600, m.code))
 	}
 	err := errors.Join(append(errs, writer.Close())...)
+	// QEMU's microvm keeps no room for the ACPI tables that SeaBIOS puts at the top of memory. Its
+	// loader moves an initramfs below them, but not one that reaches the last page of 2 GiB.
+	// One of whole pages ends a page lower. The kernel skips the zeros.
+	out.Write(make([]byte, -out.Len()&(pageSize-1)))
 	return out.Bytes(), err
 }
 
