@@ -10,6 +10,7 @@ package glassroom
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
@@ -28,8 +29,8 @@ type Config struct {
 	// runs of the folder that GLASSROOM_HOME names.
 	StateDir string
 	// Environ is the caller's environment, such as os.Environ(). It locates
-	// toolchains, proxies and secrets. Only the settings of the terminal, the
-	// locale and the toolchains go in, and git's name and email.
+	// toolchains, proxies, registries' logins and secrets. Only the settings of
+	// the terminal, the locale and the toolchains go in, and git's name and email.
 	Environ []string
 	// Dir is the caller's folder. Commands start there if it is shared.
 	Dir string
@@ -92,6 +93,9 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		inner.Main = new(config.Main.inner())
 	}
 	sandbox, err := supervisor.Start(ctx, inner)
+	if err != nil && ctx.Err() != nil {
+		return nil, fmt.Errorf("%w: %w", err, ctx.Err())
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -129,16 +133,6 @@ func (s *Sandbox) Main() *Process {
 		return nil
 	}
 	return &Process{s.inner.Main()}
-}
-
-// Exec starts a command. Its process group is killed when ctx ends, or with
-// status 124 at the policy's limits.command_time.
-func (s *Sandbox) Exec(ctx context.Context, cmd Command) (*Process, error) {
-	process, err := s.inner.Exec(ctx, cmd.inner())
-	if err != nil {
-		return nil, err
-	}
-	return &Process{process}, nil
 }
 
 // Publish offers a port of the sandbox on the host's loopback, and returns the

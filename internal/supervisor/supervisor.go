@@ -92,6 +92,8 @@ type Sandbox struct {
 	pausing sync.Mutex
 	paused  bool
 
+	// wanted is the context of Start's caller, for work that may go on while the run is taken down.
+	wanted context.Context
 	// alive ends with the first reason for the run to end.
 	alive  context.Context
 	cancel context.CancelCauseFunc
@@ -103,7 +105,10 @@ type Sandbox struct {
 // Start builds a sandbox and starts config.Main in it, if there is one. The
 // sandbox is killed when ctx ends.
 func Start(ctx context.Context, config Config) (*Sandbox, error) {
-	s := &Sandbox{config: config, policy: config.Policy.Clone(), standIns: standInsOf(ctx), done: make(chan struct{})}
+	if ctx.Err() != nil {
+		return nil, &control.Refusal{Status: statusKilled, Reason: "cancelled"}
+	}
+	s := &Sandbox{config: config, policy: config.Policy.Clone(), standIns: standInsOf(ctx), wanted: ctx, done: make(chan struct{})}
 	s.alive, s.cancel = context.WithCancelCause(context.Background())
 	stopWatching := context.AfterFunc(ctx, func() { s.Kill("cancelled") })
 	s.onClose(func() error { stopWatching(); return nil })
