@@ -7,18 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
-	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
-	"github.com/docker/cli/cli/config"
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
@@ -32,7 +27,7 @@ import (
 // proxy. The layers can be read while ctx lasts.
 func Registry(ctx context.Context, ref name.Reference, caller identity.Caller) (*Image, error) {
 	repo := ref.Context()
-	auth, err := credentials(repo, caller)
+	auth, err := credentials(ctx, repo, caller)
 	if err != nil {
 		return nil, err
 	}
@@ -77,57 +72,6 @@ func explain(err error, repo name.Repository) error {
 		return fmt.Errorf("%s has no such image; check the name and the tag", repo.RegistryStr())
 	}
 	return err
-}
-
-// credentials looks where Docker and then Podman keep theirs.
-func credentials(repo name.Repository, caller identity.Caller) (authn.Authenticator, error) {
-	files := []string{
-		filepath.Join(cmp.Or(caller.Getenv("DOCKER_CONFIG"), filepath.Join(caller.Home, ".docker")), "config.json"),
-		caller.Getenv("REGISTRY_AUTH_FILE"),
-		filepath.Join(caller.Getenv("XDG_RUNTIME_DIR"), "containers/auth.json"),
-		filepath.Join(cmp.Or(caller.Getenv("XDG_CONFIG_HOME"), filepath.Join(caller.Home, ".config")), "containers/auth.json"),
-	}
-	for _, file := range files {
-		// A relative path would be the project's, and these files name programs to run.
-		if !filepath.IsAbs(file) {
-			continue
-		}
-		auth, err := credentialsIn(file, repo)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, fmt.Errorf("read the credentials for %s in %s: %w", repo.RegistryStr(), file, err)
-		}
-		if auth != (authn.AuthConfig{}) {
-			return authn.FromConfig(auth), nil
-		}
-	}
-	return authn.Anonymous, nil
-}
-
-func credentialsIn(file string, repo name.Repository) (authn.AuthConfig, error) {
-	f, err := os.Open(file)
-	if err != nil {
-		return authn.AuthConfig{}, err
-	}
-	defer f.Close()
-	settings, err := config.LoadFromReader(io.LimitReader(f, maxDocument))
-	if err != nil {
-		return authn.AuthConfig{}, err
-	}
-	keys := []string{repo.RegistryStr()}
-	if keys[0] == name.DefaultRegistry {
-		keys = []string{authn.DefaultAuthKey, "docker.io"}
-	}
-	for _, key := range keys {
-		found, err := settings.GetAuthConfig(key)
-		auth := authn.AuthConfig{
-			Username: found.Username, Password: found.Password,
-			IdentityToken: found.IdentityToken, RegistryToken: found.RegistryToken,
-		}
-		if err != nil || auth != (authn.AuthConfig{}) {
-			return auth, err
-		}
-	}
-	return authn.AuthConfig{}, nil
 }
 
 // patience is how long a registry may stay silent.
