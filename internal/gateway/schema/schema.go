@@ -23,10 +23,15 @@ const (
 	maxDepth = 64
 	// maxValues bounds the memory and time that a parsed body takes.
 	maxValues = 200_000
+	maxChecks = 2
 )
 
-// Schema is a compiled schema.
-type Schema struct{ resolved *jsonschema.Resolved }
+// Schema is a compiled schema. Each sandbox loads its own, so none waits for another's checks.
+type Schema struct {
+	resolved *jsonschema.Resolved
+	// checking lets few bodies be parsed at once, since each swells as it is.
+	checking chan struct{}
+}
 
 // Load reads a schema of draft 2020-12 or 7. It may refer to nothing outside
 // its file.
@@ -59,11 +64,13 @@ func Load(path string) (*Schema, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s is not a valid schema that stands alone: %w", path, err)
 	}
-	return &Schema{resolved}, nil
+	return &Schema{resolved, make(chan struct{}, maxChecks)}, nil
 }
 
 // Check returns how body departs from the schema. The error may quote body.
 func (s *Schema) Check(body []byte) error {
+	s.checking <- struct{}{}
+	defer func() { <-s.checking }()
 	if err := wellFormed(body); err != nil {
 		return err
 	}
