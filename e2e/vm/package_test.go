@@ -31,6 +31,9 @@ func testPackage(t *testing.T) {
 	}
 	host(t, "gvisor", false).MainJob(glassroom, "run", "--")
 
+	if info, err := os.Stat("/etc/glassroom/environment"); err != nil || info.Mode().Perm() != 0o600 {
+		t.Errorf("the file for secrets is %v, %v", info, err)
+	}
 	must(t, os.WriteFile("/etc/glassroom/environment", []byte("GLASSROOM_FLAGS=--warm 0\n"), 0o600))
 	command(t, "systemctl", "start", "glassroom")
 	defer command(t, "systemctl", "stop", "glassroom")
