@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/base64"
 	"io"
 	"net/http"
 	"strings"
@@ -29,7 +30,15 @@ func TestOutputIsScrubbed(t *testing.T) {
 func TestAValueInTheCommandLineIsNotKept(t *testing.T) {
 	h := sandboxtest.New(t, "container", false)
 	h.Env = append(h.Env, "TOKEN=expanded-by-mistake")
-	h.Glassroom("run", "--allow=api.test", "--secret=TOKEN@api.test", "--", "true", "expanded-by-mistake").OK().Says("real value is in the command line")
+	h.Glassroom("run", "--allow=api.test", "--secret=TOKEN@api.test", "-e", "COPY=expanded-by-mistake", "--",
+		"sh", "-c", `[ "$0 $COPY" = "key=$TOKEN $TOKEN" ] && echo "$0"`, "key=expanded-by-mistake").
+		OK().Says("glassroomplaceholder").Omits("expanded-by-mistake")
+	encoded := base64.StdEncoding.EncodeToString([]byte("me:expanded-by-mistake"))
+	h.Glassroom("run", "--allow=api.test", "--secret=TOKEN@api.test", "--", "echo", encoded).Exits(125).Says("secret TOKEN").Omits(encoded)
+	file := h.Write(h.Dir+"/token", "expanded-by-mistake-too\n")
+	h.Env = append(h.Env, "TOKEN=")
+	h.Glassroom("run", h.Policy("network: {allow: [api.test]}\nsecrets: {T: {from: 'file:"+file+"', hosts: [api.test]}}"), "--",
+		"echo", "expanded-by-mistake-too").OK().Says("glassroomplaceholder")
 	if found := h.HostSh(`grep -rl expanded-by-mistake "$GLASSROOM_HOME" || true`); found != "" {
 		t.Errorf("the value is in %s", found)
 	}

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/config"
@@ -14,13 +13,8 @@ import (
 	"github.com/aws/smithy-go/logging"
 )
 
-const awsPatience = 30 * time.Second
-
-// readAWS reads ID or ID#KEY from Secrets Manager. The SDK finds credentials
-// as the aws command does, which means in this process's own environment.
-func readAWS(ctx context.Context, where string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, awsPatience)
-	defer cancel()
+// askAWS reads ID or ID#KEY from Secrets Manager. It runs in the helper.
+func askAWS(ctx context.Context, where string) (string, error) {
 	id, key := cutField(where)
 	settings, err := config.LoadDefaultConfig(ctx, config.WithLogger(logging.Nop{}))
 	if err != nil {

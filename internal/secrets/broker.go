@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -66,6 +67,7 @@ type secret struct {
 	placeholder string
 	expires     time.Time // zero if it lasts as long as the run
 	source      source
+	first       string // the value that it started with
 }
 
 // source gives a secret's value as it is now.
@@ -103,6 +105,7 @@ func Open(ctx context.Context, config Config) (*Broker, error) {
 		if s.placeholder = config.Given.ByName[name]; !strings.HasSuffix(s.placeholder, Mark) {
 			s.placeholder = newPlaceholder(first)
 		}
+		s.first = first
 		b.secrets = append(b.secrets, s)
 	}
 	if b.vault != nil {
@@ -183,9 +186,19 @@ func AtHand(secrets map[string]policy.Secret, env Environ) *scrub.Set {
 		if name, ok := strings.CutPrefix(spec.From, "env:"); ok {
 			set.Add(strings.TrimSpace(env.get(name)))
 		}
+		// A pipe can be read only once.
+		if path, ok := strings.CutPrefix(spec.From, "file:"); ok && isRegular(path) {
+			value, _ := readText(path) // Open says what is wrong
+			set.Add(value)
+		}
 		set.Add(spec.Value)
 	}
 	return set
+}
+
+func isRegular(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
 }
 
 // RevokeAll ends every placeholder at once, and starts revoking the leases

@@ -46,12 +46,12 @@ func (b *Broker) fetch(ctx context.Context, s *secret, spec policy.Secret) (valu
 		}
 	case "file":
 		if err = b.checkUnshared(where); err == nil {
-			value, err = readText(where)
+			value, err = awaitText(ctx, where)
 		}
 	case "command":
 		value, err = runCommand(ctx, where, b.config.Environ)
 	case "aws":
-		value, err = readAWS(ctx, where)
+		value, err = readAWS(ctx, where, b.config.Environ)
 	case "vault":
 		return b.fromVault(ctx, s, where)
 	case "login":
@@ -73,6 +73,26 @@ func (b *Broker) checkUnshared(path string) error {
 		return fmt.Errorf("the sandbox can read %s (%s); move the file, or add it to workspace.hide", real, d.Rule)
 	}
 	return nil
+}
+
+// awaitText is readText for a path that may be a password manager's named pipe,
+// where even the open waits. It may leave that waiting.
+func awaitText(ctx context.Context, path string) (string, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, commandPatience, fmt.Errorf("no answer within %v", commandPatience))
+	defer cancel()
+	var text string
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		text, err = readText(path)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return text, err
+	case <-ctx.Done():
+		return "", fmt.Errorf("reading %s was stopped: %w", path, context.Cause(ctx))
+	}
 }
 
 // readText reads a small file, without the white space around its text.

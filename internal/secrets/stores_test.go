@@ -81,9 +81,13 @@ func expectRefusals(t *testing.T, env Environ, cases map[string]string) {
 
 func TestAWSSecretsManager(t *testing.T) {
 	moto := startMoto(t)
+	env := Environ{
+		"AWS_ENDPOINT_URL=" + moto, "AWS_REGION=us-east-1", "AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=test",
+		"AWS_EC2_METADATA_DISABLED=true", "HOME=" + t.TempDir(),
+	}
+	// The process's own settings would fail.
 	for name, value := range map[string]string{
-		"AWS_ENDPOINT_URL": moto, "AWS_REGION": "us-east-1", "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test",
-		"AWS_EC2_METADATA_DISABLED": "true", "AWS_CONFIG_FILE": os.DevNull, "AWS_SHARED_CREDENTIALS_FILE": os.DevNull, "AWS_PROFILE": "",
+		"AWS_ENDPOINT_URL": moto, "AWS_REGION": "eu-west-1", "AWS_PROFILE": "absent", "AWS_EC2_METADATA_DISABLED": "true", "HOME": t.TempDir(),
 	} {
 		t.Setenv(name, value)
 	}
@@ -96,11 +100,14 @@ func TestAWSSecretsManager(t *testing.T) {
 			t.Fatal(reply)
 		}
 	}
-	b := mustOpen(t, configFor(t, nil, nil, "A=aws:plain", "B=aws:app/keys#api", "C=aws:app/keys#pin"))
+	b := mustOpen(t, configFor(t, env, nil, "A=aws:plain", "B=aws:app/keys#api", "C=aws:app/keys#pin"))
 	b.expect(t, "A", "plain-value")
 	b.expect(t, "B", "json-value")
 	b.expect(t, "C", "123456")
-	expectRefusals(t, nil, map[string]string{
+	if b := mustOpen(t, configFor(t, env, func(s *policy.Secret) { s.Optional = true }, "A=aws:nothing")); len(b.Env()) > 0 {
+		t.Errorf("an absent secret gave %q", b.Env())
+	}
+	expectRefusals(t, env, map[string]string{
 		"aws:nothing":    "has no secret nothing in us-east-1",
 		"aws:app/keys#x": "the fields are api, pin",
 		"aws:plain#x":    "not a JSON object",

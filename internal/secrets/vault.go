@@ -71,8 +71,7 @@ func (f vaultField) value(context.Context) (string, error) {
 
 // issue reads the path afresh.
 func (r *vaultRead) issue(ctx context.Context) error {
-	// A read that is abandoned may leave a lease that nobody knows of.
-	reply, err := r.broker.vault.client.read(context.WithoutCancel(ctx), r.path)
+	reply, err := r.broker.vault.client.read(ctx, r.path)
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,9 @@ import (
 
 const (
 	vaultPatience = 20 * time.Second
-	maxReply      = 4 << 20
+	// leaseGrace is how long a read that may issue a lease goes on once it is no longer wanted.
+	leaseGrace = 5 * time.Second
+	maxReply   = 4 << 20
 )
 
 // vaultClient speaks the four calls of Vault's HTTP API that are needed here.
@@ -153,6 +155,12 @@ func (c *vaultClient) read(ctx context.Context, path string) (vaultReply, error)
 	if rest, ok := strings.CutPrefix(path, prefix); versioned && ok && !strings.HasPrefix(rest, "data/") {
 		path = prefix + "data/" + rest
 	}
+	if kind != "kv" {
+		// A read that is abandoned may leave a lease that nobody knows of.
+		var cancel context.CancelFunc
+		ctx, cancel = outlast(ctx, leaseGrace)
+		defer cancel()
+	}
 	reply, err := c.call(ctx, path, nil)
 	if err == nil && (versioned || kind == "" && reply.Data["metadata"] != nil) {
 		wrapped := reply.Data["data"]
@@ -160,4 +168,11 @@ func (c *vaultClient) read(ctx context.Context, path string) (vaultReply, error)
 		_ = json.Unmarshal(wrapped, &reply.Data) // a missing field is reported by name
 	}
 	return reply, err
+}
+
+// outlast returns a context that ends some time after ctx.
+func outlast(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })
+	return longer, func() { stop(); cancel() }
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -42,7 +40,7 @@ func (s *Sandbox) openBroker() error {
 func (s *Sandbox) openSecrets() error {
 	leases := s.store.Path("leases")
 	swept := make(chan error, 1)
-	go func() { swept <- secrets.Sweep(context.Background(), leases, s.config.Environ) }()
+	go func() { swept <- secrets.Sweep(s.wanted, leases, s.config.Environ) }()
 	// What a store would not revoke is tried again later, and is no failure of this run.
 	warn := func(err error) error {
 		if err != nil {
@@ -68,15 +66,7 @@ func (s *Sandbox) openSecrets() error {
 	for name, text := range broker.Files() {
 		plan.Files = append(plan.Files, rootfs.File{Path: name, Data: []byte(text)})
 	}
-	given := slices.Collect(maps.Values(s.policy.Env))
-	if s.config.Main != nil {
-		given = append(given, s.config.Main.Args...)
-	}
-	if text := strings.Join(given, "\n"); s.scrub(text) != text {
-		s.notice("a secret's real value is in the command line or in env, so the sandbox has it; " +
-			"to pass its placeholder, let a shell inside expand the variable: sh -c '… $NAME …'")
-	}
-	return nil
+	return s.concealGiven()
 }
 
 // withPlaceholders replaces each policy.SecretRef in text.

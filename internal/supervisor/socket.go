@@ -40,6 +40,9 @@ func (s *Sandbox) obey(conn net.Conn) {
 	switch call.Op {
 	case control.OpStart:
 		call.Serve(func(cmd control.Command, streams control.Streams) (control.Process, error) {
+			if _, err := s.concealCommand(&cmd); err != nil {
+				return nil, err
+			}
 			return s.Exec(context.Background(), Command{Command: cmd, Streams: streams})
 		})
 	case control.OpKill:
