@@ -144,7 +144,11 @@ func TestRetryAfterIsKept(t *testing.T) {
 	}
 	for _, wait := range []string{"600", time.Now().Add(10 * time.Minute).UTC().Format(http.TimeFormat)} {
 		j, began := busyOnce(wait), time.Now()
-		says(t, j.run(t, patience, "late"), "wait in the spool", "429")
+		err := j.run(t, patience, "late")
+		says(t, err, "wait in the spool", "429")
+		if pause, waiting := RetryIn(err); !waiting || pause < 9*time.Minute {
+			t.Errorf("%s: to be tried again in %v: %v", wait, pause, waiting)
+		}
 		if len(j.times) != 1 || time.Since(began) >= patience {
 			t.Errorf("%s: %d requests in %v", wait, len(j.times), time.Since(began))
 		}

@@ -183,7 +183,17 @@ func (c *courier) explain(err error, next string) error {
 	if r, ok := errors.AsType[*refusal](err); ok && r.cause == badSetting {
 		next = r.advice() + "; then " + next
 	}
-	return errors.Join(lost, fmt.Errorf("events for the %s wait in the spool: %w; %s", c.sink, err, next))
+	return errors.Join(lost, fmt.Errorf("events for the %s %w: %w; %s", c.sink, errWaiting, err, next))
+}
+
+var errWaiting = errors.New("wait in the spool")
+
+// RetryIn says whether events still wait after Drain gave err, and for how long a sink wants no more.
+func RetryIn(err error) (pause time.Duration, waiting bool) {
+	if r, ok := errors.AsType[*refusal](err); ok {
+		pause = max(0, time.Until(r.until))
+	}
+	return pause, errors.Is(err, errWaiting)
 }
 
 func (c *courier) serve(ctx context.Context, own *parcel, ending <-chan struct{}) error {
