@@ -10,12 +10,18 @@ import (
 )
 
 // minConcealed is the length from which a value is taken for itself wherever it
-// stands. A shorter one may be an ordinary word, as the password "postgres" is.
+// stands. A shorter one may be there by chance.
 const minConcealed = 12
+
+// isWord is true of the likes of "test" and "ollama", which people set where a
+// client demands a key, and which then stand in commands with their usual meaning.
+func isWord(value string) bool {
+	return len(value) < minConcealed && strings.Trim(value, "abcdefghijklmnopqrstuvwxyz") == ""
+}
 
 // Conceal puts placeholders in place of the values in a text that is about to
 // enter the sandbox, such as an argument that the user's shell has expanded. It
-// fails if a value is there that cannot be replaced.
+// fails if a value is there that cannot be replaced, unless that is a mere word.
 func (b *Broker) Conceal(text string) (string, error) {
 	if b == nil || b.values.String(text) == text {
 		return text, nil
@@ -31,7 +37,7 @@ func (b *Broker) Conceal(text string) (string, error) {
 	rest := strings.NewReplacer(removed...).Replace(text)
 	for _, s := range longestFirst {
 		var value scrub.Set
-		if value.Add(s.first); value.String(rest) != rest {
+		if value.Add(s.first); !isWord(s.first) && value.String(rest) != rest {
 			return "", fmt.Errorf("the value of the secret %s is there, encoded or too short to replace with its placeholder; "+
 				"let a shell inside expand it (sh -c '… $%[1]s …'), or pass a value that is no secret with -e alone", s.name)
 		}
