@@ -29,7 +29,8 @@ func asks(m *message) bool {
 	var problem struct {
 		Code float64 `json:"code"`
 	}
-	if m.Error != nil && json.Unmarshal(m.Error, &problem, json.MatchCaseInsensitiveNames(true)) == nil && problem.Code == codeURLElicitation {
+	anyCase := json.MatchCaseInsensitiveNames(true)
+	if m.Error != nil && json.Unmarshal(m.Error, &problem, anyCase) == nil && problem.Code == codeURLElicitation {
 		return true
 	}
 	var result struct {
@@ -37,7 +38,7 @@ func asks(m *message) bool {
 			Method string `json:"method"`
 		} `json:"inputRequests"`
 	}
-	if m.Result != nil && json.Unmarshal(m.Result, &result, json.MatchCaseInsensitiveNames(true)) != nil {
+	if m.Result != nil && json.Unmarshal(m.Result, &result, anyCase) != nil {
 		return true
 	}
 	for _, request := range result.InputRequests {

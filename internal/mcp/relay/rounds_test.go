@@ -37,6 +37,7 @@ func betweenSDKs(t *testing.T, p *policy.Policy, server *mcp.Server, client *mcp
 	return session
 }
 
+//nolint:staticcheck // roots are deprecated, and still in use
 func TestACallOfSeveralRoundsBetweenTheSDKs(t *testing.T) {
 	state := "ghp_" + strings.Repeat("a1B2", 9) // which scrub_output would mask
 	server, busy := mcp.NewServer(&mcp.Implementation{Name: "server"}, nil), true
@@ -65,7 +66,7 @@ func TestACallOfSeveralRoundsBetweenTheSDKs(t *testing.T) {
 			return &mcp.ElicitResult{Action: "decline"}, nil
 		},
 	})
-	client.AddRoots(&mcp.Root{URI: "file:///project"}) //nolint:staticcheck // deprecated, and still in use
+	client.AddRoots(&mcp.Root{URI: "file:///project"})
 	p := policy.Default(policy.Standard)
 	p.Tools.Rate, p.Guard.ScrubOutput = policy.Rate{Count: 1, Per: time.Hour}, true
 	session := betweenSDKs(t, p, server, client)
@@ -95,7 +96,8 @@ func testARoundAdmitsNoOtherCall(t *testing.T) {
 	k.server.says(`{"id":1,"result":{"resultType":"input_required","requestState":"s"}}`)
 	k.client.hears(`"requestState":"s"`)
 	for i, other := range [][3]string{
-		{"pay", `{"n":9007199254740993,"to":"a"}`, "s"}, {"pay", `{"n":9007199254740992,"to":"a"}`, "t"}, {"rob", `{"n":9007199254740992,"to":"a"}`, "s"},
+		{"pay", `{"n":9007199254740993,"to":"a"}`, "s"}, {"pay", `{"n":9007199254740992,"to":"a"}`, "t"},
+		{"rob", `{"n":9007199254740992,"to":"a"}`, "s"},
 	} {
 		again(2+i, other[0], other[1], other[2])
 		k.client.hears("rate of 1/h")
