@@ -30,7 +30,7 @@ func TestLearnOnTheNetwork(t *testing.T) {
 		h.Sh(first + "; " + second).OK().Prints("hello\necho\nhello\nhello").Omits("blocked")
 		h.Sh(lab.client + " get https://a.test/items/99 get https://a.test/x get https://b.test/users tcp b.test:7").
 			Prints("hello\n403 Forbidden\n403 Forbidden\nconnection refused")
-		h.Glassroom("policy", "diff", h.Dir+"/first.yaml").Exits(1).Says("b.test", "/users", "cat", "workspace.mode")
+		h.Glassroom("policy", "diff", h.Dir+"/first.yaml").Exits(1).Says("b.test", "/users")
 
 		merged := h.Read("glassroom.yaml")
 		learnSh(h.Host, first).OK()
@@ -83,4 +83,19 @@ func TestLearnKeepsTheUsersPolicy(t *testing.T) {
 	learnSh(h, "echo started", h.Policy("commands: {deny: seq}")).Exits(125).Prints("").Says("-o")
 	learnSh(h, "seq 1", "-p", "glassroom.learned.yaml").OK().Says("added to")
 	h.Sh("echo 'user: root' >> glassroom.learned.yaml", "--apply").OK().Says("held back")
+}
+
+func TestLearningOneTaskLeavesTheRest(t *testing.T) {
+	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
+		const other = "seq 2 > out && cat out"
+		learnSh(h, "true").OK().Says("wrote glassroom.yaml", "-o FILE")
+		h.Sh(other).OK().Prints("1\n2").Omits("blocked")
+		h.Glassroom("policy", "diff", h.Write(h.Dir+"/default.yaml", "version: 1\n")).Omits("commands").Omits("workspace").Omits("limits")
+
+		learnSh(h, "true", "-o", "task.yaml").OK().Says("-p task.yaml")
+		h.Sh("true", "-p", "task.yaml").OK()
+		h.Sh("seq 2", "-p", "task.yaml").Exits(126)
+		h.Sh("echo > out", "-p", "task.yaml").Says("read-only")
+		h.Sh(other).OK().Prints("1\n2")
+	})
 }

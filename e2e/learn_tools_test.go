@@ -31,16 +31,16 @@ func serveLearnModule(mux *http.ServeMux) {
 // the job's own tool asking for a host that the job did not use.
 func learnAndRerun(h *networkHost, job, shows, fetch string) {
 	h.T.Helper()
-	learnSh(h.Host, job).OK().Says(shows, "wrote glassroom.yaml").Omits("not limited")
+	learnSh(h.Host, job, "-o", "task.yaml").OK().Says(shows, "wrote task.yaml").Omits("not limited")
 	h.Glassroom("discard").OK()
 	requests := len(h.seen())
-	h.Sh(job).OK().Says(shows)
+	h.Sh(job, "-p", "task.yaml").OK().Says(shows)
 	h.Glassroom("why").OK().Says("Nothing was blocked")
 	if again := len(h.seen()) - requests; requests == 0 || again != requests {
 		h.T.Errorf("the job made %d requests, and then %d", requests, again)
 	}
 
-	h.Sh(fetch + "; seq 1").Exits(126)
+	h.Sh(fetch+"; seq 1", "-p", "task.yaml").Exits(126)
 	h.Recorded(audit.DNSQuery, audit.Blocked, "no.test")
 	h.Recorded(audit.ProcessExec, audit.Blocked, "/seq")
 	if slices.ContainsFunc(h.seen(), func(r *http.Request) bool { return r.Host == "no.test" }) {
@@ -81,7 +81,7 @@ for call in sys.argv[1:]:
 `)
 		const client, items = "python3 client.py ", "=https://api.test/v1/items"
 		learnAndRerun(h, client+"GET"+items+"?page=1 GET"+items+"/17 POST"+items, "hello hello hello", client+"GET=https://no.test/")
-		h.Sh(client + "GET" + items + "/18 DELETE" + items + "/17").Exits(1).Prints("hello").Says("403")
-		h.Sh(client + "GET=https://api.test/v1/admin").Exits(1).Says("403")
+		h.Sh(client+"GET"+items+"/18 DELETE"+items+"/17", "-p", "task.yaml").Exits(1).Prints("hello").Says("403")
+		h.Sh(client+"GET=https://api.test/v1/admin", "-p", "task.yaml").Exits(1).Says("403")
 	})
 }

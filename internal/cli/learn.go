@@ -33,8 +33,12 @@ func learnCommand() *cobra.Command {
 	var o learnOptions
 	cmd := &cobra.Command{
 		Use:   "learn [-o FILE] [flags] -- CMD [ARG…]",
-		Short: "Watch a trusted task, and write the least policy that it needs",
-		Long: `Watch a trusted task, and write the least policy that it needs.
+		Short: "Watch a trusted task, and write the policy that it needs",
+		Long: `Watch a trusted task, and write the policy that it needs.
+
+Every run in the project uses glassroom.yaml, so that file only gains the task's
+hosts and files. Any other file is for this task alone, and also limits its
+commands, its writes and its resources.
 
 The sandbox allows every public host and every command while it watches, so
 whatever the task can read can leave. Private addresses and credential files
@@ -117,9 +121,14 @@ func (o *learnOptions) openOutput(at place) (*policyFile, error) {
 	return nil, fmt.Errorf("%s was not written by learn, which would replace it; name another file with -o, and start from this one with -p", names[len(names)-1])
 }
 
+// isForProject reports whether runs find the file by themselves.
+func (f *policyFile) isForProject() bool { return filepath.Base(f.name) == policyFileName }
+
 // prepare returns the policy to watch under, and the learner for its record.
 func (o *learnOptions) prepare(cmd *cobra.Command, at place, out *policyFile) (*learn.Learner, *policy.Policy, error) {
-	options := learn.Options{Merging: len(out.data) > 0, Home: at.home, Path: filepath.SplitList(os.Getenv("PATH"))}
+	options := learn.Options{
+		Merging: len(out.data) > 0, ForProject: out.isForProject(), Home: at.home, Path: filepath.SplitList(os.Getenv("PATH")),
+	}
 	file, err := out, error(nil)
 	if !options.Merging {
 		file, err = at.openPolicy(o.flags.file)
@@ -192,8 +201,10 @@ func (o *learnOptions) save(cmd *cobra.Command, at place, out *policyFile, learn
 	} else if _, err := at.accept(cmd, out); err != nil {
 		return fmt.Errorf("wrote %s, but it needs mending: %w", out.name, err)
 	}
-	if filepath.Base(out.name) != policyFileName {
+	if !out.isForProject() {
 		notes[0] += "; use it with `glassroom run -p " + out.name + "`"
+	} else if verb == "wrote" {
+		notes[0] += ", which every run here uses, so it only adds to what is allowed; `learn -o FILE` writes the least policy for one task"
 	}
 	for note, applies := range map[string]bool{
 		"commands are not limited, since the run executed " + learned.Unlistable + ", which the sandbox can write": learned.Unlistable != "",

@@ -26,8 +26,8 @@ func (l *Learner) exec(e audit.Event) {
 
 func (l *Learner) addCommands(r *Result) {
 	commands := &r.Policy.Commands
-	if l.options.Merging && commands.Allow == nil {
-		return // an earlier run could not do with a list
+	if !l.narrows() && commands.Allow == nil {
+		return // other tasks run other commands, or an earlier run could not do with a list
 	}
 	for _, exe := range sortedKeys(l.programs) {
 		if why.Writable(l.closed, exe) || strings.ContainsAny(exe, `*?[{\`) || l.wasMade(exe) {

@@ -1,4 +1,4 @@
-// Package learn turns the record of a watched run into the least policy that
+// Package learn turns the record of a watched run into the policy that
 // the run needs. It runs on the host. The events' text comes from a sandbox, so
 // it becomes a wildcard only where this package decides to generalise.
 package learn
@@ -33,6 +33,9 @@ type Options struct {
 	// Merging says that Base was itself learned, so its limits, commands and
 	// workspace mode stand for earlier runs' needs and not for the user's choice.
 	Merging bool
+	// ForProject says that the result will govern every command in the project, and
+	// not this task alone. Then it only gains what the task needs, and is not narrowed.
+	ForProject bool
 	// Home is the caller's home folder, and Path the folders of their PATH.
 	Home string
 	Path []string
@@ -144,11 +147,13 @@ type Result struct {
 	Unlistable string
 	// Overflow says that the run did more than could be kept.
 	Overflow bool
+
+	forProject bool
 }
 
 // Result adds what the run needed to the base policy.
 func (l *Learner) Result() Result {
-	r := Result{Policy: l.options.Base.Clone(), Overflow: l.overflow}
+	r := Result{Policy: l.options.Base.Clone(), Overflow: l.overflow, forProject: l.options.ForProject}
 	l.addNetwork(r.Policy)
 	l.addCommands(&r)
 	l.addFiles(&r)
@@ -156,13 +161,16 @@ func (l *Learner) Result() Result {
 	return r
 }
 
+// narrows reports whether the run's needs replace the level's commands, workspace mode and limits.
+func (l *Learner) narrows() bool { return !l.options.Merging && !l.options.ForProject }
+
 func (l *Learner) addFiles(r *Result) {
 	p := r.Policy
 	usual := policy.Default(p.Level).Workspace.Mode
 	switch {
 	case l.options.Merging && l.wrote && p.Workspace.Mode == policy.WorkspaceReadOnly:
 		p.Workspace.Mode = usual
-	case !l.options.Merging && !l.wrote && p.Workspace.Mode == usual:
+	case l.narrows() && !l.wrote && p.Workspace.Mode == usual:
 		p.Workspace.Mode = policy.WorkspaceReadOnly
 	}
 	for _, name := range sortedKeys(l.unshared) {

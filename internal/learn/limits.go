@@ -34,6 +34,8 @@ func (l *Learner) addLimits(p *policy.Policy) {
 	lower(&need.Memory, usual.Memory)
 	if l.options.Merging {
 		raiseLimits(&p.Limits, need)
+	}
+	if !l.narrows() {
 		return
 	}
 	// A limit that the user chose is kept.

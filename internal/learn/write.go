@@ -31,11 +31,13 @@ func (r Result) File(options policy.ParseOptions) []byte {
 		"commands.allow":  "An interpreter here can do whatever the sandbox may.",
 		"limits":          "Learned limits are at least four times what was measured.",
 	}
-	if p.Workspace.Mode == policy.WorkspaceReadOnly {
+	if r.forProject {
+		delete(comments, "limits")
+	} else if p.Workspace.Mode == policy.WorkspaceReadOnly {
 		comments["workspace.mode"] = "No run wrote to the project."
 	}
 	text := heading + " Another run of it adds to this file,\n# and keeps your edits but not your comments.\n" + policytext.Beyond(p, base, comments)
-	if p.Commands.Allow == nil {
+	if p.Commands.Allow == nil && !r.forProject {
 		text += "# Commands are not listed, since a run executed a file that the sandbox can write"
 		if r.Unlistable != "" {
 			text += ":\n# " + plain.Line(r.Unlistable)
