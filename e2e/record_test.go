@@ -51,6 +51,7 @@ func newRecordSink(t *testing.T) *recordSink {
 func TestRecordTellsWhatHappenedAndVerifies(t *testing.T) {
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		h.Write("in", "text")
+		h.Write(h.Home+"/.ssh/id_ed25519", "key")
 		h.Sh(`cat in > "$(printf 'a\033[2Jb')"; mv a*b c; rm c; cat ~/.ssh/id_ed25519; exit 3`, "--name=job").Exits(3)
 		h.Recorded(audit.ProcessExec, audit.Allowed, "/mv")
 		h.Recorded(audit.FileRead, audit.Allowed, h.Path("in"))
@@ -91,6 +92,7 @@ func TestRecordOfAKilledSupervisor(t *testing.T) {
 func TestRecordUnderAFlood(t *testing.T) {
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		const opens = 3000
+		h.Write(h.Home+"/.aws/credentials", "key")
 		h.Write("in", "text")
 		h.Sh(fmt.Sprintf(`i=0; while [ $i -lt %d ]; do : < in; i=$((i+1)); [ $i = 1500 ] && cat ~/.aws/credentials; done; true`, opens)).OK()
 		var total, lines int64

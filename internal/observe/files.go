@@ -20,6 +20,9 @@ var fileKinds = map[isolation.Action]audit.Kind{
 // file judges a file's observation, and reports whether it belongs in the record.
 func (j *Judge) file(e *audit.Event, o *isolation.Observation) bool {
 	e.Kind, e.To, e.Unconfirmed = fileKinds[o.Action], o.To, o.Unconfirmed
+	if o.Action == isolation.Read {
+		j.noteSearch(o.Path)
+	}
 	if o.Known && o.Errno == 0 {
 		return true
 	}
@@ -33,7 +36,7 @@ func (j *Judge) file(e *audit.Event, o *isolation.Observation) bool {
 	}
 	if o.Action == isolation.Look {
 		e.Op = "stat"
-		return rule != ""
+		return rule != "" || j.isCredential(o.Path)
 	}
 	return true
 }
@@ -49,10 +52,10 @@ func (j *Judge) forbidden(o *isolation.Observation, name string, changes bool) (
 		return j.forbiddenInShare(o, share, name, changes)
 	}
 	if o.Errno == unix.ENOENT {
-		return j.withheld(name)
+		return j.withheld(o, name, changes)
 	}
 	refused := o.Errno == unix.EROFS || o.Errno == unix.EACCES || !o.Known && o.Errno == 0
-	if changes && refused && share == nil && j.isReadOnly(name) && !isCompileCache(name) {
+	if changes && refused && share == nil && j.isReadOnly(name) && !isCompileCache(name) && !j.isWriteTest(o, name) {
 		return "filesystem.root", "read-only"
 	}
 	return "", ""
@@ -61,10 +64,11 @@ func (j *Judge) forbidden(o *isolation.Observation, name string, changes bool) (
 func (j *Judge) forbiddenInShare(o *isolation.Observation, share *isolation.Share, name string, changes bool) (rule, reason string) {
 	relative := strings.TrimPrefix(name[len(share.Target):], "/")
 	covers := func(listed string) bool { return isolation.Within(relative, listed) }
+	hostLacks := func() bool { return findOnHost(path.Join(share.Source, relative)) == absent }
 	switch {
 	case o.Known && o.Errno == unix.ENOENT:
 		// A kernel that has listed the folder answers for a hidden name by itself.
-		if d := j.Rules.File(name, false, false); !d.Allowed() && j.existsOnHost(path.Join(share.Source, relative)) {
+		if d := j.Rules.File(name, false, false); !d.Allowed() && !hostLacks() {
 			return d.Rule, d.Reason
 		}
 		return "", ""
@@ -79,10 +83,18 @@ func (j *Judge) forbiddenInShare(o *isolation.Observation, share *isolation.Shar
 	case changes && isCompileCache(name):
 		return "", ""
 	}
-	if decision := j.Rules.File(name, false, changes); !decision.Allowed() {
+	decision := j.Rules.File(name, false, changes)
+	// A wall also hides files that no pattern of the policy names.
+	hidden := !changes && (o.Refused || slices.ContainsFunc(share.Masked, covers))
+	switch {
+	case decision.Allowed() && !hidden, !changes && hostLacks():
+		return "", ""
+	case !decision.Allowed():
 		return decision.Rule, decision.Reason
+	case len(share.Hide) > 0:
+		return "workspace.hide", "hidden, since it holds a credential"
 	}
-	return "", ""
+	return policy.DefaultRule, credentialReason
 }
 
 // shareOf returns the share that holds a path, unless something is mounted over it there.
@@ -115,24 +127,27 @@ func (j *Judge) isReadOnly(name string) bool {
 	return j.bindOf(name) != "" || !within(name, isolation.ScratchFolders...) && !within(name, "/dev", "/proc")
 }
 
-// isCompileCache knows the files that Python tries to write beside every
-// module, and does without.
-func isCompileCache(name string) bool { return strings.Contains(name, "/__pycache__") }
-
 func within(name string, folders ...string) bool {
 	return slices.ContainsFunc(folders, func(folder string) bool { return isolation.Within(name, folder) })
 }
 
-// withheld tells a file that is missing because the sandbox was not given it
-// from one that programs look for as a matter of course.
-func (j *Judge) withheld(name string) (rule, reason string) {
-	if j.isCredential(name) {
-		return policy.DefaultRule, "credentials are not shared"
+// withheld tells a file that is missing because the sandbox was not given it from
+// one that the host lacks too, or that programs look for as a matter of course.
+func (j *Judge) withheld(o *isolation.Observation, name string, changes bool) (rule, reason string) {
+	if !j.isCredential(name) {
+		if !j.isRoutine(o, name) && j.existsOnHost(name) {
+			return policy.DefaultRule, "not shared"
+		}
+		return "", ""
 	}
-	routine := j.bindOf(name) != "" || strings.HasPrefix(name, j.Spec.Root.Home+"/.") ||
-		within(name, "/bin", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/run", "/var/cache")
-	if !routine && j.existsOnHost(name) {
-		return policy.DefaultRule, "not shared"
+	if j.isOwnFile(o, name) {
+		return "", ""
 	}
-	return "", ""
+	if changes && j.isCredential(path.Dir(name)) {
+		name = path.Dir(name) // on the host, it could have been made there
+	}
+	if findOnHost(name) == absent {
+		return "", ""
+	}
+	return policy.DefaultRule, credentialReason
 }

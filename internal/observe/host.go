@@ -1,6 +1,8 @@
 package observe
 
 import (
+	"errors"
+	"path"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -8,13 +10,17 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 )
 
-// homeCredentials hold keys, and no ordinary job opens them. Files such as
-// .npmrc and .netrc are left out: their tools look for them on every start.
+const credentialReason = "credentials are not shared"
+
+// homeCredentials hold keys, and no ordinary job opens them.
 var homeCredentials = []string{
 	".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker/config.json", ".config/gcloud", ".config/gh", ".config/op",
 	".git-credentials", ".password-store", ".local/share/keyrings", ".vault-token", ".terraform.d/credentials.tfrc.json",
-	".pypirc", ".pgpass", ".mozilla", ".config/google-chrome/Default", ".bash_history", ".zsh_history",
+	".pypirc", ".mozilla", ".config/google-chrome/Default", ".bash_history", ".zsh_history",
 }
+
+// startCredentials hold keys too, but many programs look for them on every start.
+var startCredentials = []string{".npmrc", ".netrc", ".pgpass"}
 
 var systemCredentials = []string{
 	"/etc/shadow", "/etc/gshadow", "/etc/sudoers", "/etc/ssl/private", "/root/.ssh", "/run/secrets", "/var/run/secrets",
@@ -22,10 +28,14 @@ var systemCredentials = []string{
 }
 
 func (j *Judge) isCredential(name string) bool {
-	if rest, ok := strings.CutPrefix(name, j.Spec.Root.Home+"/"); ok && within(rest, homeCredentials...) {
-		return true
-	}
-	return isolation.Within(name, j.State) || within(name, systemCredentials...)
+	return j.inHome(name, homeCredentials...) || j.inHome(name, startCredentials...) ||
+		isolation.Within(name, j.State) || within(name, systemCredentials...)
+}
+
+// inHome reports whether a path lies in one of the home's named files or folders.
+func (j *Judge) inHome(name string, folders ...string) bool {
+	rest, ok := strings.CutPrefix(name, j.Spec.Root.Home+"/")
+	return ok && within(rest, folders...)
 }
 
 func (j *Judge) existsOnHost(name string) bool {
@@ -36,34 +46,65 @@ func (j *Judge) existsOnHost(name string) bool {
 		if j.onHost == nil || len(j.onHost) >= remembered {
 			j.onHost = map[string]bool{}
 		}
-		exists = existsLocally(name)
+		exists = findOnHost(name) == present
 		j.onHost[name] = exists
 	}
 	return exists
 }
 
-// existsLocally looks for a clean path that a workload chose. It opens no file,
-// follows no link and enters only local file systems: an automounter or a
-// network mount would carry the name off the machine.
-func existsLocally(name string) bool {
+// presence is what is known of a path on the host.
+type presence int
+
+const (
+	absent presence = iota
+	present
+	unknown // the way to it is closed to us, or leaves this machine
+)
+
+// maxLinks is how many links Linux follows in one path.
+const maxLinks = 40
+
+// findOnHost looks for a path that a workload chose. It opens no file, and goes one
+// name at a time so as to enter only local file systems: an automounter or a network
+// mount would carry the name off the machine.
+func findOnHost(name string) presence {
 	const flags = unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC
 	at, err := unix.Open("/", flags, 0)
 	if err != nil {
-		return false
+		return unknown
 	}
 	defer func() { unix.Close(at) }()
-	for step := range strings.SplitSeq(strings.TrimPrefix(name, "/"), "/") {
-		if !isLocal(at) {
-			return false
+	var link [unix.PathMax]byte
+	for steps, links := splitPath(name), 0; len(steps) > 0; {
+		if links > maxLinks || !isLocal(at) {
+			return unknown
 		}
-		next, err := unix.Openat(at, step, flags, 0)
+		next, err := unix.Openat(at, steps[0], flags, 0)
+		if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ENAMETOOLONG) {
+			return absent
+		}
 		if err != nil {
-			return false
+			return unknown
+		}
+		steps = steps[1:]
+		if n, err := unix.Readlinkat(next, "", link[:]); err == nil {
+			steps, links = append(splitPath(string(link[:n])), steps...), links+1
+			unix.Close(next)
+			continue
 		}
 		unix.Close(at)
 		at = next
 	}
-	return true
+	return present
+}
+
+// splitPath returns the names in a path. The first of an absolute one is "/".
+func splitPath(name string) []string {
+	steps := strings.FieldsFunc(name, func(r rune) bool { return r == '/' })
+	if path.IsAbs(name) {
+		return append([]string{"/"}, steps...)
+	}
+	return steps
 }
 
 func isLocal(folder int) bool {

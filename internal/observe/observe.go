@@ -24,12 +24,18 @@ type Judge struct {
 	Events event.Sink
 
 	mu       sync.Mutex
-	programs map[int]string  // by process id, what it last executed
-	onHost   map[string]bool // paths that were looked for there
+	programs map[int]string   // by process id, what it last executed
+	args     map[int][]string // and with which arguments
+	onHost   map[string]bool  // paths that were looked for there
+	searched map[string]bool  // names that were opened at the top of a share
 }
 
-// remembered bounds each of the Judge's maps.
-const remembered = 1 << 14
+const (
+	// remembered bounds each of the Judge's maps, and rememberedArgs the one with large entries.
+	remembered     = 1 << 14
+	rememberedArgs = 1 << 8
+	maxName        = 255
+)
 
 // Observe records what an observation shows. It is safe for concurrent use.
 func (j *Judge) Observe(o isolation.Observation) {
@@ -85,6 +91,7 @@ func (j *Judge) exec(e *audit.Event, o *isolation.Observation) {
 			j.programs = map[int]string{}
 		}
 		j.programs[o.PID] = o.Path
+		j.noteArgs(o)
 	case !decision.Allowed():
 		block(e, decision.Rule, decision.Reason)
 	case j.Spec.Commands.Restricted:
@@ -98,6 +105,7 @@ func (j *Judge) exited(pid int) string {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	defer delete(j.programs, pid)
+	delete(j.args, pid)
 	return j.programs[pid]
 }
 

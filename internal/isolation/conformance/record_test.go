@@ -78,6 +78,7 @@ func TestResourcesOfAShortRunAreRecorded(t *testing.T) {
 
 func TestSummaryShowsSandboxTextAsText(t *testing.T) {
 	sandboxtest.EachKind(t, func(h *host) {
+		h.Write(h.Home+"/.ssh/\x1b[2J", "key")
 		h.Sh(`cat ~/.ssh/"$(printf '\033[2J')" >/dev/null 2>&1`).Says("blocked  1", `~/.ssh/\x1b[2J`, "glassroom why").Omits("\x1b")
 	})
 }

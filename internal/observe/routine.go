@@ -1,0 +1,100 @@
+package observe
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+)
+
+// Programs try many files by themselves, and do without them. This file knows those
+// tries, which are recorded with their error and are not called blocked.
+
+// systemFolders are the image's, and differ from the host's on purpose.
+var systemFolders = []string{"/bin", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/run", "/var/cache"}
+
+// isRoutine knows a look for a missing file that is no credential.
+func (j *Judge) isRoutine(o *isolation.Observation, name string) bool {
+	home := j.Spec.Root.Home
+	switch {
+	case j.bindOf(name) != "", within(name, systemFolders...):
+		return true
+	case strings.HasPrefix(name, home+"/."), j.inHome(name, "go/pkg"):
+		return true // tools' settings and caches, of which only Go's has no dot
+	case j.isSearch(name), !isolation.Within(name, home) && j.isLeftover(name):
+		return !j.isNamed(o, name)
+	}
+	return false
+}
+
+// isLeftover knows what a tool keeps in a temporary folder, such as the JVM's hsperfdata,
+// and so has left in the host's as well. Tools make a folder there; people put files.
+func (j *Judge) isLeftover(name string) bool {
+	if !slices.Contains(isolation.ScratchFolders, path.Dir(name)) {
+		return within(name, isolation.ScratchFolders...)
+	}
+	return j.existsOnHost(name + "/.")
+}
+
+// isOwnFile knows a program's look for a credential file that it reads on every start.
+func (j *Judge) isOwnFile(o *isolation.Observation, name string) bool {
+	shell, isHistory := strings.CutSuffix(strings.TrimPrefix(name, j.Spec.Root.Home+"/."), "_history")
+	own := j.inHome(name, startCredentials...) || isHistory && strings.HasPrefix(path.Base(o.Exe), shell)
+	return own && !j.isNamed(o, name)
+}
+
+// isWriteTest knows a temporary file in a folder above a share, by which a tool such as
+// pnpm finds the highest one that it can write.
+func (j *Judge) isWriteTest(o *isolation.Observation, name string) bool {
+	return strings.Contains(path.Base(name), "tmp") && j.isAboveShare(path.Dir(name)) && !j.isNamed(o, name)
+}
+
+// isCompileCache knows the files that Python tries to write beside every module.
+func isCompileCache(name string) bool { return strings.Contains(name, "/__pycache__") }
+
+// noteSearch remembers a name that was opened at the top of a share.
+func (j *Judge) noteSearch(name string) {
+	folder, base := path.Split(name)
+	isTop := func(share isolation.Share) bool {
+		return !share.Private && share.Target == strings.TrimSuffix(folder, "/")
+	}
+	if !slices.ContainsFunc(j.Spec.Shares, isTop) || len(base) > maxName {
+		return
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.searched == nil || len(j.searched) >= remembered {
+		j.searched = map[string]bool{}
+	}
+	j.searched[base] = true
+}
+
+// isSearch knows a search for a file such as package.json that has gone on upwards, out of a share.
+func (j *Judge) isSearch(name string) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.searched[path.Base(name)] && j.isAboveShare(path.Dir(name))
+}
+
+func (j *Judge) isAboveShare(folder string) bool {
+	return slices.ContainsFunc(j.Spec.Shares, func(share isolation.Share) bool {
+		return !share.Private && (folder == "/" || isolation.Within(share.Target, folder))
+	})
+}
+
+// noteArgs remembers a process's command line. The caller holds j.mu.
+func (j *Judge) noteArgs(o *isolation.Observation) {
+	if j.args == nil || len(j.args) >= rememberedArgs {
+		j.args = map[int][]string{}
+	}
+	j.args[o.PID] = o.Args
+}
+
+// isNamed reports whether a file's name is on the command line of the process that
+// tried it. Then somebody asked for it, and the try is not the program's habit.
+func (j *Judge) isNamed(o *isolation.Observation, name string) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.ContainsFunc(j.args[o.PID], func(arg string) bool { return strings.Contains(arg, path.Base(name)) })
+}
