@@ -51,7 +51,7 @@ func pruneCommand() *cobra.Command {
 			warnOf(cmd, err)
 			result, err := opts.prune(runs)
 			if !opts.dryRun {
-				err = errors.Join(err, st.Sweep(), monitor.PruneBaselines(st), wasm.Cache{Dir: st.Path(wasm.CacheFolder)}.Clear())
+				err = errors.Join(err, st.Sweep(), st.Remeasure(), monitor.PruneBaselines(st), wasm.Cache{Dir: st.Path(wasm.CacheFolder)}.Clear())
 			}
 			if opts.spool && !opts.dryRun {
 				err = errors.Join(err, sinks.Drop(st.SpoolDir()))
@@ -114,32 +114,33 @@ func (o pruneOptions) objection(run *store.Run) error {
 	return nil
 }
 
-func (p pruned) print(out io.Writer, dryRun bool) {
-	runs := func(ids []string) string {
-		switch len(ids) {
-		case 0:
-			return "no runs"
-		case 1:
-			return "run " + ids[0]
-		}
-		return fmt.Sprint(len(ids), " runs")
+func someRuns(ids []string) string {
+	switch len(ids) {
+	case 0:
+		return "no runs"
+	case 1:
+		return "run " + ids[0]
 	}
+	return fmt.Sprint(len(ids), " runs")
+}
+
+func (p pruned) print(out io.Writer, dryRun bool) {
 	if dryRun {
-		fmt.Fprintln(out, "would remove", runs(p.Removed))
+		fmt.Fprintln(out, "would remove", someRuns(p.Removed))
 	} else {
-		fmt.Fprintln(out, "removed", runs(p.Removed))
+		fmt.Fprintln(out, "removed", someRuns(p.Removed))
 	}
 	if len(p.Unapplied) > 0 {
-		fmt.Fprintf(out, "kept %s with unapplied changes; apply or discard them, or use --unapplied\n", runs(p.Unapplied))
+		fmt.Fprintf(out, "kept %s with unapplied changes; apply or discard them, or use --unapplied\n", someRuns(p.Unapplied))
 	}
 	if len(p.Worktrees) > 0 {
 		fmt.Fprintf(out, "kept %s with the files of a git worktree; see `glassroom diff %s`, or use --unapplied\n",
-			runs(p.Worktrees), p.Worktrees[0])
+			someRuns(p.Worktrees), p.Worktrees[0])
 	}
 	if p.Spooled > 0 {
 		fmt.Fprintf(out, "kept %d records that a sink has not had in full; see `glassroom log --send`, or use --spool\n", p.Spooled)
 	}
 	if len(p.Evidence) > 0 {
-		fmt.Fprintf(out, "kept %s as evidence of a breach; only `glassroom rm --force` removes that\n", runs(p.Evidence))
+		fmt.Fprintf(out, "kept %s as evidence of a breach; only `glassroom rm --force` removes that\n", someRuns(p.Evidence))
 	}
 }

@@ -80,7 +80,8 @@ func Root() *cobra.Command {
 	}
 	section("Run", runCommand(), execCommand(), publishCommand(), killCommand(), resumeCommand())
 	section("Review changes", diffCommand(), applyCommand(), undoCommand(), discardCommand())
-	section("See and remove runs", lsCommand(), inspectCommand(), logCommand(), whyCommand(), uiCommand(), rmCommand(), pruneCommand())
+	section("See and remove runs", lsCommand(), inspectCommand(), logCommand(), whyCommand(), uiCommand(),
+		rmCommand(), pruneCommand(), retentionCommand())
 	section("Answer held requests", approvalCommands()...)
 	section("Write and try policies", initCommand(), trustCommand(), learnCommand(), verifyCommand(), policyCommand())
 	section("Serve other programs", mcpCommand(), serveCommand(), keyCommand(), templateCommand())

@@ -5,13 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom"
+	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/scrub"
 )
 
 // newestRun is the value of a bare --continue.
@@ -87,6 +90,9 @@ func (o *runOptions) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	if !o.quiet {
+		defer noteLargeState(os.Stderr)
+	}
 	if o.apply && result.Status == 0 {
 		return applyAfterRun(cmd, result, config.Policy, o.quiet)
 	}
@@ -116,6 +122,10 @@ func runAttached(ctx context.Context, config glassroom.Config, args []string, qu
 	if err == nil {
 		go streams.steer(sandbox.Main())
 		result, err = sandbox.Wait()
+	}
+	// Changed output is a wrong result to whoever reads it, so this is said even without a summary.
+	if i := slices.IndexFunc(result.Alerts, func(e audit.Event) bool { return e.Op == scrub.AlertMasked }); quiet && i >= 0 {
+		streams.say("glassroom: output: " + result.Alerts[i].Reason)
 	}
 	if _, interrupted := errors.AsType[exitStatus](err); err == nil || interrupted {
 		return result, err

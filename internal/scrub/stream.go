@@ -7,6 +7,9 @@ import (
 	"iter"
 	"sync"
 	"time"
+
+	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/event"
 )
 
 // tail says what the end of a buffer may still turn into.
@@ -78,6 +81,9 @@ func (r *reader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+// AlertMasked is the Op of the alert that says that a workload's output was changed.
+const AlertMasked = "masked"
+
 // terminalPatience is how long output for a terminal is held back.
 const terminalPatience = 50 * time.Millisecond
 
@@ -86,8 +92,21 @@ const terminalPatience = 50 * time.Millisecond
 // w open. For a terminal, where held bytes may be the echo of typing, they are
 // also released after a short silence.
 func (s *Set) Output(w io.Writer, terminal bool) io.WriteCloser {
+	return s.RecordedOutput(w, terminal, nil)
+}
+
+// RecordedOutput is Output that raises an alert in sink, if there is one, at its first mask.
+func (s *Set) RecordedOutput(w io.Writer, terminal bool, sink event.Sink) io.WriteCloser {
+	masked := false
 	mark := func(raw, out []byte) tail {
 		values, shapes := s.mark(raw, out), markShapes(raw, out)
+		if sink != nil && !masked && !bytes.Equal(raw, out) {
+			masked = true
+			sink.Record(audit.Event{
+				Kind: audit.Alert, Op: AlertMasked, Target: "output", Rule: "guard.scrub_output",
+				Reason: "guard.scrub_output replaced credentials in it with *",
+			})
+		}
 		return tail{hold: min(values.hold, shapes.hold), keep: min(values.keep, shapes.keep)}
 	}
 	return &output{dest: w, terminal: terminal, filter: filter{mark: mark}}

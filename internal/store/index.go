@@ -141,7 +141,7 @@ func (r *Run) reindex(info Info) error {
 	switch {
 	case info.Evidence, info.KeepsWorktree():
 		return nil
-	case info.Changes.State != "" && info.Changes.State != NoChanges:
+	case info.Changes.State == Discarded, info.Changes.State == Continued:
 		return r.dropHome()
 	case exists(r.HomeDir()) || exists(r.HomeDir()+SealedSuffix):
 		return r.mark(homes)
@@ -188,8 +188,8 @@ func (s *Store) LatestUnapplied(project string, most int) ([]string, error) {
 }
 
 // DropOldHomes drops the throw-away homes of the earlier runs of r's folder
-// that left no changes. Call it once r has taken what it continues from; it
-// can run beside the workload.
+// that have no unapplied changes. Call it once r has taken what it continues from;
+// it can run beside the workload.
 func (r *Run) DropOldHomes() error {
 	dir := filepath.Join(r.store.folderIndex(r.Info().place()), setHomes)
 	markers, err := readNames(dir)

@@ -213,8 +213,7 @@ func (r *Run) save(info Info) error {
 
 // Update changes run.json. change sees what is on disk, and no other update,
 // from any process, comes between. Once the changes of a finished run are
-// no longer unapplied, its throw-away home is dropped, unless a
-// worktree is in it.
+// discarded, its throw-away home is dropped, unless a worktree is in it.
 func (r *Run) Update(change func(*Info)) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -238,6 +237,9 @@ func (r *Run) Update(change func(*Info)) error {
 	}
 	if info.State.Live() {
 		return nil
+	}
+	if info.Changes.State == Applied && before.Changes.State != Applied {
+		r.store.count(r.UndoDir())
 	}
 	return r.reindex(info)
 }
@@ -264,6 +266,7 @@ func (r *Run) Finish(change func(*Info)) error {
 	if err != nil {
 		return err
 	}
+	r.store.count(r.written())
 	return ignoreMissing(os.Remove(r.liveMarker()))
 }
 

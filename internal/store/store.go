@@ -10,6 +10,7 @@
 //	folders/HASH/KIND/…   its runs with unapplied changes, or with only a home
 //	projects/KEY/HASH     a symbolic link whose text is a folder with runs of this identity
 //	homes/NAME/           named homes
+//	size.json             an estimate of the size of all runs
 package store
 
 import (

@@ -191,8 +191,11 @@ func TestThrowAwayHomes(t *testing.T) {
 		}
 	}
 	check(t, changed.Update(func(info *Info) { info.Changes.State = Applied }))
-	if ids, _ := s.Unapplied("/p"); exists(changed.HomeDir()) || len(ids) > 0 {
-		t.Errorf("after apply: unapplied %v, or the home stayed", ids)
+	if ids, _ := s.Unapplied("/p"); !exists(changed.HomeDir()) || len(ids) > 0 {
+		t.Errorf("after apply: unapplied %v, or the home is gone", ids)
+	}
+	if check(t, start(t, s, p).DropOldHomes()); exists(changed.HomeDir()) {
+		t.Error("the home of an applied run outlived the next run")
 	}
 }
 

@@ -12,27 +12,27 @@ import (
 // Sweep removes what interrupted commands left behind, and shortens the
 // indexes to the runs that still exist.
 func (s *Store) Sweep() error {
-	var errs []error
-	each := func(dir string, sweep func(path string) error) {
-		names, err := readNames(dir)
-		errs = append(errs, err)
-		for _, name := range names {
-			errs = append(errs, sweep(filepath.Join(dir, name)))
-		}
-	}
-	each(s.Path("trash"), RemoveTree)
-	each(s.Path("runs"), s.sweepRun)
-	each(s.Path("folders"), func(index string) error {
-		for _, set := range []string{setUnapplied, setHomes} {
-			each(filepath.Join(index, set), s.sweepMarker)
-		}
-		return s.sweepIndex(index)
+	return errors.Join(sweepEach(s.Path("trash"), RemoveTree), sweepEach(s.Path("runs"), s.sweepRun), s.sweepIndexes())
+}
+
+func (s *Store) sweepIndexes() error {
+	folders := sweepEach(s.Path("folders"), func(index string) error {
+		return errors.Join(sweepEach(filepath.Join(index, setUnapplied), s.sweepMarker),
+			sweepEach(filepath.Join(index, setHomes), s.sweepMarker), s.sweepIndex(index))
 	})
-	each(s.Path("projects"), func(key string) error {
-		each(key, s.sweepProject)
+	return errors.Join(folders, sweepEach(s.Path("projects"), func(key string) error {
+		err := sweepEach(key, s.sweepProject)
 		_ = os.Remove(key) // if it is empty
-		return nil
-	})
+		return err
+	}))
+}
+
+func sweepEach(dir string, sweep func(path string) error) error {
+	names, err := readNames(dir)
+	errs := []error{err}
+	for _, name := range names {
+		errs = append(errs, sweep(filepath.Join(dir, name)))
+	}
 	return errors.Join(errs...)
 }
 

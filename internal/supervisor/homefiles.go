@@ -8,6 +8,7 @@ import (
 	"path"
 
 	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
 // runFiles is where, inside, the home's files that hold placeholders really are.
@@ -53,4 +54,32 @@ func createIn(root *os.Root, name, text string) error {
 	}
 	_, err = f.WriteString(text)
 	return errors.Join(err, f.Close())
+}
+
+// noticingLostHome runs the step that takes over an earlier run's home, and says so
+// if that run had none to give.
+func (s *Sandbox) noticingLostHome(step func() error) func() error {
+	return func() error {
+		if s.config.Continue == "" {
+			return step()
+		}
+		earlier, err := s.store.Resolve(s.config.Continue, s.config.Dir)
+		lost := err == nil && !hasHome(earlier) // the step reports a run that cannot be found
+		if err := step(); err != nil || !lost || !hasHome(s.run) {
+			return err
+		}
+		if name := earlier.Info().Home; name != "" {
+			s.notice(fmt.Sprintf("the home starts empty, since run %s used a named one; pass --home %s to have it", earlier.ID, name))
+		} else {
+			s.notice(fmt.Sprintf("the home starts empty, since that of run %s went with a discard or a later run; "+
+				"--home NAME keeps one for good", earlier.ID))
+		}
+		return nil
+	}
+}
+
+// hasHome reports whether a run has a throw-away home.
+func hasHome(run *store.Run) bool {
+	_, err := os.Lstat(run.HomeDir())
+	return err == nil
 }

@@ -1,0 +1,18 @@
+package supervisor
+
+import "github.com/glassroom-sandbox/glassroom/policy"
+
+// skipChores turns off what tools do unasked and the sandbox would refuse on every run.
+// The image's and the policy's variables come later, and so win.
+func (s *Sandbox) skipChores() error {
+	if s.policy.Isolation == policy.Wasm {
+		return nil
+	}
+	// npm, pnpm and pip note their last check for an update in the home, which starts empty.
+	env := []string{"NPM_CONFIG_UPDATE_NOTIFIER=false", "PIP_DISABLE_PIP_VERSION_CHECK=1"}
+	if s.policy.Workspace.Mode == policy.WorkspaceReadOnly {
+		env = append(env, "GIT_OPTIONAL_LOCKS=0") // git status rewrites the index if it can
+	}
+	s.spec.Root.Env = append(env, s.spec.Root.Env...)
+	return nil
+}
