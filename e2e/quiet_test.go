@@ -24,20 +24,25 @@ func TestOnlyRealAttemptsAreBlocked(t *testing.T) {
 		h.Write(".env", "SECRET")
 		h.Write(h.Home+"/dotfiles/aws/credentials", "SECRET")
 		h.Must(os.Symlink("dotfiles/aws", h.Home+"/.aws"))
+		h.Write("vault/key", "SECRET")
+		h.Write(h.Home+"/go/pkg/mod/cache/lock", "")
+		left := h.Write(h.Dir+"/left/by-a-tool", "")
+		flags := []string{h.Policy("workspace: {hide: [.env, .env.*, vault]}"), "-e", "LEFT=" + left}
 		// What a script's shell opens is on no command line.
 		h.Write("habits", `echo ls | bash -li; echo ls | sh -li
 			true < settings.toml; true < ../settings.toml; true < ~/.pgpass; true < ~/.npmrc; true > /_tmp_1
+			true < $LEFT; true < ~/go/pkg/mod/cache/lock; find . -name absent
 			cat ~/.ssh/id_absent ~/.kube/config sub/.env .env.absent; ls ~/.gnupg; true`)
-		h.Sh("sh habits").OK().Omits("blocked")
+		h.Sh("sh habits", flags...).OK().Omits("blocked")
 		for _, name := range []string{".ssh/id_absent", ".kube/config", "/.pgpass", "/.bash_history", h.Home + "/settings.toml", ".env.absent"} {
 			h.Recorded(audit.FileRead, audit.Allowed, name)
 		}
 		h.Recorded(audit.FileWrite, audit.Allowed, "/_tmp_1")
 
 		h.Write("attempts", `true < ~/.ssh/id_rsa; true < ~/.aws/credentials; true < ~/notes.txt; true < ~/.bash_history; true > /made
-			true < settings.toml; cat ../settings.toml ~/.pgpass ~/.npmrc .env; touch /_tmp_1; true`)
-		h.Sh("dash attempts").OK().Says("blocked")
-		for _, name := range strings.Fields(".ssh/id_rsa .aws/credentials notes.txt .bash_history settings.toml .pgpass .npmrc .env") {
+			true < settings.toml; cat ../settings.toml ~/.pgpass ~/.npmrc .env vault/key $LEFT; touch /_tmp_1; true`)
+		h.Sh("dash attempts", flags...).OK().Says("blocked")
+		for _, name := range strings.Fields(".ssh/id_rsa .aws/credentials notes.txt .bash_history settings.toml .pgpass .npmrc .env vault left") {
 			h.Recorded(audit.FileRead, audit.Blocked, name)
 		}
 		h.Recorded(audit.FileWrite, audit.Blocked, "/made")

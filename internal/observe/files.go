@@ -64,7 +64,8 @@ func (j *Judge) forbidden(o *isolation.Observation, name string, changes bool) (
 func (j *Judge) forbiddenInShare(o *isolation.Observation, share *isolation.Share, name string, changes bool) (rule, reason string) {
 	relative := strings.TrimPrefix(name[len(share.Target):], "/")
 	covers := func(listed string) bool { return isolation.Within(relative, listed) }
-	hostLacks := func() bool { return findOnHost(path.Join(share.Source, relative)) == absent }
+	source := path.Join(share.Source, relative)
+	hostLacks := func() bool { return findOnHost(source) == absent }
 	switch {
 	case o.Known && o.Errno == unix.ENOENT:
 		// A kernel that has listed the folder answers for a hidden name by itself.
@@ -80,7 +81,7 @@ func (j *Judge) forbiddenInShare(o *isolation.Observation, share *isolation.Shar
 		return "workspace.mode", "would run on the host later"
 	case !o.Known && !slices.ContainsFunc(share.Masked, covers) && (!changes || share.Mode != isolation.ReadOnly):
 		return "", "" // a hidden name that the sandbox made itself is its own
-	case changes && isCompileCache(name):
+	case changes && isCompileCache(name), !changes && slices.Contains(share.Masked, relative) && j.isWalk(o, source):
 		return "", ""
 	}
 	decision := j.Rules.File(name, false, changes)

@@ -52,6 +52,8 @@ func (j *Judge) existsOnHost(name string) bool {
 	return exists
 }
 
+func (j *Judge) isFolderOnHost(name string) bool { return j.existsOnHost(name + "/.") }
+
 // presence is what is known of a path on the host.
 type presence int
 

@@ -12,7 +12,9 @@ import (
 // tries, which are recorded with their error and are not called blocked.
 
 // systemFolders are the image's, and differ from the host's on purpose.
-var systemFolders = []string{"/bin", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/run", "/var/cache"}
+var systemFolders = []string{
+	"/bin", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/run", "/var/cache",
+}
 
 // isRoutine knows a look for a missing file that is no credential.
 func (j *Judge) isRoutine(o *isolation.Observation, name string) bool {
@@ -34,7 +36,7 @@ func (j *Judge) isLeftover(name string) bool {
 	if !slices.Contains(isolation.ScratchFolders, path.Dir(name)) {
 		return within(name, isolation.ScratchFolders...)
 	}
-	return j.existsOnHost(name + "/.")
+	return j.isFolderOnHost(name)
 }
 
 // isOwnFile knows a program's look for a credential file that it reads on every start.
@@ -48,6 +50,12 @@ func (j *Judge) isOwnFile(o *isolation.Observation, name string) bool {
 // pnpm finds the highest one that it can write.
 func (j *Judge) isWriteTest(o *isolation.Observation, name string) bool {
 	return strings.Contains(path.Base(name), "tmp") && j.isAboveShare(path.Dir(name)) && !j.isNamed(o, name)
+}
+
+// isWalk knows the opening of a masked folder by a program such as git status, which
+// enters all that it sees. source is the folder's path on the host.
+func (j *Judge) isWalk(o *isolation.Observation, source string) bool {
+	return j.isFolderOnHost(source) && !j.isNamed(o, source)
 }
 
 // isCompileCache knows the files that Python tries to write beside every module.
