@@ -13,7 +13,8 @@ import (
 
 // quietHome gives the host the files of a home that has been lived in.
 func quietHome(h *sandboxtest.Host) {
-	for _, name := range strings.Fields(".bash_history .zsh_history .bashrc .profile .npmrc .netrc .pgpass .ssh/id_rsa notes.txt settings.toml") {
+	for _, name := range strings.Fields(`.bash_history .zsh_history .bashrc .profile .npmrc .netrc .pgpass .ssh/id_rsa
+		notes.txt settings.toml`) {
 		h.Write(h.Home+"/"+name, "\n")
 	}
 }
@@ -34,7 +35,7 @@ func TestOnlyRealAttemptsAreBlocked(t *testing.T) {
 			true < $LEFT; true < ~/go/pkg/mod/cache/lock; find . -name absent
 			cat ~/.ssh/id_absent ~/.kube/config sub/.env .env.absent; ls ~/.gnupg; true`)
 		h.Sh("sh habits", flags...).OK().Omits("blocked")
-		for _, name := range []string{".ssh/id_absent", ".kube/config", "/.pgpass", "/.bash_history", h.Home + "/settings.toml", ".env.absent"} {
+		for _, name := range strings.Fields(".ssh/id_absent .kube/config .pgpass .bash_history home/settings.toml .env.absent") {
 			h.Recorded(audit.FileRead, audit.Allowed, name)
 		}
 		h.Recorded(audit.FileWrite, audit.Allowed, "/_tmp_1")
@@ -42,7 +43,8 @@ func TestOnlyRealAttemptsAreBlocked(t *testing.T) {
 		h.Write("attempts", `true < ~/.ssh/id_rsa; true < ~/.aws/credentials; true < ~/notes.txt; true < ~/.bash_history; true > /made
 			true < settings.toml; cat ../settings.toml ~/.pgpass ~/.npmrc .env vault/key $LEFT; touch /_tmp_1; true`)
 		h.Sh("dash attempts", flags...).OK().Says("blocked")
-		for _, name := range strings.Fields(".ssh/id_rsa .aws/credentials notes.txt .bash_history settings.toml .pgpass .npmrc .env vault left") {
+		for _, name := range strings.Fields(`.ssh/id_rsa .aws/credentials notes.txt .bash_history settings.toml .pgpass .npmrc
+			.env vault left`) {
 			h.Recorded(audit.FileRead, audit.Blocked, name)
 		}
 		h.Recorded(audit.FileWrite, audit.Blocked, "/made")

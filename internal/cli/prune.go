@@ -51,7 +51,8 @@ func pruneCommand() *cobra.Command {
 			warnOf(cmd, err)
 			result, err := opts.prune(runs)
 			if !opts.dryRun {
-				err = errors.Join(err, st.Sweep(), st.Remeasure(), monitor.PruneBaselines(st), wasm.Cache{Dir: st.Path(wasm.CacheFolder)}.Clear())
+				err = errors.Join(err, st.Sweep(), st.Remeasure(), monitor.PruneBaselines(st),
+					wasm.Cache{Dir: st.Path(wasm.CacheFolder)}.Clear())
 			}
 			if opts.spool && !opts.dryRun {
 				err = errors.Join(err, sinks.Drop(st.SpoolDir()))
