@@ -59,6 +59,8 @@ type Config struct {
 type Budget struct {
 	config Config
 	slots  chan struct{}
+	// inflating is held while a compressed request is unpacked.
+	inflating sync.Mutex
 
 	mu       sync.Mutex
 	limit    amount
@@ -116,7 +118,7 @@ func (b *Budget) Admit(req *http.Request, target Target) (*Call, error) {
 	if target.API != "" {
 		c.class = classify(req)
 	}
-	limited := b.config.Limit != Spend{}
+	limited := b.limited()
 	switch {
 	case target.USD > 0:
 	case c.class == unmeterable && limited:
@@ -124,13 +126,8 @@ func (b *Budget) Admit(req *http.Request, target Target) (*Call, error) {
 	case c.class == unmeterable, c.class == free && req.Method != http.MethodPost:
 		return nil, nil
 	}
-	if limited {
-		select {
-		case b.slots <- struct{}{}:
-			c.hasSlot = true
-		case <-req.Context().Done():
-			return nil, req.Context().Err()
-		}
+	if err := c.takeSlot(req.Context()); err != nil {
+		return nil, err
 	}
 	err := c.prepare(req)
 	if err == nil && limited && (c.class != free || target.USD > 0) {
@@ -144,14 +141,16 @@ func (b *Budget) Admit(req *http.Request, target Target) (*Call, error) {
 	return c, nil
 }
 
+func (b *Budget) limited() bool { return b.config.Limit != Spend{} }
+
 func refuseUnmeterable(req *http.Request) *Refusal {
 	if req.Header.Get("Upgrade") != "" {
-		return &Refusal{Status: http.StatusUpgradeRequired, Reason: "the budget cannot count tokens on a WebSocket; use plain HTTP streaming"}
+		return &Refusal{Status: http.StatusUpgradeRequired, Reason: "the budget cannot count tokens on this WebSocket; use plain HTTP streaming"}
 	}
 	return &Refusal{Status: http.StatusForbidden, Reason: "the budget cannot count what this endpoint spends, since its reply does not say; make direct model calls"}
 }
 
-// reserve places c's hold once there is room for it.
+// reserve places c's hold, if it needs one, once there is room for it.
 func (b *Budget) reserve(ctx context.Context, c *Call) error {
 	for {
 		b.mu.Lock()
@@ -173,7 +172,7 @@ func (b *Budget) reserve(ctx context.Context, c *Call) error {
 		if refusal != nil {
 			return refusal
 		}
-		if c.id != 0 {
+		if c.id != 0 || c.holdless() {
 			return nil
 		}
 		select {
@@ -197,7 +196,7 @@ func (b *Budget) tryHold(c *Call) (refusal *Refusal) {
 		spent := b.spentIn(k)
 		if reason := b.exceeded(spent, need); reason != "" {
 			refusal = &Refusal{Status: http.StatusTooManyRequests, Reason: reason + "; the user can raise it", detail: reason}
-		} else if placed = b.exceeded(spent.plus(k.held()), need) == ""; placed {
+		} else if placed = !c.holdless() && b.exceeded(spent.plus(k.held()), need) == ""; placed {
 			b.calls++
 			k.Holds = append(k.Holds, hold{Owner: b.owner(), Call: b.calls, Most: c.most})
 		}
@@ -291,7 +290,7 @@ func (b *Budget) Raise(to Spend) error {
 	if !(to.USD >= 0) || to.Tokens < 0 {
 		return fmt.Errorf("a budget must be above zero, not $%g and %d tokens", to.USD, to.Tokens)
 	}
-	if b == nil || b.config.Limit == (Spend{}) {
+	if b == nil || !b.limited() {
 		return fmt.Errorf("the run has no budget to raise")
 	}
 	b.mu.Lock()

@@ -96,7 +96,7 @@ func TestPricePerRequestNeverOvershoots(t *testing.T) {
 }
 
 func TestUnmeterableCallsAreRefusedUnderALimit(t *testing.T) {
-	socket := post("/v1/responses", "")
+	socket := post("/v1/realtime", "")
 	socket.Method, socket.Header = http.MethodGet, http.Header{"Upgrade": {"websocket"}}
 	for req, want := range map[*http.Request]int{socket: 426, post("/v1/messages/batches/", "{}"): 403, post("/v1/%62atches", "{}"): 403} {
 		if _, err := open(t, Config{Limit: Spend{USD: 1}}).Admit(req, model); status(err) != want {

@@ -2,6 +2,7 @@ package budget
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -34,6 +35,7 @@ type Call struct {
 	status   int // zero until a response has come
 	reply    reply
 	complete bool // the reply was read to its end
+	sound    bool // the reply is speech, which has no room for a report
 	done     bool
 	cost     amount
 }
@@ -43,24 +45,33 @@ func (c *Call) prepare(req *http.Request) (err error) {
 	if c.target.API == "" {
 		return nil
 	}
-	if c.order, c.body, err = readOrder(req); err != nil {
+	if c.order, c.body, err = c.budget.readOrder(req); err != nil {
 		return fmt.Errorf("read the request: %w", err)
 	}
 	if c.class == other && c.order.model != "" {
 		c.class = generation
 	}
 	if c.class == generation {
-		// Text never has more tokens than bytes, and input is dearest when cached.
-		t, _ := c.budget.tariffFor(c.order.model)
-		worst := usage{output: c.order.outputAllowance()}
-		if t.CacheWrite > 0 {
-			worst.cacheWriteHour = min(c.order.size, maxPrompt)
-		} else {
-			worst.input = min(c.order.size, maxPrompt)
-		}
-		c.most = c.most.plus(t.cost(worst, c.order.tier))
+		c.most = c.most.plus(c.worstCost())
 	}
 	return nil
+}
+
+// holdless reports whether the call costs nothing itself, but leads to calls
+// that do. It is refused at the limit, and never waits.
+func (c *Call) holdless() bool { return c.class == socket && c.target.USD == 0 }
+
+// worstCost relies on text never having more tokens than bytes, and on input
+// being dearest when it is written to the cache.
+func (c *Call) worstCost() amount {
+	t, _ := c.budget.tariffFor(c.target.Host, c.order.model)
+	worst := usage{output: c.order.outputAllowance()}
+	if prompt := min(c.order.size+c.order.earlier, maxPrompt); t.CacheWrite > 0 {
+		worst.cacheWriteHour = prompt
+	} else {
+		worst.input = prompt
+	}
+	return t.cost(worst, c.order.tier)
 }
 
 // Meter counts resp as its body, which must be decoded, is read.
@@ -71,7 +82,8 @@ func (c *Call) Meter(resp *http.Response) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.status = resp.StatusCode
-	c.reply.events = strings.HasPrefix(strings.ToLower(resp.Header.Get("Content-Type")), "text/event-stream")
+	kind := strings.ToLower(resp.Header.Get("Content-Type"))
+	c.reply.events, c.sound = strings.HasPrefix(kind, "text/event-stream"), strings.HasPrefix(kind, "audio/")
 	if c.target.API != "" && c.class != unmeterable && (resp.Request == nil || resp.Request.Method != http.MethodGet) {
 		resp.Body = &meter{ReadCloser: resp.Body, call: c}
 	}
@@ -109,12 +121,16 @@ func (c *Call) Done() {
 	c.done = true
 	b := c.budget
 	u, estimate := c.used()
-	t, priced := b.tariffFor(c.reply.model, c.order.model)
+	t, by := b.tariffFor(c.target.Host, c.reply.model, c.order.model)
 	tier := cmp.Or(c.reply.tier, c.order.tier)
 	if c.reply.report.Speed == "fast" {
 		tier = "fast"
 	}
-	c.cost = t.cost(u, tier).plus(amount{Nano: nano(c.target.USD)})
+	c.cost = t.cost(u, tier)
+	if usd, stated := c.reply.report.billed(c.target.Host); stated && estimate == "" && by != byPolicy {
+		c.cost.Nano, by = nano(usd), byReply
+	}
+	c.cost = c.cost.plus(amount{Nano: nano(c.target.USD)})
 	b.settle(c)
 	c.freeSlot()
 	if c.cost == (amount{}) {
@@ -128,7 +144,7 @@ func (c *Call) Done() {
 			Estimated: estimate != "",
 		},
 	}
-	if !priced && u != (usage{}) {
+	if by == byFallback && u != (usage{}) {
 		event.Reason = strings.TrimPrefix(estimate+"; charged at the highest rate, since the model has no price", "; ")
 		b.warnUnpriced(event.Model)
 	}
@@ -141,10 +157,11 @@ func (b *Budget) warnUnpriced(model string) {
 	b.unpriced = true
 	b.mu.Unlock()
 	if first {
+		fallback := prices().Fallback
 		b.config.Sink.Record(audit.Event{
 			Kind: audit.Alert, Op: "price", Target: model, Rule: "budget.prices",
-			Reason: fmt.Sprintf("the table of %s has no price for the model, so it is charged at $%g in and $%g out a million tokens; set budget.prices",
-				pricesDate, unpriced.Input, unpriced.Output),
+			Reason: fmt.Sprintf("the table of %s has no price for the model, so a million tokens are charged at $%g in, $%g cached and $%g out; "+
+				"set budget.prices", prices().Date, fallback.Input, fallback.CacheRead, fallback.Output),
 		})
 	}
 }
@@ -158,16 +175,20 @@ func (c *Call) used() (u usage, estimate string) {
 		sent = c.body.read.Load()
 	}
 	switch {
-	case c.reply.final, reported && c.complete && c.reply.report.GeminiPrompt > 0:
+	case c.reply.final, reported && c.complete && c.reply.report.running() && !c.order.background:
 		return u, ""
 	case !reported && (c.class != generation || c.status >= 300 || c.status == 0 && sent == 0):
 		return u, "" // not a model call, refused by the server, or never sent
 	}
 	if u.prompt() == 0 {
 		u.input = min(max(sent, c.order.size)/bytesPerToken+1, maxPrompt)
+		u.cacheRead = c.order.earlier
 	}
 	seen := c.reply.textBytes/bytesPerToken + 1
-	if c.reply.events || c.complete && c.reply.textBytes > 0 {
+	if c.sound {
+		seen = u.input
+	}
+	if !c.order.background && (c.order.streamed || c.reply.events || c.complete && (c.reply.textBytes > 0 || c.sound)) {
 		// The model stopped when its stream did.
 		timed := int64(time.Since(c.started).Seconds() * tokensPerSecond)
 		u.output = max(u.output, min(max(seen, timed), c.order.outputAllowance()))
@@ -179,6 +200,19 @@ func (c *Call) used() (u usage, estimate string) {
 		return u, "the reply did not report its usage"
 	}
 	return u, "the reply was cut short"
+}
+
+func (c *Call) takeSlot(ctx context.Context) error {
+	if !c.budget.limited() {
+		return nil
+	}
+	select {
+	case c.budget.slots <- struct{}{}:
+		c.hasSlot = true
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 func (c *Call) freeSlot() {

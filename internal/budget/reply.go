@@ -14,8 +14,8 @@ const (
 // It reads JSON values one after another and skips what lies between them,
 // which serves a plain body, Gemini's streamed array and server-sent events.
 //
-// Only the members of an answer, or of its "message" or "response", are
-// believed. Anything deeper may be the model's own words.
+// Only the members of an answer, or of its "message", "response" or
+// "interaction", are believed. Anything deeper may be the model's own words.
 type reply struct {
 	report    report
 	final     bool // the vendor's closing report has been seen
@@ -23,7 +23,11 @@ type reply struct {
 	tier      string
 	textBytes int64 // of generated text, for an estimate when usage is missing
 
+	// kind and lane are the "type" and "stream_id" of an event.
+	kind, lane string
+
 	events bool // a blank line ends a value, however broken
+	field  int  // how much of eventField has just been read between values
 
 	depth    int    // of objects and arrays, from the answer's own braces
 	outer    string // the answer's member that is being read
@@ -55,8 +59,23 @@ func (r *reply) feed(chunk []byte) {
 			r.stringByte(c)
 		case r.depth > 0 || c == '{':
 			r.structure(c)
+		case !r.events:
+			r.sniff(c)
 		}
 	}
+}
+
+const eventField = "data:"
+
+// sniff knows server-sent events by their form, since ChatGPT's Codex endpoint
+// sends them with no Content-Type.
+func (r *reply) sniff(c byte) {
+	if c != eventField[r.field] {
+		r.field = 0
+		return
+	}
+	r.field++
+	r.events = r.field == len(eventField)
 }
 
 func (r *reply) stringByte(c byte) {
@@ -98,7 +117,7 @@ func (r *reply) structure(c byte) {
 }
 
 func (r *reply) believed() bool {
-	return r.depth == 1 || r.depth == 2 && (r.outer == "message" || r.outer == "response")
+	return r.depth == 1 || r.depth == 2 && (r.outer == "message" || r.outer == "response" || r.outer == "interaction")
 }
 
 func (r *reply) endString() {
@@ -106,6 +125,14 @@ func (r *reply) endString() {
 	case "model", "modelVersion":
 		if r.believed() {
 			r.model = string(r.word)
+		}
+	case "type":
+		if r.depth == 1 {
+			r.kind = string(r.word)
+		}
+	case "stream_id":
+		if r.depth == 1 {
+			r.lane = string(r.word)
 		}
 	case "service_tier":
 		if r.believed() {
@@ -123,8 +150,11 @@ func (r *reply) endReport() {
 		return
 	}
 	// Anthropic opens a stream with a report inside "message", and Gemini puts
-	// one in every chunk: neither says that the call is over.
-	if r.outer == "usage" || r.outer == "response" && r.report.GeminiPrompt == 0 {
-		r.final = true
+	// one in every chunk or step: neither says that the call is over.
+	switch r.outer {
+	case "usage", "response":
+		r.final = r.final || !r.report.running()
+	case "interaction":
+		r.final = r.final || r.report.StepsOutput > 0
 	}
 }

@@ -2,19 +2,26 @@ package budget
 
 import (
 	"bytes"
+	"compress/gzip"
 	"encoding/json/jsontext"
 	json "encoding/json/v2"
 	"io"
+	"mime"
+	"mime/multipart"
 	"net/http"
 	"path"
 	"slices"
 	"strings"
 	"sync/atomic"
+
+	"github.com/klauspost/compress/zstd"
 )
 
 const (
 	// maxHead is how much of a request is read for its model and output limit.
 	maxHead = 2 << 20
+	// maxInflated bounds what a compressed head is unpacked to.
+	maxInflated = 8 << 20
 	// maxPrompt and maxOutput are what one answer can hold on the largest models.
 	maxPrompt = 1 << 20
 	maxOutput = 128 << 10
@@ -27,10 +34,14 @@ const (
 	free        class = iota
 	other             // charged only if it names a model or its reply reports usage
 	generation        // always charged
+	socket            // a WebSocket whose messages are calls
 	unmeterable       // spends later or elsewhere, where no reply shows it
 )
 
 func classify(req *http.Request) class {
+	if req.Header.Get("Upgrade") != "" && strings.HasSuffix(req.URL.Path, "/responses") && !strings.Contains(req.URL.Path, ";") {
+		return socket
+	}
 	if req.Header.Get("Upgrade") != "" || req.Method == http.MethodConnect {
 		return unmeterable
 	}
@@ -66,9 +77,22 @@ type order struct {
 	limit   int64 // the most output tokens of one answer; zero when not given
 	answers int64
 	size    int64 // bytes of prompt, as far as known before it is sent
+
+	embedding  bool // it has no output
+	streamed   bool // the model stops when the client leaves
+	background bool // it does not, even if it streams
+
+	// Of a message on a WebSocket.
+	kind      string // empty unless the whole message was understood
+	lane      string
+	continues bool  // the server has the earlier part of the prompt
+	earlier   int64 // the tokens in that part, as far as known
 }
 
 func (o order) outputAllowance() int64 {
+	if o.embedding {
+		return 0
+	}
 	if o.limit == 0 {
 		return maxOutput * o.answers
 	}
@@ -76,11 +100,15 @@ func (o order) outputAllowance() int64 {
 }
 
 // readOrder reads the head of req's body and puts an equal body in its place.
-func readOrder(req *http.Request) (order, *sentBody, error) {
+func (b *Budget) readOrder(req *http.Request) (order, *sentBody, error) {
 	o := order{answers: 1}
 	if _, rest, ok := strings.Cut(req.URL.Path, "/models/"); ok {
 		o.model, _, _ = strings.Cut(rest, ":")
 	}
+	endpoint := strings.ToLower(req.URL.Path)
+	o.embedding = strings.HasSuffix(endpoint, "/embeddings") || strings.HasSuffix(strings.TrimSuffix(endpoint, "s"), "embedcontent")
+	o.embedding = o.embedding && !strings.Contains(endpoint, ";")
+	o.streamed = strings.HasSuffix(endpoint, ":streamgeneratecontent")
 	if req.Body == nil || req.Body == http.NoBody {
 		return o, nil, nil
 	}
@@ -91,12 +119,61 @@ func readOrder(req *http.Request) (order, *sentBody, error) {
 	body := &sentBody{rest: io.MultiReader(bytes.NewReader(head), req.Body), Closer: req.Body}
 	req.Body = body
 	o.size = int64(len(head))
-	if req.Header.Get("Content-Encoding") != "" {
-		o.size *= 8 // a usual ratio for compressed text
+	if coding := req.Header.Get("Content-Encoding"); coding != "" {
+		// One at a time, since a few bytes can swell to many.
+		b.inflating.Lock()
+		defer b.inflating.Unlock()
+		var whole bool
+		if head, whole = inflate(coding, head); whole {
+			o.size = int64(len(head))
+		} else {
+			o.size = max(o.size*8, int64(len(head))) // a usual ratio for compressed text
+		}
 	}
-	o.parse(head)
+	if kind, params, _ := mime.ParseMediaType(req.Header.Get("Content-Type")); kind == "multipart/form-data" {
+		o.parseForm(multipart.NewReader(bytes.NewReader(head), params["boundary"]))
+	} else {
+		o.parse(head)
+	}
 	o.model = o.model[:min(len(o.model), maxName)]
 	return o, body, nil
+}
+
+// inflate returns up to maxInflated bytes of what a compressed body holds.
+func inflate(coding string, packed []byte) (content []byte, whole bool) {
+	var r io.ReadCloser
+	var err error
+	switch strings.ToLower(coding) {
+	case "gzip":
+		r, err = gzip.NewReader(bytes.NewReader(packed))
+	case "zstd":
+		var d *zstd.Decoder
+		if d, err = zstd.NewReader(bytes.NewReader(packed), zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxInflated)); err == nil {
+			r = d.IOReadCloser()
+		}
+	default:
+		return packed, false
+	}
+	if err != nil {
+		return nil, false
+	}
+	defer r.Close()
+	content, err = io.ReadAll(io.LimitReader(r, maxInflated))
+	return content, err == nil && len(content) < maxInflated
+}
+
+// parseForm finds the model in a request that carries an image or a sound.
+func (o *order) parseForm(form *multipart.Reader) {
+	for o.model == "" {
+		part, err := form.NextRawPart()
+		if err != nil {
+			return
+		}
+		if part.FormName() == "model" {
+			name, _ := io.ReadAll(io.LimitReader(part, maxName))
+			o.model = string(name)
+		}
+	}
 }
 
 // parse takes what it can from a body that may be cut short or not JSON at all.
@@ -113,6 +190,14 @@ func (o *order) parse(head []byte) {
 			Max count `json:"maxOutputTokens"`
 			N   count `json:"candidateCount"`
 		} `json:"generationConfig"`
+		Interaction struct {
+			Max count `json:"max_output_tokens"`
+		} `json:"generation_config"`
+		Stream     bool   `json:"stream"`
+		Background bool   `json:"background"`
+		Kind       string `json:"type"`
+		Lane       string `json:"stream_id"`
+		Previous   string `json:"previous_response_id"`
 	}
 	err := json.Unmarshal(head, &body, jsontext.AllowInvalidUTF8(true))
 	if o.model == "" {
@@ -122,8 +207,10 @@ func (o *order) parse(head []byte) {
 		o.tier = body.Speed
 	}
 	o.answers = int64(min(max(1, body.N, body.Generation.N), 128))
+	o.background, o.lane, o.continues = body.Background, body.Lane[:min(len(body.Lane), maxName)], body.Previous != ""
 	if err == nil { // else the part not read may hold a higher limit
-		o.limit = int64(min(max(body.Max, body.MaxChat, body.MaxOutput, body.Generation.Max), maxPrompt))
+		o.limit = int64(min(max(body.Max, body.MaxChat, body.MaxOutput, body.Generation.Max, body.Interaction.Max), maxPrompt))
+		o.kind, o.streamed = body.Kind, o.streamed || body.Stream
 	}
 }
 

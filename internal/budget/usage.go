@@ -57,7 +57,49 @@ type report struct {
 	GeminiCandidates count `json:"candidatesTokenCount"`
 	GeminiThoughts   count `json:"thoughtsTokenCount"`
 	GeminiTotal      count `json:"totalTokenCount"`
+
+	// Gemini's Interactions API, which counts in the same way.
+	StepsInput    count `json:"total_input_tokens"`
+	StepsCached   count `json:"total_cached_tokens"`
+	StepsTools    count `json:"total_tool_use_tokens"`
+	StepsOutput   count `json:"total_output_tokens"`
+	StepsThoughts count `json:"total_thought_tokens"`
+
+	// OpenRouter says what it billed. With the user's own key for a vendor,
+	// that is only its fee.
+	Cost        money `json:"cost"`
+	OwnKey      *bool `json:"is_byok"`
+	CostDetails struct {
+		Vendor money `json:"upstream_inference_cost"`
+	} `json:"cost_details"`
 }
+
+// money is a number of dollars. Other servers put other things under the same
+// names, which must not spoil the rest of a report.
+type money struct {
+	usd   float64
+	given bool
+}
+
+func (m *money) UnmarshalJSON(data []byte) error {
+	var usd *float64
+	if json.Unmarshal(data, &usd) == nil && usd != nil && *usd >= 0 {
+		*m = money{*usd, true}
+	}
+	return nil
+}
+
+// billed returns the cost that OpenRouter states. Another server's "cost" could
+// be in any unit, or zero for a model that it does not know.
+func (r *report) billed(host string) (usd float64, stated bool) {
+	if r.OwnKey != nil && *r.OwnKey {
+		return r.Cost.usd + r.CostDetails.Vendor.usd, r.CostDetails.Vendor.given
+	}
+	return r.Cost.usd, r.Cost.given && (r.OwnKey != nil || host == "openrouter.ai")
+}
+
+// running reports whether the vendor sends such a report all through a stream.
+func (r *report) running() bool { return r.GeminiPrompt > 0 || r.StepsInput > 0 }
 
 type cacheDetails struct {
 	Read  count `json:"cached_tokens"`
@@ -65,8 +107,8 @@ type cacheDetails struct {
 }
 
 func (r *report) usage() usage {
-	prompt := max(r.Prompt, r.Input, r.GeminiPrompt+r.GeminiTools)
-	read := min(prompt, max(r.PromptDetails.Read, r.InputDetails.Read, r.GeminiCached))
+	prompt := max(r.Prompt, r.Input, r.GeminiPrompt+r.GeminiTools, r.StepsInput+r.StepsTools)
+	read := min(prompt, max(r.PromptDetails.Read, r.InputDetails.Read, r.GeminiCached, r.StepsCached))
 	write := min(prompt-read, max(r.PromptDetails.Write, r.InputDetails.Write))
 	hour := min(r.CacheKinds.Hour, r.CacheWrite)
 	u := usage{
@@ -74,7 +116,7 @@ func (r *report) usage() usage {
 		cacheRead:      int64(max(read, r.CacheRead)),
 		cacheWrite:     int64(max(write, r.CacheWrite-hour)),
 		cacheWriteHour: int64(hour),
-		output:         int64(max(r.Completion, r.Output, r.GeminiCandidates+r.GeminiThoughts)),
+		output:         int64(max(r.Completion, r.Output, r.GeminiCandidates+r.GeminiThoughts, r.StepsOutput+r.StepsThoughts)),
 	}
 	// Some compatible servers count reasoning only in the total.
 	u.output = max(u.output, int64(max(r.Total, r.GeminiTotal))-u.prompt())

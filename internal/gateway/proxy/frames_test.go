@@ -21,7 +21,7 @@ func secretSet() *scrub.Set {
 
 func frame(first byte, payload string) string {
 	var out bytes.Buffer
-	f := frameScrubber{out: bufio.NewWriter(&out)}
+	f := frameRelay{out: bufio.NewWriter(&out)}
 	f.writeHead(first, int64(len(payload)))
 	f.out.Flush()
 	return out.String() + payload
@@ -29,7 +29,7 @@ func frame(first byte, payload string) string {
 
 func scrubFrames(in string) (string, error) {
 	var out bytes.Buffer
-	err := (&frameScrubber{in: bufio.NewReader(strings.NewReader(in)), out: bufio.NewWriter(&out), set: secretSet()}).run()
+	err := (&frameRelay{in: bufio.NewReader(strings.NewReader(in)), out: bufio.NewWriter(&out), secrets: secretSet()}).run()
 	return out.String(), err
 }
 
