@@ -21,13 +21,20 @@ func claude(b *builder) error {
 	b.setenv("DISABLE_AUTOUPDATER", "1")
 	b.setenv("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1")
 	b.file("~/.claude.json", claudeState)
-	e, err := b.modelEndpoint(modelAPI{api: policy.Anthropic, address: "https://api.anthropic.com", baseVariable: "ANTHROPIC_BASE_URL"})
+	e, err := b.modelEndpoint(anthropicAPI)
 	if err != nil {
 		return err
 	}
 	// A login could also make API keys, and a key could upload files.
-	b.narrow(e, []string{"/v1/messages", "/v1/messages/count_tokens"},
-		[]string{"/v1/models/**", "/api/hello", "/api/claude_code/*", "/api/claude_cli/bootstrap", "/api/oauth/profile", "/api/oauth/usage"})
+	reads := []string{"/api/hello", "/api/claude_code/*", "/api/claude_cli/bootstrap", "/api/oauth/profile", "/api/oauth/usage"}
+	// Before each fetch, WebFetch asks Anthropic's own host about the domain, even
+	// if the models are elsewhere. That is no reason to open a second host.
+	if e.rule.Host == "api.anthropic.com" {
+		reads = append(reads, "/api/web/domain_info")
+	} else {
+		b.file("/etc/claude-code/managed-settings.d/glassroom.json", `{"skipWebFetchPreflight": true}`+"\n")
+	}
+	b.narrow(e, anthropicAPI.posts, append(reads, anthropicAPI.reads...))
 
 	// In Claude Code's own order of preference.
 	const loginVariable = "CLAUDE_CODE_OAUTH_TOKEN"

@@ -27,11 +27,16 @@ apps = false
 plugins = false
 `
 
-// codexOptions is what is taken from the caller's config.toml.
+// codexOptions is what is taken from the caller's config.toml, and what stands for it inside.
 type codexOptions struct {
-	Models  string `toml:"openai_base_url"`
-	Account string `toml:"chatgpt_base_url"`
+	Models    string                   `toml:"openai_base_url,omitempty"`
+	Account   string                   `toml:"chatgpt_base_url,omitempty"`
+	Model     string                   `toml:"model,omitempty"`
+	Provider  string                   `toml:"model_provider,omitempty"`
+	Providers map[string]codexProvider `toml:"model_providers,omitempty"`
 }
+
+func (o codexOptions) ownProvider() bool { return o.Provider != "" && o.Provider != "openai" }
 
 // codexAuth is Codex's auth.json.
 type codexAuth struct {
@@ -58,35 +63,52 @@ func codex(b *builder) error {
 		return fmt.Errorf("config.toml in %s cannot be read; mend it until codex accepts it", dir)
 	}
 
-	// As on the host, a stored login wins over OPENAI_API_KEY.
-	login := host.Tokens != nil && host.Mode != "apikey" && !b.sets("OPENAI_API_KEY") && b.getenv("CODEX_API_KEY") == ""
-	connect := b.codexKey
-	if login {
-		connect = b.codexLogin
+	var auth codexAuth
+	var inside codexOptions
+	var err error
+	if !options.ownProvider() {
+		if auth, inside, _, err = b.codexOpenAI(host, options); err != nil {
+			return err
+		}
+	} else if auth, inside, err = b.codexProvider(host, options); err != nil {
+		return fmt.Errorf("model_provider %q: %w", options.Provider, err)
 	}
-	inside, addresses, err := connect(host, options)
+	settings, err := toml.Marshal(inside)
 	if err != nil {
 		return err
 	}
-	b.file("/etc/codex/config.toml", fmt.Sprintf(codexConfig, addresses))
-	if inside != (codexAuth{}) {
-		text, _ := json.Marshal(inside) // strings always marshal
+	b.file("/etc/codex/config.toml", fmt.Sprintf(codexConfig, settings))
+	if auth != (codexAuth{}) {
+		text, _ := json.Marshal(auth) // strings always marshal
 		b.file("~/.codex/auth.json", string(text))
 	}
 	return nil
 }
 
-func (b *builder) codexModels(e endpoint) {
-	e.rule.API = policy.OpenAI
-	// Responses are also fetched over a WebSocket, which starts as a GET.
-	b.narrow(e, []string{"/responses/**", "/memories/**", "/alpha/search"}, []string{"/responses", "/models/**"})
+// codexOpenAI connects Codex with the caller's OpenAI credential. As on the
+// host, a stored login wins over OPENAI_API_KEY.
+func (b *builder) codexOpenAI(host codexAuth, options codexOptions) (auth codexAuth, inside codexOptions, models endpoint, err error) {
+	if host.Tokens != nil && host.Mode != "apikey" && !b.sets("OPENAI_API_KEY") && b.getenv("CODEX_API_KEY") == "" {
+		return b.codexLogin(host, options)
+	}
+	return b.codexKey(host, options)
 }
 
-func (b *builder) codexKey(host codexAuth, options codexOptions) (inside codexAuth, addresses string, err error) {
+func (b *builder) codexModels(e endpoint) {
+	posts := []string{"/responses/**", "/memories/**", "/alpha/search", "/images/generations", "/images/edits"}
+	// Responses are also fetched over a WebSocket, which starts as a GET.
+	b.narrow(e, posts, []string{"/responses", "/models/**"})
+}
+
+func (b *builder) codexKey(host codexAuth, options codexOptions) (auth codexAuth, inside codexOptions, e endpoint, err error) {
 	const name = "OPENAI_API_KEY"
-	e, err := b.modelEndpoint(modelAPI{api: policy.OpenAI, address: cmp.Or(options.Models, "https://api.openai.com/v1"), baseVariable: "OPENAI_BASE_URL"})
+	if !options.ownProvider() && (b.sets(openaiAPI.baseVariable) || b.getenv(openaiAPI.baseVariable) != "") {
+		e, err = b.modelEndpoint(openaiAPI)
+	} else {
+		e, err = b.codexEndpoint(options.Models, openaiAPI.address)
+	}
 	if err != nil {
-		return inside, "", err
+		return auth, inside, e, err
 	}
 	b.codexModels(e)
 	switch {
@@ -100,25 +122,24 @@ func (b *builder) codexKey(host codexAuth, options codexOptions) (inside codexAu
 		b.secret(name, e.bind("env:"+name))
 	}
 	if _, bound := b.policy.Secrets[name]; bound {
-		inside = codexAuth{Mode: "apikey", Key: policy.SecretRef(name)}
+		auth = codexAuth{Mode: "apikey", Key: policy.SecretRef(name)}
 	}
-	return inside, fmt.Sprintf("openai_base_url = %q\n", e.url.String()), nil
+	return auth, codexOptions{Models: e.url.String()}, e, nil
 }
 
 // codexLogin takes its addresses from Codex's own settings alone: OPENAI_BASE_URL
 // may name somebody else's server, which must not get the login.
-func (b *builder) codexLogin(host codexAuth, options codexOptions) (inside codexAuth, addresses string, err error) {
+func (b *builder) codexLogin(host codexAuth, options codexOptions) (auth codexAuth, inside codexOptions, models endpoint, err error) {
 	const name = "GLASSROOM_CODEX_LOGIN"
 	account, err := b.endpoint(cmp.Or(options.Account, "https://chatgpt.com/backend-api/"))
 	if err != nil {
-		return inside, "", fmt.Errorf("chatgpt_base_url: %w", err)
+		return auth, inside, models, fmt.Errorf("chatgpt_base_url: %w", err)
 	}
-	models, err := b.endpoint(cmp.Or(options.Models, "https://chatgpt.com/backend-api/codex"))
+	models, err = b.codexEndpoint(options.Models, "https://chatgpt.com/backend-api/codex")
 	if err != nil {
-		return inside, "", fmt.Errorf("openai_base_url: %w", err)
+		return auth, inside, models, fmt.Errorf("openai_base_url: %w", err)
 	}
 	account.rule.Private = account.rule.Private && options.Account != ""
-	models.rule.Private = models.rule.Private && options.Models != ""
 	// The same login opens the user's conversations on chatgpt.com.
 	b.narrow(account, nil, []string{"/wham/usage", "/wham/accounts/check", "/wham/config/**", "/wham/settings/user"})
 	b.codexModels(models)
@@ -133,10 +154,10 @@ func (b *builder) codexLogin(host codexAuth, options codexOptions) (inside codex
 	_, claims, _ := strings.Cut(host.Tokens.ID, ".")
 	claims, _, _ = strings.Cut(claims, ".")
 	unsigned := base64.RawURLEncoding.EncodeToString([]byte(`{"alg":"none"}`)) + "." + cmp.Or(claims, "e30") + ".bm9uZQ"
-	inside = codexAuth{
+	auth = codexAuth{
 		Mode:        "chatgpt",
 		Tokens:      &codexTokens{ID: unsigned, Access: policy.SecretRef(name), Refresh: "refreshed-outside", Account: host.Tokens.Account},
 		LastRefresh: "2999-01-01T00:00:00Z", // so that Codex never tries
 	}
-	return inside, fmt.Sprintf("openai_base_url = %q\nchatgpt_base_url = %q\n", models.url.String(), account.url.String()), nil
+	return auth, codexOptions{Models: models.url.String(), Account: account.url.String()}, models, nil
 }

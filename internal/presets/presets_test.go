@@ -177,7 +177,7 @@ func TestGitHubReachesOnlyTheProjectsRemotes(t *testing.T) {
 func TestModelServices(t *testing.T) {
 	scene{keys: "use: [anthropic, openai, gemini]\nenv: {GEMINI_API_KEY: mine}", env: []string{
 		"ANTHROPIC_API_KEY=hunter2", "OPENAI_API_KEY=hunter2", "GEMINI_API_KEY=hunter2", "OPENAI_BASE_URL=http://127.0.0.1:8000/v1",
-	}}.check(t, `{"host":"api.anthropic.com","api":"anthropic"`, `"from":"env:ANTHROPIC_API_KEY","hosts":["api.anthropic.com:443"]}`,
+	}}.check(t, `"api":"anthropic"`, `"from":"env:ANTHROPIC_API_KEY","hosts":["api.anthropic.com:443"]}`,
 		`"OPENAI_BASE_URL":"http://host.glassroom.internal:8000/v1"`, `"hosts":["host.glassroom.internal:8000"],"plain_http":true`,
 		"-POST https://api.openai.com/v1/responses", `"GEMINI_API_KEY":"mine"`)
 }

@@ -1,7 +1,6 @@
 package presets
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,59 +8,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/project"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
-
-// modelAPI is a service that is reached with a key in a variable.
-type modelAPI struct {
-	api     policy.API
-	address string
-	// baseVariable may name another address.
-	baseVariable string
-	keys         []string
-}
-
-func anthropic(b *builder) error {
-	return b.modelAPI(modelAPI{policy.Anthropic, "https://api.anthropic.com", "ANTHROPIC_BASE_URL", []string{"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"}})
-}
-
-func openai(b *builder) error {
-	return b.modelAPI(modelAPI{policy.OpenAI, "https://api.openai.com", "OPENAI_BASE_URL", []string{"OPENAI_API_KEY"}})
-}
-
-func gemini(b *builder) error {
-	return b.modelAPI(modelAPI{policy.Gemini, "https://generativelanguage.googleapis.com", "GOOGLE_GEMINI_BASE_URL", []string{"GEMINI_API_KEY", "GOOGLE_API_KEY"}})
-}
-
-// modelEndpoint allows the service at its usual address, or at the one in its
-// variable, taken from the policy's env or else from the caller's.
-func (b *builder) modelEndpoint(service modelAPI) (endpoint, error) {
-	base := cmp.Or(b.policy.Env[service.baseVariable], b.getenv(service.baseVariable))
-	e, err := b.endpoint(cmp.Or(base, service.address))
-	if err != nil {
-		return e, fmt.Errorf("%s: %w", service.baseVariable, err)
-	}
-	if base == "" {
-		e.rule.Private = false
-	} else {
-		delete(b.policy.Env, service.baseVariable)
-		b.setenv(service.baseVariable, b.address(e))
-	}
-	// A second preset for the service finds the address already moved.
-	e.rule.Private = e.rule.Private && b.policy.Network.Hosts[e.rule.Host] == ""
-	e.rule.API = service.api
-	b.allow(e.rule)
-	return e, nil
-}
-
-// modelAPI allows a service, and binds those of its keys that the caller has.
-func (b *builder) modelAPI(service modelAPI) error {
-	e, err := b.modelEndpoint(service)
-	for _, name := range service.keys {
-		if err == nil && b.getenv(name) != "" {
-			b.secret(name, e.bind("env:"+name))
-		}
-	}
-	return err
-}
 
 func github(b *builder) error {
 	host, apiHost, apiRoot := "github.com", "api.github.com", ""
