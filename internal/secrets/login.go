@@ -23,7 +23,6 @@ const (
 	// on the host refreshes first.
 	refreshMargin   = 2 * time.Minute
 	refreshPatience = 20 * time.Second
-	refreshRetry    = 10 * time.Second
 )
 
 // tokens is an OAuth grant.
@@ -50,6 +49,7 @@ type login struct {
 	unsaved *rotation
 	failure error // of the last refresh, which is not repeated before retryAt
 	retryAt time.Time
+	backoff time.Duration // the last wait; zero after a success
 }
 
 // rotation is a refresh whose result is not in the file yet.
@@ -107,18 +107,44 @@ func (l *login) value(ctx context.Context) (string, error) {
 	if err != nil || current.lasts(refreshMargin) {
 		return current.Access, err
 	}
-	if time.Now().After(l.retryAt) {
-		// Once the server has rotated the token, giving up would log the host out.
-		fresh, err := l.refresh(context.WithoutCancel(ctx))
-		if err == nil {
-			return fresh.Access, nil
-		}
-		l.failure, l.retryAt = fmt.Errorf("refresh the login in %s: %w", l.agent.file, err), time.Now().Add(refreshRetry)
-	}
-	if current.lasts(0) {
+	fresh, err := l.refreshIfDue(ctx)
+	if err != nil && current.lasts(0) {
 		return current.Access, nil
 	}
-	return "", l.failure
+	// A short wait is better than an error, which ends an agent's turn.
+	if _, busy := errors.AsType[*busyError](err); busy && time.Until(l.retryAt) <= maxHold {
+		select {
+		case <-time.After(time.Until(l.retryAt)):
+			fresh, err = l.refreshIfDue(ctx)
+		case <-ctx.Done():
+		case <-l.broker.life.Done():
+		}
+	}
+	return fresh.Access, err
+}
+
+// refreshIfDue repeats the last failure until the wait after it is over.
+func (l *login) refreshIfDue(ctx context.Context) (tokens, error) {
+	if time.Now().Before(l.retryAt) {
+		return tokens{}, l.failure
+	}
+	// Once the server has rotated the token, giving up would log the host out.
+	fresh, err := l.refresh(context.WithoutCancel(ctx))
+	if err == nil {
+		l.backoff = 0
+		return fresh, nil
+	}
+	busy, isBusy := errors.AsType[*busyError](err)
+	if isBusy && busy.asked > 0 {
+		l.backoff = max(busy.asked, min(2*l.backoff, maxBackoff))
+	} else {
+		l.backoff = min(max(2*l.backoff, firstBackoff), maxBackoff)
+	}
+	if l.retryAt = time.Now().Add(l.backoff); isBusy {
+		busy.until = l.retryAt
+	}
+	l.failure = fmt.Errorf("refresh the login in %s: %w", l.agent.file, err)
+	return tokens{}, l.failure
 }
 
 func (l *login) refresh(ctx context.Context) (tokens, error) {
@@ -168,6 +194,9 @@ func (l *login) exchange(ctx context.Context, refreshToken string) (fresh tokens
 		return fresh, err
 	}
 	defer resp.Body.Close()
+	if resp.StatusCode == http.StatusTooManyRequests || resp.StatusCode >= 500 {
+		return fresh, &busyError{status: resp.StatusCode, asked: retryAfter(resp.Header)}
+	}
 	if resp.StatusCode != http.StatusOK {
 		return fresh, fmt.Errorf("%s answered %d; use the agent once on the host, or run `%s`", req.URL.Host, resp.StatusCode, l.agent.loginCommand)
 	}

@@ -2,6 +2,7 @@ package secrets
 
 import (
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -36,6 +37,9 @@ func (b *Broker) bound(s *secret, host string, port uint16) bool {
 func (b *Broker) Swap(req *http.Request, host string, port uint16, verifiedTLS bool) error {
 	if b == nil {
 		return nil
+	}
+	if err := b.checkAccount(req, host, port); err != nil {
+		return err
 	}
 	var found []string
 	rewrite(req, func(text string, _ bool) string {
@@ -77,6 +81,9 @@ func (b *Broker) Swap(req *http.Request, host string, port uint16, verifiedTLS b
 			if value, err = s.source.value(req.Context()); err != nil {
 				b.alert("secret", s.name, err) // the cause is about the host, so not for the workload
 				use.Reason = "the secret's source failed; the user can see why with `glassroom log --kind alert`"
+				if busy, ok := errors.AsType[*busyError](err); ok {
+					use.Reason = busy.Error()
+				}
 			}
 		}
 		if value == "" {
