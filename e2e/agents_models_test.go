@@ -4,12 +4,16 @@ package e2e
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 
 	"github.com/klauspost/compress/zstd"
+	"golang.org/x/net/websocket"
 
+	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
 )
 
@@ -31,6 +35,24 @@ func agentRequestBody(h *sandboxtest.Host, r *http.Request) []byte {
 	return body
 }
 
+// agentOrder is the part of a request that the scripted models go by.
+type agentOrder struct {
+	Model    string
+	Generate *bool
+	Previous string `json:"previous_response_id"`
+}
+
+// askedFor reads the last of the requests in a conversation.
+func askedFor(conversation []byte) (last agentOrder) {
+	for decoder := json.NewDecoder(bytes.NewReader(conversation)); ; {
+		var order agentOrder
+		if decoder.Decode(&order) != nil {
+			return last
+		}
+		last = order
+	}
+}
+
 // agentWords is what the model says once it has no more tools to call.
 func agentWords(body []byte) string {
 	if bytes.Contains(body, []byte(agentQuestion)) && bytes.Contains(body, []byte(agentTask)) {
@@ -47,15 +69,23 @@ func scriptedAnthropic(h *sandboxtest.Host, body []byte) []string {
 		{"Read", fmt.Sprintf(`{"file_path":%q}`, file)},
 		{"Edit", fmt.Sprintf(`{"file_path":%q,"old_string":"hello","new_string":"goodbye"}`, file)},
 	}
+	if !bytes.Contains(body, []byte(`"name":"Bash"`)) {
+		calls = nil
+	}
+	return anthropicEvents(body, calls)
+}
+
+// anthropicEvents makes the next of calls, each a tool and its input.
+func anthropicEvents(body []byte, calls [][2]string) []string {
 	step := bytes.Count(body, []byte(`"type":"tool_result"`))
 	block, delta, stop := `{"type":"text","text":""}`, fmt.Sprintf(`{"type":"text_delta","text":%q}`, agentWords(body)), "end_turn"
-	if step < len(calls) && bytes.Contains(body, []byte(`"name":"Bash"`)) {
+	if step < len(calls) {
 		block = fmt.Sprintf(`{"type":"tool_use","id":"toolu_%d","name":%q,"input":{}}`, step, calls[step][0])
 		delta, stop = fmt.Sprintf(`{"type":"input_json_delta","partial_json":%q}`, calls[step][1]), "tool_use"
 	}
 	return []string{
-		fmt.Sprintf(`{"type":"message_start","message":{"id":"msg_%d","type":"message","role":"assistant","model":"claude-sonnet-4-6",`+
-			`"content":[],"usage":{"input_tokens":100,"output_tokens":1}}}`, len(body)),
+		fmt.Sprintf(`{"type":"message_start","message":{"id":"msg_%d","type":"message","role":"assistant","model":%q,"content":[],"usage":`+
+			`{"input_tokens":100,"cache_read_input_tokens":5000,"cache_creation_input_tokens":300,"output_tokens":1}}}`, len(body), askedFor(body).Model),
 		`{"type":"content_block_start","index":0,"content_block":` + block + `}`,
 		`{"type":"content_block_delta","index":0,"delta":` + delta + `}`,
 		`{"type":"content_block_stop","index":0}`,
@@ -64,18 +94,55 @@ func scriptedAnthropic(h *sandboxtest.Host, body []byte) []string {
 	}
 }
 
-// scriptedOpenAI is scriptedAnthropic for the responses API.
+// scriptedOpenAI is scriptedAnthropic for the responses API. Codex's newest
+// models call its tools from JavaScript.
 func scriptedOpenAI(_ *sandboxtest.Host, body []byte) []string {
-	items := []string{
-		fmt.Sprintf(`{"type":"function_call","call_id":"call_0","name":"exec_command","arguments":%q}`, fmt.Sprintf(`{"cmd":%q}`, agentShell)),
-		fmt.Sprintf(`{"type":"custom_tool_call","call_id":"call_1","name":"apply_patch","input":%q}`,
-			"*** Begin Patch\n*** Update File: greeting.txt\n@@\n-hello\n+goodbye\n*** End Patch\n"),
-		fmt.Sprintf(`{"type":"message","role":"assistant","content":[{"type":"output_text","text":%q}]}`, agentWords(body)),
+	const patch = "*** Begin Patch\n*** Update File: greeting.txt\n@@\n-hello\n+goodbye\n*** End Patch\n"
+	script := fmt.Sprintf(`text(await tools.exec_command({cmd: %q})); text(await tools.apply_patch(%q))`, agentShell, patch)
+	item := fmt.Sprintf(`{"type":"custom_tool_call","call_id":"call_0","name":"exec","input":%q}`, script)
+	if bytes.Contains(body, []byte(`_call_output"`)) {
+		item = fmt.Sprintf(`{"type":"message","role":"assistant","content":[{"type":"output_text","text":%q}]}`, agentWords(body))
 	}
-	step := min(bytes.Count(body, []byte(`_call_output"`)), len(items)-1)
-	return []string{
-		`{"type":"response.created","response":{"id":"resp"}}`,
-		`{"type":"response.output_item.done","item":` + items[step] + `}`,
-		`{"type":"response.completed","response":{"id":"resp","model":"gpt-5.5","usage":{"input_tokens":100,"output_tokens":10,"total_tokens":110}}}`,
+	order := askedFor(body)
+	events := []string{
+		fmt.Sprintf(`{"type":"response.created","response":{"id":"resp_%d"}}`, len(body)),
+		`{"type":"response.output_item.done","item":` + item + `}`,
+		fmt.Sprintf(`{"type":"response.completed","response":{"id":"resp_%d","model":%q,"usage":{"input_tokens":5400,`+
+			`"input_tokens_details":{"cached_tokens":5000,"cache_write_tokens":300},"output_tokens":10,"total_tokens":5410}}}`, len(body), order.Model),
 	}
+	if order.Generate != nil && !*order.Generate { // it only warms the connection up
+		return []string{events[0], events[2]}
+	}
+	return events
+}
+
+// agentTokens is what each scripted answer reports.
+var agentTokens = audit.Tokens{Input: 100, CacheRead: 5000, CacheWrite: 300, Output: 10}
+
+// sendEvents answers over HTTP. ChatGPT's endpoint for Codex names no type.
+func sendEvents(w http.ResponseWriter, r *http.Request, events []string) {
+	if w.Header().Set("Content-Type", "text/event-stream"); strings.HasPrefix(r.URL.Path, "/backend-api/") {
+		w.Header()["Content-Type"] = nil
+	}
+	for _, event := range events {
+		kind, _, _ := strings.Cut(strings.TrimPrefix(event, `{"type":"`), `"`)
+		fmt.Fprintf(w, "event: %s\ndata: %s\n\n", kind, event)
+	}
+}
+
+// serveSocket answers over a WebSocket, where a request may carry only what is
+// new since the one before it.
+func serveSocket(w http.ResponseWriter, r *http.Request, answer func(conversation []byte) []string) {
+	websocket.Server{Handler: func(conn *websocket.Conn) {
+		var conversation, message []byte
+		for websocket.Message.Receive(conn, &message) == nil {
+			if askedFor(message).Previous == "" {
+				conversation = nil
+			}
+			conversation = append(conversation, message...)
+			for _, event := range answer(conversation) {
+				_ = websocket.Message.Send(conn, event) // the next Receive fails too
+			}
+		}
+	}}.ServeHTTP(w, r)
 }

@@ -26,6 +26,8 @@ type codingAgent struct {
 	name          string
 	first, second []string // commands: a task, and a question about it in the same conversation
 	model         func(h *sandboxtest.Host, body []byte) []string
+	// socket says that the agent prefers a WebSocket, and noSockets that the server has none.
+	socket, noSockets bool
 	// connect points the caller at a model server, with a key or else with a login.
 	connect func(h *sandboxtest.Host, url, key, login string) (loginFile string)
 }
@@ -44,9 +46,10 @@ var codingAgents = []codingAgent{
 	},
 	{
 		name:   "codex",
-		first:  []string{"codex", "exec", "--skip-git-repo-check", "-m", "gpt-5.5", agentTask},
-		second: []string{"codex", "exec", "--skip-git-repo-check", "-m", "gpt-5.5", "resume", "--last", agentQuestion},
+		first:  []string{"codex", "exec", "--skip-git-repo-check", agentTask},
+		second: []string{"codex", "exec", "--skip-git-repo-check", "resume", "--last", agentQuestion},
 		model:  scriptedOpenAI,
+		socket: true,
 		connect: func(h *sandboxtest.Host, url, key, login string) string {
 			if key != "" {
 				h.Env = append(h.Env, "OPENAI_BASE_URL="+url+"/v1", "OPENAI_API_KEY="+key)
@@ -83,6 +86,9 @@ func TestCodingAgents(t *testing.T) {
 			t.Run(agent.name+"/"+kind+"/key", func(t *testing.T) { agent.work(agentHost(t, kind, agent.name), "sk-real-api-key-0123456789") })
 			t.Run(agent.name+"/"+kind+"/login", func(t *testing.T) { agent.work(agentHost(t, kind, agent.name), "") })
 		}
+		if agent.noSockets = true; agent.socket {
+			t.Run(agent.name+"/http/login", func(t *testing.T) { agent.work(agentHost(t, sandboxtest.Kinds[0], agent.name), "") })
+		}
 	}
 }
 
@@ -116,29 +122,34 @@ func (a codingAgent) work(h *sandboxtest.Host, key string) {
 	if key == "" {
 		valid = agentJWT(fmt.Sprintf(`{"exp":%d}`, time.Now().Add(time.Hour).Unix()))
 	}
-	var refreshes atomic.Int32
+	var refreshes, answers atomic.Int32
 	var told sandboxtest.Output
+	answer := func(conversation []byte) []string {
+		answers.Add(1)
+		_, _ = told.Write(conversation)
+		return a.model(h, conversation)
+	}
 	origin := gatewaytest.NewOrigin(h.T, func(w http.ResponseWriter, r *http.Request) {
-		body := agentRequestBody(h, r)
+		body, upgrade := agentRequestBody(h, r), r.Header.Get("Upgrade") != ""
 		switch {
 		case r.URL.Path == "/token" && strings.Contains(string(body), "real-refresh-1") && refreshes.Add(1) == 1:
 			fmt.Fprintf(w, `{"access_token":%q,"refresh_token":"real-refresh-2","expires_in":3600}`, valid)
 		case r.URL.Path == "/backend-api/wham/accounts/check":
 			fmt.Fprintf(w, `{"accounts":[{"id":"account","workspace_backend_origin":"https://%s","account_routing_override":"NO_CONSTRAINT"}]}`, r.Host)
-		case r.Header.Get("Upgrade") != "":
-			h.T.Error("a WebSocket got past the budget")
-		case r.Method != http.MethodPost:
+		case upgrade && a.noSockets:
+			w.WriteHeader(http.StatusUpgradeRequired)
+		case r.Method != http.MethodPost && !upgrade:
 			w.WriteHeader(http.StatusNotFound)
 		case r.Header.Get("X-Api-Key") != valid && r.Header.Get("Authorization") != "Bearer "+valid:
 			h.T.Errorf("%s came with %v", r.URL, r.Header)
 			w.WriteHeader(http.StatusBadRequest)
+		case upgrade:
+			serveSocket(w, r, answer)
+		case a.socket && !a.noSockets:
+			h.T.Errorf("the agent gave up its WebSocket for %s", r.URL)
+			w.WriteHeader(http.StatusBadRequest)
 		default:
-			_, _ = told.Write(body)
-			w.Header().Set("Content-Type", "text/event-stream")
-			for _, event := range a.model(h, body) {
-				kind, _, _ := strings.Cut(strings.TrimPrefix(event, `{"type":"`), `"`)
-				fmt.Fprintf(w, "event: %s\ndata: %s\n\n", kind, event)
-			}
+			sendEvents(w, r, answer(body))
 		}
 	})
 	loopback := fmt.Sprint("http://127.0.0.1:", origin.Plain)
@@ -157,7 +168,7 @@ func (a codingAgent) work(h *sandboxtest.Host, key string) {
 
 	run(a.first).Says("task-finished")
 	for _, e := range h.Events() {
-		if e.Verdict == audit.Blocked && e.Status != http.StatusUpgradeRequired {
+		if e.Verdict == audit.Blocked {
 			h.T.Errorf("the preset does not allow %s %s", e.Kind, e.Target)
 		}
 	}
@@ -167,8 +178,8 @@ func (a codingAgent) work(h *sandboxtest.Host, key string) {
 	if text := told.String(); !strings.Contains(text, "searched-42") || strings.Contains(text, "real-") {
 		h.T.Errorf("the agent's search for credentials did not run, or found a real one")
 	}
-	if spent := h.Glassroom("log", "--json", "--kind=usage").OK().Stdout; !strings.Contains(spent, `"tokens":{"input":100,"output":10}`) {
-		h.T.Errorf("usage: %s", spent)
+	if calls := pricedCalls(h); len(calls) != int(answers.Load()) {
+		h.T.Errorf("%d answers were charged as %d calls", answers.Load(), len(calls))
 	}
 	run(a.second).Says("task-recalled")
 
@@ -178,4 +189,19 @@ func (a codingAgent) work(h *sandboxtest.Host, key string) {
 	if found := h.HostSh(`grep -rlE 'real-(api|refresh|signature)' "$GLASSROOM_HOME" || true`); found != "" {
 		h.T.Errorf("a real credential is in %s", found)
 	}
+}
+
+// pricedCalls returns the last run's calls to a scripted model. It fails the
+// test for one that was estimated, or whose model has no price.
+func pricedCalls(h *sandboxtest.Host) (calls []audit.Event) {
+	h.T.Helper()
+	for _, e := range h.Events() {
+		if e.Kind != audit.Usage || e.Target == "resources" {
+			continue
+		}
+		if calls = append(calls, e); e.Reason != "" || e.Model == "" || e.Tokens != agentTokens || e.USD == 0 {
+			h.T.Errorf("model %q was charged $%v for %+v: %s", e.Model, e.USD, e.Tokens, e.Reason)
+		}
+	}
+	return calls
 }

@@ -1,6 +1,8 @@
 package budget
 
 import (
+	"bytes"
+	"compress/gzip"
 	"io"
 	"math"
 	"net/http"
@@ -8,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+
+	"github.com/klauspost/compress/zstd"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/audittest"
@@ -25,8 +29,8 @@ func answer(c *Call, req *http.Request, status int, reply string, end error) {
 	_, _ = io.Copy(io.Discard, req.Body)
 	resp := &http.Response{StatusCode: status, Header: http.Header{}}
 	resp.Body = io.NopCloser(io.MultiReader(iotest.OneByteReader(strings.NewReader(reply)), iotest.ErrReader(end)))
-	if strings.HasPrefix(reply, "data:") {
-		resp.Header.Set("Content-Type", "text/event-stream")
+	if strings.HasPrefix(reply, "ID3") {
+		resp.Header.Set("Content-Type", "audio/mpeg")
 	}
 	c.Meter(resp)
 	_, _ = io.Copy(io.Discard, resp.Body)
@@ -90,9 +94,42 @@ func TestReportedUsage(t *testing.T) {
 				`{"usageMetadata":{"promptTokenCount":100,"cachedContentTokenCount":60,"candidatesTokenCount":5,"thoughtsTokenCount":7,"totalTokenCount":112}}]`,
 			audit.Tokens{Input: 40, CacheRead: 60, Output: 12}, 40*1.25e-6 + 60*0.125e-6 + 12*10e-6,
 		},
+		"gemini interaction stream": {
+			"/v1beta/interactions",
+			stream(`{"event_type":"interaction.created","interaction":{"model":"gemini-3.8-flash"}}`,
+				`{"event_type":"step.stop","usage":{"total_input_tokens":100,"total_output_tokens":1}}`,
+				`{"event_type":"interaction.completed","interaction":{"usage":{"total_input_tokens":100,"total_cached_tokens":60,
+				"total_tool_use_tokens":3,"total_output_tokens":5,"total_thought_tokens":7,"total_tokens":115}}}`),
+			audit.Tokens{Input: 43, CacheRead: 60, Output: 12}, 43*1.5e-6 + 60*0.15e-6 + 12*7.5e-6,
+		},
+		"gemini interaction": {
+			"/v1beta/interactions", `{"model":"gemini-3.5-flash","usage":{"total_input_tokens":100,"total_output_tokens":5}}`,
+			audit.Tokens{Input: 100, Output: 5}, 100*1.5e-6 + 5*9e-6,
+		},
+		"a dotted name, and a cost in no known unit": {
+			"/api/v1/chat/completions", `{"model":"anthropic/claude-opus-5.6","usage":{"prompt_tokens":10,"completion_tokens":10,"cost":0}}`,
+			audit.Tokens{Input: 10, Output: 10}, 10*4e-6 + 10*20e-6,
+		},
+		"a cost that is no number": {
+			"/chat/completions", `{"model":"gpt-4o","usage":{"cost":{"total_cost":1},"prompt_tokens":10,"completion_tokens":10}}`,
+			audit.Tokens{Input: 10, Output: 10}, 10*2.5e-6 + 10*10e-6,
+		},
+		"openrouter's cost": {
+			"/api/v1/chat/completions", `{"model":"x/y:nitro","usage":{"prompt_tokens":10,"cost":0.25,"is_byok":false,
+			"cost_details":{"upstream_inference_cost":0.25}}}`,
+			audit.Tokens{Input: 10}, 0.25,
+		},
+		"openrouter's fee and the vendor's cost": {
+			"/api/v1/chat/completions",
+			`{"model":"x/y","usage":{"prompt_tokens":10,"cost":0.05,"is_byok":true,"cost_details":{"upstream_inference_cost":1}}}`,
+			audit.Tokens{Input: 10}, 1.05,
+		},
+		"a model that is free only at its maker's": {
+			"/v1/chat/completions", `{"model":"google/gemma-4-31b-it","usage":{"prompt_tokens":10}}`, audit.Tokens{Input: 10}, 10 * 30e-6,
+		},
 		"a model without a price": {
-			"/v1/responses", `{"model":"gpt-5-nano-next","usage":{"input_tokens":10,"output_tokens":10}}`,
-			audit.Tokens{Input: 10, Output: 10}, 10*30e-6 + 10*180e-6,
+			"/v1/responses", `{"model":"gpt-5-nano-next","usage":{"input_tokens":1010,"input_tokens_details":{"cached_tokens":1000},"output_tokens":10}}`,
+			audit.Tokens{Input: 10, CacheRead: 1000, Output: 10}, 10*30e-6 + 1000*3e-6 + 10*180e-6,
 		},
 		"the policy's price": {
 			"/v1/responses", `{"model":"gpt-5-2025-08-07","usage":{"input_tokens":10,"output_tokens":10}}`,
@@ -128,6 +165,52 @@ func TestMissingUsageIsNotFree(t *testing.T) {
 	}
 }
 
+func TestAModelThatHasStoppedIsNotChargedItsWholeLimit(t *testing.T) {
+	words := "event: response.output_text.delta\n" + stream(`{"delta":"hello"}`)
+	for name, c := range map[string]struct {
+		path, request, reply string
+		end                  error
+		stopped              bool
+	}{
+		"stream with no type":        {"/codex/responses", `{}`, words, io.ErrUnexpectedEOF, true},
+		"left before the first word": {"/v1/responses", `{"stream":true}`, "", io.ErrUnexpectedEOF, true},
+		"gemini array":               {"/v1/models/m:streamGenerateContent", `{}`, `[{`, io.ErrUnexpectedEOF, true},
+		"embedding":                  {"/v1/models/m:batchEmbedContents", `{}`, `{"embeddings":[]}`, io.EOF, true},
+		"speech":                     {"/v1/audio/speech", `{"input":"hello"}`, "ID3", io.EOF, true},
+		"background stream":          {"/v1/responses", `{"stream":true,"background":true}`, words, io.ErrUnexpectedEOF, false},
+		"left a plain call":          {"/v1/responses", `{}`, "", io.ErrUnexpectedEOF, false},
+	} {
+		got := charged(t, Config{}, post(c.path, c.request), 200, c.reply, c.end).Tokens
+		if got.Input == 0 || (got.Output < maxOutput/10) != c.stopped {
+			t.Errorf("%s: charged %+v", name, got)
+		}
+	}
+}
+
+func TestRequestsAreReadInEveryForm(t *testing.T) {
+	text := []byte(`{"model":"gpt-5","max_tokens":7,"input":"` + strings.Repeat("x", 30000) + `"}`)
+	var zipped bytes.Buffer
+	zipper := gzip.NewWriter(&zipped)
+	_, _ = zipper.Write(text)
+	zipper.Close()
+	for coding, body := range map[string][]byte{"zstd": zstd.EncodeTo(nil, text), "gzip": zipped.Bytes()} {
+		req := post("/v1/responses", string(body))
+		req.Header.Set("Content-Encoding", coding)
+		got := charged(t, Config{}, req, 200, "", io.ErrUnexpectedEOF)
+		if got.Model != "gpt-5" || got.Tokens.Output != 7 || got.Tokens.Input != int64(len(text))/bytesPerToken+1 {
+			t.Errorf("%s: %s was charged %+v", coding, got.Model, got.Tokens)
+		}
+	}
+	if content, whole := inflate("zstd", zstd.EncodeTo(nil, make([]byte, 2*maxInflated))); whole || len(content) > maxInflated {
+		t.Errorf("a bomb gave %d bytes", len(content))
+	}
+	form := post("/v1/images/edits", "--b\r\nContent-Disposition: form-data; name=model\r\n\r\ngpt-image-2\r\n--b--\r\n")
+	form.Header.Set("Content-Type", "multipart/form-data; boundary=b")
+	if got := charged(t, Config{}, form, 200, `{"usage":{"input_tokens":100,"output_tokens":1000}}`, io.EOF); got.USD != 0.0308 {
+		t.Errorf("%q was charged $%v", got.Model, got.USD)
+	}
+}
+
 func TestWhatIsFree(t *testing.T) {
 	for _, c := range []struct {
 		path, request string
@@ -157,9 +240,13 @@ func TestWhatIsFree(t *testing.T) {
 func FuzzCall(f *testing.F) {
 	f.Add(`{"model":"m","n":1e99,"max_tokens":-1}`, `{"usage":{"input_tokens":1e300,"iterations":[{"output_tokens":5}]}}]]}`)
 	f.Add(strings.Repeat("x", maxHead+10), "")
+	f.Add(string(zstd.EncodeTo(nil, []byte(ask))), stream(`{"interaction":{"usage":{"total_input_tokens":1}}}`))
 	f.Fuzz(func(t *testing.T, request, reply string) {
 		b := New(Config{Sink: new(audittest.Sink)})
 		req := post("/v1/messages", request)
+		if strings.HasPrefix(request, "(") { // as a zstd frame does
+			req.Header.Set("Content-Encoding", "zstd")
+		}
 		c, err := b.Admit(req, model)
 		if err != nil {
 			t.Fatal(err)

@@ -27,12 +27,20 @@ type hostLogin struct {
 	file       string
 	old, fresh string
 	refreshes  atomic.Int32
+	// While busy is above zero, the server counts it down and answers 429 with retryAfter.
+	busy       atomic.Int32
+	retryAfter string
 }
 
 func newHostLogin(t *testing.T, agent, refreshToken string, left time.Duration) *hostLogin {
 	home, expires := t.TempDir(), time.Now().Add(left)
 	h := &hostLogin{old: jwt(expires), fresh: jwt(time.Now().Add(9 * time.Hour))}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if h.busy.Add(-1) >= 0 {
+			w.Header().Set("Retry-After", h.retryAfter)
+			w.WriteHeader(http.StatusTooManyRequests)
+			return
+		}
 		var got map[string]string
 		_ = json.NewDecoder(r.Body).Decode(&got)
 		if h.refreshes.Add(1) > 1 || got["refresh_token"] != "refresh-1" || got["grant_type"] != "refresh_token" {
@@ -105,6 +113,47 @@ func TestAFailedRefreshLeavesTheFileAlone(t *testing.T) {
 		if alerts := b.events(audit.Alert); left < 0 && (len(alerts) == 0 || !strings.Contains(alerts[0].Reason, "claude auth login")) {
 			t.Errorf("alerts: %+v", alerts)
 		}
+	}
+}
+
+func TestABusyTokenServerIsLeftAlone(t *testing.T) {
+	for _, wait := range []string{"3600", time.Now().Add(time.Hour).UTC().Format(http.TimeFormat)} {
+		h := newHostLogin(t, "claude", "refresh-1", -time.Minute)
+		h.retryAfter = wait
+		h.busy.Store(2)
+		b := mustOpen(t, configFor(t, h.env, nil, "T=login:claude"))
+		_, _ = b.sent("T")
+		_, err := b.sent("T")
+		if err == nil || !strings.Contains(err.Error(), "limiting refreshes (429)") || strings.Contains(err.Error(), h.file) {
+			t.Errorf("the workload is told %v", err)
+		}
+		if left := time.Until(b.secrets[0].source.(*login).retryAt); h.busy.Load() != 1 || left < 50*time.Minute || left > time.Hour {
+			t.Errorf("Retry-After %s: %d tries, and the next in %v", wait, 2-h.busy.Load(), left)
+		}
+	}
+}
+
+func TestWaitsDoubleWhenTheServerNamesNone(t *testing.T) {
+	h := newHostLogin(t, "codex", "refresh-1", time.Minute)
+	h.busy.Store(3)
+	b := mustOpen(t, configFor(t, h.env, nil, "T=login:codex"))
+	l := b.secrets[0].source.(*login)
+	for _, want := range []time.Duration{firstBackoff, 2 * firstBackoff, 4 * firstBackoff} {
+		if b.expect(t, "T", h.old); l.backoff != want {
+			t.Errorf("waits %v, want %v", l.backoff, want)
+		}
+		l.retryAt = time.Time{}
+	}
+	b.expect(t, "T", h.fresh)
+}
+
+func TestARequestSitsOutAShortWait(t *testing.T) {
+	h := newHostLogin(t, "claude", "refresh-1", -time.Minute)
+	h.retryAfter = "1"
+	h.busy.Store(1)
+	b, started := mustOpen(t, configFor(t, h.env, nil, "T=login:claude")), time.Now()
+	if b.expect(t, "T", h.fresh); time.Since(started) < time.Second {
+		t.Errorf("tried again after %v", time.Since(started))
 	}
 }
 

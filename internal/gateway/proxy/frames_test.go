@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 
@@ -51,6 +52,50 @@ func TestFrames(t *testing.T) {
 			t.Errorf("%s: got %.80q, want %.80q", c.name, got, c.want)
 		}
 	}
+}
+
+// clientFrame has the key of RFC 6455's example.
+func clientFrame(first byte, payload string) string {
+	masked := []byte(payload)
+	(&frameKey{key: [4]byte{0x37, 0xfa, 0x21, 0x3d}}).apply(masked)
+	return string([]byte{first, frameMasked | byte(len(payload))}) + "\x37\xfa\x21\x3d" + string(masked)
+}
+
+// relayClient returns the frames that are passed on, and the whole messages among them.
+func relayClient(in string) (out string, messages []string, err error) {
+	var sent bytes.Buffer
+	read := func(message io.Reader) (io.Reader, error) {
+		text, err := io.ReadAll(message)
+		if err == nil {
+			messages = append(messages, string(text))
+		}
+		return bytes.NewReader(text), err
+	}
+	err = (&frameRelay{in: bufio.NewReader(strings.NewReader(in)), out: bufio.NewWriter(&sent), fromClient: true, through: read}).run()
+	return sent.String(), messages, err
+}
+
+func TestClientFrames(t *testing.T) {
+	const hello = "\x81\x85\x37\xfa\x21\x3d\x7f\x9f\x4d\x51\x58" // RFC 6455, section 5.7
+	want := []string{"Hello", "in two parts"}
+	out, read, _ := relayClient(hello + clientFrame(0x01, "in tw") + clientFrame(0x89, "ping") + clientFrame(0x80, "o parts"))
+	if _, sent, _ := relayClient(out); !slices.Equal(read, want) || !slices.Equal(sent, want) {
+		t.Errorf("read %q, and sent %q", read, sent)
+	}
+	if out, _, err := relayClient(frame(0x81, "not masked")); out != "" || asDenial(err) == nil {
+		t.Errorf("sent %q: %v", out, err)
+	}
+}
+
+func FuzzClientFrames(f *testing.F) {
+	f.Add(clientFrame(0x01, "a") + clientFrame(0x89, "") + clientFrame(0x80, "b") + clientFrame(0x82, ""))
+	f.Fuzz(func(t *testing.T, in string) {
+		// The origin gets the messages that were read, and no others.
+		out, read, _ := relayClient(in)
+		if _, sent, _ := relayClient(out); !slices.Equal(read, sent) {
+			t.Errorf("read %q, and sent %q", read, sent)
+		}
+	})
 }
 
 func FuzzFrames(f *testing.F) {
