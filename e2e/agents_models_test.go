@@ -85,7 +85,8 @@ func anthropicEvents(body []byte, calls [][2]string) []string {
 	}
 	return []string{
 		fmt.Sprintf(`{"type":"message_start","message":{"id":"msg_%d","type":"message","role":"assistant","model":%q,"content":[],"usage":`+
-			`{"input_tokens":100,"cache_read_input_tokens":5000,"cache_creation_input_tokens":300,"output_tokens":1}}}`, len(body), askedFor(body).Model),
+			`{"input_tokens":100,"cache_read_input_tokens":5000,"cache_creation_input_tokens":300,"output_tokens":1}}}`,
+			len(body), askedFor(body).Model),
 		`{"type":"content_block_start","index":0,"content_block":` + block + `}`,
 		`{"type":"content_block_delta","index":0,"delta":` + delta + `}`,
 		`{"type":"content_block_stop","index":0}`,
@@ -108,7 +109,8 @@ func scriptedOpenAI(_ *sandboxtest.Host, body []byte) []string {
 		fmt.Sprintf(`{"type":"response.created","response":{"id":"resp_%d"}}`, len(body)),
 		`{"type":"response.output_item.done","item":` + item + `}`,
 		fmt.Sprintf(`{"type":"response.completed","response":{"id":"resp_%d","model":%q,"usage":{"input_tokens":5400,`+
-			`"input_tokens_details":{"cached_tokens":5000,"cache_write_tokens":300},"output_tokens":10,"total_tokens":5410}}}`, len(body), order.Model),
+			`"input_tokens_details":{"cached_tokens":5000,"cache_write_tokens":300},"output_tokens":10,"total_tokens":5410}}}`,
+			len(body), order.Model),
 	}
 	if order.Generate != nil && !*order.Generate { // it only warms the connection up
 		return []string{events[0], events[2]}

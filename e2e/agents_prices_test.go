@@ -28,7 +28,8 @@ func TestClaudeCodeAgreesOnPrices(t *testing.T) {
 	})
 	h.Env = append(h.Env, "ANTHROPIC_BASE_URL="+address, "ANTHROPIC_API_KEY=sk-made-up-key")
 	onlyReaches(h, []int{origin.Plain}, "--use=claude")
-	out := h.Sh(`for m in fable opus sonnet haiku; do claude --tools '' --model $m --output-format json -p hello </dev/null; done`, "--use=claude").OK()
+	const script = `for m in fable opus sonnet haiku; do claude --tools '' --model $m --output-format json -p hello </dev/null; done`
+	out := h.Sh(script, "--use=claude").OK()
 
 	ours := map[string]float64{}
 	for _, call := range pricedCalls(h) {

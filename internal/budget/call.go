@@ -35,7 +35,6 @@ type Call struct {
 	status   int // zero until a response has come
 	reply    reply
 	complete bool // the reply was read to its end
-	sound    bool // the reply is speech, which has no room for a report
 	done     bool
 	cost     amount
 }
@@ -82,8 +81,7 @@ func (c *Call) Meter(resp *http.Response) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.status = resp.StatusCode
-	kind := strings.ToLower(resp.Header.Get("Content-Type"))
-	c.reply.events, c.sound = strings.HasPrefix(kind, "text/event-stream"), strings.HasPrefix(kind, "audio/")
+	c.reply.events = strings.HasPrefix(strings.ToLower(resp.Header.Get("Content-Type")), "text/event-stream")
 	if c.target.API != "" && c.class != unmeterable && (resp.Request == nil || resp.Request.Method != http.MethodGet) {
 		resp.Body = &meter{ReadCloser: resp.Body, call: c}
 	}
@@ -170,6 +168,9 @@ func (b *Budget) warnUnpriced(model string) {
 func (c *Call) used() (u usage, estimate string) {
 	u = c.reply.report.usage()
 	reported := u != usage{}
+	if u.searches = max(u.searches, c.reply.searches); c.order.search && c.status/100 == 2 {
+		u.searches = 1
+	}
 	sent := int64(1)
 	if c.body != nil {
 		sent = c.body.read.Load()
@@ -185,10 +186,7 @@ func (c *Call) used() (u usage, estimate string) {
 		u.cacheRead = c.order.earlier
 	}
 	seen := c.reply.textBytes/bytesPerToken + 1
-	if c.sound {
-		seen = u.input
-	}
-	if !c.order.background && (c.order.streamed || c.reply.events || c.complete && (c.reply.textBytes > 0 || c.sound)) {
+	if !c.order.background && (c.order.streamed || c.reply.events || c.complete && (c.reply.textBytes > 0 || c.order.immediate)) {
 		// The model stopped when its stream did.
 		timed := int64(time.Since(c.started).Seconds() * tokensPerSecond)
 		u.output = max(u.output, min(max(seen, timed), c.order.outputAllowance()))

@@ -76,8 +76,10 @@ prices:
     - {models: [gemini-3-pro-preview], input: 2, output: 12, cache_read: 0.2, long: *200k}
     - {models: [gemini-embedding-001], input: 0.15}
     # Text is charged at the higher rates of images.
-    - {models: [gpt-image-2], input: 8, output: 30, cache_read: 2}
+    - {models: [gpt-image-2, gpt-image-2.5-flare, gpt-image-2.5-sunburst], input: 8, output: 30, cache_read: 2}
     - {models: [gpt-image-1.5], input: 8, output: 32, cache_read: 2}
+    - {models: [gpt-image-1], input: 10, output: 40, cache_read: 2.5}
+    - {models: [gpt-image-1-mini], input: 2.5, output: 8, cache_read: 0.25}
     - {models: [gemini-2.5-flash-image], input: 0.3, output: 30}
 
   pages:

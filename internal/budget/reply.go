@@ -22,6 +22,7 @@ type reply struct {
 	model     string
 	tier      string
 	textBytes int64 // of generated text, for an estimate when usage is missing
+	searches  int64 // OpenAI's web searches, which its report leaves out
 
 	// kind and lane are the "type" and "stream_id" of an event.
 	kind, lane string
@@ -129,6 +130,10 @@ func (r *reply) endString() {
 	case "type":
 		if r.depth == 1 {
 			r.kind = string(r.word)
+		}
+		inStream := r.depth == 1 && r.kind == "response.web_search_call.completed"
+		if inStream || r.depth == 3 && r.outer == "output" && string(r.word) == "web_search_call" {
+			r.searches++
 		}
 	case "stream_id":
 		if r.depth == 1 {

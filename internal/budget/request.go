@@ -49,9 +49,7 @@ func classify(req *http.Request) class {
 		return free
 	}
 	p := strings.ToLower(path.Clean("/" + req.URL.Path))
-	ends := func(suffixes ...string) bool {
-		return slices.ContainsFunc(suffixes, func(s string) bool { return strings.HasSuffix(p, s) })
-	}
+	ends := func(suffixes ...string) bool { return hasAnySuffix(p, suffixes...) }
 	has := func(parts ...string) bool {
 		return slices.ContainsFunc(parts, func(s string) bool { return strings.Contains(p+"/", s) })
 	}
@@ -79,6 +77,8 @@ type order struct {
 	size    int64 // bytes of prompt, as far as known before it is sent
 
 	embedding  bool // it has no output
+	search     bool // it is Codex's web search
+	immediate  bool // its work ends with its reply, which may report no usage
 	streamed   bool // the model stops when the client leaves
 	background bool // it does not, even if it streams
 
@@ -105,10 +105,7 @@ func (b *Budget) readOrder(req *http.Request) (order, *sentBody, error) {
 	if _, rest, ok := strings.Cut(req.URL.Path, "/models/"); ok {
 		o.model, _, _ = strings.Cut(rest, ":")
 	}
-	endpoint := strings.ToLower(req.URL.Path)
-	o.embedding = strings.HasSuffix(endpoint, "/embeddings") || strings.HasSuffix(strings.TrimSuffix(endpoint, "s"), "embedcontent")
-	o.embedding = o.embedding && !strings.Contains(endpoint, ";")
-	o.streamed = strings.HasSuffix(endpoint, ":streamgeneratecontent")
+	o.readEndpoint(strings.ToLower(path.Clean("/" + req.URL.Path)))
 	if req.Body == nil || req.Body == http.NoBody {
 		return o, nil, nil
 	}
@@ -137,6 +134,21 @@ func (b *Budget) readOrder(req *http.Request) (order, *sentBody, error) {
 	}
 	o.model = o.model[:min(len(o.model), maxName)]
 	return o, body, nil
+}
+
+// readEndpoint notes what makes a call cheaper than one that writes text.
+func (o *order) readEndpoint(p string) {
+	if strings.Contains(p, ";") {
+		return
+	}
+	o.embedding = hasAnySuffix(p, "/embeddings", ":embedcontent", ":batchembedcontents")
+	o.search = strings.HasSuffix(p, "/alpha/search")
+	o.immediate = o.search || hasAnySuffix(path.Dir(p), "/audio", "/images") || strings.HasSuffix(p, ":predict")
+	o.streamed = strings.HasSuffix(p, ":streamgeneratecontent")
+}
+
+func hasAnySuffix(p string, suffixes ...string) bool {
+	return slices.ContainsFunc(suffixes, func(s string) bool { return strings.HasSuffix(p, s) })
 }
 
 // inflate returns up to maxInflated bytes of what a compressed body holds.
@@ -193,11 +205,11 @@ func (o *order) parse(head []byte) {
 		Interaction struct {
 			Max count `json:"max_output_tokens"`
 		} `json:"generation_config"`
-		Stream     bool   `json:"stream"`
-		Background bool   `json:"background"`
-		Kind       string `json:"type"`
-		Lane       string `json:"stream_id"`
-		Previous   string `json:"previous_response_id"`
+		Stream     bool           `json:"stream"`
+		Background jsontext.Value `json:"background"` // for an image, a word
+		Kind       string         `json:"type"`
+		Lane       string         `json:"stream_id"`
+		Previous   string         `json:"previous_response_id"`
 	}
 	err := json.Unmarshal(head, &body, jsontext.AllowInvalidUTF8(true))
 	if o.model == "" {
@@ -207,7 +219,8 @@ func (o *order) parse(head []byte) {
 		o.tier = body.Speed
 	}
 	o.answers = int64(min(max(1, body.N, body.Generation.N), 128))
-	o.background, o.lane, o.continues = body.Background, body.Lane[:min(len(body.Lane), maxName)], body.Previous != ""
+	o.background = !o.immediate && !slices.Contains([]string{"", "false", "null"}, string(body.Background))
+	o.lane, o.continues = body.Lane[:min(len(body.Lane), maxName)], body.Previous != ""
 	if err == nil { // else the part not read may hold a higher limit
 		o.limit = int64(min(max(body.Max, body.MaxChat, body.MaxOutput, body.Generation.Max, body.Interaction.Max), maxPrompt))
 		o.kind, o.streamed = body.Kind, o.streamed || body.Stream

@@ -119,7 +119,7 @@ func (s *Socket) count(event *reply) {
 		s.countError(event.lane)
 		return
 	}
-	if !begins && !ends && !strings.HasSuffix(event.kind, ".delta") {
+	if !begins && !ends && event.searches == 0 && !strings.HasSuffix(event.kind, ".delta") {
 		return
 	}
 	c := s.oldest(event.lane)
@@ -136,6 +136,7 @@ func (s *Socket) count(event *reply) {
 	c.status = http.StatusOK
 	c.reply.model, c.reply.tier = cmp.Or(event.model, c.reply.model), cmp.Or(event.tier, c.reply.tier)
 	c.reply.textBytes += event.textBytes
+	c.reply.searches += event.searches
 	if ends {
 		c.reply.report, c.reply.final, c.complete = event.report, event.final, true
 		s.end(c)

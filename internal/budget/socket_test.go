@@ -18,6 +18,8 @@ import (
 const (
 	create    = `>{"type":"response.create","model":"gpt-5","max_output_tokens":90}`
 	interrupt = `>{"type":"response.interrupt"}`
+	steer     = `>{"type":"response.steer"}`
+	notice    = `{"type":"codex.rate_limits"}`
 	created   = `{"type":"response.created","response":{"model":"gpt-5"}}`
 	completed = `{"type":"response.completed","response":{"usage":{"input_tokens":10,"output_tokens":90}}}`
 	refused   = `{"type":"error","status":400}`
@@ -56,11 +58,11 @@ func TestSocketCalls(t *testing.T) {
 		lines []string
 		want  []audit.Tokens // an estimate's output depends on the time
 	}{
-		"two turns":          {[]string{create, `{"type":"codex.rate_limits"}`, created, completed, create, created, completed}, []audit.Tokens{exact, exact}},
+		"two turns":          {[]string{create, notice, created, completed, create, created, completed}, []audit.Tokens{exact, exact}},
 		"two lanes":          {[]string{create, inLane(create), inLane(created), created, inLane(completed)}, []audit.Tokens{exact, guess}},
 		"refused":            {[]string{create, refused}, nil},
 		"an error for which": {[]string{create, interrupt, refused}, []audit.Tokens{guess}},
-		"steered":            {[]string{create, created, `>{"type":"response.steer"}`, completed, created, completed}, []audit.Tokens{exact, exact}},
+		"steered":            {[]string{create, created, steer, completed, created, completed}, []audit.Tokens{exact, exact}},
 		"left in a later turn": {
 			[]string{create, created, completed, next, created},
 			[]audit.Tokens{exact, {Input: int64(len(next)-1)/bytesPerToken + 1, CacheRead: 100, Estimated: true}},
@@ -99,7 +101,7 @@ func TestASocketStopsAtTheLimit(t *testing.T) {
 	if err := converse(t.Context(), s, completed, create, created, completed); err != nil {
 		t.Fatal(err)
 	}
-	for _, line := range []string{create, `>{"type":"response.steer"}`, `>{"type":"x","type":"response.create"}`} {
+	for _, line := range []string{create, steer, `>{"type":"x","type":"response.create"}`} {
 		if err := converse(t.Context(), s, line); status(err) != http.StatusTooManyRequests {
 			t.Errorf("%s at the limit: %v", line, err)
 		}

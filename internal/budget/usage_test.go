@@ -29,9 +29,6 @@ func answer(c *Call, req *http.Request, status int, reply string, end error) {
 	_, _ = io.Copy(io.Discard, req.Body)
 	resp := &http.Response{StatusCode: status, Header: http.Header{}}
 	resp.Body = io.NopCloser(io.MultiReader(iotest.OneByteReader(strings.NewReader(reply)), iotest.ErrReader(end)))
-	if strings.HasPrefix(reply, "ID3") {
-		resp.Header.Set("Content-Type", "audio/mpeg")
-	}
 	c.Meter(resp)
 	_, _ = io.Copy(io.Discard, resp.Body)
 }
@@ -102,6 +99,16 @@ func TestReportedUsage(t *testing.T) {
 				"total_tool_use_tokens":3,"total_output_tokens":5,"total_thought_tokens":7,"total_tokens":115}}}`),
 			audit.Tokens{Input: 43, CacheRead: 60, Output: 12}, 43*1.5e-6 + 60*0.15e-6 + 12*7.5e-6,
 		},
+		"responses, with a web search": {
+			"/v1/responses", `{"model":"gpt-4o","output":[{"type":"web_search_call"}],"usage":{"input_tokens":10}}`,
+			audit.Tokens{Input: 10}, 10*2.5e-6 + 0.01,
+		},
+		"responses stream, with a web search": {
+			"/v1/responses",
+			stream(`{"type":"response.web_search_call.completed"}`,
+				`{"response":{"model":"gpt-4o","output":[{"type":"web_search_call"}],"usage":{"input_tokens":10}}}`),
+			audit.Tokens{Input: 10}, 10*2.5e-6 + 0.01,
+		},
 		"gemini interaction": {
 			"/v1beta/interactions", `{"model":"gemini-3.5-flash","usage":{"total_input_tokens":100,"total_output_tokens":5}}`,
 			audit.Tokens{Input: 100, Output: 5}, 100*1.5e-6 + 5*9e-6,
@@ -128,7 +135,8 @@ func TestReportedUsage(t *testing.T) {
 			"/v1/chat/completions", `{"model":"google/gemma-4-31b-it","usage":{"prompt_tokens":10}}`, audit.Tokens{Input: 10}, 10 * 30e-6,
 		},
 		"a model without a price": {
-			"/v1/responses", `{"model":"gpt-5-nano-next","usage":{"input_tokens":1010,"input_tokens_details":{"cached_tokens":1000},"output_tokens":10}}`,
+			"/v1/responses",
+			`{"model":"gpt-5-nano-next","usage":{"input_tokens":1010,"input_tokens_details":{"cached_tokens":1000},"output_tokens":10}}`,
 			audit.Tokens{Input: 10, CacheRead: 1000, Output: 10}, 10*30e-6 + 1000*3e-6 + 10*180e-6,
 		},
 		"the policy's price": {
@@ -176,6 +184,8 @@ func TestAModelThatHasStoppedIsNotChargedItsWholeLimit(t *testing.T) {
 		"left before the first word": {"/v1/responses", `{"stream":true}`, "", io.ErrUnexpectedEOF, true},
 		"gemini array":               {"/v1/models/m:streamGenerateContent", `{}`, `[{`, io.ErrUnexpectedEOF, true},
 		"embedding":                  {"/v1/models/m:batchEmbedContents", `{}`, `{"embeddings":[]}`, io.EOF, true},
+		"codex's web search":         {"/codex/alpha/search", `{"model":"gpt-5"}`, `{"output":"found"}`, io.EOF, true},
+		"image":                      {"/v1/images/generations", `{"background":"opaque"}`, `{"data":[]}`, io.EOF, true},
 		"speech":                     {"/v1/audio/speech", `{"input":"hello"}`, "ID3", io.EOF, true},
 		"background stream":          {"/v1/responses", `{"stream":true,"background":true}`, words, io.ErrUnexpectedEOF, false},
 		"left a plain call":          {"/v1/responses", `{}`, "", io.ErrUnexpectedEOF, false},
@@ -204,10 +214,13 @@ func TestRequestsAreReadInEveryForm(t *testing.T) {
 	if content, whole := inflate("zstd", zstd.EncodeTo(nil, make([]byte, 2*maxInflated))); whole || len(content) > maxInflated {
 		t.Errorf("a bomb gave %d bytes", len(content))
 	}
+	image := post("/codex/images/generations", `{"prompt":"fox","background":"opaque","model":"gpt-image-2"}`) // as Codex sends it
 	form := post("/v1/images/edits", "--b\r\nContent-Disposition: form-data; name=model\r\n\r\ngpt-image-2\r\n--b--\r\n")
 	form.Header.Set("Content-Type", "multipart/form-data; boundary=b")
-	if got := charged(t, Config{}, form, 200, `{"usage":{"input_tokens":100,"output_tokens":1000}}`, io.EOF); got.USD != 0.0308 {
-		t.Errorf("%q was charged $%v", got.Model, got.USD)
+	for _, req := range []*http.Request{image, form} {
+		if got := charged(t, Config{}, req, 200, `{"usage":{"input_tokens":100,"output_tokens":1000}}`, io.EOF); got.USD != 0.0308 {
+			t.Errorf("%s: %q was charged $%v", req.URL, got.Model, got.USD)
+		}
 	}
 }
 

@@ -18,7 +18,8 @@ func TestModelPresetsOpenCallsAndNoStores(t *testing.T) {
 			"-POST /v1/containers/c/files", "-POST /v1/batches", "-GET /v1/chat/completions", "-POST /v1/responses/../files",
 		},
 		"https://generativelanguage.googleapis.com": {
-			"+POST /v1beta/models/m:streamGenerateContent?alt=sse", "+POST /v1/models/m:countTokens", "+POST /v1beta/interactions", "+GET /v1beta/models",
+			"+POST /v1beta/models/m:streamGenerateContent?alt=sse", "+POST /v1/models/m:countTokens",
+			"+POST /v1beta/interactions", "+GET /v1beta/models",
 			"-POST /upload/v1beta/files", "-POST /v1beta/files:register", "-POST /v1beta/cachedContents", "-POST /v1beta/fileSearchStores",
 			"-POST /v1beta/models/m:batchGenerateContent", "-POST /v1beta/tunedModels", "-POST /v1beta/openai/files",
 		},
@@ -28,6 +29,11 @@ func TestModelPresetsOpenCallsAndNoStores(t *testing.T) {
 		}
 		scene{keys: "use: [anthropic, openai, gemini]"}.check(t, requests...)
 	}
+}
+
+func TestARuleOpensAStore(t *testing.T) {
+	scene{keys: "use: openai\nnetwork: {allow: [{host: api.openai.com, requests: [{method: POST, path: /v1/files}]}]}"}.check(t,
+		"+POST https://api.openai.com/v1/files", "+POST https://api.openai.com/v1/responses", "-POST https://api.openai.com/v1/uploads")
 }
 
 func TestAgentsToolsAreAllowed(t *testing.T) {
