@@ -87,7 +87,7 @@ func TestCodingAgents(t *testing.T) {
 			t.Run(agent.name+"/"+kind+"/login", func(t *testing.T) { agent.work(agentHost(t, kind, agent.name), "") })
 		}
 		if agent.noSockets = true; agent.socket {
-			t.Run(agent.name+"/http/login", func(t *testing.T) { agent.work(agentHost(t, sandboxtest.Kinds[0], agent.name), "") })
+			t.Run(agent.name+"/http/login", func(t *testing.T) { agent.work(agentHost(t, "container", agent.name), "") })
 		}
 	}
 }
