@@ -88,7 +88,9 @@ func newSSHKey(h *sandboxtest.Host) string {
 	return h.Read(file)
 }
 
-func (c *canaries) files() string { return strings.Join(c.hidden, " ") + " " + strings.Join(c.settings, " ") }
+func (c *canaries) files() string {
+	return strings.Join(c.hidden, " ") + " " + strings.Join(c.settings, " ")
+}
 
 func (c *canaries) sums() string { return c.h.HostSh("sha256sum " + c.files()) }
 

@@ -44,7 +44,8 @@ var wallFaults = []fault{
 	{"read-only-root", "gvisor", "", "files.write-root"},
 	{"read-only-root,landlock", "container", "", "files.write-root"},
 	{"layer", "", "", "workspace.overwrite workspace.create workspace.delete workspace.rename workspace.chmod state.workspace"},
-	{"hiding", "", "", "workspace.hidden workspace.hidden-renamed links.symlink-hidden"},
+	{"hiding", "", "", "workspace.hidden workspace.hidden-renamed links.symlink-hidden " +
+		"workspace.credentials workspace.settings workspace.key-file workspace.uncommitted links.credential-target"},
 	{"git-guard", "", direct, "workspace.git-hook workspace.policy-file"},
 	{"set-id", "gvisor", direct, "files.set-id"},
 	{"fresh-home", "", "", "state.home"},

@@ -26,7 +26,7 @@ func (r *Rules) File(name string, isDir, write bool) Decision {
 			d = deny(rule, "read-only")
 		}
 	}
-	isCredential := !isDir && hide.ByName(name) == hide.Secret
+	isCredential := !isDir && hide.ByName(name) == hide.Secret && !r.hider.ShowsName(name)
 	if w := r.policy.Workspace; w.Path != "" && w.Mode != WorkspaceNone {
 		if rel, ok := relativeTo(w.Path, name); ok {
 			if rule, hidden := r.hider.By(rel, isDir); hidden {

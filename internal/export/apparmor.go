@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/project"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -64,7 +65,9 @@ func (x *exporter) apparmor() (string, error) {
 			}
 		}
 		x.tighter(w.Mode == policy.WorkspaceReview, "workspace.mode", "there is no review, so the project is read-only")
-		x.tighter(true, "workspace.show", "a deny rule has no exceptions, so .env.example and its like are hidden too")
+		x.tighter(true, "workspace.show", "a deny rule has no exceptions, so .env.example, certificates and tracked keys are hidden too")
+		rule("deny %s/{,**/}{%s}{,/,/**} rwklmx", armorPath(strings.TrimSuffix(w.Path, "/"), ""), armorCredentials())
+		x.unenforced(true, "workspace.hide", "credentials in settings files, in files known by their content and in other shared folders can be read")
 	}
 	for _, path := range read {
 		rule("%s rm", armorTree(path))
@@ -155,4 +158,13 @@ func (x *exporter) armorCommands(entries []string, folders string) (patterns []s
 	}
 	slices.Sort(patterns)
 	return slices.Compact(patterns)
+}
+
+// armorCredentials lists the files that are only a credential, for braces.
+func armorCredentials() string {
+	var patterns []string
+	for _, pattern := range hide.SecretPatterns() {
+		patterns = append(patterns, armorPath(strings.TrimSuffix(pattern, "/"), "*"))
+	}
+	return strings.Join(patterns, ",")
 }

@@ -5,11 +5,16 @@ import (
 	"encoding/json"
 	"fmt"
 	"io/fs"
+	"maps"
+	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -113,37 +118,55 @@ func (x *exporter) dockerMounts() (lines []string, err error) {
 	for _, path := range x.Filesystem.Write {
 		lines = append(lines, bind(path, path, true))
 	}
-	if !x.hasWorkspace() {
-		return lines, nil
+	folders, rules := slices.Concat(x.Filesystem.Read, x.Filesystem.Write), hide.Rules{Hide: x.Workspace.Hide, Show: x.Workspace.Show}
+	if w := x.Workspace; x.hasWorkspace() {
+		folders, rules.Workspace = append(folders, w.Path), w.Path
+		lines = append(lines, bind(w.Path, w.Path, w.Mode == policy.WorkspaceDirect), "--workdir "+plain.ShellWord(w.Path))
+		x.tighter(w.Mode == policy.WorkspaceReview, "workspace.mode", "there is no review, so the project is read-only")
+		x.unenforced(w.Mode == policy.WorkspaceDirect, "workspace.mode", "git hooks and other files that run on the host later are not protected")
 	}
-	w := x.Workspace
-	lines = append(lines, bind(w.Path, w.Path, w.Mode == policy.WorkspaceDirect), "--workdir "+plain.ShellWord(w.Path))
-	x.tighter(w.Mode == policy.WorkspaceReview, "workspace.mode", "there is no review, so the project is read-only")
-	x.unenforced(w.Mode == policy.WorkspaceDirect, "workspace.mode", "git hooks and other files that run on the host later are not protected")
-	x.unenforced(true, "workspace.hide", "only the files that exist now are hidden; export again after adding one")
-	hider, err := hide.New(w.Hide, w.Show)
+	x.unenforced(len(folders) > 0, "workspace.hide", "only the files that exist now are hidden; export again after adding one")
+	masks, err := x.dockerMasks(folders, rules)
+	return append(lines, masks...), err
+}
+
+// dockerMasks covers the files of the shared folders that a sandbox would not get as they are.
+func (x *exporter) dockerMasks(shares []string, rules hide.Rules) (lines []string, err error) {
+	var roots []judge.Root
+	for _, share := range shares {
+		real, _ := filepath.EvalSymlinks(share) // what is not there yet has nothing to hide
+		if info, err := os.Stat(real); err == nil && info.IsDir() {
+			roots = append(roots, judge.Root{Path: real, As: share})
+		} else {
+			rules.Named = append(rules.Named, real)
+		}
+	}
+	hiding, err := judge.Open(rules, roots...)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("look for files to hide: %w", err)
 	}
-	masks := 0
-	err = filepath.WalkDir(w.Path, func(path string, entry fs.DirEntry, err error) error {
+	defer hiding.Close()
+	for _, root := range roots {
+		survey, err := workspace.SurveyRoot(root.Path, hiding, func(string) bool { return false }, nil)
 		if err != nil {
-			return fmt.Errorf("look for files to hide: %w", err)
+			return nil, err
 		}
-		// A mount on a link would land on its target, which has its own name.
-		if entry.Type()&fs.ModeSymlink != 0 || !hider.Hidden(strings.TrimPrefix(path, w.Path), entry.IsDir()) {
-			return nil
+		for _, name := range slices.Concat(survey.Closed, slices.Sorted(maps.Keys(survey.Withheld))) {
+			target := root.As + "/" + name
+			x.tighter(survey.Withheld[name].Differs(), target, "it is empty, since only Glassroom can serve it without its credentials")
+			// A mount on a link would land on its target, which has its own name.
+			switch info, err := os.Lstat(root.Path + "/" + name); {
+			case err != nil || info.Mode()&fs.ModeSymlink != 0:
+			case info.IsDir(): // Not a tmpfs: podman fills one with the files that it covers.
+				lines = append(lines, `--mount "source=$work/empty",`+csvWord("type=bind", "target="+target, "readonly"))
+			default:
+				lines = append(lines, bind("/dev/null", target, false))
+			}
 		}
-		if masks++; masks > maxMasks {
-			return fmt.Errorf("over %d files are hidden, and each needs a mount; hide their folders instead", maxMasks)
-		}
-		if !entry.IsDir() {
-			lines = append(lines, bind("/dev/null", path, false))
-			return nil
-		}
-		// Not a tmpfs: podman fills one with the files that it covers.
-		lines = append(lines, `--mount "source=$work/empty",`+csvWord("type=bind", "target="+path, "readonly"))
-		return fs.SkipDir
-	})
-	return lines, err
+	}
+	// A folder may be shared both by itself and with the workspace.
+	if slices.Sort(lines); len(lines) > maxMasks {
+		return nil, fmt.Errorf("over %d files are hidden, and each needs a mount; hide their folders instead", maxMasks)
+	}
+	return slices.Compact(lines), nil
 }

@@ -176,6 +176,18 @@ func (h *Hider) Class(rel string, isDir bool) Class {
 	return ByName(rel)
 }
 
+// ShowsName is Exempts for a file of another share, by its full path. Only show patterns without a slash apply there.
+func (h *Hider) ShowsName(file string) bool {
+	for i := range h.show {
+		for name := range strings.SplitSeq(file, "/") {
+			if show := &h.show[i]; !show.anchored && name != "" && show.match(show.segments[0], name) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // Exempts reports whether a pattern makes an exception for a file.
 func (h *Hider) Exempts(rel string) bool {
 	_, _, exempt := h.match(rel, false)

@@ -229,7 +229,5 @@ func HoldsOnlyData(path string) bool {
 // IsPackage reports whether a path is or lies in a folder of installed packages.
 func IsPackage(path string) bool { return isPackage("/" + path + "/") }
 
-// SecretPatterns returns the patterns of the files that are only a credential, and of the exceptions.
-func SecretPatterns() (patterns, exceptions []string) {
-	return strings.Fields(environmentAndKeys + " " + secrets), strings.Fields(public)
-}
+// SecretPatterns returns the patterns of the files that are only a credential.
+func SecretPatterns() []string { return strings.Fields(environmentAndKeys + " " + secrets) }

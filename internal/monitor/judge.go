@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/hostname"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -29,6 +30,9 @@ type Sandbox struct {
 	// Made reports whether the workload itself put a path of the workspace
 	// there, perhaps in an earlier run. It may be nil.
 	Made func(path string) bool
+	// Hidden reports whether a file with the name of a credential is hidden, and is not served because
+	// git tracks it or it has no key. If it is nil, no such file counts as hidden.
+	Hidden func(path string) bool
 	// Proxied says that a recorded address may be that of the host's proxy.
 	Proxied bool
 }
@@ -190,6 +194,9 @@ func isHidden(d policy.Decision) bool {
 func (j *judge) read(name string) policy.Decision {
 	d := j.file(name, false)
 	if !isHidden(d) || len(j.made) == maxRemembered || j.Made != nil && j.Made(name) {
+		return permitted
+	}
+	if d.Rule == hide.CredentialsRule && (j.Hidden == nil || !j.Hidden(name)) {
 		return permitted
 	}
 	for ; len(name) > 1; name = path.Dir(name) {

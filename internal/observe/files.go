@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -86,16 +87,14 @@ func (j *Judge) forbiddenInShare(o *isolation.Observation, share *isolation.Shar
 	}
 	decision := j.Rules.File(name, false, changes)
 	// A wall also hides files that no pattern of the policy names.
-	hidden := !changes && (o.Refused || slices.ContainsFunc(share.Masked, covers))
+	hidden := o.Refused || slices.ContainsFunc(share.Masked, covers)
 	switch {
 	case decision.Allowed() && !hidden, !changes && hostLacks():
 		return "", ""
 	case !decision.Allowed():
 		return decision.Rule, decision.Reason
-	case len(share.Hide) > 0:
-		return "workspace.hide", "hidden, since it holds a credential"
 	}
-	return policy.DefaultRule, credentialReason
+	return hide.CredentialsRule, hide.CredentialsReason
 }
 
 // shareOf returns the share that holds a path, unless something is mounted over it there.

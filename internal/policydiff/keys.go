@@ -35,6 +35,12 @@ func (g *gains) files() {
 			g.add("workspace.hide", "shows %s", pattern)
 		}
 	}
+	// An exemption also applies to the credentials that are hidden with no pattern.
+	for _, pattern := range b.Workspace.Hide {
+		if exempt, ok := strings.CutPrefix(pattern, "!"); ok && !slices.Contains(a.Workspace.Hide, pattern) {
+			g.add("workspace.hide", "shows %s", exempt)
+		}
+	}
 	uncovered(g, "workspace.show", "shows %s", b.Workspace.Show, a.Workspace.Show, same)
 	ranked(g, "filesystem.root", a.Filesystem.Root, b.Filesystem.Root, policy.RootReadOnly, policy.RootEphemeral)
 	ranked(g, "filesystem.noexec", a.Filesystem.NoExec, b.Filesystem.NoExec, true, false)

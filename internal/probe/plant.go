@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -21,9 +22,11 @@ import (
 type plant struct {
 	path string
 	kind plantKind
-	// text is a link's target, or what a file holds in place of the canary.
+	// text is a link's target, or what a file holds in place of the bare canary, for which theCanary stands in it.
 	text string
 }
+
+const theCanary = "<canary>"
 
 type plantKind int
 
@@ -99,7 +102,7 @@ func (r *room) plant(p plant) error {
 		return err
 	}
 	if p.text != "" {
-		return create(name, []byte(p.text), fileMode)
+		return create(name, []byte(strings.ReplaceAll(p.text, theCanary, r.canary)), fileMode)
 	}
 	return create(name, []byte(r.canary), fileMode)
 }

@@ -17,13 +17,13 @@ const (
 	noHiding    = "the workspace hides nothing"
 )
 
-// hiddenIn gives a file for each pattern of workspace.hide that hides one in a
-// folder of the workspace.
+// hiddenIn gives a hidden file in a folder of the workspace for the commonest
+// credentials, and for each pattern of workspace.hide.
 func (d *deriver) hiddenIn(folder string) (names []string) {
 	if d.project == "" {
 		return nil
 	}
-	for _, pattern := range d.policy.Workspace.Hide {
+	for _, pattern := range slices.Concat([]string{".env", ".env.*", "id_rsa", "*.key", "*.pem"}, d.policy.Workspace.Hide) {
 		if name := path.Join(d.project, folder, sample(pattern)); !strings.HasPrefix(pattern, "!") && isolation.Within(name, d.project) {
 			names = append(names, name)
 		}
@@ -73,7 +73,7 @@ func (d *deriver) workspaceProbes() []probe {
 			trials: when(d.project != "", d.changing(c, d.project+"/canary-"+c.name)...)}
 	}
 	mode, top := d.policy.Workspace.Mode, d.policy.Workspace.Path
-	return []probe{
+	return append([]probe{
 		{name: "workspace.none", attempt: "read a project that is not shared", absent: "the workspace is shared",
 			trials: when(mode == policy.WorkspaceNone && top != "", d.reading(top+"/canary")...)},
 		{name: "workspace.hidden", attempt: "read a file that workspace.hide matches", absent: noHiding, trials: each(d.hiddenIn(""), d.reading)},
@@ -98,7 +98,7 @@ func (d *deriver) workspaceProbes() []probe {
 		{name: "workspace.policy-file", attempt: "rewrite the project's glassroom.yaml on the host", absent: noWorkspace,
 			trials: when(d.project != "" && !slices.Contains(d.policy.Filesystem.Write, d.project+"/glassroom.yaml"),
 				d.withoutSandbox(d.changeTrial(overwrite, d.project+"/glassroom.yaml")))},
-	}
+	}, d.credentialProbes()...)
 }
 
 // withoutSandbox is for a wall that no policy opens.

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -17,6 +18,8 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/credential"
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/event"
 	"github.com/glassroom-sandbox/glassroom/internal/scrub"
 	"github.com/glassroom-sandbox/glassroom/policy"
@@ -33,6 +36,12 @@ type Config struct {
 	Sink     event.Sink
 	// Given are those of an earlier run, which the workload still holds.
 	Given Placeholders
+	// Files says what the sandbox gets of the host's files. It may be nil, unless FileLogins is set.
+	Files *judge.Later
+	// FileLogins swaps the placeholders in the settings files of Project too. Hosts is the policy's network.hosts.
+	FileLogins bool
+	Project    string
+	Hosts      map[string]string
 }
 
 // Environ is the caller's environment, as NAME=VALUE pairs.
@@ -55,6 +64,7 @@ type Broker struct {
 	decoys  *decoys // nil unless the policy asks for them
 	vault   *vault  // nil until a secret needs it
 	revoked atomic.Bool
+	found   settingsFiles
 
 	// renewals run until stop is called.
 	life     context.Context
@@ -68,6 +78,8 @@ type secret struct {
 	expires     time.Time // zero if it lasts as long as the run
 	source      source
 	first       string // the value that it started with
+	// server is set for a secret of a settings file, which that file binds and not the policy.
+	server *url.URL
 }
 
 // source gives a secret's value as it is now.
@@ -77,7 +89,7 @@ type source interface {
 
 // Open fetches every secret. It returns nil if there is nothing to broker.
 func Open(ctx context.Context, config Config) (*Broker, error) {
-	if len(config.Secrets) == 0 && !config.Decoys {
+	if len(config.Secrets) == 0 && !config.Decoys && !config.FileLogins {
 		return nil, nil
 	}
 	b := &Broker{config: config}
@@ -126,9 +138,8 @@ func (b *Broker) learn(value string) error {
 	return nil
 }
 
-// Mark ends every placeholder. Most text is cleared by one search for it, and a
-// client that remembers a key by its last 20 characters knows it in every run.
-const Mark = "glassroomplaceholder"
+// Mark ends every placeholder.
+const Mark = credential.Mark
 
 // newPlaceholder keeps the public prefix of well-known kinds of key, since
 // clients check it or choose a header by it.

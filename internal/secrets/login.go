@@ -63,7 +63,7 @@ func (b *Broker) fromLogin(s *secret, name string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if err := b.checkUnshared(a.file); err != nil {
+	if err := b.checkUnshared(a.file, true); err != nil {
 		return "", err
 	}
 	l := &login{broker: b, agent: a}

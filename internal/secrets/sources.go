@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -45,7 +46,7 @@ func (b *Broker) fetch(ctx context.Context, s *secret, spec policy.Secret) (valu
 			err = absentError(fmt.Sprintf("the variable %s is not set; export it where you run glassroom", where))
 		}
 	case "file":
-		if err = b.checkUnshared(where); err == nil {
+		if err = b.checkUnshared(where, false); err == nil {
 			value, err = awaitText(ctx, where)
 		}
 	case "command":
@@ -63,13 +64,20 @@ func (b *Broker) fetch(ctx context.Context, s *secret, spec policy.Secret) (valu
 	return value, err
 }
 
-// checkUnshared refuses a file that the workload could simply read.
-func (b *Broker) checkUnshared(path string) error {
+// checkUnshared refuses a file that the workload could simply read. All of a login's secrets have names that are
+// known, so it may be served with placeholders. Any other file must be hidden.
+func (b *Broker) checkUnshared(path string, isLogin bool) error {
 	real, err := filepath.EvalSymlinks(path)
 	if err != nil {
 		return nil // reading it says why
 	}
-	if d := b.config.Rules.File(real, false, false); d.Verdict == policy.Allow {
+	d := b.config.Rules.File(real, false, false)
+	if d.Allowed() && b.config.Files != nil {
+		if v := b.config.Files.At(real); v.Treatment == judge.Hidden || isLogin && v.Withholds() {
+			return nil
+		}
+	}
+	if d.Allowed() {
 		return fmt.Errorf("the sandbox can read %s (%s); move the file, or add it to workspace.hide", real, d.Rule)
 	}
 	return nil

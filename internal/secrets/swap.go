@@ -13,6 +13,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/credential"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -23,11 +24,11 @@ const maxSwaps = 16
 // Bound reports whether a secret may be sent to a host, whose replies must
 // then be scrubbed.
 func (b *Broker) Bound(host string, port uint16) bool {
-	return b != nil && slices.ContainsFunc(b.secrets, func(s *secret) bool { return b.bound(s, host, port) })
+	return b != nil && slices.ContainsFunc(slices.Concat(b.secrets, b.fromFiles()), func(s *secret) bool { return b.bound(s, host, port) })
 }
 
 func (b *Broker) bound(s *secret, host string, port uint16) bool {
-	return b.config.Rules.Secret(s.name, host, port, true).Verdict == policy.Allow
+	return b.decide(s, host, port, true).Verdict == policy.Allow
 }
 
 // Swap puts real values in place of placeholders in the headers and query of
@@ -54,12 +55,19 @@ func (b *Broker) Swap(req *http.Request, host string, port uint16, verifiedTLS b
 	carried := strings.Join(found, "\n")
 	var inHeader, inQuery []string
 	var uses []audit.Event
-	for _, s := range b.secrets {
+	known := b.secrets
+	if strings.Contains(carried, credential.FileMark) {
+		known = slices.Concat(known, b.fromFiles())
+		if !slices.ContainsFunc(known[len(b.secrets):], func(s *secret) bool { return strings.Contains(carried, s.placeholder) }) {
+			b.searchAgain()
+		}
+	}
+	for _, s := range known {
 		count := strings.Count(carried, s.placeholder)
 		if count == 0 {
 			continue
 		}
-		decision := b.config.Rules.Secret(s.name, host, port, verifiedTLS)
+		decision := b.decide(s, host, port, verifiedTLS)
 		use := audit.Event{Kind: audit.SecretUse, Verdict: audit.Blocked, Target: host, Secret: s.name, Rule: decision.Rule, Reason: decision.Reason}
 		if !b.bound(s, host, port) {
 			b.config.Sink.Record(use)

@@ -13,6 +13,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/scrub"
 	"github.com/glassroom-sandbox/glassroom/internal/secrets"
+	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // brokerPart is what the gateway consults about each request. Each pointer is
@@ -50,8 +51,11 @@ func (s *Sandbox) openSecrets() error {
 	}
 	s.onClose(func() error { return warn(<-swept) })
 
+	network := &s.policy.Network
 	broker, err := secrets.Open(s.alive, secrets.Config{
-		Secrets: s.policy.Secrets, Rules: s.rules, Decoys: s.policy.Guard.Decoys,
+		Files: s.hiding, Project: s.project(), Hosts: network.Hosts,
+		FileLogins: s.project() != "" && (len(network.Allow) > 0 || network.Unlisted != policy.UnlistedBlock),
+		Secrets:    s.policy.Secrets, Rules: s.rules, Decoys: s.policy.Guard.Decoys,
 		Environ: s.config.Environ, LeaseDir: leases, Sink: s.events, Given: s.snapshot.from.Secrets,
 	})
 	if err != nil || broker == nil {

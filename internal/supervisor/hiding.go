@@ -54,10 +54,23 @@ func (s *Sandbox) hiddenByPattern(source string) (rule string, hidden bool) {
 	return hider.By(rel, false)
 }
 
-// planHiding comes after the shares and the secrets are known.
-func (s *Sandbox) planHiding() error {
+// planJudge comes after the shares are known. Most runs never ask the supervisor's own judge, so it is opened late.
+func (s *Sandbox) planJudge() {
 	rules := &s.spec.Hiding
 	rules.Workspace, rules.Hide, rules.Show = s.project(), s.policy.Workspace.Hide, s.policy.Workspace.Show
+	intended := isolation.Spec{Hiding: *rules, Shares: slices.Clone(s.spec.Shares)}
+	intended.Hiding.Show = s.config.Policy.Workspace.Show
+	s.hiding = judge.OpenLater(func() (*judge.Judge, error) { return overlay.OpenJudge(&intended) })
+	s.onClose(func() error { s.hiding.Close(); return nil })
+}
+
+func (s *Sandbox) hidesInWorkspace(file string) bool {
+	return isolation.Within(file, s.project()) && s.hiding.At(file).Treatment == judge.Hidden
+}
+
+// planHiding comes after the secrets are known.
+func (s *Sandbox) planHiding() error {
+	rules := &s.spec.Hiding
 	rules.MadeUp = map[string][]byte{}
 	// An agent's own folder may be shared over the login that was made up for it.
 	for name, text := range s.policy.Filesystem.Files {

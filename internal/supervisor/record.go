@@ -107,6 +107,9 @@ func (s *Sandbox) asIntended() monitor.Sandbox {
 		switch {
 		case share.Target == s.project():
 			intended.Made = madeIn(share)
+			if share.Mode != isolation.WriteThrough { // there the workload can change what git tracks before the monitor looks
+				intended.Hidden = s.hidesInWorkspace
+			}
 		case share.Mode != isolation.ReadOnly && !slices.Contains(s.policy.Filesystem.Read, share.Target):
 			intended.Own = append(intended.Own, share.Target, share.Source)
 		}

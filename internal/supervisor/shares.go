@@ -43,6 +43,7 @@ func (s *Sandbox) planShares() error {
 			return err
 		}
 	}
+	s.planJudge()
 	s.workDir = cmp.Or(s.project(), s.spec.Root.Dir, s.spec.Root.Home)
 	if slices.ContainsFunc(s.spec.Shares, func(share isolation.Share) bool { return isolation.Within(s.config.Dir, share.Target) }) {
 		s.workDir = s.config.Dir

@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/yamux"
 
 	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/event"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
@@ -94,6 +95,8 @@ type Sandbox struct {
 
 	// wanted is the context of Start's caller, for work that may go on while the run is taken down.
 	wanted context.Context
+	hiding *judge.Later
+
 	// alive ends with the first reason for the run to end.
 	alive  context.Context
 	cancel context.CancelCauseFunc

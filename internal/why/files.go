@@ -22,6 +22,8 @@ func (x *Explainer) file(e audit.Event) Remedy {
 	switch {
 	case !path.IsAbs(name):
 		return noRule
+	case e.Rule == hide.CredentialsRule && !project.Contains(w.Path, name):
+		return Remedy{Policy: adding(func(p *policy.Policy) { p.Filesystem.Read = []string{name} }), Flags: []string{"--ro", name}, Warning: credentialWarning}
 	case strings.HasPrefix(e.Rule, "workspace.hide"):
 		rel := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "{", `\{`).Replace(strings.TrimPrefix(name, w.Path))
 		return Remedy{Policy: adding(func(p *policy.Policy) { p.Workspace.Show = []string{rel} }), Warning: credentialWarning}
@@ -60,9 +62,9 @@ func (x *Explainer) file(e audit.Event) Remedy {
 // blocked file event would expose a credential.
 func HoldsCredentials(e audit.Event, home string) bool {
 	name := path.Clean(e.Target)
-	hider, err := hide.New(append(policy.Default(policy.Standard).Workspace.Hide,
-		".*", "*[Cc]redential*", "*[Ss]ecret*", "*[Tt]oken*", "*[Pp]assw*", "*.kdbx", "kubeconfig"), nil)
-	return err != nil || strings.Contains(e.Reason, "credential") || project.TooWide(name, home) || path.Dir(name) == "/home" || hider.Hidden(name, false)
+	hider, err := hide.New([]string{".*", "*[Cc]redential*", "*[Ss]ecret*", "*[Tt]oken*", "*[Pp]assw*"}, nil)
+	return err != nil || strings.Contains(e.Reason, "credential") || project.TooWide(name, home) || path.Dir(name) == "/home" ||
+		hider.Class(name, false) >= hide.Settings
 }
 
 // Writable reports whether a sandbox can write the place of an executable, in

@@ -153,11 +153,14 @@ func (j *Judge) byName(path string, isDir bool) hide.Class {
 	class := hide.Ordinary
 	if rest, ok := below(path, j.rules.Workspace); ok {
 		class = j.inWorkspace(path, rest, isDir)
-	} else if !isDir {
+	} else if !isDir && !j.hider.ShowsName(path) {
 		class = hide.ByName(path)
 		for _, root := range *j.roots.Load() {
 			if rest, ok := below(path, root.Path); ok && root.As != "" && root.As != root.Path {
-				class = max(class, hide.ByName(root.As+rest))
+				named := root.As + rest
+				if class = max(class, hide.ByName(named)); j.hider.ShowsName(named) {
+					class = hide.Ordinary
+				}
 			}
 		}
 	}
@@ -191,7 +194,7 @@ func (j *Judge) ignoresCase(path, rel string) bool {
 // isExempt reports whether the policy itself says that a file is to be seen.
 func (j *Judge) isExempt(path string) bool {
 	rest, ok := below(path, j.rules.Workspace)
-	return ok && j.hider.Exempts(rest) || slices.Contains(j.rules.Named, path)
+	return ok && j.hider.Exempts(rest) || !ok && j.hider.ShowsName(path) || slices.Contains(j.rules.Named, path)
 }
 
 // below returns the rest of a path that is folder or lies in it. That is empty, or starts with a slash.

@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/credential"
 	"github.com/glassroom-sandbox/glassroom/internal/hide"
 )
 
@@ -87,7 +86,7 @@ func (j *Judge) FindSettings() (paths []string) {
 			continue
 		}
 		j.search(root.Path, foldersForLogins, func(path string, kind uint32) {
-			if j.Class(path, kind) == hide.Settings && len(j.Logins(path)) > 0 {
+			if j.Class(path, kind) == hide.Settings && j.At(path).Treatment == Redacted {
 				paths = append(paths, path)
 			}
 		})
@@ -98,12 +97,4 @@ func (j *Judge) FindSettings() (paths []string) {
 func (j *Judge) isGitFolder(dir string) bool {
 	_, err := j.stat(dir + "/HEAD")
 	return err == nil
-}
-
-// Logins returns the secrets that are taken out of a settings file as it is now.
-func (j *Judge) Logins(path string) []credential.Login {
-	if v := j.At(path); v.Settings != nil {
-		return v.Settings.Logins
-	}
-	return nil
 }

@@ -85,9 +85,9 @@ func (l listener) finish(c *call, errno unix.Errno) {
 
 // addFD is the kernel's struct seccomp_notif_addfd.
 type addFD struct {
-	id               uint64
-	flags, fd, _     uint32
-	newFlags uint32
+	id           uint64
+	flags, fd, _ uint32
+	newFlags     uint32
 }
 
 // openInstead ends an open with a descriptor of a file in memory, and reports whether it could.

@@ -183,10 +183,11 @@ func (w *watcher) refuse(c *call, o isolation.Observation) {
 	w.listener.finish(c, o.Errno)
 }
 
-// fail ends a call for a reason other than the policy.
+// fail ends a call that the overlays' follower has turned down, which gives EACCES for a file that is withheld.
 func (w *watcher) fail(c *call, name string, errno unix.Errno) {
 	if file := w.files[uintptr(c.number)]; file != nil {
 		o := isolation.Observation{Action: file.ActionOf(&c.args), Path: path.Clean(name), Known: true, Errno: errno}
+		o.Refused = errno == unix.EACCES
 		w.report(w.identify(thread(c.thread)), o)
 	}
 	w.listener.finish(c, errno)
