@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 )
 
 // Op is what a conversation is for.
@@ -34,7 +35,13 @@ const (
 	OpDialDaemon
 	// OpGreet asks the guest init for nothing but an answer.
 	OpGreet
+	// OpTerminate sends SIGTERM to the process group Request.Group or, if that is zero,
+	// to every process. It is answered when they have ended, or been killed after Grace.
+	OpTerminate
 )
+
+// Grace is how long a command has between SIGTERM and SIGKILL at a time limit.
+const Grace = 5 * time.Second
 
 // Request opens a conversation.
 type Request struct {
@@ -45,6 +52,7 @@ type Request struct {
 	USD      float64
 	Tokens   int64
 	Settings []byte
+	Group    int
 }
 
 // Command is a program to start.

@@ -67,6 +67,7 @@ func init() {
 
 // run returns only on failure.
 func run() error {
+	score, _ := child.OpenOOMScore() // without it, the kernel goes by size alone
 	// The workload may have the same user id, and must not take our connections through /proc.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return err
@@ -77,7 +78,7 @@ func run() error {
 	// Catching, unlike ignoring, is not inherited.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT, unix.SIGPIPE)
 	child.ReserveThreads(threads)
-	d := &daemon{isRoot: os.Geteuid() == 0, processes: newProcesses()}
+	d := &daemon{isRoot: os.Geteuid() == 0, processes: newProcesses(score)}
 	if err := json.NewDecoder(os.Stdin).Decode(&d.Settings); err != nil {
 		return fmt.Errorf("reading its settings: %w", err)
 	}
@@ -107,6 +108,7 @@ func (d *daemon) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
 	mux.HandleFunc("POST /init", d.initialise)
+	mux.Handle("POST "+LimitPath, &d.processes.limits)
 	mux.Handle("GET /metrics", plainErrors(metrics))
 	mux.Handle("GET /files", plainErrors(d.download))
 	mux.Handle("POST /files", plainErrors(d.upload))

@@ -60,6 +60,9 @@ func (p *driverProcess) Wait() (int, error) {
 		_ = from.SetReadDeadline(time.Now()) // fails only if it is closed
 	}
 	p.delivered.Wait()
+	if code, reason := p.all.limits.explain(p.process, status); reason != "" {
+		return code, errors.New(reason)
+	}
 	if status.Signaled() {
 		return 128 + int(status.Signal()), nil
 	}

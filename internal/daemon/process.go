@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/child"
+	"github.com/glassroom-sandbox/glassroom/internal/control"
 )
 
 // process is a command. Its exported fields are what List shows.
@@ -28,8 +29,11 @@ type process struct {
 	terminal, stdin, stdout, stderr *os.File
 	inputTurn                       chan empty // held while writing, so that inputs do not mingle
 	exit                            chan unix.WaitStatus
-	// timedOut and overLimit say that it was killed at the client's deadline, or at the policy's.
+	// timedOut and overLimit say that it was ended at the client's deadline, or at the policy's.
 	timedOut, overLimit atomic.Bool
+	// killed says that the daemon itself sent SIGKILL.
+	killed  atomic.Bool
+	started time.Time
 
 	mu        sync.Mutex
 	followers []*follower
@@ -106,15 +110,21 @@ const linger = 200 * time.Millisecond
 
 // tend delivers a command's output and then its end. Limits of zero are none.
 func (p *process) tend(all *processes, timeout, limit time.Duration) {
-	for cause, after := range map[*atomic.Bool]time.Duration{&p.timedOut: timeout, &p.overLimit: limit} {
-		if after > 0 {
-			defer time.AfterFunc(after, func() {
-				cause.Store(true)
-				if !all.signal(p, unix.SIGKILL) {
-					cause.Store(false)
-				}
-			}).Stop()
-		}
+	if timeout > 0 {
+		defer time.AfterFunc(timeout, func() {
+			p.timedOut.Store(true)
+			if !all.signal(p, unix.SIGKILL) {
+				p.timedOut.Store(false)
+			}
+		}).Stop()
+	}
+	if limit > 0 {
+		defer time.AfterFunc(limit, func() {
+			if all.signal(p, 0) {
+				p.overLimit.Store(true)
+				child.TerminateGroup(p.PID, control.Grace)
+			}
+		}).Stop()
 	}
 	outputs := present(p.terminal, p.stdout, p.stderr)
 	var delivered sync.WaitGroup
@@ -134,8 +144,10 @@ func (p *process) tend(all *processes, timeout, limit time.Duration) {
 		p.terminal.Close()
 	}
 	end := endOf(status)
-	if p.overLimit.Load() && status.Signaled() {
+	if p.overLimit.Load() {
 		end.ExitCode, end.Error = statusTimedOut, fmt.Sprintf("reached the time limit of %s for one command (limits.command_time)", limit)
+	} else if code, reason := all.limits.explain(p, status); reason != "" {
+		end.ExitCode, end.Error = code, reason
 	}
 	p.publish(event{End: end})
 }
@@ -159,8 +171,6 @@ func (p *process) pump(to io.Writer, from *os.File, delivered func()) {
 		from.Close()
 	}
 }
-
-const statusTimedOut = 124
 
 // endOf gives a signal the exit code -1, as E2B does.
 func endOf(status unix.WaitStatus) *processEnd {

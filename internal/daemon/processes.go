@@ -7,19 +7,25 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/child"
 )
 
 // processes is the commands that are running. Forking, signalling and reaping
 // all hold mu, so no signal goes to an id that has been given to another.
 type processes struct {
+	score  *child.OOMScore
+	limits reachedLimits
+
 	mu      sync.Mutex
 	running map[int]*process
 }
 
-func newProcesses() *processes {
-	all := &processes{running: map[int]*process{}}
+func newProcesses(score *child.OOMScore) *processes {
+	all := &processes{score: score, running: map[int]*process{}}
 	deaths := make(chan os.Signal, 1)
 	signal.Notify(deaths, unix.SIGCHLD)
 	go func() {
@@ -46,6 +52,8 @@ func (all *processes) reap() {
 func (all *processes) fork(p *process, program string, attr *syscall.ProcAttr) (err error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
+	defer all.score.Raise()()
+	p.started = time.Now()
 	if p.PID, err = syscall.ForkExec(program, append([]string{program}, p.Config.Args...), attr); err == nil {
 		all.running[p.PID] = p
 	}
@@ -56,6 +64,9 @@ func (all *processes) fork(p *process, program string, attr *syscall.ProcAttr) (
 func (all *processes) signal(p *process, sig unix.Signal) bool {
 	all.mu.Lock()
 	defer all.mu.Unlock()
+	if sig == unix.SIGKILL {
+		p.killed.Store(true)
+	}
 	return all.running[p.PID] == p && unix.Kill(-p.PID, sig) == nil
 }
 

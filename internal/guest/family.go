@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/child"
 	"github.com/glassroom-sandbox/glassroom/internal/control"
 )
 
@@ -22,14 +23,15 @@ import (
 // main thread, in tend, so a child cannot be reaped before it is known, and it
 // inherits what only that thread has given up.
 type family struct {
+	score   *child.OOMScore
 	births  chan func()
 	deaths  chan os.Signal
 	waiting map[int]chan<- int           // by process id; touched only in tend
 	daemon  atomic.Pointer[net.UnixConn] // where the daemon, if any, takes connections
 }
 
-func newFamily() *family {
-	f := &family{births: make(chan func()), deaths: make(chan os.Signal, 1), waiting: map[int]chan<- int{}}
+func newFamily(score *child.OOMScore) *family {
+	f := &family{score: score, births: make(chan func()), deaths: make(chan os.Signal, 1), waiting: map[int]chan<- int{}}
 	signal.Notify(f.deaths, unix.SIGCHLD)
 	return f
 }
@@ -87,6 +89,7 @@ func (f *family) start(cmd control.Command, streams control.Streams) (control.Pr
 	}
 	born := make(chan error)
 	f.births <- func() {
+		defer f.score.Raise()()
 		var err error
 		p.pid, err = syscall.ForkExec(path, cmd.Args, p.attr)
 		if errors.Is(err, unix.ENOEXEC) && isText(inside(cmd.Dir, path)) {

@@ -54,6 +54,7 @@ func serve(fd int) error {
 	if os.Getpid() != 1 {
 		return errors.New("it runs only as process 1 of a sandbox")
 	}
+	score, _ := child.OpenOOMScore() // without it, the kernel goes by size alone
 	// The workload has the same user id. This keeps it from tracing us, and from
 	// taking our socket through /proc.
 	if !fault.Off("guest-init") {
@@ -75,7 +76,7 @@ func serve(fd int) error {
 	runtime.GOMAXPROCS(1)
 	child.ReserveThreads(Threads)
 
-	family := newFamily()
+	family := newFamily(score)
 	if len(sockets) == 1 {
 		return converse(fd, family)
 	}
@@ -133,6 +134,9 @@ func answer(stream io.ReadWriteCloser, session *yamux.Session, family *family) {
 	case control.OpForward:
 		_ = call.Answer(0, forward(session, call.Port))
 	case control.OpGreet:
+		_ = call.Answer(0, nil)
+	case control.OpTerminate:
+		family.terminate(call.Group)
 		_ = call.Answer(0, nil)
 	case control.OpShutdown:
 		_ = syscall.Kill(-1, syscall.SIGKILL) // fails only if nobody is left

@@ -32,7 +32,9 @@ const (
 	Connect
 	// Quota says that the limit named by Path is used up.
 	Quota
-	lastAction = Quota
+	// OutOfMemory says that the process named by Path, which had KiB, was killed at the memory limit.
+	OutOfMemory
+	lastAction = OutOfMemory
 )
 
 // Observation is a wall's report of one action, repeated Count times. Its
@@ -52,6 +54,7 @@ type Observation struct {
 	Status int
 	PID    int
 	Count  int
+	KiB    int
 	Exe    string
 	Path   string
 	To     string
@@ -84,7 +87,9 @@ func (o *Observation) Append(buf []byte) []byte {
 	start := len(buf)
 	buf = append(buf, 0, 0, 0, 0)
 	args := CutArgs(o.Args)
-	for _, n := range []int{int(o.Action), bit(o.Refused), bit(o.Known), bit(o.Unconfirmed), int(o.Errno), o.Status, o.PID, o.Count, len(args)} {
+	for _, n := range []int{
+		int(o.Action), bit(o.Refused), bit(o.Known), bit(o.Unconfirmed), int(o.Errno), o.Status, o.PID, o.Count, min(o.KiB, 1<<30), len(args),
+	} {
 		buf = binary.AppendUvarint(buf, uint64(uint32(n)))
 	}
 	for _, text := range []string{o.Exe, o.Path, o.To} {
@@ -125,7 +130,7 @@ func ReadObservation(r io.Reader) (Observation, error) {
 	}
 	o := Observation{
 		Action: Action(d.number(int(lastAction))), Refused: d.number(1) == 1, Known: d.number(1) == 1, Unconfirmed: d.number(1) == 1,
-		Errno: syscall.Errno(d.number(4095)), Status: d.number(255), PID: d.number(1 << 30), Count: d.number(1 << 30),
+		Errno: syscall.Errno(d.number(4095)), Status: d.number(255), PID: d.number(1 << 30), Count: d.number(1 << 30), KiB: d.number(1 << 30),
 	}
 	args := d.number(MaxArgs)
 	o.Exe, o.Path, o.To = d.text(MaxText), d.text(MaxText), d.text(MaxText)

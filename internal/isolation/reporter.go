@@ -56,7 +56,7 @@ func (r *Reporter) Report(o Observation) {
 		r.pending[i].Count++
 		return
 	}
-	if o.Action != Exec && o.Action != Exit {
+	if o.Action != Exec && o.Action != Exit && o.Action != OutOfMemory {
 		r.index[key] = len(r.pending)
 	}
 	o.Count = 1

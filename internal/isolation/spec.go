@@ -68,6 +68,10 @@ type Limits struct {
 	Disk      int64
 }
 
+// ScratchInMemory is the size of all scratch folders that are kept in memory, together.
+// Killing a process frees none of it, so it must leave the processes room.
+func (l Limits) ScratchInMemory() int64 { return min(l.Scratch, l.Memory/2) }
+
 // ShareMode says where writes to a Share go.
 type ShareMode int
 

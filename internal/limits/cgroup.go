@@ -29,7 +29,7 @@ type cgroup struct {
 	cpu, pids, io bool     // whether these are limited
 	folders       []string // those that are ours to remove
 	shortfall     string
-	// sliceKills, for a scope, is its slice's count of OOM kills when it last had none.
+	// sliceKills, for a scope, is its slice's count of OOM kills when it last had no new one.
 	sliceKills *atomic.Int64
 }
 
@@ -179,11 +179,12 @@ func (c cgroup) oomFile() string {
 	return filepath.Join(c.memory, "memory.oom_control")
 }
 
-func (c cgroup) ranOutOfMemory() bool {
-	if c.memory != "" && c.sliceKills != nil {
-		return c.scopeRanOutOfMemory()
+// kills counts the processes that the kernel has killed for memory, of which the caller knows some.
+func (c cgroup) kills(known int64) int64 {
+	if c.sliceKills != nil {
+		return c.scopeKills(known)
 	}
-	return c.memory != "" && field(readText(c.oomFile()), "oom_kill") > 0
+	return field(readText(c.oomFile()), "oom_kill")
 }
 
 func (c cgroup) memoryInUse() (int64, bool) {
@@ -209,7 +210,7 @@ func (c cgroup) throttled() (periods int64) {
 	return periods
 }
 
-// listenForOOM raises a breach when the kernel finds the cgroup out of memory.
+// listenForOOM counts the kills when the kernel finds the cgroup out of memory.
 func (g *Group) listenForOOM() error {
 	c := g.cgroup
 	events, err := unix.Open(c.oomFile(), unix.O_RDONLY|unix.O_CLOEXEC, 0)
@@ -241,9 +242,10 @@ func (g *Group) listenForOOM() error {
 			n, err := unix.Pread(events, buf[:], 0)
 			if err != nil {
 				return // systemd has removed the scope
-			} else if field(string(buf[:n]), "oom_kill") > 0 {
-				g.OutOfMemory()
-				return
+			}
+			count := field(string(buf[:n]), "oom_kill")
+			if count > 0 {
+				g.CountKills()
 			}
 			if _, err := unix.Poll(waits, -1); err != nil && !errors.Is(err, unix.EINTR) || g.ctx.Err() != nil {
 				return
@@ -251,8 +253,7 @@ func (g *Group) listenForOOM() error {
 			if waits[0].Revents != 0 {
 				// V1 rings before it kills, and also when an outer cgroup is full.
 				_, _ = bell.Read(buf[:8])
-				for i := 0; i < 100 && !c.ranOutOfMemory() && g.sleep(10*time.Millisecond); i++ {
-				}
+				await(time.Second, func() bool { return c.kills(count) > count || g.ctx.Err() != nil })
 			}
 		}
 	})

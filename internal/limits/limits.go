@@ -32,6 +32,9 @@ type Spec struct {
 	// RuntimeDir is $XDG_RUNTIME_DIR, where systemd's user manager listens.
 	// Empty means /run/user/UID.
 	RuntimeDir string
+	// Killed, if set, says that the sandbox can lose any process but those in PIDs. At the
+	// memory limit the largest is then killed and reported, where otherwise there is a Breach.
+	Killed func(Kill)
 }
 
 // Breach is a limit that the sandbox has run into, and which should end it.
@@ -68,6 +71,7 @@ type Group struct {
 	breaches chan Breach
 	// throttled counts the watchdog's stops.
 	throttled atomic.Int64
+	kills     kernelKills
 
 	mu      sync.Mutex
 	breach  *Breach
@@ -109,6 +113,9 @@ func (g *Group) watch() error {
 		if err := g.listenForOOM(); err != nil {
 			return fmt.Errorf("watching the sandbox's memory: %w", err)
 		}
+		if g.spec.Killed != nil {
+			g.watchers.Go(g.watchSuspects)
+		}
 	} else if l.Memory > 0 {
 		g.watchers.Go(g.watchMemory)
 	}
@@ -136,9 +143,7 @@ func (g *Group) Breaches() <-chan Breach { return g.breaches }
 // Breached returns the first breach so far. Ask it when the workload or its
 // wall has died, as the kernel's killing may be seen before its reason.
 func (g *Group) Breached() (Breach, bool) {
-	if g.cgroup.ranOutOfMemory() {
-		g.OutOfMemory()
-	}
+	g.CountKills()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.breach == nil {
@@ -158,14 +163,19 @@ func (g *Group) raise(b Breach) {
 
 // OutOfMemory raises that breach. It is for a wall that holds the limit itself.
 func (g *Group) OutOfMemory() {
-	g.raise(Breach{Memory, fmt.Sprintf("out of memory (limits.memory is %v)", g.stated)})
+	g.raise(Breach{Memory, OutOfMemory(g.stated)})
+}
+
+// OutOfMemory is the reason that is given at a memory limit.
+func OutOfMemory(limit policy.Size) string {
+	return fmt.Sprintf("out of memory (limits.memory is %v)", limit)
 }
 
 // Sample measures the sandbox. It reads a few files for each process.
 func (g *Group) Sample() Sample {
 	// Asking often keeps a neighbour's kill from being taken for a vanished scope's.
-	if g.cgroup.sliceKills != nil && g.cgroup.ranOutOfMemory() {
-		g.OutOfMemory()
+	if g.cgroup.sliceKills != nil {
+		g.CountKills()
 	}
 	s, processes := g.tree.totals()
 	s.Throttled = g.throttled.Load() + g.cgroup.throttled()

@@ -14,18 +14,25 @@ import (
 // watchdog looks again before that rate could reach the limit.
 const fillRate = 4 << 30
 
+// untilFull is how long it is safe not to look.
+func untilFull(room int64) time.Duration {
+	return min(max(time.Duration(float64(room)/fillRate*float64(time.Second)), 20*time.Millisecond), time.Second)
+}
+
 func (g *Group) watchMemory() {
 	limit := int64(g.spec.Limits.Memory)
 	wasOver := false
 	for used, took := int64(0), time.Duration(0); ; {
-		pause := time.Duration(float64(limit-used) / fillRate * float64(time.Second))
-		if !g.sleep(min(max(pause, 20*time.Millisecond, 5*took), time.Second)) {
+		if !g.sleep(min(max(untilFull(limit-used), 5*took), time.Second)) {
 			return
 		}
 		began := time.Now()
 		used = g.tree.memory(g.tree.processes(), limit)
 		took = time.Since(began)
 		// One reading can count a page twice, as processes fork and exit during it.
+		for wasOver && used > limit && g.spec.Killed != nil && g.ctx.Err() == nil && g.killLargest() {
+			used = g.tree.memory(g.tree.processes(), limit)
+		}
 		if used > limit && wasOver {
 			g.OutOfMemory()
 			for _, root := range g.tree.roots {

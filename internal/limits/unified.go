@@ -98,20 +98,20 @@ func scopeCgroup(dir string, spec Spec) cgroup {
 	return c
 }
 
-// scopeRanOutOfMemory can also tell once systemd has removed the scope, as it
+// scopeKills can also tell once systemd has removed the scope, as it
 // does the moment that the kernel has killed all in it. The slice above keeps
 // counting, so a kill there since the scope was last seen is taken for its own.
-func (c cgroup) scopeRanOutOfMemory() bool {
+func (c cgroup) scopeKills(known int64) int64 {
 	inSlice := oomKills(filepath.Dir(c.memory)) // first, as the kernel counts upwards
 	events := readText(c.oomFile())
 	if events == "" {
-		return inSlice > c.sliceKills.Load()
+		return known + max(inSlice-c.sliceKills.Load(), 0)
 	}
-	if field(events, "oom_kill") > 0 {
-		return true
+	count := field(events, "oom_kill")
+	if count == known {
+		c.sliceKills.Store(inSlice)
 	}
-	c.sliceKills.Store(inSlice)
-	return false
+	return count
 }
 
 func oomKills(dir string) int64 {
@@ -163,6 +163,7 @@ func scopeProperties(spec Spec, pids []int) []systemd.Property {
 	properties := []systemd.Property{
 		systemd.PropDescription("Glassroom run " + spec.Run),
 		systemd.PropPids(ids...),
+		// This also makes OOMPolicy continue, so that systemd does not stop the scope when one process is killed.
 		{Name: "Delegate", Value: dbus.MakeVariant(true)},
 		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
 	}

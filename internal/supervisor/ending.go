@@ -13,6 +13,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/control"
 	"github.com/glassroom-sandbox/glassroom/internal/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/limits"
 )
 
 // Exit statuses of a run that Glassroom ended.
@@ -71,17 +72,28 @@ func (s *Sandbox) startError(err error) error {
 
 // exceed ends the run at a limit.
 func (s *Sandbox) exceed(limit string, status int, reason string) {
+	s.recordLimit(limit, reason)
+	s.end(status, reason)
+}
+
+func (s *Sandbox) recordLimit(limit, reason string) {
 	if s.alive.Err() == nil {
 		s.events.Record(audit.Event{Kind: audit.Limit, Verdict: audit.Blocked, Target: limit, Rule: "limits." + limit, Reason: reason})
 	}
-	s.end(status, reason)
 }
 
 // Kill ends the run at once. It does not wait.
 func (s *Sandbox) Kill(reason string) { s.end(statusKilled, reason) }
 
 // Close ends the run as finished. It does not wait.
-func (s *Sandbox) Close() { s.end(0, "") }
+func (s *Sandbox) Close() { s.finish(0) }
+
+// finish ends a run whose work is done. Past the time limit, that ends it, when all have had their time to save.
+func (s *Sandbox) finish(status int) {
+	if s.limits.overtime.Load() == nil {
+		s.end(status, "")
+	}
+}
 
 // contain ends a run that has done what it may not. Nothing in it runs or
 // sends again, and its files stay as they are.
@@ -109,7 +121,7 @@ func (s *Sandbox) supervise() {
 	select {
 	case <-s.alive.Done():
 	case <-timeUp:
-		s.exceed("time", statusTimedOut, fmt.Sprintf("reached the time limit of %s", s.policy.Limits.Time))
+		s.timeUp()
 	case err := <-s.wall.Broken():
 		s.collapse(err)
 	}
@@ -129,7 +141,13 @@ func (s *Sandbox) collapse(err error) {
 func (s *Sandbox) takeDown() {
 	end := s.ending()
 	s.result.Status, s.result.Reason = end.status, end.reason
+	s.countKills()
+	ended := time.Now()
 	errs := []error{end.err, s.stopWall(end)}
+	// Only now have all of the wall's reports arrived.
+	if end.status == statusKilled && end.reason == "" && s.killedSince(ended.Add(-killEcho)) != "" {
+		s.result.Reason = limits.OutOfMemory(s.policy.Limits.Memory)
+	}
 	for _, step := range slices.Backward(s.undo) {
 		errs = append(errs, step())
 	}

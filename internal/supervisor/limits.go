@@ -11,6 +11,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
 	"github.com/glassroom-sandbox/glassroom/internal/limits"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // A sandbox is sampled often, so that a short run or peak shows, and the record
@@ -24,16 +25,29 @@ type limitsPart struct {
 	confining sync.WaitGroup
 	err       error                        // set before confining is done
 	group     atomic.Pointer[limits.Group] // likewise
+	// booted is closed once the guest init can be asked.
+	booted chan struct{}
+	kills  memoryKills
+	// overtime is set at limits.time, while the workload has its time to save.
+	overtime atomic.Pointer[ending]
+	// commands counts those that have not delivered all their output.
+	commands atomic.Int64
 }
 
 // confine starts putting s.wall.PIDs() under the policy's limits. Moving a
 // process between cgroups waits on the kernel, so other steps go on meanwhile.
 func (s *Sandbox) confine() error {
 	l, machine := &s.limits, s.machineMemory()
+	l.booted, l.kills.posting = make(chan struct{}), make(chan struct{}, 64)
+	var killed func(limits.Kill)
+	if s.policy.Isolation == policy.Container { // a kernel of the sandbox's own picks its victim itself
+		killed = s.noteKill
+	}
 	l.confining.Go(func() {
 		group, err := limits.Start(s.alive, limits.Spec{
 			Run: s.run.ID, Limits: s.policy.Limits, PIDs: s.wall.PIDs(),
 			OwnKernel: kinds.OwnKernel(s.policy.Isolation), Machine: machine, RuntimeDir: s.getenv("XDG_RUNTIME_DIR"),
+			Killed: killed,
 		})
 		l.err = err
 		l.group.Store(group)
@@ -55,6 +69,7 @@ func (s *Sandbox) awaitConfinement() error {
 
 // watchLimits runs once the sandbox has booted.
 func (s *Sandbox) watchLimits() error {
+	close(s.limits.booted)
 	group := s.limits.group.Load()
 	if s.standIns.Limited != nil {
 		s.standIns.Limited(group)

@@ -9,7 +9,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -25,6 +24,16 @@ type Command struct {
 	// Relayed marks a command that serves many calls through an MCP relay. That
 	// times each call, and scrubs string by string, which keeps JSON whole.
 	Relayed bool
+	// further is true of all but the main command and a relayed one.
+	further bool
+}
+
+// messages picks the stream that the command's own errors arrive on.
+func (c *Command) messages(stdout, stderr io.Writer) io.Writer {
+	if c.Stderr == control.WithStdout || c.Stderr == control.Terminal && c.Stdout == control.Terminal {
+		return stdout
+	}
+	return stderr
 }
 
 // Process is a command in the sandbox.
@@ -70,13 +79,13 @@ func (s *Sandbox) startMain() (err error) {
 		case err != nil:
 			s.fail(err)
 		case status == 0 || !s.checkMemory():
-			s.end(status, "")
+			s.finish(status)
 		}
 	}()
 	return nil
 }
 
-// Exec starts a further command. It is killed when ctx ends, or at limits.command_time.
+// Exec starts a further command. It is killed when ctx ends, and terminated at limits.command_time.
 func (s *Sandbox) Exec(ctx context.Context, cmd Command) (*Process, error) {
 	s.pausing.Lock()
 	paused := s.paused
@@ -87,6 +96,7 @@ func (s *Sandbox) Exec(ctx context.Context, cmd Command) (*Process, error) {
 	if cmd.Relayed {
 		return s.start(ctx, cmd, 0)
 	}
+	cmd.further = true
 	return s.start(ctx, cmd, s.policy.Limits.CommandTime.Std())
 }
 
@@ -94,6 +104,10 @@ func (s *Sandbox) start(ctx context.Context, cmd Command, limit time.Duration) (
 	if s.alive.Err() != nil {
 		return nil, s.ending()
 	}
+	if end := s.limits.overtime.Load(); end != nil {
+		return nil, end
+	}
+	started := time.Now()
 	if !path.IsAbs(cmd.Dir) {
 		cmd.Dir = path.Join(s.workDir, cmd.Dir)
 	}
@@ -117,9 +131,17 @@ func (s *Sandbox) start(ctx context.Context, cmd Command, limit time.Duration) (
 		return nil, s.explainRefusal(err)
 	}
 	p := &Process{Process: remote, done: make(chan struct{})}
+	s.limits.commands.Add(1)
 	go func() {
 		defer close(p.done)
+		defer s.limits.commands.Add(-1)
 		p.status, p.err = s.await(ctx, remote, limit)
+		if p.status == statusKilled && cmd.further && ctx.Err() == nil && s.alive.Err() == nil {
+			// Whoever started it does not see the run's notices.
+			if reason := s.awaitKill(started); reason != "" {
+				_, _ = fmt.Fprintln(cmd.messages(stdout, stderr), "glassroom:", reason)
+			}
+		}
 		// A guard may hold back the end of the output; a failure to write it is the reader's.
 		_, _ = stdout.Close(), stderr.Close()
 	}()
@@ -129,20 +151,26 @@ func (s *Sandbox) start(ctx context.Context, cmd Command, limit time.Duration) (
 func (s *Sandbox) await(ctx context.Context, remote control.Process, limit time.Duration) (int, error) {
 	kill := func() { _ = remote.Signal(syscall.SIGKILL, true) } // it may have just exited
 	defer context.AfterFunc(ctx, kill)()
-	var late atomic.Bool
+	var timer *time.Timer
+	terminated := make(chan struct{})
 	if limit > 0 {
-		defer time.AfterFunc(limit, func() {
-			late.Store(true)
+		timer = time.AfterFunc(limit, func() {
+			defer close(terminated)
 			s.events.Record(audit.Event{
 				Kind: audit.Limit, Verdict: audit.Blocked, Target: "command_time", Rule: "limits.command_time", PID: remote.PID(),
 				Reason: fmt.Sprintf("reached the time limit of %s for one command", s.policy.Limits.CommandTime),
 			})
-			kill()
-		}).Stop()
+			if !s.terminate(remote.PID()) {
+				kill()
+			}
+		})
 	}
 	status, err := remote.Wait()
 	switch {
-	case late.Load():
+	case timer != nil && !timer.Stop():
+		<-terminated // its children may still be saving
+		return statusTimedOut, nil
+	case err == nil && s.limits.overtime.Load() != nil:
 		return statusTimedOut, nil
 	case err == nil:
 		return status, nil

@@ -240,7 +240,7 @@ func (s *Sandbox) boot() (err error) {
 	// A start takes well under a second; this is for a host folder that hangs.
 	ctx, cancel := context.WithTimeout(s.alive, 2*time.Minute)
 	defer cancel()
-	if s.links, err = s.wall.Boot(ctx, &s.spec, s.judge.Observe); err != nil {
+	if s.links, err = s.wall.Boot(ctx, &s.spec, s.observe); err != nil {
 		s.checkMemory() // a limit too small to start in is the better reason
 		return s.resumeError(err)
 	}

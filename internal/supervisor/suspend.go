@@ -44,6 +44,11 @@ func (s *Sandbox) resume(usd float64, tokens int64) error {
 	if err := s.raiseBudget(usd, tokens); err != nil {
 		return err
 	}
+	return s.unpause()
+}
+
+// unpause is called with s.pausing held.
+func (s *Sandbox) unpause() error {
 	if err := errors.Join(s.thaw(), s.wall.Unpause()); err != nil {
 		return err
 	}

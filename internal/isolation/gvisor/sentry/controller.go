@@ -58,13 +58,20 @@ func (c *controller) obey(cell *jail.Cell, s *Settings) error {
 	if s.Memory != 0 {
 		err = c.restore(cell.FD(s.Memory))
 	} else {
-		err = c.client.Call(sentryapi.ContMgrRootContainerStart, new(containerID), nil)
+		err = c.start(s)
 	}
 	if err != nil {
 		return err
 	}
 	if !c.filtered.Load() {
 		return errors.New("it started without its system-call filter")
+	}
+	k, err := kernelOf(c.loader)
+	if err == nil {
+		err = c.watcher.memory.start(k)
+	}
+	if err != nil {
+		return err
 	}
 	for answer := Done; ; {
 		if _, err := cell.Socket().Write([]byte{answer}); err != nil {
@@ -81,6 +88,21 @@ func (c *controller) obey(cell *jail.Cell, s *Settings) error {
 			f.Close()
 		}
 	}
+}
+
+func (c *controller) start(s *Settings) error {
+	k, err := kernelOf(c.loader)
+	if err != nil {
+		return err
+	}
+	undo, err := shareScratch(k, s)
+	if err == nil {
+		err = c.client.Call(sentryapi.ContMgrRootContainerStart, new(containerID), nil)
+	}
+	if err != nil {
+		return err
+	}
+	return undo()
 }
 
 // hear receives an order and its descriptors, by the calls that the filter allows.
@@ -109,6 +131,8 @@ func hear(socket int) (order byte, files []*os.File, err error) {
 }
 
 func (c *controller) carryOut(order byte, files []*os.File, cell *jail.Cell, s *Settings) error {
+	c.watcher.memory.acting.Lock()
+	defer c.watcher.memory.acting.Unlock()
 	k, err := kernelOf(c.loader)
 	switch {
 	case err != nil:

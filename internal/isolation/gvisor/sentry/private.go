@@ -10,6 +10,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/kernfs"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
+	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 	"gvisor.dev/gvisor/pkg/sentry/state"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 	"gvisor.dev/gvisor/pkg/sentry/watchdog"
@@ -93,8 +94,13 @@ func kernelOf(loader *boot.Loader) (*kernel.Kernel, error) {
 	return get[*kernel.Kernel](reflect.ValueOf(loader), "k")
 }
 
+// isReleasing reports whether pages that were freed have yet to go back to the host.
+func isReleasing(memory *pgalloc.MemoryFile) (bool, error) {
+	return get[bool](reflect.ValueOf(memory), "haveWaste")
+}
+
 // replaceFilesystemType registers a type under a name that is taken.
-func replaceFilesystemType(system *vfs.VirtualFilesystem, name string, kind vfs.FilesystemType) error {
+func replaceFilesystemType(system *vfs.VirtualFilesystem, name string, kind vfs.FilesystemType, userMounts bool) error {
 	types, err := field(reflect.ValueOf(system), "fsTypes")
 	if err != nil {
 		return err
@@ -102,7 +108,7 @@ func replaceFilesystemType(system *vfs.VirtualFilesystem, name string, kind vfs.
 		return errors.New("this gVisor keeps its file systems in another type")
 	}
 	types.Elem().SetMapIndex(reflect.ValueOf(name), reflect.Value{})
-	return system.RegisterFilesystemType(name, kind, &vfs.RegisterFilesystemTypeOptions{AllowUserList: true})
+	return system.RegisterFilesystemType(name, kind, &vfs.RegisterFilesystemTypeOptions{AllowUserList: true, AllowUserMount: userMounts})
 }
 
 // keepExecutable has a restore give the guest init its executable again, as if

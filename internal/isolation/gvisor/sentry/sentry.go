@@ -118,6 +118,9 @@ func run(cell *jail.Cell) error {
 	}
 	reports := isolation.NewReporter(os.NewFile(uintptr(cell.FD(s.Observations)), "observations"), func() { os.Exit(1) })
 	controller.watcher = watch(s, reports)
+	if err := controller.watcher.memory.chargeFaults(conf.Platform); err != nil {
+		return err
+	}
 	_ = unix.SetsockoptInt(cell.FD(s.Packets), unix.SOL_SOCKET, unix.SO_SNDBUF, netplan.SocketBuffer)
 
 	args := boot.Args{

@@ -41,7 +41,7 @@ func mountShares(loader *boot.Loader, cell *jail.Cell, s *Settings) error {
 	if err != nil {
 		return err
 	}
-	return replaceFilesystemType(k.VFS(), gofer.Name, kind)
+	return replaceFilesystemType(k.VFS(), gofer.Name, kind, false)
 }
 
 func (t *shareType) GetFilesystem(

@@ -33,12 +33,13 @@ var privileged = strings.Fields(`mount umount2 pivot_root chroot move_mount open
 type watcher struct {
 	*Settings
 	reports *isolation.Reporter
+	memory  *memoryGuard
 	// remounted is set once the workload has changed the sandbox's own mounts.
 	remounted atomic.Bool
 }
 
 func watch(s *Settings, reports *isolation.Reporter) *watcher {
-	w := &watcher{Settings: s, reports: reports}
+	w := &watcher{Settings: s, reports: reports, memory: newMemoryGuard(s, reports)}
 	watchProcesses(w)
 	apart := &separator{started: time.Now()}
 	for _, table := range kernel.SyscallTables() {
@@ -52,6 +53,8 @@ func watch(s *Settings, reports *isolation.Reporter) *watcher {
 				table.Table[number] = call
 			}
 		}
+		w.memory.chargeCalls(wrap)
+		wrap("ptrace", refuseDebugRegisters)
 		for _, call := range syscalls.FileCalls {
 			wrap(call.Name, w.file(call))
 		}

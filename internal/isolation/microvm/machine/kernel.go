@@ -114,7 +114,7 @@ func confine(pid int, limits isolation.Limits) error {
 	tasks := min(limits.Processes+guest.Threads+128, pidMax)
 	err := errors.Join(set(Cgroups+"/cgroup.subtree_control", "+memory +pids"), os.Mkdir(ownCgroup, 0o755))
 	if err == nil {
-		err = set(ownCgroup+"/memory.max", strconv.FormatInt(limits.Memory, 10), ownCgroup+"/memory.oom.group", "1",
+		err = set(ownCgroup+"/memory.max", strconv.FormatInt(limits.Memory, 10),
 			ownCgroup+"/pids.max", strconv.Itoa(tasks), ownCgroup+"/cgroup.procs", strconv.Itoa(pid))
 	}
 	if err != nil {

@@ -123,7 +123,10 @@ func (m *machine) run(in io.Reader, stream io.WriteCloser) {
 	observations, sink := io.Pipe()
 	reports := isolation.NewReporter(sink, func() { stop(errors.New("the record was lost")) })
 	var s Settings
-	err := gob.NewDecoder(in).Decode(&s)
+	kills, err := watchKills(m.container.PID(), reports.Report)
+	if err == nil {
+		err = gob.NewDecoder(in).Decode(&s)
+	}
 	if err == nil {
 		err = m.boot(&s, in, reports.Report)
 	}
@@ -135,7 +138,7 @@ func (m *machine) run(in io.Reader, stream io.WriteCloser) {
 	go func() {
 		m.cause = (<-m.container.Alarm.C).Error()
 		m.container.Destroy()
-		if ranOutOfMemory() {
+		if kills.finish() {
 			m.cause = OutOfMemory
 		}
 		unix.Sync() // what was written through mappings

@@ -43,7 +43,7 @@ const (
 	SetClock
 )
 
-// OutOfMemory is the answer to Await for a container that the kernel killed at its limit.
+// OutOfMemory is the answer to Await for a container whose guest init the kernel killed at its limit.
 const OutOfMemory = "out of memory"
 
 // Settings is what a machine is told.

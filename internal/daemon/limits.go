@@ -1,0 +1,89 @@
+package daemon
+
+import (
+	"encoding/json"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// LimitPath is where the supervisor posts a Limit.
+const LimitPath = "/glassroom/limit"
+
+// Limit is what the supervisor knows of why commands end, and the daemon cannot see.
+type Limit struct {
+	// TimeUp says that every command is about to be ended. Otherwise process PID was
+	// killed for memory; zero is a process whose id is not known.
+	TimeUp bool
+	PID    int
+	Reason string
+}
+
+const (
+	statusTimedOut = 124
+	statusKilled   = 128 + int(unix.SIGKILL)
+	// limitDelay is how long after a kill its Limit may take to arrive.
+	limitDelay = time.Second
+	// keptLimits bounds those that are remembered.
+	keptLimits = 256
+)
+
+// reachedLimits are the latest that the supervisor has posted.
+type reachedLimits struct {
+	mu     sync.Mutex
+	timeUp string
+	kills  []memoryKill
+}
+
+type memoryKill struct {
+	Limit
+	at time.Time
+}
+
+func (l *reachedLimits) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var limit Limit
+	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, 4096)).Decode(&limit); err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if limit.TimeUp {
+		l.timeUp = limit.Reason
+	} else {
+		l.kills = append(l.kills[max(len(l.kills)-keptLimits+1, 0):], memoryKill{limit, time.Now()})
+	}
+	w.WriteHeader(http.StatusNoContent)
+}
+
+// explain gives the status and the reason of a command that a limit has just ended, or no reason.
+func (l *reachedLimits) explain(p *process, status unix.WaitStatus) (int, string) {
+	// A shell passes on the status of a child that was killed.
+	killed, passedOn := status.Signal() == unix.SIGKILL && !p.killed.Load(), status.ExitStatus() == statusKilled
+	ended := time.Now()
+	matches := func(kill memoryKill) bool {
+		if kill.at.Before(p.started) {
+			return false
+		}
+		return kill.PID == p.PID || (passedOn || kill.PID == 0) && ended.Sub(kill.at) < 5*time.Second
+	}
+	for ; ; time.Sleep(10 * time.Millisecond) {
+		l.mu.Lock()
+		timeUp, kills := l.timeUp, l.kills
+		l.mu.Unlock()
+		if timeUp != "" {
+			return statusTimedOut, timeUp
+		}
+		if !killed && !passedOn || time.Since(ended) > limitDelay {
+			return 0, ""
+		}
+		for _, kill := range slices.Backward(kills) {
+			if matches(kill) {
+				return statusKilled, kill.Reason
+			}
+		}
+	}
+}

@@ -1,0 +1,33 @@
+package guest
+
+import (
+	"os"
+	"strconv"
+
+	"github.com/glassroom-sandbox/glassroom/internal/child"
+	"github.com/glassroom-sandbox/glassroom/internal/control"
+)
+
+// terminate ends a command's process group or, with zero, the whole workload. A
+// shell dies of SIGTERM at once, so it waits for all, not only for the command.
+func (f *family) terminate(leader int) {
+	if leader > 1 {
+		child.TerminateGroup(leader, control.Grace)
+		return
+	}
+	own := 1
+	if f.daemon.Load() != nil {
+		own++
+	}
+	child.Terminate(-1, control.Grace, func() bool { return countProcesses() > own })
+}
+
+func countProcesses() (count int) {
+	entries, _ := os.ReadDir("/proc") // without them there is nobody to wait for
+	for _, entry := range entries {
+		if _, err := strconv.Atoi(entry.Name()); err == nil {
+			count++
+		}
+	}
+	return count
+}

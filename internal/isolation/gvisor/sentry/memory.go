@@ -1,0 +1,167 @@
+package sentry
+
+import (
+	"runtime/debug"
+	"runtime/metrics"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+)
+
+const (
+	// fillRate is more than a workload can take, in bytes a second, of memory that is mapped already.
+	fillRate = 8 << 30
+	// stubCost is what the host's kernel spends on the stub of each process.
+	stubCost = 256 << 10
+)
+
+// memoryGuard kills the largest process when the sandbox nears its memory limit. To the host the
+// sandbox is one program, so a kill by the host's kernel, at the limit itself, would end all of it.
+//
+// A task that takes memory is charged for it, and measures when the credit has run out. So a
+// busy host, which would keep a timer waiting, does not let the workload get ahead.
+type memoryGuard struct {
+	ceiling int64
+	daemon  bool
+	reports *isolation.Reporter
+
+	kernel atomic.Pointer[kernel.Kernel] // set by start
+	// credit is what may be taken before the next measuring, and promised what large calls under way may yet take.
+	credit, promised atomic.Int64
+	// gate is set while memory is short. No task goes back to its program until it is closed.
+	gate  atomic.Pointer[chan struct{}]
+	short chan struct{}
+	// acting is held while processes are examined and killed, which must not overlap with a save.
+	acting sync.Mutex
+
+	measuring  sync.Mutex
+	overhead   int64
+	overheadAt time.Time
+	stubs      int // gVisor keeps them for later processes, so this never falls
+}
+
+func newMemoryGuard(s *Settings, reports *isolation.Reporter) *memoryGuard {
+	// The reserve is for the file server, and for what is taken while the guard looks.
+	limit := s.Limits.Memory
+	reserve := min(limit/8, 48<<20+limit/64)
+	return &memoryGuard{ceiling: limit - reserve, daemon: s.Daemon, reports: reports, short: make(chan struct{}, 1)}
+}
+
+// start is for once the kernel runs, since a restore replaces it.
+func (m *memoryGuard) start(k *kernel.Kernel) error {
+	if _, err := isReleasing(k.MemoryFile()); err != nil {
+		return err
+	}
+	m.kernel.Store(k)
+	go func() {
+		for {
+			room := m.room()
+			if room < 0 || m.gate.Load() != nil {
+				m.relieve(k)
+			}
+			select {
+			case <-m.short:
+			case <-time.After(min(max(time.Duration(float64(room)/fillRate*float64(time.Second)), 5*time.Millisecond), time.Second)):
+			}
+		}
+	}()
+	return nil
+}
+
+// room measures how far the sandbox is below its ceiling, and renews the credit.
+func (m *memoryGuard) room() int64 {
+	k := m.kernel.Load()
+	if k == nil {
+		return m.ceiling
+	}
+	m.measuring.Lock()
+	defer m.measuring.Unlock()
+	if time.Since(m.overheadAt) > 2*time.Millisecond {
+		own := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+		metrics.Read(own)
+		m.stubs = max(m.stubs, len(k.RootPIDNamespace().ThreadGroups()))
+		m.overhead, m.overheadAt = int64(own[0].Value.Uint64()-own[1].Value.Uint64())+int64(m.stubs)*stubCost, time.Now()
+	}
+	pages, _ := k.MemoryFile().TotalUsage() // an fstat of our own file
+	// The host has page tables for them in a stub, and here too.
+	room := m.ceiling - m.overhead - int64(pages+pages/256)
+	m.credit.Store(room)
+	return room
+}
+
+// charge notes that a task may be about to take memory.
+func (m *memoryGuard) charge(bytes int64) {
+	if m.credit.Add(-bytes) >= 0 || m.room() >= 0 {
+		return
+	}
+	m.gate.CompareAndSwap(nil, new(make(chan struct{})))
+	select {
+	case m.short <- struct{}{}:
+	default:
+	}
+}
+
+// wait blocks while the gate is shut, and reports whether it was. It also returns
+// after each kill, so that the task can see whether it was the one.
+func (m *memoryGuard) wait() bool {
+	gate := m.gate.Load()
+	if gate != nil {
+		<-*gate
+	}
+	return gate != nil
+}
+
+// setGate wakes all who wait at the gate, and leaves it shut or, with nil, open.
+func (m *memoryGuard) setGate(next *chan struct{}) {
+	if old := m.gate.Swap(next); old != nil {
+		close(*old)
+	}
+}
+
+// relieve stops the workload, and kills one process if nothing else makes room.
+func (m *memoryGuard) relieve(k *kernel.Kernel) {
+	m.gate.CompareAndSwap(nil, new(make(chan struct{})))
+	defer m.setGate(nil)
+	// An order under way waits for the tasks to stop, so they must not wait for it.
+	if !m.acting.TryLock() {
+		return
+	}
+	defer m.acting.Unlock()
+	if k.IsPaused() {
+		return
+	}
+	for _, t := range k.RootPIDNamespace().Tasks() {
+		t.Interrupt() // one that only touches what is mapped would never come to the gate
+	}
+	freed := func() bool {
+		releasing, _ := isReleasing(k.MemoryFile()) // start has checked
+		return !releasing
+	}
+	k.MemoryFile().StartEvictions()
+	if await(freed); m.room() >= 0 {
+		return
+	}
+	debug.FreeOSMemory()
+	if await(freed); m.room() >= 0 {
+		return
+	}
+	victim := largestProcess(k, m.daemon)
+	if victim == nil {
+		return
+	}
+	m.reports.Report(victim.observation(k))
+	victim.kill(k)
+	m.setGate(new(make(chan struct{})))
+	await(func() bool { return victim.isGone() && freed() })
+}
+
+// await gives up on what takes long, such as the exit of a process that waits for a host's disk.
+func await(done func() bool) {
+	for deadline := time.Now().Add(2 * time.Second); !done() && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+}

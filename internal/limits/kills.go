@@ -1,0 +1,155 @@
+package limits
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Kill is a process that was killed at the memory limit, while the sandbox went on.
+// Its fields are zero if it came and went unseen.
+type Kill struct {
+	PID  int // inside the sandbox
+	Name string
+	Size int64 // bytes, when it was last seen
+}
+
+// suspect is a process of the workload, on the host's kernel.
+type suspect struct {
+	process
+	Kill
+	dying bool
+}
+
+// suspects lists the workload's processes, largest first.
+func (t *tree) suspects() []suspect {
+	var all []suspect
+	for _, p := range t.processes() {
+		if !slices.ContainsFunc(t.roots, p.is) {
+			all = append(all, parseSuspect(p, readText(p.path("status"))))
+		}
+	}
+	slices.SortStableFunc(all, func(a, b suspect) int { return cmp.Compare(b.Size, a.Size) })
+	return all
+}
+
+func parseSuspect(p process, status string) suspect {
+	s := suspect{process: p, dying: status == ""}
+	s.Size = (field(status, "RssAnon:") + field(status, "RssShmem:") + field(status, "VmSwap:")) << 10
+	for line := range strings.Lines(status) {
+		switch key, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ":\t"); key {
+		case "Name":
+			s.Name = value
+		case "NSpid":
+			s.PID, _ = strconv.Atoi(value[strings.LastIndexByte(value, '\t')+1:])
+		case "ShdPnd": // the signal stays pending until the process is waited for
+			pending, _ := strconv.ParseUint(value, 16, 64)
+			s.dying = pending&(1<<(unix.SIGKILL-1)) != 0
+		}
+	}
+	return s
+}
+
+func (p process) is(other process) bool { return p.pid == other.pid && p.born == other.born }
+
+// hasEnded is true of a process that is gone, or has been sent SIGKILL.
+func (p process) hasEnded() bool {
+	now, ok := readProcess(p.pid)
+	return !ok || !now.is(p) || parseSuspect(now, readText(now.path("status"))).dying
+}
+
+// killLargest does what the kernel would in a cgroup. It reports false if only the guest init is left.
+func (g *Group) killLargest() bool {
+	g.kills.Lock()
+	defer g.kills.Unlock()
+	for _, s := range g.tree.suspects() {
+		if s.Size == 0 || s.signal(unix.SIGKILL) != nil {
+			continue
+		}
+		g.spec.Killed(s.Kill)
+		// Until its memory is back, the next reading would cost another process its life.
+		await(5*time.Second, func() bool {
+			now, ok := readProcess(s.pid)
+			return !ok || !now.is(s.process) || now.state == 'Z' && now.threads == 1
+		})
+		return true
+	}
+	return false
+}
+
+// kernelKills works out whom the kernel has killed. It says that only in its log, which is root's to read.
+type kernelKills struct {
+	sync.Mutex
+	counted int64
+	latest  time.Time
+	seen    []suspect // at the last look
+	named   []process // the latest victims
+}
+
+// watchSuspects keeps a list of the processes while memory is filling up, as a victim is gone within moments.
+func (g *Group) watchSuspects() {
+	limit := int64(g.spec.Limits.Memory)
+	for used, took := int64(0), time.Duration(0); g.sleep(max(untilFull(limit-used)/2, 5*took)); {
+		began := time.Now()
+		if used, _ = g.cgroup.memoryInUse(); used > limit/8 {
+			g.countKills(true)
+		}
+		took = time.Since(began)
+	}
+}
+
+// CountKills reports the kills that the kernel has made and that are not yet reported.
+func (g *Group) CountKills() { g.countKills(false) }
+
+func (g *Group) countKills(look bool) {
+	if g.cgroup.memory == "" {
+		return
+	}
+	if g.spec.Killed == nil {
+		if g.cgroup.kills(0) > 0 {
+			g.OutOfMemory()
+		}
+		return
+	}
+	k := &g.kills
+	k.Lock()
+	defer k.Unlock()
+	var now []suspect
+	if look {
+		now = g.tree.suspects() // before the count, so that a list without the victim never replaces one with it
+	}
+	count := g.cgroup.kills(k.counted)
+	if count > k.counted {
+		k.latest = time.Now()
+	}
+	if time.Since(k.latest) < 2*time.Second && slices.ContainsFunc(g.tree.roots, process.hasEnded) {
+		g.OutOfMemory()
+		return
+	}
+	if look && count == k.counted {
+		k.seen = now
+	}
+	for ; k.counted < count; k.counted++ {
+		g.spec.Killed(k.findVictim(g.tree, now))
+	}
+}
+
+// findVictim takes the largest process that has ended since the last look.
+func (k *kernelKills) findVictim(t *tree, more []suspect) (victim Kill) {
+	// The kernel counts a kill just before it sends the signal.
+	await(50*time.Millisecond, func() bool {
+		all := slices.Concat(k.seen, more, t.suspects())
+		slices.SortStableFunc(all, func(a, b suspect) int { return cmp.Compare(b.Size, a.Size) })
+		i := slices.IndexFunc(all, func(s suspect) bool { return s.PID != 0 && !slices.ContainsFunc(k.named, s.is) && s.hasEnded() })
+		if i >= 0 {
+			victim, k.named = all[i].Kill, append(k.named[max(len(k.named)-255, 0):], all[i].process)
+		}
+		return i >= 0
+	})
+	return victim
+}

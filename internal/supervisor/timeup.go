@@ -1,0 +1,60 @@
+package supervisor
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/daemon"
+)
+
+// timeUp ends the run at limits.time, once the workload has ended or had its time to save.
+func (s *Sandbox) timeUp() {
+	reason := fmt.Sprintf("reached the time limit of %s", s.policy.Limits.Time)
+	s.limits.overtime.Store(&ending{status: statusTimedOut, reason: reason})
+	s.recordLimit("time", reason)
+	defer s.end(statusTimedOut, reason)
+	if s.wakeToSave() != nil {
+		return
+	}
+	if s.config.Daemon {
+		s.tellDaemon(daemon.Limit{TimeUp: true, Reason: "the sandbox " + reason + " (limits.time)"})
+	}
+	if !s.terminate(0) {
+		return
+	}
+	// The last output is still on its way.
+	for deadline := time.Now().Add(lastWords); s.limits.commands.Load() > 0 && time.Now().Before(deadline); {
+		time.Sleep(5 * time.Millisecond)
+	}
+	if s.config.Daemon {
+		time.Sleep(lastWords / 2)
+	}
+}
+
+// wakeToSave wakes a run that is suspended at its budget. It gets no network, so it spends no more.
+func (s *Sandbox) wakeToSave() error {
+	s.pausing.Lock()
+	defer s.pausing.Unlock()
+	if s.alive.Err() != nil {
+		return s.ending()
+	}
+	if !s.paused {
+		return nil
+	}
+	s.cutNetwork()
+	return s.unpause()
+}
+
+// terminate has the guest init end a command's process group or, with zero, the
+// whole workload. It reports whether that was done, and does not wait for long.
+func (s *Sandbox) terminate(leader int) bool {
+	ctx, cancel := context.WithTimeout(s.alive, control.Grace+lastWords)
+	defer cancel()
+	stream, err := s.converse(ctx, &control.Request{Op: control.OpTerminate, Group: leader})
+	if err == nil {
+		stream.Close()
+	}
+	return err == nil
+}
