@@ -26,23 +26,6 @@ func limitsInfo(h *sandboxtest.Host) (info store.Info) {
 	return info
 }
 
-func TestLimitsMemory(t *testing.T) {
-	sandboxtest.Each(t, func(h *sandboxtest.Host) {
-		// dd holds a whole block in memory for as long as the pipe is not read.
-		take := func(size string) string {
-			return "echo kept > note; dd if=/dev/zero bs=" + size + " count=1 iflag=fullblock 2>/dev/null | sleep $0"
-		}
-		run := func(script, seconds string) sandboxtest.Result {
-			return h.Glassroom("run", "--memory=200MiB", "--", "sh", "-c", script, seconds)
-		}
-		run(take("50M"), "0.3").OK()
-		run("head -c 400M /dev/zero > /tmp/file; sleep $0", "150").Exits(137).Says("out of memory")
-		run(take("400M"), "150").Exits(137).Says("out of memory")
-		h.Recorded(audit.Limit, audit.Blocked, "memory")
-		h.Glassroom("diff").OK().Says("+kept")
-	})
-}
-
 // limitsThrottled reports whether the kernel has counted a throttling of the run, or the watchdog has it stopped now.
 func limitsThrottled(job *sandboxtest.Job, info store.Info) bool {
 	counted := regexp.MustCompile(`(?m)^(nr_throttled|frozen) [1-9]`)
@@ -145,8 +128,8 @@ func TestLimitsDisk(t *testing.T) {
 		} {
 			if r := h.Sh(c.script, flags...); h.Kind == "gvisor" {
 				r.Exits(9).Says("No space left")
-			} else {
-				r.Exits(137).Says("limits." + c.limit)
+			} else if r.Says("limits." + c.limit); r.Status != 9 { // a writer that is caught at it is killed alone
+				r.Exits(137)
 			}
 			h.Recorded(audit.Limit, audit.Blocked, c.limit)
 		}

@@ -154,7 +154,7 @@ func (c caller) runsOutOfMemory(h *sandboxtest.Host) {
 	take("20M", "wc -c").OK().Prints("20971520")
 	h.Glassroom("diff").OK().Says("+20M")
 	awaitNoCgroup(h)
-	take("300M", "sleep 100").Exits(137).Says("out of memory")
+	take("300M", "wc -c").OK().Prints("0").Says("dd (process", "out of memory")
 	h.Glassroom("diff").OK().Says("+300M")
 	awaitNoCgroup(h)
 	if h.Exists("note") {
@@ -229,9 +229,9 @@ func testDelegatedService(t *testing.T) {
 // When the kernel kills a whole sandbox, systemd removes the scope, and with it
 // the count of kills. Glassroom is stopped here so that it always looks too late.
 func testOutOfMemoryAfterScopeIsGone(t *testing.T) {
-	// No process holds the pages of /tmp, so the victim is the largest: the guest init.
-	const fill = `echo kept > note; exec 3>/tmp/big; echo ready; kill -STOP $$
-		i=0; while [ $i -lt 2000 ]; do printf %0100000d 0 >&3; i=$((i + 1)); done`
+	// No process holds the pages of a memfd, so with equal scores the victim is the largest: the guest init.
+	const fill = `echo kept > note; echo 0 > /proc/self/oom_score_adj; exec perl -e '$| = 1; print "ready\n"; kill STOP => $$;
+		open my $f, ">&=", syscall(319, my $name = "big", 0); syswrite $f, "0" x 100000 for 1 .. 2000'`
 	endUnseen := func(h *sandboxtest.Host, end func(init, workload string) string) sandboxtest.Result {
 		job := h.StartSh(fill, "--memory=32MiB").Await("ready\n")
 		processes := descendants(h, job)

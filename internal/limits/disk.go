@@ -38,7 +38,7 @@ const (
 	maxDepth  = 256
 )
 
-// WatchDisks raises a breach when a Disk is over its limit, or the file system
+// WatchDisks raises a breach when a Disk stays over its limit, or the file system
 // under it is nearly full. Call it before the workload starts. It is for a wall
 // without a quota of its own.
 func (g *Group) WatchDisks(disks ...Disk) error {
@@ -74,6 +74,7 @@ type diskWatch struct {
 	baseline map[string]int64 // what each folder held, once it has been walked
 	slack    int64            // the loss of free space that calls for a walk
 	next     time.Time        // when to walk anyway
+	writers  writers
 }
 
 type volume struct {
@@ -135,12 +136,16 @@ func (w *diskWatch) check(g *Group) string {
 		// The workload can close a folder or a process to its own user.
 		used = max(used, lost)
 	}
-	if used > int64(w.Limit) {
-		return fmt.Sprintf("wrote more than limits.%s (%v)", w.Name, w.Limit)
+	if w.overLimit(g, used) {
+		return w.breach().Detail
 	}
 	w.slack = max(int64(w.Limit)-used, int64(w.Limit)/64)
 	w.next = time.Now().Add(max(10*time.Second, 100*time.Since(began)))
 	return ""
+}
+
+func (w *diskWatch) breach() Breach {
+	return Breach{w.Name, fmt.Sprintf("wrote more than limits.%s (%v)", w.Name, w.Limit)}
 }
 
 // tally is the size of some files, each counted once.

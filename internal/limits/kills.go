@@ -11,12 +11,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Kill is a process that was killed at the memory limit, while the sandbox went on.
-// Its fields are zero if it came and went unseen.
+// Kill is a process that was killed at a limit, while the sandbox went on.
+// Only Breach is set if it came and went unseen.
 type Kill struct {
+	Breach
 	PID  int // inside the sandbox
 	Name string
-	Size int64 // bytes, when it was last seen
+	Size int64 // of its memory, when it was last seen
 }
 
 // suspect is a process of the workload, on the host's kernel.
@@ -65,21 +66,26 @@ func (p process) hasEnded() bool {
 
 // killLargest does what the kernel would in a cgroup. It reports false if only the guest init is left.
 func (g *Group) killLargest() bool {
+	return slices.ContainsFunc(g.tree.suspects(), func(s suspect) bool {
+		s.Breach = g.memoryBreach()
+		return s.Size > 0 && g.kill(s)
+	})
+}
+
+// kill ends a process and reports that. It waits for the end, or the next reading would cost another process its life.
+func (g *Group) kill(s suspect) bool {
 	g.kills.Lock()
-	defer g.kills.Unlock()
-	for _, s := range g.tree.suspects() {
-		if s.Size == 0 || s.signal(unix.SIGKILL) != nil {
-			continue
-		}
+	err := s.signal(unix.SIGKILL)
+	if err == nil {
+		g.kills.name(s.process)
 		g.spec.Killed(s.Kill)
-		// Until its memory is back, the next reading would cost another process its life.
-		await(5*time.Second, func() bool {
-			now, ok := readProcess(s.pid)
-			return !ok || !now.is(s.process) || now.state == 'Z' && now.threads == 1
-		})
-		return true
 	}
-	return false
+	g.kills.Unlock()
+	await(5*time.Second, func() bool {
+		now, ok := readProcess(s.pid)
+		return err != nil || !ok || !now.is(s.process) || now.state == 'Z' && now.threads == 1
+	})
+	return err == nil
 }
 
 // kernelKills works out whom the kernel has killed. It says that only in its log, which is root's to read.
@@ -90,6 +96,8 @@ type kernelKills struct {
 	seen    []suspect // at the last look
 	named   []process // the latest victims
 }
+
+func (k *kernelKills) name(p process) { k.named = append(k.named[max(len(k.named)-255, 0):], p) }
 
 // watchSuspects keeps a list of the processes while memory is filling up, as a victim is gone within moments.
 func (g *Group) watchSuspects() {
@@ -135,7 +143,9 @@ func (g *Group) countKills(look bool) {
 		k.seen = now
 	}
 	for ; k.counted < count; k.counted++ {
-		g.spec.Killed(k.findVictim(g.tree, now))
+		victim := k.findVictim(g.tree, now)
+		victim.Breach = g.memoryBreach()
+		g.spec.Killed(victim)
 	}
 }
 
@@ -147,7 +157,8 @@ func (k *kernelKills) findVictim(t *tree, more []suspect) (victim Kill) {
 		slices.SortStableFunc(all, func(a, b suspect) int { return cmp.Compare(b.Size, a.Size) })
 		i := slices.IndexFunc(all, func(s suspect) bool { return s.PID != 0 && !slices.ContainsFunc(k.named, s.is) && s.hasEnded() })
 		if i >= 0 {
-			victim, k.named = all[i].Kill, append(k.named[max(len(k.named)-255, 0):], all[i].process)
+			victim = all[i].Kill
+			k.name(all[i].process)
 		}
 		return i >= 0
 	})

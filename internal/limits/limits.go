@@ -32,12 +32,12 @@ type Spec struct {
 	// RuntimeDir is $XDG_RUNTIME_DIR, where systemd's user manager listens.
 	// Empty means /run/user/UID.
 	RuntimeDir string
-	// Killed, if set, says that the sandbox can lose any process but those in PIDs. At the
-	// memory limit the largest is then killed and reported, where otherwise there is a Breach.
+	// Killed, if set, says that the sandbox can lose any process but those in PIDs. At a
+	// limit the offender is then killed and reported, where otherwise the Breach is raised.
 	Killed func(Kill)
 }
 
-// Breach is a limit that the sandbox has run into, and which should end it.
+// Breach is a limit that the sandbox has run into.
 type Breach struct {
 	Limit  string // a key of the policy's limits: Memory, or a Disk's Name
 	Detail string
@@ -136,7 +136,8 @@ func (g *Group) watch() error {
 	return nil
 }
 
-// Breaches yields the first breach. After one of memory, some or all of the
+// Breaches yields the first breach that should end the sandbox.
+// After one of memory, some or all of the
 // sandbox's processes have been killed; after one of disk, none has.
 func (g *Group) Breaches() <-chan Breach { return g.breaches }
 
@@ -162,13 +163,13 @@ func (g *Group) raise(b Breach) {
 }
 
 // OutOfMemory raises that breach. It is for a wall that holds the limit itself.
-func (g *Group) OutOfMemory() {
-	g.raise(Breach{Memory, OutOfMemory(g.stated)})
-}
+func (g *Group) OutOfMemory() { g.raise(g.memoryBreach()) }
 
-// OutOfMemory is the reason that is given at a memory limit.
-func OutOfMemory(limit policy.Size) string {
-	return fmt.Sprintf("out of memory (limits.memory is %v)", limit)
+func (g *Group) memoryBreach() Breach { return MemoryBreach(g.stated) }
+
+// MemoryBreach describes running into a memory limit.
+func MemoryBreach(limit policy.Size) Breach {
+	return Breach{Memory, fmt.Sprintf("out of memory (limits.memory is %v)", limit)}
 }
 
 // Sample measures the sandbox. It reads a few files for each process.

@@ -13,7 +13,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/control"
 	"github.com/glassroom-sandbox/glassroom/internal/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
-	"github.com/glassroom-sandbox/glassroom/internal/limits"
 )
 
 // Exit statuses of a run that Glassroom ended.
@@ -145,8 +144,8 @@ func (s *Sandbox) takeDown() {
 	ended := time.Now()
 	errs := []error{end.err, s.stopWall(end)}
 	// Only now have all of the wall's reports arrived.
-	if end.status == statusKilled && end.reason == "" && s.killedSince(ended.Add(-killEcho)) != "" {
-		s.result.Reason = limits.OutOfMemory(s.policy.Limits.Memory)
+	if end.status == statusKilled && end.reason == "" {
+		s.result.Reason = s.killedSince(ended.Add(-killEcho)).reason
 	}
 	for _, step := range slices.Backward(s.undo) {
 		errs = append(errs, step())

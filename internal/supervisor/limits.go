@@ -27,7 +27,7 @@ type limitsPart struct {
 	group     atomic.Pointer[limits.Group] // likewise
 	// booted is closed once the guest init can be asked.
 	booted chan struct{}
-	kills  memoryKills
+	kills  limitKills
 	// overtime is set at limits.time, while the workload has its time to save.
 	overtime atomic.Pointer[ending]
 	// commands counts those that have not delivered all their output.

@@ -11,6 +11,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/platform"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
+	"gvisor.dev/gvisor/pkg/usermem"
 )
 
 const (
@@ -77,6 +78,8 @@ func (m *memoryGuard) chargeCalls(wrap func(string, func(kernel.SyscallFn) kerne
 	for _, name := range []string{"read", "pread64", "write", "pwrite64"} {
 		wrap(name, m.transfer)
 	}
+	wrap("readv", m.readVector(unix.SYS_READ))
+	wrap("preadv", m.readVector(unix.SYS_PREAD64))
 }
 
 func (m *memoryGuard) grows(next kernel.SyscallFn) kernel.SyscallFn {
@@ -176,6 +179,34 @@ func (m *memoryGuard) transferLarge(
 		}
 	}
 	return done, nil, nil
+}
+
+// readVector makes a vectored read that may not fit as one plain read for each buffer. musl's fread is such a read.
+func (m *memoryGuard) readVector(plain uintptr) func(kernel.SyscallFn) kernel.SyscallFn {
+	return func(next kernel.SyscallFn) kernel.SyscallFn {
+		return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (done uintptr, _ *kernel.SyscallControl, _ error) {
+			vector, err := t.IovecsIOSequence(args[1].Pointer(), int(args[2].Int()), usermem.IOOpts{})
+			if err != nil || vector.NumBytes() <= step {
+				return next(t, number, args)
+			}
+			if m.reserve(uint64(vector.NumBytes())) {
+				defer m.promised.Add(-vector.NumBytes())
+				return next(t, number, args)
+			}
+			for rest := vector.Addrs; !rest.IsEmpty() && !t.Killed(); rest = rest.Tail() {
+				part := args
+				part[1].Value, part[2].Value, part[3].Value = uintptr(rest.Head().Start), uintptr(rest.Head().Length()), args[3].Value+done
+				n, control, err := t.SyscallTable().Lookup(plain)(t, plain, part)
+				if err != nil && done == 0 {
+					return n, control, err
+				}
+				if done += n; err != nil || n < part[2].Value || done > 0 && mayBlock(t, args[0].Int()) {
+					break
+				}
+			}
+			return done, nil, nil
+		}
+	}
 }
 
 // mayBlock is true of a pipe or a socket, whose reader must get what is there without waiting for more.

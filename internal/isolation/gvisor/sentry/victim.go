@@ -86,9 +86,11 @@ func ownMemory(smaps string) (total int64) {
 
 func (v *victim) observation(k *kernel.Kernel) isolation.Observation {
 	process := v.processes[0]
+	// size includes pages that gVisor has mapped ahead, and that were never touched.
+	touched, _ := k.MemoryFile().TotalUsage()
 	return isolation.Observation{
 		Action: isolation.OutOfMemory, PID: int(k.RootPIDNamespace().IDOfThreadGroup(process)),
-		Path: process.Leader().Name(), KiB: int(v.size >> 10),
+		Path: process.Leader().Name(), KiB: int(min(v.size, int64(touched)) >> 10),
 	}
 }
 

@@ -28,20 +28,23 @@ const (
 	maxProcessName = 64
 )
 
-// memoryKills are the processes that were killed at the memory limit.
-type memoryKills struct {
+// limitKills are the processes that were killed at a limit.
+type limitKills struct {
 	mu     sync.Mutex
 	count  int
 	latest time.Time
-	reason string // of the latest
+	last   killReport
 	// posting bounds the posts to a daemon that does not answer.
 	posting chan struct{}
 }
 
+// killReport has a kill's reason as that of a run, and as a line for the user.
+type killReport struct{ reason, line string }
+
 // observe takes a wall's observations.
 func (s *Sandbox) observe(o isolation.Observation) {
 	if o.Action == isolation.OutOfMemory {
-		s.noteKill(limits.Kill{PID: o.PID, Name: o.Path, Size: int64(o.KiB) << 10})
+		s.noteKill(limits.Kill{Breach: limits.MemoryBreach(s.policy.Limits.Memory), PID: o.PID, Name: o.Path, Size: int64(o.KiB) << 10})
 	} else {
 		s.judge.Observe(o)
 	}
@@ -59,20 +62,24 @@ func (s *Sandbox) noteKill(kill limits.Kill) {
 	if kill.Size >= int64(policy.MiB) {
 		who += fmt.Sprintf(", which had %d MiB,", kill.Size>>20)
 	}
-	reason := fmt.Sprintf("%s was killed: %s", who, limits.OutOfMemory(s.policy.Limits.Memory))
+	reason := fmt.Sprintf("%s was killed: %s", who, kill.Detail)
 	s.events.Record(audit.Event{
-		Kind: audit.Limit, Verdict: audit.Blocked, Target: limits.Memory, Rule: "limits.memory", PID: kill.PID, Reason: reason,
+		Kind: audit.Limit, Verdict: audit.Blocked, Target: kill.Limit, Rule: "limits." + kill.Limit, PID: kill.PID, Reason: reason,
 	})
+	line := reason + "; raise that in the policy"
+	if kill.Limit == limits.Memory {
+		line += ", or with --memory"
+	}
 	k := &s.limits.kills
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.count, k.latest, k.reason = k.count+1, time.Now(), reason+"; raise that in the policy, or with --memory"
+	k.count, k.latest, k.last = k.count+1, time.Now(), killReport{kill.Detail, line}
 	switch {
 	case k.count > killNotices:
 	case s.config.Daemon:
-		s.notice(fmt.Sprintf("run %s: %s", s.run.ID, k.reason))
+		s.notice(fmt.Sprintf("run %s: %s", s.run.ID, line))
 	default:
-		s.notice(k.reason)
+		s.notice(line)
 	}
 	if s.config.Daemon {
 		select {
@@ -87,14 +94,14 @@ func (s *Sandbox) noteKill(kill limits.Kill) {
 }
 
 // killedSince describes the latest kill, if there has been one since then.
-func (s *Sandbox) killedSince(then time.Time) (reason string) {
+func (s *Sandbox) killedSince(then time.Time) killReport {
 	k := &s.limits.kills
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.latest.After(then) {
-		return k.reason
+		return k.last
 	}
-	return ""
+	return killReport{}
 }
 
 // awaitKill describes the kill that has just given a command the status 137. A kernel's report may be a moment behind.
@@ -103,10 +110,10 @@ func (s *Sandbox) awaitKill(started time.Time) string {
 		started = echo
 	}
 	s.countKills()
-	for deadline := time.Now().Add(250 * time.Millisecond); s.killedSince(started) == "" && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(250 * time.Millisecond); s.killedSince(started).line == "" && time.Now().Before(deadline); {
 		time.Sleep(10 * time.Millisecond)
 	}
-	return s.killedSince(started)
+	return s.killedSince(started).line
 }
 
 func (s *Sandbox) countKills() {
