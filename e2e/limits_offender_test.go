@@ -194,24 +194,25 @@ func TestLimitsGiveACommandTimeToSave(t *testing.T) {
 	})
 }
 
+// limitsServedKill runs a short script, and checks whether its client is told that it was killed for memory.
+func limitsServedKill(box *served, script, limit string, killed bool) {
+	box.server.T.Helper()
+	message := `{"process":{"cmd":"/bin/sh","args":["-c","` + script + `"]}}`
+	framed := string([]byte{0, 0, 0, 0, byte(len(message))}) + message
+	got := box.Daemon("POST", "/process.Process/Start", framed, "Content-Type", "application/connect+json").Is(200, `"end"`).Body
+	if strings.Contains(got, `"exitCode":137`) != killed || strings.Contains(got, "killed: out of memory (limits.memory is "+limit) != killed {
+		box.server.T.Errorf("%s ended with %q", script, got)
+	}
+}
+
 func TestServeSurvivesItsMemoryLimit(t *testing.T) {
 	sandboxtest.EachUser(t, "gvisor", func(h *sandboxtest.Host) {
 		s := serve(h, "--memory=256MiB", "--warm=0")
 		box := s.Create("")
 		box.Sh("echo a > ~/note; echo b > /tmp/note")
-		end := func(script string) string {
-			message := `{"process":{"cmd":"/bin/sh","args":["-c","` + script + `"]}}`
-			framed := string([]byte{0, 0, 0, 0, byte(len(message))}) + message
-			return box.Daemon("POST", "/process.Process/Start", framed, "Content-Type", "application/connect+json").Is(200, `"end"`).Body
-		}
-		for script, killed := range map[string]bool{
-			"exec " + limitsHog("500M"): true, limitsHog("500M") + " > /dev/null; exit $?": true, "kill -9 $$": false,
-		} {
-			got := end(script)
-			if strings.Contains(got, `"exitCode":137`) != killed || strings.Contains(got, "killed: out of memory (limits.memory is 256MiB)") != killed {
-				h.T.Errorf("%s ended with %q", script, got)
-			}
-		}
+		limitsServedKill(box, "exec "+limitsHog("500M"), "256MiB", true)
+		limitsServedKill(box, limitsHog("500M")+" > /dev/null; exit $?", "256MiB", true)
+		limitsServedKill(box, "kill -9 $$", "256MiB", false)
 		if got := box.Sh("dd if=/dev/zero of=/tmp/big bs=1M count=300; cat ~/note /tmp/note"); !strings.Contains(got, "No space left") ||
 			!strings.Contains(got, "a\nb") {
 			h.T.Errorf("afterwards the sandbox says %q", got)

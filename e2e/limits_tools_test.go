@@ -42,3 +42,13 @@ func TestAWatchpointFiresOrIsRefused(t *testing.T) {
 		-ex delete -ex 'set can-use-hw-watchpoints 0' -ex 'watch x' -ex continue ./watched`).
 		Says("Couldn't write debug register: Operation not supported", "New value = 7")
 }
+
+func TestAMachineSurvivesItsMemoryLimit(t *testing.T) {
+	h := sandboxtest.New(t, "microvm", false)
+	box := serve(h, append(h.KindFlags(), "--memory=128MiB", "--warm=0")...).Create("")
+	// The hog has to fit the machine, or Linux refuses it outright.
+	limitsServedKill(box, "echo kept > /tmp/note; dd if=/dev/zero of=/tmp/big bs=1M count=200; exec "+limitsHog("100M"), "128MiB", true)
+	if got := box.Sh("cat /tmp/note"); got != "kept" {
+		t.Errorf("afterwards the sandbox says %q", got)
+	}
+}

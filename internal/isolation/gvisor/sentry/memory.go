@@ -122,46 +122,49 @@ func (m *memoryGuard) setGate(next *chan struct{}) {
 	}
 }
 
-// relieve stops the workload, and kills one process if nothing else makes room.
+// relieve keeps the workload stopped until there is room, and kills for it if nothing else helps.
 func (m *memoryGuard) relieve(k *kernel.Kernel) {
 	m.gate.CompareAndSwap(nil, new(make(chan struct{})))
 	defer m.setGate(nil)
-	// An order under way waits for the tasks to stop, so they must not wait for it.
-	if !m.acting.TryLock() {
-		return
-	}
-	defer m.acting.Unlock()
-	if k.IsPaused() {
-		return
-	}
 	for _, t := range k.RootPIDNamespace().Tasks() {
 		t.Interrupt() // one that only touches what is mapped would never come to the gate
 	}
-	freed := func() bool {
-		releasing, _ := isReleasing(k.MemoryFile()) // start has checked
-		return !releasing
+	// A pause waits for the tasks to stop, so they must not wait at the gate for its end.
+	settle := func(done func() bool) (stillShort bool) {
+		// This is for the exit of a process that waits for a host's disk.
+		const patience = 10 * time.Second
+		for deadline := time.Now().Add(patience); time.Now().Before(deadline) && !k.IsPaused(); time.Sleep(time.Millisecond) {
+			isDone := done()
+			if releasing, _ := isReleasing(k.MemoryFile()); isDone && !releasing { // start has checked the field
+				break
+			}
+		}
+		return !k.IsPaused() && m.room() < 0
 	}
-	k.MemoryFile().StartEvictions()
-	if await(freed); m.room() >= 0 {
+	always := func() bool { return true }
+	if !settle(always) {
 		return
 	}
 	debug.FreeOSMemory()
-	if await(freed); m.room() >= 0 {
-		return
+	for gone := always; settle(gone); {
+		victim := m.killLargest(k)
+		if victim == nil {
+			return
+		}
+		m.setGate(new(make(chan struct{})))
+		gone = victim.isGone
 	}
-	victim := largestProcess(k, m.daemon)
-	if victim == nil {
-		return
-	}
-	m.reports.Report(victim.observation(k))
-	victim.kill(k)
-	m.setGate(new(make(chan struct{})))
-	await(func() bool { return victim.isGone() && freed() })
 }
 
-// await gives up on what takes long, such as the exit of a process that waits for a host's disk.
-func await(done func() bool) {
-	for deadline := time.Now().Add(2 * time.Second); !done() && time.Now().Before(deadline); {
-		time.Sleep(time.Millisecond)
+func (m *memoryGuard) killLargest(k *kernel.Kernel) *victim {
+	if !m.acting.TryLock() {
+		return nil
 	}
+	defer m.acting.Unlock()
+	victim := largestProcess(k, m.daemon)
+	if victim != nil {
+		m.reports.Report(victim.observation(k))
+		victim.kill(k)
+	}
+	return victim
 }
