@@ -26,19 +26,19 @@ func TestLimitsMemory(t *testing.T) {
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		h.Sh(limitsHog("100M")+" | wc -c", limitsMemory).OK().Prints("104857600").Omits("memory")
 
-		// The reader of the pipe never reads, so the hog can end only by being killed.
-		const around = `echo kept > note; echo tmp > /tmp/note; mkfifo /tmp/pipe; sleep 600 <> /tmp/pipe & other=$!
-			%s > /tmp/pipe; echo $? $(cat note /tmp/note); kill -0 $other`
-		h.Sh(fmt.Sprintf(around, limitsHog("400M")), limitsMemory).OK().Prints("137 kept tmp").
-			Says("dd (process ", " MiB, was killed: "+limitsOutOfMemory, "--memory")
-		if e := h.Recorded(audit.Limit, audit.Blocked, "memory"); e.Rule != "limits.memory" || !strings.Contains(e.Reason, "dd") {
+		// It rests on the way, since the host's kernel does not say whom it killed, and a busy host may not have looked yet.
+		const hog = `python3 -c 'import time; a = b"x" * (60 << 20); time.sleep(0.3); b = b"x" * (400 << 20); time.sleep(100)'`
+		const around = `echo kept > note; echo tmp > /tmp/note; sleep 600 & other=$!; %s; echo $? $(cat note /tmp/note); kill -0 $other`
+		h.Sh(fmt.Sprintf(around, hog), limitsMemory).OK().Prints("137 kept tmp").
+			Says("python3 (process ", " MiB, was killed: "+limitsOutOfMemory, "--memory")
+		if e := h.Recorded(audit.Limit, audit.Blocked, "memory"); e.Rule != "limits.memory" || !strings.Contains(e.Reason, "python3") {
 			h.T.Errorf("recorded %+v", e)
 		}
 		if reason := limitsInfo(h).Reason; reason != "" {
 			h.T.Errorf("a run that went on has the reason %q", reason)
 		}
 
-		h.Sh("echo last > note; mkfifo /tmp/pipe; exec "+limitsHog("400M")+" 1<> /tmp/pipe", limitsMemory).Exits(137).Says("dd (process ")
+		h.Sh("echo last > note; exec "+hog, limitsMemory).Exits(137).Says("python3 (process ")
 		if reason := limitsInfo(h).Reason; reason != limitsOutOfMemory {
 			h.T.Errorf("the run has the reason %q", reason)
 		}

@@ -102,11 +102,15 @@ func (k *kernelKills) name(p process) { k.named = append(k.named[max(len(k.named
 // watchSuspects keeps a list of the processes while memory is filling up, as a victim is gone within moments.
 func (g *Group) watchSuspects() {
 	limit := int64(g.spec.Limits.Memory)
+	wasFilling := false
 	for used, took := int64(0), time.Duration(0); g.sleep(max(untilFull(limit-used)/2, 5*took)); {
 		began := time.Now()
-		if used, _ = g.cgroup.memoryInUse(); used > limit/8 {
+		used, _ = g.cgroup.memoryInUse()
+		// It looks once more after memory has emptied, or a process that has exited would stay a suspect.
+		if used > limit/8 || wasFilling {
 			g.countKills(true)
 		}
+		wasFilling = used > limit/8
 		took = time.Since(began)
 	}
 }
