@@ -200,7 +200,8 @@ func limitsServedKill(box *served, script, limit string, killed bool) {
 	message := `{"process":{"cmd":"/bin/sh","args":["-c","` + script + `"]}}`
 	framed := string([]byte{0, 0, 0, 0, byte(len(message))}) + message
 	got := box.Daemon("POST", "/process.Process/Start", framed, "Content-Type", "application/connect+json").Is(200, `"end"`).Body
-	if strings.Contains(got, `"exitCode":137`) != killed || strings.Contains(got, "killed: out of memory (limits.memory is "+limit) != killed {
+	told := strings.Contains(got, "killed: out of memory (limits.memory is "+limit)
+	if told != killed || strings.Contains(got, `"exitCode":137`) != killed {
 		box.server.T.Errorf("%s ended with %q", script, got)
 	}
 }

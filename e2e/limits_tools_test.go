@@ -10,7 +10,8 @@ import (
 )
 
 func TestSDKIsToldOfAKillForMemory(t *testing.T) {
-	serve(sandboxtest.New(t, "gvisor", false), "--memory=256MiB", "--warm=0", "--env=GLASSROOM_IPYTHON=0").eachSDK(func(s *server, sdk string) {
+	h := sandboxtest.New(t, "gvisor", false)
+	serve(h, "--memory=256MiB", "--warm=0", "--env=GLASSROOM_IPYTHON=0").eachSDK(func(s *server, sdk string) {
 		s.Node(sdk, `
 import assert from "node:assert/strict";
 import { CommandExitError, Sandbox } from "@e2b/code-interpreter";

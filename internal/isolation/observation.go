@@ -88,7 +88,8 @@ func (o *Observation) Append(buf []byte) []byte {
 	buf = append(buf, 0, 0, 0, 0)
 	args := CutArgs(o.Args)
 	for _, n := range []int{
-		int(o.Action), bit(o.Refused), bit(o.Known), bit(o.Unconfirmed), int(o.Errno), o.Status, o.PID, o.Count, min(o.KiB, 1<<30), len(args),
+		int(o.Action), bit(o.Refused), bit(o.Known), bit(o.Unconfirmed),
+		int(o.Errno), o.Status, o.PID, o.Count, min(o.KiB, 1<<30), len(args),
 	} {
 		buf = binary.AppendUvarint(buf, uint64(uint32(n)))
 	}
@@ -130,7 +131,8 @@ func ReadObservation(r io.Reader) (Observation, error) {
 	}
 	o := Observation{
 		Action: Action(d.number(int(lastAction))), Refused: d.number(1) == 1, Known: d.number(1) == 1, Unconfirmed: d.number(1) == 1,
-		Errno: syscall.Errno(d.number(4095)), Status: d.number(255), PID: d.number(1 << 30), Count: d.number(1 << 30), KiB: d.number(1 << 30),
+		Errno: syscall.Errno(d.number(4095)), Status: d.number(255), PID: d.number(1 << 30), Count: d.number(1 << 30),
+		KiB: d.number(1 << 30),
 	}
 	args := d.number(MaxArgs)
 	o.Exe, o.Path, o.To = d.text(MaxText), d.text(MaxText), d.text(MaxText)
