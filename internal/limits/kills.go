@@ -103,7 +103,7 @@ func (k *kernelKills) name(p process) { k.named = append(k.named[max(len(k.named
 func (g *Group) watchSuspects() {
 	limit := int64(g.spec.Limits.Memory)
 	wasFilling := false
-	for used, took := int64(0), time.Duration(0); g.sleep(max(untilFull(limit-used)/2, 5*took)); {
+	for used, took := int64(0), time.Duration(0); g.sleep(max(untilFull(limit-used)/2, 20*took)); {
 		began := time.Now()
 		used, _ = g.cgroup.memoryInUse()
 		// It looks once more after memory has emptied, or a process that has exited would stay a suspect.

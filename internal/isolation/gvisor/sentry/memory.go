@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// fillRate is more than a workload can take, in bytes a second, of memory that is mapped already.
-	fillRate = 8 << 30
+	// fillRate is more than one processor can take, in bytes a second, of memory that is mapped already.
+	fillRate = 2 << 30
 	// stubCost is what the host's kernel spends on the stub of each process.
 	stubCost = 256 << 10
 )
@@ -26,6 +26,7 @@ const (
 // busy host, which would keep a timer waiting, does not let the workload get ahead.
 type memoryGuard struct {
 	ceiling int64
+	rate    float64 // of all processors
 	daemon  bool
 	reports *isolation.Reporter
 
@@ -48,7 +49,9 @@ func newMemoryGuard(s *Settings, reports *isolation.Reporter) *memoryGuard {
 	// The reserve is for the file server, and for what is taken while the guard looks.
 	limit := s.Limits.Memory
 	reserve := min(limit/8, 48<<20+limit/64)
-	return &memoryGuard{ceiling: limit - reserve, daemon: s.Daemon, reports: reports, short: make(chan struct{}, 1)}
+	return &memoryGuard{
+		ceiling: limit - reserve, rate: fillRate * float64(s.Limits.CPUs), daemon: s.Daemon, reports: reports, short: make(chan struct{}, 1),
+	}
 }
 
 // start is for once the kernel runs, since a restore replaces it.
@@ -65,7 +68,7 @@ func (m *memoryGuard) start(k *kernel.Kernel) error {
 			}
 			select {
 			case <-m.short:
-			case <-time.After(min(max(time.Duration(float64(room)/fillRate*float64(time.Second)), 5*time.Millisecond), time.Second)):
+			case <-time.After(min(max(time.Duration(float64(room)/m.rate*float64(time.Second)), 5*time.Millisecond), time.Second)):
 			}
 		}
 	}()
