@@ -28,6 +28,11 @@ func (s *server) eachSDK(test func(s *server, sdk string)) {
 // @e2b/code-interpreter get the "old" or the "current" version, and $SDK says which.
 func (s *server) Node(sdk, script string, env ...string) sandboxtest.Result {
 	s.T.Helper()
+	return s.startNode(sdk, script, env...).Wait()
+}
+
+func (s *server) startNode(sdk, script string, env ...string) *sandboxtest.Job {
+	s.T.Helper()
 	folders := filepath.SplitList(os.Getenv("PATH"))
 	i := slices.IndexFunc(folders, func(folder string) bool { return strings.HasSuffix(folder, "/npm/e2b/bin") })
 	node, err := exec.LookPath("node")
@@ -47,7 +52,7 @@ func (s *server) Node(sdk, script string, env ...string) sandboxtest.Result {
 		"E2B_API_URL=" + s.URL, "E2B_SANDBOX_URL=" + s.URL, "E2B_VOLUME_API_URL=" + s.URL, "E2B_DOMAIN=sbx.invalid", "E2B_API_KEY=" + s.Key,
 		"SDK=" + sdk, "HOME=" + dir, "PATH=" + os.Getenv("PATH"),
 	}, env)
-	return s.Start(cmd).Wait()
+	return s.Start(cmd)
 }
 
 // NodeFile is Node for a script in testdata.

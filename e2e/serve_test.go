@@ -140,6 +140,10 @@ func TestServeKeysAndLimits(t *testing.T) {
 		}
 	}
 	s.await("the killed sandbox is gone", func() bool { return s.Ask("GET", mine.Path(""), "").Status == 404 })
+	s.Ask("GET", mine.Path(""), "").Is(404, "glassroom kill")
+	if got := s.As(newKey(h)).Ask("GET", mine.Path(""), "").Is(404).Body; strings.Contains(got, "ended") {
+		t.Errorf("another key is told %s", got)
+	}
 }
 
 func TestServeHoldsAPolicyWithoutRoot(t *testing.T) {
@@ -155,6 +159,11 @@ func TestServeHoldsAPolicyWithoutRoot(t *testing.T) {
 	}
 	s.Ask("POST", b.Path("/pause"), "").Is(501, "ephemeral")
 	s.Ask("POST", "/sandboxes", `{"autoPause": true}`).Is(501, "ephemeral")
+
+	s.Job.Await("a restart of the server ends its sandboxes")
+	s.stop(syscall.SIGTERM).Says(b.ID + " has ended: the server stopped, and could not save it")
+	s.start("--warm=0")
+	b.Daemon("GET", "/health", "").Is(502, "could not save it")
 }
 
 func TestServeRecovers(t *testing.T) {
@@ -185,14 +194,14 @@ func TestServeRecovers(t *testing.T) {
 				}
 			}
 		}
-		s.Ask("GET", lost.Path(""), "").Is(404)
+		s.Ask("GET", lost.Path(""), "").Is(404, "the server died")
+		s.Job.Await(lost.ID + " has ended: the server died")
 		s.Ask("POST", paused.Path("/connect"), "").Is(201, paused.Access)
 		sleeper := s.Create(`"templateID": "kept", "autoPause": true, "autoResume": {"enabled": true}`)
 		if got := paused.Sh(alive); got != "alive" {
 			h.T.Errorf("after a crash: %q", got)
 		}
 
-		// A shutdown pauses what has autoPause, and ends the rest.
 		h.Must(s.Job.Cmd.Process.Signal(syscall.SIGTERM))
 		s.Job.Wait().OK()
 		for _, run := range s.runs() {
@@ -201,9 +210,13 @@ func TestServeRecovers(t *testing.T) {
 			}
 		}
 		s.start("--warm=0")
-		s.Ask("GET", paused.Path(""), "").Is(404)
-		if got := sleeper.Sh(alive); got != "alive" {
-			h.T.Errorf("after a shutdown: %q", got)
+		for _, b := range []*served{paused, sleeper} {
+			if got := b.Sh(alive); got != "alive" {
+				h.T.Errorf("after a shutdown: %q", got)
+			}
+		}
+		if log := s.Job.Stderr.String(); strings.Contains(log, lost.ID) {
+			h.T.Errorf("the crash is reported again: %s", log)
 		}
 	})
 }

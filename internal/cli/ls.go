@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -79,26 +80,44 @@ func listHomes(out io.Writer, st *store.Store, asJSON bool) error {
 }
 
 func printRuns(out io.Writer, infos []store.Info, all bool) (leftOut int) {
+	var shown []store.Info
+	for i, info := range infos {
+		if all || i < recentRuns || info.State.Live() || info.Changes.State == store.Unapplied || info.Evidence {
+			shown = append(shown, info)
+		}
+	}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	defer table.Flush()
-	fmt.Fprintln(table, "RUN\tNAME\tSTATE\tSTARTED\tCHANGES\tFOLDER\tCOMMAND")
-	for i, info := range infos {
-		if !all && i >= recentRuns && !info.State.Live() && info.Changes.State != store.Unapplied && !info.Evidence {
-			leftOut++
-			continue
+	withReasons := slices.ContainsFunc(shown, func(info store.Info) bool { return info.Reason != "" })
+	row := func(cells ...string) {
+		if !withReasons {
+			cells = cells[:len(cells)-1]
 		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	row("RUN", "NAME", "STATE", "STARTED", "CHANGES", "FOLDER", "COMMAND", "REASON")
+	for _, info := range shown {
 		folder := []rune(plain.Line(cmp.Or(info.Project, info.Folder)))
 		if len(folder) > 30 {
 			folder = slices.Concat([]rune("…"), folder[len(folder)-29:])
 		}
-		command := []rune(plain.Line(timeline.Command(info.Command)))
-		if len(command) > 40 {
-			command = append(command[:39], '…')
+		command := timeline.Command(info.Command)
+		if info.Sandbox != "" {
+			command = "sandbox " + info.Sandbox
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", plain.Line(info.ID), plain.Line(cmp.Or(info.Name, "-")), timeline.State(info),
-			ago(time.Since(info.Started)), plain.Line(string(cmp.Or(info.Changes.State, "-"))), string(folder), string(command))
+		row(plain.Line(info.ID), plain.Line(cmp.Or(info.Name, "-")), cmp.Or(info.Outcome(), timeline.State(info)), ago(time.Since(info.Started)),
+			plain.Line(string(cmp.Or(info.Changes.State, "-"))), string(folder), cell(command, 40), cell(cmp.Or(info.Reason, "-"), 80))
 	}
-	return leftOut
+	return len(infos) - len(shown)
+}
+
+// cell makes text one line of at most width characters.
+func cell(text string, width int) string {
+	line := []rune(plain.Line(text))
+	if len(line) > width {
+		line = append(line[:width-1], '…')
+	}
+	return string(line)
 }
 
 func ago(d time.Duration) string {

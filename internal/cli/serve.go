@@ -74,7 +74,7 @@ func (o *serveOptions) run(cmd *cobra.Command, _ []string) (err error) {
 	if err != nil {
 		return err
 	}
-	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
+	ctx, stop := untilStopped(cmd.Context(), config.Notice)
 	defer stop()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a reader of our output may leave
 	s, err := server.Open(ctx, *config)
@@ -87,10 +87,6 @@ func (o *serveOptions) run(cmd *cobra.Command, _ []string) (err error) {
 		warnOf(cmd, err)
 	}
 	greet(cmd, at, config.Policy, secret, dashboardLink(config.Dashboard.Token, at.URL))
-	go func() {
-		<-ctx.Done()
-		stop() // a second signal ends the process at once
-	}()
 	return s.Serve(ctx, at.Listener)
 }
 

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/base64"
+	"errors"
 	"net"
 	"net/http"
 	"net/url"
@@ -13,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/server/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
 )
@@ -64,9 +66,12 @@ func (s *Server) addressee(r *http.Request) (addressee, bool) {
 
 func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
 
-// errGone has the status and the words by which clients know a dead sandbox.
-func errGone(id string) error {
-	return refusal.New(http.StatusBadGateway, "sandbox %.64q was not found; it has been killed, or reached its timeout", id)
+// asTraffic gives the refusal of a sandbox that is not running the status by which clients know that.
+func asTraffic(err error) error {
+	if refused, ok := errors.AsType[*refusal.Error](err); ok && refused.Code == http.StatusNotFound {
+		return refusal.New(http.StatusBadGateway, "%s", refused.Message)
+	}
+	return err
 }
 
 // admit returns the sandbox that a request may go to.
@@ -78,10 +83,8 @@ func (s *Server) admit(r *http.Request, to addressee) (Sandbox, error) {
 		return signer(r, s.fleet.All()...)
 	}
 	sandbox, err := s.fleet.Find(r.Context(), to.id)
-	if err != nil {
-		return nil, err
-	} else if sandbox == nil {
-		return nil, errGone(to.id)
+	if err != nil || sandbox == nil {
+		return nil, asTraffic(cmp.Or(err, fleet.NotFound(to.id)))
 	}
 	info := sandbox.Info()
 	hasAccess, hasTraffic := same(r.Header.Get(accessHeader), info.AccessToken), same(r.Header.Get(trafficHeader), info.TrafficToken)

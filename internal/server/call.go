@@ -112,6 +112,10 @@ func (s *Server) fail(w http.ResponseWriter, r *http.Request, err error) {
 	if refused.Code == http.StatusTooManyRequests || refused.Code == http.StatusServiceUnavailable {
 		w.Header().Set("Retry-After", "1")
 	}
+	if refused.Code == http.StatusBadGateway && isUnaryCall(r) {
+		_ = reply(w, refused.Code, unavailable(refused)) // older SDKs drop the message of any other form
+		return
+	}
 	_ = reply(w, refused.Code, refused)
 }
 

@@ -18,7 +18,7 @@ type Fleet interface {
 	// Create gives one sandbox to all of a key's calls with the same attempt,
 	// unless that is empty, for as long as the sandbox lasts.
 	Create(ctx context.Context, key keys.Key, settings fleet.Settings, attempt string) (fleet.Info, error)
-	// Get returns a key's sandbox. Find returns any key's, or nil.
+	// Get returns a key's sandbox. Find returns any key's, or else nil, with a refusal if it can say why.
 	Get(ctx context.Context, key keys.Key, id string) (Sandbox, error)
 	Find(ctx context.Context, id string) (Sandbox, error)
 	All() []Sandbox
@@ -46,6 +46,7 @@ type Sandbox interface {
 // Ports reaches the port of a running sandbox that a URL names, whatever its host.
 type Ports interface {
 	http.RoundTripper
-	// Ended reports whether the run is over, which explains a failure.
-	Ended() bool
+	// Over returns the refusal that explains a failure if the run is over, and
+	// else nil. A connection may break first, so it waits for that until ctx ends.
+	Over(ctx context.Context) error
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/server/keys"
 )
 
-// Open serves this machine's sandboxes. It recovers what an earlier server left,
-// and starts a first sandbox to show that the policy works.
+// Open serves this machine's sandboxes. It starts a first sandbox to show that
+// the policy works, and brings back what an earlier server left.
 func Open(ctx context.Context, config Config) (*Server, error) {
 	f, err := fleet.Open(config.Config)
 	if err != nil {
@@ -20,6 +20,7 @@ func Open(ctx context.Context, config Config) (*Server, error) {
 	if err := f.Prime(ctx); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
+	f.Restore()
 	s := newServer(config, &localFleet{Fleet: f, keys: keys.Open(config.Store)})
 	s.routeDashboard()
 	return s, nil
@@ -53,7 +54,7 @@ func (f *localFleet) Find(_ context.Context, id string) (Sandbox, error) {
 	if sandbox := f.Fleet.Find(id); sandbox != nil {
 		return localSandbox{sandbox}, nil
 	}
-	return nil, nil
+	return nil, f.Gone(id)
 }
 
 func (f *localFleet) All() (all []Sandbox) {

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/server/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/server/keys"
@@ -55,10 +56,8 @@ func (s *Server) carry(w http.ResponseWriter, r *http.Request, to addressee) (er
 		return errDraining()
 	}
 	run, err := sandbox.Reach(r.Context())
-	if refused, ok := errors.AsType[*refusal.Error](err); ok && refused.Code == http.StatusNotFound {
-		return refusal.New(http.StatusBadGateway, "%s", refused.Message)
-	} else if err != nil {
-		return err
+	if err != nil {
+		return asTraffic(err)
 	}
 	r.Body = http.MaxBytesReader(w, r.Body, limit)
 	if r.ContentLength < 0 || !isOurs(to.port) {
@@ -66,19 +65,26 @@ func (s *Server) carry(w http.ResponseWriter, r *http.Request, to addressee) (er
 	}
 	info := sandbox.Info()
 	proxy := httputil.ReverseProxy{
-		Transport:      run,
-		BufferPool:     &s.buffers,
-		Rewrite:        func(p *httputil.ProxyRequest) { s.rewrite(p, to, info) },
-		ModifyResponse: func(resp *http.Response) error { return tame(resp, to) },
-		ErrorLog:       log.New(io.Discard, "", 0),
+		Transport:  run,
+		BufferPool: &s.buffers,
+		Rewrite:    func(p *httputil.ProxyRequest) { s.rewrite(p, to, info) },
+		ModifyResponse: func(resp *http.Response) error {
+			explainBreaks(resp, to.port, func() error { return whyOver(r.Context(), run, endPatience) })
+			return tame(resp, to)
+		},
+		ErrorLog: log.New(io.Discard, "", 0),
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, cause error) {
 			_, over := errors.AsType[*http.MaxBytesError](cause)
 			refused, isRefusal := errors.AsType[*refusal.Error](cause)
-			switch {
+			patience := time.Duration(0)
+			if isOurs(to.port) && !over {
+				patience = endPatience // these ports fail only with their sandbox
+			}
+			switch ended := whyOver(r.Context(), run, patience); {
 			case over:
 				err = tooLarge(limit)
-			case run.Ended():
-				err = errGone(info.ID)
+			case ended != nil:
+				err = asTraffic(ended)
 			case isRefusal:
 				err = refused
 			default:
@@ -88,6 +94,15 @@ func (s *Server) carry(w http.ResponseWriter, r *http.Request, to addressee) (er
 	}
 	proxy.ServeHTTP(w, r)
 	return err
+}
+
+// endPatience is how long after a connection broke the end of its sandbox may come to be known.
+const endPatience = 2 * time.Second
+
+func whyOver(ctx context.Context, run Ports, patience time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return run.Over(ctx)
 }
 
 // rewrite addresses a request to its port, and takes out what is the host's to know.

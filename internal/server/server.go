@@ -98,10 +98,19 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	case <-ctx.Done():
 	}
 	s.draining.Store(true)
-	for end := time.Now().Add(drainTime); s.counters.underWay.Load() > 0 && time.Now().Before(end); {
+	s.awaitRequests(drainTime)
+	err = errors.Join(err, s.fleet.Close())
+	s.awaitRequests(time.Second) // attached clients are told what became of their sandboxes
+	last, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
+	defer cancel()
+	_ = server.Shutdown(last) // it only lets finished answers out
+	return errors.Join(err, server.Close())
+}
+
+func (s *Server) awaitRequests(patience time.Duration) {
+	for end := time.Now().Add(patience); s.counters.underWay.Load() > 0 && time.Now().Before(end); {
 		time.Sleep(10 * time.Millisecond)
 	}
-	return errors.Join(err, s.fleet.Close(), server.Close())
 }
 
 // Limit bounds the connections that a listener has open. More wait their turn.

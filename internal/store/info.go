@@ -1,6 +1,9 @@
 package store
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // Info is a run's run.json.
 type Info struct {
@@ -61,6 +64,31 @@ type Info struct {
 	// it has been encrypted.
 	EncryptTo []string `json:"encrypt_to,omitempty"`
 	Sealed    bool     `json:"sealed,omitempty"`
+}
+
+// The reasons of a server's runs that Outcome tells apart. Every pause's begins with ReasonPaused.
+const (
+	ReasonPaused  = "paused"
+	ReasonTimeout = "reached its timeout"
+)
+
+// statusFailed is the Exit of a run that Glassroom could not keep going.
+const statusFailed = 125
+
+// Outcome names how a server's run ended, as that has no command whose status
+// would tell. It is empty for any other run, and where the State says it all.
+func (i Info) Outcome() string {
+	switch {
+	case i.Sandbox == "" || i.State != Exited || i.Evidence:
+		return ""
+	case i.Exit != nil && *i.Exit == statusFailed:
+		return "failed"
+	case strings.HasPrefix(i.Reason, ReasonPaused):
+		return "paused"
+	case i.Reason == ReasonTimeout:
+		return "timed out"
+	}
+	return "killed"
 }
 
 // State is where a run is in its life.

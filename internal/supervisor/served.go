@@ -22,3 +22,12 @@ func (s *Sandbox) Savable() error { return s.unsavable() }
 
 // Ended reports whether the run has ended, though it may not be gone yet.
 func (s *Sandbox) Ended() bool { return s.alive.Err() != nil }
+
+// Ending is closed once the run has Ended.
+func (s *Sandbox) Ending() <-chan struct{} { return s.alive.Done() }
+
+// Cause is the Result's status and reason, as soon as the run has Ended.
+func (s *Sandbox) Cause() (status int, reason string) {
+	end := s.ending()
+	return end.status, end.reason
+}

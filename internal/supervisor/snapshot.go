@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -148,8 +149,10 @@ func (s *Sandbox) openSaved() (from isolation.Saved, err error) {
 	switch {
 	case s.config.FilesOnly:
 		misfit = "only its files were asked for"
-	case s.policy.Isolation == policy.MicroVM || p.from.MemoryBytes == [isolation.MemoryParts]int64{}:
+	case s.policy.Isolation == policy.MicroVM:
 		misfit = "a microVM neither saves nor loads memory"
+	case p.from.MemoryBytes == [isolation.MemoryParts]int64{}:
+		misfit = "its memory was not saved"
 	case program != p.from.Program:
 		misfit = "another build of Glassroom made it"
 	case walls != p.from.Walls:
@@ -239,13 +242,20 @@ func (s *Sandbox) greetResumed() error {
 // Snapshot saves the sandbox in dir, which must be missing or empty. The sandbox
 // stands still meanwhile and then runs on, also if this fails or ctx ends.
 func (s *Sandbox) Snapshot(ctx context.Context, dir string) error {
-	if err := s.takeSnapshot(ctx, dir); err != nil {
-		return fmt.Errorf("taking a snapshot of run %s: %w", s.run.ID, err)
-	}
-	return nil
+	return s.takeSnapshot(ctx, dir, false)
 }
 
-func (s *Sandbox) takeSnapshot(ctx context.Context, dir string) (err error) {
+// SnapshotFiles is Snapshot without the memory and the processes.
+func (s *Sandbox) SnapshotFiles(ctx context.Context, dir string) error {
+	return s.takeSnapshot(ctx, dir, true)
+}
+
+func (s *Sandbox) takeSnapshot(ctx context.Context, dir string, filesOnly bool) (err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("taking a snapshot of run %s: %w", s.run.ID, err)
+		}
+	}()
 	p := &s.snapshot
 	if p.saver == nil {
 		return s.unsavable()
@@ -262,6 +272,11 @@ func (s *Sandbox) takeSnapshot(ctx context.Context, dir string) (err error) {
 		return err
 	}
 	defer draft.Close()
+	if filesOnly {
+		for i := range draft.Memory {
+			draft.Memory[i] = io.Discard
+		}
+	}
 	if err := s.save(ctx, draft, &m); err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -50,9 +51,51 @@ func (t *Trouble) Error() string {
 	return fmt.Sprintf("the pod failed (%s): %.2000s", t.Reason, t.Detail)
 }
 
-// hopeless lists the reasons for which a container waits that are not worth waiting out.
-var hopeless = []string{
-	"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError", "CreateContainerError", "RunContainerError",
+// The reasons for which a container waits: those that are not worth waiting out,
+// and those of a pull that the kubelet repeats after 10 s, 20 s, 40 s and so on.
+var (
+	hopeless = []string{
+		"ErrImageNeverPull", "InvalidImageName", "SignatureValidationFailed",
+		"CreateContainerConfigError", "CreateContainerError", "RunContainerError",
+	}
+	failedPull = []string{"ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "ImageInspectError"}
+)
+
+func waitingTrouble(state corev1.ContainerState) *Trouble {
+	if w := state.Waiting; w != nil && (slices.Contains(hopeless, w.Reason) || slices.Contains(failedPull, w.Reason)) {
+		return &Trouble{w.Reason, w.Message}
+	}
+	return nil
+}
+
+// Pulls waits out one pod's failed pulls, for Patience from the first.
+type Pulls struct {
+	Patience time.Duration
+	since    time.Time
+	// last is the latest failure itself. The back-off that follows it may not repeat the cause.
+	last *Trouble
+}
+
+// Judge returns the error to give up with, or nil if there is no trouble or it may yet pass.
+func (p *Pulls) Judge(t *Trouble) error {
+	if t == nil {
+		return nil
+	}
+	if !slices.Contains(failedPull, t.Reason) {
+		return t
+	}
+	if p.last == nil {
+		p.since = time.Now()
+	}
+	if p.last == nil || t.Reason != "ImagePullBackOff" {
+		p.last = t
+	}
+	// The words of containerd and of CRI-O for a registry that has answered that it lacks the image.
+	missing := strings.HasSuffix(t.Detail, ": not found") || strings.Contains(t.Detail, "manifest unknown")
+	if missing || time.Since(p.since) >= p.Patience {
+		return p.last
+	}
+	return nil
 }
 
 // ViewPod boils a pod down.
@@ -71,14 +114,28 @@ func ViewPod(object *corev1.Pod) Pod {
 			p.Trouble = &Trouble{Unschedulable, c.Message}
 		}
 	}
+	// A cluster may add containers of its own. They matter only while they keep ours from starting.
+	var ours corev1.ContainerState
 	for _, c := range status.ContainerStatuses {
-		p.Started = c.State.Running != nil || c.State.Terminated != nil
-		if waiting := c.State.Waiting; waiting != nil && slices.Contains(hopeless, waiting.Reason) {
-			p.Trouble = &Trouble{waiting.Reason, waiting.Message}
-		} else if end := c.State.Terminated; end != nil {
-			if p.Ended, p.Exit = true, int(end.ExitCode); p.Exit != 0 {
-				p.Trouble = &Trouble{end.Reason, strings.TrimSpace(end.Message)}
-			}
+		if c.Name == containerName {
+			ours = c.State
+		}
+	}
+	p.Started = ours.Running != nil || ours.Terminated != nil
+	p.Trouble = cmp.Or(waitingTrouble(ours), p.Trouble)
+	if end := ours.Terminated; end != nil {
+		p.Ended, p.Exit = true, int(end.ExitCode)
+		if p.Exit != 0 {
+			p.Trouble = &Trouble{end.Reason, strings.TrimSpace(end.Message)}
+		}
+	}
+	for _, c := range status.InitContainerStatuses {
+		trouble := waitingTrouble(c.State)
+		if end := c.State.Terminated; end != nil && end.ExitCode != 0 && p.Ended {
+			trouble = &Trouble{end.Reason, fmt.Sprintf("it exited %d", end.ExitCode)}
+		}
+		if trouble != nil && !p.Started {
+			p.Trouble = &Trouble{trouble.Reason, "its init container " + c.Name + ": " + trouble.Detail}
 		}
 	}
 	if status.Phase == corev1.PodFailed && status.Reason != "" { // evicted, or refused by its node

@@ -159,6 +159,7 @@ func (f *Front) avoidable() []string {
 // await connects to a Job's pod as soon as it listens, which is before Kubernetes calls it ready.
 func (f *Front) await(ctx context.Context, j job, warm bool) (b berth, err error) {
 	asked, bound, existed := time.Now(), time.Time{}, warm
+	pulls := cluster.Pulls{Patience: pullPatience}
 	err = poll(ctx, 20*time.Millisecond, func() (bool, error) {
 		pod, exists := f.pods.Get(j.berth)
 		if !exists && time.Since(asked) > time.Second {
@@ -167,15 +168,15 @@ func (f *Front) await(ctx context.Context, j job, warm bool) (b berth, err error
 		if pod.Node == "" || bound.IsZero() {
 			bound = time.Now()
 		}
-		switch {
-		case pod.Trouble != nil:
-			return false, pod.Trouble
+		switch err := pulls.Judge(pod.Trouble); {
+		case err != nil:
+			return false, err
 		case pod.Ended || existed && !exists:
 			return false, errors.New("the pod was ended before it had a sandbox")
 		case !pod.Accepted && time.Since(bound) > acceptPatience:
 			f.links.suspect(pod.Node)
 			return false, errNode
-		case pod.IP == "":
+		case pod.IP == "" || pod.Trouble != nil:
 			existed = existed || exists
 			return false, nil
 		}

@@ -43,24 +43,49 @@ func (s *sandbox) Reach(ctx context.Context) (server.Ports, error) {
 // ports carries one request.
 type ports struct {
 	*sandbox
-	ended bool
+	asked bool
+	ended error
 }
 
-func (p *ports) Ended() bool { return p.ended }
+// Over asks the pod, unless a failed request has done so.
+func (p *ports) Over(ctx context.Context) error {
+	if !p.asked && ctx.Err() == nil {
+		_ = p.describe(ctx) // p.ended has what matters of it
+	}
+	return p.ended
+}
+
+// describe asks the pod how its sandbox is. One that is over lingers to say why.
+func (p *ports) describe(ctx context.Context) error {
+	reply, err := p.ask(ctx, wire.Request{Op: wire.OpDescribe})
+	p.note(err)
+	if p.ended != nil && reply.Refusal != nil {
+		p.ended = reply.Refusal
+	}
+	return err
+}
+
+func (p *ports) note(cause error) {
+	p.asked = true
+	if errors.Is(cause, errMoved) {
+		p.ended = fleet.NotFound(p.id)
+	}
+}
 
 func (p *ports) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx, l := req.Context(), p.front.linkTo(p.Berth)
 	resp, err := l.transport.RoundTrip(req)
 	if _, refused := errors.AsType[*refusal.Error](err); err == nil || refused || ctx.Err() != nil {
+		p.asked = err != nil
 		return resp, err
 	}
 	// Was it the port that failed, or the pod?
 	var cause error
 	if errors.Is(err, errUnreachable) {
 		cause = p.explainSilence(ctx, err)
+		p.note(cause)
 	} else {
-		_, cause = p.ask(ctx, wire.Request{Op: wire.OpDescribe})
+		cause = p.describe(ctx)
 	}
-	p.ended = errors.Is(cause, errMoved)
 	return nil, errors.Join(cause, err)
 }

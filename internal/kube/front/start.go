@@ -21,6 +21,8 @@ import (
 const (
 	// startPatience bounds a start, with the pull of its image and its template's commands.
 	startPatience = 5 * time.Minute
+	// pullPatience ends before the SDKs' 60 s, so that a client that waits is answered and the log has the cause.
+	pullPatience = 50 * time.Second
 	// A front renews Since while it starts a sandbox. Others give up one that it has abandoned.
 	heartbeat    = 5 * time.Second
 	abandonedAge = 30 * time.Second

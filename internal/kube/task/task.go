@@ -21,6 +21,7 @@ import (
 
 const (
 	startPatience = 5 * time.Minute
+	pullPatience  = 2 * time.Minute
 	// linger is how long the Job and its output outlast a caller that has died.
 	linger = 10 * time.Minute
 )
@@ -82,16 +83,16 @@ func (t Task) attend(ctx context.Context, c *cluster.Client, job *batchv1.Job) (
 	if err != nil {
 		return 0, err
 	}
-	late := time.Now().Add(startPatience)
+	late, pulls := time.Now().Add(startPatience), cluster.Pulls{Patience: pullPatience}
 	pod, err := pods.Await(ctx, func(pod cluster.Pod, exists bool) (bool, error) {
 		if !exists {
 			pod.Trouble = c.WhyNoPod(ctx, job.UID)
 		}
-		switch {
+		switch err := pulls.Judge(pod.Trouble); {
 		case pod.Started:
 			return true, nil
-		case pod.Trouble != nil:
-			return false, pod.Trouble
+		case err != nil:
+			return false, err
 		case time.Now().After(late):
 			return false, fmt.Errorf("the pod did not start within %s; see `kubectl get events`", startPatience)
 		}

@@ -119,7 +119,7 @@ func (f *Fleet) admit(ctx context.Context, key keys.Key, a About, p *policy.Poli
 	f.sandboxes[s.id] = s
 	f.mu.Unlock()
 	if closing {
-		s.destroy("the server shut down")
+		s.destroy("the server stopped before its client had it")
 		return nil, errClosing()
 	}
 	return s, nil
@@ -128,9 +128,12 @@ func (f *Fleet) admit(ctx context.Context, key keys.Key, a About, p *policy.Poli
 // launch gives a sandbox that has no run a new one. The caller holds changing.
 func (s *Sandbox) launch(ctx context.Context, key keys.Key, p *policy.Policy, filter *egress.Filter, from saved, timeout time.Duration) (err error) {
 	f, was := s.fleet, s.Info()
-	if err := f.takeRunning(key); err != nil {
-		return err
+	if !s.reserved {
+		if err := f.takeRunning(key); err != nil {
+			return err
+		}
 	}
+	s.reserved = false
 	defer func() {
 		if err != nil {
 			f.releaseRunning(key.ID)
@@ -170,10 +173,17 @@ func (s *Sandbox) launch(ctx context.Context, key keys.Key, p *policy.Policy, fi
 		r.end("it could not be handed to its client")
 		return err
 	}
+	started := time.Now().UTC()
+	end := started.Add(timeout)
+	if was.Interrupted {
+		started, end = was.Started, was.End
+	}
+	r.sandbox = s.id
 	s.mu.Lock()
-	s.run, s.policy, s.about.Size, s.about.Started = r, p, r.size, time.Now().UTC()
+	s.run, s.policy, s.stalled = r, p, false
+	s.about.Size, s.about.Started, s.about.Run, s.about.Interrupted = r.size, started, r.ID(), false
 	s.mu.Unlock()
-	s.schedule(timeout)
+	s.endAt(end)
 	f.work.Go(func() { s.mourn(r) })
 	return nil
 }

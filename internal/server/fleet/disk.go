@@ -20,12 +20,12 @@ const (
 )
 
 // keep stores a run in dir. The description comes last, so a folder without one is unfinished.
-func keep[T About | *Snapshot](ctx context.Context, f *Fleet, r *Run, dir string, description T) error {
+func keep[T About | *Snapshot](ctx context.Context, f *Fleet, r *Run, dir string, what contents, description T) error {
 	data, err := json.Marshal(description)
 	if err = errors.Join(err, os.Mkdir(dir, 0o700)); err != nil {
 		return err
 	}
-	if err = f.save(ctx, r, filepath.Join(dir, stateFolder)); err == nil {
+	if err = f.save(ctx, r, filepath.Join(dir, stateFolder), what); err == nil {
 		err = durable.Replace(filepath.Join(dir, aboutFile), data)
 	}
 	if err != nil {
@@ -57,7 +57,8 @@ func (f *Fleet) load() error {
 			return err
 		}
 	}
-	f.records.load(f)
+	runs := f.records.load(f)
+	defer f.endings.load(f, runs) // once it is known which sandboxes are left
 	return errors.Join(
 		loadEach(f, "paused", func(folder string, a *About) bool {
 			ok := a.V == aboutVersion && a.ID == folder

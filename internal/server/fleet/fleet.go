@@ -4,7 +4,7 @@
 // A sandbox is a series of runs with one id. Only what is not running is stored:
 //
 //	server/lock                  held by the one server of a state folder
-//	server/paused/ID/            about.json, written last, and state/
+//	server/paused/ID/            about.json, written last, and state/; also what a restart interrupted
 //	server/snapshots/ID/         likewise
 //	server/scratch/              forks' snapshots and what is being deleted
 package fleet
@@ -56,8 +56,10 @@ type Fleet struct {
 	keys      keys.Ring
 	templates templates.Shelf
 	lock      *os.File
+	lastStart time.Time // of the server before this one
 	pool      pool
 	records   records
+	endings   endings
 	solo      *Solo // nil on a server
 	// starts holds a token for each run that is starting.
 	starts chan struct{}
@@ -115,6 +117,11 @@ func (f *Fleet) takeLock() (err error) {
 		f.lock.Close()
 		return fmt.Errorf("another server is using %s; stop it, or set GLASSROOM_HOME to another folder", f.config.Store.Dir())
 	}
+	// The lock's time is that of a server's start. It only spares the log old news.
+	if info, err := f.lock.Stat(); err == nil {
+		f.lastStart = info.ModTime()
+	}
+	_ = os.Chtimes(f.lock.Name(), time.Time{}, time.Now())
 	return nil
 }
 
@@ -165,6 +172,9 @@ func (f *Fleet) Get(key keys.Key, id string) (*Sandbox, error) {
 	if s := f.Find(id); s != nil && s.owner == key.ID {
 		return s, nil
 	}
+	if end, ok := f.endings.get(id); ok && end.owner == key.ID {
+		return nil, errEnded(id, end.cause)
+	}
 	return nil, NotFound(id)
 }
 
@@ -207,7 +217,7 @@ func (f *Fleet) patrol() {
 		f.mu.Unlock()
 		for _, s := range f.All() {
 			if revoked[s.owner] {
-				s.Kill("its key was revoked")
+				s.Kill(reasonRevoked)
 			} else if r := s.current(); r != nil {
 				r.sample(sampleEvery)
 			}
@@ -222,25 +232,13 @@ func (f *Fleet) patrol() {
 	}
 }
 
-// Close pauses the sandboxes that have AutoPause, ends the rest, and waits
-// until nothing is left running.
+// Close stores the running sandboxes for Restore, and waits until nothing is left running.
 func (f *Fleet) Close() error {
 	f.mu.Lock()
 	f.stop()
 	f.mu.Unlock()
 	f.pool.close()
-	var ending sync.WaitGroup
-	turns := make(chan struct{}, cap(f.starts))
-	for _, s := range f.All() {
-		turns <- struct{}{}
-		ending.Go(func() {
-			defer func() { <-turns }()
-			s.changing.Lock()
-			defer s.changing.Unlock()
-			s.expire("the server shut down")
-		})
-	}
-	ending.Wait()
+	f.interruptAll()
 	f.work.Wait()
 	f.records.removeStrays(f)
 	return errors.Join(store.RemoveTree(f.path("scratch")), f.lock.Close())
@@ -259,7 +257,7 @@ func (f *Fleet) Counts() Counts {
 		WarmHits: f.warmHits.Load(), ColdStarts: f.coldStarts.Load(), Pauses: f.pauses.Load(), Resumes: f.resumes.Load(), Failures: f.failures.Load(),
 	}
 	for _, s := range f.All() {
-		if s.current() == nil {
+		if s.Info().Paused {
 			c.Paused++
 		} else {
 			c.Running++

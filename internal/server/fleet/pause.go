@@ -9,6 +9,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/server/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -21,7 +22,7 @@ func (s *Sandbox) Pause(ctx context.Context, key keys.Key, filesOnly bool) error
 		if err := s.fleet.takeStored(key); err != nil {
 			return err
 		}
-		return s.pause(ctx, filesOnly)
+		return s.pause(ctx, s.pausedNow(filesOnly), contentsOf(filesOnly), store.ReasonPaused)
 	})
 }
 
@@ -30,16 +31,44 @@ func ErrPausedAlready(id string) error {
 	return refusal.New(http.StatusConflict, "sandbox %s is paused already", id)
 }
 
+// pausedNow describes the sandbox as a pause at this moment would store it.
+func (s *Sandbox) pausedNow(filesOnly bool) About {
+	paused := s.about
+	paused.End, paused.FilesOnly = time.Now().UTC(), filesOnly
+	return paused
+}
+
+// pauseOrEnd is a pause that nobody asked for, and that no quota refuses. If the
+// memory cannot be saved, the files may yet. The caller holds changing.
+func (s *Sandbox) pauseOrEnd(paused About, reason, reasonIfEnded string) {
+	f := s.fleet
+	for _, what := range []contents{contentsOf(paused.FilesOnly), lastFiles} {
+		if s.run.Ended() {
+			break
+		}
+		f.addStored(s.owner, 1)
+		err := s.pause(context.Background(), paused, what, reason)
+		if err == nil {
+			return
+		}
+		f.warn("saving sandbox "+s.id, err)
+		if s.run.Savable() != nil {
+			break
+		}
+		reason += ", without its processes"
+	}
+	s.destroy(reasonIfEnded)
+}
+
 // pause is for a caller that holds changing and has counted the sandbox as
 // stored. On failure the sandbox runs on, and the count is undone.
-func (s *Sandbox) pause(ctx context.Context, filesOnly bool) error {
-	f, r, paused := s.fleet, s.run, s.about
-	paused.End, paused.FilesOnly = time.Now().UTC(), filesOnly
+func (s *Sandbox) pause(ctx context.Context, paused About, what contents, reason string) error {
+	f, r := s.fleet, s.run
 	var err error
 	if f.solo != nil {
-		err = f.save(ctx, r, f.solo.pauseTo)
+		err = f.save(ctx, r, f.solo.pauseTo, what)
 	} else {
-		err = keep(ctx, f, r, f.path("paused", s.id), paused)
+		err = keep(ctx, f, r, f.path("paused", s.id), what, paused)
 	}
 	if err != nil {
 		f.addStored(s.owner, -1)
@@ -49,7 +78,8 @@ func (s *Sandbox) pause(ctx context.Context, filesOnly bool) error {
 	s.mu.Lock()
 	s.run, s.about = nil, paused
 	s.mu.Unlock()
-	r.end("paused")
+	r.end(reason)
+	f.config.Notice("sandbox " + s.id + " is " + reason)
 	f.releaseRunning(s.owner)
 	f.pauses.Add(1)
 	f.solo.finish()
@@ -100,7 +130,7 @@ func (s *Sandbox) Fork(ctx context.Context, key keys.Key, copies int, timeout ti
 			return err
 		}
 		source = s.about
-		return f.save(ctx, s.run, dir)
+		return f.save(ctx, s.run, dir, everything)
 	})
 	if err != nil {
 		return nil, err

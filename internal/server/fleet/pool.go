@@ -53,6 +53,9 @@ func (f *Fleet) Prime(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if why := r.Savable(); why != nil && f.solo == nil {
+		f.config.Notice("under this policy a restart of the server ends its sandboxes: " + why.Error())
+	}
 	r.warmUp(ctx, p)
 	f.pool.mu.Lock()
 	defer f.pool.mu.Unlock()

@@ -19,8 +19,8 @@ type records struct {
 	strays atomic.Bool
 }
 
-// load closes the runs of a server that died, and counts those that are kept.
-func (rs *records) load(f *Fleet) {
+// load closes the runs of a server that died, and counts those that are kept. It returns all runs, oldest first.
+func (rs *records) load(f *Fleet) []*store.Run {
 	st := f.config.Store
 	f.warn("cleaning up", errors.Join(supervisor.Recover(st), st.Sweep()))
 	rs.kept = map[string][]string{}
@@ -32,6 +32,7 @@ func (rs *records) load(f *Fleet) {
 			rs.add(f, run)
 		}
 	}
+	return runs
 }
 
 // removeStrays removes the runs that failed to start. The cause has been logged.

@@ -29,6 +29,7 @@ type Run struct {
 	*supervisor.Sandbox
 	transport *http.Transport
 	size      Size
+	sandbox   string // its id, from before any client reaches the run
 	// gone closes when nothing is left of the run but its record.
 	gone chan struct{}
 
@@ -146,14 +147,38 @@ func (r *Run) end(reason string) {
 	<-r.gone
 }
 
+// contents is what a save writes.
+type contents int
+
+const (
+	everything contents = iota
+	filesAlone
+	// lastFiles is filesAlone for a sandbox that would otherwise be lost. It may use the disk's reserve.
+	lastFiles
+)
+
+func contentsOf(filesOnly bool) contents {
+	if filesOnly {
+		return filesAlone
+	}
+	return everything
+}
+
 // save writes a snapshot of the run, which goes on.
-func (f *Fleet) save(ctx context.Context, r *Run, dir string) error {
-	if err := errors.Join(r.checkSavable(), f.checkDisk(r.Sample().Memory)); err != nil {
+func (f *Fleet) save(ctx context.Context, r *Run, dir string, what contents) error {
+	err := r.checkSavable()
+	if err == nil && what != lastFiles {
+		err = f.checkDisk(r.Sample().Memory)
+	}
+	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	return r.Snapshot(ctx, dir)
+	if what == everything {
+		return r.Snapshot(ctx, dir)
+	}
+	return r.SnapshotFiles(ctx, dir)
 }
 
 func (r *Run) checkSavable() error {

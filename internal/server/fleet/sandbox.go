@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"sync"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/server/egress"
 	"github.com/glassroom-sandbox/glassroom/internal/server/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/server/templates"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -26,7 +28,11 @@ type About struct {
 	TrafficToken string             `json:"traffic_token"`
 	// FilesOnly says that the last pause is to be resumed without its processes.
 	FilesOnly bool `json:"files_only,omitempty"`
-	// Started is the start of the last run, and End when it ends or ended.
+	// Interrupted says that it was running when its server stopped, and is to run on until End.
+	Interrupted bool `json:"interrupted,omitempty"`
+	// Run is the id of the last run.
+	Run string `json:"run,omitempty"`
+	// Started is when it was created or last resumed, and End when it ends or was paused.
 	Started time.Time `json:"started"`
 	End     time.Time `json:"end"`
 }
@@ -47,11 +53,14 @@ type Sandbox struct {
 	timer    *time.Timer
 	policy   *policy.Policy // of the present run
 	gone     bool
+	reserved bool // it is counted as running while it waits to be restored
 
 	// These are written under both locks, and may be read under either.
 	mu    sync.Mutex
 	about About
-	run   *Run // nil while paused
+	run   *Run // nil while paused or interrupted
+	// stalled says that it is interrupted, and could not be restored so far.
+	stalled bool
 }
 
 func (f *Fleet) newSandbox(a About) *Sandbox {
@@ -62,7 +71,7 @@ func (f *Fleet) newSandbox(a About) *Sandbox {
 func (s *Sandbox) Info() Info {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return Info{About: s.about, Paused: s.run == nil}
+	return Info{About: s.about, Paused: s.run == nil && (!s.about.Interrupted || s.stalled)}
 }
 
 func (s *Sandbox) current() *Run {
@@ -71,8 +80,18 @@ func (s *Sandbox) current() *Run {
 	return s.run
 }
 
-// change runs an operation on a sandbox that still exists, with no other beside it.
+// change is locked, for a client, who finds an interrupted sandbox running.
 func (s *Sandbox) change(operation func() error) error {
+	return s.locked(func() error {
+		if err := s.restore(); err != nil {
+			return err
+		}
+		return operation()
+	})
+}
+
+// locked runs an operation on a sandbox that still exists, with no other beside it.
+func (s *Sandbox) locked(operation func() error) error {
 	if err := s.fleet.begin(); err != nil {
 		return err
 	}
@@ -80,54 +99,61 @@ func (s *Sandbox) change(operation func() error) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
 	switch {
-	case s.gone || s.run != nil && s.run.Ended():
-		return NotFound(s.id)
+	case s.gone:
+		return s.fleet.Gone(s.id)
+	case s.run != nil && s.run.Ended():
+		return s.run.errEnded()
 	case s.fleet.closing.Err() != nil:
 		return errClosing()
 	}
 	err := operation()
 	if err != nil && s.run != nil && s.run.Ended() {
-		return NotFound(s.id) // it was killed meanwhile
+		return s.run.errEnded() // it was killed meanwhile
 	}
 	return err
 }
 
 // schedule sets the end of the run, within the policy's limit. The caller holds changing.
-func (s *Sandbox) schedule(timeout time.Duration) {
-	end := time.Now().UTC().Add(timeout)
-	if limit := s.policy.Limits.Time.Std(); limit > 0 && end.After(s.about.Started.Add(limit)) {
-		end = s.about.Started.Add(limit)
+func (s *Sandbox) schedule(timeout time.Duration) { s.endAt(time.Now().UTC().Add(timeout)) }
+
+// endAt is schedule for a point in time.
+func (s *Sandbox) endAt(end time.Time) {
+	if s.run != nil {
+		if limit := s.policy.Limits.Time.Std(); limit > 0 && end.After(s.about.Started.Add(limit)) {
+			end = s.about.Started.Add(limit)
+		}
 	}
 	s.mu.Lock()
 	s.about.End = end
 	s.mu.Unlock()
-	if s.timer != nil {
-		s.timer.Stop()
-	}
+	s.stopTimer()
 	s.timer = time.AfterFunc(time.Until(end), func() {
-		_ = s.change(func() error { // it fails if there is nothing left to do
+		_ = s.locked(func() error { // it fails if there is nothing left to do
 			if s.about.End.Equal(end) {
-				s.expire("reached its timeout")
+				s.expire()
 			}
 			return nil
 		})
 	})
 }
 
-// expire pauses or ends a running sandbox, as its client chose. The caller holds changing.
-func (s *Sandbox) expire(reason string) {
-	if s.gone || s.run == nil {
-		return
+func (s *Sandbox) stopTimer() {
+	if s.timer != nil {
+		s.timer.Stop()
 	}
-	if s.about.AutoPause && !s.run.Ended() {
-		s.fleet.addStored(s.owner, 1)
-		err := s.pause(context.Background(), s.about.AutoPauseFilesOnly)
-		if err == nil {
-			return
-		}
-		s.fleet.warn("sandbox "+s.id+" could not be paused, so it is ended", err)
+}
+
+// expire pauses or ends a sandbox at its timeout, as its client chose. The caller holds changing.
+func (s *Sandbox) expire() {
+	switch {
+	case s.run == nil && !s.about.Interrupted:
+	case s.run == nil && (s.about.AutoPause || s.stalled): // a stalled one's client had no way to fetch its work
+		s.stayPaused(reasonPausedAtTimeout)
+	case s.about.AutoPause:
+		s.pauseOrEnd(s.pausedNow(s.about.AutoPauseFilesOnly), reasonPausedAtTimeout, "reached its timeout, and could not be saved")
+	default:
+		s.destroy(store.ReasonTimeout)
 	}
-	s.destroy(reason)
 }
 
 // mourn removes a sandbox whose run has ended by itself, at a limit or by `glassroom kill`.
@@ -136,7 +162,7 @@ func (s *Sandbox) mourn(r *Run) {
 	s.changing.Lock()
 	defer s.changing.Unlock()
 	if s.run == r {
-		s.destroy("it ended by itself")
+		s.destroy("") // the run has its own reason
 	}
 }
 
@@ -158,16 +184,26 @@ func (s *Sandbox) destroy(reason string) {
 	}
 	s.gone = true
 	defer f.solo.finish()
+	s.stopTimer()
+	cause := reason
+	if s.run != nil {
+		s.run.Kill(reason)
+		_, reason = s.run.Cause() // it may have ended already
+		cause = causeForClient(s.run.Cause())
+	}
+	f.endings.add(s.id, ending{s.owner, cause})
 	f.mu.Lock()
 	delete(f.sandboxes, s.id)
 	f.mu.Unlock()
+	f.config.Notice(fmt.Sprintf("sandbox %s has ended: %s", s.id, reason))
 	if s.run == nil {
 		f.discard(f.path("paused", s.id))
 		f.addStored(s.owner, -1)
+		s.unreserve()
+		s.noteInLastRun(reason)
 		return
 	}
-	s.timer.Stop()
-	s.run.end(reason)
+	<-s.run.gone
 	f.releaseRunning(s.owner)
 }
 
@@ -188,7 +224,12 @@ func (s *Sandbox) SetTimeout(timeout time.Duration) error {
 // Connect resumes a paused sandbox, with filesOnly without its processes. A
 // running one's end moves only to a later time.
 func (s *Sandbox) Connect(ctx context.Context, key keys.Key, timeout time.Duration, filesOnly bool) (resumed bool, err error) {
-	err = s.change(func() error {
+	err = s.locked(func() error {
+		if err := s.restore(); s.gone || mayPass(err) {
+			return err
+		} else if err != nil {
+			s.stayPaused(store.ReasonPaused) // a new timeout, or the files alone, may still work
+		}
 		if resumed = s.run == nil; resumed {
 			return s.resume(ctx, key, timeout, CheckTimeout, filesOnly)
 		}

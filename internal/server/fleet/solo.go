@@ -79,7 +79,7 @@ func (s *Sandbox) SaveTo(ctx context.Context, dir string) error {
 		if s.run == nil {
 			return ErrPaused(s.id, http.StatusConflict)
 		}
-		return s.fleet.save(ctx, s.run, dir)
+		return s.fleet.save(ctx, s.run, dir, everything)
 	})
 }
 
@@ -119,5 +119,5 @@ func (s *Solo) finish() {
 	}
 }
 
-// Close is Fleet.Close.
+// Close does to the sandbox what its client chose for the timeout, and waits until nothing is left running.
 func (s *Solo) Close() error { return s.fleet.Close() }
