@@ -134,6 +134,17 @@ func testPorts(w *world) {
 	}
 	_, err = c.Sh(kubetest.Sandbox{SandboxID: s.SandboxID, EnvdAccessToken: "wrong"}, "true")
 	w.refused(err, 401, "access token")
+
+	attached := make(chan error, 1)
+	go func() {
+		_, err := c.Sh(s, "touch attached; sleep 999")
+		attached <- err
+	}()
+	w.ok(c.Sh(s, "until [ -e attached ]; do sleep 0.1; done"))
+	w.ok(c.Call("DELETE", s.Path(), ""))
+	if err := <-attached; !strings.Contains(fmt.Sprint(err), "killed by its client") {
+		w.Errorf("an attached command is told %v", err)
+	}
 }
 
 func testTemplates(w *world) {

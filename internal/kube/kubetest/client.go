@@ -79,9 +79,13 @@ func (c Client) Sh(s Sandbox, script string) (string, error) {
 				Data struct{ Stdout, Stderr []byte }
 				End  *struct{ ExitCode int }
 			}
+			Error *struct{ Message string }
 		}
 		err = json.Unmarshal(frames.Next(int(binary.BigEndian.Uint32(frames.Next(5)[1:]))), &frame)
 		output = append(append(output, frame.Event.Data.Stdout...), frame.Event.Data.Stderr...)
+		if frame.Error != nil {
+			return "", errors.New(frame.Error.Message)
+		}
 		if end := frame.Event.End; end != nil && end.ExitCode != 0 {
 			return "", fmt.Errorf("%q exited %d: %s", script, end.ExitCode, output)
 		} else if end != nil {
