@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/json"
 	"regexp"
 	"strconv"
@@ -127,6 +128,8 @@ func TestServeRestartKeepsWhatItCan(t *testing.T) {
 
 	// Writes fail as on a full disk, which has room for the files and not for the memory.
 	h.Must(h.Command("prlimit", "--pid", strconv.Itoa(s.Job.Cmd.Process.Pid), "--fsize=1048576").Run())
+	s.Ask("POST", second.Path("/pause"), "").Is(500)
+	second.has("file process")
 	s.stop(syscall.SIGTERM).Says(second.ID + " is paused until the server is back, without its processes")
 	s.start("--warm=0")
 	second.has("file")
@@ -147,4 +150,32 @@ func TestServeTellsOfACrash(t *testing.T) {
 	}
 	s.Job.Await(b.ID + " has ended: the sandbox stopped")
 	b.listed("failed", "the sandbox stopped")
+}
+
+func TestServeRepeatsNothingAfterAPause(t *testing.T) {
+	s := serve(sandboxtest.New(t, "gvisor", false), "--warm=0")
+	b := s.Create("")
+	b.Sh(`n=0; while :; do n=$((n + 1)); /bin/true "step-$n."; done >/dev/null 2>&1 & sleep 0.2`)
+	s.Ask("POST", b.Path("/pause"), "").Is(204)
+	s.Ask("POST", b.Path("/connect"), "").Is(201)
+	b.Sh("sleep 0.2")
+	s.Ask("DELETE", b.Path(""), "").Is(204)
+	// The records are outside the sandbox, and see each step as a server would see each request.
+	runs := map[string]string{}
+	var busy []string
+	for _, run := range s.runs() {
+		steps := regexp.MustCompile(`step-\d+\.`).FindAllString(s.Glassroom("log", run.ID, "--json").OK().Stdout, -1)
+		for _, step := range steps {
+			if other := cmp.Or(runs[step], run.ID); other != run.ID {
+				t.Fatalf("%s was done by the runs %s and %s", step, other, run.ID)
+			}
+			runs[step] = run.ID
+		}
+		if len(steps) > 0 {
+			busy = append(busy, run.ID)
+		}
+	}
+	if len(busy) != 2 {
+		t.Errorf("the runs with steps are %v", busy)
+	}
 }

@@ -242,20 +242,29 @@ func (s *Sandbox) greetResumed() error {
 // Snapshot saves the sandbox in dir, which must be missing or empty. The sandbox
 // stands still meanwhile and then runs on, also if this fails or ctx ends.
 func (s *Sandbox) Snapshot(ctx context.Context, dir string) error {
-	return s.takeSnapshot(ctx, dir, false)
+	return s.Save(ctx, dir, Saving{})
 }
 
-// SnapshotFiles is Snapshot without the memory and the processes.
-func (s *Sandbox) SnapshotFiles(ctx context.Context, dir string) error {
-	return s.takeSnapshot(ctx, dir, true)
+// Saving is how Save differs from Snapshot.
+type Saving struct {
+	// FilesOnly leaves out the memory and the processes.
+	FilesOnly bool
+	// Final keeps the sandbox still after a success, for the caller to Kill. What it
+	// did meanwhile, such as a request to the outside, a restore would do again.
+	Final bool
+	// Then, if set, is the last step. Its failure is Save's.
+	Then func() error
 }
 
-func (s *Sandbox) takeSnapshot(ctx context.Context, dir string, filesOnly bool) (err error) {
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("taking a snapshot of run %s: %w", s.run.ID, err)
-		}
-	}()
+// Save is Snapshot with options.
+func (s *Sandbox) Save(ctx context.Context, dir string, how Saving) error {
+	if err := s.takeSnapshot(ctx, dir, how); err != nil {
+		return fmt.Errorf("taking a snapshot of run %s: %w", s.run.ID, err)
+	}
+	return nil
+}
+
+func (s *Sandbox) takeSnapshot(ctx context.Context, dir string, how Saving) (err error) {
 	p := &s.snapshot
 	if p.saver == nil {
 		return s.unsavable()
@@ -272,18 +281,29 @@ func (s *Sandbox) takeSnapshot(ctx context.Context, dir string, filesOnly bool) 
 		return err
 	}
 	defer draft.Close()
-	if filesOnly {
+	if how.FilesOnly {
 		for i := range draft.Memory {
 			draft.Memory[i] = io.Discard
 		}
 	}
-	if err := s.save(ctx, draft, &m); err != nil {
+	commit := func() error {
+		if err := draft.Commit(&m, p.key); err != nil || how.Then == nil {
+			return err
+		}
+		return how.Then()
+	}
+	// A microVM's guest writes its files itself, so it cannot be stopped first.
+	if how.Final && s.policy.Isolation != policy.MicroVM {
+		return s.whileRunning(func() error { return s.saveStopped(ctx, draft, &m, commit) })
+	}
+	if err := s.whileRunning(func() error { return s.save(ctx, draft, &m) }); err != nil {
 		return err
 	}
-	return draft.Commit(&m, p.key)
+	return commit()
 }
 
-func (s *Sandbox) save(ctx context.Context, draft *snapshot.Draft, m *snapshot.Manifest) (err error) {
+// whileRunning does something to a sandbox that is not suspended, and that nothing suspends meanwhile.
+func (s *Sandbox) whileRunning(do func() error) error {
 	s.pausing.Lock()
 	defer s.pausing.Unlock()
 	if s.alive.Err() != nil {
@@ -292,6 +312,27 @@ func (s *Sandbox) save(ctx context.Context, draft *snapshot.Draft, m *snapshot.M
 	if s.paused {
 		return errors.New("the run is suspended; wake it with `glassroom resume`")
 	}
+	return do()
+}
+
+// saveStopped relies on the kernel counting its pauses, so that the end of the save does not wake it.
+func (s *Sandbox) saveStopped(ctx context.Context, draft *snapshot.Draft, m *snapshot.Manifest, commit func() error) error {
+	if err := s.wall.Pause(); err != nil {
+		return err
+	}
+	err := s.save(ctx, draft, m)
+	if err == nil {
+		err = commit()
+	}
+	if err != nil {
+		_ = s.wall.Unpause() // it fails only with a kernel that is gone, which ends the run
+		return err
+	}
+	s.paused = true
+	return nil
+}
+
+func (s *Sandbox) save(ctx context.Context, draft *snapshot.Draft, m *snapshot.Manifest) (err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(s.alive, func() { cancel(s.ending()) })()

@@ -20,15 +20,13 @@ const (
 )
 
 // keep stores a run in dir. The description comes last, so a folder without one is unfinished.
-func keep[T About | *Snapshot](ctx context.Context, f *Fleet, r *Run, dir string, what contents, description T) error {
+func keep[T About | *Snapshot](ctx context.Context, f *Fleet, r *Run, dir string, how saving, description T) error {
 	data, err := json.Marshal(description)
 	if err = errors.Join(err, os.Mkdir(dir, 0o700)); err != nil {
 		return err
 	}
-	if err = f.save(ctx, r, filepath.Join(dir, stateFolder), what); err == nil {
-		err = durable.Replace(filepath.Join(dir, aboutFile), data)
-	}
-	if err != nil {
+	how.Then = func() error { return durable.Replace(filepath.Join(dir, aboutFile), data) }
+	if err = f.save(ctx, r, filepath.Join(dir, stateFolder), how); err != nil {
 		f.discard(dir)
 	}
 	return err

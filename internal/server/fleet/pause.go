@@ -10,6 +10,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/server/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/server/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -22,7 +23,7 @@ func (s *Sandbox) Pause(ctx context.Context, key keys.Key, filesOnly bool) error
 		if err := s.fleet.takeStored(key); err != nil {
 			return err
 		}
-		return s.pause(ctx, s.pausedNow(filesOnly), contentsOf(filesOnly), store.ReasonPaused)
+		return s.pause(ctx, s.pausedNow(filesOnly), savingOf(filesOnly), store.ReasonPaused)
 	})
 }
 
@@ -42,12 +43,12 @@ func (s *Sandbox) pausedNow(filesOnly bool) About {
 // memory cannot be saved, the files may yet. The caller holds changing.
 func (s *Sandbox) pauseOrEnd(paused About, reason, reasonIfEnded string) {
 	f := s.fleet
-	for _, what := range []contents{contentsOf(paused.FilesOnly), lastFiles} {
+	for _, how := range []saving{savingOf(paused.FilesOnly), {Saving: supervisor.Saving{FilesOnly: true}, lastResort: true}} {
 		if s.run.Ended() {
 			break
 		}
 		f.addStored(s.owner, 1)
-		err := s.pause(context.Background(), paused, what, reason)
+		err := s.pause(context.Background(), paused, how, reason)
 		if err == nil {
 			return
 		}
@@ -62,13 +63,14 @@ func (s *Sandbox) pauseOrEnd(paused About, reason, reasonIfEnded string) {
 
 // pause is for a caller that holds changing and has counted the sandbox as
 // stored. On failure the sandbox runs on, and the count is undone.
-func (s *Sandbox) pause(ctx context.Context, paused About, what contents, reason string) error {
+func (s *Sandbox) pause(ctx context.Context, paused About, how saving, reason string) error {
 	f, r := s.fleet, s.run
+	how.Final = true
 	var err error
 	if f.solo != nil {
-		err = f.save(ctx, r, f.solo.pauseTo, what)
+		err = f.save(ctx, r, f.solo.pauseTo, how)
 	} else {
-		err = keep(ctx, f, r, f.path("paused", s.id), what, paused)
+		err = keep(ctx, f, r, f.path("paused", s.id), how, paused)
 	}
 	if err != nil {
 		f.addStored(s.owner, -1)
@@ -130,7 +132,7 @@ func (s *Sandbox) Fork(ctx context.Context, key keys.Key, copies int, timeout ti
 			return err
 		}
 		source = s.about
-		return f.save(ctx, s.run, dir, everything)
+		return f.save(ctx, s.run, dir, saving{})
 	})
 	if err != nil {
 		return nil, err

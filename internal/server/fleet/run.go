@@ -147,27 +147,19 @@ func (r *Run) end(reason string) {
 	<-r.gone
 }
 
-// contents is what a save writes.
-type contents int
-
-const (
-	everything contents = iota
-	filesAlone
-	// lastFiles is filesAlone for a sandbox that would otherwise be lost. It may use the disk's reserve.
-	lastFiles
-)
-
-func contentsOf(filesOnly bool) contents {
-	if filesOnly {
-		return filesAlone
-	}
-	return everything
+// saving is how a run is saved.
+type saving struct {
+	supervisor.Saving
+	// lastResort may use the disk's reserve, as the sandbox would otherwise be lost.
+	lastResort bool
 }
 
-// save writes a snapshot of the run, which goes on.
-func (f *Fleet) save(ctx context.Context, r *Run, dir string, what contents) error {
+func savingOf(filesOnly bool) saving { return saving{Saving: supervisor.Saving{FilesOnly: filesOnly}} }
+
+// save writes a snapshot of the run.
+func (f *Fleet) save(ctx context.Context, r *Run, dir string, how saving) error {
 	err := r.checkSavable()
-	if err == nil && what != lastFiles {
+	if err == nil && !how.lastResort {
 		err = f.checkDisk(r.Sample().Memory)
 	}
 	if err != nil {
@@ -175,10 +167,7 @@ func (f *Fleet) save(ctx context.Context, r *Run, dir string, what contents) err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	if what == everything {
-		return r.Snapshot(ctx, dir)
-	}
-	return r.SnapshotFiles(ctx, dir)
+	return r.Save(ctx, dir, how.Saving)
 }
 
 func (r *Run) checkSavable() error {

@@ -83,7 +83,7 @@ func (s *Sandbox) Snapshot(ctx context.Context, key keys.Key, name string, files
 			return err
 		}
 		snapshot.Created = time.Now().UTC()
-		if err := keep(ctx, f, s.run, f.path("snapshots", snapshot.Folder), contentsOf(filesOnly), snapshot); err != nil {
+		if err := keep(ctx, f, s.run, f.path("snapshots", snapshot.Folder), savingOf(filesOnly), snapshot); err != nil {
 			f.addStored(key.ID, -1)
 			return err
 		}

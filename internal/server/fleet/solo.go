@@ -79,7 +79,7 @@ func (s *Sandbox) SaveTo(ctx context.Context, dir string) error {
 		if s.run == nil {
 			return ErrPaused(s.id, http.StatusConflict)
 		}
-		return s.fleet.save(ctx, s.run, dir, everything)
+		return s.fleet.save(ctx, s.run, dir, saving{})
 	})
 }
 
