@@ -79,7 +79,7 @@ const statusFailed = 125
 // would tell. It is empty for any other run, and where the State says it all.
 func (i Info) Outcome() string {
 	switch {
-	case i.Sandbox == "" || i.State != Exited || i.Evidence:
+	case i.Sandbox == "" || i.Reason == "" || i.State != Exited || i.Evidence:
 		return ""
 	case i.Exit != nil && *i.Exit == statusFailed:
 		return "failed"

@@ -150,11 +150,11 @@ func (s *Sandbox) restore() error {
 	case err == nil:
 		f.config.Notice("sandbox " + s.id + " is back with its files, and without its processes")
 	case f.closing.Err() == nil && !s.stalled:
-		f.warn("sandbox "+s.id+" cannot be brought back for now, and is paused", err)
 		s.unreserve()
 		s.mu.Lock()
-		defer s.mu.Unlock()
 		s.stalled = true
+		s.mu.Unlock()
+		f.warn("sandbox "+s.id+" cannot be brought back for now, and is paused", err)
 	}
 	return err
 }
