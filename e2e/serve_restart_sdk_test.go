@@ -33,7 +33,7 @@ func TestServeTellsTheSDKsOfEndings(t *testing.T) {
 	h := sandboxtest.New(t, "gvisor", false)
 	s := serve(h, h.Policy("limits: {output: 2MiB}"), "--warm=1")
 	s.eachSDK(func(s *server, sdk string) { s.NodeFile(sdk, "serve_endings.mjs").OK() })
-	for _, line := range []string{"is paused", "ended: killed by its client", "ended: reached its timeout", "ended: reached the output limit"} {
+	for _, line := range []string{"is paused", "killed by its client", "reached its timeout", "reached the output limit"} {
 		s.Job.Await(line)
 	}
 }

@@ -40,7 +40,7 @@ func TestOnlyOurContainerIsThePodsState(t *testing.T) {
 		"a sidecar starts first":   {containers: list{creating, running("proxy")}, want: view{false, false, -1, ""}},
 		"a sidecar outlives ours":  {containers: list{exited(containerName, 3), running("proxy")}, want: view{true, true, 3, "Error"}},
 		"a sidecar exits later":    {containers: list{exited(containerName, 0), exited("proxy", 143)}, want: view{true, true, 0, ""}},
-		"ours cannot start":        {containers: list{waiting(containerName, "InvalidImageName")}, want: view{false, false, -1, "InvalidImageName"}},
+		"ours cannot start":        {"", nil, list{waiting(containerName, "InvalidImageName")}, view{false, false, -1, "InvalidImageName"}},
 		"an init container waits":  {"", list{waiting("mesh", "ErrImagePull")}, list{creating}, view{false, false, -1, "ErrImagePull"}},
 		"an init container failed": {corev1.PodFailed, list{exited("mesh", 1)}, list{creating}, view{false, true, -1, "Error"}},
 		"a native sidecar stopped": {corev1.PodSucceeded, list{exited("mesh", 137)}, list{exited(containerName, 0)}, view{true, true, 0, ""}},
@@ -70,7 +70,8 @@ func TestAFailedPullIsWaitedOut(t *testing.T) {
 			t.Errorf("in the end: %v", err)
 		}
 	})
-	for _, final := range []*Trouble{{"InvalidImageName", ""}, {Unschedulable, ""}, {"ErrImagePull", `failed to resolve reference "a:1": a:1: not found`}} {
+	missing := &Trouble{"ErrImagePull", `failed to resolve reference "a:1": a:1: not found`}
+	for _, final := range []*Trouble{{"InvalidImageName", ""}, {Unschedulable, ""}, missing} {
 		if err := (&Pulls{Patience: time.Minute}).Judge(final); err == nil {
 			t.Errorf("waits out %v", final)
 		}
