@@ -27,7 +27,7 @@ func buildRoot(cell *jail.Cell, s *settings) error {
 	if err != nil {
 		return err
 	}
-	placements, err := systemMounts(cell, s)
+	placements, err := systemMounts(cell, s, "")
 	if err != nil {
 		return err
 	}
@@ -56,7 +56,8 @@ func buildRoot(cell *jail.Cell, s *settings) error {
 	return builder.Finish()
 }
 
-func systemMounts(cell *jail.Cell, s *settings) ([]jail.Placement, error) {
+// systemMounts include a home folder in memory, unless home is empty.
+func systemMounts(cell *jail.Cell, s *settings, home string) ([]jail.Placement, error) {
 	var placements []jail.Placement
 	var errs []error
 	place := func(target string) func(jail.Mount, error) {
@@ -78,9 +79,8 @@ func systemMounts(cell *jail.Cell, s *settings) ([]jail.Placement, error) {
 	for _, name := range devices {
 		place("/dev/" + name)(jail.Clone("/dev/" + name))
 	}
-	for _, folder := range isolation.ScratchFolders {
-		place(folder)(jail.Tmpfs(s.Limits.Scratch, "1777", s.scratchAttributes()))
-	}
+	scratch, err := s.scratchMounts(home)
+	placements, errs = append(placements, scratch...), append(errs, err)
 	if s.CPUs.Path != "" {
 		place(cpuFolder)(cell.Open(s.CPUs, jail.ReadOnly|jail.NoExec))
 	}
@@ -95,6 +95,32 @@ func finishSystemMounts() error {
 		}
 	}
 	return errors.Join(jail.Seal("/dev"), jail.Protect("/proc/sys"))
+}
+
+// scratchMounts are parts of one file system, so that they share one size.
+func (s *settings) scratchMounts(home string) (placements []jail.Placement, err error) {
+	// Before Linux 6.15 only a mount that is attached can be cloned. Every host has this folder.
+	const place = "/proc"
+	whole, err := jail.Tmpfs(s.Limits.ScratchInMemory(), "0755", s.scratchAttributes())
+	if err == nil {
+		err = whole.Attach(place)
+	}
+	if err != nil {
+		return nil, err
+	}
+	add := func(target string, mode uint32) {
+		part := fmt.Sprint(place, "/", len(placements))
+		made := errors.Join(unix.Mkdir(part, 0), unix.Chmod(part, mode))
+		mount, cloned := jail.Clone(part)
+		placements, err = append(placements, jail.Placement{Mount: mount, Target: target}), errors.Join(err, made, cloned)
+	}
+	for _, folder := range isolation.ScratchFolders {
+		add(folder, 0o1777)
+	}
+	if home != "" {
+		add(home, 0o755)
+	}
+	return placements, errors.Join(err, unix.Unmount(place, unix.MNT_DETACH))
 }
 
 func (s *settings) scratchAttributes() int {

@@ -146,16 +146,13 @@ func (s *nestedSettings) buildRoot(cell *jail.Cell, common *settings) error {
 		// What is made here is the user's, as in any container. Neither call can fail.
 		_, _ = unix.Setfsgid(rootfs.GID), unix.Setfsuid(rootfs.UID)
 	}
-	placements, err := systemMounts(cell, common)
+	var home string
+	if s.Spec.ScratchHome {
+		home = s.Spec.Root.Home
+	}
+	placements, err := systemMounts(cell, common, home)
 	if err != nil {
 		return err
-	}
-	if s.Spec.ScratchHome {
-		home, err := jail.Tmpfs(s.Spec.Limits.Scratch, "0755", common.scratchAttributes())
-		if err != nil {
-			return err
-		}
-		placements = append(placements, jail.Placement{Mount: home, Target: s.Spec.Root.Home})
 	}
 	var trees []jail.Placement
 	for i, mount := range s.Mounts {
