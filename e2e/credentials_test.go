@@ -131,13 +131,13 @@ func TestCredentialsCannotBeReadAndSurviveARun(t *testing.T) {
 			git switch -q -c work; git config branch.work.remote origin; git add -A 2>/dev/null; git commit -q -m work`).OK()
 		c.absentFrom("the run's output", r.Stdout+r.Stderr)
 		c.absentFrom("the diff", h.Glassroom("diff", "--all").OK().Stdout)
+		c.absentFrom("the state folder", h.HostSh("grep -ra . "+h.State+" || true"))
 		h.Glassroom("apply", "--risky").OK()
 		reviewExpect(h, "git log -1 --format=%s; git config branch.work.remote; git config --remove-section branch.work; ls node_modules", "work\norigin\ndep")
 		c.absentFrom("the commit", h.HostSh("git log -p --all"))
 		if after := c.sums(); after != before {
 			h.T.Errorf("the files were\n%s\nand are\n%s", before, after)
 		}
-		c.absentFrom("the state folder", h.HostSh("grep -ra . "+h.State+" || true"))
 
 		// The same search finds them all where the policy shows them.
 		shown := h.Sh(credentialsReadAll(c), h.Policy("workspace: {show: ['**']}")).OK().Stdout

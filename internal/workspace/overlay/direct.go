@@ -1,6 +1,8 @@
 package overlay
 
 import (
+	"errors"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/hide"
@@ -23,10 +25,10 @@ func (d *direct) before(path string, call Call) error {
 	if call.Use == Look {
 		return nil
 	}
-	seen, _, err := d.look(path)
+	seen, err := d.project.stat(path)
 	switch {
-	case err != nil:
-		return err
+	case errors.Is(err, unix.ELOOP):
+		return errLink
 	case call.Follow && seen.kind() == unix.S_IFLNK:
 		return errLink
 	case seen.isDir() && call.Use == Remove:
@@ -37,8 +39,8 @@ func (d *direct) before(path string, call Call) error {
 		d.own[path] = true
 		return nil
 	}
-	// Nothing is seen where a mount covers the file.
-	if verdict := d.examine(path); verdict.Withholds() && seen.exists() {
+	// A mask or a stand-in is no reason to pass, since the host's saving a file by rename takes that away.
+	if verdict := d.examine(path); verdict.Withholds() {
 		return withhold(verdict, call.Use)
 	} else if !verdict.Withholds() && call.Use != Read && call.Use != Watch && d.judge.Class(d.hostPath(path), unix.S_IFREG) != hide.Ordinary {
 		d.own[path] = true

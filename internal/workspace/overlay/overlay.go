@@ -125,9 +125,6 @@ func (s *Set) open(pid int, spec *isolation.Spec) error {
 		if d.mount, err = openMount(share, s.judge); err != nil {
 			return err
 		}
-		if err := d.attach(s.root, -1); err != nil {
-			return err
-		}
 	}
 	return nil
 }
