@@ -95,6 +95,8 @@ var keys = sync.OnceValue(func() map[string]keyInfo {
 		request + "path":              {doc: "The paths selected: * stays within a segment, ** spans any number. By default, all."},
 		request + "query":             {doc: `When present, the only parameters allowed. The name "*" stands for all others.`, traits: restricts},
 		request + "query.*":           {doc: "A pattern for the value.", traits: verbatim},
+		request + "linked_from":       {doc: "Selects only URLs that a reply from this host has named.", traits: restricts},
+		request + "graphql":           {doc: "A GraphQL document with every field that may be asked for.", traits: restricts},
 		request + "require_headers":   {doc: "Headers that must be present."},
 		request + "require_headers.*": {doc: "A pattern for the value."},
 		request + "forbid_headers":    {doc: "Headers that must be absent."},

@@ -66,9 +66,9 @@ const (
 	Gemini    API = "gemini"
 )
 
-// RequestRule allows the requests that its Method, Path and Query select. Its
-// other fields are conditions, which hold even where a wider rule also allows
-// the request.
+// RequestRule allows the requests that its Method, Path, Query and LinkedFrom
+// select. Its other fields are conditions, which hold even where a wider rule
+// also allows the request.
 type RequestRule struct {
 	// Method is the methods selected. Empty selects all.
 	Method []string `json:"method,omitempty"`
@@ -79,7 +79,13 @@ type RequestRule struct {
 	// their values. The name "*" stands for all other parameters. A parameter
 	// may be left out only if its pattern matches the empty string.
 	Query map[string]string `json:"query,omitzero"`
+	// LinkedFrom, when set, selects only URLs that a reply from this host has
+	// named: in a redirect, a Link header or a Git LFS batch.
+	LinkedFrom string `json:"linked_from,omitempty"`
 
+	// GraphQL is a GraphQL document that holds every field which requests to
+	// Path may ask for. The documents of several rules add up.
+	GraphQL string `json:"graphql,omitempty"`
 	// RequireHeaders maps header names to patterns for their values.
 	RequireHeaders map[string]string `json:"require_headers,omitempty"`
 	ForbidHeaders  []string          `json:"forbid_headers,omitempty"`

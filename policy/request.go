@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/glob"
+	"github.com/glassroom-sandbox/glassroom/internal/hostname"
+	"github.com/glassroom-sandbox/glassroom/policy/internal/graphql"
 )
 
 // Request is the head of an HTTP request.
@@ -22,6 +24,9 @@ type Request struct {
 	Header map[string][]string
 	// BodySize is the stated length of the body, or -1 if it is not known.
 	BodySize int64
+	// LinkedFrom reports whether a reply from a host has named the request's
+	// URL. Nil says that none has.
+	LinkedFrom func(host string) bool
 }
 
 // RequestDecision is the decision on a request, with the conditions that only
@@ -43,17 +48,22 @@ type RequestDecision struct {
 	Price float64
 	// Push is set for a git push. Each ref in its body must pass Push.Ref.
 	Push *Push
+	// GraphQL is set when the request's operations must pass GraphQL.Check.
+	GraphQL *GraphQL
 }
 
 type requestRule struct {
 	RequestRule
-	path    string
-	pattern urlPath
+	path       string
+	pattern    urlPath
+	operations graphql.Rule
 }
 
 func compileRequest(rule RequestRule, path string) requestRule {
 	pattern, _ := parseURLPath(cmp.Or(rule.Path, "/**"))
-	return requestRule{rule, path, pattern}
+	operations, _ := graphql.Compile(rule.GraphQL)
+	rule.LinkedFrom, _ = hostname.Canonical(rule.LinkedFrom)
+	return requestRule{rule, path, pattern, operations}
 }
 
 // Request decides whether a request may pass over the connection. Where rules
@@ -101,6 +111,10 @@ func (c Connection) restrict(d *RequestDecision, req Request, restricting string
 	if isGit && d.Verdict == Deny {
 		return
 	}
+	selects := func(rule *requestRule) bool {
+		linked := rule.LinkedFrom == "" || req.LinkedFrom != nil && req.LinkedFrom(rule.LinkedFrom)
+		return linked && rule.surelySelects(req.Method, path, query, queryErr == nil)
+	}
 	var approver string
 	var price float64
 	for _, host := range c.group {
@@ -117,7 +131,7 @@ func (c Connection) restrict(d *RequestDecision, req Request, restricting string
 			if rule.Approve {
 				approver = cmp.Or(approver, rule.path)
 			}
-			if rule.surelySelects(req.Method, path, query, queryErr == nil) {
+			if selects(rule) {
 				price = max(price, rule.Price)
 				if d.Verdict == Deny {
 					d.Decision = allow(rule.path)
@@ -128,6 +142,9 @@ func (c Connection) restrict(d *RequestDecision, req Request, restricting string
 		}
 	}
 	d.Price = cmp.Or(price, d.Price)
+	if d.Verdict != Deny {
+		c.decideGraphQL(d, req, path, selects)
+	}
 	if approver != "" && d.Verdict != Deny {
 		d.Decision, d.Approve = Decision{Verdict: Ask, Rule: approver, Reason: "needs approval"}, true
 	}

@@ -132,6 +132,11 @@ func (r RequestRule) check(f *faults, key string) {
 			f.require(segment == "**" || !strings.Contains(segment, "**"), key+".path", "** must be a whole segment, as in /v1/**")
 		}
 	}
+	if r.LinkedFrom != "" {
+		_, err := hostname.Canonical(r.LinkedFrom)
+		f.require(err == nil, key+".linked_from", "%q is not one host's name, such as api.example.com", r.LinkedFrom)
+	}
+	r.checkGraphQL(f, key)
 	for _, name := range sortedKeys(r.RequireHeaders) {
 		f.headerName(key+".require_headers."+name, name)
 	}

@@ -63,7 +63,8 @@ func TestKubernetes(t *testing.T) {
 image: registry.test/a:1
 env: {A: "x\n$(B)"}
 limits: {cpus: 0.5, time: 90s}
-network: {allow: [10.0.0.5:5432, 10.0.0.6:1, {host: 10.0.0.7, requests: []}, a.test], deny: 10.0.0.6}`, "echo", "a: b").Text
+network: {allow: [10.0.0.5:5432, 10.0.0.6:1, {host: 10.0.0.7, requests: []}, a.test,
+  {host: 10.0.0.8, requests: {path: /graphql, graphql: "{a}"}}], deny: 10.0.0.6}`, "echo", "a: b").Text
 	var flat []string
 	for part := range strings.SplitSeq(text, "\n---\n") {
 		var value any

@@ -38,7 +38,17 @@ func widenings(t rapid.TB, before, after *policy.Policy) (details string) {
 
 func TestWiderOneWayOnly(t *testing.T) {
 	const secret = "secrets: {A: {from: env:A, hosts: a.test"
+	graphQL := func(documents ...string) string {
+		return "[{host: a.test, requests: [{path: /g, graphql: '" + strings.Join(documents, "'}, {path: /g, graphql: '") + "'}]}]"
+	}
 	for _, c := range [][3]string{
+		{graphQL("{a {b}}"), graphQL("{a {b c}}"), "GraphQL field query.a.c"},
+		{graphQL("{a {b}}"), graphQL("{a {b}}", "mutation {a}"), "GraphQL field mutation.a"},
+		{graphQL("{a(x: 1) {b}}"), graphQL("{a {b}}"), "GraphQL field query.a.b"},
+		{graphQL("{a {_}}"), graphQL("{a {__}}"), "GraphQL field query.a.__"},
+		{graphQL("{a}"), graphQL(`{a @learn(as: "x")}`), "GraphQL field query.a"},
+		{graphQL("{a}"), "[{host: a.test, requests: {path: /g}}]", "eases the conditions"},
+		{"[{host: a.test, requests: {linked_from: b.test}}]", "[{host: a.test, requests: {path: /**}}]", "allows any method on /**"},
 		{"", "[a.test]", "allows a.test (port 80, 443)"},
 		{"[a.b.test]", `["*.b.test"]`, "allows *.b.test"},
 		{"[a.test]", "[{host: a.test, any_port: true}]", "any other"},

@@ -46,6 +46,7 @@ func requestGains(old, now hostRules) (gains []string) {
 		if old.restricted && !covered(rule, old.requests) {
 			gains = append(gains, "allows "+describe(rule)+" on")
 		}
+		gains = append(gains, graphQLGains(rule, old.requests)...)
 		if rule.Price > 0 && rule.Price < old.price && !slices.ContainsFunc(old.requests, func(other policy.RequestRule) bool {
 			return other.Price > 0 && other.Price <= rule.Price && covers(other, rule)
 		}) {
@@ -56,7 +57,11 @@ func requestGains(old, now hostRules) (gains []string) {
 		kept := keeps(policy.RequestRule{}, rule) || slices.ContainsFunc(now.requests, func(other policy.RequestRule) bool {
 			return covers(other, rule) && keeps(other, rule)
 		})
-		reachable := len(now.git) > 0 || slices.ContainsFunc(now.requests, func(other policy.RequestRule) bool { return !disjoint(rule, other) })
+		reach := rule
+		if rule.GraphQL != "" {
+			reach.Method = nil // it holds for every method
+		}
+		reachable := len(now.git) > 0 || slices.ContainsFunc(now.requests, func(other policy.RequestRule) bool { return !disjoint(reach, other) })
 		if !kept && reachable {
 			gains = append(gains, "eases the conditions of "+describe(rule)+" on")
 		}
@@ -68,6 +73,17 @@ func requestGains(old, now hostRules) (gains []string) {
 		gains = append(gains, gitGains(old.git, now.git)...)
 	}
 	return gains
+}
+
+// graphQLGains compares a rule's operations with those that its requests could
+// carry before. Documents add up, so a second rule widens the first.
+func graphQLGains(rule policy.RequestRule, old []policy.RequestRule) []string {
+	guarded := slices.ContainsFunc(old, func(other policy.RequestRule) bool { return other.GraphQL != "" })
+	covering := slices.DeleteFunc(slices.Clone(old), func(other policy.RequestRule) bool { return !covers(other, rule) })
+	if field := rule.GraphQLBeyond(covering); guarded && field != "" {
+		return []string{"allows the GraphQL field " + field + " in " + describe(rule) + " on"}
+	}
+	return nil
 }
 
 func gitGains(old, now []*policy.GitRule) (gains []string) {
@@ -107,7 +123,8 @@ func covered(rule policy.RequestRule, others []policy.RequestRule) bool {
 func covers(wide, narrow policy.RequestRule) bool {
 	methods := len(wide.Method) == 0 || len(narrow.Method) > 0 && !slices.ContainsFunc(narrow.Method, func(m string) bool { return !slices.Contains(wide.Method, m) })
 	query := wide.Query == nil || narrow.Query != nil && maps.EqualFunc(wide.Query, narrow.Query, glob.Text)
-	return methods && query && coversPath(cmp.Or(wide.Path, "/**"), cmp.Or(narrow.Path, "/**"))
+	linked := wide.LinkedFrom == "" || wide.LinkedFrom == narrow.LinkedFrom
+	return methods && query && linked && coversPath(cmp.Or(wide.Path, "/**"), cmp.Or(narrow.Path, "/**"))
 }
 
 // coversPath reports whether wide matches all that narrow does. A * in narrow
@@ -151,6 +168,9 @@ func keeps(now, old policy.RequestRule) bool {
 		if value, required := now.RequireHeaders[name]; !required || !glob.Text(pattern, value) {
 			return false
 		}
+	}
+	if old.GraphQL != "" && now.GraphQL == "" {
+		return false
 	}
 	return (now.Approve || !old.Approve) && !looser(old.MaxBody, now.MaxBody) && !faster(old.Rate, now.Rate) && now.Price >= old.Price &&
 		cmp.Or(old.BodySchema, now.BodySchema) == now.BodySchema && cmp.Or(old.ResponseSchema, now.ResponseSchema) == now.ResponseSchema &&

@@ -38,6 +38,8 @@ func (x *Explainer) network(e audit.Event) Remedy {
 			Policy: adding(func(p *policy.Policy) { p.Network.Methods = []string{e.Method} }),
 			Advice: "That holds for every host; give each a list of requests to keep it narrow.",
 		}
+	case strings.HasSuffix(e.Rule, ".graphql"):
+		r = graphQLRemedy(e, path)
 	case strings.Contains(e.Rule, ".git."):
 		r = gitRemedy(e, conn, rule, path)
 	case strings.HasPrefix(e.Reason, "no request rule"):
@@ -125,6 +127,19 @@ func alongside(conn policy.Connection, rule policy.HostRule) string {
 		return ""
 	}
 	return adding(func(p *policy.Policy) { p.Network.Allow = rules })
+}
+
+// graphQLRemedy writes no rule: the record has the field's name, but not the
+// arguments that would keep a rule narrow.
+func graphQLRemedy(e audit.Event, path string) Remedy {
+	if !strings.HasPrefix(e.Reason, "GraphQL: the field ") {
+		return Remedy{Advice: "Where a rule has graphql, only requests that it can check pass. Change the request, or " + e.Rule + "."}
+	}
+	return Remedy{
+		Advice: "Add the field to " + e.Rule + ", or to the graphql of another rule for " + e.Method + " " + path + ". " +
+			"An argument that the rule writes as $NAME must have come in an earlier reply of the same run.",
+		Warning: "A field that is listed without arguments takes any.",
+	}
 }
 
 func gitRemedy(e audit.Event, conn policy.Connection, rule policy.HostRule, path string) Remedy {

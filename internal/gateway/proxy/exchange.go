@@ -36,6 +36,8 @@ type exchange struct {
 	decision policy.RequestDecision
 	call     *budget.Call
 	event    audit.Event
+	// learn, if set, is given the reply's body before the client is.
+	learn func(reply []byte)
 	// address is the string form of where the request went.
 	address atomic.Value
 	// holding is this exchange's part of Proxy.held.
@@ -156,11 +158,12 @@ func (x *exchange) run() error {
 	if x.in.ContentLength != 0 {
 		x.out.Body = decoyWatch{x.out.Body, x.body}
 	}
-	for _, step := range []func() error{x.judgeBody, x.judgePush, x.charge, x.ask, x.admit, x.swap} {
+	for _, step := range []func() error{x.judgeBody, x.judgeGraphQL, x.judgePush, x.charge, x.ask, x.admit, x.swap} {
 		if err := step(); err != nil {
 			return err
 		}
 	}
+	x.expectLFSLinks()
 	return x.forward()
 }
 
@@ -181,14 +184,14 @@ func (x *exchange) judgeHead() error {
 		return deny(policy.DefaultRule, "the request's target is not a path")
 	}
 	x.decision = x.route.Request(policy.Request{
-		Method: r.Method, Path: x.path, Query: r.URL.RawQuery, Header: r.Header, BodySize: r.ContentLength,
+		Method: r.Method, Path: x.path, Query: r.URL.RawQuery, Header: r.Header, BodySize: r.ContentLength, LinkedFrom: x.linkedFrom,
 	})
 	d := &x.decision
 	x.event.Rule = d.Rule
 	if d.Verdict == policy.Deny {
 		return deny(d.Rule, d.Reason)
 	}
-	if asksForWebSocket(r) && (d.MaxBody > 0 || len(d.BodySchemas)+len(d.ResponseSchemas) > 0) {
+	if asksForWebSocket(r) && (d.MaxBody > 0 || d.GraphQL != nil || len(d.BodySchemas)+len(d.ResponseSchemas) > 0) {
 		return deny(d.Rule, "the rule's conditions on bodies cannot be applied to a WebSocket")
 	}
 	x.body.limit, x.body.rule = d.MaxBody, d.Rule
@@ -270,7 +273,9 @@ func (x *exchange) fail(err error) {
 	if x.answered {
 		return
 	}
-	if d.reply == nil {
+	if d.reply == nil && x.decision.GraphQL != nil {
+		d.reply, d.replyType = graphQLError(x.Secrets.Scrubber().String(sentence)), "application/json"
+	} else if d.reply == nil {
 		d.reply, d.replyType = []byte(x.Secrets.Scrubber().String(sentence)+"\n"), "text/plain; charset=utf-8"
 	}
 	h := x.w.Header()

@@ -58,6 +58,7 @@ func (x *exchange) forward() error {
 	if resp.StatusCode < 200 {
 		return errors.New("the origin sent a status below 200")
 	}
+	x.learnHeaderLinks(resp)
 	var coding *coding
 	if x.readsResponse() {
 		if coding, err = x.read(resp); err != nil {
@@ -81,7 +82,7 @@ func (x *exchange) upstreamContext() (context.Context, context.CancelFunc) {
 }
 
 func (x *exchange) readsResponse() bool {
-	return x.bound || x.Screen != nil || x.call != nil && x.decision.API != "" || len(x.decision.ResponseSchemas) > 0
+	return x.bound || x.Screen != nil || x.learn != nil || x.call != nil && x.decision.API != "" || len(x.decision.ResponseSchemas) > 0
 }
 
 // read puts the body of resp through all that needs its content, and returns
@@ -107,6 +108,9 @@ func (x *exchange) read(resp *http.Response) (*coding, error) {
 			return nil, deny(x.decision.Rule+".response_schema", "it was sent, but the response does not fit the rule's schema")
 		}
 		resp.Body = io.NopCloser(bytes.NewReader(body))
+	}
+	if err := x.learnFromBody(resp); err != nil {
+		return nil, err
 	}
 	// Scrubbing comes first, since the screen may quote what it flags.
 	switch {

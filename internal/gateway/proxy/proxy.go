@@ -67,9 +67,11 @@ type Config struct {
 // Proxy serves the inspected connections of one sandbox.
 type Proxy struct {
 	Config
-	schemas map[string]*schema.Schema
-	origins *origins
-	warm    sync.Once
+	schemas     map[string]*schema.Schema
+	origins     *origins
+	learned     learned
+	linkSources map[string]bool
+	warm        sync.Once
 	// held is how many bytes of bodies are in memory to be checked.
 	held atomic.Int64
 	// running is read-locked by each request, so that Close can wait for them.
@@ -80,7 +82,7 @@ type Proxy struct {
 
 // New returns a Proxy. It fails if a schema that the policy names is unusable.
 func New(config Config) (*Proxy, error) {
-	p := &Proxy{Config: config, schemas: map[string]*schema.Schema{}}
+	p := &Proxy{Config: config, schemas: map[string]*schema.Schema{}, linkSources: linkSources(config.Policy)}
 	for i, host := range config.Policy.Network.Allow {
 		for j, rule := range host.Requests {
 			for _, file := range []string{rule.BodySchema, rule.ResponseSchema} {

@@ -1,0 +1,74 @@
+package graphql
+
+import (
+	"bytes"
+	"encoding/json/jsontext"
+	"slices"
+)
+
+// place is a key in a reply. Aliases let a request put several fields at one
+// place, and the reply does not say which of them it holds. So a value is
+// learned only under the names that all of them have.
+type place struct {
+	keys map[string]*place
+	// leaf and inner say that a field without fields, or with them, is here.
+	leaf, inner bool
+	learn       []string
+}
+
+func (p *place) below(key string) *place {
+	if p.keys == nil {
+		p.keys = map[string]*place{}
+	}
+	if p.keys[key] == nil {
+		p.keys[key] = &place{}
+	}
+	return p.keys[key]
+}
+
+func (p *place) fill(learn []string) {
+	if p.leaf {
+		learn = slices.DeleteFunc(learn, func(name string) bool { return !slices.Contains(p.learn, name) })
+	}
+	p.leaf, p.learn = true, learn
+}
+
+// Learn passes keep each value in the reply that the rule marks with @learn.
+// It stops where the JSON is cut short or broken.
+func (c *Checked) Learn(reply []byte, keep func(name, value string)) {
+	_ = c.reply.read(jsontext.NewDecoder(bytes.NewReader(reply)), keep)
+}
+
+func (p *place) read(d *jsontext.Decoder, keep func(name, value string)) error {
+	if p == nil || p.leaf && p.inner || d.StackDepth() > 4*maxDepth {
+		return d.SkipValue()
+	}
+	token, err := d.ReadToken()
+	if err != nil {
+		return err
+	}
+	kind := token.Kind()
+	if kind != '{' && kind != '[' {
+		if kind == '"' || kind == '0' {
+			for _, name := range p.learn {
+				keep(name, token.String())
+			}
+		}
+		return nil
+	}
+	for d.PeekKind() != '}' && d.PeekKind() != ']' {
+		next := p
+		if kind == '{' {
+			key, err := d.ReadToken()
+			if err != nil {
+				return err
+			}
+			next = p.keys[key.String()]
+		}
+		if err := next.read(d, keep); err != nil {
+			return err
+		}
+	}
+	_, err = d.ReadToken()
+	return err
+}
