@@ -17,6 +17,8 @@ type Connection struct {
 	Address netip.Addr
 	// Private lets the host resolve to a private address. Dial applies it.
 	Private bool
+	// Localhost says that requests may also name the host as localhost.
+	Localhost bool
 	// Inspect says to read the traffic as HTTP and put each request to Request.
 	Inspect bool
 	// HTTPOnly says that rules on requests exist, so that any other protocol
@@ -96,6 +98,7 @@ func (c *Connection) combine() {
 	var on, off bool
 	for _, rule := range c.group {
 		c.Private = c.Private || rule.Private
+		c.Localhost = c.Localhost || rule.Localhost
 		c.HTTPOnly = c.HTTPOnly || rule.needsHTTP()
 		if rule.Inspect != nil {
 			on, off = on || *rule.Inspect, off || !*rule.Inspect
@@ -111,5 +114,5 @@ func (c *Connection) combine() {
 }
 
 func (r HostRule) needsHTTP() bool {
-	return r.Requests != nil || r.Git != nil || r.API != "" || r.Price != 0
+	return r.Requests != nil || r.Git != nil || r.API != "" || r.Price != 0 || r.Localhost
 }

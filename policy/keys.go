@@ -80,6 +80,7 @@ var keys = sync.OnceValue(func() map[string]keyInfo {
 		rule + "port":       {doc: "The one port allowed. By default, 80 and 443."},
 		rule + "any_port":   {doc: "Allows every port."},
 		rule + "private":    {doc: "Lets the name resolve to a private address."},
+		rule + "localhost":  {doc: "Makes the same port of localhost inside lead to this host too, under the same rules."},
 		rule + "inspect":    {doc: "Whether the gateway reads the traffic as HTTP."},
 		rule + "rate":       {doc: "The most requests to the host, such as 60/min."},
 		rule + "api":        {doc: "Meters the host's replies for the budget."},

@@ -20,6 +20,17 @@ type Network struct {
 	Forward []uint16 `json:"forward,omitempty"`
 }
 
+// LocalhostPorts maps the ports of localhost inside that allow rules take to their hosts.
+func (n *Network) LocalhostPorts() map[uint16]string {
+	hosts := map[uint16]string{}
+	for _, rule := range n.Allow {
+		if rule.Localhost {
+			hosts[rule.Port] = rule.Host
+		}
+	}
+	return hosts
+}
+
 // Unlisted says what happens to a host that no rule names.
 type Unlisted string
 
@@ -40,6 +51,9 @@ type HostRule struct {
 	AnyPort bool `json:"any_port,omitempty"`
 	// Private lets the name resolve to a private or loopback address.
 	Private bool `json:"private,omitempty"`
+	// Localhost makes Port of localhost inside lead to the host too, under the
+	// same rules.
+	Localhost bool `json:"localhost,omitempty"`
 	// Inspect overrides whether the gateway reads the traffic as HTTP. Nil
 	// inspects ports 80 and 443, and any port with restrictions or a secret.
 	Inspect *bool `json:"inspect,omitempty"`

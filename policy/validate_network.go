@@ -72,9 +72,12 @@ func (p *Policy) checkAllow(f *faults) {
 			continue
 		}
 		rule.check(f, key)
+		if rule.Localhost {
+			p.checkLocalhost(f, key+".localhost", p.Network.Allow[i])
+		}
 		if rule.Inspect != nil && !*rule.Inspect {
 			const untouched = "inspect: false leaves requests unread, so it cannot go with "
-			f.require(!rule.needsHTTP(), key+".inspect", untouched+"requests, git, api or price")
+			f.require(!rule.needsHTTP(), key+".inspect", untouched+"requests, git, api, price or localhost")
 			f.require(len(p.Network.Methods) == 0, key+".inspect", untouched+"network.methods, which level minimal sets")
 			f.require(bound[rule.Target()] == "", key+".inspect", untouched+"the secret %s", bound[rule.Target()])
 		}
@@ -85,6 +88,14 @@ func (p *Policy) checkAllow(f *faults) {
 			}
 		}
 	}
+}
+
+func (p *Policy) checkLocalhost(f *faults, key string, rule HostRule) {
+	n := &p.Network
+	f.require(rule.Port != 0 && !strings.Contains(rule.Host, "*"), key, "it needs one host and one port")
+	f.require(n.LocalhostPorts()[rule.Port] == rule.Host, key, "another rule takes port %d of localhost too", rule.Port)
+	published := slices.ContainsFunc(n.Publish, func(ports PortMap) bool { return ports.Inside == rule.Port })
+	f.require(!published && !slices.Contains(n.Forward, rule.Port), key, "port %d is in network.forward or network.publish too", rule.Port)
 }
 
 func (r HostRule) check(f *faults, key string) {

@@ -133,6 +133,7 @@ func (g *gains) connectionGains(a, b policy.Connection) (gains []string) {
 	gain(b.Address != a.Address && b.Address.IsValid(), fmt.Sprintf("dials %s for", b.Address))
 	gain(b.Address != a.Address && !b.Address.IsValid(), "looks up")
 	gain(b.Private && !a.Private && !b.Address.IsValid(), "allows a private address for")
+	gain(b.Localhost && !a.Localhost, "offers on localhost")
 	gain(a.Inspect && !b.Inspect, "skips inspection of")
 	gain(a.API != "" && a.API != b.API, "skips metering as "+string(a.API)+" of")
 	old, now := gather(a), gather(b)

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/glob"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -84,6 +85,8 @@ type endpoint struct {
 	rule policy.HostRule
 	// moved is set when the host's name inside is not the caller's.
 	moved bool
+	// aliases are other hosts, with their ports, that take the same login.
+	aliases []string
 }
 
 // loopbackName stands for the host's loopback inside, where localhost is the
@@ -126,6 +129,46 @@ func (b *builder) endpoint(address string) (endpoint, error) {
 	return e, nil
 }
 
+// mirror is endpoint for a server whose address ends up in lock files. One on
+// the host's loopback keeps that address inside, if its port is free to take.
+func (b *builder) mirror(address string) (endpoint, error) {
+	e, err := b.endpoint(address)
+	if err != nil || !e.moved {
+		return e, err
+	}
+	n, port := &b.policy.Network, e.rule.Port
+	u, _ := url.Parse(strings.TrimSpace(address))
+	taken := slices.Contains(n.Forward, port) || cmp.Or(n.LocalhostPorts()[port], e.rule.Host) != e.rule.Host ||
+		slices.ContainsFunc(n.Publish, func(ports policy.PortMap) bool { return ports.Inside == port })
+	if port >= 1024 && !taken && slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, u.Hostname()) {
+		e.url.Host, e.rule.Localhost, e.moved = u.Host, true, false
+	}
+	return e, nil
+}
+
+// sideHost allows requests to a host that serves others too. A rule with requests
+// would narrow one of the user's own that has none, so then it adds nothing.
+func (b *builder) sideHost(rule policy.HostRule) {
+	if !slices.ContainsFunc(b.policy.Network.Allow[:b.own], func(own policy.HostRule) bool {
+		return own.Requests == nil && own.Git == nil && (own.Port == 0 || own.Port == 443) && glob.Text(own.Host, rule.Host)
+	}) {
+		b.allow(rule)
+	}
+}
+
+// redirects allows the downloads that one host sends on to another.
+func (b *builder) redirects(from, to string) {
+	b.sideHost(policy.HostRule{Host: to, Requests: []policy.RequestRule{{Method: []string{"GET", "HEAD"}, LinkedFrom: from}}})
+}
+
+// requestsTo returns a rule for each path below root. Spaces separate the methods.
+func requestsTo(methods, root string, paths ...string) (rules []policy.RequestRule) {
+	for _, path := range paths {
+		rules = append(rules, policy.RequestRule{Method: strings.Fields(methods), Path: root + path})
+	}
+	return rules
+}
+
 // bind returns a secret that may go to the endpoint alone, and without TLS only
 // if the caller's own tool would send it so.
 func (e endpoint) bind(from string) policy.Secret {
@@ -139,10 +182,16 @@ func (e endpoint) bind(from string) policy.Secret {
 // token binds a value from the caller's configuration to an endpoint, and
 // returns the text that stands for its placeholder.
 func (b *builder) token(e endpoint, value string) string {
-	b.tokens++
-	name := fmt.Sprintf("GLASSROOM_%s_TOKEN_%d", strings.ToUpper(b.preset), b.tokens)
 	secret := e.bind(policy.FromValue)
 	secret.Value = value
+	for name, old := range b.policy.Secrets {
+		if old.Value == value && slices.Contains(old.Hosts, secret.Hosts[0]) {
+			return policy.SecretRef(name)
+		}
+	}
+	b.tokens++
+	name := fmt.Sprintf("GLASSROOM_%s_TOKEN_%d", strings.ToUpper(b.preset), b.tokens)
+	secret.Hosts = append(secret.Hosts, e.aliases...)
 	b.secret(name, secret)
 	return policy.SecretRef(name)
 }
@@ -166,7 +215,7 @@ func (b *builder) login(e endpoint) string {
 
 // withNetrc fills in the caller's login for an endpoint that has none.
 func (b *builder) withNetrc(e endpoint) endpoint {
-	if login, password := b.netrc(e.rule.Host); e.user == nil && password != "" {
+	if login, password := b.netrc(e.url.Hostname()); e.user == nil && password != "" {
 		e.user = url.UserPassword(login, password)
 	}
 	return e

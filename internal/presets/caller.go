@@ -87,6 +87,13 @@ func (c Caller) tool(names ...string) string {
 	return ""
 }
 
+// uses reports whether the caller has one of the programs, or the project has
+// their lock file: an image may bring the program. The file is not read.
+func (c Caller) uses(lock string, programs ...string) bool {
+	_, err := os.Lstat(filepath.Join(c.Project, lock))
+	return c.Project != "" && err == nil || c.tool(programs...) != ""
+}
+
 const askTimeout = 20 * time.Second
 
 // ask runs a tool for one of its built-in defaults. It runs in /, with little

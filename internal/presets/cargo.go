@@ -117,7 +117,7 @@ func (c Caller) cargoConfig() (cargoConfig, error) {
 // cargoIndex allows an index, sparse or in git, and the downloads beside it.
 func (b *builder) cargoIndex(index string) (e endpoint, inside string, err error) {
 	address, sparse := strings.CutPrefix(index, "sparse+")
-	if e, err = b.endpoint(address); err != nil {
+	if e, err = b.mirror(address); err != nil {
 		return e, "", err
 	}
 	folder := strings.TrimRight(e.url.EscapedPath(), "/")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -29,11 +30,11 @@ func pip(b *builder) error {
 	if index == "" {
 		return fmt.Errorf("%w; set PIP_INDEX_URL", cmp.Or(askErr, errors.New("pip has no default index")))
 	}
-	var addresses, plainHosts []string
-	for _, address := range append([]string{index}, strings.Fields(get("extra-index-url"))...) {
-		e, err := b.endpoint(address)
+	var plainHosts []string
+	allow := func(address string) (string, error) {
+		e, err := b.mirror(address)
 		if err != nil {
-			return err
+			return "", err
 		}
 		// Indexes keep their files beside the folder of the listing, not in it.
 		folder := strings.TrimRight(e.url.EscapedPath(), "/")
@@ -42,19 +43,29 @@ func pip(b *builder) error {
 		}
 		b.downloads(e, folder)
 		if strings.HasPrefix(defaultIndex, "https://"+e.url.Host+"/") {
-			if _, err := b.registry("https://" + defaultFiles); err != nil {
-				return err
-			}
+			_, err = b.registry("https://" + defaultFiles)
 		}
-		if e.url.Scheme == "http" {
+		if e.url.Scheme == "http" && !slices.Contains(plainHosts, e.url.Host) {
 			plainHosts = append(plainHosts, e.url.Host)
 		}
-		addresses = append(addresses, b.address(b.withNetrc(e)))
+		return b.address(b.withNetrc(e)), err
+	}
+	addresses := append([]string{index}, strings.Fields(get("extra-index-url"))...)
+	for i, address := range addresses {
+		var err error
+		if addresses[i], err = allow(address); err != nil {
+			return err
+		}
+	}
+	replaced, err := b.uv(allow)
+	if err == nil && !replaced && defaultIndex != "" && b.uses("uv.lock", "uv") {
+		_, err = allow(defaultIndex)
+	}
+	if err != nil {
+		return err
 	}
 	b.setenv("PIP_INDEX_URL", addresses[0])
-	b.setenv("UV_DEFAULT_INDEX", addresses[0])
 	b.setenv("PIP_EXTRA_INDEX_URL", strings.Join(addresses[1:], " "))
-	b.setenv("UV_EXTRA_INDEX_URL", strings.Join(addresses[1:], " "))
 	b.setenv("PIP_TRUSTED_HOST", strings.Join(plainHosts, " "))
 	b.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
 	b.trustCA(cmp.Or(get("cert"), b.getenv("REQUESTS_CA_BUNDLE")))

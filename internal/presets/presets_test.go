@@ -93,7 +93,7 @@ func TestNpm(t *testing.T) {
 		"+GET https://mirror.test/npm/@scope%2fpkg", "+GET http://host.glassroom.internal:4873/a", "-PUT https://mirror.test/npm/a",
 		"-GET https://mirror.test/admin", "-GET https://old.test/a", "-GET https://project.test/a",
 		`//mirror.test/npm/:_authToken=${secrets.GLASSROOM_NPM_TOKEN_1}`, `"hosts":["mirror.test:443"]}`, `/ca.pem"]`,
-		`"host.glassroom.internal":"127.0.0.1"`, "@corp:registry=http://host.glassroom.internal:4873/")
+		`"host.glassroom.internal":"127.0.0.1"`, "@corp:registry=http://localhost:4873/", `"localhost":true`)
 	if len(p.Secrets) != 1 || p.Secrets["GLASSROOM_NPM_TOKEN_1"].Value != "hunter2" {
 		t.Errorf("secrets: %+v", p.Secrets)
 	}
@@ -133,7 +133,7 @@ func TestPip(t *testing.T) {
 	scene{keys: "use: pip", files: files}.check(t, "+GET https://index.test/simple/a/", "+GET https://files.test/a.whl", "-POST https://index.test/")
 	files["etc/pip.conf"] = "[global]\nindex_url = https://me:hunter2@corp.test/py/simple/\nextra-index-url =\n  http://a.test:81/simple\n  https://b.test/x\n"
 	scene{keys: "use: pip", files: files}.check(t, "+GET https://corp.test/py/packages/a.whl", "+GET http://a.test:81/a", "+GET https://b.test/x/a",
-		"-GET https://corp.test/a", "-GET https://files.test/a.whl", `"PIP_TRUSTED_HOST":"a.test:81"`, `"UV_DEFAULT_INDEX":"https://me:${secrets.`)
+		"-GET https://corp.test/a", "-GET https://files.test/a.whl", `"PIP_TRUSTED_HOST":"a.test:81"`, `"PIP_INDEX_URL":"https://me:${secrets.`)
 }
 
 func TestCargo(t *testing.T) {
@@ -164,12 +164,17 @@ func TestConda(t *testing.T) {
 
 func TestGitHubReachesOnlyTheProjectsRemotes(t *testing.T) {
 	s := scene{keys: "use: github", env: []string{"GH_TOKEN=hunter2"}, files: map[string]string{
-		"project/.git/config": "[remote \"a\"]\nurl = git@github.com:acme/site.git\n[remote \"b\"]\nurl = https://other.test/x/y",
+		"project/.git/config": "[remote \"a\"]\nurl = git@github.com:acme/site.git\n[remote \"b\"]\nurl = https://other.test/x/y\n" +
+			"[remote \"upstream\"]\nurl = https://github.com/public/site",
 	}}
 	s.check(t, "+POST https://github.com/acme/site.git/git-receive-pack", "+POST https://api.github.com/repos/acme/site/pulls",
 		"-POST https://github.com/x/y/git-upload-pack", "-POST https://api.github.com/graphql", "-POST https://api.github.com/gists",
+		"+POST https://github.com/public/site/git-upload-pack", "-POST https://github.com/public/site/git-receive-pack",
+		"+GET https://api.github.com/repos/public/site/issues", "-POST https://api.github.com/repos/public/site/issues",
+		"-GET https://api.github.com/repositories/1/issues", "-PUT https://github-cloud.s3.amazonaws.com/alambic/media/1",
 		"-DELETE https://api.github.com/repos/acme/site", "-PATCH https://api.github.com/repos/acme/site/git/refs/heads/main",
 		"-PUT https://api.github.com/repos/acme/site/pulls/1/merge", `"from":"env:GH_TOKEN","hosts":["github.com","api.github.com"]`)
+	scene{keys: s.keys + "\nnetwork: {allow: {host: api.github.com, requests: {path: /graphql}}}", files: s.files}.check(t, "+POST https://api.github.com/graphql")
 	s.keys += "\nnetwork: {allow: {host: github.com, git: {repos: acme/site}}}"
 	s.check(t, "-POST https://github.com/acme/site.git/git-receive-pack")
 }

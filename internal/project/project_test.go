@@ -42,7 +42,7 @@ func TestRootAndRemotes(t *testing.T) {
 		}
 	}
 	for _, root := range []string{"repo", "linked"} {
-		if got := fmt.Sprint(Remotes(home + "/" + root)); got != "[{git.test acme/site} {git.test me/fork}]" {
+		if got := fmt.Sprint(Remotes(home + "/" + root)); got != "[{git.test acme/site false false} {git.test me/fork false true}]" {
 			t.Errorf("the remotes of %s are %s", root, got)
 		}
 	}

@@ -41,7 +41,13 @@ func (s *Sandbox) openPorts() error {
 			return fmt.Errorf("network.forward: port %d: %w", port, err)
 		}
 	}
-	if len(s.policy.Network.Forward) > 0 {
+	localhost := s.policy.Network.LocalhostPorts()
+	for port, host := range localhost {
+		if _, err := s.ask(&control.Request{Op: control.OpForward, Port: int(port)}); err != nil {
+			return fmt.Errorf("network.allow: offering %s on port %d of localhost: %w", host, port, err)
+		}
+	}
+	if len(s.policy.Network.Forward)+len(localhost) > 0 {
 		go s.acceptForwarded()
 	}
 	for _, ports := range s.policy.Network.Publish {
@@ -116,6 +122,10 @@ func (s *Sandbox) acceptForwarded() {
 		s.inSlot(stream, func() {
 			var port uint16
 			if binary.Read(stream, binary.BigEndian, &port) != nil {
+				return
+			}
+			if host, ok := s.policy.Network.LocalhostPorts()[port]; ok {
+				s.gateway.ServeLocalhost(stream, host, port)
 				return
 			}
 			e := audit.Event{Kind: audit.NetConnect, Op: "forward", Protocol: "tcp", Target: "localhost:" + strconv.Itoa(int(port))}

@@ -118,8 +118,9 @@ func (c *client) newExchange(w http.ResponseWriter, r *http.Request) *exchange {
 		Body:          http.NoBody,
 		ContentLength: r.ContentLength,
 	}).WithContext(r.Context())
-	if r.Host == hostPort {
-		x.out.Host = hostPort // A signature may cover the port.
+	// A signature may cover the port, and a server on loopback builds its links from the name.
+	if r.Host == hostPort || x.namesLocalhost() && c.route.Address.IsLoopback() {
+		x.out.Host = r.Host
 	}
 	if r.ContentLength != 0 {
 		x.out.Body = x.body
@@ -171,13 +172,19 @@ func busy(reason string) *denial {
 	return &denial{status: http.StatusServiceUnavailable, rule: policy.DefaultRule, reason: reason, wait: time.Second}
 }
 
+// namesLocalhost reports whether the request is for a port of localhost that leads to the host.
+func (x *exchange) namesLocalhost() bool {
+	host, port, _ := splitAuthority(x.in.Host)
+	return x.route.Localhost && port == x.route.Port && (host == "localhost" || host == "127.0.0.1" || host == "::1")
+}
+
 func (x *exchange) judgeHead() error {
 	r := x.in
 	host, port, ok := splitAuthority(r.Host)
 	switch {
 	case r.Method == http.MethodConnect:
 		return deny(policy.DefaultRule, "CONNECT would open a tunnel past the rules")
-	case r.Host != "" && (!ok || host != x.route.Host || port != 0 && port != x.route.Port) && !fault.Off("host-header"):
+	case r.Host != "" && (!ok || host != x.route.Host || port != 0 && port != x.route.Port) && !x.namesLocalhost() && !fault.Off("host-header"):
 		return deny(policy.DefaultRule, fmt.Sprintf("the Host header %.255q is not the host connected to", r.Host))
 	case r.URL.Opaque != "" || x.path[0] != '/' || strings.ContainsFunc(r.RequestURI, func(c rune) bool { return c <= ' ' }):
 		// HTTP/2 can carry what would split a request line of HTTP/1.
