@@ -40,7 +40,11 @@ func TestPresetNPMLocksWorkOnTheHost(t *testing.T) {
 		{"pnpm install", "pnpm-lock.yaml", "pnpm install --frozen-lockfile --config.update-notifier=false"},
 	} {
 		t.Run(c.lock, func(t *testing.T) {
-			sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
+			each := presetHost
+			if c.install == "npm install" {
+				each = sandboxtest.EachKind // the port of localhost is offered by each kind's init
+			}
+			each(t, func(h *sandboxtest.Host) {
 				h.Write(h.Home+"/.npmrc", fmt.Sprintf("registry=%s\nalways-auth=true\n%s/:_authToken=%s\n", address, address[len("http:"):], presetToken))
 				h.Write("package.json", `{"license": "MIT", "dependencies": {"double": "^1.0.0"}}`)
 				h.Sh(c.install+" && node_modules/.bin/double 21 && cat /etc/glassroom/npmrc && curl -sX PUT "+address+"/double && rm -r node_modules",
@@ -71,7 +75,8 @@ func TestPresetMavenMirror(t *testing.T) {
 			<mirrors><mirror><id>corp</id><mirrorOf>*</mirrorOf><url>`+mirror.URL+`/maven</url></mirror></mirrors></settings>`)
 		h.Write("pom.xml", `<project><modelVersion>4.0.0</modelVersion><artifactId>app</artifactId>
 			<parent><groupId>test</groupId><artifactId>parent</artifactId><version>1</version><relativePath/></parent></project>`)
-		h.Sh("mvn -B validate && cat ~/.m2/settings.xml", "--use", "maven").OK().Says("Downloaded from corp", "BUILD SUCCESS").Omits(presetToken).Omits("WARNING] Some")
+		h.Sh("mvn -B validate && cat ~/.m2/settings.xml", "--use", "maven").OK().
+			Says("Downloaded from corp", "BUILD SUCCESS").Omits(presetToken).Omits("WARNING] Some")
 	})
 }
 

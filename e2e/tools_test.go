@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"cmp"
 	"compress/gzip"
+	"crypto/sha1"
 	"fmt"
 	"image/png"
 	"io"
@@ -56,7 +57,8 @@ func toolsNPMPackage(t *testing.T) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /double", func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintf(w, `{"name": "double", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {"name": "double", "version": "1.0.0",
-			"bin": {"double": "cli.js"}, "dist": {"tarball": "http://%s/double/-/double-1.0.0.tgz"}}}}`, r.Host)
+			"bin": {"double": "cli.js"}, "dist": {"tarball": "http://%s/double/-/double-1.0.0.tgz", "shasum": "%x"}}}}`,
+			r.Host, sha1.Sum(tarball.Bytes()))
 	})
 	mux.HandleFunc("GET /double/-/double-1.0.0.tgz", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(tarball.Bytes()) })
 	return mux

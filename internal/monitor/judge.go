@@ -141,8 +141,11 @@ func (j *judge) traffic(e *audit.Event) policy.Decision {
 	}
 	if d.Verdict != policy.Deny && e.Kind == audit.HTTPRequest {
 		escapedPath, query, _ := strings.Cut(to.rest, "?")
-		// Headers are not recorded, so a rule that wants one cannot be checked.
-		if r := connection.Request(policy.Request{Method: e.Method, Path: escapedPath, Query: query}); !strings.HasSuffix(r.Rule, ".require_headers") {
+		// Headers and replies are not recorded, so a rule that wants a header or a link cannot be checked.
+		request := policy.Request{
+			Method: e.Method, Path: escapedPath, Query: query, BodySize: min(e.Sent, 1), LinkedFrom: func(string) bool { return true },
+		}
+		if r := connection.Request(request); !strings.HasSuffix(r.Rule, ".require_headers") {
 			d = r.Decision
 		}
 	}
