@@ -172,7 +172,7 @@ func TestPresetGitHub(t *testing.T) {
 		h.Write(h.Home+"/.config/gh/config.yml", "version: 1\ntelemetry: disabled\n")
 		h.Sh(`set -e; env
 			gh pr create --head topic -t title -b body -l bug
-			gh issue create -t title -b body
+			gh issue create -t title -b body -l bug
 			gh issue comment 1 -b text; gh pr comment 2 -b text
 			gh issue view 1; gh pr view 2; gh pr list; gh issue close 1; gh issue list
 			gh api --paginate 'repos/{owner}/{repo}/labels'
@@ -180,7 +180,7 @@ func TestPresetGitHub(t *testing.T) {
 			OK().Says("/pull/4", "/issues/3", "issuecomment-5", "An issue", "A change", "page !", "page next!", "label2").Omits(presetToken)
 		github.changed(h.T, "createPullRequest R_me", "updatePullRequest PR_new", "createIssue R_me", "addComment I_me", "addComment PR_me", "closeIssue I_me")
 		for _, e := range h.Events() {
-			if e.Verdict == audit.Blocked && (e.Kind == audit.HTTPRequest || e.Kind == audit.DNSQuery) {
+			if e.Verdict == audit.Blocked && (e.Kind == audit.HTTPRequest || e.Kind == audit.DNSQuery || strings.Contains(e.Target, "/gh/")) {
 				h.T.Errorf("blocked: %+v", e)
 			}
 		}

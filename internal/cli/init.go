@@ -116,7 +116,7 @@ version: 1
 # strict (no network) | standard | light | minimal
 level: %s
 
-# Packages (downloads only): npm, go, pip, cargo, apt, conda
+# Packages (downloads only): npm, go, pip, cargo, maven, apt, conda, huggingface
 # Services: github, anthropic, openai, gemini. Agents: claude, codex
 use: [%s]
 

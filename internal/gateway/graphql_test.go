@@ -66,10 +66,12 @@ func TestLinkedFrom(t *testing.T) {
 	for _, repo := range []string{"r", "w"} {
 		w.expect(w.h1, w.request("POST", "https://api.test/"+repo+".git/info/lfs/objects/batch", chunked("{}")), 200, "objects")
 	}
-	for path, status := range map[string]int{
-		"/api.test?a=~&b=2": 200, "/last": 200, "/get/r": 200, "/get/w": 200, "/put/w": 200,
-		"/api.test?a=~&b=2&c=3": 403, "/other.test?a=~&b=2": 403, "/put/r": 403, "/get/l": 403, "/cdn.test?a=~&b=2": 403,
+	for line, status := range map[string]int{
+		"GET /api.test?a=~&b=2": 200, "HEAD /last": 200, "GET /get/r": 200, "GET /get/w": 200, "PUT /put/w": 200,
+		"GET /api.test?a=~&b=2&c=3": 403, "GET /other.test?a=~&b=2": 403, "GET /cdn.test?a=~&b=2": 403,
+		"POST /last": 403, "PUT /put/r": 403, "PUT /get/w": 403, "GET /get/l": 403,
 	} {
-		w.get("https://cdn.test"+path, status, "")
+		method, path, _ := strings.Cut(line, " ")
+		w.expect(w.h1, w.request(method, "https://cdn.test"+path, nil), status, "")
 	}
 }

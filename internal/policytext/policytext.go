@@ -167,12 +167,17 @@ func arrange(node *yaml.Node, key string, depth int) (length int) {
 	isList := node.Kind == yaml.SequenceNode
 	scalars := !slices.ContainsFunc(node.Content, func(child *yaml.Node) bool { return child.Kind != yaml.ScalarNode })
 	switch {
+	case key == "graphql" && strings.Contains(node.Value, "\n") && !strings.ContainsFunc(node.Value, needsQuotes):
+		node.Style = yaml.LiteralStyle
+		return length + width // so that its rule is not put on one line
 	case node.Kind == yaml.ScalarNode:
 	case isList && scalars && (length <= width || key == "hide"), !isList && depth > 2 && length <= width:
 		node.Style = yaml.FlowStyle
 	}
 	return length
 }
+
+func needsQuotes(r rune) bool { return r != '\n' && (r < ' ' || r > '~') }
 
 func valueIn(node *yaml.Node, key string) *yaml.Node {
 	if node.Kind != yaml.MappingNode {

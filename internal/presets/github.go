@@ -67,6 +67,8 @@ func github(b *builder) error {
 	if host != githubCom {
 		b.setenv("GH_HOST", host)
 	}
+	// Otherwise each call of gh is recorded as an attempt on the caller's login.
+	b.setenv("GH_CONFIG_DIR", "/tmp/gh")
 	b.setenv("GH_NO_UPDATE_NOTIFIER", "1")
 	b.setenv("GH_TELEMETRY", "false")
 	return nil
@@ -136,7 +138,7 @@ func githubDocument(remotes []project.Remote) string {
 			text.WriteString(line)
 		}
 	}
-	return text.String()
+	return strings.TrimSpace(text.String())
 }
 
 // githubToken binds the caller's variables, or else the login that gh keeps.

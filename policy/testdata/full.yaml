@@ -25,6 +25,11 @@ network:
       requests:
         - {method: GET, path: /v1/items/**, query: {page: "*"}}
         - {method: POST, path: /v1/items, body_schema: item.json, max_body: 64KiB}
+        - {method: GET, linked_from: docs.example.com, path: /files/**}
+        - path: /graphql
+          graphql: |
+            query { item(shop: "mine") { _ } }
+            mutation { note { ok } }
         - {method: POST, path: /v1/mail/send, approve: true, price: 0.01}
     - {host: git.example.com, git: {repos: [acme/site], push: ["refs/heads/agent/*"]}}
     - {host: llm.corp.example, api: openai}

@@ -34,11 +34,18 @@ func linkKey(u *url.URL) string {
 	return u.Scheme + "://" + strings.ToLower(u.Hostname()) + ":" + port + (&url.URL{Path: cmp.Or(u.Path, "/")}).EscapedPath() + "?" + query
 }
 
-func (x *exchange) linkedFrom(host string) bool { return x.learned.has(host, linkKey(x.out.URL)) }
+func (x *exchange) linkedFrom(host string) bool {
+	method := x.in.Method
+	if method == http.MethodHead {
+		method = http.MethodGet
+	}
+	return x.learned.has(host, method, linkKey(x.out.URL))
+}
 
-func (x *exchange) learnLink(address string) {
+// learnLink keeps the method too: a POST to the next page of a list would add to the list.
+func (x *exchange) learnLink(method, address string) {
 	if u, err := x.out.URL.Parse(address); err == nil && address != "" {
-		x.learned.add(x.route.Host, linkKey(u))
+		x.learned.add(x.route.Host, method, linkKey(u))
 	}
 }
 
@@ -49,10 +56,10 @@ func (x *exchange) learnHeaderLinks(resp *http.Response) {
 		return
 	}
 	if resp.StatusCode/100 == 3 {
-		x.learnLink(resp.Header.Get("Location"))
+		x.learnLink(http.MethodGet, resp.Header.Get("Location"))
 	}
 	for _, match := range linkTarget.FindAllStringSubmatch(strings.Join(resp.Header["Link"], ","), 16) {
-		x.learnLink(match[1])
+		x.learnLink(http.MethodGet, match[1])
 	}
 }
 
@@ -67,15 +74,15 @@ func (x *exchange) expectLFSLinks() {
 	x.learn = func(reply []byte) {
 		var batch struct {
 			Objects []struct {
-				Actions map[string]struct{ Href string }
+				Actions struct{ Download, Upload, Verify struct{ Href string } }
 			}
 		}
 		_ = json.Unmarshal(reply, &batch) // a reply that cannot be read names no links
 		for _, object := range batch.Objects {
-			for name, action := range object.Actions {
-				if name == "download" || pushes {
-					x.learnLink(action.Href)
-				}
+			x.learnLink(http.MethodGet, object.Actions.Download.Href)
+			if pushes {
+				x.learnLink(http.MethodPut, object.Actions.Upload.Href)
+				x.learnLink(http.MethodPost, object.Actions.Verify.Href)
 			}
 		}
 	}
