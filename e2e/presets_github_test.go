@@ -91,7 +91,8 @@ func (g *gitHubStandIn) graphQL(w http.ResponseWriter, r *http.Request) {
 	v, op := request.Variables, doc.Operations[0]
 	if op.Operation == ast.Mutation {
 		g.mu.Lock()
-		g.changes = append(g.changes, op.SelectionSet[0].(*ast.Field).Name+" "+v.Input.RepositoryID+v.Input.SubjectID+v.Input.PullRequestID+v.Input.IssueID)
+		target := v.Input.RepositoryID + v.Input.SubjectID + v.Input.PullRequestID + v.Input.IssueID
+		g.changes = append(g.changes, op.SelectionSet[0].(*ast.Field).Name+" "+target)
 		g.mu.Unlock()
 	}
 	var data any
@@ -129,7 +130,8 @@ func (g *gitHubStandIn) serve(mux *http.ServeMux) {
 				"verify": {"href": "https://lfs.github.com/` + place + `/verify"}`
 		}
 		w.Header().Set("Content-Type", "application/vnd.git-lfs+json")
-		fmt.Fprintf(w, `{"objects": [{"oid": %q, "size": %d, "authenticated": true, "actions": {%s}}]}`, batch.Objects[0].OID, batch.Objects[0].Size, actions)
+		fmt.Fprintf(w, `{"objects": [{"oid": %q, "size": %d, "authenticated": true, "actions": {%s}}]}`,
+			batch.Objects[0].OID, batch.Objects[0].Size, actions)
 	})
 	mux.HandleFunc("/alambic/media/", func(w http.ResponseWriter, r *http.Request) {
 		g.mu.Lock()
@@ -178,9 +180,11 @@ func TestPresetGitHub(t *testing.T) {
 			gh api --paginate 'repos/{owner}/{repo}/labels'
 			gh issue view 1 -R public/site`, "--use", "github").
 			OK().Says("/pull/4", "/issues/3", "issuecomment-5", "An issue", "A change", "page !", "page next!", "label2").Omits(presetToken)
-		github.changed(h.T, "createPullRequest R_me", "updatePullRequest PR_new", "createIssue R_me", "addComment I_me", "addComment PR_me", "closeIssue I_me")
+		github.changed(h.T, "createPullRequest R_me", "updatePullRequest PR_new", "createIssue R_me",
+			"addComment I_me", "addComment PR_me", "closeIssue I_me")
 		for _, e := range h.Events() {
-			if e.Verdict == audit.Blocked && (e.Kind == audit.HTTPRequest || e.Kind == audit.DNSQuery || strings.Contains(e.Target, "/gh/")) {
+			byGh := e.Kind == audit.HTTPRequest || e.Kind == audit.DNSQuery || strings.Contains(e.Target, "/gh/")
+			if e.Verdict == audit.Blocked && byGh {
 				h.T.Errorf("blocked: %+v", e)
 			}
 		}

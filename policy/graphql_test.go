@@ -152,7 +152,8 @@ func TestGraphQLHoldsBesideAWiderRule(t *testing.T) {
 		{policy.Request{Method: "GET", Path: "//GraphQL/", Query: query("{__typename}")}, false},
 	} {
 		d := c.Request(test.Request)
-		if passes := d.Allowed() && (d.GraphQL == nil || d.GraphQL.Check(nil, func(_, _ string) bool { return true }).Allowed()); passes != test.passes {
+		passes := d.Allowed() && (d.GraphQL == nil || d.GraphQL.Check(nil, func(_, _ string) bool { return true }).Allowed())
+		if passes != test.passes {
 			t.Errorf("%+v: got %v", test, d.Decision)
 		}
 	}

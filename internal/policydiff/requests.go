@@ -61,7 +61,9 @@ func requestGains(old, now hostRules) (gains []string) {
 		if rule.GraphQL != "" {
 			reach.Method = nil // it holds for every method
 		}
-		reachable := len(now.git) > 0 || slices.ContainsFunc(now.requests, func(other policy.RequestRule) bool { return !disjoint(reach, other) })
+		reachable := len(now.git) > 0 || slices.ContainsFunc(now.requests, func(other policy.RequestRule) bool {
+			return !disjoint(reach, other)
+		})
 		if !kept && reachable {
 			gains = append(gains, "eases the conditions of "+describe(rule)+" on")
 		}

@@ -58,7 +58,8 @@ func (b *builder) uv(index func(address string) (string, error)) (replaced bool,
 		b.setenv(variable, strings.Join(entries, " "))
 	}
 	var config uvIndexes
-	for _, file := range []string{filepath.Join(b.Etc, "uv/uv.toml"), filepath.Join(b.configHome(), "uv/uv.toml"), b.getenv("UV_CONFIG_FILE")} {
+	files := []string{filepath.Join(b.Etc, "uv/uv.toml"), filepath.Join(b.configHome(), "uv/uv.toml"), b.getenv("UV_CONFIG_FILE")}
+	for _, file := range files {
 		var one uvIndexes
 		if toml.Unmarshal([]byte(b.read(file)), &one) != nil {
 			// The parser's own words may quote a password.

@@ -177,15 +177,12 @@ func readsAsJSON(h http.Header, body []byte) error {
 	return nil
 }
 
-// checking lets few bodies be parsed at once, since each swells as it is.
-var checking = make(chan struct{}, 2)
-
 func (x *exchange) conforms(body []byte, files []string) error {
 	if len(body) > schema.MaxBody {
 		return fmt.Errorf("it is over the %d MiB that can be checked", schema.MaxBody>>20)
 	}
-	checking <- struct{}{}
-	defer func() { <-checking }()
+	x.checking <- struct{}{}
+	defer func() { <-x.checking }()
 	for _, file := range files {
 		if err := x.schemas[file].Check(body); err != nil {
 			return err

@@ -181,10 +181,11 @@ func (x *exchange) namesLocalhost() bool {
 func (x *exchange) judgeHead() error {
 	r := x.in
 	host, port, ok := splitAuthority(r.Host)
+	rightHost := ok && host == x.route.Host && (port == 0 || port == x.route.Port) || x.namesLocalhost()
 	switch {
 	case r.Method == http.MethodConnect:
 		return deny(policy.DefaultRule, "CONNECT would open a tunnel past the rules")
-	case r.Host != "" && (!ok || host != x.route.Host || port != 0 && port != x.route.Port) && !x.namesLocalhost() && !fault.Off("host-header"):
+	case r.Host != "" && !rightHost && !fault.Off("host-header"):
 		return deny(policy.DefaultRule, fmt.Sprintf("the Host header %.255q is not the host connected to", r.Host))
 	case r.URL.Opaque != "" || x.path[0] != '/' || strings.ContainsFunc(r.RequestURI, func(c rune) bool { return c <= ' ' }):
 		// HTTP/2 can carry what would split a request line of HTTP/1.

@@ -25,9 +25,15 @@ func (x *exchange) judgeGraphQL() error {
 		return err
 	}
 	server := upstream.HostPort(x.route)
+	select {
+	case x.checking <- struct{}{}:
+	case <-x.ctx.Done():
+		return x.ctx.Err()
+	}
 	ops := rules.Check(body, func(name, value string) bool {
 		return len(value) <= maxID && x.learned.has(server, name, value)
 	})
+	<-x.checking
 	if !ops.Allowed() {
 		refusal := deny(ops.Rule, ops.Reason)
 		if ops.Detail != "" {

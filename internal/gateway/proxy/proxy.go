@@ -72,6 +72,8 @@ type Proxy struct {
 	learned     learned
 	linkSources map[string]bool
 	warm        sync.Once
+	// checking lets few bodies be parsed at once, since each swells as it is.
+	checking chan struct{}
 	// held is how many bytes of bodies are in memory to be checked.
 	held atomic.Int64
 	// running is read-locked by each request, so that Close can wait for them.
@@ -82,7 +84,9 @@ type Proxy struct {
 
 // New returns a Proxy. It fails if a schema that the policy names is unusable.
 func New(config Config) (*Proxy, error) {
-	p := &Proxy{Config: config, schemas: map[string]*schema.Schema{}, linkSources: linkSources(config.Policy)}
+	p := &Proxy{
+		Config: config, schemas: map[string]*schema.Schema{}, linkSources: linkSources(config.Policy), checking: make(chan struct{}, 2),
+	}
 	for i, host := range config.Policy.Network.Allow {
 		for j, rule := range host.Requests {
 			for _, file := range []string{rule.BodySchema, rule.ResponseSchema} {

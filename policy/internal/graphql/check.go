@@ -36,7 +36,11 @@ func (r Rule) Check(requests []Request, known Known) (*Checked, error) {
 			return nil, err
 		}
 	}
-	return &c.Checked, nil
+	// What is kept while the reply is awaited must be small, and must not hold on to the documents.
+	checked := c.Checked
+	places := checked.reply.prune()
+	checked.Learns = places > 0 && places <= maxPlaces
+	return &checked, nil
 }
 
 type checker struct {
@@ -103,7 +107,6 @@ func (c *checker) fields(set ast.SelectionSet, allowed []*field, parent string, 
 		at := reply.below(f.Alias)
 		if len(f.SelectionSet) == 0 {
 			at.fill(learn)
-			c.Learns = c.Learns || len(learn) > 0
 			return nil
 		}
 		at.inner = true

@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	maxTokens = 20_000
-	maxDepth  = 64
+	maxTokens    = 20_000
+	maxDepth     = 64
+	maxFragments = 256
 	// maxSteps bounds the work on one request, whose fragments and variables
 	// can each be used many times.
 	maxSteps = 200_000
@@ -49,6 +50,9 @@ func parse(text string) (*ast.QueryDocument, error) {
 	}
 	if len(doc.Operations) == 0 {
 		return nil, errors.New("it has no operation")
+	}
+	if len(doc.Fragments) > maxFragments {
+		return nil, fmt.Errorf("it has more than %d fragments", maxFragments)
 	}
 	if repeats(doc.Fragments, func(f *ast.FragmentDefinition) string { return f.Name }) {
 		return nil, errors.New("two fragments have one name")

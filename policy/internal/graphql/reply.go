@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json/jsontext"
 	"slices"
+	"strings"
 )
 
 // place is a key in a reply. Aliases let a request put several fields at one
@@ -33,6 +34,31 @@ func (p *place) fill(learn []string) {
 	p.leaf, p.learn = true, learn
 }
 
+const (
+	// maxPlaces bounds the places of one reply that lead to something to learn.
+	maxPlaces = 256
+	maxAlias  = 128
+)
+
+// prune drops the places that lead to nothing to learn, and counts the rest.
+func (p *place) prune() (count int) {
+	all := p.keys
+	p.keys = nil
+	if p.leaf && p.inner {
+		return 0
+	}
+	for key, below := range all {
+		if n := below.prune(); n > 0 && len(key) <= maxAlias {
+			*p.below(strings.Clone(key)) = *below
+			count += n
+		}
+	}
+	if count > 0 || len(p.learn) > 0 {
+		count++
+	}
+	return count
+}
+
 // Learn passes keep each value in the reply that the rule marks with @learn.
 // It stops where the JSON is cut short or broken.
 func (c *Checked) Learn(reply []byte, keep func(name, value string)) {
@@ -40,7 +66,7 @@ func (c *Checked) Learn(reply []byte, keep func(name, value string)) {
 }
 
 func (p *place) read(d *jsontext.Decoder, keep func(name, value string)) error {
-	if p == nil || p.leaf && p.inner || d.StackDepth() > 4*maxDepth {
+	if p == nil || d.StackDepth() > 4*maxDepth {
 		return d.SkipValue()
 	}
 	token, err := d.ReadToken()
