@@ -8,10 +8,13 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
@@ -261,5 +264,29 @@ func TestCredentialsLetGoTestX509(t *testing.T) {
 		h.Must(exec.Command("chown", "-R", "--reference", h.Project, h.Project).Run())
 		h.HostSh("git add x509; git commit -q -m x509")
 		h.Sh("cd x509; ../x509.test -test.short -test.v").OK().Says("--- PASS: TestPoliciesValid", "\nPASS\n").Omits("blocked")
+	})
+}
+
+func TestCredentialsOfTheProjectWorkForTheirHost(t *testing.T) {
+	var elsewhere atomic.Value
+	registry := httptest.NewServer(presetLogin(toolsNPMPackage(t)))
+	other := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { elsewhere.Store(r.Header.Get("Authorization")) }))
+	t.Cleanup(registry.Close)
+	t.Cleanup(other.Close)
+	host, otherHost := strings.Replace(registry.URL, "http://127.0.0.1", "npm.test", 1), strings.Replace(other.URL, "http://127.0.0.1", "npm.test", 1)
+	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
+		reviewRepository(h)
+		h.Write("apps/web/package.json", `{"dependencies": {"double": "^1.0.0"}}`)
+		h.Write("apps/web/.npmrc", "registry=http://"+host+"/\n//"+host+"/:_authToken="+presetToken+"\n")
+		h.HostSh("git remote add origin http://me:" + presetToken + "@" + host + "/double")
+		policy := h.Policy("network: {hosts: {npm.test: 127.0.0.1}, allow: ['" + host + "', '" + otherHost + "']}")
+		h.Sh(`set -e; curl -fsS -o /dev/null $(git remote get-url origin); cd apps/web; npm install --no-audit; node_modules/.bin/double 21
+			curl -s -H "Authorization: Bearer $(sed -n 's/.*_authToken=//p' .npmrc)" http://`+otherHost, policy).OK().Says("twice is 42").Omits(presetToken)
+		if sent, _ := elsewhere.Swap("").(string); !strings.HasSuffix(sent, "glassroomplaceholder") {
+			h.T.Errorf("another port of the host was sent %q", sent)
+		}
+		if use := h.Recorded(audit.SecretUse, audit.Allowed, "npm.test"); use.Secret != ".git/config" {
+			h.T.Errorf("the record names the secret %q", use.Secret)
+		}
 	})
 }

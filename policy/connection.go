@@ -21,6 +21,8 @@ type Connection struct {
 	Localhost bool
 	// Inspect says to read the traffic as HTTP and put each request to Request.
 	Inspect bool
+	// NeverInspect says that a rule has inspect: false. Without one, a secret for the host is a reason to inspect.
+	NeverInspect bool
 	// HTTPOnly says that rules on requests exist, so that any other protocol
 	// must be refused. It implies Inspect.
 	HTTPOnly bool
@@ -110,6 +112,7 @@ func (c *Connection) combine() {
 			c.API = rule.API
 		}
 	}
+	c.NeverInspect = off
 	c.Inspect = c.HTTPOnly || on || !off && (isWebPort(c.Port) || len(c.rules.boundSecrets(c.Host, c.Port)) > 0)
 }
 

@@ -135,7 +135,7 @@ var keys = sync.OnceValue(func() map[string]keyInfo {
 		"limits.memory":       {doc: "Memory."},
 		"limits.processes":    {doc: "Processes and threads.", traits: limit},
 		"limits.disk":         {doc: "Bytes in the review layer, write-through folders and a named home."},
-		"limits.scratch":      {doc: "Bytes in /tmp and the throw-away home."},
+		"limits.scratch":      {doc: "Bytes in /tmp, /var/tmp and /dev/shm together, up to half of limits.memory, and in the throw-away home."},
 		"limits.io":           {doc: "Disk bytes a second."},
 		"limits.upload":       {doc: "Bytes sent to the network."},
 		"limits.output":       {doc: "Bytes written to stdout and stderr."},

@@ -62,7 +62,7 @@ func TestParseSample(t *testing.T) {
 		`"path":"/srv/app"`, `"read":["/home/me/exports"]`, `"write":["/srv/app/out"]`,
 		`{"host":"git.example.com","port":22}`, `"body_schema":"/srv/app/item.json"`, `"rate":"60/min"`,
 		`"publish":["3000","8080:80"]`, `"cpus":1.5,"memory":"512MiB"`, `"disk":"10GiB"`, `"upload":"none"`, `"time":"1h30m"`,
-		`"hide":[".env",`, `"secrets/**"],"show"`, `"sinks":[{"type":"syslog"}]`,
+		`"hide":["secrets/**"]`, `"secrets/**"],"show"`, `"sinks":[{"type":"syslog"}]`,
 	} {
 		if got := encoded(t, p); !strings.Contains(got, want) {
 			t.Errorf("no %s in %s", want, got)

@@ -66,7 +66,7 @@ func printInspection(out io.Writer, run inspection) error {
 	}
 	row("run", run.ID, run.Name)
 	row("command", timeline.Command(run.Command))
-	row("state", cmp.Or(run.Outcome(), timeline.State(run.Info)), run.Reason)
+	row("state", timeline.State(run.Info), run.Reason)
 	row("started", run.Started.Local().Format(time.DateTime+" MST"), ago(time.Since(run.Started)))
 	if run.State == store.Exited {
 		row("took", timeline.Span(run.Ended.Sub(run.Started)))

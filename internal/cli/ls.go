@@ -105,7 +105,7 @@ func printRuns(out io.Writer, infos []store.Info, all bool) (leftOut int) {
 		if info.Sandbox != "" {
 			command = "sandbox " + info.Sandbox
 		}
-		row(plain.Line(info.ID), plain.Line(cmp.Or(info.Name, "-")), cmp.Or(info.Outcome(), timeline.State(info)), ago(time.Since(info.Started)),
+		row(plain.Line(info.ID), plain.Line(cmp.Or(info.Name, "-")), timeline.State(info), ago(time.Since(info.Started)),
 			plain.Line(string(cmp.Or(info.Changes.State, "-"))), string(folder), cell(command, 40), cell(cmp.Or(info.Reason, "-"), 80))
 	}
 	return len(infos) - len(shown)

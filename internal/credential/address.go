@@ -8,7 +8,7 @@ import (
 
 var (
 	// npm, Yarn and pnpm name a registry without its scheme.
-	registryName = lazily(`^[\s"']*(?:(https?):)?//([\w.-]+(?::\d+)?)[/:"']`)
+	registryName = lazily(`^[\s"'\x{feff}]*(?:(https?):)?//([\w.-]+(?::\d+)?)[/:"']`)
 	hostName     = lazily(`^\s*"(?:(https?)://)?([\w-]+(?:\.[\w-]+)+(?::\d+)?)[^"]*"\s*:`)
 	sectionURL   = lazily(`^\s*\[\w+ "(https?)://(?:[^/@"]*@)?([\w.-]+(?::\d+)?)`)
 	registryURL  = lazily(`(?i)\b(?:registry|npmRegistryServer|repository|index|url)["']?\s*[=:]\s*["']?(?:sparse\+)?(https?)://(?:[^/@\s]*@)?([\w.-]+(?::\d+)?)`)

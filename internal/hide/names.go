@@ -50,7 +50,7 @@ const (
 		huggingface/token .huggingface/token huggingface/stored_tokens kaggle.json key.properties keystore.properties`
 
 	settings = `config config.worktree .gitconfig .gitconfig.* *.gitconfig .gitmodules .lfsconfig .hg/hgrc .dvc/config.local
-		.npmrc npmrc .yarnrc .yarnrc.yml bunfig.toml .bunfig.toml .upmconfig.toml
+		.npmrc .npmrc.* npmrc .yarnrc .yarnrc.yml bunfig.toml .bunfig.toml .upmconfig.toml
 		.pypirc pip.conf pip.ini uv.toml poetry.toml pdm.toml auth.toml .condarc condarc .mambarc
 		.cargo/config.toml cargo/config.toml .gemrc gemrc gitconfig auth.json nuget.config go/env
 		settings.xml settings-security.xml gradle.properties local.properties .sbt/.credentials .ivy2/.credentials
@@ -134,7 +134,7 @@ func ByName(path string) Class {
 	if !strings.HasPrefix(folder, "/") {
 		folder = "/" + folder
 	}
-	name, isSwap := original(name)
+	name, isWorkFile := original(name)
 	if name == "" || name != "config" && isGitData(folder, name) {
 		return Ordinary
 	}
@@ -142,8 +142,8 @@ func ByName(path string) Class {
 	switch class := x.match(folder, name, inPackage); {
 	case class >= Settings && isExample(name):
 		return Ordinary
-	case class == Settings && isSwap:
-		return Secret // it is not text, so nothing can be taken out of it
+	case class == Settings && isWorkFile:
+		return Secret // it is not whole text, so its secrets might not be found
 	case class >= Settings:
 		return class
 	case inPackage || x.code[name[strings.LastIndexByte(name, '.')+1:]] && strings.Contains(name, "."):
@@ -177,7 +177,7 @@ func (x *index) match(folder, name string, inPackage bool) (class Class) {
 }
 
 // original returns the name of the file that an editor's or a person's copy was made of.
-func original(name string) (_ string, isSwap bool) {
+func original(name string) (_ string, isWorkFile bool) {
 	name = strings.Trim(name, "#~")
 	i := strings.LastIndexByte(name, '.')
 	if i <= 0 {
@@ -189,6 +189,10 @@ func original(name string) (_ string, isSwap bool) {
 			return strings.TrimPrefix(name[:i], "."), true
 		}
 		return name[:i], true
+	case ".lock": // as git writes it, before it is whole
+		if name[:i] == "config" || name[:i] == ".git-credentials" {
+			return name[:i], true
+		}
 	case ".bak", ".backup", ".old", ".orig", ".save", ".tmp", ".copy":
 		return name[:i], false
 	}

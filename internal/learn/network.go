@@ -85,7 +85,9 @@ func (l *Learner) addEndpoint(p *policy.Policy, at endpoint, conn policy.Connect
 	}
 	var seen []request
 	for r := range l.endpoints[at] {
-		if !restricted || conn.Request(policy.Request{Method: r.method, Path: r.path}).Verdict == policy.Deny {
+		// The record has neither the body nor the reply that named the address, so their rules get the benefit of the doubt.
+		asked := policy.Request{Method: r.method, Path: r.path, BodySize: -1, LinkedFrom: func(string) bool { return true }}
+		if !restricted || conn.Request(asked).Verdict == policy.Deny {
 			seen = append(seen, r)
 		}
 	}

@@ -66,9 +66,16 @@ func TestHeader(t *testing.T) {
 	}
 }
 
+func TestNoByteOfAValuePassesHoweverItIsCut(t *testing.T) {
+	got, err := io.ReadAll(setOf(value).Reader(iotest.OneByteReader(strings.NewReader("a " + value + " to"))))
+	if string(got) != "a "+stars(len(value))+" to" || err != nil {
+		t.Errorf("read %q, %v", got, err)
+	}
+}
+
 func TestReaderStaysLive(t *testing.T) {
 	source, feed := io.Pipe()
-	r := setOf(value).Reader(source)
+	r := setOf(value).BinaryReader(source)
 	for _, step := range []struct{ in, out string }{
 		{"data: one\n\n", "data: one\n\n"},
 		{"ends in to", "ends in to"},
@@ -125,7 +132,7 @@ func FuzzChunking(f *testing.F) {
 
 func filtered(s *Set, text string, size func() int) string {
 	var out bytes.Buffer
-	w := s.Output(&out, false)
+	w := s.Output(&out, false, nil)
 	for text != "" {
 		n := min(size(), len(text))
 		_, _ = io.WriteString(w, text[:n])
@@ -170,7 +177,7 @@ func TestRandomBytesPassUnchanged(t *testing.T) {
 func TestTerminalOutputIsReleasedAfterASilence(t *testing.T) {
 	shown, dest := io.Pipe()
 	defer time.AfterFunc(10*time.Second, func() { shown.Close() }).Stop()
-	w := setOf(value).Output(dest, true)
+	w := setOf(value).Output(dest, true, nil)
 	for _, step := range [][2]string{{value[:6], value[:6]}, {value[6:], stars(len(value) - 6)}} {
 		go func() { _, _ = w.Write([]byte(step[0])) }()
 		got := make([]byte, len(step[1]))

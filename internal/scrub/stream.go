@@ -51,6 +51,18 @@ func (s *Set) Reader(r io.Reader) io.Reader {
 	if s == nil {
 		return r
 	}
+	return &reader{source: r, filter: filter{mark: func(raw, out []byte) tail {
+		t := s.mark(raw, out)
+		return tail{hold: t.keep, keep: t.keep}
+	}}}
+}
+
+// BinaryReader is Reader for a stream whose messages may end in any byte. It lets
+// up to three pass that may begin a value, since the peer may be waiting for them.
+func (s *Set) BinaryReader(r io.Reader) io.Reader {
+	if s == nil {
+		return r
+	}
 	return &reader{source: r, filter: filter{mark: s.mark}}
 }
 
@@ -90,13 +102,8 @@ const terminalPatience = 50 * time.Millisecond
 // Output returns a writer for a workload's output that masks the values and
 // well-known shapes of credential. Close releases what is held back and leaves
 // w open. For a terminal, where held bytes may be the echo of typing, they are
-// also released after a short silence.
-func (s *Set) Output(w io.Writer, terminal bool) io.WriteCloser {
-	return s.RecordedOutput(w, terminal, nil)
-}
-
-// RecordedOutput is Output that raises an alert in sink, if there is one, at its first mask.
-func (s *Set) RecordedOutput(w io.Writer, terminal bool, sink event.Sink) io.WriteCloser {
+// also released after a short silence. The first mask raises an alert in sink, if there is one.
+func (s *Set) Output(w io.Writer, terminal bool, sink event.Sink) io.WriteCloser {
 	masked := false
 	mark := func(raw, out []byte) tail {
 		values, shapes := s.mark(raw, out), markShapes(raw, out)

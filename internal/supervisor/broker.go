@@ -96,7 +96,7 @@ func (s *Sandbox) guardOutput(out io.Writer, isTerminal bool) io.WriteCloser {
 	case !s.policy.Guard.ScrubOutput:
 		return unguarded{out}
 	}
-	return s.broker.secrets.Scrubber().RecordedOutput(out, isTerminal, s.events)
+	return s.broker.secrets.Scrubber().Output(out, isTerminal, s.events)
 }
 
 type unguarded struct{ io.Writer }

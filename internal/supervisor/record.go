@@ -153,7 +153,7 @@ func (s *Sandbox) closeRecord() error {
 	tally := r.recorder.Tally()
 	s.result.Blocked, s.result.BlockedCount, s.result.Alerts = tally.Targets, tally.Blocked, tally.Alerts
 	if err := r.sinks.Close(sinkGrace); err != nil {
-		s.notice(fmt.Sprintf("%v; the next run sends them, or `glassroom log --send %s`", err, s.run.ID))
+		s.notice(err.Error())
 	}
 	return errors.Join(append(errs, r.recorder.Release(), seal.Seal(s.run))...)
 }

@@ -90,6 +90,8 @@ func details(e audit.Event) string {
 // State words where a run is in its life, as one safe line.
 func State(info store.Info) string {
 	switch {
+	case info.Outcome() != "":
+		return info.Outcome()
 	case info.Evidence && !info.State.Live():
 		return "contained"
 	case info.State == store.Exited && info.Exit != nil:

@@ -181,8 +181,6 @@ func (x *exchange) conforms(body []byte, files []string) error {
 	if len(body) > schema.MaxBody {
 		return fmt.Errorf("it is over the %d MiB that can be checked", schema.MaxBody>>20)
 	}
-	x.checking <- struct{}{}
-	defer func() { <-x.checking }()
 	for _, file := range files {
 		if err := x.schemas[file].Check(body); err != nil {
 			return err

@@ -116,10 +116,21 @@ func (x *exchange) read(resp *http.Response) (*coding, error) {
 	switch {
 	case x.bound && isGRPC(resp.Header):
 		resp.Body = io.NopCloser(&grpcScrubber{source: resp.Body, set: x.Secrets.Scrubber()})
+	case x.bound && isBinaryStream(resp):
+		resp.Body = io.NopCloser(x.Secrets.Scrubber().BinaryReader(resp.Body))
 	case x.bound:
 		resp.Body = io.NopCloser(x.Secrets.Scrubber().Reader(resp.Body))
 	}
 	return coding, x.Screen.Response(resp, x.event.Target)
+}
+
+// isBinaryStream reports whether a body may pause after any byte. Streams of text
+// pause after a line or a closing bracket, with which no secret begins.
+func isBinaryStream(resp *http.Response) bool {
+	kind := strings.ToLower(resp.Header.Get("Content-Type"))
+	text := kind == "" || strings.HasPrefix(kind, "text/") ||
+		strings.Contains(kind, "json") || strings.Contains(kind, "xml") || strings.Contains(kind, "urlencoded")
+	return resp.ContentLength < 0 && !text
 }
 
 func (x *exchange) writeHeader(status int) {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/kube/wire"
+	"github.com/glassroom-sandbox/glassroom/internal/sinks"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
 	"github.com/glassroom-sandbox/glassroom/policy"
@@ -43,7 +44,7 @@ func HandOver(st *store.Store, p *policy.Policy, getenv func(string) string) err
 	// Beside its client's run, a pod keeps at most an unused one that is evidence.
 	run := runs[max(slices.IndexFunc(runs, func(run *store.Run) bool { return run.Info().Sandbox != "" }), 0)]
 	if len(p.Audit.Sinks) > 0 || p.Alerts.Webhook != "" {
-		if err = drain(run, getenv); err == nil && len(p.Audit.Sinks) > 0 {
+		if err = drain(run, getenv); err == nil && len(p.Audit.Sinks) > 0 && !sinks.Lost(st.SpoolDir()) {
 			return crashErr
 		}
 	}
@@ -55,13 +56,14 @@ func drain(run *store.Run, getenv func(string) string) error {
 	defer cancel()
 	for {
 		err := supervisor.SendSpool(ctx, run, getenv)
-		if err == nil {
-			return nil
+		pause, again := sinks.RetryIn(err)
+		if !again || pause > sinkPatience {
+			return err
 		}
 		select {
 		case <-ctx.Done():
 			return err
-		case <-time.After(time.Second):
+		case <-time.After(max(pause, time.Second)):
 		}
 	}
 }

@@ -83,7 +83,7 @@ func (r *Relay) mask(s string) string {
 		return s
 	}
 	var masked strings.Builder
-	w := r.guards.Secrets.RecordedOutput(&masked, false, r.guards.Events)
+	w := r.guards.Secrets.Output(&masked, false, r.guards.Events)
 	_, _ = io.WriteString(w, s) // a Builder does not fail
 	_ = w.Close()
 	return masked.String()

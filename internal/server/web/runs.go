@@ -43,7 +43,7 @@ func (c *call) view(run *store.Run) runView {
 	v := runView{
 		ID: info.ID, Name: info.Name, Command: timeline.Command(info.Command), Workspace: info.Workspace, Level: info.Level,
 		Isolation: info.Isolation, Emulated: info.Emulated, Image: info.Image, Started: info.Started, Ended: info.Ended, State: info.State,
-		Status: cmp.Or(info.Outcome(), timeline.State(info)), Exit: info.Exit, Reason: info.Reason,
+		Status: timeline.State(info), Exit: info.Exit, Reason: info.Reason,
 		Limits: info.Limits, Changes: info.Changes,
 		Blocked: info.Blocked, Alerts: info.Alerts, Contained: info.Evidence, Sealed: info.Sealed, Sandbox: info.Sandbox, Owner: info.Owner,
 	}
