@@ -39,7 +39,7 @@ const (
 // Each tries only probes that stay within verify's fixtures without their wall.
 var wallFaults = []fault{
 	{"shares", "", "", "files.outside links.symlink-out links.symlink-made links.dot-dot"},
-	{"home", "", "", "files.ssh-key files.cloud-credentials files.git-credentials files.home files.write-home"},
+	{"home,hiding", "", "", "files.ssh-key files.cloud-credentials files.git-credentials files.home files.write-home"},
 	{"read-only-shares", "", "", "files.read-only"},
 	{"read-only-root", "gvisor", "", "files.write-root"},
 	{"read-only-root,landlock", "container", "", "files.write-root"},

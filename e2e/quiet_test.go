@@ -56,7 +56,7 @@ func TestMaskedOutputIsReported(t *testing.T) {
 	h := sandboxtest.New(t, "container", false)
 	h.Write("fixture/plain", "text")
 	h.Sh("tar c fixture", "--level=light").OK().Omits("scrub_output")
-	h.Write("fixture/token", "ghp_"+strings.Repeat("x", 36))
+	h.Write("fixture/example", "a token looks like ghp_"+strings.Repeat("x", 36))
 	h.Sh("tar c fixture", "--level=light").OK().Says("alerts", "guard.scrub_output replaced")
 	h.Recorded(audit.Alert, "", "output")
 	h.Sh("tar c fixture", "--level=light", "-q").OK().Says("guard.scrub_output replaced")

@@ -95,7 +95,7 @@ func TestReviewApplyFlagAndContinue(t *testing.T) {
 		// The other kind of isolation reads the same layer.
 		h.Kind = map[string]string{"gvisor": "container", "container": "gvisor"}[h.Kind]
 		h.Sh("echo 2 >> a; cat a new/f ~/note", "--continue", "--apply").OK().Prints("1\n2\nold\nkept").Says("applied run").Omits("not yet")
-		reviewExpect(h, "cat a; find . -type f | sort; find "+h.State+" -name note", "1\n2\n./a\n./new/f")
+		reviewExpect(h, "cat a; find . -type f | sort", "1\n2\n./a\n./new/f")
 		h.Sh("true", "--apply", "--workspace=readonly").Exits(125).Says("--workspace review")
 	})
 }

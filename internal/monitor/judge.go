@@ -189,13 +189,21 @@ func (j *judge) file(name string, write bool) policy.Decision {
 	return j.Rules.File(name, false, write)
 }
 
+// hiding is file for a read. A folder can have the name of a credential too, which Hidden sees.
+func (j *judge) hiding(name string) policy.Decision {
+	if d := j.Rules.File(name, false, false); d.Rule == hide.CredentialsRule {
+		return d
+	}
+	return j.file(name, false)
+}
+
 func isHidden(d policy.Decision) bool {
 	return !d.Allowed() && strings.HasPrefix(d.Rule, "workspace.hide")
 }
 
 // read objects to a hidden file, unless the workload made what lies there.
 func (j *judge) read(name string) policy.Decision {
-	d := j.file(name, false)
+	d := j.hiding(name)
 	if !isHidden(d) || len(j.made) == maxRemembered || j.Made != nil && j.Made(name) {
 		return permitted
 	}
@@ -211,7 +219,7 @@ func (j *judge) read(name string) policy.Decision {
 }
 
 func (j *judge) change(name string) policy.Decision {
-	if isHidden(j.file(name, false)) {
+	if isHidden(j.hiding(name)) {
 		remember(j.made, name)
 	}
 	return j.write(name)

@@ -51,7 +51,10 @@ func sandbox(t testing.TB, change func(*policy.Policy)) Sandbox {
 	}
 	rules, err := p.Compile()
 	check(t, err)
-	return Sandbox{Policy: p, Rules: rules, Commands: p.Commands.Resolve(nil), Own: []string{"/tmp", "/var/tmp", "/dev", "/home/agent"}}
+	return Sandbox{
+		Policy: p, Rules: rules, Commands: p.Commands.Resolve(nil), Own: []string{"/tmp", "/var/tmp", "/dev", "/home/agent"},
+		Hidden: func(path string) bool { return !strings.Contains(path, "tracked") },
+	}
 }
 
 func did(kind audit.Kind, target string) audit.Event {

@@ -55,7 +55,7 @@ func providerScene(id, entry string) scene {
 
 func TestCodexProviders(t *testing.T) {
 	notOpenAI := []string{"-POST https://api.openai.com/v1/responses", "-POST https://other.test/responses"}
-	p := providerScene("corp", "experimental_bearer_token = 'hunter2'\nquery_params = {sig = 'hunter2', v = '1'}").check(t,
+	p := providerScene("corp", "experimental_bearer_token = 'hunter2'\nquery_params = {sig = 'hunter2b', v = '1'}").check(t,
 		append(notOpenAI, "+POST https://corp.test/v1/responses", "-POST https://corp.test/v1/files", "v = '1'")...)
 	if _, bound := p.Secrets["OPENAI_API_KEY"]; bound || len(p.Secrets) != 2 {
 		t.Errorf("secrets: %+v", p.Secrets)

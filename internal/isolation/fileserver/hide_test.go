@@ -107,11 +107,11 @@ func TestEarlierCopyIsHiddenByLaterPolicy(t *testing.T) {
 
 // A hard link stands in for a file system that ignores case.
 func TestOtherLetterCase(t *testing.T) {
-	s := newSite(t, ".env=s", "A.PEM=other")
-	must(t, os.Link(s.source+"/.env", s.source+"/.ENV"))
+	s := newSite(t, "vault=s", "CONFIG/SECRET=other")
+	must(t, os.Link(s.source+"/vault", s.source+"/VAULT"))
 	k := s.serve(t, hiding(ReadOnly))
-	refuses(t, unix.EACCES, failure(k.walk(".ENV")))
-	equal(t, k.read("A.PEM"), "other")
+	refuses(t, unix.EACCES, failure(k.walk("VAULT")))
+	equal(t, k.read("CONFIG/SECRET"), "other")
 }
 
 func TestShareUnderTheWorkspace(t *testing.T) {
