@@ -26,9 +26,8 @@ func (j job) repeats() bool { return j.again != kit.Target{} }
 
 var jobs = []job{
 	{name: "git status", first: kit.AtMost(1.25), again: kit.AtMost(0.5), script: `changes=$(git status --short) && test -z "$changes"`},
-	// The default policy hides key files, and grep would fail for them.
 	{name: "grep -r", first: kit.AtMost(1.25), again: kit.AtMost(0.8),
-		script: "grep -rl --exclude-dir=.git --exclude-dir=.cache --exclude='*.key' 'func NewIdentity' ."},
+		script: "grep -rl --exclude-dir=.git --exclude-dir=.cache 'func NewIdentity' ."},
 	{name: "go build", first: kit.AtMost(1.1), script: goSettings + "go build " + libraries + " && go build -o .cache/ " + program},
 	{name: "npm ci", first: kit.AtMost(1.1),
 		script: "npm ci --offline --cache .cache/npm --no-audit --no-fund --no-update-notifier && test -f node_modules/typescript/package.json"},
@@ -131,7 +130,11 @@ func (w *workshop) compareAll(chosen []job) error {
 func (w *workshop) compareIdle(j job) error {
 	ours, runsc, host := w.sandboxed("gvisor"), w.underRunsc(), w.onHost()
 	fewFiles, container := w.sandboxed("gvisor").withOpenFiles(lowLimit), w.sandboxed("container")
-	places := []*place{ours, runsc, host}
+	unchecked, err := w.unchecked()
+	if err != nil {
+		return err
+	}
+	places := []*place{ours, unchecked, runsc, host}
 	switch {
 	case w.quick:
 	case j.repeats():
@@ -147,6 +150,7 @@ func (w *workshop) compareIdle(j job) error {
 		w.Compare(name+", `gvisor`", ours.times[pass], "runsc", runsc.times[pass], "ms", targets[pass])
 		w.AddHost(ours.times[pass], host.times[pass])
 	}
+	w.Compare(j.passes()[0]+", checking for credentials", ours.times[0], "no checks", unchecked.times[0], "ms", kit.AtMost(1.05))
 	for pass, times := range fewFiles.times {
 		name := fmt.Sprintf("%s, `ulimit -n %d`", j.passes()[pass], lowLimit)
 		w.Compare(name, times, "the usual limit", ours.times[pass], "ms", kit.AtMost(1.25))

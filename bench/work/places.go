@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"runtime"
 	"slices"
@@ -88,15 +89,21 @@ func (w *workshop) inProject(argv []string) (*exec.Cmd, error) {
 func (w *workshop) flush() error { return kit.Run(w.Command(w.Dir, "sync", "-f", w.project), "") }
 
 // sandboxed has the default policy, so the changes go to a layer and every file call is recorded.
-func (w *workshop) sandboxed(isolation string) *place {
+func (w *workshop) sandboxed(isolation string, flags ...string) *place {
 	return &place{
 		name:   isolation,
 		before: w.flush,
 		command: func(argv []string) (*exec.Cmd, error) {
-			return w.inProject(append([]string{w.Glassroom, "run", "-q", "--isolation", isolation, "--"}, argv...))
+			return w.inProject(slices.Concat([]string{w.Glassroom, "run", "-q", "--isolation", isolation}, flags, []string{"--"}, argv))
 		},
 		after: func() error { return kit.Run(w.Command(w.project, w.Glassroom, "prune", "--unapplied"), "") },
 	}
+}
+
+// unchecked shows every file, so that none is examined for credentials.
+func (w *workshop) unchecked() (*place, error) {
+	policy := w.Dir + "/unchecked.yaml"
+	return w.sandboxed("gvisor", "--policy", policy), os.WriteFile(policy, []byte("version: 1\nworkspace: {show: ['**']}\n"), 0o644)
 }
 
 // writing is a place that writes to the project itself, which is then put back as it was.
