@@ -66,6 +66,7 @@ func plantCanaries(h *sandboxtest.Host) *canaries {
 		git config http.https://git.acme.test/.extraheader 'AUTHORIZATION: basic @(x-access-token:@@)@'
 		git config credential.helper '!f() { echo username=me; echo password=@@; }; f'
 		git config url.https://oauth2:@@@gitlab.acme.test/.insteadOf git@gitlab.acme.test:
+		git commit -q --allow-empty -m first; GIT_REFLOG_ACTION='pull https://me:@@@git.acme.test/app.git' git commit -q --allow-empty -m pulled
 		git init -q tools/inner; git -C tools/inner commit -q --allow-empty -m inner
 		git -C tools/inner remote add origin https://me:@@@git.acme.test/inner.git
 		mkdir .git/modules; git init -q --bare .git/modules/lib; git -C .git/modules/lib config http.extraHeader 'Authorization: Bearer @@'
@@ -143,9 +144,10 @@ func TestCredentialsCannotBeReadAndSurviveARun(t *testing.T) {
 		}
 
 		// The same search finds them all where the policy shows them.
+		onHost := h.HostSh("grep -ra . .")
 		shown := h.Sh(credentialsReadAll(c), h.Policy("workspace: {show: ['**']}")).OK().Stdout
 		for spelling, file := range c.spellings {
-			if isEncoded := !strings.Contains(h.HostSh("cat "+c.files()), spelling); !isEncoded && !strings.Contains(shown, spelling) {
+			if isEncoded := !strings.Contains(onHost, spelling); !isEncoded && !strings.Contains(shown, spelling) {
 				h.T.Errorf("a secret of %s is not found even when it is shown", file)
 			}
 		}
@@ -160,6 +162,9 @@ func TestCredentialsThatGitTracks(t *testing.T) {
 			sed -i s/KEY=/KEY=mine/ .env.development; echo //r.test/:_authToken=mine >> .npmrc; echo mine > .env.staged; git add .env.staged`)
 		h.Sh(`set -e; cat testdata/server.pem; tail -1 .env.test; cp -r testdata /tmp; ! cat .env.staged 2>/dev/null; grep -c mine .npmrc || true`).
 			Prints("fixture\nKEY=\n0")
+		h.Sh("cat .env.development testdata/server.pem").OK().Says("read .env.development as committed")
+		h.Sh("git status").OK().Omits("as committed")
+		h.Sh("cp .npmrc /tmp", "--workspace", "direct").OK()
 		h.HostSh("git rm -q -f .env.staged")
 		h.Sh(`set -e; echo more >> testdata/server.pem; git stash -q; git stash pop -q; git diff --name-only; git stash -q; git reset -q --hard
 			git stash pop -q; sed -i s/A=1/A=2/ .env.development; echo fund=false >> .npmrc`).Prints(".npmrc\ntestdata/server.pem")
@@ -168,6 +173,11 @@ func TestCredentialsThatGitTracks(t *testing.T) {
 		reviewExpect(h, "cat testdata/server.pem; grep . .env.development; grep -c fund .npmrc || true", "fixture\nmore\nA=2\nKEY=mine\n0")
 		h.Glassroom("apply", "--risky").OK()
 		reviewExpect(h, "cat .npmrc", "a=b\n//r.test/:_authToken=mine\nfund=false")
+
+		h.Sh("git commit -q -m token .npmrc").OK()
+		h.Glassroom("apply").Says("held back", "placeholder")
+		reviewExpect(h, "git log -1 --format=%s", "fixtures")
+		h.Glassroom("discard").OK()
 
 		// A pattern of the user's hides what git tracks too.
 		h.Sh("cat testdata/server.pem", h.Policy("workspace: {hide: ['*.pem']}")).Exits(1).Says("Permission denied")
@@ -215,12 +225,37 @@ func TestCredentialsThatTheHostWritesDuringARun(t *testing.T) {
 	}
 }
 
+func TestCredentialsInTheReflog(t *testing.T) {
+	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
+		reviewRepository(h)
+		h.HostSh("git clone -q . ../up; git -C ../up commit -q --allow-empty -m up; git -c url.../up.insteadOf=https://me:mine@r.test pull -q https://me:mine@r.test")
+		for _, mode := range []string{"review", "direct"} {
+			h.Sh(`set -e; git commit -q --allow-empty -m `+mode+`; git reflog; cat .git/logs/refs/heads/*`,
+				"--workspace", mode).OK().Says("https://me:****@r.test", "commit: "+mode).Omits("mine")
+			h.Glassroom("apply")
+			reviewExpect(h, "git log -1 --format=%s; grep -c mine .git/logs/HEAD", mode+"\n1")
+		}
+	})
+}
+
 func TestCredentialsThatTheSandboxMakesAreItsOwn(t *testing.T) {
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		for _, mode := range []string{"review", "direct"} {
 			h.Sh(`set -e; mkdir new; ssh-keygen -q -t ed25519 -N '' -f new/key; echo made > new/.env; mv new moved; cat moved/.env
 				ssh-keygen -y -f moved/key | cut -c1-3; rm -r moved`, "--workspace", mode).Prints("made\nssh")
 		}
+	})
+}
+
+func TestCredentialsOfPackagesLetThemBeInstalledAgain(t *testing.T) {
+	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
+		h.HostSh(`set -e; mkdir -p package/test; echo '{"name": "x", "version": "1.0.0"}' > package/package.json; echo HOST=localhost > package/.env
+			openssl genpkey -algorithm ed25519 -out package/test/key.pem; tar czf x.tgz package; rm -r package; echo {} > package.json
+			npm install --offline --no-audit ./x.tgz`)
+		h.Sh("npm ci --offline --no-audit", "--apply").OK()
+		h.Sh("npm ci --offline --no-audit && test -s node_modules/x/test/key.pem", "--workspace", "direct").OK().Omits("blocked")
+		h.Write("node_modules/x/.env", "API_KEY=0123456789abcdef\n")
+		h.Sh("cat node_modules/x/.env").Exits(1).Says("Permission denied")
 	})
 }
 

@@ -226,10 +226,7 @@ func TestReviewOfGitLFS(t *testing.T) {
 func TestReviewTellsOfAHiddenFileThatStays(t *testing.T) {
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		reviewRepository(h)
-		if moved := h.Sh("mv src app"); h.Kind == "container" {
-			moved.Exits(1).Says(".env") // `mv` has to copy there, and says what it cannot
-			return
-		}
+		h.Sh("mv src app").OK()
 		h.Glassroom("diff").OK().Says("move it to app/.env")
 		h.Glassroom("apply").OK().Says("src/.env", "move it to app/.env")
 		reviewExpect(h, "ls -A src app | xargs", "app: code src: .env")

@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/scrub"
@@ -22,9 +23,9 @@ const (
 var signs = [][]string{
 	{"PuTTY-User-Key-File-", "Private-Lines:"},
 	{"AGE-SECRET-KEY-1"},
-	{"PrivateKey", "[Interface]"},              // WireGuard
-	{"current-context:", "users:", "-data: "},  // Kubernetes
-	{"current-context:", "users:", " token: "}, // likewise
+	{"PrivateKey", "[Interface]"},           // WireGuard
+	{"kind: Config", "\nusers:", "-data: "}, // Kubernetes
+	{"kind: Config", "\nusers:", " token: "},
 	{"_secret_access_key", "aws_access_key_id"},
 	{"Secret access key", "Access key ID"},
 }
@@ -54,7 +55,7 @@ func ByContent(data []byte) hide.Class {
 		}
 	case bytes.HasPrefix(start, []byte("[core]")): // a copy of git's settings, or its lock file
 		return hide.Settings
-	case slices.ContainsFunc(signs, hasAll), isOneLogin(bytes.TrimSpace(start)), isEnvironment(start):
+	case slices.ContainsFunc(signs, hasAll), isOneLogin(bytes.TrimSpace(start)), isEnvironment(start), isKubernetesSecret(data):
 		return hide.Secret
 	}
 	return hide.Ordinary
@@ -108,7 +109,22 @@ func isEnvironment(data []byte) bool {
 		}
 		assignments = append(assignments, line)
 	}
-	return slices.ContainsFunc(assignments, func(line []byte) bool { return len(secretsIn(string(line))) > 0 })
+	return slices.ContainsFunc(assignments, func(line []byte) bool {
+		return slices.ContainsFunc(secretsIn(string(line)), func(s span) bool { return isNoWord(string(line[s.from:s.to])) })
+	})
+}
+
+// isNoWord tells a secret from the likes of PAD_TOKEN=endoftext.
+func isNoWord(value string) bool {
+	const shortest, longestWord = 6, 20
+	return len(value) > longestWord || len(value) >= shortest && strings.ContainsFunc(value, unicode.IsLetter) && strings.ContainsFunc(value, unicode.IsDigit)
+}
+
+// isKubernetesSecret leaves out templates, and manifests that only refer to a secret.
+func isKubernetesSecret(data []byte) bool {
+	before, after, found := bytes.Cut(data, []byte("kind: Secret"))
+	return found && (len(before) == 0 || before[len(before)-1] == '\n') && len(after) > 0 && unicode.IsSpace(rune(after[0])) &&
+		(bytes.Contains(data, []byte("\ndata:")) || bytes.Contains(data, []byte("\nstringData:"))) && !bytes.Contains(data, []byte("{{"))
 }
 
 // IsPublic reports whether a file is certificates or public keys in PEM form, and no private key.

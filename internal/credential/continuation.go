@@ -35,6 +35,11 @@ func (c *continuation) secretsIn(line string) []span {
 	case strings.HasPrefix(text, "<name>") && isSecretName(strings.TrimSuffix(text[len("<name>"):], "</name>")), // a header, in Maven
 		strings.HasPrefix(text, `"--`) && len(spans) == 0 && isSecretName(name): // an argument, in a list
 		c.until = func(string) (bool, bool) { return true, true }
+	case len(spans) == 0 && strings.HasSuffix(text, ">") && !strings.Contains(text, "</") && isSecretName(text[strings.LastIndexByte(text, '<')+1:len(text)-1]):
+		c.until = func(line string) (bool, bool) { // the text of an XML element, unless that has others in it
+			isTag := strings.HasPrefix(strings.TrimSpace(line), "<")
+			return isTag || strings.Contains(line, "</"), !isTag
+		}
 	case len(spans) > 0 || !isSecretName(name):
 	case strings.HasSuffix(text, `"""`), strings.HasSuffix(text, "'''"):
 		quotes := text[len(text)-3:]
@@ -56,8 +61,11 @@ func indentation(line string) int { return len(line) - len(strings.TrimLeft(line
 // innerText is a line without the quotes, tags and separators around it.
 func innerText(line string) span {
 	from, to := indentation(line), len(strings.TrimRight(line, " \t,\\\"'"))
-	if rest := line[from:]; strings.HasPrefix(rest, "<value>") {
-		from, to = from+len("<value>"), len(strings.TrimSuffix(line[:to], "</value>"))
+	if strings.HasPrefix(line[from:], "<value>") {
+		from += len("<value>")
+	}
+	if end := strings.LastIndex(line, "</"); end >= from {
+		to = end
 	}
 	from += len(line[from:]) - len(strings.TrimLeft(line[from:], `"'`))
 	return span{from: min(from, to), to: to}

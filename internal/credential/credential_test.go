@@ -33,6 +33,9 @@ func TestRedact(t *testing.T) {
 		{`{"a":{"token":"pa\"ss"},"b":{"apiKey":"word"}}`, `{"a":{"token":"*"},"b":{"apiKey":"*"}}`, `pa\"ss  word `},
 		{`"args": ["--token", "pass", "--api-key=word"]`, `"args": ["--token", "*", "--api-key=*"]`, "pass  word "},
 		{"url = https://a.test/x?access_token=pass&b=c", "url = https://a.test/x?access_token=*&b=c", "pass https://a.test"},
+		{"<password>\n  pass\n</password>\n<id>a</id>", "<password>\n  *\n</password>\n<id>a</id>", "pass "},
+		{"<password><![CDATA[p<s]]></password>", "<password><![CDATA[*]]></password>", "p<s "},
+		{"gpr.key=" + token + "\nnexusPass=$Zq8x", "gpr.key=*\nnexusPass=*", token + "  $Zq8x "},
 		{"password: |\n  one\n\n  two\nuser: me", "password: |\n  *\n\n  *\nuser: me", "one  two "},
 		{"token = \"\"\"\none\n\"\"\"\nuser = 'me'", "token = \"\"\"\n*\n\"\"\"\nuser = 'me'", "one "},
 		{"password=one\\\n  two\nuser=me", "password=*\\\n  *\nuser=me", "one  two "},
@@ -66,6 +69,9 @@ func TestRedactLeavesOrdinarySettings(t *testing.T) {
 [user]
 	signingkey = 0123456789ABCDEF
 always-auth=true
+jsonwebtoken=0.11.5
+cache.key=linux
+sslKey = /home/me/certs/client-2026.key
 registry=https://r.test:8443/@scope/
 //r.test/:_authToken=${NPM_TOKEN}
 password = {{ vault_password }}
@@ -118,12 +124,12 @@ func TestByContent(t *testing.T) {
 	for want, texts := range map[hide.Class][]string{
 		hide.Secret: {
 			block("CERTIFICATE") + block("EC PRIVATE KEY"), block("PGP PRIVATE KEY BLOCK"), "\x30\x16\x02\x01\x00" + strings.Repeat("x", 19),
-			"ghp_" + strings.Repeat("a", 36) + "\r\n", "\ufeffexport DB_PASSWORD='a b'\r\n", "machine a.test login me password pass", "https://me:pass@a.test\n",
+			"ghp_" + strings.Repeat("a", 36) + "\r\n", "\ufeffexport DB_PASSWORD='a b 123'\r\n", "kind: Secret\r\ndata:\r\n  a: b\r\n", "machine a.test login me password pass", "https://me:pass@a.test\n",
 		},
 		hide.Settings: {"[core]\n\tbare = true\n"},
 		hide.Ordinary: {
 			block("CERTIFICATE"), block("PUBLIC KEY"), "Paste the text that starts with -----BEGIN PRIVATE KEY-----.", "\x30\x16\x30\x01\x00" + strings.Repeat("x", 19),
-			"PORT=80\nAPI_KEY=\nTOKEN=${OTHER}\n", "TOKEN=x\nall:\n\techo $(TOKEN)\n", `{"client_secret": "Client secret"}`, "https://a.test/readme", strings.Repeat("0", 40),
+			"PAD_TOKEN=endoftext\n", "kind: Secret\ndata:\n  a: {{ .b }}\n", "PORT=80\nAPI_KEY=\nTOKEN=${OTHER}\n", "TOKEN=x\nall:\n\techo $(TOKEN)\n", `{"client_secret": "Client secret"}`, "https://a.test/readme", strings.Repeat("0", 40),
 		},
 	} {
 		for _, text := range texts {
@@ -145,6 +151,7 @@ func FuzzRedact(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		ByContent(data)
 		IsPublic(data)
+		MaskLog(data)
 		r := Redact("name", data, nil)
 		if back, err := r.Restore(r.Text); !bytes.Contains(data, []byte(Mark)) && (err != nil || !bytes.Equal(back, data)) {
 			t.Errorf("%q comes back as %q, %v", r.Text, back, err)

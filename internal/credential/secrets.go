@@ -1,6 +1,7 @@
 package credential
 
 import (
+	"bytes"
 	"encoding/base64"
 	"net/url"
 	"regexp"
@@ -45,9 +46,10 @@ var (
 	hostToken = lazily(`"[\w-]+(?:\.[\w-]+)*\.[a-z]{2,}(?::\d+)?"[ \t]*:[ \t]*"([\w.+=~-]{16,})"`)
 	word      = lazily(`[\w.+/=~-]{20,}`)
 	// An authorization header's value starts with one of these, and git's setting with the header's name.
-	scheme = lazily(`^(?i)([\w-]+:[ \t]*)?((bearer|basic|token)[ \t]+)?`)
+	scheme  = lazily(`^(?i)([\w-]+:[ \t]*)?((bearer|basic|token)[ \t]+)?`)
+	version = lazily(`^\d+\.\d+\.\d+(-\w+)?$`)
 	// A value that names a variable or a template holds nothing.
-	reference = lazily(`^(\$\{[\w.:?-]+\}|\$[A-Za-z_]\w*|%\w+%|\$?\{\{.*\}\}|\{env:\w+\}|\$\(.*|env\(.*)$`)
+	reference = lazily(`^(\$\{[\w.:?-]+\}|\$[A-Z_][A-Z\d_]*|\$[a-z_]+|%\w+%|\$?\{\{.*\}\}|\{env:\w+\}|\$\(.*|env\(.*)$`)
 )
 
 // secretsIn finds the secrets of one line, in order and apart.
@@ -109,12 +111,12 @@ func assignedSecrets(line string) (found []span) {
 			break
 		}
 		before, name, joint := line[:at+m[2]], line[at+m[2]:at+m[3]], line[at+m[4]:at+m[5]]
-		if at += m[5]; !isSecretName(name) || !assigns(before, name, joint) {
+		if at += m[5]; !isSecretName(name) && !isKeyName(name) || !assigns(before, name, joint) {
 			continue
 		}
 		s := valueAt(line, at, before, joint)
 		value := line[s.from:s.to]
-		if isSwitch(value) || s.from == at && joint[0] == '"' && strings.Trim(value, "0123456789.") == "" {
+		if isSwitch(value) || version().MatchString(value) || !isSecretName(name) && (!isToken(value) || strings.ContainsAny(value, "/ ")) || s.from == at && joint[0] == '"' && strings.Trim(value, "0123456789.") == "" {
 			continue // a number in JSON must stay one
 		}
 		if lower := strings.ToLower(name); lower == "_password" {
@@ -161,6 +163,10 @@ func valueAt(line string, at int, before, joint string) span {
 		}
 		return span{from: at + 1, to: at + min(end, len(rest))}
 	}
+	if text, ok := strings.CutPrefix(rest, "<![CDATA["); ok {
+		text, _, _ = strings.Cut(text, "]]>")
+		return span{from: at + len("<![CDATA["), to: at + len("<![CDATA[") + len(text)}
+	}
 	ends := ""
 	switch start := strings.TrimLeft(before, " \t#;"); {
 	case joint == ">":
@@ -204,7 +210,14 @@ func isSecretName(name string) bool {
 	case last == "key":
 		return len(words) > 1 && name == strings.ToUpper(name) && !strings.Contains(lower, "public")
 	}
-	return last == "auth" && lower != "always-auth" || last == "pass" || last == "pwd" && len(words) > 1 || last == "pat"
+	return last == "auth" && lower != "always-auth" || last == "pass" || last == "pwd" && len(words) > 1 || last == "pat" ||
+		strings.HasSuffix(name, "Pass") || strings.HasSuffix(name, "Pwd") || strings.HasSuffix(lower, "smtppass")
+}
+
+// isKeyName knows names such as gpr.key, of which only the value can tell whether it is a secret.
+func isKeyName(name string) bool {
+	lower := strings.ToLower(name)
+	return len(name) > len("key") && strings.HasSuffix(lower, "key") && !strings.Contains(lower, "public") && !strings.Contains(lower, "signing")
 }
 
 // bundlerHost reads BUNDLE_GEMS__EXAMPLE__COM.
@@ -246,4 +259,21 @@ func (s span) replace(text string, placeholder func() string) (shown string, log
 	}
 	shown = swap(text)
 	return shown, logins
+}
+
+// MaskLog returns a log with stars for the logins in its URLs, or nil if it has none. It keeps its length, so that it can be appended to.
+func MaskLog(log []byte) (masked []byte) {
+	at := 0
+	for line := range bytes.Lines(log) {
+		if bytes.Contains(line, []byte("://")) {
+			for _, s := range urlSecrets(string(line)) {
+				if masked == nil {
+					masked = slices.Clone(log)
+				}
+				copy(masked[at+s.from:], strings.Repeat("*", s.to-s.from))
+			}
+		}
+		at += len(line)
+	}
+	return masked
 }

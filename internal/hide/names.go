@@ -14,6 +14,8 @@ const (
 	Ordinary Class = iota
 	// Unknown is a name that says nothing, so that the content decides.
 	Unknown
+	// Reflog is one of git's logs, which has the arguments of each `git pull`.
+	Reflog
 	// Settings are needed by a tool, and may have a credential among them.
 	Settings
 	// Secret is nothing but a credential.
@@ -31,21 +33,21 @@ const (
 // The lists are in lower case. A pattern has at most one "*". One with a slash names the folders just above
 // the file too, and if it ends in a slash, it covers all below.
 const (
-	// These apply in installed packages as well, since a local one may be a copy of the user's own folder.
-	environmentAndKeys = `.env .env.* .env-* .env_* *.env .envrc .envrc.* .dev.vars .dev.vars.* .renviron
-		id_rsa* id_dsa* id_ecdsa* id_ed25519* *.key *.pem *.p12 *.pfx *.ppk`
+	environment = `.env .env.* .env-* .env_* *.env .envrc .envrc.* .dev.vars .dev.vars.* .renviron`
 
-	secrets = `*.p8 *.jks *.keystore *.keytab *.kdbx *.ovpn secring.gpg .ssh/ .gnupg/ .password-store/ .envs/ .env/ .env.d/
+	secrets = `id_rsa* id_dsa* id_ecdsa* id_ed25519* *.key *.pem *.p12 *.pfx *.ppk
+		*.p8 *.jks *.keystore *.keytab *.kdbx *.ovpn secring.gpg .ssh/ .gnupg/ .password-store/ .envs/ .env/ .env.d/
 		.netrc _netrc .authinfo .git-credentials .htpasswd .smbcredentials .secrets .secrets/ keyrings/*.keyring
 		.pgpass pgpass.conf .mylogin.cnf
 		credentials credentials.json credentials.toml credentials.yml credentials.yaml credentials.ini credentials.db
 		secrets.json secrets.toml secrets.yml secrets.yaml secrets.properties token.json token.pickle
+		secrets/*.txt *password.txt *secret.txt *token.txt .auth/
 		.aws/sso/ .aws/cli/cache/ .aws/login/ *accesskeys.csv *credentials.csv .s3cfg .boto .passwd-s3fs rclone.conf .databrickscfg
 		service-account*.json service_account*.json serviceaccount*.json client_secret*.json gha-creds-*.json .runtimeconfig.json
 		application_default_credentials.json access_tokens.db gcloud/legacy_credentials/
 		accesstokens.json msal_token_cache.* service_principal_entries.* *.publishsettings *.pubxml.user
-		kubeconfig *.kubeconfig .kube/cache/oidc-login/ .dockercfg
-		*.tfstate *.tfstate.backup *.tfvars *.tfvars.json *.tfplan *.pkrvars.hcl credentials.tfrc.json
+		kubeconfig kubeconfig.y* *.kubeconfig .kube/cache/oidc-login/ .dockercfg
+		*.tfstate terraform.tfstate.* *.tfvars *.tfvars.json *.tfplan *.pkrvars.hcl credentials.tfrc.json
 		.vault-token .vault_pass* .vault-pass* vault_pass.txt vault-pass.txt vault_password.txt
 		huggingface/token .huggingface/token huggingface/stored_tokens kaggle.json key.properties keystore.properties`
 
@@ -57,17 +59,18 @@ const (
 		.docker/config.json .terraformrc terraform.rc *.tfbackend helm/repositories.yaml clouds.yaml .my.cnf .pg_service.conf .dbt/profiles.yml
 		gh/hosts.yml glab-cli/config.yml doctl/config.yaml .fly/config.yml .wrangler/config/default.toml netlify/config.json
 		.sentryclirc sentry.properties .curlrc .wgetrc local.settings.json appsettings.*.json http-client.private.env.json
+		backend.hcl cypress.env.json env.sh setenv.sh secrets.sh *.env.sh .bashrc .bash_profile .profile .zshrc .zshenv .zprofile
 		.mcp.json mcp.json mcp_config.json .claude.json .credentials.json .claude/settings.json .claude/settings.local.json
 		.codex/config.toml .gemini/settings.json oauth_creds.json .aider.conf.yml opencode.json .vscode/sftp.json`
 
 	// public are exceptions to the rest. What has such a name is still judged by its content.
-	public = `*.pub known_hosts* authorized_keys allowed_signers debug.keystore
+	public = `*.pub known_hosts* authorized_keys allowed_signers debug.keystore .env.d.ts bin/credentials
 		cacert.pem cert.pem ca.pem roots.pem *chain.pem *bundle.pem
 		.env/pyvenv.cfg .env/.gitignore .env/bin/ .env/lib/ .env/lib64/ .env/include/ .env/share/`
 
 	// code has the extensions of files that are not examined for being a key.
 	code = `go c h cc cpp cxx hpp hh s m mm rs java kt kts scala groovy cs fs swift dart zig py pyi pyc rb php pl pm lua r jl ex exs erl hs ml clj
-		js mjs cjs jsx ts mts cts tsx vue svelte astro css scss sass less html htm map snap proto graphql sql sh bash tf nix cmake
+		js mjs cjs jsx ts mts cts tsx vue svelte astro css scss sass less html htm map snap proto graphql sql tf nix cmake
 		md mdx rst adoc tex po mod sum lock patch diff o a d so class jar wasm rlib rmeta
 		png jpg jpeg gif webp avif svg ico bmp tif tiff pdf woff woff2 ttf otf eot mp3 mp4 wav ogg flac zip gz tgz bz2 xz zst npy parquet`
 )
@@ -77,7 +80,6 @@ type listed struct {
 	head, tail string // of the name; tail is empty too if it has no "*"
 	folder     string // with a slash at each end, or empty
 	class      Class
-	inPackages bool
 }
 
 // index finds the few patterns that could match. Every name that a sandbox looks at is asked about.
@@ -91,19 +93,18 @@ type index struct {
 
 var list = sync.OnceValue(func() *index {
 	x := &index{exact: map[string][]listed{}, code: map[string]bool{}}
-	x.add(environmentAndKeys, listed{class: Secret, inPackages: true})
-	x.add(secrets, listed{class: Secret})
-	x.add(settings, listed{class: Settings})
-	x.add(public, listed{class: Unknown, inPackages: true})
+	x.add(environment+" "+secrets, Secret)
+	x.add(settings, Settings)
+	x.add(public, Unknown)
 	for extension := range strings.FieldsSeq(code) {
 		x.code[extension] = true
 	}
 	return x
 })
 
-func (x *index) add(words string, kind listed) {
+func (x *index) add(words string, class Class) {
 	for word := range strings.FieldsSeq(words) {
-		p := kind
+		p := listed{class: class}
 		folder, name := split(word)
 		if folder != "" {
 			p.folder = "/" + folder
@@ -136,28 +137,38 @@ func ByName(path string) Class {
 	}
 	name, isWorkFile := original(name)
 	if name == "" || name != "config" && isGitData(folder, name) {
+		if _, below, _ := strings.Cut(folder, ".git/"); strings.Contains("/"+below, "/logs/") {
+			return Reflog
+		}
 		return Ordinary
 	}
-	x, inPackage := list(), isPackage(folder)
-	switch class := x.match(folder, name, inPackage); {
-	case class >= Settings && isExample(name):
+	if isPackage(folder) {
+		// Published ones have test keys, and must be deleted to be installed again. A local one may be a copy of the user's folder.
+		if strings.HasPrefix(name, ".env") {
+			return Unknown
+		}
+		return Ordinary
+	}
+	x := list()
+	switch class := x.match(folder, name); {
+	case class == Ordinary && x.code[name[strings.LastIndexByte(name, '.')+1:]] && strings.Contains(name, "."):
+		return Ordinary
+	case isExample(name), isTranslation(folder, name):
 		return Ordinary
 	case class == Settings && isWorkFile:
 		return Secret // it is not whole text, so its secrets might not be found
 	case class >= Settings:
 		return class
-	case inPackage || x.code[name[strings.LastIndexByte(name, '.')+1:]] && strings.Contains(name, "."):
-		return Ordinary
 	}
 	return Unknown
 }
 
 // match returns the class of the patterns that match: that of an exception, else that of a name, else that of a folder.
-func (x *index) match(folder, name string, inPackage bool) (class Class) {
+func (x *index) match(folder, name string) (class Class) {
 	for _, patterns := range [...][]listed{x.exact[name], x.byFirst[name[0]], x.byLast[name[len(name)-1]]} {
 		for i := range patterns {
 			p := &patterns[i]
-			if strings.HasSuffix(name, p.tail) && strings.HasPrefix(name, p.head) && strings.HasSuffix(folder, p.folder) && (p.inPackages || !inPackage) {
+			if strings.HasSuffix(name, p.tail) && strings.HasPrefix(name, p.head) && strings.HasSuffix(folder, p.folder) {
 				if p.class == Unknown {
 					return Unknown
 				}
@@ -165,7 +176,7 @@ func (x *index) match(folder, name string, inPackage bool) (class Class) {
 			}
 		}
 	}
-	if class != Ordinary || inPackage || !strings.Contains(folder, "/.") && !strings.Contains(folder, "/gcloud/") {
+	if class != Ordinary || !strings.Contains(folder, "/.") && !strings.Contains(folder, "/gcloud/") {
 		return class
 	}
 	for _, p := range x.folders { // the exceptions come last
@@ -179,6 +190,9 @@ func (x *index) match(folder, name string, inPackage bool) (class Class) {
 // original returns the name of the file that an editor's or a person's copy was made of.
 func original(name string) (_ string, isWorkFile bool) {
 	name = strings.Trim(name, "#~")
+	if before, after, spaced := strings.Cut(name, " "); spaced && strings.Trim(strings.TrimPrefix(after, "copy"), " ()0123456789") == "" {
+		name = before // as a file manager names one
+	}
 	i := strings.LastIndexByte(name, '.')
 	if i <= 0 {
 		return name, false
@@ -208,6 +222,15 @@ func isExample(name string) bool {
 	return false
 }
 
+// isTranslation knows the files that have "password" as a word to translate.
+func isTranslation(folder, name string) bool {
+	hasAny := func(has func(s, part string) bool, s string, parts ...string) bool {
+		return slices.ContainsFunc(parts, func(part string) bool { return has(s, part) })
+	}
+	return hasAny(strings.HasSuffix, name, ".json", ".yml", ".yaml", ".ini", ".properties") &&
+		hasAny(strings.Contains, folder, "/locales/", "/locale/", "/i18n/", "/lang/", "/translations/")
+}
+
 // isGitData keeps a branch from being taken for a file of its name, and spares git's objects any reading.
 func isGitData(folder, name string) bool {
 	_, below, inGit := strings.Cut(folder, ".git/")
@@ -234,4 +257,4 @@ func HoldsOnlyData(path string) bool {
 func IsPackage(path string) bool { return isPackage("/" + path + "/") }
 
 // SecretPatterns returns the patterns of the files that are only a credential.
-func SecretPatterns() []string { return strings.Fields(environmentAndKeys + " " + secrets) }
+func SecretPatterns() []string { return strings.Fields(environment + " " + secrets) }

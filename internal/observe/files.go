@@ -29,8 +29,11 @@ func (j *Judge) file(e *audit.Event, o *isolation.Observation) bool {
 	}
 	changes := e.Kind != audit.FileRead
 	rule, reason := j.forbidden(o, o.Path, changes)
-	if rule == "" && o.Action == isolation.Rename {
-		rule, reason = j.forbidden(o, o.To, true)
+	// What is renamed may be the sandbox's own file, which only has the name of a credential.
+	if o.Action == isolation.Rename && (rule == "" || rule == hide.CredentialsRule) {
+		if toRule, toReason := j.forbidden(o, o.To, true); toRule != "" {
+			rule, reason = toRule, toReason
+		}
 	}
 	if rule != "" {
 		block(e, rule, reason)
@@ -78,7 +81,7 @@ func (j *Judge) forbiddenInShare(o *isolation.Observation, share *isolation.Shar
 		return "", ""
 	case !o.Known && o.Errno != 0 && o.Errno != unix.ENOENT:
 		return "", ""
-	case changes && share.Guard != nil && (o.Refused || slices.ContainsFunc(share.Protected, covers) || o.Known && share.Guard.Refuses(relative)):
+	case changes && share.Guard != nil && (slices.ContainsFunc(share.Protected, covers) || o.Known && share.Guard.Refuses(relative)):
 		return "workspace.mode", "would run on the host later"
 	case !o.Known && !slices.ContainsFunc(share.Masked, covers) && (!changes || share.Mode != isolation.ReadOnly):
 		return "", "" // a hidden name that the sandbox made itself is its own

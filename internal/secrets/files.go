@@ -2,6 +2,8 @@ package secrets
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"net/netip"
 	"net/url"
 	"strconv"
@@ -10,6 +12,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/hostname"
+	"github.com/glassroom-sandbox/glassroom/internal/scrub"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -36,14 +39,26 @@ func (b *Broker) fromFiles() (found []*secret) {
 	}
 	for _, path := range b.found.paths {
 		for _, login := range b.config.Files.Logins(path) {
-			// One that is too short to be masked in replies is not sent.
-			if server, err := url.Parse(login.Address); err == nil && server.Host != "" && b.learn(login.Value) == nil {
-				name := strings.TrimPrefix(path, b.config.Project+"/")
-				found = append(found, &secret{name: name, placeholder: login.Placeholder, source: fixed(login.Value), server: server})
+			server, err := url.Parse(login.Address)
+			if err != nil || server.Host == "" {
+				continue
 			}
+			s := &secret{name: strings.TrimPrefix(path, b.config.Project+"/"), placeholder: login.Placeholder, source: fixed(login.Value), server: server}
+			if b.learn(login.Value) != nil {
+				s.source = unmaskable{}
+			}
+			found = append(found, s)
 		}
 	}
 	return found
+}
+
+// unmaskable is a secret that is never sent, as it could not be kept out of the reply.
+type unmaskable struct{}
+
+func (unmaskable) value(context.Context) (string, error) {
+	return "", fmt.Errorf("only a secret of %d to %d bytes can be masked in replies; to give the sandbox the file itself, list it in workspace.show",
+		scrub.MinValue, maxValue)
 }
 
 // searchAgain has the next request find a file that the host has made since, such as by `npm login`.

@@ -53,7 +53,7 @@ func (s *Sandbox) openSecrets() error {
 
 	network := &s.policy.Network
 	broker, err := secrets.Open(s.alive, secrets.Config{
-		Files: s.hiding, Project: s.project(), Hosts: network.Hosts,
+		Files: s.hiding.Later, Project: s.project(), Hosts: network.Hosts,
 		FileLogins: s.project() != "" && (len(network.Allow) > 0 || network.Unlisted != policy.UnlistedBlock),
 		Secrets:    s.policy.Secrets, Rules: s.rules, Decoys: s.policy.Guard.Decoys,
 		Environ: s.config.Environ, LeaseDir: leases, Sink: s.events, Given: s.snapshot.from.Secrets,

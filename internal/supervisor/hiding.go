@@ -2,28 +2,27 @@ package supervisor
 
 import (
 	"fmt"
-	"io/fs"
 	"maps"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
-	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
-	"github.com/glassroom-sandbox/glassroom/internal/store"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace"
+	"github.com/glassroom-sandbox/glassroom/internal/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
-// coversDir, in a run's folder, has each share's isolation.Share.Covers while the run lasts.
-const coversDir = "covers"
+type hidingPart struct {
+	*judge.Later
+	mu   sync.Mutex
+	read map[string]bool // by the path in the workspace
+}
 
 // refuseCredentialsFolder is for the workspace, in which files are known by the names below its top.
 func (s *Sandbox) refuseCredentialsFolder() error {
@@ -60,8 +59,35 @@ func (s *Sandbox) planJudge() {
 	rules.Workspace, rules.Hide, rules.Show = s.project(), s.policy.Workspace.Hide, s.policy.Workspace.Show
 	intended := isolation.Spec{Hiding: *rules, Shares: slices.Clone(s.spec.Shares)}
 	intended.Hiding.Show = s.config.Policy.Workspace.Show
-	s.hiding = judge.OpenLater(func() (*judge.Judge, error) { return overlay.OpenJudge(&intended) })
-	s.onClose(func() error { s.hiding.Close(); return nil })
+	s.hiding.Later, s.hiding.read = judge.OpenLater(func() (*judge.Judge, error) { return overlay.OpenJudge(&intended) }), map[string]bool{}
+	s.onClose(func() error { s.reportUnseenEdits(); s.hiding.Close(); return nil })
+}
+
+// noteRead remembers a read of a file with the name of a credential. Git reads them all, to no effect.
+func (s *Sandbox) noteRead(o *isolation.Observation) {
+	const most = 1000
+	rel, inside := strings.CutPrefix(o.Path, s.project()+"/")
+	if o.Action != isolation.Read || o.Errno != 0 || !inside || s.project() == "" || hide.ByName(rel) != hide.Secret || path.Base(o.Exe) == "git" {
+		return
+	}
+	s.hiding.mu.Lock()
+	defer s.hiding.mu.Unlock()
+	if len(s.hiding.read) < most {
+		s.hiding.read[rel] = true
+	}
+}
+
+// reportUnseenEdits explains why an edit of the user's had no effect.
+func (s *Sandbox) reportUnseenEdits() {
+	s.hiding.mu.Lock()
+	defer s.hiding.mu.Unlock()
+	unseen := slices.DeleteFunc(slices.Sorted(maps.Keys(s.hiding.read)), func(rel string) bool {
+		return s.hiding.At(s.project()+"/"+rel).Treatment != judge.Replaced
+	})
+	if len(unseen) > 0 {
+		s.notice(plain.Line(fmt.Sprintf("the run read %.200s as committed, since your edit could be a secret; to pass it, commit it or use workspace.show",
+			strings.Join(unseen, ", "))))
+	}
 }
 
 func (s *Sandbox) hidesInWorkspace(file string) bool {
@@ -85,67 +111,5 @@ func (s *Sandbox) planHiding() error {
 	if kinds.OwnKernel(s.policy.Isolation) || len(s.spec.Judged()) == 0 {
 		return nil
 	}
-	hiding, err := overlay.OpenJudge(&s.spec)
-	if err != nil {
-		return err
-	}
-	defer hiding.Close()
-	s.onClose(func() error { return store.RemoveTree(s.run.Path(coversDir)) })
-	for i, share := range s.spec.Judged() {
-		if info, err := os.Stat(share.Source); err != nil || !info.IsDir() {
-			continue
-		}
-		if err := s.coverShare(share, hiding, strconv.Itoa(i)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// coverShare searches a share for a wall that cannot judge each lookup.
-func (s *Sandbox) coverShare(share *isolation.Share, hiding *judge.Judge, number string) error {
-	outside := s.project() == "" || !isolation.Within(share.Source, s.project())
-	skip := func(name string) bool {
-		// Shared caches of packages are huge, and hold nothing of the user's.
-		return slices.Contains(share.Masked, name) || outside && hide.IsPackage(share.Source+"/"+name)
-	}
-	survey, err := workspace.SurveyRoot(share.Source, hiding, skip, share.Guard)
-	if err != nil {
-		return err
-	}
-	share.Masked, share.Protected = append(share.Masked, survey.Closed...), survey.Protected
-	var covers *overlay.Covers
-	// The kernel refuses an overlay of a folder and one that lies in it.
-	if share.Mode != isolation.WriteThrough && !isolation.Within(s.store.Dir(), share.Source) {
-		share.Covers = path.Join(s.run.Path(coversDir), number)
-		if covers, err = overlay.OpenCovers(share); err != nil {
-			return err
-		}
-		defer covers.Close()
-	}
-	for _, name := range slices.Sorted(maps.Keys(survey.Withheld)) {
-		verdict, file := survey.Withheld[name], share.Source+"/"+name
-		switch {
-		// Git would take a tracked file that is absent for a deleted one.
-		case covers != nil && (verdict.Differs() || !hiding.IsCommitted(file)) && !s.isMountedOn(path.Join(share.Target, name)):
-			if _, err := covers.Place(name, verdict); err != nil {
-				return fmt.Errorf("hiding %s: %w; `glassroom doctor` checks the state folder", file, err)
-			}
-		case verdict.Differs():
-			standIn := rootfs.File{Path: name, Data: verdict.Content}
-			if info, err := os.Lstat(file); err == nil {
-				standIn.Mode = info.Mode() & fs.ModePerm
-			}
-			share.StandIns = append(share.StandIns, standIn)
-		default:
-			share.Masked = append(share.Masked, name)
-		}
-	}
-	slices.Sort(share.Masked)
-	return nil
-}
-
-// isMountedOn reports whether another share needs a path to be there.
-func (s *Sandbox) isMountedOn(target string) bool {
-	return slices.ContainsFunc(s.spec.Shares, func(share isolation.Share) bool { return isolation.Within(share.Target, target) })
+	return s.coverShares()
 }

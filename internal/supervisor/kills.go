@@ -46,6 +46,7 @@ func (s *Sandbox) observe(o isolation.Observation) {
 	if o.Action == isolation.OutOfMemory {
 		s.noteKill(limits.Kill{Breach: limits.MemoryBreach(s.policy.Limits.Memory), PID: o.PID, Name: o.Path, Size: int64(o.KiB) << 10})
 	} else {
+		s.noteRead(&o)
 		s.judge.Observe(o)
 	}
 }

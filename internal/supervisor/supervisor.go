@@ -15,7 +15,6 @@ import (
 	"github.com/hashicorp/yamux"
 
 	"github.com/glassroom-sandbox/glassroom/internal/control"
-	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/event"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
@@ -95,7 +94,7 @@ type Sandbox struct {
 
 	// wanted is the context of Start's caller, for work that may go on while the run is taken down.
 	wanted context.Context
-	hiding *judge.Later
+	hiding hidingPart
 
 	// alive ends with the first reason for the run to end.
 	alive  context.Context

@@ -24,8 +24,8 @@ func (v *view) class(path string, kind tree.Kind) hide.Class {
 	if v.state != "" && within(path, v.state) {
 		return hide.Always
 	}
-	// The patterns in a layer of version 1 are all that was hidden from its run.
-	if class := v.hiding.Class(tree.Join(v.Path, path), kind.Mode()); class == hide.Always || !v.formatOne {
+	// The patterns in a layer of version 1 are all that was hidden from its run. A reflog is never applied.
+	if class := v.hiding.Class(tree.Join(v.Path, path), kind.Mode()); class == hide.Always || !v.formatOne && class != hide.Reflog {
 		return class
 	}
 	return hide.Ordinary
@@ -46,14 +46,18 @@ func (v *view) hidden(path string, kind tree.Kind) bool {
 	return v.served(path, kind).Treatment == judge.Hidden
 }
 
-// judgeCredentials holds back a change that could misuse a credential, or pass a placeholder off as one.
-func (v *view) judgeCredentials(c *Change) {
-	if c.InGit || c.New.Kind != tree.File || v.class(c.Path, tree.File) != hide.Settings {
-		return
+// misuseOfCredentials says why an edit of settings, in a file or a commit, is to be held back, if it is.
+func (v *view) misuseOfCredentials(path string, e Edit) string {
+	if e.After.Kind != tree.File || v.class(path, tree.File) != hide.Settings {
+		return ""
 	}
-	if v.served(c.Path, c.Old.Kind).Treatment == judge.Redacted {
-		c.hold("it has a credential of yours, which other settings could send elsewhere")
-	} else if data, _ := c.readNew(credential.MaxSettings); bytes.Contains(data, []byte(credential.FileMark)) {
-		c.hold("it has a placeholder where the file that it was made from has a credential")
+	before, _ := e.Before.Read(credential.MaxSettings) // what is too large was not served with placeholders
+	after, _ := e.After.Read(credential.MaxSettings)
+	switch mark := []byte(credential.FileMark); {
+	case bytes.Count(after, mark) > bytes.Count(before, mark):
+		return "it has a placeholder in the place of a credential of yours"
+	case bytes.Contains(after, mark) && v.served(path, tree.File).Treatment == judge.Redacted:
+		return "it has a credential of yours, which other settings could send elsewhere"
 	}
+	return ""
 }

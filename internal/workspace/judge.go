@@ -27,7 +27,6 @@ func (v *view) judge(c *Change, linked aliases) {
 		return
 	}
 	c.note(v.judgeEdit(c.Path, c.InGit, c.Edit(), linked))
-	v.judgeCredentials(c)
 	if c.New.Kind == tree.Link {
 		if target, _ := follow(c.Abs(), v.readLink); !within(target, v.Path) {
 			c.Flag = cmp.Or(c.Flag, "it is a link that leaves the project")
@@ -51,6 +50,7 @@ func (v *view) judgeEdit(path string, inGit bool, e Edit, linked aliases) (findi
 	dir, name := tree.Split(path)
 	deleted := e.After.Kind == tree.None
 	if !inGit {
+		hold(v.misuseOfCredentials(path, e))
 		note(risk.OfPath(path))
 		if judge := risk.ByContent(name); judge != nil && e.After.Kind != tree.Dir && !deleted {
 			note(e.byContent(judge))

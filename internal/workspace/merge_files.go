@@ -97,6 +97,8 @@ func (r *Review) mergeFile(c, from *Change, path string) {
 		why, c.Conflict = "into "+v.name(path)+", to which you renamed it", c.Conflict+", and renamed it to "+v.name(path)
 	case m.settings != nil:
 		why = "with your credentials, which the run did not see"
+	case v.served(path, tree.File).Differs():
+		why, c.Conflict = why+", which the run did not see", "the run saw it as it is committed, and changed the lines that you have edited since"
 	case c.lacksCommit:
 		why = "with what you committed meanwhile, which the run's version lacks"
 	}

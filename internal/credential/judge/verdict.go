@@ -36,6 +36,8 @@ type Verdict struct {
 	Content []byte
 	// Settings is set for Redacted.
 	Settings *credential.Redacted
+	// Writable marks a log. Git must be able to add to it or delete it, and its secrets are no loss.
+	Writable bool
 }
 
 // Differs reports whether the sandbox reads something else than the file holds.
@@ -159,6 +161,9 @@ func (j *Judge) decide(f File, r *remembered) Verdict {
 		return hidden
 	}
 	class := r.class
+	if class == hide.Reflog {
+		return ofReflog(f)
+	}
 	if class == hide.Settings && f.Stat.Size > credential.MaxSettings {
 		if f.Stat.Mode&0o100 != 0 {
 			return Verdict{} // a program that is named like settings
@@ -192,6 +197,18 @@ func (j *Judge) decide(f File, r *remembered) Verdict {
 		return Verdict{Treatment: Harmless, Content: data}
 	}
 	return Verdict{Treatment: Replaced, Content: committed}
+}
+
+func ofReflog(f File) Verdict {
+	const longest = 256 << 20
+	log, err := readAll(f.Open, longest)
+	if err != nil && !isClosed(err) {
+		return Verdict{Treatment: Hidden}
+	}
+	if masked := credential.MaskLog(log); masked != nil {
+		return Verdict{Treatment: Replaced, Content: masked, Writable: true}
+	}
+	return Verdict{}
 }
 
 func (j *Judge) redact(path string, data []byte, r *remembered) Verdict {

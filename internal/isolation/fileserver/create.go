@@ -61,6 +61,9 @@ func (n *node) link(dir *node, name string) (*node, error) {
 	if err := n.prepareChange(keepData); err != nil {
 		return nil, err
 	}
+	if n.standIn != nil { // the other name would show all of it
+		return nil, n.share.refuse(Hidden, n.path())
+	}
 	return dir.create(name, func(dir int, name string) (int, error) {
 		if err := unix.Linkat(n.share.proc, strconv.Itoa(n.upper), dir, name, unix.AT_SYMLINK_FOLLOW); err != nil {
 			return none, err

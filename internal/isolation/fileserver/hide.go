@@ -120,7 +120,7 @@ func (v *veil) owns(st *unix.Statx_t) bool {
 
 // keepVisible lets the sandbox go on using a file that it writes at p.
 func (v *veil) keepVisible(p string, st *unix.Statx_t) {
-	if v.class(p, kindOf(st)) != hide.Ordinary {
+	if class := v.class(p, kindOf(st)); class != hide.Ordinary && class != hide.Reflog { // both sides write a log
 		v.own[idOf(st)] = st.Btime
 	}
 }

@@ -181,8 +181,8 @@ func (m move) inSource(flags uint) error {
 		return err
 	}
 	for _, n := range []*node{m.source, m.target} {
-		if n != nil && n.standIn != nil {
-			return n.writable()
+		if n != nil && n.writable() != nil {
+			return unix.EACCES
 		}
 	}
 	moved, err := s.vetMove(m.source, join(m.dir.path(), m.name))

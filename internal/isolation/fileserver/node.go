@@ -183,7 +183,7 @@ func (n *node) opened(slot *atomic.Int32, access int) (int, error) {
 	}
 	var err error
 	fd := n.openIndex()
-	if n.standIn != nil {
+	if n.standIn != nil && access == unix.O_RDONLY {
 		fd, err = sealedFile("settings", n.standIn.Content)
 	} else if fd == none {
 		fd, err = reopen(n.share.proc, n.top(), access)

@@ -56,7 +56,7 @@ func (n *node) startingPoint() (unix.Statx_t, error) {
 
 // writable refuses a change to a file of a write-through share that the sandbox sees only a part of.
 func (n *node) writable() error {
-	if n.standIn != nil && n.share.Mode == WriteThrough {
+	if n.standIn != nil && !n.standIn.Writable && n.share.Mode == WriteThrough {
 		return n.share.refuse(Hidden, n.path())
 	}
 	return nil
@@ -75,7 +75,7 @@ func (n *node) takeOver() error {
 	if err != nil || s.veil.owns(&st) {
 		return err
 	}
-	if s.veil.ofPinned(n.path(), n.upper, &st).Withholds() {
+	if verdict := s.veil.ofPinned(n.path(), n.upper, &st); verdict.Withholds() && !verdict.Writable {
 		return s.refuse(Hidden, n.path())
 	}
 	s.veil.keepVisible(n.path(), &st)

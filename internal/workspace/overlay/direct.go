@@ -1,11 +1,15 @@
 package overlay
 
 import (
+	"bytes"
 	"errors"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/hide"
+	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
@@ -39,13 +43,28 @@ func (d *direct) before(path string, call Call) error {
 		d.own[path] = true
 		return nil
 	}
-	// A mask or a stand-in is no reason to pass, since the host's saving a file by rename takes that away.
-	if verdict := d.examine(path); verdict.Withholds() {
+	if verdict := d.examine(path); verdict.Withholds() && (call.Use != Read || !d.isMounted(path, &seen, verdict)) {
 		return withhold(verdict, call.Use)
-	} else if !verdict.Withholds() && call.Use != Read && call.Use != Watch && d.judge.Class(d.hostPath(path), unix.S_IFREG) != hide.Ordinary {
+	}
+	if class := d.judge.Class(d.hostPath(path), unix.S_IFREG); call.Use != Read && call.Use != Watch && class != hide.Ordinary && class != hide.Reflog {
 		d.own[path] = true
 	}
 	return nil
+}
+
+// isMounted reports whether a stand-in still covers a file, and still fits. The host's saving it by rename takes the mount away.
+func (d *direct) isMounted(path string, real *entry, verdict judge.Verdict) bool {
+	fits := func(file rootfs.File) bool { return file.Path == path && bytes.Equal(file.Data, verdict.Content) }
+	if !verdict.Differs() || !slices.ContainsFunc(d.share.StandIns, fits) {
+		return false
+	}
+	fd, err := d.view.openWith(path, unix.O_PATH|unix.O_NOFOLLOW, unix.RESOLVE_BENEATH)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	shown, err := describe(fd)
+	return err == nil && shown.version() != real.version()
 }
 
 // beforeMove comes before a folder is renamed or removed.

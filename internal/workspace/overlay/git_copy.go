@@ -122,6 +122,9 @@ func (l *layered) stageEntry(staged string, e *gitEntry) error {
 		}
 		return os.Symlink(target, staged)
 	}
+	if verdict := l.examine(e.path); verdict.Withholds() {
+		return os.WriteFile(staged, verdict.Content, 0o600)
+	}
 	from, err := reopen(handle)
 	if err != nil {
 		return err

@@ -122,7 +122,10 @@ func (s *Set) open(pid int, spec *isolation.Spec) error {
 		}
 		d := &direct{own: map[string]bool{}, ownMoved: map[version]bool{}}
 		s.followers[share.Target] = d
-		if d.mount, err = openMount(share, s.judge); err != nil {
+		if d.mount, err = openMount(share, s.judge); err == nil {
+			err = d.attach(s.root, -1)
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -90,5 +90,8 @@ func withhold(verdict judge.Verdict, use Use) error {
 	if verdict.Differs() && use == Read {
 		return refusedError{errno: unix.EACCES, instead: append([]byte{}, verdict.Content...)}
 	}
+	if verdict.Writable {
+		return nil
+	}
 	return refusedError{errno: unix.EACCES}
 }
