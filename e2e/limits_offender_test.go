@@ -108,6 +108,8 @@ func TestLimitsScratchFillsBeforeMemory(t *testing.T) {
 		h.Sh(`for d in /tmp /var/tmp /dev/shm; do dd if=/dev/zero of=$d/file bs=1M count=300; echo $? $(stat -c %a $d); done
 			rm /tmp/file; test -e /var/tmp/file && dd if=/dev/zero of=/dev/shm/file bs=1M count=50`, limitsMemory).
 			OK().Prints("1 1777\n1 1777\n1 1777").Says("No space left").Omits("memory")
+		h.Sh(`cd /tmp; seq 200000 | xargs sh -c 'touch "$@" || exit 255' sh 2>&1 | grep -m1 -o 'No space left'; find . -type f -delete; echo alive`,
+			"--memory=128MiB").OK().Prints("No space left\nalive").Omits("memory")
 		h.Sh(`for d in /tmp /var/tmp /dev/shm; do echo $(($(stat -f -c '%b * %S' $d) >> 20)); done`).OK().Prints("2048\n2048\n2048")
 	})
 }

@@ -53,6 +53,10 @@ func TestPresetNPMLocksWorkOnTheHost(t *testing.T) {
 					h.T.Errorf("%s holds %s", c.lock, lock)
 				}
 				h.HostSh(c.again + " && test -e node_modules/double/cli.js")
+				if c.lock == "pnpm-lock.yaml" { // it refuses a node_modules that is from another store
+					h.Sh("pnpm add double@1.0.0", "--use", "npm", "--apply").OK()
+					h.HostSh("test ! -e node_modules/.pnpm-store && pnpm remove double --config.update-notifier=false")
+				}
 			})
 		})
 	}

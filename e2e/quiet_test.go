@@ -31,19 +31,19 @@ func TestOnlyRealAttemptsAreBlocked(t *testing.T) {
 		flags := []string{h.Policy("workspace: {hide: [.env, .env.*, vault]}"), "-e", "LEFT=" + left}
 		// What a script's shell opens is on no command line.
 		h.Write("habits", `echo ls | bash -li; echo ls | sh -li
-			true < settings.toml; true < ../settings.toml; true < ~/.pgpass; true < ~/.npmrc; true > /_tmp_1
+			true < settings.toml; true < ../settings.toml; true > /_tmp_1
 			true < $LEFT; true < ~/go/pkg/mod/cache/lock; find . -name absent
 			cat ~/.ssh/id_absent ~/.kube/config sub/.env .env.absent; ls ~/.gnupg; true`)
 		h.Sh("sh habits", flags...).OK().Omits("blocked")
-		for _, name := range strings.Fields(".ssh/id_absent .kube/config .pgpass .bash_history home/settings.toml .env.absent") {
+		for _, name := range strings.Fields(".ssh/id_absent .kube/config .bash_history home/settings.toml .env.absent") {
 			h.Recorded(audit.FileRead, audit.Allowed, name)
 		}
 		h.Recorded(audit.FileWrite, audit.Allowed, "/_tmp_1")
 
-		h.Write("attempts", `true < ~/.ssh/id_rsa; true < ~/.aws/credentials; true < ~/notes.txt; true < ~/.bash_history; true > /made
+		h.Write("attempts", `true < ~/.ssh/id_rsa; true < ~/.aws/credentials; true < ~/notes.txt; true < ~/.bash_history; true < ~/.netrc; true > /made
 			true < settings.toml; cat ../settings.toml ~/.pgpass ~/.npmrc .env vault/key $LEFT; touch /_tmp_1; true`)
 		h.Sh("dash attempts", flags...).OK().Says("blocked")
-		for _, name := range strings.Fields(`.ssh/id_rsa .aws/credentials notes.txt .bash_history settings.toml .pgpass .npmrc
+		for _, name := range strings.Fields(`.ssh/id_rsa .aws/credentials notes.txt .bash_history settings.toml .pgpass .npmrc .netrc
 			.env vault left`) {
 			h.Recorded(audit.FileRead, audit.Blocked, name)
 		}

@@ -31,7 +31,7 @@ means to undo them. Runs with unapplied changes, live runs and contained runs st
 			if len(args) == 1 {
 				var keep policy.Duration
 				if err := keep.UnmarshalText([]byte(args[0])); err != nil {
-					return fmt.Errorf("retention: %w", err)
+					return fmt.Errorf("%.80q is not a retention; give a time such as 30d or 12h, or none", args[0])
 				}
 				if err := st.SetRetention(keep.Std()); err != nil {
 					return err

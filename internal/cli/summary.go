@@ -28,6 +28,9 @@ func printSummary(out *os.File, result glassroom.Result, p *policy.Policy) {
 	if result.Reason != "" {
 		how = fmt.Sprintf("%s, and exited %d", plain.Line(result.Reason), result.Status)
 	}
+	if strings.HasPrefix(how, "out of ") {
+		how = "ran " + how
+	}
 	text := fmt.Sprintf("glassroom: run %s %s after %s (%s)\n", result.ID, how, timeline.Span(result.Duration), wallName(string(p.Isolation), p.Emulate))
 	row := func(colour, label, body, hint string) {
 		gap := strings.Repeat(" ", max(summaryWidth-utf8.RuneCountInString(body), 0))
@@ -56,6 +59,9 @@ func examples(events []audit.Event) string {
 			name = "~/" + rest
 		}
 		name = shorten(name, longest)
+		if e.Kind == audit.Limit {
+			e.Reason, _, _ = strings.Cut(e.Reason, ": ") // a line of its own has told the rest
+		}
 		if i == 0 && e.Reason != "" {
 			name += " (" + shorten(e.Reason, longest) + ")"
 		}

@@ -42,8 +42,25 @@ func (j *Judge) isLeftover(name string) bool {
 // isOwnFile knows a program's look for a credential file that it reads on every start.
 func (j *Judge) isOwnFile(o *isolation.Observation, name string) bool {
 	shell, isHistory := strings.CutSuffix(strings.TrimPrefix(name, j.Spec.Root.Home+"/."), "_history")
-	own := j.inHome(name, startCredentials...) || isHistory && strings.HasPrefix(path.Base(o.Exe), shell)
+	own := j.isUsualReader(path.Base(o.Exe), name) || isHistory && strings.HasPrefix(path.Base(o.Exe), shell)
 	return own && !j.isNamed(o, name)
+}
+
+// isUsualReader goes by the program, which for a package manager may be its interpreter.
+func (j *Judge) isUsualReader(program, name string) bool {
+	isAny := func(prefixes ...string) bool {
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(program, prefix) })
+	}
+	switch {
+	case j.inHome(name, ".npmrc"):
+		return isAny("node", "bun", "deno", "pnpm", "yarn")
+	case j.inHome(name, ".config/gh"):
+		return program == "gh"
+	case j.inHome(name, ".netrc") && isAny("node"):
+		return false
+	}
+	// Libraries for HTTP and PostgreSQL read the other two, in a program of any name.
+	return j.inHome(name, startCredentials...) && !slices.Contains([]string{"sh", "bash", "dash", "zsh", "busybox"}, program)
 }
 
 // isWriteTest knows a temporary file in a folder above a share, by which a tool such as

@@ -25,7 +25,7 @@ var npmSettings = []string{
 }
 
 func npm(b *builder) error {
-	config, yarn := b.npmConfig(), b.uses("yarn.lock", "yarn", "yarnpkg")
+	config, yarn := b.npmConfig(), b.uses("yarn.lock", "yarn", "yarnpkg") || b.Project != "" && strings.Contains(b.read(b.Project, "package.json"), `"yarn@`)
 	// An audit uploads the dependency tree, which is not a download.
 	const common = "audit=false\nupdate-notifier=false\n"
 	var lines []string
@@ -72,11 +72,25 @@ func npm(b *builder) error {
 	b.file(npmrcInside, common+strings.Join(lines, "\n")+"\n")
 	b.setenv(variable, npmrcInside)
 	b.setenv("PNPM_CONFIG_NPMRC_AUTH_FILE", npmrcInside)
-	b.setenv("PNPM_CONFIG_UPDATE_NOTIFIER", "false")
+	b.pnpmStore(config)
 	b.setenv("YARN_ENABLE_TELEMETRY", "0")
 	b.trustCA(config["cafile"])
 	b.trustCA(b.getenv("NODE_EXTRA_CA_CERTS"))
 	return nil
+}
+
+// pnpmStore gives pnpm's store the path that it has on the host. Since the home is another file system, pnpm would
+// put it in the project, and it refuses to add to a node_modules that was made from a store elsewhere.
+func (b *builder) pnpmStore(config map[string]string) {
+	data := cmp.Or(b.getenv("XDG_DATA_HOME"), b.Home+"/.local/share")
+	store := cmp.Or(b.getenv("PNPM_CONFIG_STORE_DIR", "pnpm_config_store_dir"), config["store-dir"], cmp.Or(b.getenv("PNPM_HOME"), data+"/pnpm")+"/store")
+	if inHome, ok := strings.CutPrefix(store, b.Home+"/"); ok {
+		store = "~/" + inHome
+	}
+	if strings.HasPrefix(store, "~/") { // no other place can be written
+		b.setenv("PNPM_CONFIG_STORE_DIR", store)
+		b.file("~/.config/pnpm/rc", "store-dir="+store+"\n") // before version 11
+	}
 }
 
 // npmPublic allows npm's own default, and returns the lines for its login. No

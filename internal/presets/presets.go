@@ -55,6 +55,9 @@ func Find(name string) (Preset, error) {
 	if i := slices.IndexFunc(all, func(preset Preset) bool { return preset.Name == name }); i >= 0 {
 		return all[i], nil
 	}
+	if other := map[string]string{"yarn": "npm", "pnpm": "npm", "uv": "pip", "gradle": "maven", "gh": "github"}[name]; other != "" {
+		return Preset{}, fmt.Errorf("unknown preset %q; %s covers it", name, other)
+	}
 	return Preset{}, fmt.Errorf("unknown preset %q; %s", name, spelling.Hint(name, Names()))
 }
 

@@ -9,7 +9,8 @@ func (s *Sandbox) skipChores() error {
 		return nil
 	}
 	// npm, pnpm and pip note their last check for an update in the home, which starts empty.
-	env := []string{"NPM_CONFIG_UPDATE_NOTIFIER=false", "PIP_DISABLE_PIP_VERSION_CHECK=1"}
+	env := []string{"NPM_CONFIG_UPDATE_NOTIFIER=false", "PNPM_CONFIG_UPDATE_NOTIFIER=false", "PIP_DISABLE_PIP_VERSION_CHECK=1"}
+	env = append(env, "PNPM_CONFIG_STORE_DIR=~/.local/share/pnpm/store") // or it would make one in the project
 	if s.policy.Workspace.Mode == policy.WorkspaceReadOnly {
 		env = append(env, "GIT_OPTIONAL_LOCKS=0") // git status rewrites the index if it can
 	}

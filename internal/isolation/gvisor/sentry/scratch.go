@@ -43,7 +43,8 @@ func (s *scratchType) GetFilesystem(
 		return s.FilesystemType.GetFilesystem(ctx, system, creds, source, options)
 	}
 	if s.whole == nil {
-		options.Data = "size=" + strconv.FormatInt(s.size, 10)
+		// An empty file takes memory too, so their number is bounded as on container.
+		options.Data = "size=" + strconv.FormatInt(s.size, 10) + ",nr_inodes=" + strconv.FormatInt(max(s.size>>12, 1024), 10)
 		fs, root, err := s.FilesystemType.GetFilesystem(ctx, system, creds, source, options)
 		if err != nil {
 			return nil, nil, err
