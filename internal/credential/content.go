@@ -90,7 +90,7 @@ func isOneLogin(text []byte) bool {
 		return bytes.Contains(text, []byte("password "))
 	}
 	const longest = 4 << 10
-	if len(text) > longest || bytes.ContainsAny(text, "\n \x00") {
+	if len(text) > longest || bytes.IndexByte(text, '\n') >= 0 || bytes.ContainsAny(text, " \t\x00\"") {
 		return false
 	}
 	return scrub.HasShape(string(text)) || bytes.Contains(text, []byte("://")) && len(urlSecrets(string(text))) > 0

@@ -68,11 +68,13 @@ const (
 		cacert.pem cert.pem ca.pem roots.pem *chain.pem *bundle.pem
 		.env/pyvenv.cfg .env/.gitignore .env/bin/ .env/lib/ .env/lib64/ .env/include/ .env/share/`
 
-	// code has the extensions of files that are not examined for being a key.
+	// prose and code are the names and the extensions of files that are not examined for being a key.
+	prose = `license licence copying notice patents authors owners codeowners readme changelog makefile dockerfile
+		.gitignore .gitattributes .dockerignore .editorconfig`
 	code = `go c h cc cpp cxx hpp hh s m mm rs java kt kts scala groovy cs fs swift dart zig py pyi pyc rb php pl pm lua r jl ex exs erl hs ml clj
 		js mjs cjs jsx ts mts cts tsx vue svelte astro css scss sass less html htm map snap proto graphql sql tf nix cmake
-		md mdx rst adoc tex po mod sum lock patch diff o a d so class jar wasm rlib rmeta
-		png jpg jpeg gif webp avif svg ico bmp tif tiff pdf woff woff2 ttf otf eot mp3 mp4 wav ogg flac zip gz tgz bz2 xz zst npy parquet`
+		md mdx rst adoc tex po mod sum lock patch diff golden o a d so class jar wasm rlib rmeta
+		png jpg jpeg gif webp avif svg ico bmp tif tiff pdf woff woff2 ttf otf eot mp3 mp4 wav ogg flac zip tar gz tgz bz2 xz zst npy parquet`
 )
 
 // listed is one word of a list.
@@ -97,7 +99,10 @@ var list = sync.OnceValue(func() *index {
 	x.add(settings, Settings)
 	x.add(public, Unknown)
 	for extension := range strings.FieldsSeq(code) {
-		x.code[extension] = true
+		x.code["."+extension] = true
+	}
+	for name := range strings.FieldsSeq(prose) {
+		x.code[name] = true
 	}
 	return x
 })
@@ -151,7 +156,7 @@ func ByName(path string) Class {
 	}
 	x := list()
 	switch class := x.match(folder, name); {
-	case class == Ordinary && x.code[name[strings.LastIndexByte(name, '.')+1:]] && strings.Contains(name, "."):
+	case class == Ordinary && x.code[name[max(strings.LastIndexByte(name, '.'), 0):]]:
 		return Ordinary
 	case isExample(name), isTranslation(folder, name):
 		return Ordinary
@@ -243,9 +248,16 @@ func isGitData(folder, name string) bool {
 }
 
 func isPackage(folder string) bool {
-	return strings.Contains(folder, "/node_modules/") || strings.Contains(folder, "-packages/") &&
-		(strings.Contains(folder, "/site-packages/") || strings.Contains(folder, "/dist-packages/")) ||
-		strings.Contains(folder, "/go/pkg/mod/") || strings.Contains(folder, "/.cargo/registry/") || strings.Contains(folder, "/.m2/repository/")
+	above := ""
+	for name := range strings.SplitSeq(folder, "/") {
+		switch {
+		case name == "node_modules", name == "site-packages", name == "dist-packages", name == "_cacache",
+			name == "mod" && above == "pkg" && strings.Contains(folder, "/go/pkg/mod/"), name == "registry" && above == ".cargo", name == "repository" && above == ".m2":
+			return true
+		}
+		above = name
+	}
+	return false
 }
 
 // HoldsOnlyData reports whether a folder is one of git's objects or of installed packages, which a search may pass over.

@@ -20,6 +20,8 @@ import (
 type found struct {
 	Path string
 	Kind tree.Kind
+	// folder is a descriptor of the one that it is in, while it is visited.
+	folder int
 }
 
 // Survey is what a sandbox without a file server needs mounts for. The paths are
@@ -47,8 +49,9 @@ func SurveyRoot(root string, hiding *judge.Judge, skip func(path string) bool, g
 		if skip(f.Path) {
 			return false
 		}
-		if path := root + "/" + f.Path; hiding.Class(path, f.Kind.Mode()) != hide.Ordinary {
-			if verdict := hiding.At(path); verdict.Withholds() {
+		path := root + "/" + f.Path
+		if class := hiding.Class(path, f.Kind.Mode()); class != hide.Ordinary {
+			if verdict := hiding.In(f.folder, path, class); verdict.Withholds() {
 				mu.Lock()
 				defer mu.Unlock()
 				s.Withheld[f.Path] = verdict
@@ -91,8 +94,8 @@ func walk(root string, visit func(found) bool, closed func(dir string)) error {
 		var entries []fs.DirEntry
 		f, err := t.Open(dir)
 		if err == nil {
+			defer f.Close()
 			entries, err = f.ReadDir(0)
-			f.Close()
 		}
 		switch {
 		case err == nil || tree.Missing(err):
@@ -102,7 +105,7 @@ func walk(root string, visit func(found) bool, closed func(dir string)) error {
 			once.Do(func() { failure = fmt.Errorf("look through the workspace: %w", err) })
 		}
 		for _, entry := range entries {
-			next := found{tree.Join(dir, entry.Name()), kindOf(entry.Type())}
+			next := found{tree.Join(dir, entry.Name()), kindOf(entry.Type()), int(f.Fd())}
 			if !visit(next) || next.Kind != tree.Dir {
 				continue
 			}

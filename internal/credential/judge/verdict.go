@@ -80,6 +80,17 @@ func (j *Judge) At(path string) Verdict {
 	return j.Examine(File{path, &st, func() (int, error) { return j.open(path, unix.O_RDONLY|unix.O_NONBLOCK) }}, j.Class(path, kindOf(&st)))
 }
 
+// In is At for a name in a folder that the caller has open, which spares a search of many files most of its time.
+func (j *Judge) In(folder int, path string, class hide.Class) Verdict {
+	name := path[strings.LastIndexByte(path, '/')+1:]
+	var st unix.Statx_t
+	if unix.Statx(folder, name, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS, &st) != nil {
+		return Verdict{}
+	}
+	open := func() (int, error) { return unix.Openat(folder, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0) }
+	return j.Examine(File{path, &st, open}, class)
+}
+
 // Examine decides on a file of a given Class.
 func (j *Judge) Examine(f File, class hide.Class) Verdict {
 	switch {
