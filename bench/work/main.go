@@ -40,6 +40,7 @@ func main() {
 	rounds := flag.Int("rounds", 5, "how often each is run")
 	only := flag.String("only", "", "some of 'git status,grep -r,go build,npm ci,memory'")
 	quick := flag.Bool("quick", false, "leave out container, the low limit on open files and the busy cores")
+	checks := flag.Bool("checks", false, "measure only what checking for credentials costs")
 	project := flag.String("project", "", "a folder to make the project in and keep, or that has it already")
 	kit.Main("work", func(l *kit.Lab) error {
 		chosen, memory, err := choose(*only)
@@ -47,7 +48,7 @@ func main() {
 			return err
 		}
 		if len(chosen) > 0 {
-			w := &workshop{Lab: l, project: *project, rounds: *rounds, quick: *quick}
+			w := &workshop{Lab: l, project: *project, rounds: *rounds, quick: *quick, checksOnly: *checks}
 			err = w.compareAll(chosen)
 		}
 		if err == nil && memory {
@@ -76,11 +77,11 @@ func choose(only string) (chosen []job, memory bool, err error) {
 
 type workshop struct {
 	*kit.Lab
-	runsc   kit.Runtime
-	project string
-	path    string // has the toolchain that built this program, and npm
-	rounds  int
-	quick   bool
+	runsc             kit.Runtime
+	project           string
+	path              string // has the toolchain that built this program, and npm
+	rounds            int
+	quick, checksOnly bool
 }
 
 func (w *workshop) prepare() (err error) {
@@ -113,8 +114,10 @@ func (w *workshop) compareAll(chosen []job) error {
 	}
 	defer clean()
 	w.runsc = runsc
-	passes := []func(job) error{w.compareIdle, w.compareBusy}
-	if w.quick {
+	passes := []func(job) error{w.compareIdle, w.compareBusy, w.compareChecks}
+	if w.checksOnly {
+		passes = passes[2:]
+	} else if w.quick {
 		passes = passes[:1]
 	}
 	for _, compare := range passes {
@@ -130,11 +133,7 @@ func (w *workshop) compareAll(chosen []job) error {
 func (w *workshop) compareIdle(j job) error {
 	ours, runsc, host := w.sandboxed("gvisor"), w.underRunsc(), w.onHost()
 	fewFiles, container := w.sandboxed("gvisor").withOpenFiles(lowLimit), w.sandboxed("container")
-	unchecked, err := w.unchecked()
-	if err != nil {
-		return err
-	}
-	places := []*place{ours, unchecked, runsc, host}
+	places := []*place{ours, runsc, host}
 	switch {
 	case w.quick:
 	case j.repeats():
@@ -150,7 +149,6 @@ func (w *workshop) compareIdle(j job) error {
 		w.Compare(name+", `gvisor`", ours.times[pass], "runsc", runsc.times[pass], "ms", targets[pass])
 		w.AddHost(ours.times[pass], host.times[pass])
 	}
-	w.Compare(j.passes()[0]+", checking for credentials", ours.times[0], "no checks", unchecked.times[0], "ms", kit.AtMost(1.05))
 	for pass, times := range fewFiles.times {
 		name := fmt.Sprintf("%s, `ulimit -n %d`", j.passes()[pass], lowLimit)
 		w.Compare(name, times, "the usual limit", ours.times[pass], "ms", kit.AtMost(1.25))
@@ -158,6 +156,25 @@ func (w *workshop) compareIdle(j job) error {
 	for pass, times := range container.times {
 		w.Compare(j.passes()[pass]+", `container`", times, "the host", host.times[pass], "ms", kit.AtMost(1.25))
 	}
+	return nil
+}
+
+// compareChecks looks for a small difference, so it has more rounds, and times a whole run.
+func (w *workshop) compareChecks(j job) error {
+	unchecked, err := w.unchecked()
+	if err != nil {
+		return err
+	}
+	longer := *w
+	if longer.rounds *= 2; j.repeats() {
+		longer.rounds *= 2
+	}
+	ours := w.sandboxed("gvisor")
+	j.again = kit.Target{}
+	if err := longer.measure(j, []*place{ours, unchecked}); err != nil {
+		return err
+	}
+	w.Compare(j.passes()[0]+", checking for credentials", ours.times[0], "no checks", unchecked.times[0], "ms", kit.AtMost(1.05))
 	return nil
 }
 

@@ -194,7 +194,8 @@ func (s *share) vetMove(n *node, to string) (moved func(), err error) {
 			if will > was || verdict.Treatment == judge.Harmless && will != hide.Settings {
 				kept = append(kept, *st)
 			}
-		case will < was, s.veil.masks(before), kind == unix.S_IFLNK: // a link is all that marks its target
+		// The classes below Secret each look for another thing. A link is all that marks its target.
+		case will != was && will < max(was, hide.Secret), s.veil.masks(before), kind == unix.S_IFLNK:
 			return false, s.refuse(Hidden, before)
 		}
 		if err := s.guardedPath(before); err != nil {

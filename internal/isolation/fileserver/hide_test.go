@@ -67,6 +67,33 @@ func TestHiddenStaysBehindRenamedFolder(t *testing.T) {
 	must(t, k.remove("moved", unix.AT_REMOVEDIR))
 }
 
+func TestWriteThroughMoveCannotDisguiseACredential(t *testing.T) {
+	key := "-----BEGIN PRIVATE KEY-----\n" + strings.Repeat("A", 64) + "\n-----END PRIVATE KEY-----\n"
+	k := newSite(t, "keys/deploy="+key, ".aws/sso/token=s", ".git/logs/", "node_modules/").serve(t, hiding(WriteThrough))
+	for from, to := range map[string]string{"keys": ".git/logs/keys", ".aws": "plain", ".aws/sso": "node_modules/sso"} {
+		refuses(t, unix.EACCES, k.rename(from, to, 0))
+	}
+	must(t, k.rename("keys", "other", 0))
+	refuses(t, unix.EACCES, failure(k.walk("other/deploy")))
+}
+
+func TestAnOpenFileNeverShowsALaterSecret(t *testing.T) {
+	eachMode(t, func(t *testing.T, mode Mode) {
+		s := newSite(t, ".npmrc=a=b")
+		k := s.serve(t, hiding(mode))
+		file, err := k.open(".npmrc", unix.O_RDONLY)
+		must(t, err)
+		buf := make([]byte, 100)
+		size, err := file.Read(ctx, buf, 0)
+		must(t, err)
+		equal(t, string(buf[:size]), "a=b")
+		must(t, os.WriteFile(s.source+"/.npmrc", []byte("_authToken=mine"), 0))
+		_, _ = file.Read(ctx, buf, 0) // it fails where writes go through
+		equal(t, strings.Contains(string(buf), "mine"), false)
+		equal(t, strings.HasSuffix(k.read(".npmrc"), "glassroomplaceholder"), true)
+	}, ReadOnly, CopyOnWrite, WriteThrough)
+}
+
 func TestWriteThroughMoveCannotReveal(t *testing.T) {
 	k := newSite(t, "config/secret=s", "app/.env=s", "sub/state/x=s", "empty/").serve(t, hiding(WriteThrough))
 	refuses(t, unix.EACCES, k.rename("config", "moved", 0))
