@@ -86,7 +86,7 @@ func TestRetentionAndTheSizeHint(t *testing.T) {
 	h.Sh("true").OK().Omits("prune")
 
 	h.Glassroom("retention").OK().Says("until you remove them")
-	h.Glassroom("retention", "30").Exits(1).Says("units")
+	h.Glassroom("retention", "30").Exits(1).Says("such as 30d")
 	h.Glassroom("retention", "2d").OK().Says("kept for 48h", "will remove run ")
 	h.Glassroom("inspect", "applied").OK()
 	h.Doubling(100*time.Millisecond, func(span time.Duration) bool {

@@ -15,10 +15,13 @@ var (
 	bundlerName  = lazily(`^BUNDLE_\w+`)
 )
 
+// longestLine is that of a line in which an address is looked for. A JSON Web Token fits.
+const longestLine = 8 << 10
+
 // addressFor returns the server that a settings file means a secret for, given the start of its line. A wrong
 // one would be sent the secret, so there is none unless the line, its heading or one of its neighbours alone names it.
 func addressFor(lines []string, at int, start string) string {
-	if text := strings.TrimSpace(start); strings.HasPrefix(text, "#") || strings.HasPrefix(text, ";") {
+	if text := strings.TrimSpace(start); len(lines[at]) > longestLine || strings.HasPrefix(text, "#") || strings.HasPrefix(text, ";") {
 		return ""
 	}
 	if host := bundlerHost(bundlerName().FindString(start)); host != "" {
@@ -50,6 +53,9 @@ func addressFor(lines []string, at int, start string) string {
 // schemeFor is https, unless the file itself reaches the host without TLS.
 func schemeFor(lines []string, stated, host string) string {
 	isPlain := func(line string) bool {
+		if len(line) > longestLine || !strings.Contains(line, "http://"+host) && !strings.Contains(line, "@"+host) {
+			return false
+		}
 		m := registryURL().FindStringSubmatch(line)
 		return m != nil && m[1] == "http" && m[2] == host
 	}
@@ -78,7 +84,7 @@ func blockOf(lines []string, at int) (heading string, neighbours []string) {
 				}
 				break
 			}
-			if indentation(line) == depth && !strings.Contains(line, "{") {
+			if indentation(line) == depth && len(line) <= longestLine && !strings.Contains(line, "{") {
 				neighbours = append(neighbours, line)
 			}
 		}

@@ -41,7 +41,7 @@ func TestRedact(t *testing.T) {
 		{"password=one\\\n  two\nuser=me", "password=*\\\n  *\nuser=me", "one  two "},
 		{"key = \"-----BEGIN PRIVATE KEY-----\none\n-----END PRIVATE KEY-----\"", "key = \"-----BEGIN PRIVATE KEY-----\n*\n-----END PRIVATE KEY-----\"", "one "},
 	} {
-		r := Redact("name", []byte(c.text), nil)
+		r, _ := Redact("name", []byte(c.text), nil)
 		var logins []string
 		for _, login := range r.Logins {
 			logins = append(logins, login.Value, login.Address)
@@ -49,7 +49,7 @@ func TestRedact(t *testing.T) {
 		if shown := anyPlaceholder.ReplaceAllString(string(r.Text), "*"); shown != c.shown || strings.Join(logins, " ") != c.logins {
 			t.Errorf("%q is shown as %q, with the logins %q", c.text, shown, logins)
 		}
-		if again := Redact("name", []byte(c.text), []byte(c.text)); len(again.Logins) > 0 {
+		if again, _ := Redact("name", []byte(c.text), []byte(c.text)); len(again.Logins) > 0 {
 			t.Errorf("%q is changed although it is committed", c.text)
 		}
 	}
@@ -81,7 +81,7 @@ password = {{ vault_password }}
 <password>${env.PASSWORD}</password>
 BUNDLE_BUILD__NOKOGIRI: "--use-system-libraries"
 `
-	if r := Redact("name", []byte(text), nil); string(r.Text) != text {
+	if r, _ := Redact("name", []byte(text), nil); string(r.Text) != text {
 		t.Errorf("got\n%s", r.Text)
 	}
 }
@@ -89,7 +89,7 @@ BUNDLE_BUILD__NOKOGIRI: "--use-system-libraries"
 // Tools decode these, and send the login in a header of their own making.
 func TestRedactKeepsAnEncoding(t *testing.T) {
 	for before, login := range map[string]string{"_password=": "", `"auth": `: "me:", "extraheader = AUTHORIZATION: basic ": "me:"} {
-		r := Redact("name", []byte(before+base64.StdEncoding.EncodeToString([]byte(login+"pass"))), nil)
+		r, _ := Redact("name", []byte(before+base64.StdEncoding.EncodeToString([]byte(login+"pass"))), nil)
 		decoded, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(string(r.Text), before))
 		if err != nil || len(r.Logins) != 1 || r.Logins[0].Value != "pass" || string(decoded) != login+r.Logins[0].Placeholder {
 			t.Errorf("%s: got %q, which is %q", before, r.Text, decoded)
@@ -98,14 +98,28 @@ func TestRedactKeepsAnEncoding(t *testing.T) {
 }
 
 func TestAPlaceholderSaysNothingOfItsSecret(t *testing.T) {
-	shown := func(name, text string) string { return Redact(name, []byte(text), nil).Logins[0].Placeholder }
+	shown := func(name, text string) string {
+		r, _ := Redact(name, []byte(text), nil)
+		return r.Logins[0].Placeholder
+	}
 	if shown("a", "token=one") != shown("a", "x=y\ntoken=other") || shown("a", "token=one") == shown("b", "token=one") {
 		t.Error("a placeholder depends on more or less than its file and line")
 	}
 }
 
+func TestRedactGivesUpOnAFloodOfSecrets(t *testing.T) {
+	for _, one := range []string{"token=pass\n", `"token":"pass",`, "https://a:b@c "} {
+		if _, ok := Redact("name", []byte(strings.Repeat(one, maxSecrets)), nil); !ok {
+			t.Errorf("%d of %q are refused", maxSecrets, one)
+		}
+		if _, ok := Redact("name", []byte(strings.Repeat(one, MaxSettings/len(one))), nil); ok {
+			t.Errorf("a file full of %q is taken", one)
+		}
+	}
+}
+
 func TestRestore(t *testing.T) {
-	r := Redact("name", []byte("a=b\n//r.test/:_authToken=pass"), nil)
+	r, _ := Redact("name", []byte("a=b\n//r.test/:_authToken=pass"), nil)
 	shown := string(r.Text)
 	if got, err := r.Restore([]byte("c=d\r\n" + shown + "\r\ne=f")); err != nil || string(got) != "c=d\r\na=b\n//r.test/:_authToken=pass\r\ne=f" {
 		t.Errorf("got %q, %v", got, err)
@@ -152,8 +166,8 @@ func FuzzRedact(f *testing.F) {
 		ByContent(data)
 		IsPublic(data)
 		MaskLog(data)
-		r := Redact("name", data, nil)
-		if back, err := r.Restore(r.Text); !bytes.Contains(data, []byte(Mark)) && (err != nil || !bytes.Equal(back, data)) {
+		r, ok := Redact("name", data, nil)
+		if back, err := r.Restore(r.Text); ok && !bytes.Contains(data, []byte(Mark)) && (err != nil || !bytes.Equal(back, data)) {
 			t.Errorf("%q comes back as %q, %v", r.Text, back, err)
 		}
 	})

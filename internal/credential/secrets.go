@@ -65,6 +65,9 @@ func secretsIn(line string) []span {
 	}
 	var kept []span
 	for _, s := range found {
+		if len(kept) > maxSecrets {
+			break
+		}
 		isApart := !slices.ContainsFunc(kept, func(k span) bool { return s.from < k.to && k.from < s.to })
 		if value := line[s.from:s.to]; isApart && value != "" && !reference().MatchString(value) && !strings.Contains(value, Mark) {
 			kept = append(kept, s)
@@ -105,7 +108,7 @@ func isToken(user string) bool {
 }
 
 func assignedSecrets(line string) (found []span) {
-	for at := 0; at < len(line); {
+	for at := 0; at < len(line) && len(found) <= maxSecrets; {
 		m := assignment().FindStringSubmatchIndex(line[at:])
 		if m == nil {
 			break

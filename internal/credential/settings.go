@@ -19,6 +19,9 @@ const FileMark = "file" + Mark
 // MaxSettings is the size of the largest settings file that Redact is given.
 const MaxSettings = 1 << 20
 
+// maxSecrets bounds the work on a file that a sandbox may have written.
+const maxSecrets = 200
+
 // Login is a secret that was taken out of a settings file.
 type Login struct {
 	Placeholder, Value string
@@ -38,14 +41,14 @@ type Redacted struct {
 // that is in committed too is left alone, as git gives it away.
 //
 // A placeholder says nothing of its secret. It follows from name and from the rest of its line, so
-// that whoever redacts the file later gets the same one.
-func Redact(name string, data, committed []byte) Redacted {
+// that whoever redacts the file later gets the same one. ok is false for a file with too many secrets.
+func Redact(name string, data, committed []byte) (r Redacted, ok bool) {
 	lines := strings.SplitAfter(string(data), "\n")
 	public := map[string]bool{}
 	for line := range strings.Lines(string(committed)) {
 		public[withoutEnd(line)] = true
 	}
-	r := Redacted{real: map[string]string{}}
+	r.real = map[string]string{}
 	seen := map[string]int{}
 	var more continuation
 	for i, whole := range lines {
@@ -54,6 +57,9 @@ func Redact(name string, data, committed []byte) Redacted {
 		if len(spans) == 0 || public[line] {
 			r.Text = append(r.Text, whole...)
 			continue
+		}
+		if len(r.Logins)+len(spans) > maxSecrets {
+			return Redacted{}, false
 		}
 		shown, end := "", 0
 		for _, s := range spans {
@@ -76,7 +82,7 @@ func Redact(name string, data, committed []byte) Redacted {
 		r.real[shown] = line
 		r.Text = append(append(r.Text, shown...), whole[len(line):]...)
 	}
-	return r
+	return r, true
 }
 
 func withoutEnd(line string) string { return strings.TrimRight(line, "\r\n") }

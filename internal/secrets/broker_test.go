@@ -184,7 +184,7 @@ func TestSources(t *testing.T) {
 		"command:echo $REAL >&2; false": "exit status 1): *****",
 		"vault:a#b":                     "VAULT_ADDR is not set",
 		"login:codex":                   "run `codex login` on the host",
-		"file:" + writeFile(t, filepath.Join(project, "token.txt"), "visible"): "the sandbox can read",
+		"file:" + writeFile(t, filepath.Join(project, "value.txt"), "visible"): "the sandbox can read",
 	} {
 		_, err := Open(t.Context(), configFor(t, append(env, "HOME="+t.TempDir()), nil, "A=env:REAL", "T="+from))
 		if err == nil || !strings.HasPrefix(err.Error(), "secret T: ") || !strings.Contains(err.Error(), want) {

@@ -196,7 +196,9 @@ func (j *Judge) decide(f File, r *remembered) Verdict {
 	case class == hide.Ordinary, isPEM && credential.IsPublic(data):
 		return Verdict{Treatment: Harmless, Content: data}
 	case class == hide.Settings && bytes.IndexByte(data, 0) < 0:
-		return j.redact(f.Path, data, r)
+		if verdict, ok := j.redact(f.Path, data, r); ok {
+			return verdict
+		}
 	case class == hide.Settings && f.Stat.Mode&0o100 != 0:
 		return Verdict{}
 	}
@@ -222,20 +224,20 @@ func ofReflog(f File) Verdict {
 	return Verdict{}
 }
 
-func (j *Judge) redact(path string, data []byte, r *remembered) Verdict {
+func (j *Judge) redact(path string, data []byte, r *remembered) (_ Verdict, ok bool) {
 	// A project may move between a run and its review.
 	name := path
 	if rest, ok := below(path, j.rules.Workspace); ok {
 		name = rest
 	}
-	settings := credential.Redact(name, data, nil)
+	settings, ok := credential.Redact(name, data, nil)
 	if len(settings.Logins) > 0 && !strings.Contains(path, "/.git/") {
-		if committed, ok := j.committed(path, r); ok {
-			settings = credential.Redact(name, data, committed)
+		if committed, tracked := j.committed(path, r); tracked {
+			settings, ok = credential.Redact(name, data, committed)
 		}
 	}
 	if len(settings.Logins) == 0 {
-		return Verdict{Treatment: Harmless, Content: data}
+		return Verdict{Treatment: Harmless, Content: data}, ok
 	}
-	return Verdict{Treatment: Redacted, Content: settings.Text, Settings: &settings}
+	return Verdict{Treatment: Redacted, Content: settings.Text, Settings: &settings}, ok
 }

@@ -53,11 +53,12 @@ func (w *watcher) follow(c *call) (bool, error) {
 			continue
 		}
 		name = thread(c.thread).own(name)
-		refusal, instead, err := w.overlays.Before(overlay.Call{Path: name, Use: useOf(named, c), Follow: named.FollowsIn(&c.args)})
+		opens := named.Effect == syscalls.Opens
+		refusal, instead, err := w.overlays.Before(overlay.Call{Path: name, Use: useOf(named, c), Follow: named.FollowsIn(&c.args), Opens: opens})
 		if err != nil {
 			return false, err
 		}
-		if instead != nil && named.Effect == syscalls.Opens && w.listener.openInstead(c, instead, c.args[named.Flags]) {
+		if instead != nil && opens && w.listener.openInstead(c, instead, c.args[named.Flags]) {
 			w.report(w.identify(thread(c.thread)), isolation.Observation{Action: isolation.Read, Path: path.Clean(name), Known: true})
 			return false, nil
 		} else if refusal != 0 {

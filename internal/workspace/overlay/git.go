@@ -67,11 +67,6 @@ func prepare(spec *isolation.Spec, share *isolation.Share, mounts []string) erro
 
 // beforeGit reports whether a path is part of git's state, and the layer's own.
 func (l *layered) beforeGit(path string, use Use) (owned bool, err error) {
-	// Whoever lists a git folder goes on to look at its files, and cp skips one that is another when it is opened.
-	if use == Read && strings.HasSuffix(path, ".git") && l.isGitFolder(path) {
-		_, err := l.beforeGit(path+"/HEAD", use)
-		return false, err
-	}
 	dir, name := l.findGitState(path)
 	if name == "" {
 		return false, nil

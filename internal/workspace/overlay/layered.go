@@ -3,6 +3,7 @@ package overlay
 import (
 	"errors"
 	"os"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -90,6 +91,12 @@ func (l *layered) beforeProgram() error {
 }
 
 func (l *layered) before(path string, call Call) error {
+	// Whoever lists a git folder goes on to look at its files, and cp skips one that is another when it is opened.
+	if call.Use == Read && call.Opens && strings.HasSuffix(path, ".git") && l.isGitFolder(path) {
+		if _, err := l.beforeGit(path+"/HEAD", Read); err != nil {
+			return err
+		}
+	}
 	if owned, err := l.beforeGit(path, call.Use); owned || err != nil {
 		return err
 	}

@@ -52,6 +52,8 @@ type Call struct {
 	Use  Use
 	// Follow says that a link in the last place is followed.
 	Follow bool
+	// Opens says that a Read opens the file or folder, and does not just enter it.
+	Opens bool
 }
 
 // Mounted is a share that is an overlay, and a descriptor that reconfigures it.
