@@ -123,7 +123,7 @@ use: [%s]
 workspace:
   # review holds changes back until "glassroom apply". Or: direct, readonly, none
   mode: %s
-  # .env files and private keys are hidden already.
+  # .env files, keys and the tokens in tools' settings are hidden already.
   # hide: ["secrets/**"]
 
 network:

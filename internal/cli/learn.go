@@ -204,7 +204,8 @@ func (o *learnOptions) save(cmd *cobra.Command, at place, out *policyFile, learn
 	if !out.isForProject() {
 		notes[0] += "; use it with `glassroom run -p " + out.name + "`"
 	} else if verb == "wrote" {
-		notes[0] += ", which every run here uses, so it has the flags that you gave and adds no limits of its own; `learn -o FILE` writes the least policy for one task"
+		notes[0] += ", which every run here uses, so it has the flags that you gave and adds no limits of its own; " +
+			"`learn -o FILE` writes the least policy for one task"
 	}
 	for note, applies := range map[string]bool{
 		"commands are not limited, since the run executed " + learned.Unlistable + ", which the sandbox can write": learned.Unlistable != "",

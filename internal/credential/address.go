@@ -11,7 +11,8 @@ var (
 	registryName = lazily(`^[\s"'\x{feff}]*(?:(https?):)?//([\w.-]+(?::\d+)?)[/:"']`)
 	hostName     = lazily(`^\s*"(?:(https?)://)?([\w-]+(?:\.[\w-]+)+(?::\d+)?)[^"]*"\s*:`)
 	sectionURL   = lazily(`^\s*\[\w+ "(https?)://(?:[^/@"]*@)?([\w.-]+(?::\d+)?)`)
-	registryURL  = lazily(`(?i)\b(?:registry|npmRegistryServer|repository|index|url)["']?\s*[=:]\s*["']?(?:sparse\+)?(https?)://(?:[^/@\s]*@)?([\w.-]+(?::\d+)?)`)
+	registryURL  = lazily(`(?i)\b(?:registry|npmRegistryServer|repository|index|url)["']?\s*[=:]\s*["']?` +
+		`(?:sparse\+)?(https?)://(?:[^/@\s]*@)?([\w.-]+(?::\d+)?)`)
 	bundlerName  = lazily(`^BUNDLE_\w+`)
 )
 

@@ -117,7 +117,8 @@ func isEnvironment(data []byte) bool {
 // isNoWord tells a secret from the likes of PAD_TOKEN=endoftext.
 func isNoWord(value string) bool {
 	const shortest, longestWord = 6, 20
-	return len(value) > longestWord || len(value) >= shortest && strings.ContainsFunc(value, unicode.IsLetter) && strings.ContainsFunc(value, unicode.IsDigit)
+	mixed := strings.ContainsFunc(value, unicode.IsLetter) && strings.ContainsFunc(value, unicode.IsDigit)
+	return len(value) > longestWord || len(value) >= shortest && mixed
 }
 
 // isKubernetesSecret leaves out templates, and manifests that only refer to a secret.

@@ -35,7 +35,8 @@ func (c *continuation) secretsIn(line string) []span {
 	case strings.HasPrefix(text, "<name>") && isSecretName(strings.TrimSuffix(text[len("<name>"):], "</name>")), // a header, in Maven
 		strings.HasPrefix(text, `"--`) && len(spans) == 0 && isSecretName(name): // an argument, in a list
 		c.until = func(string) (bool, bool) { return true, true }
-	case len(spans) == 0 && strings.HasSuffix(text, ">") && !strings.Contains(text, "</") && isSecretName(text[strings.LastIndexByte(text, '<')+1:len(text)-1]):
+	case len(spans) == 0 && strings.HasSuffix(text, ">") && !strings.Contains(text, "</") &&
+		isSecretName(text[strings.LastIndexByte(text, '<')+1:len(text)-1]):
 		c.until = func(line string) (bool, bool) { // the text of an XML element, unless that has others in it
 			isTag := strings.HasPrefix(strings.TrimSpace(line), "<")
 			return isTag || strings.Contains(line, "</"), !isTag

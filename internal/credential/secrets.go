@@ -119,8 +119,10 @@ func assignedSecrets(line string) (found []span) {
 		}
 		s := valueAt(line, at, before, joint)
 		value := line[s.from:s.to]
-		if isSwitch(value) || version().MatchString(value) || !isSecretName(name) && (!isToken(value) || strings.ContainsAny(value, "/ ")) || s.from == at && joint[0] == '"' && strings.Trim(value, "0123456789.") == "" {
-			continue // a number in JSON must stay one
+		isNumber := s.from == at && joint[0] == '"' && strings.Trim(value, "0123456789.") == "" // in JSON, it must stay one
+		isOtherKey := !isSecretName(name) && (!isToken(value) || strings.ContainsAny(value, "/ "))
+		if isSwitch(value) || isNumber || isOtherKey || version().MatchString(value) {
+			continue
 		}
 		if lower := strings.ToLower(name); lower == "_password" {
 			s.form = encoded
@@ -188,7 +190,8 @@ func valueAt(line string, at int, before, joint string) span {
 }
 
 func isSwitch(value string) bool {
-	return slices.Contains([]string{"", "true", "false", "yes", "no", "null", "none", "{", "[", "{}", "[]", "|", "|-", ">", ">-"}, strings.ToLower(value)) ||
+	switches := []string{"", "true", "false", "yes", "no", "null", "none", "{", "[", "{}", "[]", "|", "|-", ">", ">-"}
+	return slices.Contains(switches, strings.ToLower(value)) ||
 		strings.HasPrefix(value, `{"`) || strings.HasPrefix(value, `["`) || strings.HasPrefix(value, "{ ")
 }
 

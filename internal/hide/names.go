@@ -252,7 +252,8 @@ func isPackage(folder string) bool {
 	for name := range strings.SplitSeq(folder, "/") {
 		switch {
 		case name == "node_modules", name == "site-packages", name == "dist-packages", name == "_cacache",
-			name == "mod" && above == "pkg" && strings.Contains(folder, "/go/pkg/mod/"), name == "registry" && above == ".cargo", name == "repository" && above == ".m2":
+			name == "mod" && above == "pkg" && strings.Contains(folder, "/go/pkg/mod/"),
+			name == "registry" && above == ".cargo", name == "repository" && above == ".m2":
 			return true
 		}
 		above = name

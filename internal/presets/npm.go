@@ -25,7 +25,8 @@ var npmSettings = []string{
 }
 
 func npm(b *builder) error {
-	config, yarn := b.npmConfig(), b.uses("yarn.lock", "yarn", "yarnpkg") || b.Project != "" && strings.Contains(b.read(b.Project, "package.json"), `"yarn@`)
+	config := b.npmConfig()
+	yarn := b.uses("yarn.lock", "yarn", "yarnpkg") || b.Project != "" && strings.Contains(b.read(b.Project, "package.json"), `"yarn@`)
 	// An audit uploads the dependency tree, which is not a download.
 	const common = "audit=false\nupdate-notifier=false\n"
 	var lines []string
@@ -83,7 +84,8 @@ func npm(b *builder) error {
 // put it in the project, and it refuses to add to a node_modules that was made from a store elsewhere.
 func (b *builder) pnpmStore(config map[string]string) {
 	data := cmp.Or(b.getenv("XDG_DATA_HOME"), b.Home+"/.local/share")
-	store := cmp.Or(b.getenv("PNPM_CONFIG_STORE_DIR", "pnpm_config_store_dir"), config["store-dir"], cmp.Or(b.getenv("PNPM_HOME"), data+"/pnpm")+"/store")
+	usual := cmp.Or(b.getenv("PNPM_HOME"), data+"/pnpm") + "/store"
+	store := cmp.Or(b.getenv("PNPM_CONFIG_STORE_DIR", "pnpm_config_store_dir"), config["store-dir"], usual)
 	if inHome, ok := strings.CutPrefix(store, b.Home+"/"); ok {
 		store = "~/" + inHome
 	}

@@ -43,7 +43,8 @@ func (b *Broker) fromFiles() (found []*secret) {
 			if err != nil || server.Host == "" {
 				continue
 			}
-			s := &secret{name: strings.TrimPrefix(path, b.config.Project+"/"), placeholder: login.Placeholder, source: fixed(login.Value), server: server}
+			name := strings.TrimPrefix(path, b.config.Project+"/")
+			s := &secret{name: name, placeholder: login.Placeholder, source: fixed(login.Value), server: server}
 			if b.learn(login.Value) != nil {
 				s.source = unmaskable{}
 			}

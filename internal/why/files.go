@@ -23,7 +23,8 @@ func (x *Explainer) file(e audit.Event) Remedy {
 	case !path.IsAbs(name):
 		return noRule
 	case e.Rule == hide.CredentialsRule && !project.Contains(w.Path, name):
-		return Remedy{Policy: adding(func(p *policy.Policy) { p.Filesystem.Read = []string{name} }), Flags: []string{"--ro", name}, Warning: credentialWarning}
+		naming := adding(func(p *policy.Policy) { p.Filesystem.Read = []string{name} })
+		return Remedy{Policy: naming, Flags: []string{"--ro", name}, Warning: credentialWarning}
 	case strings.HasPrefix(e.Rule, "workspace.hide"):
 		rel := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "{", `\{`).Replace(strings.TrimPrefix(name, w.Path))
 		return Remedy{Policy: adding(func(p *policy.Policy) { p.Workspace.Show = []string{rel} }), Warning: credentialWarning}
