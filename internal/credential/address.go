@@ -13,7 +13,7 @@ var (
 	sectionURL   = lazily(`^\s*\[\w+ "(https?)://(?:[^/@"]*@)?([\w.-]+(?::\d+)?)`)
 	registryURL  = lazily(`(?i)\b(?:registry|npmRegistryServer|repository|index|url)["']?\s*[=:]\s*["']?` +
 		`(?:sparse\+)?(https?)://(?:[^/@\s]*@)?([\w.-]+(?::\d+)?)`)
-	bundlerName  = lazily(`^BUNDLE_\w+`)
+	bundlerName = lazily(`^BUNDLE_\w+`)
 )
 
 // longestLine is that of a line in which an address is looked for. A JSON Web Token fits.

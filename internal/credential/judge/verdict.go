@@ -87,7 +87,9 @@ func (j *Judge) In(folder int, path string, class hide.Class) Verdict {
 	if unix.Statx(folder, name, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS, &st) != nil {
 		return Verdict{}
 	}
-	open := func() (int, error) { return unix.Openat(folder, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0) }
+	open := func() (int, error) {
+		return unix.Openat(folder, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	}
 	return j.Examine(File{path, &st, open}, class)
 }
 
