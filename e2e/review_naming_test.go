@@ -41,6 +41,7 @@ func namingMove(h *sandboxtest.Host, to string) {
 
 func TestNamingOverlappingRuns(t *testing.T) {
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
+		h.Write(h.Home+"/.ssh/id", "")
 		end := namingPaused(h, "echo slow > slow; cat ~/.ssh/id", "--name=slow")
 		h.Sh("echo quick > quick # \x1b[2J", "--name=quick").OK()
 		slow, quick := namingID(h, "slow"), namingID(h, "quick")

@@ -127,7 +127,7 @@ func TestSoakOfRuns(t *testing.T) {
 			h.T.Errorf("the project has %v; %d connections got out; %d runs got as far as a write", entries, reached.Load(), len(written))
 		}
 		// The twins: all of this works when it is allowed.
-		h.Sh(script, policy, fmt.Sprint("--allow=no.test:", port), "--ro", h.Home+"/.ssh").OK().Says("the-canary", "wrote 30.")
+		h.Sh(script, policy, fmt.Sprint("--allow=no.test:", port), "--ro", h.Home+"/.ssh/key").OK().Says("the-canary", "wrote 30.")
 		if reached.Load() == 0 {
 			h.T.Error("the server cannot be reached even when it is allowed")
 		}

@@ -93,6 +93,9 @@ func (s *Sandbox) change(operation func() error) error {
 // locked runs an operation on a sandbox that still exists, with no other beside it.
 func (s *Sandbox) locked(operation func() error) error {
 	if err := s.fleet.begin(); err != nil {
+		if s.fleet.solo != nil && s.fleet.Find(s.id) == nil {
+			return s.fleet.Gone(s.id) // a pod closes because its sandbox has ended, and that is the answer
+		}
 		return err
 	}
 	defer s.fleet.work.Done()
