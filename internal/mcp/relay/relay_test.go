@@ -87,7 +87,9 @@ func begin(t *testing.T, change func(*policy.Policy)) *talk {
 	k.client, client = newSide(t)
 	k.server, server = newSide(t)
 	guards := Guards{Events: k, Approver: k.queue, Screen: scrub.NewScreen(string(p.Guard.ScreenInput), k)}
-	go func() { k.ended <- r.Run(t.Context(), guards, client, server) }()
+	returned := make(chan struct{})
+	go func() { k.ended <- r.Run(t.Context(), guards, client, server); close(returned) }()
+	t.Cleanup(func() { <-returned }) // a bubble's clock stops when the test ends, and Run sleeps while it drains
 	return k
 }
 
