@@ -14,7 +14,7 @@ var HomePlaces = slices.Concat(folders, []string{
 	".netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass", ".cargo/credentials.toml", ".gem/credentials", ".gradle/gradle.properties",
 	".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json", ".cache/huggingface/token",
 	".config/gcloud", ".config/gh", ".config/git", ".config/rclone", ".config/sops", ".config/google-chrome", ".config/chromium",
-	".local/share/keyrings", ".local/state/glassroom",
+	".local/share/keyrings",
 })
 
 // FolderAround returns the credentials folder that an absolute path is or lies in, going by names alone.

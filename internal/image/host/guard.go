@@ -24,7 +24,7 @@ func (p *planner) findPrivate() {
 	if p.home == "" {
 		return
 	}
-	for _, name := range hide.HomePlaces {
+	for _, name := range append([]string{".local/state/glassroom"}, hide.HomePlaces...) {
 		name = p.home + "/" + name
 		p.private = append(p.private, name)
 		if at := p.resolve(name); at.exists() && at.real != name {
