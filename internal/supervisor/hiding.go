@@ -27,14 +27,15 @@ type hidingPart struct {
 // refuseCredentialsFolder is for the workspace, in which files are known by the names below its top.
 func (s *Sandbox) refuseCredentialsFolder() error {
 	project, home := s.project(), s.getenv("HOME")
+	realHome, _ := filepath.EvalSymlinks(home)
 	place, found := hide.FolderAround(project)
 	for i := 0; i < len(hide.HomePlaces) && !found && path.IsAbs(home); i++ {
 		place = path.Join(home, hide.HomePlaces[i])
 		// A project of dotfiles may hold what a link leads to, and the project is then searched like any other.
-		real, err := filepath.EvalSymlinks(place)
-		above, _ := filepath.EvalSymlinks(path.Dir(place))
-		realHome, _ := filepath.EvalSymlinks(home)
-		found = err == nil && (isolation.Within(project, real) || project == above && project != realHome)
+		if real, err := filepath.EvalSymlinks(place); err == nil {
+			above, _ := filepath.EvalSymlinks(path.Dir(place))
+			found = isolation.Within(project, real) || project == above && project != realHome
+		}
 	}
 	if !found {
 		return nil

@@ -130,8 +130,7 @@ func (c *Covers) copyAttributes(path string, from *entry) error {
 
 // remove takes away all at and below a path, and the folders above that the project no longer has.
 func (c *Covers) remove(path string) error {
-	_, isFile := c.files[path]
-	if _, isFolder := c.folders[path]; !isFile && !isFolder {
+	if !c.has(path) {
 		return nil
 	}
 	for _, paths := range []map[string]version{c.files, c.folders} {
@@ -169,6 +168,13 @@ func (c *Covers) has(path string) bool {
 		return false
 	}
 	_, isFile := c.files[path]
+	return isFile || c.hasFolder(path)
+}
+
+func (c *Covers) hasFolder(path string) bool {
+	if c == nil {
+		return false
+	}
 	_, isFolder := c.folders[path]
-	return isFile || isFolder
+	return isFolder
 }

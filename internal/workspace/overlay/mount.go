@@ -75,7 +75,7 @@ func (m *mount) look(path string) (seen *entry, differs bool, err error) {
 	case errors.Is(err, unix.EXDEV):
 		return &e, false, nil // a mask, or in one
 	}
-	if _, ok := m.coverFolder(path); ok {
+	if m.covers.hasFolder(path) {
 		differs, err := m.covers.followFolder(path)
 		return &e, differs, err
 	} else if m.covers.has(path) {

@@ -42,9 +42,8 @@ func (m *mount) examine(path string) judge.Verdict {
 
 // screen brings the cover of a path that the sandbox has not changed up to date, and answers a call that it does not stop.
 func (m *mount) screen(path string, verdict judge.Verdict, use Use) error {
-	_, isFolder := m.coverFolder(path)
 	// What is in a hidden folder needs no cover of its own, and a tracked file must not seem deleted.
-	coverable := m.covers != nil && !isFolder && !m.isMasked(path) &&
+	coverable := m.covers != nil && !m.covers.hasFolder(path) && !m.isMasked(path) &&
 		(verdict.Treatment != judge.Hidden || m.covers.has(path) || !m.isHidden(path, false))
 	if coverable && (verdict.Withholds() || m.covers.has(path)) {
 		if changed, err := m.covers.Place(path, verdict); err != nil {
@@ -62,13 +61,6 @@ func (m *mount) screen(path string, verdict judge.Verdict, use Use) error {
 		return nil // a cover or a mount shows
 	}
 	return withhold(verdict, use)
-}
-
-func (m *mount) coverFolder(path string) (was version, ok bool) {
-	if m.covers != nil {
-		was, ok = m.covers.folders[path]
-	}
-	return was, ok
 }
 
 // followCovers brings every cover up to date whose file or folder the host has changed.
