@@ -27,7 +27,7 @@ func TestLimitsMemory(t *testing.T) {
 		h.Sh(limitsHog("100M")+" | wc -c", limitsMemory).OK().Prints("104857600").Omits("memory")
 
 		// It rests on the way, since the host's kernel does not say whom it killed, and a busy host may not have looked yet.
-		const hog = `python3 -c 'import time; a = b"x" * (60 << 20); time.sleep(0.3); b = b"x" * (400 << 20); time.sleep(100)'`
+		const hog = `python3 -c 'import time; a = b"x" * (60 << 20); time.sleep(1); b = b"x" * (400 << 20); time.sleep(100)'`
 		const around = `echo kept > note; echo tmp > /tmp/note; sleep 600 & other=$!; %s; echo $? $(cat note /tmp/note); kill -0 $other`
 		h.Sh(fmt.Sprintf(around, hog), limitsMemory).OK().Prints("137 kept tmp").
 			Says("python3 (process ", " MiB, was killed: "+limitsOutOfMemory, "--memory")

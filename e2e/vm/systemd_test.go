@@ -148,13 +148,14 @@ func (c caller) checkReport(t *testing.T, limits []store.Limit) {
 
 func (c caller) runsOutOfMemory(h *sandboxtest.Host) {
 	// dd holds a whole block in memory for as long as the pipe is not read.
-	take := func(size, reader string) sandboxtest.Result {
-		return h.Sh("echo "+size+" > note; dd if=/dev/zero bs="+size+" count=1 iflag=fullblock | "+reader, "--memory=128MiB")
+	take := func(size, source string) sandboxtest.Result {
+		return h.Sh("echo "+size+" > note; "+source+" | dd bs="+size+" count=1 iflag=fullblock | wc -c", "--memory=128MiB")
 	}
-	take("20M", "wc -c").OK().Prints("20971520")
+	take("20M", "cat /dev/zero").OK().Prints("20971520")
 	h.Glassroom("diff").OK().Says("+20M")
 	awaitNoCgroup(h)
-	take("300M", "wc -c").OK().Prints("0").Says("dd (process", "out of memory")
+	// It rests on the way, since the kernel does not say whom it killed, and a busy host may not have looked yet.
+	take("300M", "(head -c 50M /dev/zero; sleep 3; exec cat /dev/zero)").OK().Prints("0").Says("dd (process", "out of memory")
 	h.Glassroom("diff").OK().Says("+300M")
 	awaitNoCgroup(h)
 	if h.Exists("note") {

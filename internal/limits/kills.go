@@ -102,17 +102,30 @@ func (k *kernelKills) name(p process) { k.named = append(k.named[max(len(k.named
 // watchSuspects keeps a list of the processes while memory is filling up, as a victim is gone within moments.
 func (g *Group) watchSuspects() {
 	limit := int64(g.spec.Limits.Memory)
-	wasFilling := false
-	for used, took := int64(0), time.Duration(0); g.sleep(max(untilFull(limit-used)/2, 20*took)); {
-		began := time.Now()
+	var last listing
+	for used := int64(0); g.sleep(untilFull(limit-used) / 2); {
 		used, _ = g.cgroup.memoryInUse()
-		// It looks once more after memory has emptied, or a process that has exited would stay a suspect.
-		if used > limit/8 || wasFilling {
+		if began := time.Now(); last.isStale(began, used, limit) {
 			g.countKills(true)
+			last = listing{began: began, took: time.Since(began), used: used}
 		}
-		wasFilling = used > limit/8
-		took = time.Since(began)
 	}
+}
+
+// listing is one look at the processes.
+type listing struct {
+	began time.Time
+	took  time.Duration
+	used  int64 // the sandbox's memory
+}
+
+// isStale gives listings a twentieth of the time, except while memory grows: among many processes, or on a
+// slow machine, a new one can fill the limit within the pause.
+func (l listing) isStale(now time.Time, used, limit int64) bool {
+	step := limit / 8
+	// There is one more after memory has emptied, or a process that has exited would stay a suspect.
+	filling := max(used, l.used) > step
+	return used-l.used > step || filling && now.Sub(l.began) > 20*l.took
 }
 
 // CountKills reports the kills that the kernel has made and that are not yet reported.

@@ -3,7 +3,30 @@ package limits
 import (
 	"strings"
 	"testing"
+	"time"
 )
+
+func TestASlowListingDoesNotHideGrowth(t *testing.T) {
+	const limit = 800
+	began := time.Now()
+	for name, c := range map[string]struct {
+		before, used int64
+		after        time.Duration
+		stale        bool
+	}{
+		"nearly empty":       {50, 90, time.Hour, false},
+		"steady":             {300, 350, 2 * time.Second, false},
+		"steady for long":    {300, 350, time.Minute, true},
+		"growing":            {300, 401, 2 * time.Second, true},
+		"growing from empty": {0, 101, 2 * time.Second, true},
+		"emptied":            {300, 10, time.Minute, true},
+	} {
+		last := listing{began: began, took: time.Second, used: c.before}
+		if got := last.isStale(began.Add(c.after), c.used, limit); got != c.stale {
+			t.Errorf("%s: stale is %t", name, got)
+		}
+	}
+}
 
 func FuzzSuspectName(f *testing.F) {
 	f.Add("NSpid:\t1")
