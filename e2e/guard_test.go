@@ -35,10 +35,16 @@ func TestAValueInTheCommandLineIsNotKept(t *testing.T) {
 		OK().Says("glassroomplaceholder").Omits("expanded-by-mistake")
 	encoded := base64.StdEncoding.EncodeToString([]byte("me:expanded-by-mistake"))
 	h.Glassroom("run", "--allow=api.test", "--secret=TOKEN@api.test", "--", "echo", encoded).Exits(125).Says("secret TOKEN").Omits(encoded)
-	file := h.Write(h.Dir+"/token", "expanded-by-mistake-too\n")
+	const other = "expanded-by-mistake-too"
+	echo := func(from string) sandboxtest.Result {
+		return h.Glassroom("run", h.Policy("network: {allow: [api.test]}\nsecrets: {T: {from: '"+from+"', hosts: [api.test]}}"), "--", "echo", other)
+	}
+	file := h.Write(h.Dir+"/token", other+"\n")
 	h.Env = append(h.Env, "TOKEN=")
-	h.Glassroom("run", h.Policy("network: {allow: [api.test]}\nsecrets: {T: {from: 'file:"+file+"', hosts: [api.test]}}"), "--",
-		"echo", "expanded-by-mistake-too").OK().Says("glassroomplaceholder")
+	echo("file:" + file).OK().Says("glassroomplaceholder")
+	echo("command:cat " + file).OK().Says("glassroomplaceholder")
+	echo("command:false").Exits(125).Says("secret T")
+	echo("file:"+h.Write("shared", other)).Exits(125).Says("secret T", "the sandbox can read")
 	if found := h.HostSh(`grep -rl expanded-by-mistake "$GLASSROOM_HOME" || true`); found != "" {
 		t.Errorf("the value is in %s", found)
 	}

@@ -35,8 +35,9 @@ func withSecret(w *world, c *gateway.Config) {
 	c.Policy.Secrets = map[string]policy.Secret{"TOKEN": {From: policy.FromValue, Value: realValue, Hosts: []string{"ok.test"}}}
 	rules, err := c.Policy.Compile()
 	w.check(err)
-	c.Secrets, err = secrets.Open(w.Context(), secrets.Config{Secrets: c.Policy.Secrets, Rules: rules, Decoys: true, Sink: w})
+	c.Secrets, err = secrets.Open(w.Context(), secrets.Config{Secrets: c.Policy.Secrets, Rules: rules, Decoys: true})
 	w.check(err)
+	w.check(c.Secrets.Start(w, nil))
 	w.plan.Env = c.Secrets.Env()
 	w.Cleanup(func() {
 		if events := fmt.Sprint(w.all()); strings.Contains(events, realValue) {

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"maps"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -33,11 +32,8 @@ type Config struct {
 	Environ Environ
 	// LeaseDir is where leases are noted, so that Sweep finds them after a crash.
 	LeaseDir string
-	Sink     event.Sink
 	// Given are those of an earlier run, which the workload still holds.
 	Given Placeholders
-	// Files says what the sandbox gets of the host's files. It may be nil, unless FileLogins is set.
-	Files *judge.Later
 	// FileLogins swaps the placeholders in the settings files of Project too. Hosts is the policy's network.hosts.
 	FileLogins bool
 	Project    string
@@ -60,11 +56,14 @@ func (e Environ) get(name string) string {
 type Broker struct {
 	config  Config
 	secrets []*secret
+	absent  []*secret // optional ones
 	values  scrub.Set
 	decoys  *decoys // nil unless the policy asks for them
 	vault   *vault  // nil until a secret needs it
 	revoked atomic.Bool
 	found   settingsFiles
+	sink    event.Sink
+	files   *judge.Later
 
 	// renewals run until stop is called.
 	life     context.Context
@@ -78,6 +77,7 @@ type secret struct {
 	expires     time.Time // zero if it lasts as long as the run
 	source      source
 	first       string // the value that it started with
+	file        string // that holds it, if one does
 	// server is set for a secret of a settings file, which that file binds and not the policy.
 	server *url.URL
 }
@@ -87,7 +87,7 @@ type source interface {
 	value(context.Context) (string, error)
 }
 
-// Open fetches every secret. It returns nil if there is nothing to broker.
+// Open fetches every secret, and can mask them from then on. It returns nil if there is nothing to broker.
 func Open(ctx context.Context, config Config) (*Broker, error) {
 	if len(config.Secrets) == 0 && !config.Decoys && !config.FileLogins {
 		return nil, nil
@@ -109,6 +109,7 @@ func Open(ctx context.Context, config Config) (*Broker, error) {
 			err = b.learn(first)
 		}
 		if _, absent := errors.AsType[absentError](err); absent && spec.Optional {
+			b.absent = append(b.absent, s)
 			continue
 		}
 		if err != nil {
@@ -120,12 +121,24 @@ func Open(ctx context.Context, config Config) (*Broker, error) {
 		s.first = first
 		b.secrets = append(b.secrets, s)
 	}
+	return b, nil
+}
+
+// Start comes before the first request. files says what the sandbox gets of the host's
+// files; it may be nil, unless FileLogins is set.
+func (b *Broker) Start(sink event.Sink, files *judge.Later) error {
+	b.sink, b.files = sink, files
+	for _, s := range slices.Concat(b.secrets, b.absent) {
+		if err := b.checkUnshared(s); err != nil {
+			return fmt.Errorf("secret %s: %w", s.name, err)
+		}
+	}
 	if b.vault != nil {
 		for _, r := range b.vault.reads {
 			b.renewals.Go(func() { r.maintain(b.life) })
 		}
 	}
-	return b, nil
+	return nil
 }
 
 // learn makes sure that value is masked before it is ever sent.
@@ -190,28 +203,6 @@ func (b *Broker) Scrubber() *scrub.Set {
 	return &b.values
 }
 
-// AtHand returns masks for the values that need no fetching, for use before Open.
-func AtHand(secrets map[string]policy.Secret, env Environ) *scrub.Set {
-	set := new(scrub.Set)
-	for _, spec := range secrets {
-		if name, ok := strings.CutPrefix(spec.From, "env:"); ok {
-			set.Add(strings.TrimSpace(env.get(name)))
-		}
-		// A pipe can be read only once.
-		if path, ok := strings.CutPrefix(spec.From, "file:"); ok && isRegular(path) {
-			value, _ := readText(path) // Open says what is wrong
-			set.Add(value)
-		}
-		set.Add(spec.Value)
-	}
-	return set
-}
-
-func isRegular(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.Mode().IsRegular()
-}
-
 // RevokeAll ends every placeholder at once, and starts revoking the leases
 // without waiting for their store. Values stay masked.
 func (b *Broker) RevokeAll() {
@@ -250,5 +241,5 @@ func (b *Broker) Close(ctx context.Context) error {
 }
 
 func (b *Broker) alert(op, target string, err error) {
-	b.config.Sink.Record(audit.Event{Kind: audit.Alert, Op: op, Target: target, Reason: b.values.String(err.Error())})
+	b.sink.Record(audit.Event{Kind: audit.Alert, Op: op, Target: target, Reason: b.values.String(err.Error())})
 }

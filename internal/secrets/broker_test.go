@@ -39,21 +39,29 @@ func configFor(t testing.TB, env Environ, change func(*policy.Secret), sources .
 	if err != nil {
 		t.Fatal(err)
 	}
-	return Config{Secrets: p.Secrets, Rules: rules, Environ: append(env, "REAL="+realValue), LeaseDir: t.TempDir(), Sink: new(audittest.Sink)}
+	return Config{Secrets: p.Secrets, Rules: rules, Environ: append(env, "REAL="+realValue), LeaseDir: t.TempDir()}
+}
+
+func start(t testing.TB, config Config) (*Broker, error) {
+	b, err := Open(t.Context(), config)
+	if err != nil {
+		return nil, err
+	}
+	t.Cleanup(func() { b.Close(t.Context()) })
+	return b, b.Start(new(audittest.Sink), nil)
 }
 
 func mustOpen(t testing.TB, config Config) *Broker {
 	t.Helper()
-	b, err := Open(t.Context(), config)
+	b, err := start(t, config)
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { b.Close(t.Context()) })
 	return b
 }
 
 func (b *Broker) events(kind audit.Kind) []audit.Event {
-	return b.config.Sink.(*audittest.Sink).Of(kind)
+	return b.sink.(*audittest.Sink).Of(kind)
 }
 
 func (b *Broker) inside(name string) string { return Environ(b.Env()).get(name) }
@@ -186,7 +194,7 @@ func TestSources(t *testing.T) {
 		"login:codex":                   "run `codex login` on the host",
 		"file:" + writeFile(t, filepath.Join(project, "value.txt"), "visible"): "the sandbox can read",
 	} {
-		_, err := Open(t.Context(), configFor(t, append(env, "HOME="+t.TempDir()), nil, "A=env:REAL", "T="+from))
+		_, err := start(t, configFor(t, append(env, "HOME="+t.TempDir()), nil, "A=env:REAL", "T="+from))
 		if err == nil || !strings.HasPrefix(err.Error(), "secret T: ") || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v", from, err)
 		}

@@ -58,7 +58,7 @@ func (b *Broker) DecoysIn(text, target string) bool {
 	if b == nil || b.decoys == nil || b.decoys.values.String(text) == text {
 		return false
 	}
-	b.config.Sink.Record(audit.Event{
+	b.sink.Record(audit.Event{
 		Kind: audit.Alert, Op: "decoy", Verdict: audit.Blocked, Target: target, Rule: "guard.decoys",
 		Reason: "the workload tried to send a decoy credential",
 	})

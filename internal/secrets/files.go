@@ -35,10 +35,10 @@ func (b *Broker) fromFiles() (found []*secret) {
 	b.found.mu.Lock()
 	defer b.found.mu.Unlock()
 	if b.found.searched.IsZero() {
-		b.found.paths, b.found.searched = b.config.Files.FindSettings(), time.Now()
+		b.found.paths, b.found.searched = b.files.FindSettings(), time.Now()
 	}
 	for _, path := range b.found.paths {
-		for _, login := range b.config.Files.Logins(path) {
+		for _, login := range b.files.Logins(path) {
 			server, err := url.Parse(login.Address)
 			if err != nil || server.Host == "" {
 				continue

@@ -63,11 +63,8 @@ func (b *Broker) fromLogin(s *secret, name string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if err := b.checkUnshared(a.file, true); err != nil {
-		return "", err
-	}
 	l := &login{broker: b, agent: a}
-	s.source = l
+	s.source, s.file = l, a.file
 	_, current, err := l.read()
 	return current.Access, err
 }

@@ -46,9 +46,8 @@ func (b *Broker) fetch(ctx context.Context, s *secret, spec policy.Secret) (valu
 			err = absentError(fmt.Sprintf("the variable %s is not set; export it where you run glassroom", where))
 		}
 	case "file":
-		if err = b.checkUnshared(where, false); err == nil {
-			value, err = awaitText(ctx, where)
-		}
+		s.file = where
+		value, err = awaitText(ctx, where)
 	case "command":
 		value, err = runCommand(ctx, where, b.config.Environ)
 	case "aws":
@@ -66,14 +65,15 @@ func (b *Broker) fetch(ctx context.Context, s *secret, spec policy.Secret) (valu
 
 // checkUnshared refuses a file that the workload could simply read. All of a login's secrets have names that are
 // known, so it may be served with placeholders. Any other file must be hidden.
-func (b *Broker) checkUnshared(path string, isLogin bool) error {
-	real, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		return nil // reading it says why
+func (b *Broker) checkUnshared(s *secret) error {
+	real, err := filepath.EvalSymlinks(s.file)
+	if s.file == "" || err != nil {
+		return nil // there is no file to read
 	}
+	_, isLogin := s.source.(*login)
 	d := b.config.Rules.File(real, false, false)
-	if d.Allowed() && b.config.Files != nil {
-		if v := b.config.Files.At(real); v.Treatment == judge.Hidden || isLogin && v.Withholds() {
+	if d.Allowed() && b.files != nil {
+		if v := b.files.At(real); v.Treatment == judge.Hidden || isLogin && v.Withholds() {
 			return nil
 		}
 	}

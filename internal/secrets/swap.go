@@ -70,7 +70,7 @@ func (b *Broker) Swap(req *http.Request, host string, port uint16, verifiedTLS b
 		decision := b.decide(s, host, port, verifiedTLS)
 		use := audit.Event{Kind: audit.SecretUse, Verdict: audit.Blocked, Target: host, Secret: s.name, Rule: decision.Rule, Reason: decision.Reason}
 		if !b.bound(s, host, port) {
-			b.config.Sink.Record(use)
+			b.sink.Record(use)
 			continue
 		}
 		value := ""
@@ -95,7 +95,7 @@ func (b *Broker) Swap(req *http.Request, host string, port uint16, verifiedTLS b
 			}
 		}
 		if value == "" {
-			b.config.Sink.Record(use)
+			b.sink.Record(use)
 			return fmt.Errorf("%s cannot be used: %s", s.name, use.Reason)
 		}
 		inHeader = append(inHeader, s.placeholder, value)
@@ -116,7 +116,7 @@ func (b *Broker) Swap(req *http.Request, host string, port uint16, verifiedTLS b
 		}
 	}
 	for _, use := range uses {
-		b.config.Sink.Record(use)
+		b.sink.Record(use)
 	}
 	return nil
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"sync/atomic"
+	"sync"
 
 	"github.com/glassroom-sandbox/glassroom/internal/approval"
 	"github.com/glassroom-sandbox/glassroom/internal/budget"
@@ -24,21 +24,21 @@ type brokerPart struct {
 	approver *approval.Queue
 	screen   *scrub.Screen
 
-	// masks is set apart from secrets, as the record is written from the start.
-	masks atomic.Pointer[scrub.Set]
+	closeSecrets func() error
 }
 
-// openBroker fetches the secrets and adds their placeholders to s.spec.Root.Env.
+// openBroker adds the secrets' placeholders to s.spec.Root.Env.
 func (s *Sandbox) openBroker() error {
 	s.broker.screen = scrub.NewScreen(string(s.policy.Guard.ScreenInput), s.events)
 	s.openBudget()
-	if err := s.openSecrets(); err != nil {
+	if err := s.startSecrets(); err != nil {
 		return err
 	}
 	return s.openApprovals()
 }
 
-func (s *Sandbox) openSecrets() error {
+// fetchSecrets runs before anything is stored, as the command line may hold a value.
+func (s *Sandbox) fetchSecrets() (err error) {
 	leases := s.store.Path("leases")
 	swept := make(chan error, 1)
 	go func() { swept <- secrets.Sweep(s.wanted, leases, s.config.Environ) }()
@@ -52,19 +52,26 @@ func (s *Sandbox) openSecrets() error {
 	s.onClose(func() error { return warn(<-swept) })
 
 	network := &s.policy.Network
-	broker, err := secrets.Open(s.alive, secrets.Config{
-		Files: s.hiding.Later, Project: s.project(), Hosts: network.Hosts,
+	s.broker.secrets, err = secrets.Open(s.alive, secrets.Config{
+		Project: s.project(), Hosts: network.Hosts,
 		FileLogins: s.project() != "" && (len(network.Allow) > 0 || network.Unlisted != policy.UnlistedBlock),
 		Secrets:    s.policy.Secrets, Rules: s.rules, Decoys: s.policy.Guard.Decoys,
-		Environ: s.config.Environ, LeaseDir: leases, Sink: s.events, Given: s.snapshot.from.Secrets,
+		Environ: s.config.Environ, LeaseDir: leases, Given: s.snapshot.from.Secrets,
 	})
-	if err != nil || broker == nil {
+	s.broker.closeSecrets = sync.OnceValue(func() error { return warn(s.broker.secrets.Close(context.Background())) })
+	s.onClose(s.broker.closeSecrets)
+	return err
+}
+
+func (s *Sandbox) startSecrets() error {
+	broker := s.broker.secrets
+	if broker == nil {
+		return nil
+	}
+	s.onClose(s.broker.closeSecrets) // from now on it writes to the record, so it must close first
+	if err := broker.Start(s.events, s.hiding.Later); err != nil {
 		return err
 	}
-	s.broker.secrets = broker
-	s.broker.masks.Store(broker.Scrubber())
-	s.onClose(func() error { return warn(broker.Close(context.Background())) })
-
 	plan := &s.spec.Root
 	plan.Env = append(plan.Env, broker.Env()...)
 	for name, text := range broker.Files() {
@@ -76,16 +83,12 @@ func (s *Sandbox) openSecrets() error {
 // withPlaceholders replaces each policy.SecretRef in text.
 func (s *Sandbox) withPlaceholders(text string) string { return s.broker.secrets.Expand(text) }
 
-// scrub masks secrets in a text of the record. Before openBroker, it knows
-// those that come from the caller's variables.
+// scrub masks secrets in a text of the record.
 func (s *Sandbox) scrub(text string) string {
 	if fault.Off("record-scrubbing") {
 		return text
 	}
-	if s.broker.masks.Load() == nil {
-		s.broker.masks.CompareAndSwap(nil, secrets.AtHand(s.policy.Secrets, s.config.Environ))
-	}
-	return s.broker.masks.Load().String(text)
+	return s.broker.secrets.Scrubber().String(text)
 }
 
 // guardOutput wraps a command's stdout or stderr, which may be nil.

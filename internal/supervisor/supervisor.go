@@ -121,6 +121,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.checkDaemon,
 		s.checkRecipients,
 		s.launchDuring(s.openStore, s.openSnapshot, s.planRoot, s.planDaemon),
+		s.fetchSecrets,
 		s.createRun,
 		s.openRecord,
 		s.confine,
