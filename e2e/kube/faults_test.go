@@ -152,6 +152,11 @@ func testNodeLost(w *world) {
 	w.awaitShelvedRecord() // before its pod can be lost
 	f := w.fronts(w.client())[0]
 	w.equal("the first front's node", f.node, "node-1")
+	w.kubectl("cordon", "node-1")
+	interruptTask := w.begin("", "doomed")
+	w.kubectl("uncordon", "node-1")
+	taskPod := w.kubectl("get", "pods", "-l", "glassroom/kind=task", "--field-selector=spec.nodeName=node-2",
+		"--sort-by=.metadata.creationTimestamp", "-o", "jsonpath={.items[-1].metadata.name}")
 	on := map[string]kubetest.Sandbox{}
 	for tries := 0; len(on) < 2 && tries < 20; tries++ {
 		s := w.create(f.Client, "base")
@@ -179,11 +184,13 @@ func testNodeLost(w *world) {
 	_, err := f.Call("POST", lost.Path()+"/timeout", `{"timeout":60}`)
 	w.refused(err, 502, "its node node-2 may be lost")
 
+	w.equal("the status of a task that is interrupted there", strconv.Itoa(interruptTask()), "130")
+
 	// Kubernetes would do this after five minutes, and then wait for the node for ever.
 	w.kubectl("cordon", "node-2")
 	w.changeSettings("version: 1")
 	w.kubectl("delete", "pods", "--field-selector=spec.nodeName=node-2", "--grace-period=1", "--wait=false")
-	w.awaitOutput("", "get", "--ignore-not-found", "-o", "name", "pod/"+lostPod, "configmap/sandbox-"+lost.SandboxID)
+	w.awaitOutput("", "get", "--ignore-not-found", "-o", "name", "pod/"+lostPod, "pod/"+taskPod, "configmap/sandbox-"+lost.SandboxID)
 	_, err = f.Call("GET", lost.Path(), "")
 	w.refused(err, 404, "not found")
 }

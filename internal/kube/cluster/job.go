@@ -28,6 +28,9 @@ const (
 	Version      = "1"
 )
 
+// TaskKind is the kind of a task's Job and pod.
+const TaskKind = "task"
+
 // Labels returns those of an object of a kind.
 func Labels(kind string) map[string]string {
 	return map[string]string{KindLabel: kind, VersionLabel: Version}

@@ -107,7 +107,8 @@ func (f *Front) watch() error {
 	f.records, errs[3] = cluster.Watch(ctx, c.ConfigMaps, allRecords(),
 		cluster.Viewer[corev1.ConfigMap, mirrored]{Key: (*corev1.ConfigMap).GetName, View: f.viewRecord}, warn)
 	f.jobs, errs[4] = cluster.Watch(ctx, c.Jobs, cluster.Selector{Labels: cluster.KindLabel + "=" + sandboxKind}, byName(viewJob), warn)
-	f.pods, errs[5] = cluster.Watch(ctx, c.Pods, cluster.Selector{Labels: cluster.KindLabel + " in (" + sandboxKind + "," + frontKind + ")"},
+	ours := cluster.Selector{Labels: fmt.Sprintf("%s in (%s,%s,%s)", cluster.KindLabel, sandboxKind, cluster.TaskKind, frontKind)}
+	f.pods, errs[5] = cluster.Watch(ctx, c.Pods, ours,
 		cluster.Viewer[corev1.Pod, cluster.Pod]{
 			Key:  func(pod *corev1.Pod) string { return cmp.Or(pod.Labels[cluster.BerthLabel], pod.Name) },
 			View: func(pod *corev1.Pod, _ cluster.Pod, _ uint64) cluster.Pod { return cluster.ViewPod(pod) },

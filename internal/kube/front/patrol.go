@@ -47,7 +47,7 @@ func (f *Front) patrolPods(ctx context.Context) {
 	for _, pod := range f.pods.All() {
 		if pod.Kind == frontKind && pod.Ready {
 			fronts++
-		} else if pod.Kind == sandboxKind && !pod.Due.IsZero() && time.Since(pod.Due) > overdue {
+		} else if pod.Kind != frontKind && !pod.Due.IsZero() && time.Since(pod.Due) > overdue {
 			options := metav1.DeleteOptions{GracePeriodSeconds: new(int64), Preconditions: &metav1.Preconditions{UID: &pod.UID}}
 			f.warn("removing the pod "+pod.Name, f.client.Pods.Delete(ctx, pod.Name, options))
 		}

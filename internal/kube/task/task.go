@@ -69,7 +69,7 @@ func (t Task) plan() (cluster.Plan, error) {
 		return cluster.Plan{}, err
 	}
 	berth := fleet.NewID()
-	plan := cluster.Plan{Name: "task-" + berth, Kind: "task", Berth: berth, Image: t.Image, Policy: p, Command: t.Command, Linger: linger}
+	plan := cluster.Plan{Name: "task-" + berth, Kind: cluster.TaskKind, Berth: berth, Image: t.Image, Policy: p, Command: t.Command, Linger: linger}
 	if p.Limits.Time > 0 {
 		plan.Deadline = startPatience + p.Limits.Time.Std() + time.Minute // the pod ends the command itself, with 124
 	}
