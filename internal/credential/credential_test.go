@@ -118,6 +118,15 @@ func TestRedactGivesUpOnAFloodOfSecrets(t *testing.T) {
 	}
 }
 
+func TestReferencesDoNotUseUpTheSearchOfALine(t *testing.T) {
+	for references, taken := range map[int]bool{maxSecrets - 1: true, maxSecrets + 1: false} {
+		r, ok := Redact("name", []byte(strings.Repeat(`"token":"${TOKEN}",`, references)+`"password":"made-up"`), nil)
+		if ok != taken || bytes.Contains(r.Text, []byte("made-up")) {
+			t.Errorf("after %d references: taken is %t, with %d logins", references, ok, len(r.Logins))
+		}
+	}
+}
+
 func TestRestore(t *testing.T) {
 	r, _ := Redact("name", []byte("a=b\n//r.test/:_authToken=pass"), nil)
 	shown := string(r.Text)

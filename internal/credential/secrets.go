@@ -52,9 +52,13 @@ var (
 	reference = lazily(`^(\$\{[\w.:?-]+\}|\$[A-Z_][A-Z\d_]*|\$[a-z_]+|%\w+%|\$?\{\{.*\}\}|\{env:\w+\}|\$\(.*|env\(.*)$`)
 )
 
-// secretsIn finds the secrets of one line, in order and apart.
+// secretsIn finds the secrets of one line, in order and apart. With more than maxSecrets, it has given up.
 func secretsIn(line string) []span {
-	found := slices.Concat(urlSecrets(line), assignedSecrets(line))
+	assigned := assignedSecrets(line)
+	if len(assigned) > maxSecrets {
+		return assigned // references too, or the rest of the line would pass for searched
+	}
+	found := slices.Concat(urlSecrets(line), assigned)
 	for _, m := range hostToken().FindAllStringSubmatchIndex(line, -1) {
 		found = append(found, span{from: m[2], to: m[3]})
 	}
