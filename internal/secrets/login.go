@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/durable"
+	"github.com/glassroom-sandbox/glassroom/internal/retryafter"
 )
 
 const (
@@ -192,7 +193,7 @@ func (l *login) exchange(ctx context.Context, refreshToken string) (fresh tokens
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode == http.StatusTooManyRequests || resp.StatusCode >= 500 {
-		return fresh, &busyError{status: resp.StatusCode, asked: retryAfter(resp.Header)}
+		return fresh, &busyError{status: resp.StatusCode, asked: retryafter.Wait(resp.Header, maxRetryAfter)}
 	}
 	if resp.StatusCode != http.StatusOK {
 		return fresh, fmt.Errorf("%s answered %d; use the agent once on the host, or run `%s`", req.URL.Host, resp.StatusCode, l.agent.loginCommand)

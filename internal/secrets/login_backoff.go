@@ -3,7 +3,6 @@ package secrets
 import (
 	"fmt"
 	"net/http"
-	"strconv"
 	"time"
 )
 
@@ -32,16 +31,4 @@ func (e *busyError) Error() string {
 	}
 	return fmt.Sprintf("the login's token server %s (%d); the next try is at %s, and there is no need to log in again",
 		state, e.status, e.until.UTC().Format("15:04:05 UTC"))
-}
-
-// retryAfter reads the header in both its forms: seconds, or a date.
-func retryAfter(h http.Header) time.Duration {
-	value := h.Get("Retry-After")
-	if seconds, err := strconv.ParseUint(value, 10, 64); err == nil {
-		return time.Duration(min(seconds, uint64(maxRetryAfter/time.Second))) * time.Second
-	}
-	if date, err := http.ParseTime(value); err == nil {
-		return min(max(time.Until(date), 0), maxRetryAfter)
-	}
-	return 0
 }

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/retryafter"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -88,22 +88,13 @@ func (p *poster) refusalOf(resp *http.Response, reply []byte) *refusal {
 	}
 	switch r.cause {
 	case outage:
-		r.until = retryAfter(resp.Header.Get("Retry-After"), time.Now())
+		if wait := retryafter.Wait(resp.Header, maxWait); wait > 0 {
+			r.until = time.Now().Add(wait)
+		}
 	case badSetting:
 		r.until = time.Now().Add(settingWait)
 	}
 	return r
-}
-
-// retryAfter reads seconds or a date. Anything else asks for no wait.
-func retryAfter(value string, now time.Time) time.Time {
-	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil {
-		return now.Add(min(time.Duration(seconds)*time.Second, maxWait))
-	}
-	if date, err := http.ParseTime(value); err == nil {
-		return now.Add(min(date.Sub(now), maxWait))
-	}
-	return time.Time{}
 }
 
 // quote makes a sink's words fit for a message. Sinks repeat what they were
