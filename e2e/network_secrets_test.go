@@ -83,7 +83,7 @@ type networkGit struct {
 func (g networkGit) sh(script string) string {
 	g.t.Helper()
 	cmd := exec.Command("sh", "-ec", script)
-	cmd.Dir, cmd.Env = g.root, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + g.root}
+	cmd.Dir, cmd.Env = g.root, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + g.root, sandboxtest.ForegroundGit}
 	output, err := cmd.CombinedOutput()
 	if err != nil {
 		g.t.Fatalf("%v: %s", err, output)

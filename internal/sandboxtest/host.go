@@ -21,6 +21,10 @@ const UserVariable = "GLASSROOM_TEST_USER"
 // microVM takes seconds to start, so it is tested only where it is asked for.
 var Kinds = strings.Split(cmp.Or(os.Getenv(KindsVariable), "gvisor,container"), ",")
 
+// ForegroundGit is a variable for a test's git on the host. Without it a commit
+// returns while git's maintenance still writes to the repository. No sandbox inherits it.
+const ForegroundGit = "GIT_CONFIG_PARAMETERS='gc.autoDetach=false'"
+
 // The ordinary user that root becomes in tests. No account has these ids.
 const (
 	ordinaryID = 54321
@@ -98,6 +102,7 @@ func New(t *testing.T, kind string, root bool) *Host {
 	}
 	h.Cwd = h.Project
 	h.Env = []string{"HOME=" + h.Home, "USER=tester", "GLASSROOM_HOME=" + h.State, "PATH=" + h.searchPath(), "LANG=C.UTF-8", "TERM=xterm"}
+	h.Env = append(h.Env, ForegroundGit)
 	if kind == "microvm" {
 		h.Env = append(h.Env, "GLASSROOM_KERNEL="+Kernel(t))
 	}

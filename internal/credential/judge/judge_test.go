@@ -7,12 +7,13 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/hide"
+	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
 )
 
 func shell(t *testing.T, dir, script string) {
 	t.Helper()
 	cmd := exec.Command("sh", "-ec", "commit() { git add -A; git -c user.name=t -c user.email=t@example.com commit -qm x; }\n"+script)
-	cmd.Dir, cmd.Env = dir, append(cmd.Environ(), "HOME="+dir, "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=/dev/null")
+	cmd.Dir, cmd.Env = dir, append(cmd.Environ(), "HOME="+dir, "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=/dev/null", sandboxtest.ForegroundGit)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%s: %v: %s", script, err, out)
 	}

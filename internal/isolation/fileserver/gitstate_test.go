@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
 )
 
 // git runs real git on the source, or on another folder.
@@ -15,6 +17,7 @@ func git(t *testing.T, dir, script string) string {
 	cmd := exec.Command("sh", "-ec", script)
 	cmd.Dir, cmd.Env = dir, []string{
 		"PATH=" + os.Getenv("PATH"), "HOME=" + dir, "GIT_AUTHOR_NAME=a", "GIT_COMMITTER_NAME=a", "EMAIL=a@example.test", "GIT_CONFIG_NOSYSTEM=1",
+		sandboxtest.ForegroundGit,
 	}
 	output, err := cmd.CombinedOutput()
 	if err != nil {
