@@ -112,6 +112,21 @@ func TestGitSettingsInAnImage(t *testing.T) {
 	})
 }
 
+func TestGitLeavesNoMaintenanceRunning(t *testing.T) {
+	const commit = "GIT_TRACE=1 git commit -q --allow-empty -m one 2>&1"
+	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
+		h.Env = append(h.Env, "PATH="+gitSettingsPaths(t)["conda"])
+		h.Write(h.Home+"/.gitconfig", gitSettingsUser)
+		h.HostSh("git init -q")
+		h.Sh(commit, "--workspace=direct").OK().Says("git commit").Omits("git maintenance")
+		h.HostSh("git config maintenance.auto true")
+		h.Sh(commit, "--workspace=direct").OK().Says("git maintenance run --auto --quiet --no-detach")
+		if locks := h.HostSh("find .git -name '*.lock'"); locks != "" {
+			h.T.Errorf("the runs left %s", locks)
+		}
+	})
+}
+
 func TestGitSettingsOfAUserWhoSigns(t *testing.T) {
 	const notice = "those made in the sandbox are unsigned"
 	const script = "git commit -q --allow-empty -m second && git tag -fm v1 v1 && git cat-file commit v1"

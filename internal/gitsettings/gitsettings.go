@@ -56,8 +56,8 @@ func Carry(host Host, plan *rootfs.Plan, shared []rootfs.Bind) Report {
 
 	// The settings have a file of their own, so that they do not end up in a
 	// committed image when a package's installer rewrites /etc/gitconfig.
-	includes := append(c.sandbox.redirectSystemFile(plan), include(configFile))
-	plan.Files[system].Data = slices.Concat(plan.Files[system].Data, includes.Format())
+	added := slices.Concat(c.sandbox.redirectSystemFile(plan), noBackgroundWork, gitfile.Config{include(configFile)})
+	plan.Files[system].Data = slices.Concat(plan.Files[system].Data, added.Format())
 	plan.Files = append(plan.Files, rootfs.File{Path: configFile, Data: c.config.Format()})
 	plan.Files = append(plan.Files, c.files...)
 	return c.report

@@ -1,6 +1,7 @@
 package gitsettings
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -19,11 +20,11 @@ func TestOnlyListedKeysAreCarried(t *testing.T) {
 }
 
 func TestAnImagesGitKeepsItsOwnSystemFile(t *testing.T) {
-	const ours = "\tpath = \"" + configFile + "\"\n"
+	ours := string(append(slices.Clone(noBackgroundWork), include(configFile)).Format())
 	f := newFixture(t)
 	expect := func(want string) {
 		t.Helper()
-		if got := f.carry().file(systemFile); got != "[include]\n"+want || getenv(f.plan.Env, "GIT_CONFIG_SYSTEM") != systemFile {
+		if got := f.carry().file(systemFile); got != want || getenv(f.plan.Env, "GIT_CONFIG_SYSTEM") != systemFile {
 			t.Errorf("got %q and %q, want %q", got, f.plan.Env, want)
 		}
 	}
@@ -31,7 +32,7 @@ func TestAnImagesGitKeepsItsOwnSystemFile(t *testing.T) {
 	f.write("image/conda/etc/gitconfig", "")
 	expect(ours)
 	f.write("image/conda/bin/git", "#!")
-	expect("\tpath = \"/conda/etc/gitconfig\"\n" + ours)
+	expect("[include]\n\tpath = \"/conda/etc/gitconfig\"\n" + ours)
 }
 
 func TestCredentialsStayOut(t *testing.T) {

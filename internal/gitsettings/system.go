@@ -7,6 +7,13 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 )
 
+// noBackgroundWork keeps git from starting maintenance that the end of the run would cut
+// short. Its lock would stay in the repository, and stop all later maintenance without a word.
+var noBackgroundWork = gitfile.Config{
+	{Section: "maintenance", Name: "auto", Value: "false"},
+	{Section: "gc", Name: "autoDetach", Value: "false"}, // for a project that turns it on again, and for git before 2.29
+}
+
 // redirectSystemFile makes every git of an image read /etc/gitconfig, which
 // conda's and others outside /usr would not. It returns an include of the file
 // that the git on PATH would have read instead, if there is one.
