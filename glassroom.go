@@ -147,6 +147,7 @@ func (s *Sandbox) Wait() (Result, error) {
 }
 
 // Close destroys the sandbox and waits until it is gone. Its changes and its record stay.
+// Processes that are still running get SIGTERM, and a second to clean up.
 func (s *Sandbox) Close() error {
 	s.inner.Close()
 	_, err := s.inner.Wait()

@@ -1,6 +1,7 @@
 package child
 
 import (
+	"errors"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -9,8 +10,10 @@ import (
 // Terminate asks processes to end, stopped ones too, and kills those that remain
 // after grace. target is as for kill(2), and left reports whether any remain.
 func Terminate(target int, grace time.Duration, left func() bool) {
-	// Each of these fails only if there is nobody to signal.
-	_, _ = unix.Kill(target, unix.SIGTERM), unix.Kill(target, unix.SIGCONT)
+	if errors.Is(unix.Kill(target, unix.SIGTERM), unix.ESRCH) {
+		return
+	}
+	_ = unix.Kill(target, unix.SIGCONT) // they may have ended already
 	for deadline := time.Now().Add(grace); left(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			_ = unix.Kill(target, unix.SIGKILL)

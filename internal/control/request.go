@@ -36,7 +36,7 @@ const (
 	// OpGreet asks the guest init for nothing but an answer.
 	OpGreet
 	// OpTerminate sends SIGTERM to the process group Request.Group or, if that is zero,
-	// to every process. It is answered when they have ended, or been killed after Grace.
+	// to every process. It is answered when they have ended, or been killed after Request.Grace.
 	OpTerminate
 )
 
@@ -53,6 +53,7 @@ type Request struct {
 	Tokens   int64
 	Settings []byte
 	Group    int
+	Grace    time.Duration
 }
 
 // Command is a program to start.

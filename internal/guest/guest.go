@@ -136,7 +136,7 @@ func answer(stream io.ReadWriteCloser, session *yamux.Session, family *family) {
 	case control.OpGreet:
 		_ = call.Answer(0, nil)
 	case control.OpTerminate:
-		family.terminate(call.Group)
+		family.terminate(call.Group, call.Grace)
 		_ = call.Answer(0, nil)
 	case control.OpShutdown:
 		_ = syscall.Kill(-1, syscall.SIGKILL) // fails only if nobody is left

@@ -84,14 +84,20 @@ func (s *Sandbox) recordLimit(limit, reason string) {
 // Kill ends the run at once. It does not wait.
 func (s *Sandbox) Kill(reason string) { s.end(statusKilled, reason) }
 
-// Close ends the run as finished. It does not wait.
+// Close ends the run as finished. It does not wait for the sandbox to be gone.
 func (s *Sandbox) Close() { s.finish(0) }
 
 // finish ends a run whose work is done. Past the time limit, that ends it, when all have had their time to save.
 func (s *Sandbox) finish(status int) {
-	if s.limits.overtime.Load() == nil {
-		s.end(status, "")
+	if !s.closing.CompareAndSwap(nil, &ending{status: status}) {
+		return
 	}
+	// A process that is killed outright leaves its lock files in the shared folders.
+	// The run has not ended yet, so every limit still applies to what it does now.
+	if s.alive.Err() == nil && !s.config.Daemon && !s.isPaused() {
+		s.terminate(0, leftoverGrace)
+	}
+	s.end(status, "")
 }
 
 // contain ends a run that has done what it may not. Nothing in it runs or
@@ -155,6 +161,8 @@ func (s *Sandbox) takeDown() {
 }
 
 const (
+	// leftoverGrace is how long the processes that a finished run has left have between SIGTERM and SIGKILL.
+	leftoverGrace = time.Second
 	// lastWords is how long killed commands have to deliver their output.
 	lastWords = time.Second
 	// writeOut is how long a kernel has to write out the files that it has cached.
@@ -165,9 +173,7 @@ func (s *Sandbox) stopWall(end *ending) (err error) {
 	if s.wall == nil {
 		return nil
 	}
-	s.pausing.Lock()
-	paused := s.paused // for good, now that the run has ended
-	s.pausing.Unlock()
+	paused := s.isPaused() // for good, now that the run has ended
 	s.saveWorktrees(s.session != nil && !paused && end.reason == "")
 	grace := time.Duration(0)
 	if s.session != nil && !paused {

@@ -28,8 +28,6 @@ type limitsPart struct {
 	// booted is closed once the guest init can be asked.
 	booted chan struct{}
 	kills  limitKills
-	// overtime is set at limits.time, while the workload has its time to save.
-	overtime atomic.Pointer[ending]
 	// commands counts those that have not delivered all their output.
 	commands atomic.Int64
 }

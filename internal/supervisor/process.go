@@ -87,10 +87,7 @@ func (s *Sandbox) startMain() (err error) {
 
 // Exec starts a further command. It is killed when ctx ends, and terminated at limits.command_time.
 func (s *Sandbox) Exec(ctx context.Context, cmd Command) (*Process, error) {
-	s.pausing.Lock()
-	paused := s.paused
-	s.pausing.Unlock()
-	if paused {
+	if s.isPaused() {
 		return nil, errors.New("the run is suspended; wake it with `glassroom resume`")
 	}
 	if cmd.Relayed {
@@ -104,7 +101,7 @@ func (s *Sandbox) start(ctx context.Context, cmd Command, limit time.Duration) (
 	if s.alive.Err() != nil {
 		return nil, s.ending()
 	}
-	if end := s.limits.overtime.Load(); end != nil {
+	if end := s.closing.Load(); end != nil {
 		return nil, end
 	}
 	started := time.Now()
@@ -136,7 +133,7 @@ func (s *Sandbox) start(ctx context.Context, cmd Command, limit time.Duration) (
 		defer close(p.done)
 		defer s.limits.commands.Add(-1)
 		p.status, p.err = s.await(ctx, remote, limit)
-		if p.status == statusKilled && cmd.further && ctx.Err() == nil && s.alive.Err() == nil {
+		if p.status == statusKilled && cmd.further && ctx.Err() == nil && s.alive.Err() == nil && s.closing.Load() == nil {
 			// Whoever started it does not see the run's notices.
 			if reason := s.awaitKill(started); reason != "" {
 				_, _ = fmt.Fprintln(cmd.messages(stdout, stderr), "glassroom:", reason)
@@ -160,7 +157,7 @@ func (s *Sandbox) await(ctx context.Context, remote control.Process, limit time.
 				Kind: audit.Limit, Verdict: audit.Blocked, Target: "command_time", Rule: "limits.command_time", PID: remote.PID(),
 				Reason: fmt.Sprintf("reached the time limit of %s for one command", s.policy.Limits.CommandTime),
 			})
-			if !s.terminate(remote.PID()) {
+			if !s.terminate(remote.PID(), control.Grace) {
 				kill()
 			}
 		})
@@ -170,8 +167,8 @@ func (s *Sandbox) await(ctx context.Context, remote control.Process, limit time.
 	case timer != nil && !timer.Stop():
 		<-terminated // its children may still be saving
 		return statusTimedOut, nil
-	case err == nil && s.limits.overtime.Load() != nil:
-		return statusTimedOut, nil
+	case err == nil && s.closing.Load() != nil:
+		return cmp.Or(s.closing.Load().status, statusKilled), nil
 	case err == nil:
 		return status, nil
 	}

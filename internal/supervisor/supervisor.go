@@ -96,6 +96,8 @@ type Sandbox struct {
 	wanted context.Context
 	hiding hidingPart
 
+	// closing is the end that is coming, while the workload has its time to clean up.
+	closing atomic.Pointer[ending]
 	// alive ends with the first reason for the run to end.
 	alive  context.Context
 	cancel context.CancelCauseFunc

@@ -18,6 +18,12 @@ func (s *Sandbox) pause() error {
 	return errors.Join(s.wall.Pause(), s.freeze())
 }
 
+func (s *Sandbox) isPaused() bool {
+	s.pausing.Lock()
+	defer s.pausing.Unlock()
+	return s.paused
+}
+
 // suspend pauses the run until `glassroom resume`. Its time limit keeps running.
 func (s *Sandbox) suspend(reason string) {
 	err := s.pause()

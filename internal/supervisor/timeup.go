@@ -12,7 +12,10 @@ import (
 // timeUp ends the run at limits.time, once the workload has ended or had its time to save.
 func (s *Sandbox) timeUp() {
 	reason := fmt.Sprintf("reached the time limit of %s", s.policy.Limits.Time)
-	s.limits.overtime.Store(&ending{status: statusTimedOut, reason: reason})
+	if !s.closing.CompareAndSwap(nil, &ending{status: statusTimedOut, reason: reason}) {
+		<-s.alive.Done() // it finished in time, and is about to end
+		return
+	}
 	s.recordLimit("time", reason)
 	defer s.end(statusTimedOut, reason)
 	if s.wakeToSave() != nil {
@@ -21,7 +24,7 @@ func (s *Sandbox) timeUp() {
 	if s.config.Daemon {
 		s.tellDaemon(daemon.Limit{TimeUp: true, Reason: "the sandbox " + reason + " (limits.time)"})
 	}
-	if !s.terminate(0) {
+	if !s.terminate(0, control.Grace) {
 		return
 	}
 	// The last output is still on its way.
@@ -49,10 +52,10 @@ func (s *Sandbox) wakeToSave() error {
 
 // terminate has the guest init end a command's process group or, with zero, the
 // whole workload. It reports whether that was done, and does not wait for long.
-func (s *Sandbox) terminate(leader int) bool {
-	ctx, cancel := context.WithTimeout(s.alive, control.Grace+lastWords)
+func (s *Sandbox) terminate(leader int, grace time.Duration) bool {
+	ctx, cancel := context.WithTimeout(s.alive, grace+lastWords)
 	defer cancel()
-	stream, err := s.converse(ctx, &control.Request{Op: control.OpTerminate, Group: leader})
+	stream, err := s.converse(ctx, &control.Request{Op: control.OpTerminate, Group: leader, Grace: grace})
 	if err == nil {
 		stream.Close()
 	}

@@ -31,6 +31,27 @@ func inspect(h *host) store.Info {
 	return info
 }
 
+func TestWhatACommandLeavesRunningCanCleanUp(t *testing.T) {
+	t.Parallel()
+	const script = `mkfifo /tmp/ready
+		setsid sh -c 'trap "%s" TERM; : >lock; echo >/tmp/ready; while :; do sleep 600 & wait; done' &
+		read _ </tmp/ready; exit 3`
+	sandboxtest.Each(t, func(h *host) {
+		// A busy machine may not get to the handler within the second that it has.
+		cleanedUp := sandboxtest.Eventually(func() bool {
+			h.Sh(fmt.Sprintf(script, "exec rm lock"), "--workspace=direct").Exits(3)
+			return !h.Exists("lock")
+		})
+		if !cleanedUp {
+			h.T.Fatal("the process was killed before it could remove its lock")
+		}
+		// One that will not end is killed, and the status is still the command's.
+		if h.Sh(fmt.Sprintf(script, ""), "--workspace=direct").Exits(3); !h.Exists("lock") {
+			h.T.Fatal("the script made no lock")
+		}
+	})
+}
+
 func TestEveryEndLeavesOnlyTheChanges(t *testing.T) {
 	ends := map[string]struct {
 		timed  bool
