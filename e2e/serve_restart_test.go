@@ -42,8 +42,10 @@ func (b *served) listed(state, reason string) {
 }
 
 const (
-	leaveWork = `echo file >~/work; sleep 999 >/dev/null 2>&1 & echo $! >~/pid`
-	findWork  = `cat ~/work; grep -qs 999 /proc/$(cat ~/pid)/cmdline && echo process`
+	leaveWork = `echo file >~/work; sleep 999 >/dev/null 2>&1 & echo $! >~/pid
+		until grep -qx sleep /proc/$!/comm; do :; done`
+	// A new kernel may give the same id to another process, such as this very grep.
+	findWork = `cat ~/work; grep -qsx sleep /proc/$(cat ~/pid)/comm && echo process`
 )
 
 func (b *served) has(work string) {

@@ -169,9 +169,8 @@ func TestServeHoldsAPolicyWithoutRoot(t *testing.T) {
 func TestServeRecovers(t *testing.T) {
 	sandboxtest.EachUser(t, "gvisor", func(h *sandboxtest.Host) {
 		s := serve(h, "--warm=1")
-		const alive = `kill -0 $(cat ~/pid) && echo alive`
 		paused := s.Create("")
-		paused.Sh(`sleep 999 >/dev/null 2>&1 & echo $! >~/pid`)
+		paused.Sh(leaveWork)
 		s.Ask("POST", paused.Path("/snapshots"), `{"name": "kept"}`).Is(201)
 		s.Ask("POST", paused.Path("/pause"), "").Is(204)
 		lost := s.Create("")
@@ -198,9 +197,7 @@ func TestServeRecovers(t *testing.T) {
 		s.Job.Await(lost.ID + " has ended: the server died")
 		s.Ask("POST", paused.Path("/connect"), "").Is(201, paused.Access)
 		sleeper := s.Create(`"templateID": "kept", "autoPause": true, "autoResume": {"enabled": true}`)
-		if got := paused.Sh(alive); got != "alive" {
-			h.T.Errorf("after a crash: %q", got)
-		}
+		paused.has("file process")
 
 		h.Must(s.Job.Cmd.Process.Signal(syscall.SIGTERM))
 		s.Job.Wait().OK()
@@ -211,9 +208,7 @@ func TestServeRecovers(t *testing.T) {
 		}
 		s.start("--warm=0")
 		for _, b := range []*served{paused, sleeper} {
-			if got := b.Sh(alive); got != "alive" {
-				h.T.Errorf("after a shutdown: %q", got)
-			}
+			b.has("file process")
 		}
 		if log := s.Job.Stderr.String(); strings.Contains(log, lost.ID) {
 			h.T.Errorf("the crash is reported again: %s", log)
