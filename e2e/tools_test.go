@@ -146,6 +146,18 @@ func TestToolsChromium(t *testing.T) {
 	})
 }
 
+// Vim waits for ever if a millisecond passes between two readings of the clock,
+// which on a busy machine is likely once they are system calls.
+func TestToolsReadTheClockAsOnTheHost(t *testing.T) {
+	const script = "strace -qq -e trace=clock_gettime,gettimeofday,write date 2>&1 >/dev/null | cut -d'(' -f1"
+	toolsEach(t, func(h *sandboxtest.Host) {
+		inside, host := h.Sh(script).OK().Says("write").Stdout, h.HostSh(script)
+		if len(inside) > len(host) {
+			h.T.Errorf("date made the calls %q, and on the host %q", inside, host)
+		}
+	})
+}
+
 func TestToolsBashAndVim(t *testing.T) {
 	toolsEach(t, func(h *sandboxtest.Host) {
 		terminal, inner, err := pty.Open()

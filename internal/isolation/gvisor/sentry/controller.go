@@ -95,6 +95,9 @@ func (c *controller) start(s *Settings) error {
 	if err != nil {
 		return err
 	}
+	if err := calibrateClocks(k); err != nil {
+		return err
+	}
 	undo, err := shareScratch(k, s)
 	if err == nil {
 		err = c.client.Call(sentryapi.ContMgrRootContainerStart, new(containerID), nil)

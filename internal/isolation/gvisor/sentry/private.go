@@ -111,6 +111,19 @@ func replaceFilesystemType(system *vfs.VirtualFilesystem, name string, kind vfs.
 	return system.RegisterFilesystemType(name, kind, &vfs.RegisterFilesystemTypeOptions{AllowUserList: true, AllowUserMount: userMounts})
 }
 
+// calibrateClocks takes now the second sample that gVisor would take a second after it starts.
+// Until then each reading of a clock is a system call, slow enough to hang programs such as vim,
+// which take two readings in a row to be equal. No process may be running yet.
+func calibrateClocks(k *kernel.Kernel) error {
+	page, err := get[*kernel.VDSOParamPage](reflect.ValueOf(k), "vdsoParams")
+	if err != nil {
+		return err
+	}
+	k.Timekeeper().Pause()
+	k.Timekeeper().Resume(page)
+	return nil
+}
+
 // keepExecutable has a restore give the guest init its executable again, as if
 // that had been passed as initFD. gVisor drops one that came as a descriptor.
 // Every task must be stopped.
