@@ -18,7 +18,7 @@ const (
 // TestAsADebianUser is the host that most users have: a login, with the cgroups that systemd delegates to it.
 func TestAsADebianUser(t *testing.T) {
 	part := []string{"TestNoPrivileges", "TestTerminal"}
-	if !inMachine() {
+	if !sandboxtest.InMachine() {
 		boot(t, func(root string) {
 			command(t, "go", "test", "-c", "-o", root+suite, "../../internal/isolation/conformance")
 			sandboxtest.Build(t, "internal/isolation/conformance/attempt")
@@ -40,6 +40,7 @@ func TestAsADebianUser(t *testing.T) {
 		// The tests of wasm build their modules, and this machine has no Go.
 		output, err := exec.CommandContext(t.Context(), "systemd-run", "--wait", "--pipe", "--quiet", "--uid=tester", "--slice="+userSlice,
 			"--setenv=PATH=/usr/bin", "--setenv="+sandboxtest.AllVariable, "--setenv="+sandboxtest.ProgramsVariable+"="+programs,
+			"--setenv="+sandboxtest.MachineVariable,
 			suite, "-test.v", "-test.parallel=1", "-test.timeout=0", "-test.skip=Wasm", "-test.run="+strings.ReplaceAll(sandboxtest.Part(part...), "$", "$$")).CombinedOutput()
 		t.Log("\n" + string(output))
 		for _, name := range part {

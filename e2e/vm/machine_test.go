@@ -28,9 +28,6 @@ const patience = 50 * time.Minute
 
 func TestMain(m *testing.M) { os.Exit(sandboxtest.Main(m)) }
 
-// inMachine is set by testdata/etc/systemd/system/test.service.
-func inMachine() bool { return os.Getenv("GLASSROOM_TEST_IN_VM") != "" }
-
 // boot runs the calling test in a new machine, and fails if it does. prepare may add to the machine's files.
 func boot(t *testing.T, prepare func(root string)) {
 	t.Parallel()
@@ -86,7 +83,7 @@ func makeRoot(t *testing.T, kernel string) string {
 	// The subtests that -run names, if any.
 	_, below, _ := strings.Cut(flag.Lookup("test.run").Value.String(), "/")
 	flags := "-test.v\x00-test.timeout=0\x00-test.run=^" + t.Name() + "$/" + below
-	environment := sandboxtest.ProgramsVariable + "=" + programs + "\n"
+	environment := sandboxtest.MachineVariable + "=1\n" + sandboxtest.ProgramsVariable + "=" + programs + "\n"
 	for _, name := range []string{sandboxtest.AllVariable, writers.SeedVariable} {
 		environment += name + "=" + os.Getenv(name) + "\n"
 	}

@@ -38,7 +38,7 @@ type caller struct {
 }
 
 func TestOnSystemdHost(t *testing.T) {
-	if !inMachine() {
+	if !sandboxtest.InMachine() {
 		boot(t, nil)
 		return
 	}

@@ -32,7 +32,7 @@ var virtioModules = []string{
 // TestProjectOnVirtioFS is Glassroom on a Mac: it runs in a Linux machine, and the user
 // changes the project from outside that, so the machine's inotify says nothing.
 func TestProjectOnVirtioFS(t *testing.T) {
-	if !inMachine() {
+	if !sandboxtest.InMachine() {
 		bootWithSharedFolder(t)
 		return
 	}

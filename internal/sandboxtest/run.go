@@ -19,7 +19,7 @@ import (
 
 // patience bounds every command and every wait, generously, for a busy machine or an emulated one.
 func patience() time.Duration {
-	if All() {
+	if All() || InMachine() {
 		return 15 * time.Minute
 	}
 	return 3 * time.Minute
