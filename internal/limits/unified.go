@@ -187,7 +187,8 @@ func scopeProperties(spec Spec, pids []int) []systemd.Property {
 // startScope has systemd move the processes to a new scope, which it removes
 // when they are gone, and returns its folder.
 func (h hierarchies) startScope(ctx context.Context, spec Spec, t *tree) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	// A busy manager can take many seconds, and may still make a scope that we have given up on.
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	socket := "/run/systemd/private"
 	if uid := os.Geteuid(); uid != 0 {
