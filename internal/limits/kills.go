@@ -64,12 +64,26 @@ func (p process) hasEnded() bool {
 	return !ok || !now.is(p) || parseSuspect(now, readText(now.path("status"))).dying
 }
 
-// killLargest does what the kernel would in a cgroup. It reports false if only the guest init is left.
-func (g *Group) killLargest() bool {
-	return slices.ContainsFunc(g.tree.suspects(), func(s suspect) bool {
-		s.Breach = g.memoryBreach()
-		return s.Size > 0 && g.kill(s)
-	})
+// killUntilWithin does what the kernel would in a cgroup. It returns the memory that is still in use.
+func (g *Group) killUntilWithin(limit int64) int64 {
+	for {
+		suspects := g.tree.suspects() // first, so that a process which ends during the reading is still listed
+		used := g.tree.memory(g.tree.processes(), limit)
+		if used <= limit || g.ctx.Err() != nil || !g.killLargest(suspects) {
+			return used
+		}
+	}
+}
+
+// killLargest reports whether the largest of the suspects is gone. If it has ended
+// by itself, no other is killed in its place, as the memory may be free already.
+func (g *Group) killLargest(suspects []suspect) bool {
+	if len(suspects) == 0 || suspects[0].Size == 0 {
+		return false
+	}
+	largest := suspects[0]
+	largest.Breach = g.memoryBreach()
+	return g.kill(largest) || largest.hasEnded()
 }
 
 // kill ends a process and reports that. It waits for the end, or the next reading would cost another process its life.

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 func TestASlowListingDoesNotHideGrowth(t *testing.T) {
@@ -25,6 +27,26 @@ func TestASlowListingDoesNotHideGrowth(t *testing.T) {
 		if got := last.isStale(began.Add(c.after), c.used, limit); got != c.stale {
 			t.Errorf("%s: stale is %t", name, got)
 		}
+	}
+}
+
+func TestNobodyIsKilledForAProcessThatHasEnded(t *testing.T) {
+	s := launch(t, hierarchies{}, policy.Limits{}, "child", t.TempDir())
+	var kills []Kill
+	s.spec.Killed = func(kill Kill) { kills = append(kills, kill) }
+	s.begin()
+	s.finishes(t)
+	child := s.tree.suspects()[0]
+	ended := child
+	ended.born-- // an earlier process with that id
+	if !s.killLargest([]suspect{ended, child}) || child.hasEnded() || len(kills) > 0 {
+		t.Fatalf("killed %+v", kills)
+	}
+	if s.killUntilWithin(2 * load); child.hasEnded() {
+		t.Fatalf("killed %+v within the limit", kills)
+	}
+	if used := s.killUntilWithin(load / 2); used > load/2 || !child.hasEnded() || len(kills) != 1 {
+		t.Fatalf("%d bytes are in use after the kills %+v", used, kills)
 	}
 }
 

@@ -26,12 +26,13 @@ func (g *Group) watchMemory() {
 		if !g.sleep(min(max(untilFull(limit-used), 5*took), time.Second)) {
 			return
 		}
-		began := time.Now()
-		used = g.tree.memory(g.tree.processes(), limit)
-		took = time.Since(began)
 		// One reading can count a page twice, as processes fork and exit during it.
-		for wasOver && used > limit && g.spec.Killed != nil && g.ctx.Err() == nil && g.killLargest() {
+		if wasOver && g.spec.Killed != nil {
+			used = g.killUntilWithin(limit)
+		} else {
+			began := time.Now()
 			used = g.tree.memory(g.tree.processes(), limit)
+			took = time.Since(began)
 		}
 		if used > limit && wasOver {
 			g.OutOfMemory()
