@@ -1,7 +1,6 @@
 package gitsettings
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
@@ -20,7 +19,7 @@ func TestOnlyListedKeysAreCarried(t *testing.T) {
 }
 
 func TestAnImagesGitKeepsItsOwnSystemFile(t *testing.T) {
-	ours := string(append(slices.Clone(noBackgroundWork), include(configFile)).Format())
+	const ours = "[maintenance]\n\tauto = \"false\"\n[gc]\n\tautoDetach = \"false\"\n[include]\n\tpath = \"" + configFile + "\"\n"
 	f := newFixture(t)
 	expect := func(want string) {
 		t.Helper()
