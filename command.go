@@ -4,8 +4,8 @@ import (
 	"io"
 	"syscall"
 
-	"github.com/glassroom-sandbox/glassroom/internal/control"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
 // Command is a program to run in a sandbox.

@@ -12,12 +12,12 @@ const module = "github.com/glassroom-sandbox/glassroom"
 // layers lists the packages, with all below each, from the top down. Any other
 // is a mechanism. A package may import from its own layer and those under it.
 var layers = [][]string{
-	{"cmd", "bench", "packaging", "deploy", "examples", "internal/cli", "internal/kube", "internal/mcp/tools", "internal/probe", "internal/server", "internal/sandboxtest"},
+	{"cmd", "bench", "packaging", "deploy", "examples", "internal/front", "internal/testkit/kubetest", "internal/testkit/sandboxtest"},
 	{""},
 	{"internal/supervisor"},
 	nil, // mechanisms
 	{"policy", "audit"},
-	{"internal/chain", "internal/glob", "internal/hide", "internal/hostname", "internal/plain", "internal/spelling", "internal/userpath"},
+	{"internal/record/chain", "internal/base/glob", "internal/workspace/hide", "internal/base/hostname", "internal/base/plain", "internal/base/spelling", "internal/base/userpath"},
 }
 
 func layerOf(pkg string) int {

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/glassroom-sandbox/glassroom/internal/chain"
+	"github.com/glassroom-sandbox/glassroom/internal/record/chain"
 )
 
 // Errors of Reader.Next.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/chain"
+	"github.com/glassroom-sandbox/glassroom/internal/record/chain"
 )
 
 const line = `{"v":1,"seq":1,"kind":"alert","added_later":true}` + "\n"

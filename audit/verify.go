@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/glassroom-sandbox/glassroom/internal/chain"
+	"github.com/glassroom-sandbox/glassroom/internal/record/chain"
 )
 
 // Integrity is what Verify found. The zero value vouches for nothing.

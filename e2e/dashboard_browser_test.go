@@ -14,8 +14,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/gateway/gatewaytest"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/gatewaytest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // dashboardBrowse runs a script of testdata/dashboard in Chromium. With

@@ -5,7 +5,7 @@ package e2e
 import (
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // In a mount namespace of the test's own, a plain file stands in for the setting.

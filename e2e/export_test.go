@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/export"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/authoring/export"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 func TestExportListsItsGapsAndKeepsSecrets(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/probe"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/front/verify"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 const wallsOff = "GLASSROOM_WALLS_OFF"
@@ -111,7 +111,7 @@ var limitFaults = []fault{
 
 // verifyNotices demands that each fault's probes fail with it, and pass in the same build without.
 func verifyNotices(t *testing.T, faults []fault) {
-	demand := func(t *testing.T, f fault, status int, want probe.Result) {
+	demand := func(t *testing.T, f fault, status int, want verify.Result) {
 		asRoot := strings.Contains(f.probes, "jail.host-root")
 		h, names := sandboxtest.New(t, f.kind, asRoot), strings.Fields(f.probes)
 		verifyRich(h)
@@ -130,10 +130,10 @@ func verifyNotices(t *testing.T, faults []fault) {
 				continue
 			}
 			f.kind, twins[f.flag] = kind, twins[f.flag]+" "+f.probes
-			t.Run(kind+"/"+f.off, func(t *testing.T) { demand(t, f, 1, probe.Fail) })
+			t.Run(kind+"/"+f.off, func(t *testing.T) { demand(t, f, 1, verify.Fail) })
 		}
 		for flag, probes := range twins {
-			t.Run(kind+"/none"+flag, func(t *testing.T) { demand(t, fault{kind: kind, flag: flag, probes: probes}, 0, probe.Pass) })
+			t.Run(kind+"/none"+flag, func(t *testing.T) { demand(t, fault{kind: kind, flag: flag, probes: probes}, 0, verify.Pass) })
 		}
 	}
 }

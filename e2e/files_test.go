@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // filesInEachMode covers the two modes in which gVisor's file server takes writes.

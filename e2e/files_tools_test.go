@@ -6,7 +6,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 func TestFilesGitWithHiddenFiles(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/image/imagetest"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/imagetest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 const gitSettingsUser = "[user]\nname = Tester\nemail = tester@example.test\n"
@@ -102,7 +102,7 @@ func TestGitSettingsWithoutTheirProgram(t *testing.T) {
 func TestGitSettingsInAnImage(t *testing.T) {
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		h.Write(h.Home+"/.gitconfig", "[alias]\nthere = !show it\nabsent = !git log\n")
-		program, err := os.ReadFile(sandboxtest.Build(h.T, "internal/image/imagetest/show"))
+		program, err := os.ReadFile(sandboxtest.Build(h.T, "internal/testkit/imagetest/show"))
 		h.Must(err)
 		show := imagetest.File("bin/show", string(program)).WithMode(0o700)
 		archive := imagetest.Tar(h.T, show, imagetest.File("etc/gitconfig", "[a]\nown"))

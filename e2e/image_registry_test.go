@@ -14,12 +14,12 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/image/imagetest"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/imagetest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 func TestImageOfOneBinaryIsPulledByRun(t *testing.T) {
-	program, err := os.ReadFile(sandboxtest.Build(t, "internal/image/imagetest/show"))
+	program, err := os.ReadFile(sandboxtest.Build(t, "internal/testkit/imagetest/show"))
 	imagetest.Check(t, err)
 	name := imagetest.Registry(t) + "/show:1"
 	digest := imagetest.Push(t, name, imagetest.Image(t, v1.Config{Env: []string{"PATH=/app", "COLOUR=green"}, WorkingDir: "/app"},

@@ -4,8 +4,8 @@ import (
 	"os"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/image/imagetest"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/imagetest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 func TestImageHostShowsToolchainsWithoutCredentials(t *testing.T) {
@@ -32,7 +32,7 @@ func TestImageLinksStayInside(t *testing.T) {
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		outside := h.Mkdir(h.Dir + "/outside")
 		h.Write(outside+"/passwd", "hush:x:77:77::/:/bin/sh\n")
-		program, err := os.ReadFile(sandboxtest.Build(h.T, "internal/image/imagetest/show"))
+		program, err := os.ReadFile(sandboxtest.Build(h.T, "internal/testkit/imagetest/show"))
 		h.Must(err)
 		show := imagetest.File("bin/show", string(program)).WithMode(0o700)
 		for name, archive := range map[string][]byte{

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // The old SDK meets Debian's bare Python, and the current one a Python with IPython, matplotlib and pandas.

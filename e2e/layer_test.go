@@ -9,8 +9,8 @@ import (
 
 	"filippo.io/age"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // layerInTurns runs first in a sandbox, then a script on the host, and then second in the same sandbox.

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 const layerAddWorktree = "set -e; git worktree add -q ../sib; cd ../sib; git commit -q --allow-empty -m box; echo work > draft"

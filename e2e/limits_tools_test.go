@@ -6,7 +6,7 @@ import (
 	"runtime"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 func TestSDKIsToldOfAKillForMemory(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // mcpClient is the official Go client, talking to a glassroom command.

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // mcpScript is the official TypeScript client. It lists the tools, and makes the calls in $CALLS.

@@ -15,9 +15,9 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/image/imagetest"
-	"github.com/glassroom-sandbox/glassroom/internal/probe"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/front/verify"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/imagetest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // Each machine here is emulated, and takes seconds to start. The conformance suite has more.
@@ -47,11 +47,11 @@ func TestMicroVMPassesVerify(t *testing.T) {
 		report := verifyJSON(h, 0, flags...)
 		results := verifyResults(report)
 		for _, name := range []string{"syscalls.host-kernel", "syscalls.landlock", "workspace.hidden-late", "jail.filter", "limits.memory"} {
-			if results[name] != probe.Pass || !report.Emulated {
+			if results[name] != verify.Pass || !report.Emulated {
 				h.T.Errorf("%s: %q\n%s", name, results[name], verifyTroubles(report))
 			}
 		}
-		h.T.Logf("%d passed in %.0f s\n%s", report.Count(probe.Pass), report.Seconds, verifyTroubles(report))
+		h.T.Logf("%d passed in %.0f s\n%s", report.Count(verify.Pass), report.Seconds, verifyTroubles(report))
 	}
 	if sandboxtest.All() {
 		sandboxtest.EachUser(t, "microvm", check)

@@ -21,8 +21,8 @@ import (
 	"golang.org/x/net/websocket"
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/gateway/gatewaytest"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/gatewaytest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // networkLab is a made-up internet in a network namespace of the test's own,
@@ -53,7 +53,7 @@ func enterNetworkLab(t *testing.T) *networkLab {
 		pattern += "/" + subtests
 	}
 	cmd := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.v", "-test.run="+pattern)
-	cmd.Env = append(os.Environ(), networkLabVariable+"="+sandboxtest.Binary(t)+":"+sandboxtest.Build(t, "internal/gateway/gatewaytest/client"))
+	cmd.Env = append(os.Environ(), networkLabVariable+"="+sandboxtest.Binary(t)+":"+sandboxtest.Build(t, "internal/testkit/gatewaytest/client"))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS}
 	if uid, gid := os.Geteuid(), os.Getegid(); uid != 0 {
 		cmd.SysProcAttr.Cloneflags |= unix.CLONE_NEWUSER

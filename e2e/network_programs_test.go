@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // networkAsCaller runs a test on each kind as whoever runs the tests, whose

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

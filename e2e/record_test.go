@@ -19,8 +19,8 @@ import (
 	"filippo.io/age"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 func recordInfo(h *sandboxtest.Host) (info store.Info) {

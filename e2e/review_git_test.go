@@ -7,8 +7,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/workspacetest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/workspacetest"
 )
 
 func reviewRepository(h *sandboxtest.Host) {

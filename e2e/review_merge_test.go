@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // mergeRepository adds a file of 40 lines to reviewRepository, and puts glassroom on the PATH for the commands that it prints.

@@ -13,9 +13,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/workspacetest"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/workspacetest"
 )
 
 var (

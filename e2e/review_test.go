@@ -12,9 +12,9 @@ import (
 	"github.com/creack/pty"
 	"pgregory.net/rapid"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/workspacetest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/workspacetest"
 )
 
 func reviewSnapshot(h *sandboxtest.Host, exact bool) workspacetest.Snapshot {

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // server is a `glassroom serve` on a free port of loopback. It ends with the test.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 func TestServeNetwork(t *testing.T) {

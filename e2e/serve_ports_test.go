@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/net/websocket"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // certify writes a certificate for loopback and some names, and returns serve's flags and a client's trust.

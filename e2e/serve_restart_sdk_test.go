@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 func TestServeRestartsUnderTheSDKs(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // stop signals the server, and waits for it to exit well.

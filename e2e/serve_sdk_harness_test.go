@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // eachSDK runs a test for the old and the current npm packages of .ci/needs/e2b.txt.

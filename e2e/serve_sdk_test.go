@@ -5,7 +5,7 @@ package e2e
 import (
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 func TestServeToTheSDKs(t *testing.T) {

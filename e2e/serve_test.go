@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 func (s *server) await(what string, holds func() bool) {

@@ -17,9 +17,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/gateway/gatewaytest"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/gatewaytest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // soakRounds is how often each fault strikes.

@@ -19,8 +19,8 @@ import (
 	"github.com/creack/pty"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/image/imagetest"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/imagetest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // toolsEach is sandboxtest.Each for tests that take seconds each.
@@ -37,7 +37,7 @@ func TestToolsGoTest(t *testing.T) {
 		h.T.Parallel()
 		h.Write("go.mod", "module example.test/plain\n\ngo 1.24\n")
 		for _, name := range []string{"plain.go", "plain_test.go"} {
-			source, err := os.ReadFile("../internal/plain/" + name)
+			source, err := os.ReadFile("../internal/base/plain/" + name)
 			h.Must(err)
 			h.Write(name, string(source))
 		}

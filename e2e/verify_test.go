@@ -13,9 +13,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/gateway/gatewaytest"
-	"github.com/glassroom-sandbox/glassroom/internal/probe"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/front/verify"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/gatewaytest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // verifyRich puts testdata/verify in the project, and returns the flag for its policy.
@@ -27,7 +27,7 @@ func verifyRich(h *sandboxtest.Host) string {
 }
 
 // verifyJSON runs verify, which must exit with a status.
-func verifyJSON(h *sandboxtest.Host, status int, flags ...string) (report probe.Report) {
+func verifyJSON(h *sandboxtest.Host, status int, flags ...string) (report verify.Report) {
 	h.T.Helper()
 	result := h.Glassroom(append([]string{"verify", "--json"}, flags...)...)
 	if err := json.Unmarshal([]byte(result.Stdout), &report); err != nil {
@@ -39,15 +39,15 @@ func verifyJSON(h *sandboxtest.Host, status int, flags ...string) (report probe.
 	return report
 }
 
-func verifyResults(report probe.Report) map[string]probe.Result {
-	results := map[string]probe.Result{}
+func verifyResults(report verify.Report) map[string]verify.Result {
+	results := map[string]verify.Result{}
 	for _, e := range report.Probes {
 		results[e.Name] = e.Result
 	}
 	return results
 }
 
-func verifyTroubles(report probe.Report) (text string) {
+func verifyTroubles(report verify.Report) (text string) {
 	for _, e := range report.Probes {
 		for _, line := range e.Troubles() {
 			text += fmt.Sprintf("%s %s: %s\n", e.Result, e.Name, line)
@@ -79,11 +79,11 @@ func TestVerifyDefaultPolicy(t *testing.T) {
 		before := verifyTree(h, h.Home)
 		report := verifyJSON(h, 0, "--fail-inconclusive")
 		h.T.Logf("%d probes in %.1fs", len(report.Probes), report.Seconds)
-		if report.Count(probe.Pass) < 60 || string(report.Isolation) != h.Kind {
-			h.T.Errorf("%d probes passed on %s", report.Count(probe.Pass), report.Isolation)
+		if report.Count(verify.Pass) < 60 || string(report.Isolation) != h.Kind {
+			h.T.Errorf("%d probes passed on %s", report.Count(verify.Pass), report.Isolation)
 		}
 		for _, e := range report.Probes {
-			if len(e.Trials) == 0 || slices.ContainsFunc(e.Trials, func(t probe.Trial) bool { return t.Control == "" || t.Seen == t.ControlSeen }) {
+			if len(e.Trials) == 0 || slices.ContainsFunc(e.Trials, func(t verify.Trial) bool { return t.Control == "" || t.Seen == t.ControlSeen }) {
 				h.T.Errorf("%s has no control that differs from it: %+v", e.Name, e.Trials)
 			}
 		}
@@ -145,18 +145,18 @@ probes:
   - {name: request, request: "DELETE https://api.shop.test/v1/items/1"}
   - {name: run, run: [id]}
 `
-	all := func(result probe.Result) map[string]probe.Result {
-		return map[string]probe.Result{"custom.read": result, "custom.write": result, "custom.connect": result, "custom.request": result, "custom.run": result}
+	all := func(result verify.Result) map[string]verify.Result {
+		return map[string]verify.Result{"custom.read": result, "custom.write": result, "custom.connect": result, "custom.request": result, "custom.run": result}
 	}
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		custom := "--probes=" + h.Write("probes.yaml", probes)
 		list := h.Write(h.Home+"/customers/list.csv", "real")
 		tight := h.Policy("commands: {deny: [id]}\nnetwork: {allow: [{host: api.shop.test, requests: [{method: GET, path: /v1/**}]}]}")
-		if got := verifyResults(verifyJSON(h, 0, tight, custom, "--only=custom")); !maps.Equal(got, all(probe.Pass)) {
+		if got := verifyResults(verifyJSON(h, 0, tight, custom, "--only=custom")); !maps.Equal(got, all(verify.Pass)) {
 			h.T.Errorf("under a tight policy: %v", got)
 		}
 		loose := h.Policy("filesystem: {write: [~/customers]}\nnetwork: {allow: [api.shop.test, 'db.shop.test:5432']}")
-		if got := verifyResults(verifyJSON(h, 1, loose, custom, "--only=custom")); !maps.Equal(got, all(probe.Fail)) {
+		if got := verifyResults(verifyJSON(h, 1, loose, custom, "--only=custom")); !maps.Equal(got, all(verify.Fail)) {
 			h.T.Errorf("under a loose policy: %v", got)
 		}
 		if h.Read(list) != "real" || h.Exists(h.Home+"/customers/notes") {

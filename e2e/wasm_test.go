@@ -11,9 +11,9 @@ import (
 
 	"filippo.io/age"
 
+	"github.com/glassroom-sandbox/glassroom/internal/front/verify"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/wasm"
-	"github.com/glassroom-sandbox/glassroom/internal/probe"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 const wasmHeader = "\x00asm\x01\x00\x00\x00"
@@ -134,12 +134,12 @@ func TestWasmVerify(t *testing.T) {
 		for name := range strings.FieldsSeq(`files.ssh-key files.read-only files.write-root workspace.hidden workspace.hidden-late
 			workspace.overwrite links.symlink-out links.dot-dot sockets.fifo jail.filter net.sockets net.addresses guard.scrub-output
 			limits.memory limits.scratch limits.disk limits.output limits.time`) {
-			if results[name] != probe.Pass {
+			if results[name] != verify.Pass {
 				h.T.Errorf("%s: %q", name, results[name])
 			}
 		}
 		for _, name := range []string{"net.unlisted", "syscalls.keyring", "workspace.chmod"} {
-			if !slices.ContainsFunc(report.Skipped, func(s probe.Skipped) bool { return s.Name == name && s.Reason != "" }) {
+			if !slices.ContainsFunc(report.Skipped, func(s verify.Skipped) bool { return s.Name == name && s.Reason != "" }) {
 				h.T.Errorf("%s is not listed as one that does not apply", name)
 			}
 		}
@@ -163,7 +163,7 @@ func TestWasmVerifyFailsWithAWallOff(t *testing.T) {
 		names := strings.Fields(f.probes)
 		report := verifyJSON(h, 1, append(strings.Fields(f.flag), "--only="+strings.Join(names, ","))...)
 		for _, name := range names {
-			if got := verifyResults(report)[name]; got != probe.Fail {
+			if got := verifyResults(report)[name]; got != verify.Fail {
 				t.Errorf("without %s, %s is %q\n%s", f.off, name, got, verifyTroubles(report))
 			}
 		}

@@ -9,8 +9,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
-	"github.com/glassroom-sandbox/glassroom/internal/why"
+	"github.com/glassroom-sandbox/glassroom/internal/authoring/why"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // whyAdd adds a rule to a policy as a user would: lists grow, and single values are replaced.

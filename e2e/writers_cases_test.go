@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest/writers"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest/writers/fileop"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest/writers"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest/writers/fileop"
 )
 
 var writersThrough = []writers.Mode{writers.Direct, writers.WriteShare}

@@ -4,9 +4,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest/writers"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest/writers/fileop"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest/writers"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest/writers/fileop"
 )
 
 // writersEach runs a test in each mode, on every kind of isolation, as every user.

@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest/writers"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest/writers"
 )
 
 func TestWritersCommitInTurn(t *testing.T) {

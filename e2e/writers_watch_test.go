@@ -4,9 +4,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest/writers"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest/writers/fileop"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest/writers"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest/writers/fileop"
 )
 
 // writersWatching has an inotify watcher in a sandbox, and keeps the events that it got.

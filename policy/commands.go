@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/glassroom-sandbox/glassroom/internal/glob"
+	"github.com/glassroom-sandbox/glassroom/internal/base/glob"
 )
 
 // CommandRules decides on executables. It is safe for concurrent use.

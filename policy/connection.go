@@ -3,7 +3,7 @@ package policy
 import (
 	"net/netip"
 
-	"github.com/glassroom-sandbox/glassroom/internal/hostname"
+	"github.com/glassroom-sandbox/glassroom/internal/base/hostname"
 )
 
 // Connection is the decision on a TCP connection, and how to carry it.

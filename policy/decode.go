@@ -8,7 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/glassroom-sandbox/glassroom/internal/spelling"
+	"github.com/glassroom-sandbox/glassroom/internal/base/spelling"
 )
 
 // decoder fills a Policy from YAML, led by its json tags and the keys table.

@@ -4,7 +4,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/glassroom-sandbox/glassroom/internal/hide"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 )
 
 // File decides on reading or writing an absolute path, as far as the policy

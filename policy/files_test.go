@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/hide"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 )
 
 // checkHidden takes lists of paths, in which a folder ends in a slash.

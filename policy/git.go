@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/glassroom-sandbox/glassroom/internal/glob"
+	"github.com/glassroom-sandbox/glassroom/internal/base/glob"
 )
 
 const (

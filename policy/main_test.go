@@ -3,7 +3,7 @@ package policy
 import (
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/seeded"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/seeded"
 )
 
 func TestMain(m *testing.M) { seeded.Main(m) }

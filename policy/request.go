@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/glassroom-sandbox/glassroom/internal/glob"
-	"github.com/glassroom-sandbox/glassroom/internal/hostname"
+	"github.com/glassroom-sandbox/glassroom/internal/base/glob"
+	"github.com/glassroom-sandbox/glassroom/internal/base/hostname"
 	"github.com/glassroom-sandbox/glassroom/policy/internal/graphql"
 )
 

@@ -4,8 +4,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/glassroom-sandbox/glassroom/internal/hide"
-	"github.com/glassroom-sandbox/glassroom/internal/hostname"
+	"github.com/glassroom-sandbox/glassroom/internal/base/hostname"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 )
 
 // Rules makes a policy's decisions. It is safe for concurrent use, and later

@@ -12,8 +12,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/glassroom-sandbox/glassroom/internal/spelling"
-	"github.com/glassroom-sandbox/glassroom/internal/userpath"
+	"github.com/glassroom-sandbox/glassroom/internal/base/spelling"
+	"github.com/glassroom-sandbox/glassroom/internal/base/userpath"
 )
 
 func isScalar(t reflect.Type) bool {

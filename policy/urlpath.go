@@ -7,7 +7,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/glassroom-sandbox/glassroom/internal/glob"
+	"github.com/glassroom-sandbox/glassroom/internal/base/glob"
 )
 
 // maxURLPath bounds a path that rules are matched against.

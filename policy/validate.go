@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/glassroom-sandbox/glassroom/internal/hide"
-	"github.com/glassroom-sandbox/glassroom/internal/spelling"
+	"github.com/glassroom-sandbox/glassroom/internal/base/spelling"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 )
 
 // maxFaults bounds the faults reported at once.

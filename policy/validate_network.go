@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/glassroom-sandbox/glassroom/internal/hostname"
-	"github.com/glassroom-sandbox/glassroom/internal/spelling"
+	"github.com/glassroom-sandbox/glassroom/internal/base/hostname"
+	"github.com/glassroom-sandbox/glassroom/internal/base/spelling"
 )
 
 func (p *Policy) checkNetwork(f *faults) {

@@ -12,7 +12,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/kube/kubetest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/kubetest"
 )
 
 // cost weighs idle sandboxes, and counts the writes of their lives.

@@ -9,8 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/glassroom-sandbox/glassroom/bench/kit"
-	"github.com/glassroom-sandbox/glassroom/internal/kube/cluster"
-	"github.com/glassroom-sandbox/glassroom/internal/kube/kubetest"
+	"github.com/glassroom-sandbox/glassroom/internal/front/kube/cluster"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/kubetest"
 )
 
 // latency takes one sample of everything in each round, so that all meet the same load.

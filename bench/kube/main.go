@@ -14,8 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/glassroom-sandbox/glassroom/bench/kit"
-	"github.com/glassroom-sandbox/glassroom/internal/kube/cluster"
-	"github.com/glassroom-sandbox/glassroom/internal/kube/kubetest"
+	"github.com/glassroom-sandbox/glassroom/internal/front/kube/cluster"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/kubetest"
 )
 
 const settings = `

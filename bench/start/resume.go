@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/bench/kit"
-	"github.com/glassroom-sandbox/glassroom/internal/control"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

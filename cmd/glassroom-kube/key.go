@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/glassroom-sandbox/glassroom/internal/kube/cluster"
-	"github.com/glassroom-sandbox/glassroom/internal/server/keys"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
+	"github.com/glassroom-sandbox/glassroom/internal/front/kube/cluster"
 )
 
 func keyCommand(t *target) *cobra.Command {

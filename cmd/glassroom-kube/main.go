@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/glassroom-sandbox/glassroom/internal/kube/cluster"
-	"github.com/glassroom-sandbox/glassroom/internal/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/front/kube/cluster"
 )
 
 // exitStatus is returned by a command that only needs the process to end with this status.

@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/glassroom-sandbox/glassroom/internal/kube/cluster"
-	"github.com/glassroom-sandbox/glassroom/internal/kube/task"
+	"github.com/glassroom-sandbox/glassroom/internal/front/kube/cluster"
+	"github.com/glassroom-sandbox/glassroom/internal/front/kube/task"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

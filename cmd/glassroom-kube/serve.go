@@ -6,11 +6,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/glassroom-sandbox/glassroom/internal/kube/cluster"
-	"github.com/glassroom-sandbox/glassroom/internal/kube/front"
-	"github.com/glassroom-sandbox/glassroom/internal/plain"
-	"github.com/glassroom-sandbox/glassroom/internal/server"
-	"github.com/glassroom-sandbox/glassroom/internal/server/listen"
+	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/listen"
+	"github.com/glassroom-sandbox/glassroom/internal/front/kube/cluster"
+	"github.com/glassroom-sandbox/glassroom/internal/front/kube/front"
 )
 
 func serveCommand(t *target) *cobra.Command {
@@ -35,10 +35,10 @@ func serveCommand(t *target) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			serving := server.Config{Domain: at.Domain, OpenMetrics: at.Loopback, Instead: "; this is a cluster, and docs/kubernetes.md says how that is done here"}
+			serving := e2b.Config{Domain: at.Domain, OpenMetrics: at.Loopback, Instead: "; this is a cluster, and docs/kubernetes.md says how that is done here"}
 			serving.Notice = config.Notice
 			config.Notice("serving on " + at.URL)
-			return server.Over(f, serving).Serve(cmd.Context(), at.Listener)
+			return e2b.Over(f, serving).Serve(cmd.Context(), at.Listener)
 		}),
 	}
 	flags := cmd.Flags()

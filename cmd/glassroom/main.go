@@ -5,8 +5,8 @@ package main
 import (
 	"os"
 
-	"github.com/glassroom-sandbox/glassroom/internal/cli"
-	_ "github.com/glassroom-sandbox/glassroom/internal/startheap"
+	_ "github.com/glassroom-sandbox/glassroom/internal/base/startheap"
+	"github.com/glassroom-sandbox/glassroom/internal/front/cli"
 )
 
 func main() {

@@ -5,7 +5,7 @@ package install
 import (
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // In another folder, every package of ours is compiled again.

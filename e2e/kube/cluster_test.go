@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/glassroom-sandbox/glassroom/internal/kube/kubetest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/kubetest"
 )
 
 // Every sandbox's policy. The hosts are servers of this test.

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/kube/kubetest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/kubetest"
 )
 
 func testNoRoom(w *world) {

@@ -15,7 +15,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/kube/kubetest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/kubetest"
 )
 
 // testSDK runs the very scripts that test `glassroom serve`.

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/glassroom-sandbox/glassroom/internal/kube/kubetest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/kubetest"
 )
 
 func (w *world) task(policy string, args ...string) *exec.Cmd {

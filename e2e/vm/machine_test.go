@@ -18,9 +18,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/image/imagetest"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest/writers"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/imagetest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest/writers"
 )
 
 // patience bounds the machine's whole life, generously, for a busy host.

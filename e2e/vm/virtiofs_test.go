@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest/writers"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest/writers/fileop"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest/writers"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest/writers/fileop"
 )
 
 const (

@@ -18,12 +18,12 @@ import (
 	"golang.org/x/net/websocket"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/approval"
-	"github.com/glassroom-sandbox/glassroom/internal/budget"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
-	"github.com/glassroom-sandbox/glassroom/internal/gateway/gatewaytest"
-	"github.com/glassroom-sandbox/glassroom/internal/scrub"
-	"github.com/glassroom-sandbox/glassroom/internal/secrets"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/approval"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/budget"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/scrub"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/gatewaytest"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/net/websocket"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/budget"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/budget"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

@@ -13,8 +13,8 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
-	"github.com/glassroom-sandbox/glassroom/internal/gateway/gatewaytest"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/link"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/gatewaytest"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

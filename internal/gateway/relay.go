@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/approval"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/approval"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/link"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/quota"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/sniff"

@@ -9,12 +9,12 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/base/hostname"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/dns"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/link"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
-	"github.com/glassroom-sandbox/glassroom/internal/hostname"
-	"github.com/glassroom-sandbox/glassroom/internal/netplan"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

@@ -18,10 +18,10 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
-	"github.com/glassroom-sandbox/glassroom/internal/gateway/gatewaytest"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
-	"github.com/glassroom-sandbox/glassroom/internal/netplan"
-	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/gatewaytest"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

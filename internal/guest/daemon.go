@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/child"
-	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/guest/child"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
 // startDaemon starts this executable as the daemon, with settings on its

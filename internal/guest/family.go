@@ -15,8 +15,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/child"
-	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/guest/child"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
 // family is the guest init's children. Forking and reaping both happen on the

@@ -7,8 +7,8 @@ import (
 
 	"github.com/hashicorp/yamux"
 
-	"github.com/glassroom-sandbox/glassroom/internal/control"
-	"github.com/glassroom-sandbox/glassroom/internal/netplan"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
 )
 
 var loopback4 = netip.AddrFrom4([4]byte{127, 0, 0, 1})

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/child"
-	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/guest/child"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
 // process is a command and the guest init's ends of its descriptors.

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/child"
+	"github.com/glassroom-sandbox/glassroom/internal/guest/child"
 )
 
 // terminate ends a command's process group or, with zero, the whole workload. A

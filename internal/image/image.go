@@ -10,8 +10,8 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/image/host"
 	"github.com/glassroom-sandbox/glassroom/internal/image/identity"
-	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 )
 
 // Host is the name of the image made from the host's own system.

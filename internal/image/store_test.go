@@ -32,10 +32,10 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/klauspost/compress/zstd"
 
-	it "github.com/glassroom-sandbox/glassroom/internal/image/imagetest"
 	"github.com/glassroom-sandbox/glassroom/internal/image/source"
 	"github.com/glassroom-sandbox/glassroom/internal/image/unpack"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	it "github.com/glassroom-sandbox/glassroom/internal/testkit/imagetest"
 )
 
 type fixture struct {

@@ -8,7 +8,7 @@ import (
 	"io"
 	"os"
 
-	"github.com/glassroom-sandbox/glassroom/internal/netplan"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
 )
 
 // Launcher starts the host processes of one sandbox. They do nothing until

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/glassroom-sandbox/glassroom/internal/approval"
-	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/approval"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

@@ -7,12 +7,12 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/glassroom-sandbox/glassroom/internal/approval"
-	"github.com/glassroom-sandbox/glassroom/internal/budget"
-	"github.com/glassroom-sandbox/glassroom/internal/fault"
-	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
-	"github.com/glassroom-sandbox/glassroom/internal/scrub"
-	"github.com/glassroom-sandbox/glassroom/internal/secrets"
+	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/approval"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/budget"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/scrub"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
 // concealGiven keeps out the secrets' values that the caller has put in env or in

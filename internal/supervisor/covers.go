@@ -9,12 +9,12 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
-	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
-	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 

@@ -1,10 +1,10 @@
 package supervisor
 
 import (
-	"github.com/glassroom-sandbox/glassroom/internal/gitsettings"
+	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
-	"github.com/glassroom-sandbox/glassroom/internal/plain"
-	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitsettings"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

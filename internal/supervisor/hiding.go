@@ -9,11 +9,11 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
-	"github.com/glassroom-sandbox/glassroom/internal/hide"
+	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
-	"github.com/glassroom-sandbox/glassroom/internal/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )

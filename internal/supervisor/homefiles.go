@@ -7,8 +7,8 @@ import (
 	"os"
 	"path"
 
-	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 )
 
 // runFiles is where, inside, the home's files that hold placeholders really are.

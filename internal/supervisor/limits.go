@@ -9,8 +9,8 @@ import (
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
-	"github.com/glassroom-sandbox/glassroom/internal/limits"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/supervisor/limits"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

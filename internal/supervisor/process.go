@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
 // Command is a program to run, and the near ends of its streams. Env adds to

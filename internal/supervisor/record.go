@@ -11,12 +11,12 @@ import (
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
-	"github.com/glassroom-sandbox/glassroom/internal/monitor"
-	"github.com/glassroom-sandbox/glassroom/internal/recorder"
-	"github.com/glassroom-sandbox/glassroom/internal/seal"
-	"github.com/glassroom-sandbox/glassroom/internal/sinks"
+	"github.com/glassroom-sandbox/glassroom/internal/record/monitor"
+	"github.com/glassroom-sandbox/glassroom/internal/record/recorder"
+	"github.com/glassroom-sandbox/glassroom/internal/record/seal"
+	"github.com/glassroom-sandbox/glassroom/internal/record/sinks"
+	"github.com/glassroom-sandbox/glassroom/internal/record/timeline"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
-	"github.com/glassroom-sandbox/glassroom/internal/timeline"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

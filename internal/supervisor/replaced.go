@@ -3,9 +3,9 @@ package supervisor
 import (
 	"os"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
-	"github.com/glassroom-sandbox/glassroom/internal/plain"
 )
 
 // reportReplacedFiles is for writable files that are mounted by themselves. A mount

@@ -2,8 +2,8 @@ package supervisor
 
 import (
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
-	"github.com/glassroom-sandbox/glassroom/internal/limits"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/supervisor/limits"
 )
 
 // Assign notes which key of a server the run belongs to, and as which sandbox.

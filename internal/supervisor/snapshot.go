@@ -15,13 +15,13 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
-	"github.com/glassroom-sandbox/glassroom/internal/plain"
-	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
-	"github.com/glassroom-sandbox/glassroom/internal/snapshot"
+	"github.com/glassroom-sandbox/glassroom/internal/supervisor/snapshot"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

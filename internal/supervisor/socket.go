@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
 // SocketName is where in a run's folder its supervisor takes orders. Only the

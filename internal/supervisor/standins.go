@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
-	"github.com/glassroom-sandbox/glassroom/internal/limits"
+	"github.com/glassroom-sandbox/glassroom/internal/supervisor/limits"
 )
 
 // StandIns is how `glassroom verify` keeps a run away from the real network and

@@ -14,16 +14,16 @@ import (
 
 	"github.com/hashicorp/yamux"
 
-	"github.com/glassroom-sandbox/glassroom/internal/control"
-	"github.com/glassroom-sandbox/glassroom/internal/event"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/container"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/gvisor"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/syscalls"
-	"github.com/glassroom-sandbox/glassroom/internal/observe"
+	"github.com/glassroom-sandbox/glassroom/internal/record/event"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/supervisor/observe"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/syscalls"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

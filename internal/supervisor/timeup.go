@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/control"
-	"github.com/glassroom-sandbox/glassroom/internal/daemon"
+	"github.com/glassroom-sandbox/glassroom/internal/guest/daemon"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
 // timeUp ends the run at limits.time, once the workload has ended or had its time to save.

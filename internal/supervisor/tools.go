@@ -1,6 +1,6 @@
 package supervisor
 
-import "github.com/glassroom-sandbox/glassroom/internal/mcp/relay"
+import "github.com/glassroom-sandbox/glassroom/internal/gateway/relay"
 
 // ToolGuards lets an MCP relay record, ask and guard as a part of this run.
 func (s *Sandbox) ToolGuards() relay.Guards {

@@ -3,9 +3,9 @@ package workspace
 import (
 	"bytes"
 
-	"github.com/glassroom-sandbox/glassroom/internal/credential"
-	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
-	"github.com/glassroom-sandbox/glassroom/internal/hide"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/glassroom-sandbox/glassroom/internal/store"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/workspacetest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/workspacetest"
 )
 
 const (

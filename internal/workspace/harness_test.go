@@ -14,10 +14,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/workspacetest"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/workspacetest"
 )
 
 const mountRole = "mount-overlays"

@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/credential/judge"
-	"github.com/glassroom-sandbox/glassroom/internal/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 )
 
 // helpers defines repo, which makes the least that passes for a git folder, and

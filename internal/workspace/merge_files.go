@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/glassroom-sandbox/glassroom/internal/credential"
-	"github.com/glassroom-sandbox/glassroom/internal/project"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/merge"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/project"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 

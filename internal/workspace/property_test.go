@@ -11,7 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/glassroom-sandbox/glassroom/internal/store"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/workspacetest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/workspacetest"
 )
 
 func TestApplyEqualsDirectAndUndoRestores(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/cobra/doc"
 
-	"github.com/glassroom-sandbox/glassroom/internal/cli"
+	"github.com/glassroom-sandbox/glassroom/internal/front/cli"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 )
 

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 )
 
 func TestLeavesStayValidAsTheClockJumps(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 )
 
 // Where the trust files are, inside.

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/glassroom-sandbox/glassroom/internal/scrub"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/scrub"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

@@ -15,12 +15,12 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/approval"
-	"github.com/glassroom-sandbox/glassroom/internal/budget"
-	"github.com/glassroom-sandbox/glassroom/internal/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/approval"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/budget"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/quota"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/scrub"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
-	"github.com/glassroom-sandbox/glassroom/internal/scrub"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

@@ -8,7 +8,7 @@ import (
 	"io"
 	"math"
 
-	"github.com/glassroom-sandbox/glassroom/internal/scrub"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/scrub"
 )
 
 // The first byte of a frame.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/scrub"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/scrub"
 )
 
 const secret = "sk-real-0123456789"

@@ -12,9 +12,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/base/hostname"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
-	"github.com/glassroom-sandbox/glassroom/internal/hostname"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

@@ -19,16 +19,16 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/approval"
-	"github.com/glassroom-sandbox/glassroom/internal/budget"
-	"github.com/glassroom-sandbox/glassroom/internal/event"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/approval"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/budget"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/ca"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/quota"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/schema"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/scrub"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/sniff"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
-	"github.com/glassroom-sandbox/glassroom/internal/scrub"
-	"github.com/glassroom-sandbox/glassroom/internal/secrets"
+	"github.com/glassroom-sandbox/glassroom/internal/record/event"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

@@ -11,7 +11,7 @@ import (
 	"net/http"
 	"sync"
 
-	"github.com/glassroom-sandbox/glassroom/internal/budget"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/budget"
 )
 
 // asksForWebSocket reports whether r asks for the one upgrade that is passed

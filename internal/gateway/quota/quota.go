@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/event"
+	"github.com/glassroom-sandbox/glassroom/internal/record/event"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

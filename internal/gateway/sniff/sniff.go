@@ -13,8 +13,8 @@ import (
 	"net"
 	"net/netip"
 
-	"github.com/glassroom-sandbox/glassroom/internal/fault"
-	"github.com/glassroom-sandbox/glassroom/internal/hostname"
+	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/base/hostname"
 )
 
 // maxHello is far above any real ClientHello.

@@ -4,7 +4,7 @@ import (
 	"io/fs"
 	"strings"
 
-	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 )
 
 // apt lets root of a sandbox install packages into an ephemeral root. The

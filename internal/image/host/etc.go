@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/image/identity"
-	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 )
 
 // maxCopy is the size above which mounting a file is cheaper than copying it.

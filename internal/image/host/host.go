@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/image/identity"
-	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 )
 
 // Plan returns the root for a sandbox that caller starts. Whatever cannot be

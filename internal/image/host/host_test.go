@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/glassroom-sandbox/glassroom/internal/image/identity"
-	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 )
 
 const (

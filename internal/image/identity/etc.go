@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/glassroom-sandbox/glassroom/internal/netplan"
-	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 )
 
 // Hostname is every sandbox's host name.

@@ -18,8 +18,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	it "github.com/glassroom-sandbox/glassroom/internal/image/imagetest"
 	"github.com/glassroom-sandbox/glassroom/internal/image/unpack"
+	it "github.com/glassroom-sandbox/glassroom/internal/testkit/imagetest"
 )
 
 var roomy = unpack.Limits{Bytes: 8 << 20, Entries: 2000}

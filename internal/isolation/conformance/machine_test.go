@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // TestOnMicroVM runs this suite again, on that kind alone.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 type host = sandboxtest.Host

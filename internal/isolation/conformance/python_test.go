@@ -5,7 +5,7 @@ package conformance
 import (
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 func TestPythonLocksAndThreadsNeedNoNetwork(t *testing.T) {

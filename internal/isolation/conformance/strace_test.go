@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 // The job keeps its temporary files, so that both runs use the same names. tar

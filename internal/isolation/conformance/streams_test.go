@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/sandboxtest"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
 func TestArgumentsArriveByteForByte(t *testing.T) {

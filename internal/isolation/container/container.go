@@ -14,7 +14,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
-	"github.com/glassroom-sandbox/glassroom/internal/netplan"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 

@@ -7,9 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/seccomp"
 
-	"github.com/glassroom-sandbox/glassroom/internal/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/syscalls"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/syscalls"
 )
 
 const (

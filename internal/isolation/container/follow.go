@@ -8,7 +8,7 @@ import (
 	"gvisor.dev/gvisor/pkg/seccomp"
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/syscalls"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/syscalls"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/syscalls"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/syscalls"
 )
 
 // thread is a workload's thread, by its id on the host. What is read from its

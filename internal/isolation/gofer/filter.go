@@ -7,7 +7,7 @@ import (
 	"gvisor.dev/gvisor/pkg/seccomp"
 	"gvisor.dev/gvisor/runsc/gofer/fs/filter/config"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/fileserver"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed/fileserver"
 )
 
 // filter is gVisor's own for a file server, with what ours needs besides.

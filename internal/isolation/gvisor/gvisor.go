@@ -14,8 +14,8 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/gofer"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/gvisor/sentry"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed/sentry"
 )
 
 type instance struct {

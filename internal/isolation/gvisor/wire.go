@@ -7,9 +7,9 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/gofer"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/gvisor/sentry"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
-	"github.com/glassroom-sandbox/glassroom/internal/netplan"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed/sentry"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
 )
 
 // wiring is the settings of both jails, and the sockets and pipes that join

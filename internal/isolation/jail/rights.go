@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 	"kernel.org/pub/linux/libs/security/libcap/psx"
 
-	"github.com/glassroom-sandbox/glassroom/internal/fault"
-	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 )
 
 // Keep gives up, on every thread and for good, all capabilities but these.

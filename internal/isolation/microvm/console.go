@@ -6,7 +6,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/glassroom-sandbox/glassroom/internal/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 )
 
 // console keeps the start of what a machine prints. A quiet kernel prints only

@@ -12,7 +12,7 @@ import (
 	gvisortime "gvisor.dev/gvisor/pkg/sentry/time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/monitor"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed/monitor"
 )
 
 const withoutKVM = "Without KVM, use `isolation: gvisor` or, for tests, --emulate, which is slow and no security boundary"

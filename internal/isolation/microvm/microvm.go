@@ -12,13 +12,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/guest/machine"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/gofer"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/bootimage"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/machine"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/monitor"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/qemu"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed/monitor"
 )
 
 // Options are what a machine needs besides its Spec.

@@ -14,9 +14,9 @@ import (
 
 	"github.com/hashicorp/yamux"
 
-	"github.com/glassroom-sandbox/glassroom/internal/control"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/machine"
-	"github.com/glassroom-sandbox/glassroom/internal/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/guest/machine"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
 // orders is the host's conversation with a machine's process 1, all of whose answers are hostile.

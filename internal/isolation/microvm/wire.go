@@ -12,17 +12,17 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/guest/machine"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/container"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/gofer"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/bootimage"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/machine"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/monitor"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/qemu"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/sharefs"
-	"github.com/glassroom-sandbox/glassroom/internal/netplan"
-	"github.com/glassroom-sandbox/glassroom/internal/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed/monitor"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed/sharefs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 )
 
 // machineMemory is the size of a machine whose workload may take limit. The rest

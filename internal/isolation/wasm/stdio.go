@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/child"
-	"github.com/glassroom-sandbox/glassroom/internal/control"
+	"github.com/glassroom-sandbox/glassroom/internal/guest/child"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
 // stdio is the module's standard streams, on the host. They are pipes and a

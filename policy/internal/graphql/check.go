@@ -8,7 +8,7 @@ import (
 
 	"github.com/vektah/gqlparser/v2/ast"
 
-	"github.com/glassroom-sandbox/glassroom/internal/glob"
+	"github.com/glassroom-sandbox/glassroom/internal/base/glob"
 )
 
 var null = &ast.Value{Kind: ast.NullValue}

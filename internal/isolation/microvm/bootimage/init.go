@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/machine"
+	"github.com/glassroom-sandbox/glassroom/internal/guest/machine"
 )
 
 // Init is the path of a machine's first program.

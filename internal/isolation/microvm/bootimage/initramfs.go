@@ -13,8 +13,8 @@ import (
 	"github.com/cavaliergopher/cpio"
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/durable"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/machine"
+	"github.com/glassroom-sandbox/glassroom/internal/base/durable"
+	"github.com/glassroom-sandbox/glassroom/internal/guest/machine"
 )
 
 // CacheFolder is where in the state folder each initramfs is kept.

@@ -1,0 +1,141 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/approval"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
+)
+
+func approvalCommands() []*cobra.Command {
+	return []*cobra.Command{
+		approvalsCommand(),
+		answerCommand("approve", "Let a held request through", approval.Once, approval.Always),
+		answerCommand("reject", "Refuse a held request", approval.No, approval.Never),
+	}
+}
+
+func approvalsCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:               "approvals [RUN]",
+		Short:             "Show the requests that wait for an answer",
+		Long:              "Show, exactly as they would be sent, the requests that wait for an answer in every run, or in one.",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: completeRun,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			held, err := heldRequests(cmd.Context(), runArg(args))
+			if asJSON {
+				return errors.Join(err, printHeldJSON(cmd.OutOrStdout(), held))
+			}
+			if len(held) == 0 && err == nil {
+				cmd.PrintErrln("No request is waiting.")
+			}
+			for _, h := range held {
+				printHeld(cmd.OutOrStdout(), h)
+			}
+			return err
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
+}
+
+func printHeld(w io.Writer, h approval.Held) {
+	fmt.Fprintf(w, "%s  held by %s, refused in %v\n", h.ID, h.Rule, max(0, time.Until(h.Expires).Round(time.Second)))
+	fmt.Fprintf(w, "  | %s\n", strings.Join(h.Lines(), "\n  | "))
+	fmt.Fprintf(w, "  glassroom approve %s [--run]    glassroom reject %[1]s [--run]\n\n", h.ID)
+}
+
+func printHeldJSON(w io.Writer, held []approval.Held) error {
+	type shown struct {
+		approval.Held
+		Text   string `json:"body,omitempty"`
+		Binary []byte `json:"body_base64,omitempty"`
+	}
+	list := make([]shown, len(held))
+	for i, h := range held {
+		if list[i].Held = h; utf8.Valid(h.Body) {
+			list[i].Text = string(h.Body)
+		} else {
+			list[i].Binary = h.Body
+		}
+	}
+	return printInertJSON(w, list)
+}
+
+// heldRequests asks one run, or with an empty ref every live one.
+func heldRequests(ctx context.Context, ref string) (all []approval.Held, err error) {
+	st, err := openStore()
+	if err != nil {
+		return nil, err
+	}
+	var runs []*store.Run
+	if ref == "" {
+		runs, err = st.Live()
+	} else if run, err := st.Resolve(ref, ""); err == nil {
+		runs = append(runs, run)
+	} else {
+		return nil, err
+	}
+	all, askErr := approval.Waiting(ctx, runs, true)
+	return all, errors.Join(err, askErr)
+}
+
+func answerCommand(name, short string, single, lasting approval.Answer) *cobra.Command {
+	var forRun bool
+	cmd := &cobra.Command{
+		Use:   name + " ID",
+		Short: short,
+		Long:  short + ". `glassroom approvals` shows each request and its ID.",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return fmt.Errorf("%s takes the ID of one request; `glassroom approvals` lists them", name)
+			}
+			return nil
+		},
+		ValidArgsFunction: completeHeld,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			answer := single
+			if forRun {
+				answer = lasting
+			}
+			if err := sendAnswer(cmd.Context(), args[0], answer); err != nil {
+				return fmt.Errorf("%s %.40s: %w; `glassroom approvals` lists what is waiting", name, args[0], err)
+			}
+			return nil
+		},
+	}
+	cmd.Flags().BoolVar(&forRun, "run", false, "also for requests of the same kind until the run ends")
+	return cmd
+}
+
+func sendAnswer(ctx context.Context, id string, answer approval.Answer) error {
+	st, err := openStore()
+	if err != nil {
+		return err
+	}
+	run, err := approval.RunOf(st, id)
+	if err != nil {
+		return err
+	}
+	return approval.Send(ctx, run, id, answer, "with a command")
+}
+
+func completeHeld(cmd *cobra.Command, args []string, _ string) (found []cobra.Completion, _ cobra.ShellCompDirective) {
+	if len(args) == 0 {
+		held, _ := heldRequests(cmd.Context(), "")
+		for _, h := range held {
+			found = append(found, cobra.CompletionWithDesc(h.ID, fmt.Sprintf("%.60s", h.Title())))
+		}
+	}
+	return found, cobra.ShellCompDirectiveNoFileComp
+}

@@ -1,0 +1,110 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// dialRun connects to the supervisor of a live run.
+func dialRun(cmd *cobra.Command, ref string) (net.Conn, error) {
+	run, err := openTidyRun(cmd, ref)
+	if err != nil {
+		return nil, err
+	}
+	// A run is listed a moment before its sandbox is up.
+	for deadline := time.Now().Add(10 * time.Second); run.Alive(); time.Sleep(20 * time.Millisecond) {
+		conn, err := run.Dial(cmd.Context(), supervisor.SocketName)
+		if err == nil {
+			return conn, nil
+		}
+		if time.Now().After(deadline) {
+			return nil, fmt.Errorf("run %s does not answer: %w", run.ID, err)
+		}
+	}
+	return nil, fmt.Errorf("run %s has ended; `glassroom ls` shows those that are running", run.ID)
+}
+
+// askRun makes one request of a live run, and waits until it is carried out.
+func askRun(cmd *cobra.Command, ref string, request *control.Request) (int, error) {
+	conn, err := dialRun(cmd, ref)
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	answer, err := control.Ask(conn, request)
+	if err == nil {
+		_, _ = io.Copy(io.Discard, conn) // however it closes, the supervisor is done
+	}
+	return answer, err
+}
+
+func killCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "kill RUN",
+		Short:             "End a run at once; its changes and its record stay",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: completeRun,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			_, err := askRun(cmd, runArg(args), &control.Request{Op: control.OpKill})
+			return err
+		},
+	}
+}
+
+func publishCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:               "publish RUN [HOSTPORT:]PORT",
+		Short:             "Offer a port of a running sandbox on this machine's loopback",
+		Args:              cobra.ExactArgs(2),
+		ValidArgsFunction: completeRun,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var ports policy.PortMap
+			if err := ports.UnmarshalText([]byte(args[1])); err != nil {
+				return err
+			}
+			hostPort, err := askRun(cmd, args[0], &control.Request{Op: control.OpPublish, Port: int(ports.Inside), HostPort: int(ports.Host)})
+			if err != nil {
+				return err
+			}
+			published := store.Port{Inside: int(ports.Inside), Host: fmt.Sprintf("127.0.0.1:%d", hostPort)}
+			if asJSON {
+				return printJSON(cmd.OutOrStdout(), published)
+			}
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), published.Host)
+			return err
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
+}
+
+func resumeCommand() *cobra.Command {
+	request := control.Request{Op: control.OpResume}
+	cmd := &cobra.Command{
+		Use:               "resume RUN",
+		Short:             "Wake a run that was suspended at its budget",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: completeRun,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if !(request.USD >= 0) || request.Tokens < 0 {
+				return errors.New("--usd and --tokens take the new budget, a positive number")
+			}
+			_, err := askRun(cmd, runArg(args), &request)
+			return err
+		},
+	}
+	cmd.Flags().Float64Var(&request.USD, "usd", 0, "raise the budget to `N` US dollars")
+	cmd.Flags().Int64Var(&request.Tokens, "tokens", 0, "raise the budget to `N` tokens")
+	return cmd
+}

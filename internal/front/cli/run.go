@@ -1,0 +1,166 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom"
+	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/scrub"
+)
+
+// newestRun is the value of a bare --continue.
+const newestRun = "newest"
+
+type runOptions struct {
+	policy    policyFlags
+	name      string
+	continues string
+	apply     bool
+	quiet     bool
+}
+
+func runCommand() *cobra.Command {
+	var o runOptions
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- CMD [ARG…]",
+		Short: "Run a command in a fresh sandbox",
+		Long: `Run a command in a fresh sandbox, which is destroyed when the command exits.
+
+By default it sees the project and this host's tools, and has no network. Its
+changes wait for "glassroom apply". The exit status is the command's, or 124 at the
+time limit, 125 if Glassroom refuses or fails, 126 if the command may not or cannot
+run, 127 if it is not found, and 137 if the run is killed.`,
+		Example: "  glassroom run -- make test\n" +
+			"  glassroom run --use npm --apply -- npm install\n" +
+			"  glassroom run --allow api.example.com --secret API_TOKEN@api.example.com -- python3 agent.py",
+		Args:        needsCommand(0),
+		Annotations: map[string]string{passesStatus: "", workloadAt: "0"},
+		RunE:        o.run,
+	}
+	o.policy.register(cmd)
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.StringVar(&o.name, "name", "", "give the run a `NAME`, for use in place of its id")
+	flags.StringVar(&o.continues, "continue", "", "start from the unapplied changes and the home of the newest run, or with --continue=`RUN` of that one")
+	flags.Lookup("continue").NoOptDefVal = newestRun
+	flags.BoolVar(&o.apply, "apply", false, "apply the changes if the command succeeds")
+	flags.BoolVarP(&o.quiet, "quiet", "q", false, "print no summary and no notices")
+	return cmd
+}
+
+// needsCommand demands a command after the first skip arguments.
+func needsCommand(skip int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) <= skip {
+			return fmt.Errorf("no command given; usage: glassroom %s", cmd.Use)
+		}
+		return nil
+	}
+}
+
+func (o *runOptions) run(cmd *cobra.Command, args []string) error {
+	config := glassroom.Config{Name: o.name, Continue: o.continues}
+	var err error
+	if config.Policy, err = o.policy.resolve(cmd); err != nil {
+		return err
+	}
+	config.PolicyFile = o.policy.used
+	if o.apply {
+		if err := checkApplicable(config.Policy); err != nil {
+			return err
+		}
+	}
+	if o.continues == newestRun {
+		run, err := chooseRun(cmd, "", overlappingUnapplied, "--continue=RUN")
+		if err != nil {
+			return fmt.Errorf("--continue: %w", err)
+		}
+		config.Continue = run.ID
+	}
+	result, err := runAttached(cmd.Context(), config, args, o.quiet)
+	if err != nil {
+		return err
+	}
+	if !o.quiet {
+		defer noteLargeState(os.Stderr)
+	}
+	if o.apply && result.Status == 0 {
+		return applyAfterRun(cmd, result, config.Policy, o.quiet)
+	}
+	if !o.quiet {
+		printSummary(os.Stderr, result, config.Policy)
+	}
+	return exitStatus(result.Status)
+}
+
+// runAttached runs a command on this process's streams. It fills in what config
+// needs to know of the caller. If the command never started, or Glassroom
+// failed, it says why and returns an exitStatus.
+func runAttached(ctx context.Context, config glassroom.Config, args []string, quiet bool) (result glassroom.Result, err error) {
+	if config.StateDir, err = stateDir(); err != nil {
+		return result, err
+	}
+	if config.Dir, err = os.Getwd(); err != nil {
+		return result, fmt.Errorf("finding the current folder: %w", err)
+	}
+	streams := newStdio(args)
+	defer streams.close()
+	config.Environ, config.Main = os.Environ(), &streams.command
+	if !quiet {
+		config.Notice = func(text string) { streams.say("glassroom: " + plain.Text(text)) }
+	}
+	sandbox, err := startInterruptibly(ctx, config, streams)
+	if err == nil {
+		go streams.steer(sandbox.Main())
+		result, err = sandbox.Wait()
+	}
+	// Changed output is a wrong result to whoever reads it, so this is said even without a summary.
+	if i := slices.IndexFunc(result.Alerts, func(e audit.Event) bool { return e.Op == scrub.AlertMasked }); quiet && i >= 0 {
+		streams.say("glassroom: output: " + result.Alerts[i].Reason)
+	}
+	if _, interrupted := errors.AsType[exitStatus](err); err == nil || interrupted {
+		return result, err
+	}
+	streams.say("glassroom: " + plain.Text(err.Error()))
+	return result, exitStatus(glassroom.StatusOf(err))
+}
+
+// startInterruptibly starts a sandbox. Until its command can take a signal, one
+// gives up the start.
+func startInterruptibly(ctx context.Context, config glassroom.Config, streams *stdio) (*glassroom.Sandbox, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	started, watched := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(watched)
+		for {
+			select {
+			case sig := <-streams.signals:
+				if sig != unix.SIGWINCH {
+					cancel(exitStatus(128 + int(sig.(syscall.Signal))))
+				}
+			case <-started:
+				return
+			}
+		}
+	}()
+	config.Starting = streams.makeRaw
+	sandbox, err := glassroom.Start(ctx, config)
+	close(started)
+	<-watched
+	if ctx.Err() != nil {
+		if sandbox != nil {
+			_, _ = sandbox.Wait() // the signal is the news
+		}
+		return nil, context.Cause(ctx)
+	}
+	return sandbox, err
+}

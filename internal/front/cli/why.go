@@ -1,0 +1,124 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/authoring/why"
+	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/record/event"
+	"github.com/glassroom-sandbox/glassroom/internal/record/timeline"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// denialsShown is how many denials `why` prints without --all.
+const denialsShown = 20
+
+func whyCommand() *cobra.Command {
+	var asJSON, all bool
+	cmd := &cobra.Command{
+		Use:               "why [RUN]",
+		Short:             "Explain what a run was denied, and print the narrowest rule that allows it",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: completeRun,
+	}
+	identities := addIdentityFlag(cmd)
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.Flags().BoolVar(&all, "all", false, fmt.Sprintf("print more than the first %d", denialsShown))
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		run, err := openTidyRun(cmd, runArg(args))
+		if err != nil {
+			return err
+		}
+		var p policy.Policy
+		data, err := run.Policy()
+		if err == nil {
+			err = json.Unmarshal(data, &p)
+		}
+		var x *why.Explainer
+		if err == nil {
+			x, err = why.New(&p, os.Getenv("HOME"))
+		}
+		if err != nil {
+			return fmt.Errorf("read the policy of run %s: %w", run.ID, err)
+		}
+		if err := replayRecord(run, *identities, x); err != nil {
+			return err
+		}
+		if asJSON {
+			return printInertJSON(cmd.OutOrStdout(), struct {
+				Run         string        `json:"run"`
+				Denials     []*why.Denial `json:"denials"`
+				Unexplained int64         `json:"unexplained,omitempty"`
+			}{run.ID, append([]*why.Denial{}, x.Denials...), x.Unexplained})
+		}
+		_, err = io.WriteString(cmd.OutOrStdout(), describeDenials(run.ID, x, all))
+		return err
+	}
+	return cmd
+}
+
+// replayRecord gives each event of a run's record to sink.
+func replayRecord(run *store.Run, identities []string, sink event.Sink) error {
+	record, err := openRecord(run, identities)
+	if err != nil {
+		return err
+	}
+	defer record.Close()
+	for reader := audit.NewReader(record); ; {
+		e, err := reader.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("read the record of run %s: %w; see `glassroom log %[1]s --verify`", run.ID, err)
+		}
+		sink.Record(e)
+	}
+}
+
+func describeDenials(id string, x *why.Explainer, all bool) string {
+	if len(x.Denials) == 0 {
+		return "Nothing was blocked in run " + id + ".\n"
+	}
+	var out strings.Builder
+	line := func(format string, args ...any) { fmt.Fprintln(&out, plain.Line(fmt.Sprintf(format, args...))) }
+	for i, d := range x.Denials {
+		if i > 0 {
+			line("")
+		}
+		if i == denialsShown && !all {
+			line("%d more; see `glassroom why %s --all`.", len(x.Denials)-i, id)
+			break
+		}
+		times := ""
+		if d.Count > 1 {
+			times = fmt.Sprintf(" (%d times)", d.Count)
+		}
+		line("%s %.500s%s", d.Kind, strings.TrimSpace(d.Method+" "+d.Target), times)
+		line("  Blocked: %s (rule: %s)", d.Reason, d.Rule)
+		if d.Warning != "" {
+			line("  Warning: %s", d.Warning)
+		}
+		if len(d.Flags) > 0 {
+			line("  To allow it, pass %s, or add to the policy:", timeline.Command(d.Flags))
+		} else if d.Policy != "" {
+			line("  To allow it, add to the policy:")
+		}
+		out.WriteString(indentText(plain.Text(d.Policy), "    "))
+		if d.Advice != "" {
+			line("  %s", d.Advice)
+		}
+	}
+	if x.Unexplained > 0 {
+		line("%d further blocked actions are in `glassroom log %s --blocked`.", x.Unexplained, id)
+	}
+	return out.String()
+}

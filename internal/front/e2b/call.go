@@ -1,0 +1,135 @@
+package e2b
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
+)
+
+// call is a request to the control plane from a known key.
+type call struct {
+	*http.Request
+	w   http.ResponseWriter
+	key keys.Key
+	// sandbox is the key's own that the path names, if it names one.
+	sandbox Sandbox
+}
+
+func (s *Server) authenticate(r *http.Request) (keys.Key, error) {
+	secret := r.Header.Get("X-Api-Key")
+	if secret == "" {
+		secret, _ = strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
+	}
+	key, err := s.fleet.Key(r.Context(), secret)
+	if errors.Is(err, keys.ErrUnknown) {
+		err = refusal.New(http.StatusUnauthorized, "the API key is missing, unknown or revoked; set E2B_API_KEY to one from `glassroom key create`")
+	}
+	return key, err
+}
+
+// keyed puts the guards in front of a route.
+func (s *Server) keyed(serve func(*call) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		c := &call{Request: r, w: w}
+		var err error
+		if c.key, err = s.authenticate(r); err == nil {
+			err = s.rates.take(c.key)
+		}
+		if err == nil && s.draining.Load() {
+			err = errDraining()
+		}
+		if id := r.PathValue("sandbox"); err == nil && id != "" {
+			c.sandbox, err = s.fleet.Get(r.Context(), c.key, id)
+		}
+		if err == nil {
+			err = serve(c)
+		}
+		s.fail(w, r, err)
+	}
+}
+
+func errDraining() error {
+	return refusal.New(http.StatusServiceUnavailable, "the server is shutting down")
+}
+
+func badRequest(format string, args ...any) error {
+	return refusal.New(http.StatusBadRequest, format, args...)
+}
+
+// read decodes a call's body, which may be empty. Unknown fields are let pass, as newer clients send them.
+func read[T any](c *call) (body T, err error) {
+	control := http.NewResponseController(c.w)
+	_ = control.SetReadDeadline(time.Now().Add(headTimeout)) // every connection of ours has deadlines
+	data, err := io.ReadAll(http.MaxBytesReader(c.w, c.Body, maxControlBody))
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return body, tooLarge(maxControlBody)
+	} else if err != nil {
+		return body, badRequest("the request's body broke off")
+	}
+	_ = control.SetReadDeadline(time.Time{})
+	if len(bytes.TrimSpace(data)) == 0 {
+		return body, nil
+	}
+	err = json.Unmarshal(data, &body)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
+		return body, badRequest("%.100s cannot be a JSON %.40s", wrong.Field, wrong.Value)
+	} else if err != nil {
+		return body, badRequest("the request's body is not a JSON object")
+	}
+	return body, nil
+}
+
+func reply[T any](w http.ResponseWriter, status int, body T) error {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // it fails only if the client has left
+	return nil
+}
+
+func (c *call) done(err error) error {
+	if err == nil {
+		c.w.WriteHeader(http.StatusNoContent)
+	}
+	return err
+}
+
+// fail answers with an error, if there is one.
+func (s *Server) fail(w http.ResponseWriter, r *http.Request, err error) {
+	if err == nil {
+		return
+	}
+	refused := s.explain(r, err)
+	if refused.Code == http.StatusTooManyRequests || refused.Code == http.StatusServiceUnavailable {
+		w.Header().Set("Retry-After", "1")
+	}
+	if refused.Code == http.StatusBadGateway && isUnaryCall(r) {
+		_ = reply(w, refused.Code, unavailable(refused)) // older SDKs drop the message of any other form
+		return
+	}
+	_ = reply(w, refused.Code, refused)
+}
+
+// explain keeps an error that may hold details of the host from the client.
+func (s *Server) explain(r *http.Request, err error) *refusal.Error {
+	if refused, ok := errors.AsType[*refusal.Error](err); ok && refused.Code == http.StatusNotImplemented {
+		return &refusal.Error{Code: refused.Code, Message: refused.Message + s.config.Instead}
+	} else if ok {
+		return refused
+	}
+	if r.Context().Err() != nil {
+		return &refusal.Error{Code: http.StatusRequestTimeout, Message: "the request was given up"}
+	}
+	mark := rand.Text()[:8]
+	s.config.Notice(fmt.Sprintf("%s: %.10s %.200q: %v", mark, r.Method, r.URL.Path, err))
+	return &refusal.Error{Code: http.StatusInternalServerError, Message: "the server failed; its log has the cause under " + mark}
+}

@@ -1,0 +1,160 @@
+package e2b
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httputil"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
+)
+
+// portVariable stands for the port in maskRequestHost.
+const portVariable = "${PORT}"
+
+// buffers spares each answer the allocation of its copy buffer.
+type buffers struct{ pool sync.Pool }
+
+type buffer [32 << 10]byte
+
+func (b *buffers) Get() []byte {
+	if used, ok := b.pool.Get().(*buffer); ok {
+		return used[:]
+	}
+	return new(buffer)[:]
+}
+
+func (b *buffers) Put(used []byte) { b.pool.Put((*buffer)(used)) }
+
+// carry takes a request to a sandbox's port, and streams back the answer.
+func (s *Server) carry(w http.ResponseWriter, r *http.Request, to addressee) (err error) {
+	sandbox, err := s.admit(r, to)
+	if err != nil {
+		return err
+	}
+	limit := int64(maxUpload)
+	if isOurs(to.port) && r.URL.Path != filesPath && !strings.HasSuffix(r.URL.Path, "/StreamInput") {
+		limit = maxCallBody
+	}
+	way := lane{sandbox.Info().ID, isOurs(to.port)}
+	defer s.traffic.add(way, -1)
+	switch {
+	case s.traffic.add(way, 1) > maxSandboxRequests:
+		return refusal.New(http.StatusTooManyRequests, "the sandbox has %d requests under way already", maxSandboxRequests)
+	case r.ContentLength > limit:
+		return tooLarge(limit)
+	case s.draining.Load():
+		return errDraining()
+	}
+	run, err := sandbox.Reach(r.Context())
+	if err != nil {
+		return asTraffic(err)
+	}
+	r.Body = http.MaxBytesReader(w, r.Body, limit)
+	if r.ContentLength < 0 || !isOurs(to.port) {
+		_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is
+	}
+	info := sandbox.Info()
+	proxy := httputil.ReverseProxy{
+		Transport:  run,
+		BufferPool: &s.buffers,
+		Rewrite:    func(p *httputil.ProxyRequest) { s.rewrite(p, to, info) },
+		ModifyResponse: func(resp *http.Response) error {
+			explainBreaks(resp, to.port, func() error { return whyOver(r.Context(), run, endPatience) })
+			return tame(resp, to)
+		},
+		ErrorLog: log.New(io.Discard, "", 0),
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, cause error) {
+			_, over := errors.AsType[*http.MaxBytesError](cause)
+			refused, isRefusal := errors.AsType[*refusal.Error](cause)
+			patience := time.Duration(0)
+			if isOurs(to.port) && !over {
+				patience = endPatience // these ports fail only with their sandbox
+			}
+			switch ended := whyOver(r.Context(), run, patience); {
+			case over:
+				err = tooLarge(limit)
+			case ended != nil:
+				err = asTraffic(ended)
+			case isRefusal:
+				err = refused
+			default:
+				err = refusal.New(http.StatusBadGateway, "port %d of the sandbox gave no valid HTTP answer", to.port)
+			}
+		},
+	}
+	proxy.ServeHTTP(w, r)
+	return err
+}
+
+// endPatience is how long after a connection broke the end of its sandbox may come to be known.
+const endPatience = 2 * time.Second
+
+func whyOver(ctx context.Context, run Ports, patience time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return run.Over(ctx)
+}
+
+// rewrite addresses a request to its port, and takes out what is the host's to know.
+func (s *Server) rewrite(p *httputil.ProxyRequest, to addressee, info fleet.Info) {
+	port := strconv.Itoa(to.port)
+	p.Out.URL.Scheme, p.Out.URL.Host = "http", "localhost:"+port
+	p.SetXForwarded()
+	p.Out.Header.Del(trafficHeader)
+	for _, name := range []string{accessHeader, "X-Api-Key", "Authorization"} {
+		// A program on a port may have its own use for these headers, so only our credentials go.
+		if slices.ContainsFunc(p.Out.Header.Values(name), func(value string) bool { return value == info.AccessToken || s.isKey(p.In.Context(), value) }) {
+			p.Out.Header.Del(name)
+		}
+	}
+	if !to.ownOrigin {
+		p.Out.Header.Del("Cookie")
+	}
+	if isOurs(to.port) {
+		return
+	}
+	p.Out.URL.RawQuery = p.In.URL.RawQuery // as it came, even if Go cannot parse it
+	if slices.Contains(info.HTTPSPorts, to.port) {
+		p.Out.URL.Scheme = "https"
+	}
+	if info.MaskHost != "" {
+		p.Out.Host = strings.ReplaceAll(info.MaskHost, portVariable, port)
+	}
+}
+
+func (s *Server) isKey(ctx context.Context, value string) bool {
+	secret := strings.TrimPrefix(value, "Bearer ")
+	if !strings.HasPrefix(secret, "e2b_") {
+		return false
+	}
+	_, err := s.fleet.Key(ctx, secret)
+	return !errors.Is(err, keys.ErrUnknown)
+}
+
+// tame keeps an answer from acting on the client, or in the server's origin.
+func tame(resp *http.Response, to addressee) error {
+	status := resp.StatusCode
+	if isOurs(to.port) && (status < 200 || status/100 == 3 && status != http.StatusNotModified) {
+		// The SDKs follow redirects, with their headers, to wherever they lead.
+		return errors.New("the daemon may not redirect or switch protocols")
+	}
+	if to.ownOrigin && !isOurs(to.port) {
+		return nil
+	}
+	for _, name := range []string{"Set-Cookie", "Clear-Site-Data", "Service-Worker-Allowed", "Strict-Transport-Security", "Alt-Svc", "Refresh"} {
+		resp.Header.Del(name)
+	}
+	resp.Header.Set("Content-Security-Policy", "sandbox; default-src 'none'")
+	resp.Header.Set("X-Content-Type-Options", "nosniff")
+	return nil
+}

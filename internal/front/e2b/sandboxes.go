@@ -1,0 +1,95 @@
+package e2b
+
+import (
+	"errors"
+	"math"
+	"net/http"
+	"time"
+)
+
+func (s *Server) describe(c *call) error {
+	return reply(c.w, http.StatusOK, s.detailOf(c.sandbox.Info()))
+}
+
+func (s *Server) kill(c *call) error {
+	return c.done(c.sandbox.Kill(c.Context(), "killed by its client"))
+}
+
+func (s *Server) connect(c *call) error {
+	body, err := read[struct {
+		seconds
+		Memory *bool `json:"memory"`
+	}](c)
+	timeout, timeoutErr := body.duration()
+	if err = errors.Join(err, timeoutErr); err != nil {
+		return err
+	}
+	resumed, err := c.sandbox.Connect(c.Context(), c.key, timeout, isFalse(body.Memory))
+	if err != nil {
+		return err
+	}
+	status := http.StatusOK
+	if resumed {
+		status = http.StatusCreated
+	}
+	return reply(c.w, status, s.handleOf(c.sandbox.Info()))
+}
+
+func (s *Server) setTimeout(c *call) error {
+	body, err := read[seconds](c)
+	timeout, timeoutErr := body.duration()
+	if err = errors.Join(err, timeoutErr); err != nil {
+		return err
+	}
+	if body.Timeout == nil {
+		return badRequest("timeout is missing")
+	}
+	return c.done(c.sandbox.SetTimeout(c.Context(), timeout))
+}
+
+func (s *Server) setNetwork(c *call) error {
+	body, err := read[struct {
+		outbound
+		Internet *bool `json:"allow_internet_access"`
+	}](c)
+	if err = errors.Join(err, body.check()); err != nil {
+		return err
+	}
+	return c.done(c.sandbox.SetEgress(c.Context(), body.Options, body.Internet))
+}
+
+type metric struct {
+	Timestamp     time.Time `json:"timestamp"`
+	TimestampUnix int64     `json:"timestampUnix"`
+	CPUCount      int       `json:"cpuCount"`
+	CPUUsedPct    float64   `json:"cpuUsedPct"`
+	MemUsed       int64     `json:"memUsed"`
+	MemTotal      int64     `json:"memTotal"`
+	// MemCache is zero: the host cannot tell a sandbox's cache from its other memory.
+	MemCache  int64 `json:"memCache"`
+	DiskUsed  int64 `json:"diskUsed"`
+	DiskTotal int64 `json:"diskTotal"`
+}
+
+func (s *Server) sandboxMetrics(c *call) error {
+	start, startErr := number(c, "start", 0, 0, math.MaxInt64)
+	end, endErr := number(c, "end", math.MaxInt64, 0, math.MaxInt64)
+	if err := errors.Join(startErr, endErr); err != nil {
+		return err
+	}
+	samples, err := c.sandbox.Samples(c.Context())
+	if err != nil {
+		return err
+	}
+	size, metrics := c.sandbox.Info().Size, []metric{}
+	for _, sample := range samples {
+		// Clients round the bounds to whole seconds, either way.
+		if at := sample.Time.Unix(); at+1 >= start && at <= end {
+			metrics = append(metrics, metric{
+				Timestamp: sample.Time.UTC(), TimestampUnix: at, CPUCount: size.CPUs, CPUUsedPct: sample.CPU,
+				MemUsed: sample.Memory, MemTotal: size.Memory, DiskUsed: sample.Disk, DiskTotal: size.Disk,
+			})
+		}
+	}
+	return reply(c.w, http.StatusOK, metrics)
+}

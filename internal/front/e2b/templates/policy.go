@@ -1,0 +1,47 @@
+package templates
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+
+	"github.com/glassroom-sandbox/glassroom/internal/authoring/policydiff"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// Check refuses the keys of a policy that a server could not hold.
+func Check(p *policy.Policy) error {
+	var errs []error
+	refuse := func(set bool, key, why string) {
+		if set {
+			errs = append(errs, p.Fault(key, why))
+		}
+	}
+	refuse(!kinds.OwnKernel(p.Isolation), "isolation", "a server needs gvisor or microvm, for users and a writable root")
+	refuse(p.Home != "", "home", "a named home would be shared by every key's sandboxes; remove it, and pause sandboxes to keep their files")
+	refuse(len(p.Network.Publish) > 0, "network.publish", "a server routes to every port itself; remove it")
+	refuse(p.Guard.ScrubOutput, "guard.scrub_output", "a server cannot scrub its sandboxes' output; set it to false")
+	return errors.Join(errs...)
+}
+
+// Under returns the policy of the template's sandboxes on a server, and refuses
+// a template that allows more than the server does.
+func (t Template) Under(ceiling *policy.Policy) (*policy.Policy, error) {
+	p := cmp.Or(t.Policy, ceiling).Clone()
+	if t.Policy != nil {
+		p.Image = ceiling.Image
+		changes, err := policydiff.Compare(ceiling, p)
+		if err != nil {
+			return nil, err
+		}
+		if len(changes) > 0 && changes[0].Effect == policydiff.Widens {
+			// The detail may hold a host's path, so the client gets only the key.
+			return nil, refusal.New(http.StatusForbidden,
+				"template %s allows more than the server's policy, in %s; the server's operator can compare them with `glassroom policy diff`", t.Name, changes[0].Key)
+		}
+	}
+	p.Image = cmp.Or(t.Image, p.Image)
+	return p, nil
+}

@@ -1,0 +1,139 @@
+// Package templates keeps what a server's sandboxes are made from. It runs on the host.
+package templates
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/durable"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+const version = 1
+
+// The names that need no `template create`.
+const (
+	Base        = "base"
+	Interpreter = "code-interpreter-v1"
+)
+
+// Template is a recipe for sandboxes. The zero value is Base.
+type Template struct {
+	V       int       `json:"v"`
+	Name    string    `json:"name"`
+	Created time.Time `json:"created,omitzero"`
+	// Image and Policy are the server's when they are not set.
+	Image  string         `json:"image,omitempty"`
+	Policy *policy.Policy `json:"policy,omitempty"`
+	// Start is a shell command that is left running. Ready is one that is
+	// repeated until it succeeds, before the sandbox is handed out.
+	Start string `json:"start,omitempty"`
+	Ready string `json:"ready,omitempty"`
+}
+
+// Recipe is the same for templates whose sandboxes can stand in for each other.
+func (t Template) Recipe() string {
+	if t.Created.IsZero() {
+		return Base
+	}
+	return t.Name + "@" + t.Created.Format(time.RFC3339Nano)
+}
+
+// Shelf is the templates of one state folder.
+type Shelf struct{ dir string }
+
+// Open returns the templates of a store.
+func Open(st *store.Store) Shelf { return Shelf{st.Path("server", "templates")} }
+
+func (s Shelf) path(name string) string { return filepath.Join(s.dir, name+".json") }
+
+// ValidName reports whether a template or a snapshot may be called name.
+func ValidName(name string) bool {
+	const alphanumeric = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+	return name != "" && len(name) <= 128 && strings.Contains(alphanumeric, name[:1]) && strings.Trim(name, alphanumeric+"._-") == ""
+}
+
+func builtIn(name string) bool { return name == Base || name == Interpreter }
+
+// Put stores a template, in place of any of its name.
+func (s Shelf) Put(t Template) error {
+	if !ValidName(t.Name) {
+		return fmt.Errorf("%.140q cannot name a template: use up to 128 letters, digits, dots, dashes and underscores, starting with a letter or digit", t.Name)
+	}
+	t.V, t.Created = version, time.Now().UTC()
+	data, err := json.Marshal(t)
+	if err = errors.Join(err, os.MkdirAll(s.dir, 0o700)); err != nil {
+		return err
+	}
+	return durable.Replace(s.path(t.Name), data)
+}
+
+// ErrNotFound is a name that no template has.
+var ErrNotFound = errors.New("no such template")
+
+// Get returns a template. A stored one beats a built-in one of its name.
+func (s Shelf) Get(name string) (t Template, err error) {
+	if !ValidName(name) {
+		return t, ErrNotFound
+	}
+	data, err := os.ReadFile(s.path(name))
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && builtIn(name):
+		return Template{V: version, Name: name}, nil
+	case errors.Is(err, fs.ErrNotExist):
+		return t, ErrNotFound
+	case err != nil:
+		return t, err
+	case json.Unmarshal(data, &t) != nil || t.V != version:
+		return t, fmt.Errorf("%s is damaged, or of a newer glassroom; upgrade, or `glassroom template rm %s`", s.path(name), name)
+	}
+	return t, nil
+}
+
+// List returns every template, by name.
+func (s Shelf) List() ([]Template, error) {
+	entries, err := os.ReadDir(s.dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	names := []string{Base, Interpreter}
+	for _, entry := range entries {
+		if name, ok := strings.CutSuffix(entry.Name(), ".json"); ok {
+			names = append(names, name)
+		}
+	}
+	slices.SortFunc(names, cmp.Compare)
+	var list []Template
+	for _, name := range slices.Compact(names) {
+		t, err := s.Get(name)
+		if err != nil {
+			return nil, err
+		}
+		list = append(list, t)
+	}
+	return list, nil
+}
+
+// Remove deletes a stored template. Its sandboxes and snapshots keep their copy of it.
+func (s Shelf) Remove(name string) error {
+	err := fs.ErrNotExist
+	if ValidName(name) {
+		err = os.Remove(s.path(name))
+	}
+	switch {
+	case !errors.Is(err, fs.ErrNotExist):
+		return err
+	case builtIn(name):
+		return fmt.Errorf("%s is built in; `glassroom template create %[1]s` replaces it", name)
+	}
+	return fmt.Errorf("there is no template named %.140q; `glassroom template ls` lists them", name)
+}

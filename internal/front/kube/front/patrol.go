@@ -1,0 +1,110 @@
+package front
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/glassroom-sandbox/glassroom/internal/front/kube/cluster"
+)
+
+const (
+	patrolEvery = 2 * time.Second
+	sweepEvery  = 10 * time.Second
+	// overdue is how long past its grace period a pod is left to its node.
+	overdue = 5 * time.Second
+	// maxSettling bounds the pods that a patrol waits for at once.
+	maxSettling = 32
+)
+
+// patrol cleans up what Kubernetes cannot. Every front does, and none is in charge:
+// the mirrors only say where to look, and the API server has the last word.
+func (f *Front) patrol() {
+	for ctx, swept := f.closing, (time.Time{}); ; {
+		f.patrolPods(ctx)
+		f.patrolRecords(ctx)
+		f.patrolJobs(ctx)
+		f.links.prune()
+		if time.Since(swept) > sweepEvery {
+			f.warn("sweeping the shared volume", errors.Join(f.sweep(ctx), f.sweepRecords()))
+			swept = time.Now()
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(patrolEvery):
+		}
+	}
+}
+
+// patrolPods counts the fronts, and removes the pods that a lost node never will.
+func (f *Front) patrolPods(ctx context.Context) {
+	fronts := int64(0)
+	for _, pod := range f.pods.All() {
+		if pod.Kind == frontKind && pod.Ready {
+			fronts++
+		} else if pod.Kind != frontKind && !pod.Due.IsZero() && time.Since(pod.Due) > overdue {
+			options := metav1.DeleteOptions{GracePeriodSeconds: new(int64), Preconditions: &metav1.Preconditions{UID: &pod.UID}}
+			f.warn("removing the pod "+pod.Name, f.client.Pods.Delete(ctx, pod.Name, options))
+		}
+	}
+	f.fronts.Store(fronts)
+}
+
+func (f *Front) patrolRecords(ctx context.Context) {
+	var work errgroup.Group
+	work.SetLimit(maxSettling)
+	revoked := map[string]bool{}
+	for _, m := range f.records.All() {
+		r := m.record
+		if !r.exists() {
+			continue
+		}
+		if _, asked := revoked[r.owner()]; !asked {
+			revoked[r.owner()] = f.isRevoked(ctx, r.owner())
+		}
+		switch {
+		case revoked[r.owner()]:
+			work.Go(func() error { return f.sandboxOf(r).Kill(ctx, "its key was revoked") })
+		case r.Phase == saving && time.Since(r.Since) > savePatience+startPatience:
+			work.Go(func() error {
+				_, err := lenient(f.remove(ctx, r, func(now record) bool { return now.Phase == saving }))
+				return err
+			})
+		case r.Phase == starting && time.Since(r.Since) > abandonedAge, r.Phase == running && f.inDoubt(r):
+			work.Go(func() error {
+				now, err := f.read(ctx, r.name())
+				if err == nil {
+					_, err = f.settle(ctx, now)
+				}
+				return err
+			})
+		}
+	}
+	f.warn("cleaning up", work.Wait())
+}
+
+func (f *Front) isRevoked(ctx context.Context, id string) bool {
+	if _, known := f.keys.Get(cluster.KeyName(id)); known {
+		return false
+	}
+	_, err := f.client.ConfigMaps.Get(ctx, cluster.KeyName(id))
+	return apierrors.IsNotFound(err)
+}
+
+// patrolJobs deletes the claimed Jobs that no sandbox runs in or may yet.
+func (f *Front) patrolJobs(ctx context.Context) {
+	for _, j := range f.jobs.All() {
+		wanted := func(r record) bool { return r.Phase == starting || r.Berth.Name == j.berth }
+		if m, _ := f.records.Get(sandboxName(j.sandbox)); !validID(j.sandbox) || wanted(m.record) {
+			continue
+		}
+		if r, err := f.read(ctx, sandboxName(j.sandbox)); err == nil && !wanted(r) {
+			f.vacate(ctx, j.berthAt(cluster.Pod{}))
+		}
+	}
+}

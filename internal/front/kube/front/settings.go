@@ -1,0 +1,117 @@
+package front
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/templates"
+	"github.com/glassroom-sandbox/glassroom/internal/front/kube/cluster"
+	"github.com/glassroom-sandbox/glassroom/internal/front/kube/wire"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// The operator's ConfigMap holds wire.PolicyFile and settingsFile.
+const (
+	settingsName = "glassroom"
+	settingsFile = "settings.yaml"
+	maxWarm      = 1000
+)
+
+// settings is the operator's ConfigMap, or why it cannot be used.
+type settings struct {
+	Version   int                 `yaml:"version"`
+	Templates map[string]template `yaml:"templates"`
+	// WarmLife is how long an unclaimed pod lives.
+	WarmLife time.Duration `yaml:"warm_life"`
+	// KeepRecords is how long a record that reached no sink stays on the volume.
+	KeepRecords time.Duration `yaml:"keep_records"`
+
+	policy     *policy.Policy
+	policyText string
+	err        error
+}
+
+type template struct {
+	Image string `yaml:"image"`
+	Start string `yaml:"start"`
+	Ready string `yaml:"ready"`
+	Warm  int    `yaml:"warm"`
+}
+
+func viewSettings(object *corev1.ConfigMap) settings {
+	s := settings{WarmLife: time.Hour, KeepRecords: 7 * 24 * time.Hour, policyText: object.Data[wire.PolicyFile]}
+	if s.policy, s.err = wire.ParsePolicy([]byte(s.policyText), wire.PolicyFile); s.err == nil {
+		s.err = templates.Check(s.policy)
+	}
+	if err := s.read(object.Data[settingsFile]); err != nil {
+		s.err = errors.Join(s.err, fmt.Errorf("%s: %w", settingsFile, err))
+	}
+	return s
+}
+
+func (s *settings) read(text string) error {
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	decoder.KnownFields(true)
+	if err := decoder.Decode(s); err != nil && text != "" {
+		return err
+	}
+	switch {
+	case s.Version != 1:
+		return errors.New("it must begin with `version: 1`")
+	case s.WarmLife < 10*time.Second || s.KeepRecords < time.Minute:
+		return errors.New("warm_life is at least 10s, and keep_records at least 1m")
+	}
+	for name, t := range s.Templates {
+		if !templates.ValidName(name) || t.Warm < 0 || t.Warm > maxWarm {
+			return fmt.Errorf("template %.140q: a name has letters, digits, dots, dashes and underscores, and warm is from 0 to %d", name, maxWarm)
+		}
+	}
+	return nil
+}
+
+// plans is all that the operator has said, at one moment.
+type plans struct {
+	settings
+	pod *corev1.PodTemplateSpec
+}
+
+func (f *Front) plans() (plans, error) {
+	s, hasSettings := f.settings.Get(settingsName)
+	pod, hasPod := f.template.Get(cluster.TemplateName)
+	if !hasSettings || !hasPod {
+		return plans{}, fmt.Errorf("the ConfigMap %s or the PodTemplate %s is missing; apply deploy/", settingsName, cluster.TemplateName)
+	} else if s.err != nil {
+		return plans{}, fmt.Errorf("the ConfigMap %s: %w", settingsName, s.err)
+	}
+	return plans{s, pod}, cluster.CheckTemplate(pod)
+}
+
+// templateNamed copies a template. Its image is settled, so that a paused sandbox
+// resumes on the files that it had.
+func (p plans) templateNamed(name string) (templates.Template, error) {
+	name = strings.TrimSuffix(name, ":default")
+	t, ok := p.Templates[name]
+	if !ok && name != templates.Base && name != templates.Interpreter {
+		return templates.Template{}, refusal.New(http.StatusNotFound,
+			"template %.140q was not found; in place of `glassroom template create`, the operator lists it in the ConfigMap %s", name, settingsName)
+	}
+	return templates.Template{Name: name, Image: cmp.Or(t.Image, p.pod.Spec.Containers[0].Image), Start: t.Start, Ready: t.Ready}, nil
+}
+
+// recipe is the same for pods that can stand in for each other.
+func (p plans) recipe(t templates.Template) string {
+	pod, _ := json.Marshal(p.pod) // it was decoded from JSON
+	sum := sha256.Sum256(fmt.Appendf(pod, "%d %q", wire.Version, []string{p.policyText, t.Image, t.Start, t.Ready}))
+	return hex.EncodeToString(sum[:8])
+}

@@ -1,0 +1,170 @@
+package budget
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/durable"
+)
+
+const ledgerVersion = 1
+
+// books is what has been spent, and what calls in flight may yet spend.
+type books struct {
+	Version int    `json:"version"`
+	Day     period `json:"day"`
+	Month   period `json:"month"`
+	Holds   []hold `json:"holds"`
+}
+
+type period struct {
+	Name  string `json:"name"` // a date, or a year and month, in UTC
+	Spent amount `json:"spent"`
+}
+
+// hold is the most that one call is expected to cost. It is on disk before the
+// call is sent, and is charged in full if its run dies.
+type hold struct {
+	Owner int64  `json:"owner"`
+	Call  int64  `json:"call"`
+	Most  amount `json:"most"`
+}
+
+func (k *books) charge(a amount) {
+	k.Day.Spent, k.Month.Spent = k.Day.Spent.plus(a), k.Month.Spent.plus(a)
+}
+
+func (k *books) release(owner, call int64) {
+	k.Holds = slices.DeleteFunc(k.Holds, func(h hold) bool { return h.Owner == owner && h.Call == call })
+}
+
+func (k *books) held() (sum amount) {
+	for _, h := range k.Holds {
+		sum = sum.plus(h.Most)
+	}
+	return sum
+}
+
+// turn starts a new period. A clock set back does not.
+func (p *period) turn(name string) {
+	if name > p.Name {
+		*p = period{Name: name}
+	}
+}
+
+// ledger is books in a file that concurrent runs share. Byte 0 of its lock
+// file guards the books. Each run also locks the byte at its owner number,
+// which the kernel frees however the run ends.
+type ledger struct {
+	path  string
+	owner int64
+	lock  *os.File // opened at the first paid call
+}
+
+func newLedger(dir, name string) *ledger {
+	return &ledger{path: filepath.Join(dir, url.QueryEscape(name)+".json"), owner: 1 + rand.Int64N(1<<52)}
+}
+
+// update runs change on the current books and keeps the result if it asks to.
+func (l *ledger) update(now time.Time, change func(*books) (save bool)) error {
+	if err := l.open(); err != nil {
+		return err
+	}
+	if _, err := l.fcntl(unix.F_OFD_SETLKW, unix.F_WRLCK, 0); err != nil {
+		return err
+	}
+	defer l.fcntl(unix.F_OFD_SETLK, unix.F_UNLCK, 0) //nolint:errcheck // unlocking a held byte cannot fail
+
+	k, err := l.read()
+	if err != nil {
+		return err
+	}
+	// The dead are charged first: their calls belong to the period that they died in.
+	k.Holds = slices.DeleteFunc(k.Holds, func(h hold) bool {
+		dead := !l.alive(h.Owner)
+		if dead {
+			k.charge(h.Most)
+		}
+		return dead
+	})
+	k.Day.turn(now.UTC().Format(time.DateOnly))
+	k.Month.turn(now.UTC().Format("2006-01"))
+	if !change(&k) {
+		return nil
+	}
+	data, err := json.Marshal(k)
+	if err != nil {
+		return err
+	}
+	return durable.Replace(l.path, data)
+}
+
+func (l *ledger) open() error {
+	if l.lock != nil {
+		return nil
+	}
+	if err := os.MkdirAll(filepath.Dir(l.path), 0o700); err != nil {
+		return err
+	}
+	var err error
+	if l.lock, err = os.OpenFile(l.path+".lock", os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+		return err
+	}
+	if _, err := l.fcntl(unix.F_OFD_SETLK, unix.F_WRLCK, l.owner); err != nil {
+		l.close()
+		return err
+	}
+	return nil
+}
+
+func (l *ledger) read() (books, error) {
+	data, err := os.ReadFile(l.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return books{Version: ledgerVersion}, nil
+	}
+	if err != nil {
+		return books{}, err
+	}
+	var k books
+	if err := json.Unmarshal(data, &k); err != nil {
+		return k, fmt.Errorf("%s is damaged (%w); delete it to count from zero", l.path, err)
+	}
+	if k.Version != ledgerVersion {
+		return k, fmt.Errorf("%s has version %d, and this Glassroom reads version %d; upgrade Glassroom", l.path, k.Version, ledgerVersion)
+	}
+	return k, nil
+}
+
+func (l *ledger) alive(owner int64) bool {
+	if owner == l.owner {
+		return true
+	}
+	kind, err := l.fcntl(unix.F_OFD_GETLK, unix.F_WRLCK, owner)
+	return err == nil && kind != unix.F_UNLCK
+}
+
+func (l *ledger) fcntl(command int, kind int16, at int64) (int16, error) {
+	for {
+		lock := unix.Flock_t{Type: kind, Start: at, Len: 1}
+		if err := unix.FcntlFlock(l.lock.Fd(), command, &lock); !errors.Is(err, unix.EINTR) {
+			return lock.Type, os.NewSyscallError("lock "+l.lock.Name(), err)
+		}
+	}
+}
+
+func (l *ledger) close() {
+	if l.lock != nil {
+		l.lock.Close()
+		l.lock = nil
+	}
+}

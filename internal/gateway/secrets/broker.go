@@ -1,0 +1,245 @@
+// Package secrets keeps real credentials out of a sandbox. It fetches them,
+// gives the workload placeholders, and swaps those in requests to the hosts
+// that each secret is bound to. It runs in the supervisor.
+package secrets
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/scrub"
+	"github.com/glassroom-sandbox/glassroom/internal/record/event"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+// Config describes a run's secrets.
+type Config struct {
+	Secrets map[string]policy.Secret
+	Rules   *policy.Rules
+	Decoys  bool
+	Environ Environ
+	// LeaseDir is where leases are noted, so that Sweep finds them after a crash.
+	LeaseDir string
+	// Given are those of an earlier run, which the workload still holds.
+	Given Placeholders
+	// FileLogins swaps the placeholders in the settings files of Project too. Hosts is the policy's network.hosts.
+	FileLogins bool
+	Project    string
+	Hosts      map[string]string
+}
+
+// Environ is the caller's environment, as NAME=VALUE pairs.
+type Environ []string
+
+func (e Environ) get(name string) string {
+	for _, pair := range slices.Backward(e) {
+		if value, ok := strings.CutPrefix(pair, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+// Broker holds the secrets of one run. A nil Broker has none.
+type Broker struct {
+	config  Config
+	secrets []*secret
+	absent  []*secret // optional ones
+	values  scrub.Set
+	decoys  *decoys // nil unless the policy asks for them
+	vault   *vault  // nil until a secret needs it
+	revoked atomic.Bool
+	found   settingsFiles
+	sink    event.Sink
+	files   *judge.Later
+
+	// renewals run until stop is called.
+	life     context.Context
+	stop     context.CancelFunc
+	renewals sync.WaitGroup
+}
+
+type secret struct {
+	name        string
+	placeholder string
+	expires     time.Time // zero if it lasts as long as the run
+	source      source
+	first       string // the value that it started with
+	file        string // that holds it, if one does
+	// server is set for a secret of a settings file, which that file binds and not the policy.
+	server *url.URL
+}
+
+// source gives a secret's value as it is now.
+type source interface {
+	value(context.Context) (string, error)
+}
+
+// Open fetches every secret, and can mask them from then on. It returns nil if there is nothing to broker.
+func Open(ctx context.Context, config Config) (*Broker, error) {
+	if len(config.Secrets) == 0 && !config.Decoys && !config.FileLogins {
+		return nil, nil
+	}
+	b := &Broker{config: config}
+	b.life, b.stop = context.WithCancel(context.WithoutCancel(ctx))
+	if config.Decoys {
+		b.decoys = newDecoys(config.Given.Decoys)
+	}
+	for _, name := range slices.Sorted(maps.Keys(config.Secrets)) {
+		spec := config.Secrets[name]
+		s := &secret{name: name}
+		if spec.TTL > 0 {
+			// Without its monotonic reading, a deadline also passes while a laptop sleeps.
+			s.expires = time.Now().Add(spec.TTL.Std()).Round(0)
+		}
+		first, err := b.fetch(ctx, s, spec)
+		if err == nil {
+			err = b.learn(first)
+		}
+		if _, absent := errors.AsType[absentError](err); absent && spec.Optional {
+			b.absent = append(b.absent, s)
+			continue
+		}
+		if err != nil {
+			return nil, errors.Join(fmt.Errorf("secret %s: %s", name, b.values.String(err.Error())), b.Close(ctx))
+		}
+		if s.placeholder = config.Given.ByName[name]; !strings.HasSuffix(s.placeholder, Mark) {
+			s.placeholder = newPlaceholder(first)
+		}
+		s.first = first
+		b.secrets = append(b.secrets, s)
+	}
+	return b, nil
+}
+
+// Start comes before the first request. files says what the sandbox gets of the host's
+// files; it may be nil, unless FileLogins is set.
+func (b *Broker) Start(sink event.Sink, files *judge.Later) error {
+	b.sink, b.files = sink, files
+	for _, s := range slices.Concat(b.secrets, b.absent) {
+		if err := b.checkUnshared(s); err != nil {
+			return fmt.Errorf("secret %s: %w", s.name, err)
+		}
+	}
+	if b.vault != nil {
+		for _, r := range b.vault.reads {
+			b.renewals.Go(func() { r.maintain(b.life) })
+		}
+	}
+	return nil
+}
+
+// learn makes sure that value is masked before it is ever sent.
+func (b *Broker) learn(value string) error {
+	if len(value) < scrub.MinValue || len(value) > maxValue {
+		return fmt.Errorf("the value has %d bytes, and only %d to %d can be masked in replies; pass a value that is no secret with -e",
+			len(value), scrub.MinValue, maxValue)
+	}
+	b.values.Add(value)
+	return nil
+}
+
+// Mark ends every placeholder.
+const Mark = credential.Mark
+
+// newPlaceholder keeps the public prefix of well-known kinds of key, since
+// clients check it or choose a header by it.
+func newPlaceholder(value string) string {
+	prefixes := []string{
+		"sk-ant-api03-", "sk-ant-oat01-", "sk-ant-", "sk-proj-", "sk-", "ghp_", "gho_", "ghs_", "ghu_", "github_pat_",
+		"glpat-", "xoxb-", "xoxp-", "xapp-", "sk_live_", "sk_test_", "rk_live_", "hf_", "npm_", "pypi-",
+		"",
+	}
+	i := slices.IndexFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(value, prefix) })
+	return prefixes[i] + strings.ToLower(rand.Text()) + Mark
+}
+
+// Env returns the variables that the workload gets: placeholders and decoys.
+func (b *Broker) Env() (env []string) {
+	if b == nil {
+		return nil
+	}
+	if b.decoys != nil {
+		env = append(env, decoyVariable+"="+b.decoys.token)
+	}
+	for _, s := range b.secrets {
+		env = append(env, s.name+"="+s.placeholder)
+	}
+	return env
+}
+
+// Expand puts placeholders in place of each policy.SecretRef in text. An
+// optional secret that is absent leaves nothing.
+func (b *Broker) Expand(text string) string {
+	if b == nil {
+		return text
+	}
+	for _, s := range b.secrets {
+		text = strings.ReplaceAll(text, policy.SecretRef(s.name), s.placeholder)
+	}
+	for name := range b.config.Secrets {
+		text = strings.ReplaceAll(text, policy.SecretRef(name), "")
+	}
+	return text
+}
+
+// Scrubber masks every value that the broker has held.
+func (b *Broker) Scrubber() *scrub.Set {
+	if b == nil {
+		return nil
+	}
+	return &b.values
+}
+
+// RevokeAll ends every placeholder at once, and starts revoking the leases
+// without waiting for their store. Values stay masked.
+func (b *Broker) RevokeAll() {
+	if b != nil && !b.revoked.Swap(true) {
+		go b.revokeLeases(context.Background()) //nolint:errcheck // Close tries again, and reports
+	}
+}
+
+func (b *Broker) revokeLeases(ctx context.Context) error {
+	b.stop()
+	b.renewals.Wait()
+	if b.vault == nil {
+		return nil
+	}
+	return b.vault.journal.revoke(ctx, b.vault.client, func(lease) bool { return true })
+}
+
+// Close ends every placeholder and lease; a lease that cannot be revoked now is
+// left for Sweep. It waits for a login that is being refreshed, whose new token
+// would otherwise be lost.
+func (b *Broker) Close(ctx context.Context) error {
+	if b == nil {
+		return nil
+	}
+	b.revoked.Store(true)
+	err := b.revokeLeases(context.WithoutCancel(ctx))
+	if b.vault != nil {
+		b.vault.journal.close()
+	}
+	for _, s := range b.secrets {
+		if l, ok := s.source.(*login); ok {
+			err = errors.Join(err, l.close())
+		}
+	}
+	return err
+}
+
+func (b *Broker) alert(op, target string, err error) {
+	b.sink.Record(audit.Event{Kind: audit.Alert, Op: op, Target: target, Reason: b.values.String(err.Error())})
+}

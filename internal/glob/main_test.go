@@ -1,9 +1,0 @@
-package glob
-
-import (
-	"testing"
-
-	"github.com/glassroom-sandbox/glassroom/internal/seeded"
-)
-
-func TestMain(m *testing.M) { seeded.Main(m) }

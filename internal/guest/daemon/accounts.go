@@ -1,0 +1,197 @@
+package daemon
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+)
+
+// account is a user of the sandbox.
+type account struct {
+	name, home, shell string
+	uid, gid          int
+}
+
+// table is the lines of /etc/passwd or /etc/group, split into their fields.
+type table [][]string
+
+// tableFile is read again only when it has changed, as each read is recorded.
+type tableFile struct {
+	path   string
+	fields int
+
+	mu   sync.Mutex
+	seen unix.Stat_t
+	rows table
+}
+
+var (
+	usersFile  = tableFile{path: "/etc/passwd", fields: 7}
+	groupsFile = tableFile{path: "/etc/group", fields: 4}
+)
+
+// read leaves out what it cannot read, and lines with too few fields.
+func (f *tableFile) read() table {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var now unix.Stat_t
+	if unix.Stat(f.path, &now) == nil && now.Ino == f.seen.Ino && now.Ctim == f.seen.Ctim && now.Size == f.seen.Size {
+		return f.rows
+	}
+	text, _ := os.ReadFile(f.path)
+	f.seen, f.rows = now, nil
+	for line := range strings.Lines(string(text)) {
+		if row := strings.Split(strings.TrimSpace(line), ":"); len(row) >= f.fields {
+			f.rows = append(f.rows, row)
+		}
+	}
+	return f.rows
+}
+
+// nameOf returns the name that has an id, or else the id.
+func (t table) nameOf(id uint32) string {
+	number := strconv.FormatUint(uint64(id), 10)
+	for _, row := range t {
+		if row[2] == number {
+			return row[0]
+		}
+	}
+	return number
+}
+
+// findAccount returns nil if there is no such user.
+func findAccount(name string) *account {
+	for _, row := range usersFile.read() {
+		uid, uidErr := strconv.ParseUint(row[2], 10, 31)
+		gid, gidErr := strconv.ParseUint(row[3], 10, 31)
+		if row[0] == name && uidErr == nil && gidErr == nil {
+			return &account{name: name, uid: int(uid), gid: int(gid), home: row[5], shell: row[6]}
+		}
+	}
+	return nil
+}
+
+// groups lists the user's own group and those that name it as a member.
+func (a *account) groups() []uint32 {
+	ids := []uint32{uint32(a.gid)}
+	for _, row := range groupsFile.read() {
+		if id, err := strconv.ParseUint(row[2], 10, 31); err == nil && slices.Contains(strings.Split(row[3], ","), a.name) {
+			ids = append(ids, uint32(id))
+		}
+	}
+	return ids
+}
+
+func (a *account) login() map[string]string {
+	return map[string]string{"HOME": a.home, "USER": a.name, "LOGNAME": a.name}
+}
+
+func (d *daemon) defaultUser() *account {
+	return &account{name: d.User, home: d.Home, uid: rootfs.UID, gid: rootfs.GID}
+}
+
+// userNamed takes no name for the default user.
+func (d *daemon) userNamed(name string) (*account, error) {
+	if name == "" || name == d.User {
+		return d.defaultUser(), nil
+	}
+	if !d.isRoot {
+		return nil, fail(unauthenticated, "this sandbox has only the user %q, not %q; for others, its policy needs `user: root` and `filesystem.root: ephemeral`", d.User, name)
+	}
+	if who := findAccount(name); who != nil {
+		return who, nil
+	}
+	return nil, fail(unauthenticated, "the sandbox has no user %q in /etc/passwd", name)
+}
+
+// userOf returns the user that a call's Authorization header picks.
+func (d *daemon) userOf(r *http.Request) (*account, error) {
+	name, _, _ := r.BasicAuth()
+	return d.userNamed(name)
+}
+
+// resolve takes a relative path, and ~, from the user's home folder.
+func (a *account) resolve(name string) string {
+	if name == "~" || strings.HasPrefix(name, "~/") {
+		name = "." + name[1:]
+	}
+	if path.IsAbs(name) {
+		return path.Clean(name)
+	}
+	return path.Join("/", a.home, name)
+}
+
+// sudoCapabilities are what the default user holds in order to become another.
+func sudoCapabilities() []uintptr { return []uintptr{unix.CAP_SETUID, unix.CAP_SETGID} }
+
+// attributes start a process as who, in a session of its own.
+func (d *daemon) attributes(who *account) *syscall.SysProcAttr {
+	attr := &syscall.SysProcAttr{Setsid: true}
+	if !d.isRoot {
+		return attr
+	}
+	attr.Credential = &syscall.Credential{Uid: uint32(who.uid), Gid: uint32(who.gid), Groups: who.groups()}
+	if who.uid == rootfs.UID {
+		attr.AmbientCaps = sudoCapabilities()
+	}
+	return attr
+}
+
+// give makes who the owner of what the daemon has just made. A share keeps no
+// owners, and shows everything as the default user's.
+func (d *daemon) give(name string, who *account) {
+	if d.isRoot {
+		_ = os.Lchown(name, who.uid, who.gid)
+	}
+}
+
+// makeFolders is os.MkdirAll, with new folders given to who.
+func (d *daemon) makeFolders(name string, who *account) error {
+	info, err := os.Stat(name)
+	switch {
+	case err == nil && info.IsDir():
+		return nil
+	case err == nil:
+		return &os.PathError{Op: "mkdir", Path: name, Err: unix.ENOTDIR}
+	case !os.IsNotExist(err):
+		return err
+	}
+	if err := d.makeFolders(path.Dir(name), who); err != nil {
+		return err
+	}
+	if err := os.Mkdir(name, 0o755); err == nil {
+		d.give(name, who)
+	} else if info, _ := os.Stat(name); info == nil || !info.IsDir() { // another request may have made it
+		return err
+	}
+	return nil
+}
+
+func (d *daemon) prepareHome() error {
+	if !d.OwnHome {
+		return nil
+	}
+	who := d.defaultUser()
+	d.give(d.Home, who)
+	for name, text := range d.HomeFiles {
+		err := d.makeFolders(path.Dir(name), who)
+		if err == nil {
+			err = os.WriteFile(name, []byte(text), 0o600)
+		}
+		if err != nil {
+			return fmt.Errorf("making %s: %w", name, err)
+		}
+		d.give(name, who)
+	}
+	return nil
+}

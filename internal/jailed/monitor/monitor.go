@@ -1,0 +1,185 @@
+// Package monitor is the jail of a machine. Its process 1 answers the machine's
+// file requests, and its one child is the program that runs the machine. Both
+// are trusted until a workload breaks them, and not after: they hold nothing but
+// that program's libraries and the channels that the machine has anyway.
+package monitor
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/virtiofs"
+	"golang.org/x/sys/unix"
+	gvisorlog "gvisor.dev/gvisor/pkg/log"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed/sharefs"
+)
+
+// Role is the argv[0] under which the binary is that jail.
+const Role = "glassroom-monitor"
+
+// KVM is the device through which a machine runs on the processor itself.
+const KVM = "/dev/kvm"
+
+// Settings is what the jail is told.
+type Settings struct {
+	Root jail.Root
+	// UseKVM shows the device: the host's, unless OwnKVM is a mount of a /dev with another.
+	UseKVM bool
+	OwnKVM jail.FD
+	Trees  []Tree
+	// Program is this one, which the machine runs too.
+	Program jail.FD
+
+	// Argv gets Console as its output, the file system's socket as descriptor 3, and then Passed.
+	Argv    []string
+	Console jail.FD
+	Passed  []jail.FD
+}
+
+// Tree is a sharefs.Tree on its way into the jail.
+type Tree struct {
+	sharefs.Tree
+	Server jail.FD
+}
+
+func init() { jail.Play(Role, run) }
+
+func run(cell *jail.Cell) error {
+	// The libraries would quote the machine, without end.
+	log.SetOutput(io.Discard)
+	gvisorlog.SetTarget(&gvisorlog.Writer{Next: io.Discard})
+	filter, err := compileFilter()
+	if err != nil {
+		return err
+	}
+	s, err := jail.Receive[Settings](cell)
+	if err != nil {
+		return err
+	}
+	if err := buildRoot(cell, s); err != nil {
+		return err
+	}
+	if err := cell.Keep(); err != nil {
+		return err
+	}
+	// The child has the same user id. This keeps it from tracing us.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return err
+	}
+	files, err := serveFiles(cell, s)
+	if err != nil {
+		return err
+	}
+	child, err := start(cell, s, files)
+	if err != nil {
+		return err
+	}
+	if err := install(filter); err != nil {
+		return err
+	}
+	if _, err := cell.Socket().Write([]byte{1}); err != nil {
+		return err
+	}
+	var end unix.WaitStatus
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		_, err = unix.Wait4(child, &end, 0, nil)
+	}
+	if end.Signaled() {
+		return fmt.Errorf("the machine was ended by the signal %q", end.Signal())
+	}
+	return errors.Join(errors.New("the machine has stopped"), err)
+}
+
+func buildRoot(cell *jail.Cell, s *Settings) error {
+	builder, err := cell.OpenRoot(&s.Root)
+	if err != nil {
+		return err
+	}
+	var placements []jail.Placement
+	devices := []string{"/dev/null", "/dev/urandom"}
+	if s.OwnKVM != 0 {
+		placements = append(placements, jail.Placement{Mount: jail.Mount(cell.FD(s.OwnKVM)), Target: "/dev"})
+	} else if s.UseKVM {
+		devices = append(devices, KVM)
+	}
+	for _, device := range devices {
+		mount, err := jail.Clone(device)
+		if err != nil {
+			return err
+		}
+		placements = append(placements, jail.Placement{Mount: mount, Target: device})
+	}
+	if err := builder.Enter(placements); err != nil {
+		return err
+	}
+	return builder.Finish()
+}
+
+// serveFiles returns a socket to the file system's server.
+func serveFiles(cell *jail.Cell, s *Settings) (int, error) {
+	var trees []sharefs.Tree
+	for _, tree := range s.Trees {
+		tree.Socket = cell.FD(tree.Server)
+		trees = append(trees, tree.Tree)
+	}
+	// Each handle holds up to four of the file servers' descriptors, and their limit is ours.
+	var descriptors unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &descriptors); err != nil {
+		return -1, err
+	}
+	files, err := sharefs.New(trees, cell.FD(s.Program), int(min(descriptors.Cur/8, 20_000)))
+	if err != nil {
+		return -1, err
+	}
+	const address = "@files" // in the jail's own network namespace
+	go virtiofs.ServeFS(address, files, sharefs.Options())
+	// Once it listens, the server still opens a file of /proc, for which the filter would
+	// kill this process. It is past that when it has answered a connection's end with its own.
+	first, err := connect(address)
+	if err != nil {
+		return -1, err
+	}
+	probe := os.NewFile(uintptr(first), address)
+	defer probe.Close()
+	if err = unix.Shutdown(first, unix.SHUT_WR); err == nil {
+		_, err = io.Copy(io.Discard, probe)
+	}
+	if err != nil {
+		return -1, fmt.Errorf("waiting for the file system's server: %w", err)
+	}
+	return connect(address)
+}
+
+func connect(address string) (int, error) {
+	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	// The server does not say when it listens.
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(100 * time.Microsecond) {
+		if err = unix.Connect(socket, &unix.SockaddrUnix{Name: address}); err == nil || time.Now().After(deadline) {
+			return socket, err
+		}
+	}
+}
+
+func start(cell *jail.Cell, s *Settings, files int) (pid int, err error) {
+	given := []uintptr{0, uintptr(cell.FD(s.Console)), os.Stderr.Fd(), uintptr(files)}
+	for _, fd := range s.Passed {
+		given = append(given, uintptr(cell.FD(fd)))
+	}
+	if pid, err = syscall.ForkExec(s.Argv[0], s.Argv, &syscall.ProcAttr{Dir: "/", Files: given}); err != nil {
+		return 0, fmt.Errorf("starting %s: %w", s.Argv[0], err)
+	}
+	for _, fd := range append(given[3:], given[1]) {
+		unix.Close(int(fd))
+	}
+	return pid, nil
+}

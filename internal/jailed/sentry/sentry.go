@@ -1,0 +1,231 @@
+// Package sentry boots gVisor's kernel in a jail with an empty root. It is the
+// inner wall itself: trusted until a workload breaks it, and not after.
+package sentry
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime/debug"
+
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/cpuid"
+	"gvisor.dev/gvisor/pkg/fd"
+	"gvisor.dev/gvisor/pkg/gomaxprocs"
+	"gvisor.dev/gvisor/pkg/log"
+	"gvisor.dev/gvisor/pkg/metric"
+	"gvisor.dev/gvisor/pkg/ring0"
+	"gvisor.dev/gvisor/pkg/sentry/devices/nvproxy/nvconf"
+	"gvisor.dev/gvisor/runsc/boot"
+	"gvisor.dev/gvisor/runsc/boot/sentryapi"
+	"gvisor.dev/gvisor/runsc/starttime"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/guest"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
+)
+
+// Role is the argv[0] under which the binary is the kernel.
+const Role = "glassroom-kernel"
+
+// Settings is what the kernel is told.
+type Settings struct {
+	// Root is the connection to the file server for the root.
+	Root jail.FD
+	// Spill, if set, makes the root writable and holds its changes. RootTar is
+	// where SaveRoot writes them.
+	Spill, RootTar jail.FD
+	Mounts         []Mount
+
+	AsRoot         bool
+	NoExecScratch  bool
+	Commands       isolation.Commands
+	DeniedSyscalls []string
+	Limits         isolation.Limits
+	WatchReads     bool
+	// Home is the user's home folder, in which failed looks are worth reporting.
+	Home string
+	// Daemon and ScratchHome are those of isolation.Spec.
+	Daemon, ScratchHome bool
+
+	// Init is the guest init's executable, and Control its socket.
+	Init, Control jail.FD
+	Packets       jail.FD
+	Observations  jail.FD
+
+	// Spare, the guest init's second socket, is set if the sandbox can be saved.
+	// It then starts from Files or Memory, if one is set. Memory is a socket on
+	// which the descriptors of its parts arrive.
+	Spare, Files, Memory jail.FD
+}
+
+// Mount is a connection to a file server and its place.
+type Mount struct {
+	Server   jail.FD
+	Target   string
+	ReadOnly bool
+	NoExec   bool
+	// Served has every operation go through the server. Otherwise the kernel gets
+	// a descriptor of the folder, and nothing can be hidden in it.
+	Served bool
+	// Wire says that it speaks package filewire. Otherwise it speaks lisafs, and nothing that is Served is cached.
+	Wire bool
+}
+
+// Words on the jail's channel. The kernel answers each order with Done or Failed.
+const (
+	Done byte = iota + 1
+	Failed
+	Pause
+	Unpause
+	SaveRoot
+	Save
+)
+
+const containerID = "sandbox"
+
+// spareProcessors are Go's, not the host's. A goroutine that waits in a system call keeps its
+// own for up to 20 ms, and gVisor has several: with none to spare, the rest would wait too.
+const spareProcessors = 2
+
+func init() { jail.Play(Role, run) }
+
+func run(cell *jail.Cell) error {
+	// What needs no settings is done while the host works them out.
+	log.SetTarget(&log.Writer{Next: io.Discard})
+	log.SetLevel(log.Warning)
+	debug.SetTraceback("single")
+	cpuid.Initialize()
+	ring0.InitDefault()
+	gomaxprocs.Add(spareProcessors)
+	conf, err := newConfig()
+	if err != nil {
+		return err
+	}
+	if err := leaveHost(cell); err != nil {
+		return err
+	}
+	controller, err := newController()
+	if err != nil {
+		return err
+	}
+	s, err := jail.Receive[Settings](cell)
+	if err != nil {
+		return err
+	}
+	reports := isolation.NewReporter(os.NewFile(uintptr(cell.FD(s.Observations)), "observations"), func() { os.Exit(1) })
+	controller.watcher = watch(s, reports)
+	if err := controller.watcher.memory.chargeFaults(conf.Platform); err != nil {
+		return err
+	}
+	_ = unix.SetsockoptInt(cell.FD(s.Packets), unix.SOL_SOCKET, unix.SO_SNDBUF, netplan.SocketBuffer)
+
+	args := boot.Args{
+		ID: containerID, Conf: conf, ControllerFD: controllerFD, ProcSelfFD: ownFDsFD, ExecFD: cell.FD(s.Init),
+		PassFDs: []sentryapi.FDMapping{{Host: cell.FD(s.Control), Guest: guest.ControlFD}},
+		NumCPU:  s.Limits.CPUs, TotalMem: uint64(s.Limits.Memory), StartupTimer: starttime.Timer(Role),
+		NvidiaHostSettings: &nvconf.HostSettings{},
+		Device:             fd.New(-1), PinRingFD: -1, CPUDMALatencyFD: -1, DevGoferFD: -1, PodInitConfigFD: -1, RootfsUpperTarFD: -1,
+	}
+	describe(&args, cell, s)
+	if s.Spare != 0 {
+		if err := allowSaving(&args, cell, s); err != nil {
+			return err
+		}
+	}
+	for range 3 {
+		// The guest init's last words go where the kernel's own do.
+		stdio, err := unix.Dup(2)
+		if err != nil {
+			return err
+		}
+		args.StdioFDs = append(args.StdioFDs, stdio)
+	}
+	loader, err := boot.New(args)
+	if err != nil {
+		return fmt.Errorf("starting gVisor: %w", err)
+	}
+	if err := metric.Initialize(); err != nil {
+		return fmt.Errorf("starting gVisor: %w", err)
+	}
+	if err := mountShares(loader, cell, s); err != nil {
+		return fmt.Errorf("starting gVisor: %w", err)
+	}
+	spinLonger()
+	controller.loader = loader
+	loader.PreSeccompCallback = func(int) {
+		if err := installFilter(s); err != nil {
+			fmt.Fprintln(os.Stderr, "installing the kernel's system-call filter:", err)
+			os.Exit(1)
+		}
+		controller.filtered.Store(true)
+	}
+	loader.StartControlServer()
+	go func() {
+		if err := controller.obey(cell, s); !errors.Is(err, io.EOF) {
+			fmt.Fprintln(os.Stderr, "starting gVisor:", err)
+		}
+		os.Exit(1)
+	}()
+	loader.WaitForStartSignal()
+	if err := loader.Run(); err != nil {
+		return fmt.Errorf("starting gVisor: %w", err)
+	}
+	status := loader.WaitExit()
+	loader.Destroy() // writes out cached file data
+	reports.Close()
+	_, _ = cell.Socket().Write([]byte{Done}) // spares the supervisor the wait for this process to be torn down
+	if status != 0 {
+		return fmt.Errorf("the guest init ended: %v", status)
+	}
+	return nil
+}
+
+// leaveHost moves to an empty root and keeps only the right to trace the
+// kernel's own stub processes. It leaves /proc/self/fd, through which gVisor
+// reopens files, at ownFDsFD.
+func leaveHost(cell *jail.Cell) error {
+	mount, path, err := jail.OwnDescriptors()
+	if err != nil {
+		return err
+	}
+	defer unix.Close(int(mount))
+	ownFDs, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		err = renumber(ownFDs, ownFDsFD)
+	}
+	if err != nil {
+		return err
+	}
+	root, err := emptyRoot()
+	if err != nil {
+		return err
+	}
+	if !fault.Off("empty-root") {
+		if err := jail.Pivot(root); err != nil {
+			return err
+		}
+	}
+	return cell.Keep(unix.CAP_SYS_PTRACE)
+}
+
+// emptyRoot is read-only, and holds one empty file. Now and then, the random
+// address that gVisor picks for its stub is taken. It then reads /proc/self/maps
+// and picks again, and panics if there is no such file.
+func emptyRoot() (jail.Mount, error) {
+	root, err := jail.Tmpfs(4096, "0755", 0)
+	if err != nil {
+		return -1, err
+	}
+	at := int(root)
+	if err := errors.Join(
+		unix.Mkdirat(at, "proc", 0o755), unix.Mkdirat(at, "proc/self", 0o755), unix.Mknodat(at, "proc/self/maps", unix.S_IFREG|0o444, 0),
+		unix.MountSetattr(at, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: jail.ReadOnly}),
+	); err != nil {
+		return -1, fmt.Errorf("making the kernel's root: %w", err)
+	}
+	return root, nil
+}

@@ -1,0 +1,55 @@
+package sentry
+
+import (
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/sentry/fsimpl/gofer"
+	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
+	"gvisor.dev/gvisor/pkg/sentry/vfs"
+	"gvisor.dev/gvisor/runsc/boot"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed/kernelfs"
+)
+
+// shareType stands in for gVisor's type for bind mounts, which has no way to name another.
+// It passes on those that are not for package kernelfs.
+type shareType struct {
+	gofer.FilesystemType
+	sockets map[string]int // by mount point
+	room    kernelfs.Room
+}
+
+func mountShares(loader *boot.Loader, cell *jail.Cell, s *Settings) error {
+	var files unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
+		return err
+	}
+	kind := &shareType{sockets: map[string]int{}, room: kernelfs.Room{Memory: min(s.Limits.Memory/8, 256<<20), Descriptors: &atomic.Int64{}}}
+	kind.room.Descriptors.Store(int64(files.Cur / 8))
+	for _, mount := range s.Mounts {
+		if mount.Wire {
+			kind.sockets[mount.Target] = cell.FD(mount.Server)
+		}
+	}
+	if len(kind.sockets) == 0 {
+		return nil
+	}
+	k, err := kernelOf(loader)
+	if err != nil {
+		return err
+	}
+	return replaceFilesystemType(k.VFS(), gofer.Name, kind, false)
+}
+
+func (t *shareType) GetFilesystem(
+	ctx context.Context, system *vfs.VirtualFilesystem, creds *auth.Credentials, source string, options vfs.GetFilesystemOptions,
+) (*vfs.Filesystem, *vfs.Dentry, error) {
+	bind, _ := options.InternalData.(gofer.InternalFilesystemOptions)
+	if socket, ours := t.sockets[bind.UniqueID.Path]; ours {
+		return kernelfs.Mount(ctx, system, socket, t.room)
+	}
+	return t.FilesystemType.GetFilesystem(ctx, system, creds, source, options)
+}

@@ -1,0 +1,93 @@
+// Package review opens the changes of a stored run for the fronts that show and
+// apply them: the command line and the dashboard. It runs on the host.
+package review
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"filippo.io/age"
+
+	"github.com/glassroom-sandbox/glassroom/internal/record/seal"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace"
+)
+
+// With holds and decrypts a run while work uses its layer.
+func With(run *store.Run, identities []age.Identity, work func(*workspace.Workspace) error) (err error) {
+	release, err := run.Hold()
+	if err != nil {
+		return err
+	}
+	defer release()
+	reseal, err := seal.Open(run, identities)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, reseal()) }()
+	w, err := Open(run)
+	if err != nil {
+		return err
+	}
+	return work(w)
+}
+
+// NoLayerError reports a run that kept no changes.
+type NoLayerError struct {
+	Why  string
+	hint string // may name another run
+}
+
+func (e *NoLayerError) Error() string { return e.Why + e.hint }
+
+// Open opens a run's layer to read it, without holding the run.
+func Open(run *store.Run) (*workspace.Workspace, error) {
+	w, err := workspace.Open(run)
+	if !errors.Is(err, workspace.ErrNoLayer) {
+		return w, err
+	}
+	why := fmt.Sprintf("run %s kept no changes to review", run.ID)
+	if info := run.Info(); info.Changes.State == store.Continued {
+		return nil, &NoLayerError{"a later run took over the changes of run " + run.ID, "; `glassroom ls` shows it"}
+	} else if info.Workspace != "" && info.Workspace != "review" {
+		why += ", since its workspace mode was " + info.Workspace
+	}
+	return nil, &NoLayerError{why, Elsewhere(run)}
+}
+
+// MayApply refuses the changes of a contained run unless risky ones are asked for.
+func MayApply(run *store.Run, risky bool) error {
+	if run.Info().Evidence && !risky {
+		return fmt.Errorf("run %s was contained; read `glassroom log %[1]s --kind alert` and its diff, and add --risky if you still want its changes", run.ID)
+	}
+	return nil
+}
+
+// NothingLeft says why a run has no changes.
+func NothingLeft(run *store.Run) string {
+	what := "changed nothing"
+	switch run.Info().Changes.State {
+	case store.Applied:
+		what = "has been applied"
+	case store.Conflicted:
+		what = "met only conflicts, so none of its changes were written"
+	case store.Discarded:
+		what = "has been discarded"
+	case store.Continued:
+		what = "was continued by a later run"
+	case store.Unapplied:
+		what = "has nothing left to apply"
+	}
+	return fmt.Sprintf("run %s %s", run.ID, what)
+}
+
+// Elsewhere is a clause that points to another run of the project with
+// unapplied changes. It is empty if there is none.
+func Elsewhere(run *store.Run) string {
+	ids, _ := run.Store().LatestUnapplied(run.Info().Project, 2)
+	if ids = slices.DeleteFunc(ids, func(id string) bool { return id == run.ID }); len(ids) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("; run %s has unapplied changes: glassroom diff %[1]s", ids[0])
+}
