@@ -11,7 +11,7 @@ LINT := $(GLASSROOM_TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
 .PHONY: build install image dist demo tools test integration slow lint vuln bench clean
 
 build:
-	go build -ldflags='-s -w' -o bin/glassroom ./cmd/glassroom
+	packaging/build bin/glassroom
 
 # An OCI image of both programs, made with no container engine. A sandbox sees BASE, which needs bash.
 IMAGE ?= glassroom:latest
@@ -19,7 +19,8 @@ BASE ?= python:3.13-slim
 ARCH ?= $(shell go env GOARCH)
 
 image:
-	GOARCH=$(ARCH) go build -ldflags='-s -w' -o bin/$(ARCH)/ ./cmd/glassroom ./cmd/glassroom-kube
+	GOARCH=$(ARCH) packaging/build bin/$(ARCH)/glassroom
+	GOARCH=$(ARCH) go build -ldflags='-s -w' -o bin/$(ARCH)/ ./cmd/glassroom-kube
 	go run ./deploy/image -base '$(BASE)' -name '$(IMAGE)' -arch $(ARCH) $(if $(PUSH),-push) -o bin/image.tar \
 		bin/$(ARCH)/glassroom bin/$(ARCH)/glassroom-kube
 

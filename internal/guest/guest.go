@@ -31,14 +31,6 @@ const (
 	Threads = 10
 )
 
-// Taking over here, not in main, spares the start-up of every later package,
-// and serves programs that embed Glassroom without their help.
-func init() {
-	if len(os.Args) == 1 && os.Args[0] == Role {
-		Main(ControlFD)
-	}
-}
-
 // Main serves the supervisor on a socket until that closes, then exits. It
 // must be called on the main thread, from which it starts every command.
 func Main(fd int) {

@@ -17,7 +17,6 @@ import (
 
 	"github.com/hashicorp/yamux"
 
-	"github.com/glassroom-sandbox/glassroom/internal/guest/daemon"
 	"github.com/glassroom-sandbox/glassroom/internal/image/identity"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
@@ -72,7 +71,7 @@ func (s *Sandbox) planDaemon() error {
 	plan.Env = append(plan.Env, "HOME="+plan.Home, "USER="+identity.ServedUser, "LOGNAME="+identity.ServedUser)
 	plan.Files = append(plan.Files, rootfs.File{Path: plan.Home, Mode: fs.ModeDir | 0o755})
 	if plan.Base != "" {
-		plan.Files = append(plan.Files, rootfs.File{Path: daemon.ProfilePath, Data: []byte(daemon.Profile)})
+		plan.Files = append(plan.Files, rootfs.File{Path: control.ProfilePath, Data: []byte(control.Profile)})
 	}
 	if !s.spec.AsRoot {
 		return nil
@@ -81,12 +80,12 @@ func (s *Sandbox) planDaemon() error {
 	if err != nil {
 		return fmt.Errorf("finding this program, which is the sandbox's sudo: %w", err)
 	}
-	plan.Binds = append(plan.Binds, rootfs.Bind{Source: self, Target: daemon.SudoPath, Personal: true})
+	plan.Binds = append(plan.Binds, rootfs.Bind{Source: self, Target: control.SudoPath, Personal: true})
 	// The user must be able to reach the toolchains of a caller who is root.
 	if !slices.ContainsFunc(plan.Binds, func(bind rootfs.Bind) bool { return isolation.Within(bind.Target, "/root") }) {
 		plan.Files = append(plan.Files, rootfs.File{Path: "/root", Mode: fs.ModeDir | 0o700})
 	}
-	plan.Env = append(plan.Env, "HOME=/root", "USER=root", "LOGNAME=root", "PATH="+path.Dir(daemon.SudoPath)+":"+lookUp(plan.Env, "PATH"))
+	plan.Env = append(plan.Env, "HOME=/root", "USER=root", "LOGNAME=root", "PATH="+path.Dir(control.SudoPath)+":"+lookUp(plan.Env, "PATH"))
 	return nil
 }
 
@@ -103,7 +102,7 @@ func (s *Sandbox) startDaemon() error {
 	if !s.config.Daemon || s.Resumed() {
 		return nil
 	}
-	settings, err := json.Marshal(daemon.Settings{
+	settings, err := json.Marshal(control.DaemonSettings{
 		Env: latest(s.spec.Root.Env), User: identity.ServedUser, Home: s.spec.Root.Home, OwnHome: s.keepsOwnHome(),
 		HomeFiles: s.daemon.homeFiles, CommandTime: s.policy.Limits.CommandTime.Std(),
 	})

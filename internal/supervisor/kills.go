@@ -12,7 +12,6 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
-	"github.com/glassroom-sandbox/glassroom/internal/guest/daemon"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor/limits"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
@@ -86,7 +85,7 @@ func (s *Sandbox) noteKill(kill limits.Kill) {
 		select {
 		case k.posting <- struct{}{}:
 			go func() {
-				s.tellDaemon(daemon.Limit{PID: kill.PID, Reason: reason})
+				s.tellDaemon(control.Limit{PID: kill.PID, Reason: reason})
 				<-k.posting
 			}()
 		default:
@@ -124,7 +123,7 @@ func (s *Sandbox) countKills() {
 }
 
 // tellDaemon lets the daemon give its clients the cause of a command's end. If that fails, they get the signal alone.
-func (s *Sandbox) tellDaemon(limit daemon.Limit) {
+func (s *Sandbox) tellDaemon(limit control.Limit) {
 	const patience = 2 * time.Second
 	ctx, cancel := context.WithTimeout(s.alive, patience)
 	defer cancel()
@@ -134,7 +133,7 @@ func (s *Sandbox) tellDaemon(limit daemon.Limit) {
 		return
 	}
 	body, _ := json.Marshal(limit) // it has only plain fields
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://daemon"+daemon.LimitPath, bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://daemon"+control.LimitPath, bytes.NewReader(body))
 	if err != nil {
 		return
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/guest/daemon"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
@@ -22,7 +21,7 @@ func (s *Sandbox) timeUp() {
 		return
 	}
 	if s.config.Daemon {
-		s.tellDaemon(daemon.Limit{TimeUp: true, Reason: "the sandbox " + reason + " (limits.time)"})
+		s.tellDaemon(control.Limit{TimeUp: true, Reason: "the sandbox " + reason + " (limits.time)"})
 	}
 	if !s.terminate(0, control.Grace) {
 		return

@@ -15,7 +15,6 @@ import (
 	"os/signal"
 	"slices"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -23,25 +22,11 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
-// Settings is what the host tells the daemon, once, on its standard input.
-type Settings struct {
-	// Env is the sandbox's variables.
-	Env []string
-	// User is the default user, and Home that user's folder.
-	User, Home string
-	// OwnHome says that Home is new, and the daemon's to prepare with HomeFiles,
-	// which are given by path.
-	OwnHome   bool
-	HomeFiles map[string]string
-	// CommandTime bounds each command. Zero is no bound.
-	CommandTime time.Duration
-}
-
 // threads is how many the daemon makes before a workload can use up the process limit.
 const threads = 12
 
 type daemon struct {
-	Settings
+	control.DaemonSettings
 	// isRoot says that the daemon can act as any user.
 	isRoot    bool
 	null      int // a descriptor of /dev/null, opened once as each open is recorded
@@ -52,10 +37,11 @@ type daemon struct {
 	vars map[string]string // from /init
 }
 
-// As with the other roles, taking over here serves any program that embeds Glassroom.
-func init() {
-	if len(os.Args) != 1 || os.Args[0] != control.DaemonRole {
-		return
+// Main is the daemon's program, which is also the sandbox's sudo.
+// It must be called on the main thread, whose capabilities an exec passes on.
+func Main() {
+	if IsSudo() {
+		sudoMain()
 	}
 	if os.Getppid() != 1 {
 		fmt.Fprintln(os.Stderr, "this is a helper that only Glassroom can start")
@@ -79,7 +65,7 @@ func run() error {
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT, unix.SIGPIPE)
 	child.ReserveThreads(threads)
 	d := &daemon{isRoot: os.Geteuid() == 0, processes: newProcesses(score)}
-	if err := json.NewDecoder(os.Stdin).Decode(&d.Settings); err != nil {
+	if err := json.NewDecoder(os.Stdin).Decode(&d.DaemonSettings); err != nil {
 		return fmt.Errorf("reading its settings: %w", err)
 	}
 	if err := d.prepareHome(); err != nil {
@@ -108,7 +94,7 @@ func (d *daemon) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
 	mux.HandleFunc("POST /init", d.initialise)
-	mux.Handle("POST "+LimitPath, &d.processes.limits)
+	mux.Handle("POST "+control.LimitPath, &d.processes.limits)
 	mux.Handle("GET /metrics", plainErrors(metrics))
 	mux.Handle("GET /files", plainErrors(d.download))
 	mux.Handle("POST /files", plainErrors(d.upload))
@@ -154,6 +140,6 @@ func (d *daemon) environment(who *account, own map[string]string) []string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	vars := merged(variablesOf(d.Env), who.login(), d.vars, own)
-	vars[keptPath] = vars["PATH"]
+	vars[control.KeptPath] = vars["PATH"]
 	return slices.Sorted(pairsOf(vars))
 }

@@ -8,24 +8,14 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
-
-// LimitPath is where the supervisor posts a Limit.
-const LimitPath = "/glassroom/limit"
-
-// Limit is what the supervisor knows of why commands end, and the daemon cannot see.
-type Limit struct {
-	// TimeUp says that every command is about to be ended. Otherwise process PID was
-	// killed for memory; zero is a process whose id is not known.
-	TimeUp bool
-	PID    int
-	Reason string
-}
 
 const (
 	statusTimedOut = 124
 	statusKilled   = 128 + int(unix.SIGKILL)
-	// limitDelay is how long after a kill its Limit may take to arrive.
+	// limitDelay is how long after a kill its control.Limit may take to arrive.
 	limitDelay = time.Second
 	// keptLimits bounds those that are remembered.
 	keptLimits = 256
@@ -39,12 +29,12 @@ type reachedLimits struct {
 }
 
 type memoryKill struct {
-	Limit
+	control.Limit
 	at time.Time
 }
 
 func (l *reachedLimits) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	var limit Limit
+	var limit control.Limit
 	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, 4096)).Decode(&limit); err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return

@@ -14,25 +14,24 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
-)
 
-// SudoPath is where a sandbox with more than one user has this executable. No
-// set-id bit makes it work: the default user holds sudoCapabilities already, in
-// the sandbox's own kernel.
-const SudoPath = "/.glassroom/bin/sudo"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+)
 
 // sudoAsRoot is the argv[0] of sudo's second start. Only an exec brings root's
 // capabilities, which finding and starting the command may need.
 const sudoAsRoot = "glassroom-sudo"
 
-// An init function has the main thread, whose capabilities an exec passes on.
-func init() {
-	if len(os.Args) == 0 || path.Base(os.Args[0]) != "sudo" && os.Args[0] != sudoAsRoot {
-		return
+// IsSudo reports whether this process was started as a sandbox's sudo.
+func IsSudo() bool {
+	if path.Base(os.Args[0]) != "sudo" && os.Args[0] != sudoAsRoot {
+		return false
 	}
-	if self, _ := os.Executable(); self != SudoPath {
-		return
-	}
+	self, _ := os.Executable()
+	return self == control.SudoPath
+}
+
+func sudoMain() {
 	if err := sudo(os.Args); err != nil {
 		fmt.Fprintln(os.Stderr, "sudo:", err)
 		os.Exit(1)
@@ -54,7 +53,7 @@ func sudo(args []string) error {
 			if syscall.Setuid(0) != nil {
 				return fmt.Errorf("%s may not use sudo here; only root and the default user's own commands may", vars["SUDO_USER"])
 			}
-			return syscall.Exec(SudoPath, append([]string{sudoAsRoot}, args[1:]...), slices.Sorted(pairsOf(vars)))
+			return syscall.Exec(control.SudoPath, append([]string{sudoAsRoot}, args[1:]...), slices.Sorted(pairsOf(vars)))
 		}
 	}
 	return call.run(vars)

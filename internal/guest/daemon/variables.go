@@ -7,15 +7,6 @@ import (
 	"strings"
 )
 
-// keptPath holds a command's PATH, which an image's /etc/profile may reset.
-const keptPath = "GLASSROOM_PATH"
-
-// Profile, at ProfilePath, gives a login shell its PATH back.
-const (
-	ProfilePath = "/etc/profile.d/00-glassroom.sh"
-	Profile     = `PATH=${` + keptPath + `:-$PATH}` + "\n"
-)
-
 func variablesOf(env []string) map[string]string {
 	vars := make(map[string]string, len(env))
 	for _, pair := range env {

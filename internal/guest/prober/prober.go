@@ -9,20 +9,17 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path"
 	"syscall"
 	"time"
 )
 
-// Role is the file name under which the binary is the prober and nothing else.
-// No other helper may have it: which would take over depends on the order of initialisation.
+// Role is the file name of the prober's program.
 const Role = "glassroom-prober"
 
-func init() {
-	if len(os.Args) > 0 && path.Base(os.Args[0]) == Role {
-		serve(os.Stdin, os.Stdout)
-		os.Exit(0)
-	}
+// Main is the prober's program.
+func Main() {
+	serve(os.Stdin, os.Stdout)
+	os.Exit(0)
 }
 
 // Op names what a Step does. Each is described where it is implemented.

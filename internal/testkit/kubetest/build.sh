@@ -4,7 +4,8 @@ for tool in etcd kube-apiserver kubelet kube-proxy kubectl containerd ctr runc i
 	command -v "$tool" >/dev/null || { echo "$tool is missing: run \`make integration\`, or export PATH=\$(.ci/tools .ci/needs/*.txt)"; exit 1; }
 done
 cd "$(dirname "$(go env GOMOD)")"
-go build -ldflags='-s -w' -o "$1/bin/" ./cmd/glassroom ./cmd/glassroom-kube ./deploy/image
+packaging/build "$1/bin/glassroom"
+go build -ldflags='-s -w' -o "$1/bin/" ./cmd/glassroom-kube ./deploy/image
 cp -r deploy "$1"
 cd "$1"
 umask 022

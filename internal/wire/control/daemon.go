@@ -1,5 +1,7 @@
 package control
 
+import "time"
+
 // What the guest init, the daemon and the host agree on.
 const (
 	// DaemonRole is the argv[0] under which the binary is the in-sandbox daemon.
@@ -15,3 +17,43 @@ const (
 
 // IsDaemonPort reports whether a daemon, if there is one, answers for port.
 func IsDaemonPort(port int) bool { return port == DaemonPort || port == InterpreterPort }
+
+// DaemonSettings is what the host tells the daemon, once, on its standard input.
+type DaemonSettings struct {
+	// Env is the sandbox's variables.
+	Env []string
+	// User is the default user, and Home that user's folder.
+	User, Home string
+	// OwnHome says that Home is new, and the daemon's to prepare with HomeFiles,
+	// which are given by path.
+	OwnHome   bool
+	HomeFiles map[string]string
+	// CommandTime bounds each command. Zero is no bound.
+	CommandTime time.Duration
+}
+
+// LimitPath is where the supervisor posts a Limit.
+const LimitPath = "/glassroom/limit"
+
+// Limit is what the supervisor knows of why commands end, and the daemon cannot see.
+type Limit struct {
+	// TimeUp says that every command is about to be ended. Otherwise process PID was
+	// killed for memory; zero is a process whose id is not known.
+	TimeUp bool
+	PID    int
+	Reason string
+}
+
+// KeptPath holds a command's PATH, which an image's /etc/profile may reset.
+const KeptPath = "GLASSROOM_PATH"
+
+// Profile, at ProfilePath, gives a login shell its PATH back.
+const (
+	ProfilePath = "/etc/profile.d/00-glassroom.sh"
+	Profile     = `PATH=${` + KeptPath + `:-$PATH}` + "\n"
+)
+
+// SudoPath is where a sandbox with more than one user has the daemon's program. No
+// set-id bit makes it work: the default user holds sudoCapabilities already, in
+// the sandbox's own kernel.
+const SudoPath = "/.glassroom/bin/sudo"

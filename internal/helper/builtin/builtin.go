@@ -1,0 +1,26 @@
+// Package builtin lets a program that has no helpers embedded be each of them
+// itself. It runs in every such process, on either side of the wall.
+package builtin
+
+import (
+	"os"
+	"path"
+
+	"github.com/glassroom-sandbox/glassroom/internal/guest"
+	"github.com/glassroom-sandbox/glassroom/internal/guest/daemon"
+	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+)
+
+// An init function has the main thread, and needs no help from main.
+func init() {
+	switch {
+	case len(os.Args) == 0:
+	case os.Args[0] == guest.Role:
+		guest.Main(guest.ControlFD)
+	case os.Args[0] == control.DaemonRole || daemon.IsSudo():
+		daemon.Main()
+	case path.Base(os.Args[0]) == prober.Role:
+		prober.Main()
+	}
+}
