@@ -47,6 +47,21 @@ type Config struct {
 	Notice func(text string)
 	// Progress, if set, is told how much of an image has been pulled. total may be zero.
 	Progress func(done, total int64)
+
+	// Restore, if set, is a folder that Sandbox.Snapshot wrote. The sandbox goes on from it, as a new run.
+	Restore string
+	// FilesOnly restores the snapshot's files and none of its processes.
+	FilesOnly bool
+
+	// The rest is for programs that serve sandboxes to others.
+
+	// Daemon starts the daemon that E2B's clients talk to. Sandbox.Dial reaches it
+	// on port 49983, and its code interpreter on 49999.
+	Daemon bool
+	// Owner, if set, is noted as whom the run belongs to.
+	Owner string
+	// NetworkFilter, if set, applies from the first packet.
+	NetworkFilter NetworkFilter
 }
 
 // Result is how a run ended. Its text may have been chosen by the workload.
@@ -73,11 +88,6 @@ type Result struct {
 	Repos int
 }
 
-// Sandbox is a run in progress. It is safe for concurrent use.
-type Sandbox struct {
-	inner *supervisor.Sandbox
-}
-
 // Start builds a sandbox. It lasts until Config.Main exits, Close is called,
 // a limit is reached or ctx ends.
 func Start(ctx context.Context, config Config) (*Sandbox, error) {
@@ -87,7 +97,8 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 	inner := supervisor.Config{
 		Policy: config.Policy, PolicyFile: config.PolicyFile, StateDir: config.StateDir, Environ: config.Environ,
 		Dir: config.Dir, Name: config.Name, Continue: config.Continue, Notice: config.Notice, Progress: config.Progress,
-		Starting: config.Starting,
+		Starting: config.Starting, Restore: config.Restore, FilesOnly: config.FilesOnly,
+		Daemon: config.Daemon, Owner: config.Owner, Narrowing: config.NetworkFilter,
 	}
 	if config.Main != nil {
 		inner.Main = new(config.Main.inner())
@@ -122,34 +133,4 @@ func StatusOf(err error) int {
 		return refusal.Status
 	}
 	return control.StatusFailed
-}
-
-// ID is the run's id.
-func (s *Sandbox) ID() string { return s.inner.ID() }
-
-// Main returns the process of Config.Main, or nil.
-func (s *Sandbox) Main() *Process {
-	if s.inner.Main() == nil {
-		return nil
-	}
-	return &Process{s.inner.Main()}
-}
-
-// Publish offers a port of the sandbox on the host's loopback, and returns the
-// host's port. A hostPort of zero takes any free one.
-func (s *Sandbox) Publish(port, hostPort int) (int, error) { return s.inner.Publish(port, hostPort) }
-
-// Wait returns when the sandbox is gone. An error says what Glassroom failed to
-// do, and the Result is filled in all the same.
-func (s *Sandbox) Wait() (Result, error) {
-	result, err := s.inner.Wait()
-	return Result(result), err
-}
-
-// Close destroys the sandbox and waits until it is gone. Its changes and its record stay.
-// Processes that are still running get SIGTERM, and a second to clean up.
-func (s *Sandbox) Close() error {
-	s.inner.Close()
-	_, err := s.inner.Wait()
-	return err
 }

@@ -1,0 +1,53 @@
+package glassroom
+
+import (
+	"context"
+	"errors"
+
+	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
+)
+
+// State is a state folder, and so the runs in it: live or ended, of this process
+// or another. Its methods name a run by its id, a unique start of that, or its name.
+type State struct {
+	// Dir is the folder, as in Config.StateDir.
+	Dir string
+}
+
+func (s State) open() (*store.Store, error) {
+	if s.Dir == "" {
+		return nil, errors.New("glassroom: State.Dir is not set")
+	}
+	return store.Open(s.Dir)
+}
+
+func (s State) find(run string) (*store.Run, error) {
+	if run == "" {
+		return nil, errors.New("glassroom: no run is named")
+	}
+	st, err := s.open()
+	if err != nil {
+		return nil, err
+	}
+	return st.Resolve(run, "")
+}
+
+// Recover cleans up after the runs whose process died, and closes their records. Start does so too.
+func (s State) Recover() error {
+	st, err := s.open()
+	if err != nil {
+		return err
+	}
+	return supervisor.Recover(st)
+}
+
+// SendEvents sends the events that still wait for the audit sinks of a run's
+// policy. getenv, such as os.Getenv, gives the sinks' tokens and the proxy.
+func (s State) SendEvents(ctx context.Context, run string, getenv func(string) string) error {
+	found, err := s.find(run)
+	if err != nil {
+		return err
+	}
+	return supervisor.SendSpool(ctx, found, getenv)
+}
