@@ -6,10 +6,11 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/net/html/charset"
 
-	"github.com/glassroom-sandbox/glassroom/internal/gateway/scrub"
+	"github.com/glassroom-sandbox/glassroom/internal/base/mask"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -148,7 +149,7 @@ func (b *builder) mavenSource(source *mavenSource, servers []mavenServer) (serve
 	}
 	for _, header := range servers[i].Headers {
 		value := b.mavenValue(header.Value)
-		if len(value) >= scrub.MinValue { // a shorter one is no key, and could not be masked
+		if len(value) >= mask.MinValue { // a shorter one is no key, and could not be masked
 			value = b.token(e, value)
 		}
 		server.Headers = append(server.Headers, mavenHeader{header.Name, value})
@@ -156,10 +157,10 @@ func (b *builder) mavenSource(source *mavenSource, servers []mavenServer) (serve
 	return server, nil
 }
 
-var mavenVariable = regexp.MustCompile(`\$\{env\.(\w+)\}`)
+var mavenVariable = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\$\{env\.(\w+)\}`) })
 
 func (c Caller) mavenValue(text string) string {
-	return mavenVariable.ReplaceAllStringFunc(strings.TrimSpace(text), func(ref string) string {
-		return c.getenv(mavenVariable.FindStringSubmatch(ref)[1])
+	return mavenVariable().ReplaceAllStringFunc(strings.TrimSpace(text), func(ref string) string {
+		return c.getenv(mavenVariable().FindStringSubmatch(ref)[1])
 	})
 }

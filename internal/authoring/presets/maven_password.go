@@ -9,18 +9,19 @@ import (
 	"errors"
 	"regexp"
 	"slices"
+	"sync"
 	"unicode/utf8"
 )
 
 // mavenEncrypted finds a password of Maven 3's, or of Maven 4's, which starts with [name=.
-var mavenEncrypted = regexp.MustCompile(`\{([A-Za-z0-9+/]{20,}=*|\[name=[^}]*)\}`)
+var mavenEncrypted = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\{([A-Za-z0-9+/]{20,}=*|\[name=[^}]*)\}`) })
 
 var errMavenPassword = errors.New("its password cannot be decrypted with ~/.m2/settings-security.xml; " +
 	"write it as ${env.NAME}, and set that variable")
 
 // mavenPassword undoes `mvn --encrypt-password`.
 func (c Caller) mavenPassword(text string) (string, error) {
-	if !mavenEncrypted.MatchString(text) {
+	if !mavenEncrypted().MatchString(text) {
 		return text, nil
 	}
 	var security struct {
@@ -38,7 +39,7 @@ func (c Caller) mavenPassword(text string) (string, error) {
 // AES-CBC under the two halves of a SHA-256, and the filler.
 func mavenDecrypt(text, key string) (string, error) {
 	const saltSize = 8
-	match := mavenEncrypted.FindStringSubmatch(text)
+	match := mavenEncrypted().FindStringSubmatch(text)
 	if match == nil {
 		return "", errMavenPassword
 	}

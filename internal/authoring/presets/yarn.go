@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"go.yaml.in/yaml/v3"
 
@@ -24,13 +25,13 @@ func (b *builder) yarnPublic() {
 	b.sideHost(policy.HostRule{Host: yarnRegistry, Requests: requestsTo("GET HEAD", "", "/**")})
 }
 
-var yarnrcRegistry = regexp.MustCompile(`(?m)^"?registry"?\s+"?([^"\s]+)`)
+var yarnrcRegistry = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?m)^"?registry"?\s+"?([^"\s]+)`) })
 
 // yarnClassic allows the registry in Yarn 1's own settings, and returns the
 // lines of .npmrc for its login.
 func (b *builder) yarnClassic(npm map[string]string) ([]string, error) {
 	address := b.getenv("YARN_REGISTRY")
-	if match := yarnrcRegistry.FindStringSubmatch(b.read(b.Home, ".yarnrc")); address == "" && match != nil {
+	if match := yarnrcRegistry().FindStringSubmatch(b.read(b.Home, ".yarnrc")); address == "" && match != nil {
 		address = match[1]
 	}
 	if address == "" {

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -49,7 +50,7 @@ func (x *exchange) learnLink(method, address string) {
 	}
 }
 
-var linkTarget = regexp.MustCompile(`(?:^|,)\s*<([^>]*)>`)
+var linkTarget = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?:^|,)\s*<([^>]*)>`) })
 
 func (x *exchange) learnHeaderLinks(resp *http.Response) {
 	if !x.linkSources[x.route.Host] {
@@ -58,7 +59,7 @@ func (x *exchange) learnHeaderLinks(resp *http.Response) {
 	if resp.StatusCode/100 == 3 {
 		x.learnLink(http.MethodGet, resp.Header.Get("Location"))
 	}
-	for _, match := range linkTarget.FindAllStringSubmatch(strings.Join(resp.Header["Link"], ","), 16) {
+	for _, match := range linkTarget().FindAllStringSubmatch(strings.Join(resp.Header["Link"], ","), 16) {
 		x.learnLink(http.MethodGet, match[1])
 	}
 }

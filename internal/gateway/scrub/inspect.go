@@ -9,6 +9,8 @@ import (
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/mask"
 )
 
 // finding is what a text was flagged for. The zero finding is a clean text.
@@ -145,7 +147,7 @@ var phrases = sync.OnceValue(func() []phrase {
 func findPhrase(text []byte) finding {
 	for _, p := range phrases() {
 		for _, opening := range p.openings {
-			for at := range occurrences(text, []byte(opening)) {
+			for at := range mask.Occurrences(text, []byte(opening)) {
 				rest := text[at+len(opening):]
 				if match := p.rest.Find(rest[:min(len(rest), maxPhrase)]); match != nil {
 					return finding{sort: "text that reads like instructions to a model", quote: opening + string(match)}

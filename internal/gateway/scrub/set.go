@@ -16,19 +16,12 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/mask"
 )
 
-const (
-	maskByte = '*'
-
-	// MinValue is the length of the shortest value that can be masked without
-	// ruining ordinary text.
-	MinValue = 4
-	// minEncoded is the same for an encoding of a value.
-	minEncoded = 8
-	// anchorLen bounds the needle given to bytes.Index, which is fastest on short ones.
-	anchorLen = 24
-)
+// minEncoded is the length of the shortest encoding of a value that is masked.
+const minEncoded = 8
 
 // Set is the values to mask. The zero Set is empty, a nil one masks nothing,
 // and values may be added while streams are being filtered.
@@ -39,7 +32,7 @@ type Set struct {
 
 // Add masks value from now on, as it is and in its usual encodings.
 func (s *Set) Add(value string) {
-	if len(value) < MinValue {
+	if len(value) < mask.MinValue {
 		return
 	}
 	s.mu.Lock()
@@ -102,23 +95,8 @@ func lowerEscapes(s string) string {
 }
 
 // mark masks in out every value that raw holds.
-func (s *Set) mark(raw, out []byte) tail {
-	t := tail{hold: len(raw), keep: len(raw)}
-	for _, form := range s.load() {
-		for at := range occurrences(raw, form[:min(len(form), anchorLen)]) {
-			if bytes.HasPrefix(raw[at:], form) {
-				fill(out[at : at+len(form)])
-			}
-		}
-		start := partialStart(raw, form)
-		t.keep = min(t.keep, start)
-		// Many messages end in a byte or two that could begin some form. Holding
-		// those back would stall a peer that waits for the whole message.
-		if len(raw)-start > min(3, len(form)/8) {
-			t.hold = min(t.hold, start)
-		}
-	}
-	return t
+func (s *Set) mark(raw, out []byte) mask.Tail {
+	return mask.Values(s.load(), raw, out)
 }
 
 // Mask masks the values in a whole message, in place.

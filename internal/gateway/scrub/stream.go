@@ -4,23 +4,17 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"iter"
 	"sync"
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/base/mask"
 	"github.com/glassroom-sandbox/glassroom/internal/record/event"
 )
 
-// tail says what the end of a buffer may still turn into.
-type tail struct {
-	hold int // bytes from here on may need a mask, and must wait
-	keep int // bytes from here on are needed to judge what follows; keep <= hold
-}
-
 // filter masks a stream whose chunks may split a match anywhere.
 type filter struct {
-	mark func(raw, out []byte) tail
+	mark func(raw, out []byte) mask.Tail
 	raw  []byte // the last chunk, after what was kept from those before it
 	out  []byte // raw with masks
 	keep int    // where the next chunk's context starts
@@ -34,7 +28,7 @@ func (f *filter) push(chunk []byte) []byte {
 	f.out = append(f.out[:copy(f.out, f.out[f.keep:])], chunk...)
 	from := f.sent - f.keep
 	t := f.mark(f.raw, f.out)
-	f.keep, f.sent = t.keep, max(from, t.hold)
+	f.keep, f.sent = t.Keep, max(from, t.Wait)
 	return f.out[from:f.sent]
 }
 
@@ -51,9 +45,9 @@ func (s *Set) Reader(r io.Reader) io.Reader {
 	if s == nil {
 		return r
 	}
-	return &reader{source: r, filter: filter{mark: func(raw, out []byte) tail {
+	return &reader{source: r, filter: filter{mark: func(raw, out []byte) mask.Tail {
 		t := s.mark(raw, out)
-		return tail{hold: t.keep, keep: t.keep}
+		return mask.Tail{Wait: t.Keep, Keep: t.Keep}
 	}}}
 }
 
@@ -105,8 +99,8 @@ const terminalPatience = 50 * time.Millisecond
 // also released after a short silence. The first mask raises an alert in sink, if there is one.
 func (s *Set) Output(w io.Writer, terminal bool, sink event.Sink) io.WriteCloser {
 	masked := false
-	mark := func(raw, out []byte) tail {
-		values, shapes := s.mark(raw, out), markShapes(raw, out)
+	mark := func(raw, out []byte) mask.Tail {
+		values, shapes := s.mark(raw, out), mask.Shapes(raw, out)
 		if sink != nil && !masked && !bytes.Equal(raw, out) {
 			masked = true
 			sink.Record(audit.Event{
@@ -114,7 +108,7 @@ func (s *Set) Output(w io.Writer, terminal bool, sink event.Sink) io.WriteCloser
 				Reason: "guard.scrub_output replaced credentials in it with *",
 			})
 		}
-		return tail{hold: min(values.hold, shapes.hold), keep: min(values.keep, shapes.keep)}
+		return mask.Tail{Wait: min(values.Wait, shapes.Wait), Keep: min(values.Keep, shapes.Keep)}
 	}
 	return &output{dest: w, terminal: terminal, filter: filter{mark: mark}}
 }
@@ -156,34 +150,4 @@ func (o *output) send(p []byte) error {
 	}
 	_, err := o.dest.Write(p)
 	return err
-}
-
-// occurrences yields each offset of needle in text, overlapping ones too.
-func occurrences(text, needle []byte) iter.Seq[int] {
-	return func(yield func(int) bool) {
-		for from := 0; ; from++ {
-			i := bytes.Index(text[from:], needle)
-			if from += i; i < 0 || !yield(from) {
-				return
-			}
-		}
-	}
-}
-
-// partialStart returns where the longest end of text that is an incomplete
-// form begins, or len(text).
-func partialStart(text, form []byte) int {
-	from := max(0, len(text)-len(form)+1)
-	for at := range occurrences(text[from:], form[:1]) {
-		if bytes.HasPrefix(form, text[from+at:]) {
-			return from + at
-		}
-	}
-	return len(text)
-}
-
-func fill(b []byte) {
-	for i := range b {
-		b[i] = maskByte
-	}
 }

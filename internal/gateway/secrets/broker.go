@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/base/mask"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/scrub"
 	"github.com/glassroom-sandbox/glassroom/internal/record/event"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential"
@@ -143,9 +144,9 @@ func (b *Broker) Start(sink event.Sink, files *judge.Later) error {
 
 // learn makes sure that value is masked before it is ever sent.
 func (b *Broker) learn(value string) error {
-	if len(value) < scrub.MinValue || len(value) > maxValue {
+	if len(value) < mask.MinValue || len(value) > maxValue {
 		return fmt.Errorf("the value has %d bytes, and only %d to %d can be masked in replies; pass a value that is no secret with -e",
-			len(value), scrub.MinValue, maxValue)
+			len(value), mask.MinValue, maxValue)
 	}
 	b.values.Add(value)
 	return nil

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/hostname"
-	"github.com/glassroom-sandbox/glassroom/internal/gateway/scrub"
+	"github.com/glassroom-sandbox/glassroom/internal/base/mask"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -59,7 +59,7 @@ type unmaskable struct{}
 
 func (unmaskable) value(context.Context) (string, error) {
 	return "", fmt.Errorf("only a secret of %d to %d bytes can be masked in replies; to give the sandbox the file itself, list it in workspace.show",
-		scrub.MinValue, maxValue)
+		mask.MinValue, maxValue)
 }
 
 // searchAgain has the next request find a file that the host has made since, such as by `npm login`.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/glassroom-sandbox/glassroom/internal/gateway/scrub"
+	"github.com/glassroom-sandbox/glassroom/internal/base/mask"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 )
 
@@ -93,7 +93,7 @@ func isOneLogin(text []byte) bool {
 	if len(text) > longest || bytes.IndexByte(text, '\n') >= 0 || bytes.ContainsAny(text, " \t\x00\"") {
 		return false
 	}
-	return scrub.HasShape(string(text)) || bytes.Contains(text, []byte("://")) && len(urlSecrets(string(text))) > 0
+	return mask.HasShape(string(text)) || bytes.Contains(text, []byte("://")) && len(urlSecrets(string(text))) > 0
 }
 
 // isEnvironment knows a file of nothing but assignments to variables, of which one is a credential.

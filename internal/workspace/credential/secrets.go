@@ -10,7 +10,7 @@ import (
 	"sync"
 	"unicode"
 
-	"github.com/glassroom-sandbox/glassroom/internal/gateway/scrub"
+	"github.com/glassroom-sandbox/glassroom/internal/base/mask"
 )
 
 // span is where in a line a secret stands.
@@ -63,7 +63,7 @@ func secretsIn(line string) []span {
 		found = append(found, span{from: m[2], to: m[3]})
 	}
 	for _, at := range word().FindAllStringIndex(line, -1) {
-		if scrub.HasShape(line[at[0]:at[1]]) {
+		if mask.HasShape(line[at[0]:at[1]]) {
 			found = append(found, span{from: at[0] + strings.LastIndexByte(strings.TrimRight(line[at[0]:at[1]], "="), '=') + 1, to: at[1]})
 		}
 	}

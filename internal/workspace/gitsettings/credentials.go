@@ -7,7 +7,7 @@ import (
 	"sync"
 	"unicode"
 
-	"github.com/glassroom-sandbox/glassroom/internal/gateway/scrub"
+	"github.com/glassroom-sandbox/glassroom/internal/base/mask"
 )
 
 // hasCredential reports whether a text has a secret of the run, a token of a
@@ -16,7 +16,7 @@ func (c *carrier) hasCredential(text string) bool {
 	if text == "" {
 		return false
 	}
-	return c.user.HasSecret != nil && c.user.HasSecret(text) || scrub.HasShape(text) || hasLogin(text)
+	return c.user.HasSecret != nil && c.user.HasSecret(text) || mask.HasShape(text) || hasLogin(text)
 }
 
 func hasLogin(text string) bool {
@@ -75,7 +75,7 @@ var harmlessVariables = []string{
 // assignsLiteral reports whether a word is NAME=value, with a value that is long enough to be a secret and is not computed.
 func assignsLiteral(word string) bool {
 	name, value, ok := cutAssignment(strings.TrimLeft(word, `!"'`))
-	if !ok || len(value) < scrub.MinValue || strings.ContainsAny(value[:1], "$`") || slices.Contains(harmlessVariables, name) {
+	if !ok || len(value) < mask.MinValue || strings.ContainsAny(value[:1], "$`") || slices.Contains(harmlessVariables, name) {
 		return false
 	}
 	lower := strings.ToLower(name)

@@ -1,4 +1,4 @@
-package scrub
+package mask
 
 import (
 	"strings"
@@ -60,18 +60,18 @@ func HasShape(text string) bool {
 		return false
 	}
 	out := []byte(text)
-	markShapes([]byte(text), out)
+	Shapes([]byte(text), out)
 	return string(out) != text
 }
 
-// markShapes masks in out every shape that raw holds.
-func markShapes(raw, out []byte) tail {
-	t := tail{hold: len(raw), keep: len(raw)}
+// Shapes masks in out, a copy of raw, every credential of a known shape.
+func Shapes(raw, out []byte) Tail {
+	t := Tail{Wait: len(raw), Keep: len(raw)}
 	for _, s := range shapes() {
-		t.keep = min(t.keep, partialStart(raw, s.prefix))
+		t.Keep = min(t.Keep, partialStart(raw, s.prefix))
 		end := 0 // how far the alphabet is known to run, so that no byte is read twice
 		masked := 0
-		for at := range occurrences(raw, s.prefix) {
+		for at := range Occurrences(raw, s.prefix) {
 			body := at + len(s.prefix)
 			end = max(end, body)
 			for end < len(raw) && end-body < maxShape && s.alphabet[raw[end]] {
@@ -83,9 +83,9 @@ func markShapes(raw, out []byte) tail {
 				masked = end
 			}
 			if end == len(raw) && end-body < maxShape {
-				t.keep = min(t.keep, at)
+				t.Keep = min(t.Keep, at)
 				if !long {
-					t.hold = min(t.hold, body)
+					t.Wait = min(t.Wait, body)
 				}
 			}
 		}
