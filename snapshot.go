@@ -3,8 +3,8 @@ package glassroom
 import (
 	"context"
 
+	"github.com/glassroom-sandbox/glassroom/internal/store/snapshot"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
-	"github.com/glassroom-sandbox/glassroom/internal/supervisor/snapshot"
 )
 
 // ErrSnapshotMemory is Start's error for a snapshot whose memory could not be

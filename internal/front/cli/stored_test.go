@@ -15,7 +15,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/record/seal"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
-	"github.com/glassroom-sandbox/glassroom/internal/supervisor/snapshot"
+	"github.com/glassroom-sandbox/glassroom/internal/store/snapshot"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/cluster"
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/wire"
-	"github.com/glassroom-sandbox/glassroom/internal/supervisor/snapshot"
+	"github.com/glassroom-sandbox/glassroom/internal/store/snapshot"
 )
 
 func must(t *testing.T, errs ...error) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/cluster"
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/wire"
-	"github.com/glassroom-sandbox/glassroom/internal/supervisor/snapshot"
+	"github.com/glassroom-sandbox/glassroom/internal/store/snapshot"
 )
 
 // volume is the path of the shared volume:

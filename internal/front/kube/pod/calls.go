@@ -12,7 +12,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/wire"
-	"github.com/glassroom-sandbox/glassroom/internal/supervisor/snapshot"
+	"github.com/glassroom-sandbox/glassroom/internal/store/snapshot"
 )
 
 // answer serves one stream. A call goes on if its front dies, so that none is left half done.
