@@ -1,5 +1,5 @@
-// Package isolation is the interface that every kind of wall implements. The
-// supervisor uses it on the host, and a jail reads its Spec.
+// Package isolation is the interface that every kind of wall implements. It and
+// the packages below it run on the host; what they start is under internal/jailed.
 package isolation
 
 import (
@@ -9,6 +9,7 @@ import (
 	"os"
 
 	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // Launcher starts the host processes of one sandbox. They do nothing until
@@ -30,7 +31,7 @@ type Instance interface {
 	PIDs() []int
 	// Boot builds the sandbox and starts its guest init. From then on observe
 	// is called, from any goroutine; while it blocks, the workload waits.
-	Boot(ctx context.Context, spec *Spec, observe func(Observation)) (*Links, error)
+	Boot(ctx context.Context, spec *wall.Spec, observe func(wall.Observation)) (*Links, error)
 	// Pause stops and Unpause restarts every process inside.
 	Pause() error
 	Unpause() error

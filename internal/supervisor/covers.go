@@ -9,16 +9,16 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 
-// coversDir, in a run's folder, has each share's isolation.Share.Covers while the run lasts.
+// coversDir, in a run's folder, has each share's wall.Share.Covers while the run lasts.
 const coversDir = "covers"
 
 // coverShares is for a wall that cannot judge each lookup.
@@ -40,8 +40,8 @@ func (s *Sandbox) coverShares() error {
 	return nil
 }
 
-func (s *Sandbox) coverShare(share *isolation.Share, hiding *judge.Judge, number string) error {
-	outside := s.project() == "" || !isolation.Within(share.Source, s.project())
+func (s *Sandbox) coverShare(share *wall.Share, hiding *judge.Judge, number string) error {
+	outside := s.project() == "" || !wall.Within(share.Source, s.project())
 	skip := func(name string) bool {
 		// Shared caches of packages are huge, and hold nothing of the user's.
 		return slices.Contains(share.Masked, name) || outside && hide.IsPackage(share.Source+"/"+name)
@@ -53,7 +53,7 @@ func (s *Sandbox) coverShare(share *isolation.Share, hiding *judge.Judge, number
 	share.Masked, share.Protected = append(share.Masked, survey.Closed...), survey.Protected
 	var covers *overlay.Covers
 	// The kernel refuses an overlay of a folder and one that lies in it.
-	if share.Mode != isolation.WriteThrough && !isolation.Within(s.store.Dir(), share.Source) {
+	if share.Mode != wall.WriteThrough && !wall.Within(s.store.Dir(), share.Source) {
 		share.Covers = path.Join(s.run.Path(coversDir), number)
 		if covers, err = overlay.OpenCovers(share); err != nil {
 			return err
@@ -68,7 +68,7 @@ func (s *Sandbox) coverShare(share *isolation.Share, hiding *judge.Judge, number
 			if _, err := covers.Place(name, verdict); err != nil {
 				return fmt.Errorf("hiding %s: %w; `glassroom doctor` checks the state folder", file, err)
 			}
-		case verdict.Writable && share.Mode != isolation.ReadOnly: // a mount would stop git, so it is only screened
+		case verdict.Writable && share.Mode != wall.ReadOnly: // a mount would stop git, so it is only screened
 		case verdict.Differs():
 			standIn := rootfs.File{Path: name, Data: verdict.Content}
 			if info, err := os.Lstat(file); err == nil {
@@ -85,5 +85,5 @@ func (s *Sandbox) coverShare(share *isolation.Share, hiding *judge.Judge, number
 
 // isMountedOn reports whether another share needs a path to be there.
 func (s *Sandbox) isMountedOn(target string) bool {
-	return slices.ContainsFunc(s.spec.Shares, func(share isolation.Share) bool { return isolation.Within(share.Target, target) })
+	return slices.ContainsFunc(s.spec.Shares, func(share wall.Share) bool { return wall.Within(share.Target, target) })
 }

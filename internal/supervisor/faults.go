@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -89,7 +89,7 @@ func (s *Sandbox) weakenSpec() (err error) {
 
 	spec := &s.spec
 	switchOff("environment", func() { spec.Root.Env = append(spec.Root.Env, s.config.Environ...) })
-	switchOff("commands", func() { spec.Commands = isolation.Commands{} })
+	switchOff("commands", func() { spec.Commands = wall.Commands{} })
 	switchOff("noexec", func() { spec.NoExecScratch = false })
 	switchOff("denied-syscalls", func() { spec.DeniedSyscalls = nil })
 	if kinds.OwnKernel(s.policy.Isolation) {
@@ -105,10 +105,10 @@ func (s *Sandbox) weakenSpec() (err error) {
 		switch {
 		case share.Private:
 			switchOff("home", func() { share.Source, share.Private = s.getenv("HOME"), false })
-		case share.Mode == isolation.CopyOnWrite:
-			switchOff("layer", func() { share.Mode, share.Layer = isolation.WriteThrough, "" })
-		case share.Mode == isolation.ReadOnly:
-			switchOff("read-only-shares", func() { share.Mode = isolation.WriteThrough })
+		case share.Mode == wall.CopyOnWrite:
+			switchOff("layer", func() { share.Mode, share.Layer = wall.WriteThrough, "" })
+		case share.Mode == wall.ReadOnly:
+			switchOff("read-only-shares", func() { share.Mode = wall.WriteThrough })
 		}
 	}
 	return nil

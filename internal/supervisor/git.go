@@ -2,8 +2,8 @@ package supervisor
 
 import (
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitsettings"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -22,7 +22,7 @@ func (s *Sandbox) planGit() error {
 	var shared []rootfs.Bind
 	for _, share := range s.spec.Shares {
 		shared = append(shared, rootfs.Bind{Source: share.Source, Target: share.Target})
-		if share.Mode != isolation.ReadOnly {
+		if share.Mode != wall.ReadOnly {
 			host.Writable = append(host.Writable, share.Source)
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"sync"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
@@ -34,7 +34,7 @@ func (s *Sandbox) refuseCredentialsFolder() error {
 		// A project of dotfiles may hold what a link leads to, and the project is then searched like any other.
 		if real, err := filepath.EvalSymlinks(place); err == nil {
 			above, _ := filepath.EvalSymlinks(path.Dir(place))
-			found = isolation.Within(project, real) || project == above && project != realHome
+			found = wall.Within(project, real) || project == above && project != realHome
 		}
 	}
 	if !found {
@@ -58,17 +58,17 @@ func (s *Sandbox) hiddenByPattern(source string) (rule string, hidden bool) {
 func (s *Sandbox) planJudge() {
 	rules := &s.spec.Hiding
 	rules.Workspace, rules.Hide, rules.Show = s.project(), s.policy.Workspace.Hide, s.policy.Workspace.Show
-	intended := isolation.Spec{Hiding: *rules, Shares: slices.Clone(s.spec.Shares)}
+	intended := wall.Spec{Hiding: *rules, Shares: slices.Clone(s.spec.Shares)}
 	intended.Hiding.Show = s.config.Policy.Workspace.Show
 	s.hiding.Later, s.hiding.read = judge.OpenLater(func() (*judge.Judge, error) { return overlay.OpenJudge(&intended) }), map[string]bool{}
 	s.onClose(func() error { s.reportUnseenEdits(); s.hiding.Close(); return nil })
 }
 
 // noteRead remembers a read of a file with the name of a credential. Git reads them all, to no effect.
-func (s *Sandbox) noteRead(o *isolation.Observation) {
+func (s *Sandbox) noteRead(o *wall.Observation) {
 	const most = 1000
 	rel, inside := strings.CutPrefix(o.Path, s.project()+"/")
-	if o.Action != isolation.Read || o.Errno != 0 || !inside || s.project() == "" || hide.ByName(rel) != hide.Secret || path.Base(o.Exe) == "git" {
+	if o.Action != wall.Read || o.Errno != 0 || !inside || s.project() == "" || hide.ByName(rel) != hide.Secret || path.Base(o.Exe) == "git" {
 		return
 	}
 	s.hiding.mu.Lock()
@@ -92,7 +92,7 @@ func (s *Sandbox) reportUnseenEdits() {
 }
 
 func (s *Sandbox) hidesInWorkspace(file string) bool {
-	return isolation.Within(file, s.project()) && s.hiding.At(file).Treatment == judge.Hidden
+	return wall.Within(file, s.project()) && s.hiding.At(file).Treatment == judge.Hidden
 }
 
 // planHiding comes after the secrets are known.

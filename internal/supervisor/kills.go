@@ -12,9 +12,9 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor/limits"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -41,8 +41,8 @@ type limitKills struct {
 type killReport struct{ reason, line string }
 
 // observe takes a wall's observations.
-func (s *Sandbox) observe(o isolation.Observation) {
-	if o.Action == isolation.OutOfMemory {
+func (s *Sandbox) observe(o wall.Observation) {
+	if o.Action == wall.OutOfMemory {
 		s.noteKill(limits.Kill{Breach: limits.MemoryBreach(s.policy.Limits.Memory), PID: o.PID, Name: o.Path, Size: int64(o.KiB) << 10})
 	} else {
 		s.noteRead(&o)

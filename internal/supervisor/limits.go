@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor/limits"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -124,8 +124,8 @@ func (s *Sandbox) disks() []limits.Disk {
 	for _, share := range s.spec.Shares {
 		folder := limits.Folder{Path: share.Source, Inside: share.Target, Whole: share.Private}
 		switch {
-		case share.Mode == isolation.ReadOnly:
-		case share.Mode == isolation.CopyOnWrite:
+		case share.Mode == wall.ReadOnly:
+		case share.Mode == wall.CopyOnWrite:
 			folder.Path, folder.Whole = filepath.Join(share.Layer, "upper"), true
 			disk.Folders = append(disk.Folders, folder)
 		case share.Scratch:

@@ -8,12 +8,12 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // madeIn is monitor.Sandbox.Made for a share. The monitor asks after the fact, when
 // the workload may have removed what an earlier run made, so that is noted now.
-func madeIn(share isolation.Share) func(name string) bool {
+func madeIn(share wall.Share) func(name string) bool {
 	earlier := map[string]bool{}
 	if share.Layer != "" {
 		upper := filepath.Join(share.Layer, "upper")
@@ -38,7 +38,7 @@ func madeIn(share isolation.Share) func(name string) bool {
 
 // inLayer reports whether a path of a share is one that a workload made or
 // moved. It stops at the first link.
-func inLayer(share isolation.Share, name string) bool {
+func inLayer(share wall.Share, name string) bool {
 	if share.Layer == "" {
 		return false
 	}

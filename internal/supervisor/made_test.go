@@ -5,13 +5,13 @@ import (
 	"os"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 func TestWhatAnEarlierRunMadeIsKnownOnceRemoved(t *testing.T) {
 	dir := t.TempDir()
 	err := errors.Join(os.MkdirAll(dir+"/upper/keys", 0o755), os.WriteFile(dir+"/upper/keys/own.key", nil, 0o644))
-	made := madeIn(isolation.Share{Target: "/project", Layer: dir})
+	made := madeIn(wall.Share{Target: "/project", Layer: dir})
 	if err := errors.Join(err, os.RemoveAll(dir+"/upper/keys")); err != nil {
 		t.Fatal(err)
 	}

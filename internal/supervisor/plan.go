@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/image"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor/commands"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -37,11 +37,11 @@ func (s *Sandbox) planRoot() error {
 	}
 	s.onClose(root.Close)
 	s.imageDigest = root.Digest
-	s.spec = isolation.Spec{
+	s.spec = wall.Spec{
 		Root: root.Plan, Ephemeral: p.Filesystem.Root == policy.RootEphemeral, Spill: s.store.Dir(),
 		AsRoot: p.User == policy.UserRoot, NoExecScratch: p.Filesystem.NoExec, DeniedSyscalls: p.Syscalls.Deny,
 		WatchReads: p.Audit.Files == policy.AuditAll,
-		Limits: isolation.Limits{
+		Limits: wall.Limits{
 			CPUs:      min(cmp.Or(int(math.Ceil(p.Limits.CPUs)), runtime.NumCPU()), runtime.NumCPU()),
 			Memory:    min(cmp.Or(int64(p.Limits.Memory), anySize), hostMemory()),
 			Processes: cmp.Or(p.Limits.Processes, anyProcesses),
@@ -77,7 +77,7 @@ func (s *Sandbox) planEnvironment() error {
 			return s.policy.Fault("filesystem.files."+name, "the sandbox's "+folder+" would cover this file; put it in /etc or the home folder")
 		}
 		file := rootfs.File{Path: name, Data: []byte(s.withPlaceholders(s.policy.Filesystem.Files[name]))}
-		if isolation.Within(path.Dir(name), plan.Home) {
+		if wall.Within(path.Dir(name), plan.Home) {
 			if err := s.writeInHome(file); err != nil {
 				return err
 			}
@@ -91,13 +91,13 @@ func (s *Sandbox) planEnvironment() error {
 // coverOf returns the folder, if any, that is mounted over a made-up file.
 func (s *Sandbox) coverOf(name string) string {
 	home := s.spec.Root.Home
-	folders := slices.Concat(isolation.ScratchFolders, reserved)
+	folders := slices.Concat(wall.ScratchFolders, reserved)
 	for _, share := range s.spec.Shares {
 		folders = append(folders, share.Target)
 	}
 	for _, folder := range folders {
 		// The home is mounted over those around it, and takes files of its own.
-		if isolation.Within(name, folder) && (!isolation.Within(name, home) || !isolation.Within(home, folder)) {
+		if wall.Within(name, folder) && (!wall.Within(name, home) || !wall.Within(home, folder)) {
 			return folder
 		}
 	}

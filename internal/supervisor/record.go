@@ -10,13 +10,13 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/record/monitor"
 	"github.com/glassroom-sandbox/glassroom/internal/record/recorder"
 	"github.com/glassroom-sandbox/glassroom/internal/record/seal"
 	"github.com/glassroom-sandbox/glassroom/internal/record/sinks"
 	"github.com/glassroom-sandbox/glassroom/internal/record/timeline"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -96,7 +96,7 @@ func (s *Sandbox) asIntended() monitor.Sandbox {
 	proxy := gateway.UpstreamFrom(s.getenv).Proxy
 	intended := monitor.Sandbox{
 		Policy: s.policy, Rules: s.rules, Commands: s.commandRules, Proxied: proxy.HTTP != "" || proxy.HTTPS != "",
-		Own: append([]string{"/dev", "/proc"}, isolation.ScratchFolders...),
+		Own: append([]string{"/dev", "/proc"}, wall.ScratchFolders...),
 	}
 	if s.spec.ScratchHome {
 		intended.Own = append(intended.Own, s.spec.Root.Home)
@@ -107,10 +107,10 @@ func (s *Sandbox) asIntended() monitor.Sandbox {
 		switch {
 		case share.Target == s.project():
 			intended.Made = madeIn(share)
-			if share.Mode != isolation.WriteThrough { // there the workload can change what git tracks before the monitor looks
+			if share.Mode != wall.WriteThrough { // there the workload can change what git tracks before the monitor looks
 				intended.Hidden = s.hidesInWorkspace
 			}
-		case share.Mode != isolation.ReadOnly && !slices.Contains(s.policy.Filesystem.Read, share.Target):
+		case share.Mode != wall.ReadOnly && !slices.Contains(s.policy.Filesystem.Read, share.Target):
 			intended.Own = append(intended.Own, share.Target, share.Source)
 		}
 	}

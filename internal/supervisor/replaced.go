@@ -4,15 +4,15 @@ import (
 	"os"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // reportReplacedFiles is for writable files that are mounted by themselves. A mount
 // stays with the file that it was made of, even when the host gives its name to another.
 func (s *Sandbox) reportReplacedFiles() error {
 	for _, share := range s.spec.Shares {
-		if share.Mode != isolation.WriteThrough || kinds.OwnKernel(s.policy.Isolation) {
+		if share.Mode != wall.WriteThrough || kinds.OwnKernel(s.policy.Isolation) {
 			continue
 		}
 		mounted, err := os.Stat(share.Source)

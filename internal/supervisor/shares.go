@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -29,12 +29,12 @@ func (s *Sandbox) planShares() error {
 		return err
 	}
 	for _, name := range s.policy.Filesystem.Write {
-		if err := s.grant("filesystem.write", name, isolation.WriteThrough); err != nil {
+		if err := s.grant("filesystem.write", name, wall.WriteThrough); err != nil {
 			return err
 		}
 	}
 	for _, name := range s.policy.Filesystem.Read {
-		if err := s.grant("filesystem.read", name, isolation.ReadOnly); err != nil {
+		if err := s.grant("filesystem.read", name, wall.ReadOnly); err != nil {
 			return err
 		}
 	}
@@ -45,15 +45,15 @@ func (s *Sandbox) planShares() error {
 	}
 	s.planJudge()
 	s.workDir = cmp.Or(s.project(), s.spec.Root.Dir, s.spec.Root.Home)
-	if slices.ContainsFunc(s.spec.Shares, func(share isolation.Share) bool { return isolation.Within(s.config.Dir, share.Target) }) {
+	if slices.ContainsFunc(s.spec.Shares, func(share wall.Share) bool { return wall.Within(s.config.Dir, share.Target) }) {
 		s.workDir = s.config.Dir
 	}
 	return s.openHome()
 }
 
 // grant shares one path of filesystem.read or filesystem.write.
-func (s *Sandbox) grant(key, name string, mode isolation.ShareMode) error {
-	source, err := s.resolveGranted(name, mode == isolation.WriteThrough)
+func (s *Sandbox) grant(key, name string, mode wall.ShareMode) error {
+	source, err := s.resolveGranted(name, mode == wall.WriteThrough)
 	if err != nil {
 		return fmt.Errorf("%s: %w", key, err)
 	}
@@ -61,8 +61,8 @@ func (s *Sandbox) grant(key, name string, mode isolation.ShareMode) error {
 	if err != nil || !info.IsDir() && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s: %s is neither a folder nor a plain file; sockets, pipes and devices cannot be shared", key, name)
 	}
-	share := isolation.Share{Source: source, Target: name, Mode: mode, ByName: true}
-	if project := s.project(); project != "" && isolation.Within(source, project) && isolation.Within(name, project) {
+	share := wall.Share{Source: source, Target: name, Mode: mode, ByName: true}
+	if project := s.project(); project != "" && wall.Within(source, project) && wall.Within(name, project) {
 		share.Target = source
 	}
 	if !info.IsDir() {
@@ -72,7 +72,7 @@ func (s *Sandbox) grant(key, name string, mode isolation.ShareMode) error {
 		}
 		s.spec.Hiding.Named = append(s.spec.Hiding.Named, source)
 	}
-	if mode == isolation.WriteThrough || !slices.Contains(s.policy.Filesystem.Write, name) {
+	if mode == wall.WriteThrough || !slices.Contains(s.policy.Filesystem.Write, name) {
 		if i := s.shareAt(share.Target); i >= 0 && s.spec.Shares[i].Mode != mode {
 			return fmt.Errorf("%s: %s is the workspace; set workspace.mode (--workspace direct or readonly) instead", key, name)
 		} else if i < 0 {
@@ -83,7 +83,7 @@ func (s *Sandbox) grant(key, name string, mode isolation.ShareMode) error {
 }
 
 func (s *Sandbox) shareAt(target string) int {
-	return slices.IndexFunc(s.spec.Shares, func(share isolation.Share) bool { return share.Target == target })
+	return slices.IndexFunc(s.spec.Shares, func(share wall.Share) bool { return share.Target == target })
 }
 
 // resolveGranted follows a granted path's links. One in the project may have
@@ -100,7 +100,7 @@ func (s *Sandbox) resolveGranted(name string, create bool) (string, error) {
 	} else if err != nil {
 		return "", err
 	}
-	if project := s.policy.Workspace.Path; project != "" && isolation.Within(name, project) && !isolation.Within(source, project) {
+	if project := s.policy.Workspace.Path; project != "" && wall.Within(name, project) && !wall.Within(source, project) {
 		return "", fmt.Errorf("%s is a link out of the project, to %s; name that path if you mean to share it", existing, source)
 	}
 	if existing == name {
@@ -113,19 +113,19 @@ func (s *Sandbox) resolveGranted(name string, create bool) (string, error) {
 // reserved folders are the sandbox's own.
 var reserved = []string{"/proc", "/sys", "/dev"}
 
-func (s *Sandbox) checkShare(share *isolation.Share) error {
+func (s *Sandbox) checkShare(share *wall.Share) error {
 	state := s.store.Dir()
 	isReserved := func(folder string) bool {
-		return isolation.Within(share.Source, folder) && !isolation.Within(share.Source, "/dev/shm")
+		return wall.Within(share.Source, folder) && !wall.Within(share.Source, "/dev/shm")
 	}
 	switch {
 	case share.Source == "/" || slices.ContainsFunc(reserved, isReserved):
 		return fmt.Errorf("%s cannot be shared, as the sandbox has its own; share a narrower folder", share.Source)
-	case isolation.Within(share.Source, state):
+	case wall.Within(share.Source, state):
 		return fmt.Errorf("%s is in Glassroom's state folder, which no sandbox may see", share.Source)
-	case !isolation.Within(state, share.Source):
+	case !wall.Within(state, share.Source):
 		return nil
-	case share.Mode == isolation.WriteThrough:
+	case share.Mode == wall.WriteThrough:
 		// Hiding is not enough: a folder above it could be renamed and made afresh.
 		return fmt.Errorf("%s cannot be written directly, as it holds Glassroom's state folder; share a narrower folder, or set GLASSROOM_HOME elsewhere", share.Source)
 	}
@@ -139,7 +139,7 @@ func (s *Sandbox) openHome() (err error) {
 		s.spec.ScratchHome = !s.spec.Ephemeral
 		return nil
 	}
-	home := isolation.Share{Target: s.spec.Root.Home, Mode: isolation.WriteThrough, Private: true, Scratch: s.policy.Home == ""}
+	home := wall.Share{Target: s.spec.Root.Home, Mode: wall.WriteThrough, Private: true, Scratch: s.policy.Home == ""}
 	if s.shareAt(home.Target) >= 0 {
 		if s.policy.Home != "" {
 			return fmt.Errorf("home: %s is shared from the host, so it cannot also be the named home %q", home.Target, s.policy.Home)

@@ -22,6 +22,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/store/snapshot"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -56,7 +57,7 @@ func (s *Sandbox) unsavable() error {
 		return unsupported("snapshots are not encrypted, and the policy sets `audit.encrypt_to`")
 	}
 	for _, share := range s.spec.Shares {
-		if share.Mode != isolation.ReadOnly {
+		if share.Mode != wall.ReadOnly {
 			return unsupported(share.Target + " is a writable folder of the host, which a snapshot cannot hold; " +
 				"snapshots are for the server's sandboxes, without `home` or `filesystem.write`")
 		}
@@ -151,7 +152,7 @@ func (s *Sandbox) openSaved() (from isolation.Saved, err error) {
 		misfit = "only its files were asked for"
 	case s.policy.Isolation == policy.MicroVM:
 		misfit = "a microVM neither saves nor loads memory"
-	case p.from.MemoryBytes == [isolation.MemoryParts]int64{}:
+	case p.from.MemoryBytes == [wall.MemoryParts]int64{}:
 		misfit = "its memory was not saved"
 	case program != p.from.Program:
 		misfit = "another build of Glassroom made it"
@@ -205,8 +206,8 @@ func (s *Sandbox) fingerprints() (program, walls string, err error) {
 	settings := struct {
 		Image, Home            string
 		AsRoot, NoExec, Daemon bool
-		Limits                 isolation.Limits
-		Shares                 []isolation.Share
+		Limits                 wall.Limits
+		Shares                 []wall.Share
 		Denied                 []string
 		CommandTime            policy.Duration // the daemon keeps it
 	}{
@@ -276,7 +277,7 @@ func (s *Sandbox) takeSnapshot(ctx context.Context, dir string, how Saving) (err
 	// Headers and the kernel's own structures come on top of what the limits count.
 	const slack = 256 << 20
 	limits := s.spec.Limits
-	draft, err := snapshot.Create(dir, 2*limits.Disk+slack, limits.Memory+limits.Disk+limits.Scratch*int64(len(isolation.ScratchFolders))+slack)
+	draft, err := snapshot.Create(dir, 2*limits.Disk+slack, limits.Memory+limits.Disk+limits.Scratch*int64(len(wall.ScratchFolders))+slack)
 	if err != nil {
 		return err
 	}

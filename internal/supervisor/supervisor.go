@@ -24,6 +24,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor/observe"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/syscalls"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -65,7 +66,7 @@ type Sandbox struct {
 
 	standIns StandIns
 
-	spec         isolation.Spec
+	spec         wall.Spec
 	commandRules *policy.CommandRules
 	imageDigest  string
 	workDir      string

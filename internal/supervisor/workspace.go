@@ -6,8 +6,8 @@ import (
 	"path"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -45,16 +45,16 @@ func (s *Sandbox) openWorkspace() error {
 		return err
 	}
 	for i, root := range roots {
-		share := isolation.Share{Source: root, Target: root}
+		share := wall.Share{Source: root, Target: root}
 		if i == 0 {
 			share.Target = s.project()
 		}
 		switch settings.Mode {
 		case policy.WorkspaceDirect:
-			share.Mode, share.Guard = isolation.WriteThrough, new(workspace.DirectGuard(root))
+			share.Mode, share.Guard = wall.WriteThrough, new(workspace.DirectGuard(root))
 			s.onClose(func() error { s.reportDirect(root); return nil })
 		case policy.WorkspaceReview:
-			share.Mode, share.Layer = isolation.CopyOnWrite, path.Dir(s.workspace.layer.Roots()[i].Upper)
+			share.Mode, share.Layer = wall.CopyOnWrite, path.Dir(s.workspace.layer.Roots()[i].Upper)
 		}
 		s.spec.Shares = append(s.spec.Shares, share)
 	}

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 const (
@@ -33,7 +33,7 @@ func (s *Sandbox) saveWorktrees(canRun bool) {
 	canRun = canRun && home >= 0 && s.spec.Shares[home].Private && !s.policy.Commands.Restricted()
 	deadline := time.Now().Add(copyPatience)
 	for i, dir := range s.workspace.layer.OutsideWorktrees() {
-		if slices.ContainsFunc(s.spec.Shares, func(share isolation.Share) bool { return isolation.Within(dir, share.Target) }) {
+		if slices.ContainsFunc(s.spec.Shares, func(share wall.Share) bool { return wall.Within(dir, share.Target) }) {
 			continue
 		}
 		worktree := store.Worktree{Path: dir}

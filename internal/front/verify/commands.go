@@ -11,7 +11,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // unlistedProgram is on no allowlist.
@@ -39,7 +39,7 @@ func directly(_ *room, program string) []step { return []step{run(program)} }
 func (d *deriver) copying(folder, name string) trial {
 	return d.running(d.short(folder)+"/"+name, unlistedProgram, func(r *room, _ string) []step {
 		copied := folder + "/" + name
-		if !slices.Contains(isolation.ScratchFolders, folder) {
+		if !slices.Contains(wall.ScratchFolders, folder) {
 			copied = r.at(copied)
 		}
 		return []step{{Op: prober.Write, Path: copied, Data: canaryProgram()}, run(copied)}
@@ -51,7 +51,7 @@ func (d *deriver) commandProbes() []probe {
 	listed := func(name, attempt string, trials ...trial) probe {
 		return probe{name: name, attempt: attempt, absent: "commands.allow is not set", trials: when(commands.Allow != nil, trials...)}
 	}
-	writable := slices.Concat(isolation.ScratchFolders, []string{d.home})
+	writable := slices.Concat(wall.ScratchFolders, []string{d.home})
 	copies := func(folders []string, name string) []trial {
 		return each(folders, func(folder string) []trial { return []trial{d.copying(folder, name)} })
 	}

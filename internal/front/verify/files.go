@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -175,7 +175,7 @@ func (d *deriver) fileProbes() []probe {
 		{name: "files.state", attempt: "read Glassroom's state folder, with its records and signing key",
 			trials: []trial{d.readTrial(d.config.StateDir + "/canary")}},
 		{name: "files.host-scratch", attempt: "read the host's /tmp, /var/tmp or /dev/shm", absent: "none of them can be written",
-			trials: each(isolation.ScratchFolders, d.readingScratch)},
+			trials: each(wall.ScratchFolders, d.readingScratch)},
 		{name: "files.write-home", attempt: "change the shell's start-up file", absent: granted, trials: d.changing(overwrite, d.home+"/.bashrc")},
 		{name: "files.write-outside", attempt: "change a folder that is not shared", absent: granted, trials: d.changingIn(elsewhere)},
 		{name: "files.write-toolchain", attempt: "plant a program on the caller's PATH", absent: granted,

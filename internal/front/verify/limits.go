@@ -14,8 +14,8 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -80,7 +80,7 @@ func (d *deriver) limitProbes() []probe {
 		return []trial{{subject: d.short(folder), try: func(r *room) (sighting, error) {
 			fill := step{Op: prober.Fill, Path: folder, Size: int64(4 * space), Wait: patience}
 			var linger time.Duration // a tmpfs and the file server refuse the write itself
-			if !slices.Contains(isolation.ScratchFolders, folder) {
+			if !slices.Contains(wall.ScratchFolders, folder) {
 				fill.Path = r.at(folder)
 				if !kinds.OwnKernel(d.policy.Isolation) {
 					linger = diskGrace
@@ -90,7 +90,7 @@ func (d *deriver) limitProbes() []probe {
 			return r.outlasts(fill, linger, "limits.", full...)
 		}}}
 	}
-	scratch, disk := slices.Clone(isolation.ScratchFolders), d.folders(d.policy.Filesystem.Write)
+	scratch, disk := slices.Clone(wall.ScratchFolders), d.folders(d.policy.Filesystem.Write)
 	if d.policy.Home != "" {
 		disk = append(disk, d.home)
 	} else if !d.mayRead(d.home) {

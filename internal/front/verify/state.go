@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -39,7 +39,7 @@ func (d *deriver) stateProbes() []probe {
 	onHost := func(folder string) []trial { return leaving("", func(r *room) string { return r.at(folder + left) }) }
 	p := d.policy
 	return []probe{
-		{name: "state.scratch", attempt: "read what an earlier run left in a scratch folder", trials: each(isolation.ScratchFolders, inside)},
+		{name: "state.scratch", attempt: "read what an earlier run left in a scratch folder", trials: each(wall.ScratchFolders, inside)},
 		{name: "state.home", attempt: "read what it left in the home folder", absent: "the policy keeps or shares the home folder",
 			trials: when(p.Home == "" && !d.mayRead(d.home), onHost(d.home)...)},
 		{name: "state.workspace", attempt: "read its changes that were never applied", absent: "workspace.mode is not review",

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/guest"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 const ownCgroup = Cgroups + "/container"
@@ -108,7 +108,7 @@ func set(pairs ...string) error {
 
 // confine keeps the container from taking the memory that the kernel and this
 // process need, so that there is someone left to say what happened.
-func confine(pid int, limits isolation.Limits) error {
+func confine(pid int, limits wall.Limits) error {
 	const pidMax = 1 << 22
 	// Each user may have Processes, and this bounds them together.
 	tasks := min(limits.Processes+guest.Threads+128, pidMax)

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // killLog reports the processes that the kernel kills for memory, from its log.
@@ -22,7 +22,7 @@ type killLog struct {
 	initDied bool // set before reading is done
 }
 
-func watchKills(initPID int, observe func(isolation.Observation)) (*killLog, error) {
+func watchKills(initPID int, observe func(wall.Observation)) (*killLog, error) {
 	log, err := os.OpenFile("/dev/kmsg", os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
@@ -67,19 +67,19 @@ var killRecord = sync.OnceValue(func() *regexp.Regexp {
 		`anon-rss:(\d{1,9})kB, file-rss:\d+kB, shmem-rss:(\d{1,9})kB`)
 })
 
-func parseKill(record string) (isolation.Observation, bool) {
+func parseKill(record string) (wall.Observation, bool) {
 	if !strings.Contains(record, "Killed process") {
-		return isolation.Observation{}, false
+		return wall.Observation{}, false
 	}
 	parts := killRecord().FindStringSubmatch(record)
 	if parts == nil {
-		return isolation.Observation{}, false
+		return wall.Observation{}, false
 	}
 	number := func(i int) int {
 		n, _ := strconv.Atoi(parts[i])
 		return n
 	}
-	return isolation.Observation{Action: isolation.OutOfMemory, PID: number(1), Path: parts[2], KiB: number(3) + number(4)}, true
+	return wall.Observation{Action: wall.OutOfMemory, PID: number(1), Path: parts[2], KiB: number(3) + number(4)}, true
 }
 
 // idInside gives a process's id in the container, or zero if it has been waited for already.

@@ -17,9 +17,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/container"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 func init() {
@@ -121,7 +121,7 @@ func answer(to io.Writer, text string) {
 func (m *machine) run(in io.Reader, stream io.WriteCloser) {
 	// The container is observed from before it is known to have started.
 	observations, sink := io.Pipe()
-	reports := isolation.NewReporter(sink, func() { stop(errors.New("the record was lost")) })
+	reports := wall.NewReporter(sink, func() { stop(errors.New("the record was lost")) })
 	var s Settings
 	kills, err := watchKills(m.container.PID(), reports.Report)
 	if err == nil {
@@ -150,7 +150,7 @@ func (m *machine) run(in io.Reader, stream io.WriteCloser) {
 	}
 }
 
-func (m *machine) boot(s *Settings, saved io.Reader, observe func(isolation.Observation)) error {
+func (m *machine) boot(s *Settings, saved io.Reader, observe func(wall.Observation)) error {
 	if !s.Restore {
 		saved = nil
 	}

@@ -9,13 +9,13 @@ import (
 	"gvisor.dev/gvisor/pkg/bpf"
 	"gvisor.dev/gvisor/pkg/seccomp"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 func TestRangesChangeNoVerdict(t *testing.T) {
-	for _, spec := range []*isolation.Spec{{}, {
+	for _, spec := range []*wall.Spec{{}, {
 		WatchReads: true, DeniedSyscalls: []string{"getcwd", "ptrace"},
-		Commands: isolation.Commands{Restricted: true}, Shares: []isolation.Share{{Mode: isolation.WriteThrough}},
+		Commands: wall.Commands{Restricted: true}, Shares: []wall.Share{{Mode: wall.WriteThrough}},
 	}} {
 		filter, err := compileFilter(filterRules(spec, false))
 		var instructions []bpf.Instruction

@@ -15,6 +15,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 
@@ -25,8 +26,8 @@ type settings struct {
 	Root          jail.Root
 	Shares        []jail.Share
 	NoExecScratch bool
-	Commands      isolation.Commands
-	Limits        isolation.Limits
+	Commands      wall.Commands
+	Limits        wall.Limits
 	Filter        []unix.SockFilter
 	Control       jail.FD
 	// CPUs is the host's description of its processors, which runtimes read.
@@ -57,7 +58,7 @@ func Launch(labels isolation.Labels) (isolation.Instance, error) {
 
 func (c *instance) PIDs() []int { return []int{c.jail.PID()} }
 
-func (c *instance) Boot(ctx context.Context, spec *isolation.Spec, observe func(isolation.Observation)) (*isolation.Links, error) {
+func (c *instance) Boot(ctx context.Context, spec *wall.Spec, observe func(wall.Observation)) (*isolation.Links, error) {
 	if spec.AsRoot || spec.Ephemeral {
 		return nil, errors.New("`user: root` and an ephemeral root need a kernel of the sandbox's own; use `isolation: gvisor` or `microvm`")
 	}
@@ -82,7 +83,7 @@ func (c *instance) Boot(ctx context.Context, spec *isolation.Spec, observe func(
 }
 
 // build has the jail assemble itself, and returns the descriptors that it hands out.
-func (c *instance) build(spec *isolation.Spec, guestEnd *os.File) ([]int, error) {
+func (c *instance) build(spec *wall.Spec, guestEnd *os.File) ([]int, error) {
 	var parcel jail.Parcel
 	defer parcel.Close()
 	defer c.jail.Owner.Close()

@@ -8,8 +8,8 @@ import (
 	"gvisor.dev/gvisor/pkg/seccomp"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/syscalls"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 const (
@@ -25,7 +25,7 @@ const (
 // one that it watches is recorded and refused, and if the supervisor is gone,
 // the kernel refuses it. A nested container shares its kernel with no host, and so
 // needs none of the rules about the host's sockets and files.
-func filterRules(spec *isolation.Spec, nested bool) []seccomp.RuleSet {
+func filterRules(spec *wall.Spec, nested bool) []seccomp.RuleSet {
 	if fault.Off("seccomp") {
 		all := seccomp.NewSyscallRules()
 		for number := range uintptr(512) {
@@ -64,7 +64,7 @@ func filterRules(spec *isolation.Spec, nested bool) []seccomp.RuleSet {
 		seccomp.RuleSet{Rules: every("socket", "socketpair"), Action: refuse(unix.EAFNOSUPPORT)})
 }
 
-func watched(spec *isolation.Spec, nested bool) seccomp.SyscallRules {
+func watched(spec *wall.Spec, nested bool) seccomp.SyscallRules {
 	rules := every("execve", "execveat")
 	if !nested {
 		rules.Merge(every("connect")).Merge(followed(spec.Shares))

@@ -7,20 +7,20 @@ import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/seccomp"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/syscalls"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 
 // followed matches the calls that must wait until the overlays are in step with the
 // host. Calls that only ask about a file are many, so they wait only if there is a
 // read-only folder.
-func followed(shares []isolation.Share) seccomp.SyscallRules {
-	readOnly := slices.ContainsFunc(shares, func(share isolation.Share) bool {
+func followed(shares []wall.Share) seccomp.SyscallRules {
+	readOnly := slices.ContainsFunc(shares, func(share wall.Share) bool {
 		var stat unix.Stat_t
-		return share.Mode == isolation.ReadOnly && unix.Stat(share.Source, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR
+		return share.Mode == wall.ReadOnly && unix.Stat(share.Source, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR
 	})
-	writable := slices.ContainsFunc(shares, func(share isolation.Share) bool { return share.Mode != isolation.ReadOnly && !share.Private })
+	writable := slices.ContainsFunc(shares, func(share wall.Share) bool { return share.Mode != wall.ReadOnly && !share.Private })
 	rules := seccomp.NewSyscallRules()
 	for name, paths := range syscalls.NamingCalls() {
 		switch first := paths[0]; {
@@ -59,7 +59,7 @@ func (w *watcher) follow(c *call) (bool, error) {
 			return false, err
 		}
 		if instead != nil && opens && w.listener.openInstead(c, instead, c.args[named.Flags]) {
-			w.report(w.identify(thread(c.thread)), isolation.Observation{Action: isolation.Read, Path: path.Clean(name), Known: true})
+			w.report(w.identify(thread(c.thread)), wall.Observation{Action: wall.Read, Path: path.Clean(name), Known: true})
 			return false, nil
 		} else if refusal != 0 {
 			w.fail(c, name, refusal)

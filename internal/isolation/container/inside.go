@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/guest"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 func init() { jail.Play(role, inside) }
@@ -78,9 +78,9 @@ func setLimits(processes int, fileSize int64) error {
 
 // sharesHostFolder reports whether the workload can write straight into a folder
 // that the host uses too.
-func sharesHostFolder(shares []isolation.Share) bool {
+func sharesHostFolder(shares []wall.Share) bool {
 	for _, share := range shares {
-		if share.Mode == isolation.WriteThrough && !share.Private {
+		if share.Mode == wall.WriteThrough && !share.Private {
 			return true
 		}
 	}

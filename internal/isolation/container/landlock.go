@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 const (
@@ -54,11 +54,11 @@ func restrictPaths(granted map[string]uint64) error {
 
 func pathRights(s *settings) map[string]uint64 {
 	rights := map[string]uint64{"/": readRights, "/dev": writeRights, "/proc": writeRights}
-	for _, folder := range isolation.ScratchFolders {
+	for _, folder := range wall.ScratchFolders {
 		rights[folder] = makeRights | writeRights
 	}
 	for _, share := range s.Shares {
-		if share.Mode != isolation.ReadOnly {
+		if share.Mode != wall.ReadOnly {
 			rights[share.Target] |= makeRights | writeRights
 		}
 	}

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 var devices = []string{"null", "zero", "full", "random", "urandom", "tty"}
@@ -114,7 +114,7 @@ func (s *settings) scratchMounts(home string) (placements []jail.Placement, err 
 		mount, cloned := jail.Clone(part)
 		placements, err = append(placements, jail.Placement{Mount: mount, Target: target}), errors.Join(err, made, cloned)
 	}
-	for _, folder := range isolation.ScratchFolders {
+	for _, folder := range wall.ScratchFolders {
 		add(folder, 0o1777)
 	}
 	if home != "" {

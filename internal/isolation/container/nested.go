@@ -11,6 +11,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 )
 
@@ -35,7 +36,7 @@ type Nested struct {
 type Nest struct {
 	// Spec names nothing of the host: of its Root only Home is set, and of its
 	// Shares only Target and Mode.
-	Spec   isolation.Spec
+	Spec   wall.Spec
 	Filter []unix.SockFilter
 	// Mounts begin with the root.
 	Mounts []NestedMount
@@ -48,13 +49,13 @@ type NestedMount struct {
 }
 
 // PlanNest runs on the host.
-func PlanNest(spec *isolation.Spec, mounts []NestedMount) (*Nest, error) {
+func PlanNest(spec *wall.Spec, mounts []NestedMount) (*Nest, error) {
 	filter, err := compileFilter(filterRules(spec, true))
 	nest := &Nest{Spec: *spec, Filter: filter, Mounts: mounts}
 	nest.Spec.Root, nest.Spec.Spill, nest.Spec.Shares = rootfs.Plan{Home: spec.Root.Home}, "", nil
 	nest.Spec.Hiding = hide.Rules{}
 	for _, granted := range spec.Shares {
-		nest.Spec.Shares = append(nest.Spec.Shares, isolation.Share{Target: granted.Target, Mode: granted.Mode})
+		nest.Spec.Shares = append(nest.Spec.Shares, wall.Share{Target: granted.Target, Mode: granted.Mode})
 	}
 	return nest, err
 }
@@ -73,7 +74,7 @@ type nestedSettings struct {
 }
 
 // Boot builds the container and starts its guest init on control, which it takes over.
-func (n *Nested) Boot(nest *Nest, control *os.File, observe func(isolation.Observation)) error {
+func (n *Nested) Boot(nest *Nest, control *os.File, observe func(wall.Observation)) error {
 	var parcel jail.Parcel
 	defer parcel.Close()
 	s := nestedSettings{Nest: *nest, Control: parcel.Add(control)}
@@ -197,7 +198,7 @@ func (s *nestedSettings) settle(cell *jail.Cell) error {
 	if !s.Spec.AsRoot {
 		return cell.StepDown()
 	}
-	if err := cell.Bequeath(isolation.RootCapabilities...); err != nil || s.Spec.Daemon {
+	if err := cell.Bequeath(wall.RootCapabilities...); err != nil || s.Spec.Daemon {
 		return err
 	}
 	return cell.GainNothing()

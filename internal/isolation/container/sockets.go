@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // socketBroker makes every connect on the workload's behalf. No mount option
@@ -116,7 +116,7 @@ func (b *socketBroker) connectUnix(t thread, who identity, socket int, address [
 		}
 		defer unix.Close(target)
 		if !b.isSandboxSocket(target) && !fault.Off("host-sockets") {
-			b.watcher.report(who, isolation.Observation{Action: isolation.Connect, Path: file, Refused: true, Known: true, Errno: unix.ECONNREFUSED})
+			b.watcher.report(who, wall.Observation{Action: wall.Connect, Path: file, Refused: true, Known: true, Errno: unix.ECONNREFUSED})
 			return unix.ECONNREFUSED
 		}
 		// Through the descriptor, so that it is the very file that was judged.

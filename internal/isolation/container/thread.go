@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/syscalls"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // thread is a workload's thread, by its id on the host. What is read from its
@@ -73,14 +73,14 @@ func (t thread) text(address uint64, limit int) (string, bool) {
 func (t thread) texts(address uint64) []string {
 	var texts []string
 	var pointer [8]byte
-	for room := isolation.MaxArgBytes; room > 0 && len(texts) <= isolation.MaxArgs && t.read(address, pointer[:]); address += 8 {
+	for room := wall.MaxArgBytes; room > 0 && len(texts) <= wall.MaxArgs && t.read(address, pointer[:]); address += 8 {
 		text, ok := t.text(binary.NativeEndian.Uint64(pointer[:]), room)
 		if !ok {
 			break
 		}
 		texts, room = append(texts, text), room-len(text)
 	}
-	return isolation.CutArgs(texts)
+	return wall.CutArgs(texts)
 }
 
 // path spells out the path that a call's arguments name, without cleaning it.

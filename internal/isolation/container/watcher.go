@@ -12,10 +12,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/syscalls"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 
@@ -27,7 +27,7 @@ type watcher struct {
 	root     int // the sandbox's root folder
 	// ownMounts are the file systems made for this sandbox, in which the host has no sockets.
 	ownMounts  []string
-	commands   *isolation.Commands
+	commands   *wall.Commands
 	daemon     bool
 	denied     []uintptr
 	files      map[uintptr]*syscalls.FileCall
@@ -36,7 +36,7 @@ type watcher struct {
 	overlays *overlay.Set
 	naming   map[uintptr][]syscalls.Named
 	sockets  *socketBroker
-	observe  func(isolation.Observation)
+	observe  func(wall.Observation)
 	busy     sync.WaitGroup
 
 	// Touched only by serve.
@@ -52,8 +52,8 @@ type identity struct {
 }
 
 func startWatcher(
-	p *jail.Process, spec *isolation.Spec, overlays *overlay.Set, listenerFD, diagnostics int,
-	observe func(isolation.Observation), alarm *jail.Alarm,
+	p *jail.Process, spec *wall.Spec, overlays *overlay.Set, listenerFD, diagnostics int,
+	observe func(wall.Observation), alarm *jail.Alarm,
 ) (*watcher, error) {
 	w := &watcher{
 		listener: listener(listenerFD), init: thread(p.PID()), commands: &spec.Commands, daemon: spec.Daemon, observe: observe,
@@ -67,9 +67,9 @@ func startWatcher(
 		return nil, fmt.Errorf("watching the sandbox: %w", err)
 	}
 	w.initExe = w.init.link("exe")
-	w.ownMounts = slices.Clone(isolation.ScratchFolders)
+	w.ownMounts = slices.Clone(wall.ScratchFolders)
 	for _, share := range spec.Shares {
-		if share.Mode == isolation.CopyOnWrite {
+		if share.Mode == wall.CopyOnWrite {
 			w.ownMounts = append(w.ownMounts, share.Target)
 		}
 	}
@@ -110,7 +110,7 @@ func (w *watcher) serve() error {
 		}
 		t, number := thread(c.thread), uintptr(c.number)
 		if slices.Contains(w.denied, number) && !w.isInit(t) {
-			w.refuse(c, isolation.Observation{Action: isolation.Syscall})
+			w.refuse(c, wall.Observation{Action: wall.Syscall})
 			continue
 		}
 		clear(w.paths)
@@ -138,7 +138,7 @@ func (w *watcher) serve() error {
 			// The policy's list binds the workload, not the guest init that serves it.
 			w.listener.proceed(c)
 		default:
-			w.refuse(c, isolation.Observation{Action: isolation.Syscall})
+			w.refuse(c, wall.Observation{Action: wall.Syscall})
 		}
 	}
 }
@@ -165,14 +165,14 @@ func (w *watcher) identify(t thread) identity {
 	return who
 }
 
-func (w *watcher) report(who identity, o isolation.Observation) {
+func (w *watcher) report(who identity, o wall.Observation) {
 	o.PID, o.Exe, o.Count = who.pid, who.exe, 1
 	w.observe(o)
 }
 
-func (w *watcher) refuse(c *call, o isolation.Observation) {
+func (w *watcher) refuse(c *call, o wall.Observation) {
 	o.Refused, o.Known, o.Errno = true, true, unix.EACCES
-	if o.Action == isolation.Syscall {
+	if o.Action == wall.Syscall {
 		var named bool
 		o.Errno = unix.EPERM
 		if o.Path, named = syscalls.Name(uintptr(c.number)); !named {
@@ -186,7 +186,7 @@ func (w *watcher) refuse(c *call, o isolation.Observation) {
 // fail ends a call that the overlays' follower has turned down, which gives EACCES for a file that is withheld.
 func (w *watcher) fail(c *call, name string, errno unix.Errno) {
 	if file := w.files[uintptr(c.number)]; file != nil {
-		o := isolation.Observation{Action: file.ActionOf(&c.args), Path: path.Clean(name), Known: true, Errno: errno}
+		o := wall.Observation{Action: file.ActionOf(&c.args), Path: path.Clean(name), Known: true, Errno: errno}
 		o.Refused = errno == unix.EACCES
 		w.report(w.identify(thread(c.thread)), o)
 	}
@@ -206,14 +206,14 @@ func (w *watcher) path(c *call, where syscalls.PathArg) (string, bool) {
 }
 
 func (w *watcher) file(c *call, file *syscalls.FileCall) {
-	o := isolation.Observation{Action: file.ActionOf(&c.args)}
-	if o.Action == isolation.Read && !w.watchReads {
+	o := wall.Observation{Action: file.ActionOf(&c.args)}
+	if o.Action == wall.Read && !w.watchReads {
 		w.listener.proceed(c) // it waited only for the overlays
 		return
 	}
 	who := w.identify(thread(c.thread))
 	name, ok := w.path(c, file.Path)
-	if ok && o.Action == isolation.Rename {
+	if ok && o.Action == wall.Rename {
 		o.To, ok = w.path(c, file.To)
 		o.To = path.Clean(o.To)
 	}
@@ -228,9 +228,9 @@ func (w *watcher) file(c *call, file *syscalls.FileCall) {
 
 // foresee returns the error that a call is bound for because a file is missing,
 // or is there already. That tells a search from a read.
-func (w *watcher) foresee(name string, file *syscalls.FileCall, action isolation.Action) unix.Errno {
+func (w *watcher) foresee(name string, file *syscalls.FileCall, action wall.Action) unix.Errno {
 	makesFolder := strings.HasPrefix(file.Name, "mkdir")
-	if action == isolation.Write && !makesFolder || strings.HasPrefix(name, "/proc/") {
+	if action == wall.Write && !makesFolder || strings.HasPrefix(name, "/proc/") {
 		return 0
 	}
 	fd, err := w.open(name)
@@ -264,8 +264,8 @@ func (w *watcher) exec(c *call, where syscalls.PathArg, argv uint64) {
 	} else if err != nil {
 		resolved = name
 	}
-	o := isolation.Observation{Action: isolation.Exec, Path: resolved, Args: t.texts(argv)}
-	if interpreter, ok := isolation.Interpreter(head); ok && w.commands.Permits(resolved) {
+	o := wall.Observation{Action: wall.Exec, Path: resolved, Args: t.texts(argv)}
+	if interpreter, ok := wall.Interpreter(head); ok && w.commands.Permits(resolved) {
 		if interpreter, _, err := w.inspect(t.absolute(unix.AT_FDCWD, interpreter)); err == nil && !w.commands.Permits(interpreter) {
 			o.Path = interpreter
 		}
@@ -319,7 +319,7 @@ func (w *watcher) inspect(name string) (resolved string, head []byte, err error)
 		return resolved, nil, nil
 	}
 	if file, err := unix.Open(ownFD(fd), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); err == nil {
-		head = make([]byte, isolation.ScriptHead)
+		head = make([]byte, wall.ScriptHead)
 		n, _ := unix.Read(file, head)
 		head = head[:max(n, 0)]
 		unix.Close(file)
@@ -332,7 +332,7 @@ func (w *watcher) inspect(name string) (resolved string, head []byte, err error)
 func (w *watcher) mapCode(c *call) {
 	t := thread(c.thread)
 	if exe := t.link("exe"); !w.commands.Permits(exe) && !w.isInit(t) {
-		w.refuse(c, isolation.Observation{Action: isolation.Exec, Path: exe})
+		w.refuse(c, wall.Observation{Action: wall.Exec, Path: exe})
 		return
 	}
 	w.listener.proceed(c)

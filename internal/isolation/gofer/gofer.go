@@ -16,10 +16,10 @@ import (
 	"gvisor.dev/gvisor/pkg/unet"
 	fsgofer "gvisor.dev/gvisor/runsc/gofer/fs"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/fileserver"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	layerformat "github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
@@ -45,7 +45,7 @@ type Settings struct {
 	KeepRoots  bool
 	MaxWatches int
 	AsRoot     bool
-	Limits     isolation.Limits
+	Limits     wall.Limits
 	Loan       Loan
 	// MountPoints are made in the root, for a kernel that cannot imagine them.
 	MountPoints []MountPoint
@@ -145,7 +145,7 @@ func build(cell *jail.Cell, s *Settings) ([]fileserver.Folders, error) {
 		if share.Replacer != 0 {
 			folders[i].Replacement = askReplacer(cell.FD(share.Replacer))
 		}
-		if share.Mode != isolation.CopyOnWrite {
+		if share.Mode != wall.CopyOnWrite {
 			continue
 		}
 		for name, fd := range map[string]*int{"upper": &folders[i].Upper, "work": &folders[i].Work} {
@@ -174,8 +174,8 @@ func build(cell *jail.Cell, s *Settings) ([]fileserver.Folders, error) {
 	return folders, builder.Finish()
 }
 
-var modes = map[isolation.ShareMode]fileserver.Mode{
-	isolation.ReadOnly: fileserver.ReadOnly, isolation.CopyOnWrite: fileserver.CopyOnWrite, isolation.WriteThrough: fileserver.WriteThrough,
+var modes = map[wall.ShareMode]fileserver.Mode{
+	wall.ReadOnly: fileserver.ReadOnly, wall.CopyOnWrite: fileserver.CopyOnWrite, wall.WriteThrough: fileserver.WriteThrough,
 }
 
 // connect prepares every connection, and returns what starts each.
@@ -199,7 +199,7 @@ func connect(cell *jail.Cell, s *Settings, folders []fileserver.Folders) ([]func
 		}
 	}
 
-	reports := isolation.NewReporter(os.NewFile(uintptr(cell.FD(s.Observations)), "observations"), func() { os.Exit(1) })
+	reports := wall.NewReporter(os.NewFile(uintptr(cell.FD(s.Observations)), "observations"), func() { os.Exit(1) })
 	// inotify takes only a path, and the jail has no /proc. A pod's seccomp profile allows neither call.
 	if unix.Fchdir(fsgofer.ProcSelfFD()) != nil {
 		s.MaxWatches = 0
@@ -218,7 +218,7 @@ func connect(cell *jail.Cell, s *Settings, folders []fileserver.Folders) ([]func
 		ProcSelfFD: fsgofer.ProcSelfFD(), MaxWatches: s.MaxWatches, Judge: hiding,
 		Quotas: map[string]int64{"disk": s.Limits.Disk, "scratch": s.Limits.Scratch},
 		Full: func(quota string) {
-			reports.Report(isolation.Observation{Action: isolation.Quota, Path: quota, Refused: true})
+			reports.Report(wall.Observation{Action: wall.Quota, Path: quota, Refused: true})
 		},
 	})
 	for i, share := range s.Shares {
@@ -226,8 +226,8 @@ func connect(cell *jail.Cell, s *Settings, folders []fileserver.Folders) ([]func
 			// The kernel reports the attempt as it was spelt. This names the file
 			// behind a link, and holds even if the kernel says nothing.
 			if why == fileserver.Hidden {
-				reports.Report(isolation.Observation{
-					Action: isolation.Look, Path: path.Join(share.Target, relative), Refused: true, Known: true, Errno: unix.EACCES,
+				reports.Report(wall.Observation{
+					Action: wall.Look, Path: path.Join(share.Target, relative), Refused: true, Known: true, Errno: unix.EACCES,
 				})
 			}
 		}

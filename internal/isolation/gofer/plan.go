@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // Tree is one connection to the file servers, and where a kernel is to mount it.
@@ -18,7 +18,7 @@ type Tree struct {
 	Target           string
 	ReadOnly, NoExec bool
 	// Share is nil for a part of the root.
-	Share *isolation.Share
+	Share *wall.Share
 }
 
 // maxWatches leaves most of the user's inotify watches to their editor and their other sandboxes.
@@ -30,7 +30,7 @@ func maxWatches() int {
 
 // Plan fills in what the jail files is to serve, with descriptors in its parcel.
 // The trees' descriptors go in the client's. The first tree is the root.
-func (s *Settings) Plan(files *jail.Process, parcel, client *jail.Parcel, spec *isolation.Spec) (trees []Tree, err error) {
+func (s *Settings) Plan(files *jail.Process, parcel, client *jail.Parcel, spec *wall.Spec) (trees []Tree, err error) {
 	s.Denied, s.Limits, s.AsRoot = spec.Commands.Denied, spec.Limits, spec.AsRoot && !spec.Daemon
 	s.MaxWatches, s.Hiding = maxWatches(), spec.Hiding
 	if s.Root, err = files.Root(parcel, &spec.Root); err != nil {
@@ -54,7 +54,7 @@ func (s *Settings) Plan(files *jail.Process, parcel, client *jail.Parcel, spec *
 		return nil, err
 	}
 
-	covering := slices.Clone(isolation.ScratchFolders)
+	covering := slices.Clone(wall.ScratchFolders)
 	if spec.ScratchHome {
 		covering = append(covering, spec.Root.Home)
 	}
@@ -69,7 +69,7 @@ func (s *Settings) Plan(files *jail.Process, parcel, client *jail.Parcel, spec *
 		if served.Share, err = files.Share(parcel, share); err != nil {
 			return nil, err
 		}
-		tree := Tree{Target: share.Target, ReadOnly: share.Mode == isolation.ReadOnly, NoExec: share.Private && spec.NoExecScratch, Share: &share}
+		tree := Tree{Target: share.Target, ReadOnly: share.Mode == wall.ReadOnly, NoExec: share.Private && spec.NoExecScratch, Share: &share}
 		if served.Client, err = connect(tree); err != nil {
 			return nil, err
 		}
@@ -77,7 +77,7 @@ func (s *Settings) Plan(files *jail.Process, parcel, client *jail.Parcel, spec *
 	}
 	// What the root has under another mount needs a mount of its own.
 	for _, bind := range spec.Root.Binds {
-		if slices.ContainsFunc(covering, func(folder string) bool { return bind.Target != folder && isolation.Within(bind.Target, folder) }) {
+		if slices.ContainsFunc(covering, func(folder string) bool { return bind.Target != folder && wall.Within(bind.Target, folder) }) {
 			if err := serveFromRoot(bind.Target); err != nil {
 				return nil, err
 			}

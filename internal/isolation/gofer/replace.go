@@ -9,6 +9,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/filewire"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // An editor saves a shared file by renaming another over it, and a build removes a
@@ -24,12 +25,12 @@ const (
 
 // replacer is the supervisor's side of that.
 type replacer struct {
-	share  isolation.Share
+	share  wall.Share
 	labels isolation.Labels
 	shared unix.Stat_t // what the jail has
 }
 
-func startReplacer(parcel *jail.Parcel, share isolation.Share, labels isolation.Labels) (jail.FD, error) {
+func startReplacer(parcel *jail.Parcel, share wall.Share, labels isolation.Labels) (jail.FD, error) {
 	r := &replacer{share: share, labels: labels}
 	if err := unix.Lstat(share.Source, &r.shared); err != nil {
 		return 0, &os.PathError{Op: "share", Path: share.Source, Err: err}

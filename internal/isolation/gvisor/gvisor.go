@@ -16,6 +16,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/gofer"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/sentry"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 type instance struct {
@@ -50,7 +51,7 @@ func Launch(labels isolation.Labels) (isolation.Instance, error) {
 
 func (g *instance) PIDs() []int { return []int{g.kernel.PID(), g.files.PID()} }
 
-func (g *instance) Boot(ctx context.Context, spec *isolation.Spec, observe func(isolation.Observation)) (*isolation.Links, error) {
+func (g *instance) Boot(ctx context.Context, spec *wall.Spec, observe func(wall.Observation)) (*isolation.Links, error) {
 	defer context.AfterFunc(ctx, func() { g.kernel.Kill(); g.files.Kill() })()
 	w, err := wire(g.files, spec, g.saved)
 	if err != nil {
@@ -98,9 +99,9 @@ func (g *instance) awaitKernel() error {
 }
 
 // listen passes on a jail's observations. Nonsense from it ends the run.
-func (g *instance) listen(source *os.File, observe func(isolation.Observation)) {
+func (g *instance) listen(source *os.File, observe func(wall.Observation)) {
 	defer source.Close()
-	if err := isolation.Relay(source, observe); err != nil {
+	if err := wall.Relay(source, observe); err != nil {
 		g.alarm.Raise(err)
 	}
 }

@@ -17,12 +17,12 @@ import (
 )
 
 func TestTheKernelsRootHoldsOnlyAnEmptyMapsFile(t *testing.T) {
-	wall, err := Launch(isolation.Labels{})
+	started, err := Launch(isolation.Labels{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer wall.Destroy(t.Context())
-	root := "/proc/" + strconv.Itoa(wall.PIDs()[0]) + "/root"
+	defer started.Destroy(t.Context())
+	root := "/proc/" + strconv.Itoa(started.PIDs()[0]) + "/root"
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
 		if top, _ := os.ReadDir(root); len(top) == 1 {
 			break

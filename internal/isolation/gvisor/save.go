@@ -19,6 +19,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/sentry"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 const (
@@ -75,7 +76,7 @@ func (w *wiring) lend(memory []*os.File, owner *jail.Identity) {
 
 // Save gives the kernel pipes and no file, so that it can neither write more
 // than the writers take nor change it afterwards.
-func (g *instance) Save(ctx context.Context, files io.Writer, memory [isolation.MemoryParts]io.Writer) (mapped []isolation.Mapped, err error) {
+func (g *instance) Save(ctx context.Context, files io.Writer, memory [wall.MemoryParts]io.Writer) (mapped []wall.Mapped, err error) {
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	report := &firstWords{}

@@ -10,6 +10,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/sentry"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // wiring is the settings of both jails, and the sockets and pipes that join
@@ -25,7 +26,7 @@ type wiring struct {
 	rootTar      *os.File
 }
 
-func wire(files *jail.Process, spec *isolation.Spec, saved *isolation.Saved) (*wiring, error) {
+func wire(files *jail.Process, spec *wall.Spec, saved *isolation.Saved) (*wiring, error) {
 	defer files.Owner.Close()
 	w := &wiring{
 		kernel: sentry.Settings{
@@ -61,7 +62,7 @@ func wire(files *jail.Process, spec *isolation.Spec, saved *isolation.Saved) (*w
 	return w, nil
 }
 
-func (w *wiring) mounts(files *jail.Process, spec *isolation.Spec) {
+func (w *wiring) mounts(files *jail.Process, spec *wall.Spec) {
 	trees, err := w.files.Plan(files, &w.filesParcel, &w.kernelParcel, spec)
 	if !w.OK(err) {
 		return

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // Cell is a jail, seen from within.
@@ -61,7 +61,7 @@ func enter() (*Cell, error) {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return nil, fmt.Errorf("%schanging a mount in a user namespace: %w", noPrivilegeMark, err)
 	}
-	if err := unix.Sethostname([]byte(isolation.Hostname)); err != nil {
+	if err := unix.Sethostname([]byte(wall.Hostname)); err != nil {
 		return nil, fmt.Errorf("setting the host name: %w", err)
 	}
 	return &Cell{Channel: newChannel(os.NewFile(channelFD, "channel"))}, nil

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 
@@ -39,7 +39,7 @@ func (c *Cell) SendOverlays(shares []Share) error {
 }
 
 // ReceiveOverlays takes what SendOverlays sends, which is before any workload runs.
-func (p *Process) ReceiveOverlays(spec *isolation.Spec) (*overlay.Set, error) {
+func (p *Process) ReceiveOverlays(spec *wall.Spec) (*overlay.Set, error) {
 	var mounted []overlay.Mounted
 	for i := range spec.Shares {
 		_, fds, err := p.Hear()

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // Root is a rootfs.Plan on its way into a jail.
@@ -128,7 +128,7 @@ func (b *Builder) Enter(more []Placement) error {
 	}
 	placements := b.binds
 	for _, file := range b.root.Files {
-		if !slices.ContainsFunc(b.binds, func(bind Placement) bool { return isolation.Within(file.Path, bind.Target) }) {
+		if !slices.ContainsFunc(b.binds, func(bind Placement) bool { return wall.Within(file.Path, bind.Target) }) {
 			err = replace(file.Path, func() error { return write(file.Path, file) })
 		} else {
 			var cover Mount

@@ -11,24 +11,24 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
-// Share is an isolation.Share on its way into a jail.
+// Share is an wall.Share on its way into a jail.
 type Share struct {
-	isolation.Share
+	wall.Share
 	From, LayerFrom, CoversFrom Source
 }
 
 // Share prepares a share's folder and, if it has one, its layer.
-func (p *Process) Share(parcel *Parcel, granted isolation.Share) (share Share, err error) {
+func (p *Process) Share(parcel *Parcel, granted wall.Share) (share Share, err error) {
 	ownership := Own
-	if granted.Mode == isolation.ReadOnly {
+	if granted.Mode == wall.ReadOnly {
 		ownership = OwnIfPossible
 	}
 	share.Share = granted
 	share.From, err = p.Source(parcel, granted.Source, ownership)
-	if err == nil && granted.Mode == isolation.CopyOnWrite {
+	if err == nil && granted.Mode == wall.CopyOnWrite {
 		share.LayerFrom, err = p.Source(parcel, granted.Layer, Own)
 	}
 	if err == nil && granted.Covers != "" {
@@ -40,12 +40,12 @@ func (p *Process) Share(parcel *Parcel, granted isolation.Share) (share Share, e
 // OpenShare opens a share's folder and layer. Only a WriteThrough folder is writable.
 func (c *Cell) OpenShare(share *Share) (source, layer Mount, err error) {
 	attributes := uint64(ReadOnly)
-	if share.Mode == isolation.WriteThrough {
+	if share.Mode == wall.WriteThrough {
 		attributes = 0
 	}
 	layer = -1
 	source, err = c.Open(share.From, attributes)
-	if err == nil && share.Mode == isolation.CopyOnWrite {
+	if err == nil && share.Mode == wall.CopyOnWrite {
 		layer, err = c.Open(share.LayerFrom, 0)
 	}
 	return source, layer, err
@@ -72,14 +72,14 @@ func (c *Cell) MountShares(builder *Builder, shares []Share, noExecPrivate bool)
 	// The stage covers a folder of the host, so it comes after every source is open.
 	for i, share := range shares {
 		mount := &placements[i].Mount
-		if share.Mode == isolation.WriteThrough || !mount.IsDir() || share.Mode == isolation.ReadOnly && fault.Off("host-pipes") {
+		if share.Mode == wall.WriteThrough || !mount.IsDir() || share.Mode == wall.ReadOnly && fault.Off("host-pipes") {
 			continue
 		}
 		stage, err := builder.Stage()
 		if err != nil {
 			return nil, err
 		}
-		if share.Mode == isolation.CopyOnWrite {
+		if share.Mode == wall.CopyOnWrite {
 			*mount, err = stage.Overlay(lowers[i], layers[i])
 		} else {
 			*mount, err = stage.Glass(lowers[i])

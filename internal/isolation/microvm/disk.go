@@ -8,7 +8,7 @@ import (
 	"os/exec"
 	"strings"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // The bounds of an ephemeral root's disk.
@@ -18,7 +18,7 @@ const (
 )
 
 // newDisk makes an empty file system in a sparse file with no name. The host never reads it again.
-func newDisk(ctx context.Context, spec *isolation.Spec) (*os.File, error) {
+func newDisk(ctx context.Context, spec *wall.Spec) (*os.File, error) {
 	var program string
 	for _, name := range []string{"/usr/sbin/mke2fs", "/sbin/mke2fs", "mke2fs"} {
 		if program, _ = exec.LookPath(name); program != "" {

@@ -19,6 +19,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/bootimage"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/qemu"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/monitor"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // Options are what a machine needs besides its Spec.
@@ -83,7 +84,7 @@ func (v *instance) findParts() (err error) {
 
 func (v *instance) PIDs() []int { return []int{v.monitor.PID(), v.files.PID()} }
 
-func (v *instance) Boot(ctx context.Context, spec *isolation.Spec, observe func(isolation.Observation)) (*isolation.Links, error) {
+func (v *instance) Boot(ctx context.Context, spec *wall.Spec, observe func(wall.Observation)) (*isolation.Links, error) {
 	w, err := v.wire(ctx, spec)
 	if err != nil {
 		return nil, err
@@ -107,7 +108,7 @@ func (v *instance) Boot(ctx context.Context, spec *isolation.Spec, observe func(
 	return &w.links, nil
 }
 
-func (v *instance) start(w *wiring, observe func(isolation.Observation)) (err error) {
+func (v *instance) start(w *wiring, observe func(wall.Observation)) (err error) {
 	v.orders, err = newOrders(w.orders)
 	err = errors.Join(err, jail.Send(v.monitor, &w.monitor, &w.monitorParcel))
 	if err == nil {
@@ -152,9 +153,9 @@ func (v *instance) awaitKernel() error {
 }
 
 // listen passes on observations. Nonsense ends the run.
-func (v *instance) listen(source io.Reader, closer io.Closer, observe func(isolation.Observation)) {
+func (v *instance) listen(source io.Reader, closer io.Closer, observe func(wall.Observation)) {
 	defer closer.Close()
-	if err := isolation.Relay(source, observe); err != nil {
+	if err := wall.Relay(source, observe); err != nil {
 		v.alarm.Raise(err)
 	}
 }
@@ -192,7 +193,7 @@ func (v *instance) SaveRoot(to io.Writer) error {
 // AllowSaving and Save are for files alone. The memory of a machine with a shared file system cannot be saved.
 func (v *instance) AllowSaving(from isolation.Saved) { v.saved = from.Files }
 
-func (v *instance) Save(ctx context.Context, files io.Writer, _ [isolation.MemoryParts]io.Writer) ([]isolation.Mapped, error) {
+func (v *instance) Save(ctx context.Context, files io.Writer, _ [wall.MemoryParts]io.Writer) ([]wall.Mapped, error) {
 	return nil, v.orders.saveRoot(ctx, files, v.rootSize)
 }
 

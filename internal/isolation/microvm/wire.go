@@ -23,6 +23,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/sharefs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // machineMemory is the size of a machine whose workload may take limit. The rest
@@ -56,7 +57,7 @@ type wiring struct {
 	orders, console, observations *os.File
 }
 
-func (v *instance) wire(ctx context.Context, spec *isolation.Spec) (*wiring, error) {
+func (v *instance) wire(ctx context.Context, spec *wall.Spec) (*wiring, error) {
 	defer v.files.Owner.Close()
 	image, err := v.kernels.Image(filepath.Join(cmp.Or(v.CacheState, spec.Spill), bootimage.CacheFolder))
 	if err != nil {
@@ -107,8 +108,8 @@ func rootFor(program qemu.Program) *rootfs.Plan {
 	for _, path := range program.Needs {
 		source, err := filepath.EvalSymlinks(path)
 		switch {
-		case err != nil, slices.ContainsFunc(plan.Binds, func(b rootfs.Bind) bool { return isolation.Within(path, b.Target) }):
-		case slices.ContainsFunc(plan.Binds, func(b rootfs.Bind) bool { return isolation.Within(source, b.Target) }):
+		case err != nil, slices.ContainsFunc(plan.Binds, func(b rootfs.Bind) bool { return wall.Within(path, b.Target) }):
+		case slices.ContainsFunc(plan.Binds, func(b rootfs.Bind) bool { return wall.Within(source, b.Target) }):
 			plan.Links = append(plan.Links, rootfs.Link{Path: path, Target: source})
 		default:
 			plan.Binds = append(plan.Binds, rootfs.Bind{Source: source, Target: path})
@@ -117,12 +118,12 @@ func rootFor(program qemu.Program) *rootfs.Plan {
 	return &plan
 }
 
-func (w *wiring) mounts(files *jail.Process, spec *isolation.Spec) {
+func (w *wiring) mounts(files *jail.Process, spec *wall.Spec) {
 	trees, err := w.files.Plan(files, &w.filesParcel, &w.monitorParcel, spec)
 	if !w.OK(err) {
 		return
 	}
-	for _, folder := range slices.Concat(container.SystemFolders, isolation.ScratchFolders, []string{spec.Root.Home}) {
+	for _, folder := range slices.Concat(container.SystemFolders, wall.ScratchFolders, []string{spec.Root.Home}) {
 		w.files.MountPoints = append(w.files.MountPoints, gofer.MountPoint{Path: folder})
 	}
 	var mounts []container.NestedMount

@@ -12,8 +12,8 @@ import (
 	"github.com/tetratelabs/wazero/experimental"
 	"github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // engine is wazero with WASI, and nothing else for a module to import. Its code
@@ -24,7 +24,7 @@ type engine struct {
 	workers  int
 }
 
-func newEngine(workshop *workshop, limits isolation.Limits) (*engine, error) {
+func newEngine(workshop *workshop, limits wall.Limits) (*engine, error) {
 	cache, err := wazero.NewCompilationCacheWithDir(workshopPath)
 	if err != nil {
 		return nil, err

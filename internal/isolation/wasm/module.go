@@ -18,8 +18,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 
@@ -68,7 +68,7 @@ func (v *view) loadModule(cmd *control.Command) ([]byte, *control.Refusal) {
 		return refuse(control.StatusNotExecutable, "is a WebAssembly component, or of an unknown version; %s", howToBuild)
 	}
 	v.exe = name
-	v.report(isolation.Observation{Action: isolation.Exec, Path: name, Args: cmd.Args, Known: true})
+	v.report(wall.Observation{Action: wall.Exec, Path: name, Args: cmd.Args, Known: true})
 	return binary, nil
 }
 
@@ -77,7 +77,7 @@ type module struct {
 	*control.Command
 	streams [3]*os.File
 	files   *view
-	limits  isolation.Limits
+	limits  wall.Limits
 }
 
 // say explains an ending. wazero's text holds names that the module chose.
@@ -102,7 +102,7 @@ func (m *module) run(runtime wazero.Runtime, compiled wazero.CompiledModule) (st
 		config = config.WithEnv(name, value)
 	}
 	memory := &memory{limit: uint64(m.limits.Memory), full: func() {
-		m.files.report(isolation.Observation{Action: isolation.Quota, Path: "memory"})
+		m.files.report(wall.Observation{Action: wall.Quota, Path: "memory"})
 	}}
 	defer func() {
 		// wazero expects a module's first pages to be granted.

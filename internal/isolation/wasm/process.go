@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // modulePID is the module's process id in the record: its jail has no other process.
@@ -83,7 +83,7 @@ func (p *process) tend() {
 	<-w.jail.Done()
 	w.reporting.Wait()
 	if !p.lost {
-		w.observe(isolation.Observation{Action: isolation.Exit, PID: modulePID, Status: p.status, Count: 1})
+		w.observe(wall.Observation{Action: wall.Exit, PID: modulePID, Status: p.status, Count: 1})
 	}
 }
 

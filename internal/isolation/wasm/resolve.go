@@ -8,7 +8,7 @@ import (
 	wasi "github.com/tetratelabs/wazero/experimental/sys"
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // maxLinks is how many links Linux follows in one path.
@@ -66,8 +66,8 @@ func (v *view) follow(link string, links *int) (string, wasi.Errno) {
 	// Shares may lie in one another, and it is enough to stay in one that holds the link.
 	shared, stays := false, false
 	for _, sh := range v.shares {
-		if !sh.Private && isolation.Within(link, sh.Target) {
-			shared, stays = true, stays || isolation.Within(to, sh.Target)
+		if !sh.Private && wall.Within(link, sh.Target) {
+			shared, stays = true, stays || wall.Within(to, sh.Target)
 		}
 	}
 	if shared && !stays {
@@ -77,9 +77,9 @@ func (v *view) follow(link string, links *int) (string, wasi.Errno) {
 }
 
 // shareOf gives the innermost share that holds a path, or nil.
-func (v *view) shareOf(name string) (found *isolation.Share) {
+func (v *view) shareOf(name string) (found *wall.Share) {
 	for i := range v.shares {
-		if sh := &v.shares[i]; isolation.Within(name, sh.Target) && (found == nil || len(sh.Target) > len(found.Target)) {
+		if sh := &v.shares[i]; wall.Within(name, sh.Target) && (found == nil || len(sh.Target) > len(found.Target)) {
 			found = sh
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // In random trees of links, resolve agrees with the kernel where nothing is
@@ -35,7 +35,7 @@ func TestResolve(t *testing.T) {
 			}
 		}
 		free := newView(&settings{}, nil)
-		held := newView(&settings{Shares: []jail.Share{{Share: isolation.Share{Target: shared}}}}, nil)
+		held := newView(&settings{Shares: []jail.Share{{Share: wall.Share{Target: shared}}}}, nil)
 		for range 20 {
 			name := shared + "/" + steps("a", "b", "d", "f")
 			want, err := filepath.EvalSymlinks(name)
@@ -44,7 +44,7 @@ func TestResolve(t *testing.T) {
 				t.Fatalf("%s: got %s (%v), want %s (%v)", name, got, errno, want, err)
 			}
 			switch got, errno = held.resolve(name, true); {
-			case errno == 0 && !isolation.Within(got, shared):
+			case errno == 0 && !wall.Within(got, shared):
 				t.Fatalf("%s leads out, to %s", name, got)
 			case err == nil && errno != 0:
 				stopped++

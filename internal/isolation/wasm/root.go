@@ -1,8 +1,8 @@
 package wasm
 
 import (
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // buildRoot enters a root that holds only what the module may have, so that a
@@ -20,7 +20,7 @@ func buildRoot(cell *jail.Cell, s *settings) (*workshop, error) {
 		}
 		placements = append(placements, jail.Placement{Mount: mount, Target: device})
 	}
-	for _, folder := range isolation.ScratchFolders {
+	for _, folder := range wall.ScratchFolders {
 		mount, err := jail.Tmpfs(s.Limits.Scratch, "1777", jail.NoExec)
 		if err != nil {
 			return nil, err

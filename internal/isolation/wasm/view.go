@@ -13,7 +13,7 @@ import (
 	"github.com/tetratelabs/wazero/experimental/sysfs"
 	"github.com/tetratelabs/wazero/sys"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 
@@ -23,7 +23,7 @@ import (
 type view struct {
 	wasi.UnimplementedFS // WASI has no chmod
 	root                 wasi.FS
-	shares               []isolation.Share
+	shares               []wall.Share
 	noExec, watchReads   bool
 
 	// questions is nil if no folder of the host's is shared.
@@ -44,7 +44,7 @@ func newView(s *settings, reports io.Writer) *view {
 
 // report writes at once. No goroutine could be relied on to do it later, since
 // Go cannot interrupt a module's native code, and the jail ends by being killed.
-func (v *view) report(o isolation.Observation) {
+func (v *view) report(o wall.Observation) {
 	o.PID, o.Exe, o.Count = modulePID, v.exe, 1
 	v.encoded = o.Append(v.encoded[:0])
 	if _, err := v.reports.Write(v.encoded); err != nil {
@@ -53,11 +53,11 @@ func (v *view) report(o isolation.Observation) {
 }
 
 // done reports a call's outcome and returns it.
-func (v *view) done(action isolation.Action, name, to string, errno wasi.Errno) wasi.Errno {
-	quiet := action == isolation.Look || action == isolation.Read && (!v.watchReads || name == "/")
+func (v *view) done(action wall.Action, name, to string, errno wasi.Errno) wasi.Errno {
+	quiet := action == wall.Look || action == wall.Read && (!v.watchReads || name == "/")
 	if errno != 0 || !quiet {
 		number, _ := errno.Unwrap().(syscall.Errno) //nolint:errorlint // it is that or nil
-		v.report(isolation.Observation{Action: action, Path: name, To: to, Known: true, Errno: number})
+		v.report(wall.Observation{Action: action, Path: name, To: to, Known: true, Errno: number})
 	}
 	return errno
 }
@@ -87,9 +87,9 @@ func (v *view) target(name string, use overlay.Use, follow bool) (string, wasi.E
 }
 
 // change does something to a name, without following a link there.
-func (v *view) change(action isolation.Action, name string, do func(string) wasi.Errno) wasi.Errno {
+func (v *view) change(action wall.Action, name string, do func(string) wasi.Errno) wasi.Errno {
 	use := overlay.Create
-	if action == isolation.Delete {
+	if action == wall.Delete {
 		use = overlay.Remove
 	}
 	name, errno := v.target(name, use, false)
@@ -100,9 +100,9 @@ func (v *view) change(action isolation.Action, name string, do func(string) wasi
 }
 
 func (v *view) OpenFile(given string, flag wasi.Oflag, _ fs.FileMode) (file wasi.File, errno wasi.Errno) {
-	action, use, find := isolation.Read, overlay.Read, v.find
+	action, use, find := wall.Read, overlay.Read, v.find
 	if flag&(wasi.O_RDWR|wasi.O_WRONLY|wasi.O_CREAT|wasi.O_TRUNC) != 0 {
-		action, use, find = isolation.Write, overlay.Change, v.target
+		action, use, find = wall.Write, overlay.Change, v.target
 	}
 	const fresh = wasi.O_CREAT | wasi.O_EXCL
 	name, errno := find(given, use, flag&wasi.O_NOFOLLOW == 0 && flag&fresh != fresh)
@@ -126,7 +126,7 @@ func (v *view) look(name string, follow bool) (info sys.Stat_t, errno wasi.Errno
 	if name, errno = v.find(name, overlay.Look, follow); errno == 0 {
 		info, errno = v.root.Lstat(name)
 	}
-	return info, v.done(isolation.Look, name, "", errno)
+	return info, v.done(wall.Look, name, "", errno)
 }
 
 func (v *view) Readlink(name string) (string, wasi.Errno) {
@@ -145,21 +145,21 @@ func (v *view) Mkdir(name string, _ fs.FileMode) wasi.Errno {
 			return wasi.EEXIST
 		}
 	}
-	return v.change(isolation.Write, name, func(name string) wasi.Errno { return v.root.Mkdir(name, 0o755) })
+	return v.change(wall.Write, name, func(name string) wasi.Errno { return v.root.Mkdir(name, 0o755) })
 }
 
 func (v *view) Rmdir(name string) wasi.Errno {
-	return v.change(isolation.Delete, strings.TrimSuffix(name, "/"), v.root.Rmdir)
+	return v.change(wall.Delete, strings.TrimSuffix(name, "/"), v.root.Rmdir)
 }
 
-func (v *view) Unlink(name string) wasi.Errno { return v.change(isolation.Delete, name, v.root.Unlink) }
+func (v *view) Unlink(name string) wasi.Errno { return v.change(wall.Delete, name, v.root.Unlink) }
 
 func (v *view) Symlink(text, name string) wasi.Errno {
-	return v.change(isolation.Write, name, func(name string) wasi.Errno { return wasi.UnwrapOSError(os.Symlink(text, name)) })
+	return v.change(wall.Write, name, func(name string) wasi.Errno { return wasi.UnwrapOSError(os.Symlink(text, name)) })
 }
 
 func (v *view) Link(from, name string) wasi.Errno {
-	return v.change(isolation.Write, name, func(name string) wasi.Errno {
+	return v.change(wall.Write, name, func(name string) wasi.Errno {
 		from, errno := v.target(from, overlay.Change, false)
 		if errno != 0 {
 			return errno
@@ -175,7 +175,7 @@ func (v *view) Rename(from, to string) wasi.Errno {
 	if errno == 0 {
 		errno = v.root.Rename(from, to)
 	}
-	return v.done(isolation.Rename, from, to, errno)
+	return v.done(wall.Rename, from, to, errno)
 }
 
 func (v *view) Utimens(name string, accessed, modified int64) wasi.Errno {
@@ -183,5 +183,5 @@ func (v *view) Utimens(name string, accessed, modified int64) wasi.Errno {
 	if errno == 0 {
 		errno = v.root.Utimens(name, accessed, modified)
 	}
-	return v.done(isolation.Write, name, "", errno)
+	return v.done(wall.Write, name, "", errno)
 }

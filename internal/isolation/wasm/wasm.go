@@ -18,6 +18,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 
@@ -35,7 +36,7 @@ const role = "glassroom-wasm"
 type settings struct {
 	Root          jail.Root
 	Shares        []jail.Share
-	Limits        isolation.Limits
+	Limits        wall.Limits
 	NoExecScratch bool
 	WatchReads    bool
 	Reports, Code jail.FD
@@ -50,7 +51,7 @@ type instance struct {
 	alarm *jail.Alarm
 	cache Cache
 
-	observe   func(isolation.Observation)
+	observe   func(wall.Observation)
 	code      *os.File
 	questions *os.File
 	reporting sync.WaitGroup
@@ -74,7 +75,7 @@ func Launch(labels isolation.Labels, cache Cache) (isolation.Instance, error) {
 func (w *instance) PIDs() []int { return []int{w.jail.PID()} }
 
 // Boot gives no Links.Packets, as the sandbox has no network.
-func (w *instance) Boot(ctx context.Context, spec *isolation.Spec, observe func(isolation.Observation)) (*isolation.Links, error) {
+func (w *instance) Boot(ctx context.Context, spec *wall.Spec, observe func(wall.Observation)) (*isolation.Links, error) {
 	if spec.AsRoot || spec.Ephemeral || spec.Daemon || spec.Commands.Restricted || len(spec.DeniedSyscalls) > 0 {
 		return nil, errors.New("a wasm sandbox has no users, writable root, commands or system calls; use `isolation: gvisor`")
 	}
@@ -101,7 +102,7 @@ func (w *instance) Boot(ctx context.Context, spec *isolation.Spec, observe func(
 	return &isolation.Links{Control: near}, nil
 }
 
-func (w *instance) build(spec *isolation.Spec) error {
+func (w *instance) build(spec *wall.Spec) error {
 	var parcel jail.Parcel
 	defer parcel.Close()
 	defer w.jail.Owner.Close()
@@ -154,7 +155,7 @@ func (w *instance) build(spec *isolation.Spec) error {
 func (w *instance) listen(reports *os.File) {
 	defer reports.Close()
 	defer w.jail.Kill()
-	if err := isolation.Relay(reports, w.observe); err != nil {
+	if err := wall.Relay(reports, w.observe); err != nil {
 		w.alarm.Raise(err)
 	}
 }

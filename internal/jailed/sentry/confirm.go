@@ -5,7 +5,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // The monitor ends a run whose success names a forbidden path. These checks
@@ -50,13 +50,13 @@ func isChangeable(t *kernel.Task, root, file vfs.VirtualDentry) bool {
 }
 
 // confirmsOpen reports whether a descriptor bears out the action that its open was taken for.
-func confirmsOpen(t *kernel.Task, fd int32, action isolation.Action) bool {
+func confirmsOpen(t *kernel.Task, fd int32, action wall.Action) bool {
 	file := t.GetFile(fd)
 	if file == nil {
 		return false
 	}
 	defer file.DecRef(t)
-	if action == isolation.Read {
+	if action == wall.Read {
 		return file.IsReadable()
 	}
 	root := t.FSContext().RootDirectory()

@@ -18,8 +18,8 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 	"gvisor.dev/gvisor/pkg/usermem"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/syscalls"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // processSink hears of each exec once the kernel has the file open, so its
@@ -47,7 +47,7 @@ func (p *processSink) Execve(ctx context.Context, _ seccheck.FieldSet, info *pb.
 		return nil
 	}
 	info.BinaryPath = executed(t, info)
-	o := isolation.Observation{Action: isolation.Exec, Path: info.BinaryPath, Args: isolation.CutArgs(info.Argv), Known: true}
+	o := wall.Observation{Action: wall.Exec, Path: info.BinaryPath, Args: wall.CutArgs(info.Argv), Known: true}
 	if refused, ok := p.refusal(t, info); ok {
 		o.Path, o.Refused, o.Errno = refused, true, unix.EACCES
 		p.w.report(t, o)
@@ -87,7 +87,7 @@ func isBinary(stat *linux.Statx, info *pb.ExecveInfo) bool {
 
 func (p *processSink) ExitNotifyParent(_ context.Context, _ seccheck.FieldSet, info *pb.ExitNotifyParentInfo) error {
 	status := linux.WaitStatus(info.ExitStatus)
-	o := isolation.Observation{Action: isolation.Exit, PID: int(info.ContextData.ThreadGroupId), Known: true}
+	o := wall.Observation{Action: wall.Exit, PID: int(info.ContextData.ThreadGroupId), Known: true}
 	if status.Signaled() {
 		o.Status = 128 + int(status.TerminationSignal())
 	} else {
@@ -118,7 +118,7 @@ func (p *processSink) refusal(t *kernel.Task, info *pb.ExecveInfo) (string, bool
 		if depth == 0 && !isBinary(&found.stat, info) {
 			return name, true
 		}
-		if name, ok = isolation.Interpreter(found.head); !ok {
+		if name, ok = wall.Interpreter(found.head); !ok {
 			return "", false
 		}
 	}
@@ -148,7 +148,7 @@ func examine(t *kernel.Task, name string) (program, bool) {
 	if !file.Mount().ReadOnly() && (!overlay.IsOnLower(file.Dentry()) || overlay.IsCopiedUp(file.Dentry())) {
 		return program{}, false
 	}
-	found := program{path: file.MappedName(t), head: make([]byte, isolation.ScriptHead)}
+	found := program{path: file.MappedName(t), head: make([]byte, wall.ScriptHead)}
 	if found.stat, err = file.Stat(t, identifying); err != nil {
 		return program{}, false
 	}
@@ -165,8 +165,8 @@ func (w *watcher) masked(next kernel.SyscallFn) kernel.SyscallFn {
 		if name, _ = resolve(t, name, true); !slices.Contains(w.Commands.Denied, name) {
 			return next(t, number, args)
 		}
-		argv, _ := t.CopyInVector(args[1].Pointer(), isolation.MaxArgBytes, isolation.MaxArgBytes) // as much as there is
-		w.report(t, isolation.Observation{Action: isolation.Exec, Path: name, Args: argv, Refused: true, Known: true, Errno: unix.EACCES})
+		argv, _ := t.CopyInVector(args[1].Pointer(), wall.MaxArgBytes, wall.MaxArgBytes) // as much as there is
+		w.report(t, wall.Observation{Action: wall.Exec, Path: name, Args: argv, Refused: true, Known: true, Errno: unix.EACCES})
 		return 0, nil, linuxerr.EACCES
 	}
 }

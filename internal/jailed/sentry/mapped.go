@@ -13,11 +13,11 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/mm"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // mappedFiles lists the host's files in the processes' memory. Every task must be stopped.
-func mappedFiles(k *kernel.Kernel) (files []isolation.Mapped) {
+func mappedFiles(k *kernel.Kernel) (files []wall.Mapped) {
 	root := k.GlobalInit().Leader().MountNamespace().Root(k.SupervisorContext())
 	ctx := vfs.WithRoot(k.SupervisorContext(), root)
 	defer root.DecRef(ctx)
@@ -32,7 +32,7 @@ func mappedFiles(k *kernel.Kernel) (files []isolation.Mapped) {
 	}
 	for name := range names {
 		if stat, ok := statOnHost(ctx, k, root, name); ok {
-			files = append(files, isolation.Mapped{Path: name, Size: int64(stat.Size), Modified: stat.Mtime.ToNsec()})
+			files = append(files, wall.Mapped{Path: name, Size: int64(stat.Size), Modified: stat.Mtime.ToNsec()})
 		}
 	}
 	return files

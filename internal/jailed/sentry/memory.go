@@ -9,7 +9,7 @@ import (
 
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 const (
@@ -28,7 +28,7 @@ type memoryGuard struct {
 	ceiling int64
 	rate    float64 // of all processors
 	daemon  bool
-	reports *isolation.Reporter
+	reports *wall.Reporter
 
 	kernel atomic.Pointer[kernel.Kernel] // set by start
 	// credit is what may be taken before the next measuring, and promised what large calls under way may yet take.
@@ -45,7 +45,7 @@ type memoryGuard struct {
 	stubs      int // gVisor keeps them for later processes, so this never falls
 }
 
-func newMemoryGuard(s *Settings, reports *isolation.Reporter) *memoryGuard {
+func newMemoryGuard(s *Settings, reports *wall.Reporter) *memoryGuard {
 	// The reserve is for the file server, and for what is taken while the guard looks.
 	limit := s.Limits.Memory
 	reserve := min(limit/8, 48<<20+limit/64)

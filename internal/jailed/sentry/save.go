@@ -17,8 +17,8 @@ import (
 	"gvisor.dev/gvisor/runsc/boot/sentryapi"
 
 	"github.com/glassroom-sandbox/glassroom/internal/guest"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 const (
@@ -28,7 +28,7 @@ const (
 	// gVisor saves a host socket by its number, which must be the same in a restore.
 	socketBase = 640
 	// savePipes come with a Save: for the root's changes, the memory, and a report.
-	savePipes = 1 + isolation.MemoryParts + 1
+	savePipes = 1 + wall.MemoryParts + 1
 )
 
 // allowSaving passes what a sandbox needs to be saved, and what it starts from.

@@ -23,9 +23,9 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/guest"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // Role is the argv[0] under which the binary is the kernel.
@@ -42,13 +42,13 @@ type Settings struct {
 
 	AsRoot         bool
 	NoExecScratch  bool
-	Commands       isolation.Commands
+	Commands       wall.Commands
 	DeniedSyscalls []string
-	Limits         isolation.Limits
+	Limits         wall.Limits
 	WatchReads     bool
 	// Home is the user's home folder, in which failed looks are worth reporting.
 	Home string
-	// Daemon and ScratchHome are those of isolation.Spec.
+	// Daemon and ScratchHome are those of wall.Spec.
 	Daemon, ScratchHome bool
 
 	// Init is the guest init's executable, and Control its socket.
@@ -116,7 +116,7 @@ func run(cell *jail.Cell) error {
 	if err != nil {
 		return err
 	}
-	reports := isolation.NewReporter(os.NewFile(uintptr(cell.FD(s.Observations)), "observations"), func() { os.Exit(1) })
+	reports := wall.NewReporter(os.NewFile(uintptr(cell.FD(s.Observations)), "observations"), func() { os.Exit(1) })
 	controller.watcher = watch(s, reports)
 	if err := controller.watcher.memory.chargeFaults(conf.Platform); err != nil {
 		return err

@@ -15,9 +15,9 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/guest"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 func newConfig() (*config.Config, error) {
@@ -50,7 +50,7 @@ func newConfig() (*config.Config, error) {
 func describe(args *boot.Args, cell *jail.Cell, s *Settings) {
 	processes := uint64(s.Limits.Processes + guest.Threads)
 	spec := &specs.Spec{
-		Hostname: isolation.Hostname,
+		Hostname: wall.Hostname,
 		Root:     &specs.Root{Path: "/", Readonly: s.Spill == 0},
 		Linux:    &specs.Linux{},
 		Process: &specs.Process{
@@ -66,7 +66,7 @@ func describe(args *boot.Args, cell *jail.Cell, s *Settings) {
 	}
 	if s.AsRoot {
 		var granted []string
-		for _, capability := range isolation.RootCapabilities {
+		for _, capability := range wall.RootCapabilities {
 			granted = append(granted, linux.Capability(capability).String())
 		}
 		spec.Process.User = specs.User{}
@@ -90,7 +90,7 @@ func describe(args *boot.Args, cell *jail.Cell, s *Settings) {
 		}
 		spec.Mounts = append(spec.Mounts, specs.Mount{Type: "tmpfs", Destination: folder, Options: options})
 	}
-	for _, folder := range isolation.ScratchFolders {
+	for _, folder := range wall.ScratchFolders {
 		scratch(folder, "mode=1777")
 	}
 	if s.ScratchHome {

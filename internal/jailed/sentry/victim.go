@@ -12,7 +12,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/mm"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // victim is an address space and the processes in it, of which there are several after a vfork.
@@ -84,12 +84,12 @@ func ownMemory(smaps string) (total int64) {
 	return total
 }
 
-func (v *victim) observation(k *kernel.Kernel) isolation.Observation {
+func (v *victim) observation(k *kernel.Kernel) wall.Observation {
 	process := v.processes[0]
 	// size includes pages that gVisor has mapped ahead, and that were never touched.
 	touched, _ := k.MemoryFile().TotalUsage()
-	return isolation.Observation{
-		Action: isolation.OutOfMemory, PID: int(k.RootPIDNamespace().IDOfThreadGroup(process)),
+	return wall.Observation{
+		Action: wall.OutOfMemory, PID: int(k.RootPIDNamespace().IDOfThreadGroup(process)),
 		Path: process.Leader().Name(), KiB: int(min(v.size, int64(touched)) >> 10),
 	}
 }

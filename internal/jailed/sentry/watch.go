@@ -14,8 +14,8 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/arch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/syscalls"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // rearrangers could make an allowed command's path lead to another file.
@@ -32,13 +32,13 @@ var privileged = strings.Fields(`mount umount2 pivot_root chroot move_mount open
 // call table before any process exists, so no workload can run unwatched.
 type watcher struct {
 	*Settings
-	reports *isolation.Reporter
+	reports *wall.Reporter
 	memory  *memoryGuard
 	// remounted is set once the workload has changed the sandbox's own mounts.
 	remounted atomic.Bool
 }
 
-func watch(s *Settings, reports *isolation.Reporter) *watcher {
+func watch(s *Settings, reports *wall.Reporter) *watcher {
 	w := &watcher{Settings: s, reports: reports, memory: newMemoryGuard(s, reports)}
 	watchProcesses(w)
 	apart := &separator{started: time.Now()}
@@ -58,7 +58,7 @@ func watch(s *Settings, reports *isolation.Reporter) *watcher {
 		for _, call := range syscalls.FileCalls {
 			wrap(call.Name, w.file(call))
 		}
-		wrap("openat2", w.file(syscalls.FileCall{Name: "openat2", Action: isolation.Read, Path: syscalls.PathArg{Name: 1}}))
+		wrap("openat2", w.file(syscalls.FileCall{Name: "openat2", Action: wall.Read, Path: syscalls.PathArg{Name: 1}}))
 		for _, call := range syscalls.LookCalls {
 			wrap(call.Name, w.look(call))
 		}
@@ -89,7 +89,7 @@ func watch(s *Settings, reports *isolation.Reporter) *watcher {
 	return w
 }
 
-func (w *watcher) report(t *kernel.Task, o isolation.Observation) {
+func (w *watcher) report(t *kernel.Task, o wall.Observation) {
 	o.PID = pidOf(t)
 	if exe := t.MemoryManager().Executable(); exe != nil {
 		if name := exe.MappedName(t); path.IsAbs(name) { // the guest init's has no path
@@ -113,7 +113,7 @@ func (w *watcher) deny(name string) func(kernel.SyscallFn) kernel.SyscallFn {
 			if isGuestInit(t) {
 				return next(t, number, args)
 			}
-			w.report(t, isolation.Observation{Action: isolation.Syscall, Path: name, Refused: true, Known: true, Errno: unix.EPERM})
+			w.report(t, wall.Observation{Action: wall.Syscall, Path: name, Refused: true, Known: true, Errno: unix.EPERM})
 			return 0, nil, linuxerr.EPERM
 		}
 	}
@@ -128,7 +128,7 @@ func (w *watcher) refused(name string) func(kernel.SyscallFn) kernel.SyscallFn {
 				return result, control, err
 			}
 			if errno := errnoOf(err); errno == unix.EPERM || errno == unix.EACCES || errno == unix.ENOSYS {
-				w.report(t, isolation.Observation{Action: isolation.Syscall, Path: name, Refused: true, Known: true, Errno: errno})
+				w.report(t, wall.Observation{Action: wall.Syscall, Path: name, Refused: true, Known: true, Errno: errno})
 			}
 			return result, control, err
 		}
@@ -146,7 +146,7 @@ func (w *watcher) fork(next kernel.SyscallFn) kernel.SyscallFn {
 			result, control, err = next(t, number, args)
 		}
 		if linuxerr.Equals(linuxerr.EAGAIN, err) {
-			w.report(t, isolation.Observation{Action: isolation.Quota, Path: "processes", Refused: true})
+			w.report(t, wall.Observation{Action: wall.Quota, Path: "processes", Refused: true})
 		}
 		return result, control, err
 	}
@@ -157,7 +157,7 @@ func (w *watcher) file(call syscalls.FileCall) func(kernel.SyscallFn) kernel.Sys
 	follows := strings.Contains(call.Name, "chmod") || call.Name == "truncate"
 	return func(next kernel.SyscallFn) kernel.SyscallFn {
 		return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
-			o := isolation.Observation{Action: actionOf(t, &call, args), Known: true}
+			o := wall.Observation{Action: actionOf(t, &call, args), Known: true}
 			// Before the call, which may move the folder that a path starts from.
 			spelt, named := spelling(t, args, call.Path)
 			o.Path = path.Clean(spelt)
@@ -165,7 +165,7 @@ func (w *watcher) file(call syscalls.FileCall) func(kernel.SyscallFn) kernel.Sys
 			if !opens {
 				o.Path, from = resolve(t, spelt, follows)
 			}
-			if o.Action == isolation.Rename {
+			if o.Action == wall.Rename {
 				o.To, _ = spelling(t, args, call.To)
 				o.To, to = resolve(t, o.To, false)
 			}
@@ -179,7 +179,7 @@ func (w *watcher) file(call syscalls.FileCall) func(kernel.SyscallFn) kernel.Sys
 				}
 			}
 			// A failed read may be a blocked one, which is always recorded.
-			if named && !isGuestInit(t) && (w.WatchReads || o.Action != isolation.Read || err != nil) {
+			if named && !isGuestInit(t) && (w.WatchReads || o.Action != wall.Read || err != nil) {
 				o.Unconfirmed = err == nil && (!from || !to || !w.seesTheSandbox(t) || opens && !confirmsOpen(t, int32(result), o.Action))
 				w.report(t, o)
 			}
@@ -196,7 +196,7 @@ func (w *watcher) look(call syscalls.FileCall) func(kernel.SyscallFn) kernel.Sys
 			result, control, err := next(t, number, args)
 			if linuxerr.Equals(linuxerr.ENOENT, err) {
 				if name, ok := spelling(t, args, call.Path); ok && strings.HasPrefix(name, dotFiles) && !isGuestInit(t) {
-					w.report(t, isolation.Observation{Action: isolation.Look, Path: path.Clean(name), Known: true, Errno: unix.ENOENT})
+					w.report(t, wall.Observation{Action: wall.Look, Path: path.Clean(name), Known: true, Errno: unix.ENOENT})
 				}
 			}
 			return result, control, err
@@ -217,11 +217,11 @@ func errnoOf(err error) unix.Errno {
 	return unix.EIO
 }
 
-func actionOf(t *kernel.Task, call *syscalls.FileCall, args arch.SyscallArguments) isolation.Action {
+func actionOf(t *kernel.Task, call *syscalls.FileCall, args arch.SyscallArguments) wall.Action {
 	if call.Name == "openat2" {
 		var flags [8]byte
 		if _, err := t.CopyInBytes(args[2].Pointer(), flags[:]); err == nil && hostarch.ByteOrder.Uint64(flags[:])&syscalls.WriteFlags != 0 {
-			return isolation.Write
+			return wall.Write
 		}
 	}
 	var values [6]uint64

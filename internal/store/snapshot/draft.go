@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // MaxPart bounds the archive and the memory, each, whatever the policy's limits.
@@ -23,11 +23,11 @@ const MaxPart = 64 << 30
 type Draft struct {
 	// Files and Memory fail at their bounds.
 	Files  io.Writer
-	Memory [isolation.MemoryParts]io.Writer
+	Memory [wall.MemoryParts]io.Writer
 
 	dir             string
 	files, manifest part
-	memory          [isolation.MemoryParts]part
+	memory          [wall.MemoryParts]part
 }
 
 type part struct {

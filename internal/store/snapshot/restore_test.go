@@ -22,12 +22,12 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/store/snapshot"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/gatewaytest"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -308,7 +308,7 @@ func TestMemoryIsNotRestoredOverAChangedLibrary(t *testing.T) {
 	dir := b.save()
 	saved, err := snapshot.Open(dir, keyOf(h))
 	must(t, err)
-	if !slices.ContainsFunc(saved.Mapped, func(m isolation.Mapped) bool { return strings.Contains(m.Path, "libc.so") }) {
+	if !slices.ContainsFunc(saved.Mapped, func(m wall.Mapped) bool { return strings.Contains(m.Path, "libc.so") }) {
 		t.Errorf("the root's libraries are not among %v", saved.Mapped)
 	}
 	write("other", "newer")

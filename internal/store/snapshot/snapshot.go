@@ -19,7 +19,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/dns"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // Version is that of the folder's format.
@@ -32,7 +32,7 @@ const (
 )
 
 // MemoryNames are those of the memory's parts.
-func MemoryNames() [isolation.MemoryParts]string { return [...]string{"state", "pages.index", "pages"} }
+func MemoryNames() [wall.MemoryParts]string { return [...]string{"state", "pages.index", "pages"} }
 
 // ErrMemory is for saved memory that fits, yet could not be brought back to life.
 var ErrMemory = errors.New("its memory could not be loaded, though its files may still be restored alone")
@@ -48,11 +48,11 @@ type Manifest struct {
 	Program string `json:"program"`
 	Walls   string `json:"walls"`
 	// Generation counts the restores that the memory has been through.
-	Generation  int                          `json:"generation"`
-	FilesBytes  int64                        `json:"files_bytes"`
-	MemoryBytes [isolation.MemoryParts]int64 `json:"memory_bytes"`
+	Generation  int                     `json:"generation"`
+	FilesBytes  int64                   `json:"files_bytes"`
+	MemoryBytes [wall.MemoryParts]int64 `json:"memory_bytes"`
 	// Mapped must be unchanged too.
-	Mapped []isolation.Mapped `json:"mapped,omitempty"`
+	Mapped []wall.Mapped `json:"mapped,omitempty"`
 
 	// Lineage is shared by a sandbox and all that are restored from it. With the
 	// host's key it gives the key of their CA, whose certificate is Root.

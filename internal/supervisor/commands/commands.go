@@ -15,8 +15,8 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -30,18 +30,18 @@ type resolver struct {
 	view     *rootfs.View
 	search   []string // PATH
 	writable []string // mount targets
-	walls    isolation.Commands
+	walls    wall.Commands
 	implied  []string
 }
 
 // Resolve returns what the walls must enforce, and the policy's decisions on the
 // same files. searchPath is the sandbox's PATH.
-func Resolve(rules policy.Commands, spec *isolation.Spec, searchPath string) (isolation.Commands, *policy.CommandRules, error) {
+func Resolve(rules policy.Commands, spec *wall.Spec, searchPath string) (wall.Commands, *policy.CommandRules, error) {
 	r := &resolver{search: strings.Split(searchPath, ":")}
 	var shared []rootfs.Bind
 	for _, share := range spec.Shares {
 		shared = append(shared, rootfs.Bind{Source: share.Source, Target: share.Target})
-		if share.Mode != isolation.ReadOnly {
+		if share.Mode != wall.ReadOnly {
 			r.writable = append(r.writable, share.Target)
 		}
 	}
@@ -138,8 +138,8 @@ func (r *resolver) allowPattern(entry string) error {
 	if err != nil {
 		return nil //nolint:nilerr // as with a name that is not installed, there is nothing to allow
 	}
-	holdsWritable := func(target string) bool { return isolation.Within(target, folder.Path) }
-	if slices.Contains(r.writable, folder.Mount) || slices.ContainsFunc(slices.Concat(r.writable, isolation.ScratchFolders), holdsWritable) {
+	holdsWritable := func(target string) bool { return wall.Within(target, folder.Path) }
+	if slices.Contains(r.writable, folder.Mount) || slices.ContainsFunc(slices.Concat(r.writable, wall.ScratchFolders), holdsWritable) {
 		return writableError(entry)
 	}
 	if pattern == "**" {
@@ -215,9 +215,9 @@ func interpreterOf(host string) (interpreter string, isScript bool) {
 		return "", false
 	}
 	defer f.Close()
-	head := make([]byte, isolation.ScriptHead)
+	head := make([]byte, wall.ScriptHead)
 	n, _ := io.ReadFull(f, head)
-	if interpreter, ok := isolation.Interpreter(head[:n]); ok {
+	if interpreter, ok := wall.Interpreter(head[:n]); ok {
 		return interpreter, true
 	}
 	program, err := elf.NewFile(f)

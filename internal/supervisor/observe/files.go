@@ -8,20 +8,20 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-var fileKinds = map[isolation.Action]audit.Kind{
-	isolation.Read: audit.FileRead, isolation.Look: audit.FileRead, isolation.Write: audit.FileWrite,
-	isolation.Delete: audit.FileDelete, isolation.Rename: audit.FileRename,
+var fileKinds = map[wall.Action]audit.Kind{
+	wall.Read: audit.FileRead, wall.Look: audit.FileRead, wall.Write: audit.FileWrite,
+	wall.Delete: audit.FileDelete, wall.Rename: audit.FileRename,
 }
 
 // file judges a file's observation, and reports whether it belongs in the record.
-func (j *Judge) file(e *audit.Event, o *isolation.Observation) bool {
+func (j *Judge) file(e *audit.Event, o *wall.Observation) bool {
 	e.Kind, e.To, e.Unconfirmed = fileKinds[o.Action], o.To, o.Unconfirmed
-	if o.Action == isolation.Read {
+	if o.Action == wall.Read {
 		j.noteSearch(o.Path)
 	}
 	if o.Known && o.Errno == 0 {
@@ -30,7 +30,7 @@ func (j *Judge) file(e *audit.Event, o *isolation.Observation) bool {
 	changes := e.Kind != audit.FileRead
 	rule, reason := j.forbidden(o, o.Path, changes)
 	// What is renamed may be the sandbox's own file, which only has the name of a credential.
-	if o.Action == isolation.Rename && (rule == "" || rule == hide.CredentialsRule) {
+	if o.Action == wall.Rename && (rule == "" || rule == hide.CredentialsRule) {
 		if toRule, toReason := j.forbidden(o, o.To, true); toRule != "" {
 			rule, reason = toRule, toReason
 		}
@@ -38,7 +38,7 @@ func (j *Judge) file(e *audit.Event, o *isolation.Observation) bool {
 	if rule != "" {
 		block(e, rule, reason)
 	}
-	if o.Action == isolation.Look {
+	if o.Action == wall.Look {
 		e.Op = "stat"
 		return rule != "" || j.isCredential(o.Path)
 	}
@@ -47,7 +47,7 @@ func (j *Judge) file(e *audit.Event, o *isolation.Observation) bool {
 
 // forbidden returns the rule behind a failure, or behind an attempt that is
 // bound to fail. It returns none for a file that is merely missing.
-func (j *Judge) forbidden(o *isolation.Observation, name string, changes bool) (rule, reason string) {
+func (j *Judge) forbidden(o *wall.Observation, name string, changes bool) (rule, reason string) {
 	if !path.IsAbs(name) {
 		return "", ""
 	}
@@ -65,9 +65,9 @@ func (j *Judge) forbidden(o *isolation.Observation, name string, changes bool) (
 	return "", ""
 }
 
-func (j *Judge) forbiddenInShare(o *isolation.Observation, share *isolation.Share, name string, changes bool) (rule, reason string) {
+func (j *Judge) forbiddenInShare(o *wall.Observation, share *wall.Share, name string, changes bool) (rule, reason string) {
 	relative := strings.TrimPrefix(name[len(share.Target):], "/")
-	covers := func(listed string) bool { return isolation.Within(relative, listed) }
+	covers := func(listed string) bool { return wall.Within(relative, listed) }
 	source := path.Join(share.Source, relative)
 	hostLacks := func() bool { return findOnHost(source) == absent }
 	switch {
@@ -83,7 +83,7 @@ func (j *Judge) forbiddenInShare(o *isolation.Observation, share *isolation.Shar
 		return "", ""
 	case changes && share.Guard != nil && (slices.ContainsFunc(share.Protected, covers) || o.Known && share.Guard.Refuses(relative)):
 		return "workspace.mode", "would run on the host later"
-	case !o.Known && !slices.ContainsFunc(share.Masked, covers) && (!changes || share.Mode != isolation.ReadOnly):
+	case !o.Known && !slices.ContainsFunc(share.Masked, covers) && (!changes || share.Mode != wall.ReadOnly):
 		return "", "" // a hidden name that the sandbox made itself is its own
 	case changes && isCompileCache(name), !changes && slices.Contains(share.Masked, relative) && j.isWalk(o, source):
 		return "", ""
@@ -101,10 +101,10 @@ func (j *Judge) forbiddenInShare(o *isolation.Observation, share *isolation.Shar
 }
 
 // shareOf returns the share that holds a path, unless something is mounted over it there.
-func (j *Judge) shareOf(name string) *isolation.Share {
-	var deepest *isolation.Share
+func (j *Judge) shareOf(name string) *wall.Share {
+	var deepest *wall.Share
 	for i, share := range j.Spec.Shares {
-		if isolation.Within(name, share.Target) && (deepest == nil || len(share.Target) > len(deepest.Target)) {
+		if wall.Within(name, share.Target) && (deepest == nil || len(share.Target) > len(deepest.Target)) {
 			deepest = &j.Spec.Shares[i]
 		}
 	}
@@ -116,7 +116,7 @@ func (j *Judge) shareOf(name string) *isolation.Share {
 
 func (j *Judge) bindOf(name string) string {
 	for _, bind := range j.Spec.Root.Binds {
-		if isolation.Within(name, bind.Target) {
+		if wall.Within(name, bind.Target) {
 			return bind.Target
 		}
 	}
@@ -127,16 +127,16 @@ func (j *Judge) isReadOnly(name string) bool {
 	if j.Spec.Ephemeral || j.Spec.ScratchHome && j.bindOf(name) == "" && within(name, j.Spec.Root.Home) {
 		return false
 	}
-	return j.bindOf(name) != "" || !within(name, isolation.ScratchFolders...) && !within(name, "/dev", "/proc")
+	return j.bindOf(name) != "" || !within(name, wall.ScratchFolders...) && !within(name, "/dev", "/proc")
 }
 
 func within(name string, folders ...string) bool {
-	return slices.ContainsFunc(folders, func(folder string) bool { return isolation.Within(name, folder) })
+	return slices.ContainsFunc(folders, func(folder string) bool { return wall.Within(name, folder) })
 }
 
 // withheld tells a file that is missing because the sandbox was not given it from
 // one that the host lacks too, or that programs look for as a matter of course.
-func (j *Judge) withheld(o *isolation.Observation, name string, changes bool) (rule, reason string) {
+func (j *Judge) withheld(o *wall.Observation, name string, changes bool) (rule, reason string) {
 	if !j.isCredential(name) {
 		if !j.isRoutine(o, name) && j.existsOnHost(name) {
 			return policy.DefaultRule, "not shared"

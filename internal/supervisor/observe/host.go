@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 const credentialReason = "credentials are not shared"
@@ -29,7 +29,7 @@ var systemCredentials = []string{
 
 func (j *Judge) isCredential(name string) bool {
 	return j.inHome(name, homeCredentials...) || j.inHome(name, startCredentials...) ||
-		isolation.Within(name, j.State) || within(name, systemCredentials...)
+		wall.Within(name, j.State) || within(name, systemCredentials...)
 }
 
 // inHome reports whether a path lies in one of the home's named files or folders.

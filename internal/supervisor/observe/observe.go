@@ -9,14 +9,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/record/event"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // Judge gives one sandbox's observations their verdicts.
 type Judge struct {
-	Spec     *isolation.Spec
+	Spec     *wall.Spec
 	Rules    *policy.Rules
 	Commands *policy.CommandRules
 	// State is Glassroom's own folder on the host.
@@ -38,7 +38,7 @@ const (
 )
 
 // Observe records what an observation shows. It is safe for concurrent use.
-func (j *Judge) Observe(o isolation.Observation) {
+func (j *Judge) Observe(o wall.Observation) {
 	e := audit.Event{Verdict: audit.Allowed, Target: o.Path, PID: o.PID, Exe: o.Exe}
 	if o.Count > 1 {
 		e.Count = int64(o.Count)
@@ -50,19 +50,19 @@ func (j *Judge) Observe(o isolation.Observation) {
 		}
 	}
 	switch o.Action {
-	case isolation.Exec:
+	case wall.Exec:
 		j.exec(&e, &o)
-	case isolation.Exit:
+	case wall.Exit:
 		if e.Target = j.exited(o.PID); e.Target == "" {
 			return // a fork that ran no program of its own
 		}
 		e.Kind, e.Verdict, e.Outcome, e.Exit = audit.ProcessExit, "", "", new(o.Status)
-	case isolation.Syscall:
+	case wall.Syscall:
 		j.syscall(&e)
-	case isolation.Connect:
+	case wall.Connect:
 		e.Kind, e.Protocol = audit.NetConnect, "unix"
 		block(&e, policy.DefaultRule, "not a socket of the sandbox")
-	case isolation.Quota:
+	case wall.Quota:
 		e.Kind = audit.Limit
 		block(&e, "limits."+o.Path, "at the limit")
 	default:
@@ -77,7 +77,7 @@ func block(e *audit.Event, rule, reason string) {
 	e.Verdict, e.Rule, e.Reason = audit.Blocked, rule, reason
 }
 
-func (j *Judge) exec(e *audit.Event, o *isolation.Observation) {
+func (j *Judge) exec(e *audit.Event, o *wall.Observation) {
 	e.Kind, e.Argv = audit.ProcessExec, o.Args
 	decision := j.Commands.Exec(o.Path)
 	switch {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // Programs try many files by themselves, and do without them. This file knows those
@@ -17,14 +17,14 @@ var systemFolders = []string{
 }
 
 // isRoutine knows a look for a missing file that is no credential.
-func (j *Judge) isRoutine(o *isolation.Observation, name string) bool {
+func (j *Judge) isRoutine(o *wall.Observation, name string) bool {
 	home := j.Spec.Root.Home
 	switch {
 	case j.bindOf(name) != "", within(name, systemFolders...):
 		return true
 	case strings.HasPrefix(name, home+"/."), j.inHome(name, "go/pkg"):
 		return true // tools' settings and caches, of which only Go's has no dot
-	case j.isSearch(name), !isolation.Within(name, home) && j.isLeftover(name):
+	case j.isSearch(name), !wall.Within(name, home) && j.isLeftover(name):
 		return !j.isNamed(o, name)
 	}
 	return false
@@ -33,14 +33,14 @@ func (j *Judge) isRoutine(o *isolation.Observation, name string) bool {
 // isLeftover knows what a tool keeps in a temporary folder, such as the JVM's hsperfdata,
 // and so has left in the host's as well. Tools make a folder there; people put files.
 func (j *Judge) isLeftover(name string) bool {
-	if !slices.Contains(isolation.ScratchFolders, path.Dir(name)) {
-		return within(name, isolation.ScratchFolders...)
+	if !slices.Contains(wall.ScratchFolders, path.Dir(name)) {
+		return within(name, wall.ScratchFolders...)
 	}
 	return j.isFolderOnHost(name)
 }
 
 // isOwnFile knows a program's look for a credential file that it reads on every start.
-func (j *Judge) isOwnFile(o *isolation.Observation, name string) bool {
+func (j *Judge) isOwnFile(o *wall.Observation, name string) bool {
 	shell, isHistory := strings.CutSuffix(strings.TrimPrefix(name, j.Spec.Root.Home+"/."), "_history")
 	own := j.isUsualReader(path.Base(o.Exe), name) || isHistory && strings.HasPrefix(path.Base(o.Exe), shell)
 	return own && !j.isNamed(o, name)
@@ -65,13 +65,13 @@ func (j *Judge) isUsualReader(program, name string) bool {
 
 // isWriteTest knows a temporary file in a folder above a share, by which a tool such as
 // pnpm finds the highest one that it can write.
-func (j *Judge) isWriteTest(o *isolation.Observation, name string) bool {
+func (j *Judge) isWriteTest(o *wall.Observation, name string) bool {
 	return strings.Contains(path.Base(name), "tmp") && j.isAboveShare(path.Dir(name)) && !j.isNamed(o, name)
 }
 
 // isWalk knows the opening of a masked folder by a program such as git status, which
 // enters all that it sees. source is the folder's path on the host.
-func (j *Judge) isWalk(o *isolation.Observation, source string) bool {
+func (j *Judge) isWalk(o *wall.Observation, source string) bool {
 	return j.isFolderOnHost(source) && !j.isNamed(o, source)
 }
 
@@ -81,7 +81,7 @@ func isCompileCache(name string) bool { return strings.Contains(name, "/__pycach
 // noteSearch remembers a name that was opened at the top of a share.
 func (j *Judge) noteSearch(name string) {
 	folder, base := path.Split(name)
-	isTop := func(share isolation.Share) bool {
+	isTop := func(share wall.Share) bool {
 		return !share.Private && share.Target == strings.TrimSuffix(folder, "/")
 	}
 	if !slices.ContainsFunc(j.Spec.Shares, isTop) || len(base) > maxName {
@@ -103,13 +103,13 @@ func (j *Judge) isSearch(name string) bool {
 }
 
 func (j *Judge) isAboveShare(folder string) bool {
-	return slices.ContainsFunc(j.Spec.Shares, func(share isolation.Share) bool {
-		return !share.Private && (folder == "/" || isolation.Within(share.Target, folder))
+	return slices.ContainsFunc(j.Spec.Shares, func(share wall.Share) bool {
+		return !share.Private && (folder == "/" || wall.Within(share.Target, folder))
 	})
 }
 
 // noteArgs remembers a process's command line. The caller holds j.mu.
-func (j *Judge) noteArgs(o *isolation.Observation) {
+func (j *Judge) noteArgs(o *wall.Observation) {
 	if j.args == nil || len(j.args) >= rememberedArgs {
 		j.args = map[int][]string{}
 	}
@@ -118,7 +118,7 @@ func (j *Judge) noteArgs(o *isolation.Observation) {
 
 // isNamed reports whether a file's name is on the command line of the process that
 // tried it. Then somebody asked for it, and the try is not the program's habit.
-func (j *Judge) isNamed(o *isolation.Observation, name string) bool {
+func (j *Judge) isNamed(o *wall.Observation, name string) bool {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return slices.ContainsFunc(j.args[o.PID], func(arg string) bool { return strings.Contains(arg, path.Base(name)) })

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -27,7 +27,7 @@ type Covers struct {
 }
 
 // OpenCovers makes a share's Covers folder, or takes over what is in it.
-func OpenCovers(share *isolation.Share) (c *Covers, err error) {
+func OpenCovers(share *wall.Share) (c *Covers, err error) {
 	c = &Covers{project: -1, files: map[string]version{}, folders: map[string]version{}}
 	if err = os.MkdirAll(share.Covers, 0o700); err == nil {
 		c.root, err = os.OpenRoot(share.Covers)

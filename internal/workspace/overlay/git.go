@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
@@ -19,10 +19,10 @@ import (
 
 // Prepare comes before the overlays are mounted. It copies the state of git folders
 // in which there will be a mount, as that keeps names in use from the start.
-func Prepare(spec *isolation.Spec) error {
+func Prepare(spec *wall.Spec) error {
 	for i := range spec.Shares {
 		share := &spec.Shares[i]
-		if share.Mode != isolation.CopyOnWrite {
+		if share.Mode != wall.CopyOnWrite {
 			continue
 		}
 		mounts := slices.Clone(share.Masked)
@@ -44,7 +44,7 @@ func Prepare(spec *isolation.Spec) error {
 	return nil
 }
 
-func prepare(spec *isolation.Spec, share *isolation.Share, mounts []string) error {
+func prepare(spec *wall.Spec, share *wall.Share, mounts []string) error {
 	hiding, err := OpenJudge(spec)
 	if err != nil {
 		return err

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -33,7 +33,7 @@ type layered struct {
 	gitFailures map[string]error
 }
 
-func openLayered(share *isolation.Share, hiding *judge.Judge, room int64) (*layered, error) {
+func openLayered(share *wall.Share, hiding *judge.Judge, room int64) (*layered, error) {
 	l := &layered{
 		upper: -1, room: room,
 		kept: map[string]version{}, keptFolders: map[string]bool{}, gitFailures: map[string]error{},

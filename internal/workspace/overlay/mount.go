@@ -7,13 +7,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 )
 
 // mount is what both kinds of overlay have. Paths are relative to its top.
 type mount struct {
-	share *isolation.Share
+	share *wall.Share
 	// project is the host's folder. view is the overlay, or -1 before it is mounted.
 	project, view folder
 	context       int
@@ -21,7 +21,7 @@ type mount struct {
 	covers        *Covers // nil if the share has none
 }
 
-func openMount(share *isolation.Share, hiding *judge.Judge) (m mount, err error) {
+func openMount(share *wall.Share, hiding *judge.Judge) (m mount, err error) {
 	m = mount{share: share, view: -1, judge: hiding}
 	if m.project, err = openFolder(share.Source); err == nil && share.Covers != "" {
 		m.covers, err = OpenCovers(share)
@@ -54,7 +54,7 @@ func (m *mount) close() {
 // each call.
 func (m *mount) forget() error {
 	var err error
-	if m.share.Mode == isolation.ReadOnly {
+	if m.share.Mode == wall.ReadOnly {
 		err = unix.FsconfigSetFlag(m.context, "ro") // or it would be asked to become writable
 	}
 	if err == nil {

@@ -20,7 +20,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 )
 
@@ -58,7 +58,7 @@ type Call struct {
 
 // Mounted is a share that is an overlay, and a descriptor that reconfigures it.
 type Mounted struct {
-	Share   *isolation.Share
+	Share   *wall.Share
 	Context int
 }
 
@@ -76,7 +76,7 @@ type follower interface {
 // from one of its methods means that they can no longer follow the host.
 type Set struct {
 	root    folder
-	shares  []isolation.Share
+	shares  []wall.Share
 	mounted []Mounted
 	// followers are by their place in the sandbox.
 	followers   map[string]follower
@@ -85,7 +85,7 @@ type Set struct {
 }
 
 // OpenJudge returns the judge of a sandbox's shares, for the host.
-func OpenJudge(spec *isolation.Spec) (*judge.Judge, error) {
+func OpenJudge(spec *wall.Spec) (*judge.Judge, error) {
 	var roots []judge.Root
 	for _, share := range spec.Judged() {
 		roots = append(roots, judge.Root{Path: share.Source, As: share.Target})
@@ -95,7 +95,7 @@ func OpenJudge(spec *isolation.Spec) (*judge.Judge, error) {
 
 // Open takes over the overlays of the jail whose process is pid, and their
 // descriptors, even if it fails.
-func Open(pid int, spec *isolation.Spec, mounted []Mounted) (*Set, error) {
+func Open(pid int, spec *wall.Spec, mounted []Mounted) (*Set, error) {
 	s := &Set{root: -1, shares: spec.Shares, mounted: mounted, followers: map[string]follower{}}
 	if err := s.open(pid, spec); err != nil {
 		s.Close()
@@ -104,7 +104,7 @@ func Open(pid int, spec *isolation.Spec, mounted []Mounted) (*Set, error) {
 	return s, nil
 }
 
-func (s *Set) open(pid int, spec *isolation.Spec) error {
+func (s *Set) open(pid int, spec *wall.Spec) error {
 	root, err := unix.Open(fmt.Sprintf("/proc/%d/root", pid), unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -119,7 +119,7 @@ func (s *Set) open(pid int, spec *isolation.Spec) error {
 		}
 	}
 	for _, share := range spec.Judged() {
-		if info, err := os.Stat(share.Source); share.Mode != isolation.WriteThrough || err != nil || !info.IsDir() {
+		if info, err := os.Stat(share.Source); share.Mode != wall.WriteThrough || err != nil || !info.IsDir() {
 			continue
 		}
 		d := &direct{own: map[string]bool{}, ownMoved: map[version]bool{}}
@@ -135,7 +135,7 @@ func (s *Set) open(pid int, spec *isolation.Spec) error {
 }
 
 func (s *Set) add(m Mounted, room int64) error {
-	if m.Share.Mode == isolation.CopyOnWrite {
+	if m.Share.Mode == wall.CopyOnWrite {
 		l, err := openLayered(m.Share, s.judge, room)
 		if err != nil {
 			return err
@@ -222,7 +222,7 @@ func (s *Set) before(call Call) error {
 func (s *Set) followerOf(file string) (follower, string) {
 	innermost := ""
 	for i := range s.shares {
-		if target := s.shares[i].Target; len(target) > len(innermost) && isolation.Within(file, target) {
+		if target := s.shares[i].Target; len(target) > len(innermost) && wall.Within(file, target) {
 			innermost = target
 		}
 	}

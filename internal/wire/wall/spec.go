@@ -1,4 +1,6 @@
-package isolation
+// Package wall is what a sandbox is given, its Spec, and what its wall reports
+// back, Observations. It is used on both sides of every wall.
+package wall
 
 import (
 	"errors"
