@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/bench/kit"
-	"github.com/glassroom-sandbox/glassroom/internal/guest/puppet"
+	"github.com/glassroom-sandbox/glassroom/internal/front/verify/puppet"
 )
 
 func main() {

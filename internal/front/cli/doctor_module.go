@@ -9,7 +9,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
-	"github.com/glassroom-sandbox/glassroom/internal/guest/puppet"
+	"github.com/glassroom-sandbox/glassroom/internal/front/verify/puppet"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
-	"github.com/glassroom-sandbox/glassroom/internal/guest/puppet"
+	"github.com/glassroom-sandbox/glassroom/internal/front/verify/puppet"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
