@@ -1,6 +1,7 @@
 package kernelfs
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -13,7 +14,8 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/wire/filewire"
 )
 
-const pageSize = hostarch.PageSize
+// pageSize is not a constant on arm64, where the host's kernel chooses it.
+var pageSize = uint64(hostarch.PageSize)
 
 // pages is the part of an inode that is mapped into memory.
 type pages struct {
@@ -29,7 +31,7 @@ type pages struct {
 	dirty  fsutil.DirtySet
 	// twins has, for each writable page of a shared file, what the server was last
 	// known to have. Only bytes that differ are written, so that the host's survive.
-	twins map[uint64]*[pageSize]byte
+	twins map[uint64][]byte
 }
 
 // eachPage visits the parts of the copied pages that lie in a range. dataMu is held for all that follows.
@@ -67,11 +69,11 @@ func (in *inode) markDirty(r memmap.MappableRange) {
 		return
 	}
 	if in.twins == nil {
-		in.twins = map[uint64]*[pageSize]byte{}
+		in.twins = map[uint64][]byte{}
 	}
 	in.eachPage(r, func(offset uint64, page []byte) {
 		if in.twins[offset] == nil {
-			in.twins[offset] = new([pageSize]byte(page))
+			in.twins[offset] = slices.Clone(page[:pageSize])
 		}
 	})
 }
@@ -161,7 +163,7 @@ func (in *inode) writePages(_ context.Context, blocks safemem.BlockSeq, start ui
 	in.version.Add(1)
 	reply, err := exchange(lane, &request)
 	for at := uint64(0); at < min(uint64(len(sent)), uint64(reply.Length)); at += pageSize {
-		copy(in.twinAt(start+at, pageSize), sent[at:min(at+pageSize, uint64(reply.Length))])
+		copy(in.twinAt(start+at, int(pageSize)), sent[at:min(at+pageSize, uint64(reply.Length))])
 	}
 	return uint64(reply.Length), err
 }
