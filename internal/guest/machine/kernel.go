@@ -13,10 +13,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/guest"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/vm"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
-const ownCgroup = Cgroups + "/container"
+const ownCgroup = vm.Cgroups + "/container"
 
 func liftLimits() error {
 	const descriptors = 1 << 20
@@ -112,7 +113,7 @@ func confine(pid int, limits wall.Limits) error {
 	const pidMax = 1 << 22
 	// Each user may have Processes, and this bounds them together.
 	tasks := min(limits.Processes+guest.Threads+128, pidMax)
-	err := errors.Join(set(Cgroups+"/cgroup.subtree_control", "+memory +pids"), os.Mkdir(ownCgroup, 0o755))
+	err := errors.Join(set(vm.Cgroups+"/cgroup.subtree_control", "+memory +pids"), os.Mkdir(ownCgroup, 0o755))
 	if err == nil {
 		err = set(ownCgroup+"/memory.max", strconv.FormatInt(limits.Memory, 10),
 			ownCgroup+"/pids.max", strconv.Itoa(tasks), ownCgroup+"/cgroup.procs", strconv.Itoa(pid))

@@ -6,7 +6,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/container"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed/container"
 )
 
 func raiseLink() error {

@@ -19,13 +19,12 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/container"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/vm"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
-func init() {
-	if len(os.Args) != 1 || os.Args[0] != Program {
-		return
-	}
+// Main is the program of a machine's process 1.
+func Main() {
 	// What follows would wreck a host.
 	var root unix.Statfs_t
 	if os.Getpid() != 1 || unix.Statfs("/", &root) != nil || root.Type != unix.RAMFS_MAGIC {
@@ -61,7 +60,7 @@ func serve() error {
 	if err != nil {
 		return err
 	}
-	orders, err := openPort(OrdersPort)
+	orders, err := openPort(vm.OrdersPort)
 	if err != nil {
 		return err
 	}
@@ -74,28 +73,28 @@ func serve() error {
 		if err != nil {
 			return err
 		}
-		go m.obey(stream)
+		go m.handle(stream)
 	}
 }
 
-func (m *machine) obey(stream io.ReadWriteCloser) {
+func (m *machine) handle(stream io.ReadWriteCloser) {
 	defer stream.Close()
 	in := bufio.NewReader(stream)
 	order, _ := in.ReadByte() // zero is no order
-	switch Order(order) {
-	case Boot:
+	switch vm.Order(order) {
+	case vm.Boot:
 		m.run(in, stream)
-	case Await:
+	case vm.Await:
 		<-m.ended
 		answer(stream, m.cause)
-	case SaveRoot:
+	case vm.SaveRoot:
 		m.unsaved.Store(new(""))
 		if err := saveRoot(untilClosed(stream, in)); err != nil {
 			m.unsaved.Store(new(err.Error()))
 		}
-	case ConfirmRoot:
+	case vm.ConfirmRoot:
 		answer(stream, *m.unsaved.Load())
-	case SetClock:
+	case vm.SetClock:
 		var now int64
 		if binary.Read(in, binary.BigEndian, &now) == nil {
 			setClock(time.Unix(0, now), !m.clockSet.Swap(true))
@@ -122,7 +121,7 @@ func (m *machine) run(in io.Reader, stream io.WriteCloser) {
 	// The container is observed from before it is known to have started.
 	observations, sink := io.Pipe()
 	reports := wall.NewReporter(sink, func() { stop(errors.New("the record was lost")) })
-	var s Settings
+	var s vm.Settings
 	kills, err := watchKills(m.container.PID(), reports.Report)
 	if err == nil {
 		err = gob.NewDecoder(in).Decode(&s)
@@ -139,7 +138,7 @@ func (m *machine) run(in io.Reader, stream io.WriteCloser) {
 		m.cause = (<-m.container.Alarm.C).Error()
 		m.container.Destroy()
 		if kills.finish() {
-			m.cause = OutOfMemory
+			m.cause = vm.OutOfMemory
 		}
 		unix.Sync() // what was written through mappings
 		reports.Close()
@@ -150,7 +149,7 @@ func (m *machine) run(in io.Reader, stream io.WriteCloser) {
 	}
 }
 
-func (m *machine) boot(s *Settings, saved io.Reader, observe func(wall.Observation)) error {
+func (m *machine) boot(s *vm.Settings, saved io.Reader, observe func(wall.Observation)) error {
 	if !s.Restore {
 		saved = nil
 	}
@@ -166,7 +165,7 @@ func (m *machine) boot(s *Settings, saved io.Reader, observe func(wall.Observati
 	for _, step := range steps {
 		go func() { results <- step() }()
 	}
-	port, err := openPort(ControlPort)
+	port, err := openPort(vm.ControlPort)
 	for range steps {
 		err = errors.Join(err, <-results)
 	}

@@ -10,7 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/container"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/vm"
 )
 
 const (
@@ -33,11 +34,11 @@ func mount(source, target, kind string, flags uintptr, options string) error {
 
 // mountRoot lays the disk over the host's first tree, if the root is ephemeral.
 // It starts with the changes in saved, unless that is nil.
-func mountRoot(nest *container.Nest, saved io.Reader) error {
+func mountRoot(nest *setup.Nest, saved io.Reader) error {
 	if !nest.Spec.Ephemeral {
 		return nil
 	}
-	if err := loadModules(DiskModules); err != nil {
+	if err := loadModules(vm.DiskModules); err != nil {
 		return err
 	}
 	if err := awaitDevice("disk", func() bool { return unix.Access(diskDevice, unix.F_OK) == nil }); err != nil {

@@ -1,6 +1,6 @@
 // Package container is isolation by the jail alone, with a system-call
-// allowlist and Landlock. The workload shares the host's kernel. This file and
-// the watcher run on the host; inside.go and what it calls run in the jail.
+// allowlist and Landlock. The workload shares the host's kernel. This is the host's half,
+// which makes the filter and answers the calls that it sends out.
 package container
 
 import (
@@ -12,29 +12,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
-
-const role = "glassroom-container"
-
-// settings is what the jail is told.
-type settings struct {
-	Root          jail.Root
-	Shares        []jail.Share
-	NoExecScratch bool
-	Commands      wall.Commands
-	Limits        wall.Limits
-	Filter        []unix.SockFilter
-	Control       jail.FD
-	// CPUs is the host's description of its processors, which runtimes read.
-	CPUs jail.Source
-}
-
-const cpuFolder = "/sys/devices/system/cpu"
 
 type instance struct {
 	jail     *jail.Process
@@ -49,7 +34,7 @@ func Launch(labels isolation.Labels) (isolation.Instance, error) {
 	if err != nil {
 		return nil, err
 	}
-	process, err := jail.Start(role, owner, labels)
+	process, err := jail.Start(helper.Container, owner, labels)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +48,7 @@ func (c *instance) Boot(ctx context.Context, spec *wall.Spec, observe func(wall.
 		return nil, errors.New("`user: root` and an ephemeral root need a kernel of the sandbox's own; use `isolation: gvisor` or `microvm`")
 	}
 	defer context.AfterFunc(ctx, c.jail.Kill)()
-	control, guestEnd, err := jail.SocketPair(unix.SOCK_STREAM)
+	control, guestEnd, err := setup.SocketPair(unix.SOCK_STREAM)
 	if err != nil {
 		return nil, err
 	}
@@ -84,10 +69,10 @@ func (c *instance) Boot(ctx context.Context, spec *wall.Spec, observe func(wall.
 
 // build has the jail assemble itself, and returns the descriptors that it hands out.
 func (c *instance) build(spec *wall.Spec, guestEnd *os.File) ([]int, error) {
-	var parcel jail.Parcel
+	var parcel setup.Parcel
 	defer parcel.Close()
 	defer c.jail.Owner.Close()
-	s := settings{
+	s := setup.Container{
 		NoExecScratch: spec.NoExecScratch, Commands: spec.Commands, Limits: spec.Limits,
 		Control: parcel.Add(guestEnd),
 	}
@@ -101,8 +86,8 @@ func (c *instance) build(spec *wall.Spec, guestEnd *os.File) ([]int, error) {
 	if s.Root, err = c.jail.Root(&parcel, &spec.Root); err != nil {
 		return nil, err
 	}
-	if unix.Access(cpuFolder, unix.R_OK) == nil {
-		if s.CPUs, err = c.jail.Source(&parcel, cpuFolder, jail.Public); err != nil {
+	if unix.Access(setup.CPUFolder, unix.R_OK) == nil {
+		if s.CPUs, err = c.jail.Source(&parcel, setup.CPUFolder, jail.Public); err != nil {
 			return nil, err
 		}
 	}
@@ -113,13 +98,13 @@ func (c *instance) build(spec *wall.Spec, guestEnd *os.File) ([]int, error) {
 		}
 		s.Shares = append(s.Shares, sh)
 	}
-	if err := jail.Send(c.jail, &s, &parcel); err != nil {
+	if err := jail.Configure(c.jail, &s, &parcel); err != nil {
 		return nil, err
 	}
 	if c.overlays, err = c.jail.ReceiveOverlays(spec); err != nil {
 		return nil, err
 	}
-	_, fds, err := c.jail.Hear()
+	_, fds, err := c.jail.Recv()
 	if err != nil {
 		return nil, c.jail.Cause()
 	}

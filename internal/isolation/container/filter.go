@@ -1,9 +1,6 @@
 package container
 
 import (
-	"fmt"
-	"unsafe"
-
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/seccomp"
 
@@ -163,15 +160,13 @@ func anyBit(index int, bits uintptr, base seccomp.PerArg) seccomp.Or {
 	return rule
 }
 
-// installFilter puts every thread under the filter and returns its listener.
-func installFilter(filter []unix.SockFilter) (int, error) {
-	const flags = unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH | unix.SECCOMP_FILTER_FLAG_NEW_LISTENER |
-		// Once the supervisor has a call in hand, only a fatal signal interrupts it.
-		unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
-	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	listener, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
-	if errno != 0 {
-		return -1, fmt.Errorf("installing the system-call filter: %w; use `isolation: gvisor`", errno)
+// sharesHostFolder reports whether the workload can write straight into a folder
+// that the host uses too.
+func sharesHostFolder(shares []wall.Share) bool {
+	for _, share := range shares {
+		if share.Mode == wall.WriteThrough && !share.Private {
+			return true
+		}
 	}
-	return int(listener), nil
+	return false
 }

@@ -69,29 +69,29 @@ func (w *watcher) follow(c *call) (bool, error) {
 	return true, nil
 }
 
-func useOf(named *syscalls.Named, c *call) overlay.Use {
+func useOf(named *syscalls.Named, c *call) wall.Use {
 	const fresh = unix.O_CREAT | unix.O_EXCL
 	flags := c.args[named.Flags]
 	switch named.Effect {
 	case syscalls.Opens:
 		if flags&fresh == fresh {
-			return overlay.Create
+			return wall.UseCreate
 		} else if flags&syscalls.WriteFlags != 0 {
-			return overlay.Change
+			return wall.UseChange
 		}
 	case syscalls.Creates:
-		return overlay.Create
+		return wall.UseCreate
 	case syscalls.Changes:
-		return overlay.Change
+		return wall.UseChange
 	case syscalls.ChangesMode:
-		return overlay.Chmod
+		return wall.UseChmod
 	case syscalls.Removes:
-		return overlay.Remove
+		return wall.UseRemove
 	case syscalls.Watches:
-		return overlay.Watch
+		return wall.UseWatch
 	case syscalls.Asks:
-		return overlay.Look
+		return wall.UseLook
 	case syscalls.Enters:
 	}
-	return overlay.Read
+	return wall.UseRead
 }

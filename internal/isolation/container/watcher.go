@@ -337,3 +337,5 @@ func (w *watcher) mapCode(c *call) {
 	}
 	w.listener.proceed(c)
 }
+
+const ownExe = "/proc/self/exe"

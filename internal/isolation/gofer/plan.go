@@ -1,3 +1,5 @@
+// Package gofer is the host's half of the jail that serves a sandbox's files to its own
+// kernel, gVisor or a machine's. It plans what is served, and replaces shares that the host has replaced.
 package gofer
 
 import (
@@ -9,12 +11,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // Tree is one connection to the file servers, and where a kernel is to mount it.
 type Tree struct {
-	Server           jail.FD
+	Server           setup.FD
 	Target           string
 	ReadOnly, NoExec bool
 	// Share is nil for a part of the root.
@@ -30,14 +33,14 @@ func maxWatches() int {
 
 // Plan fills in what the jail files is to serve, with descriptors in its parcel.
 // The trees' descriptors go in the client's. The first tree is the root.
-func (s *Settings) Plan(files *jail.Process, parcel, client *jail.Parcel, spec *wall.Spec) (trees []Tree, err error) {
+func Plan(s *setup.Files, files *jail.Process, parcel, client *setup.Parcel, spec *wall.Spec) (trees []Tree, err error) {
 	s.Denied, s.Limits, s.AsRoot = spec.Commands.Denied, spec.Limits, spec.AsRoot && !spec.Daemon
 	s.MaxWatches, s.Hiding = maxWatches(), spec.Hiding
 	if s.Root, err = files.Root(parcel, &spec.Root); err != nil {
 		return nil, err
 	}
-	connect := func(tree Tree) (jail.FD, error) {
-		theirs, ours, err := jail.SocketPair(unix.SOCK_STREAM)
+	connect := func(tree Tree) (setup.FD, error) {
+		theirs, ours, err := setup.SocketPair(unix.SOCK_STREAM)
 		if err != nil {
 			return 0, err
 		}
@@ -47,7 +50,7 @@ func (s *Settings) Plan(files *jail.Process, parcel, client *jail.Parcel, spec *
 	}
 	serveFromRoot := func(path string) error {
 		end, err := connect(Tree{Target: path, ReadOnly: true})
-		s.Views = append(s.Views, View{Path: path, Client: end})
+		s.Views = append(s.Views, setup.View{Path: path, Client: end})
 		return err
 	}
 	if err := serveFromRoot("/"); err != nil {
@@ -60,7 +63,7 @@ func (s *Settings) Plan(files *jail.Process, parcel, client *jail.Parcel, spec *
 	}
 	for _, share := range spec.Shares {
 		covering = append(covering, share.Target)
-		served := Share{}
+		served := setup.Served{}
 		if share.ByName && !s.KeepRoots {
 			if served.Replacer, err = startReplacer(parcel, share, files.Labels); err != nil {
 				return nil, err

@@ -6,22 +6,17 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/filewire"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // An editor saves a shared file by renaming another over it, and a build removes a
 // shared folder and makes it again. The jail holds only the old one and nothing around
 // it, so it asks the supervisor, with one byte. The answer may carry a new mount.
-
-// Answers without a mount.
-const (
-	inPlace byte = iota + 1
-	// missing is also for what cannot be shared: a link, for one. The old one stays meanwhile.
-	missing
-)
 
 // replacer is the supervisor's side of that.
 type replacer struct {
@@ -30,12 +25,12 @@ type replacer struct {
 	shared unix.Stat_t // what the jail has
 }
 
-func startReplacer(parcel *jail.Parcel, share wall.Share, labels isolation.Labels) (jail.FD, error) {
+func startReplacer(parcel *setup.Parcel, share wall.Share, labels isolation.Labels) (setup.FD, error) {
 	r := &replacer{share: share, labels: labels}
 	if err := unix.Lstat(share.Source, &r.shared); err != nil {
 		return 0, &os.PathError{Op: "share", Path: share.Source, Err: err}
 	}
-	ours, theirs, err := jail.SocketPair(unix.SOCK_SEQPACKET)
+	ours, theirs, err := setup.SocketPair(unix.SOCK_SEQPACKET)
 	if err != nil {
 		return 0, err
 	}
@@ -68,19 +63,19 @@ func (r *replacer) replacement() (mount int, answer byte) {
 	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
 	at, err := unix.Openat2(unix.AT_FDCWD, r.share.Source, &how)
 	if err != nil {
-		return -1, missing
+		return -1, setup.Missing
 	}
 	defer unix.Close(at)
 	if unix.Fstat(at, &now) != nil || now.Mode&unix.S_IFMT != r.shared.Mode&unix.S_IFMT {
-		return -1, missing
+		return -1, setup.Missing
 	} else if now.Dev == r.shared.Dev && now.Ino == r.shared.Ino {
-		return -1, inPlace
+		return -1, setup.InPlace
 	}
 	if mount, err = r.mount(); err != nil {
-		return -1, missing
+		return -1, setup.Missing
 	}
 	r.shared = now
-	return mount, inPlace
+	return mount, setup.InPlace
 }
 
 // mount has a jail make it, since an ordinary user cannot make a read-only one outside.
@@ -90,46 +85,23 @@ func (r *replacer) mount() (int, error) {
 		return -1, err
 	}
 	defer owner.Close()
-	helper, err := jail.Start(Role, owner, r.labels)
+	helper, err := jail.Start(helper.Files, owner, r.labels)
 	if err != nil {
 		return -1, err
 	}
 	defer helper.Destroy()
-	var parcel jail.Parcel
+	var parcel setup.Parcel
 	defer parcel.Close()
 	share, err := helper.Share(&parcel, r.share)
 	if err == nil {
-		err = jail.Send(helper, &Settings{MountOnly: &share}, &parcel)
+		err = jail.Configure(helper, &setup.Files{MountOnly: &share}, &parcel)
 	}
 	if err != nil {
 		return -1, err
 	}
-	_, fds, err := helper.Hear()
+	_, fds, err := helper.Recv()
 	if len(fds) == 0 {
 		return -1, errors.Join(err, errors.New("no mount was made"))
 	}
 	return fds[0], nil
-}
-
-// sendMount is all that that jail does.
-func sendMount(cell *jail.Cell, share *jail.Share) error {
-	mount, _, err := cell.OpenShare(share)
-	if err != nil {
-		return err
-	}
-	return cell.Tell(0, int(mount))
-}
-
-// askReplacer is fileserver.Folders.Replacement.
-func askReplacer(socket int) func() (int, bool) {
-	return func() (int, bool) {
-		if _, err := unix.Write(socket, []byte{0}); err != nil {
-			return -1, true
-		}
-		answer, mounts, _ := filewire.Receive(socket, 1)
-		if len(mounts) == 0 {
-			return -1, answer != inPlace
-		}
-		return mounts[0], false
-	}
 }

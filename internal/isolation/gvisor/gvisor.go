@@ -12,10 +12,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/gofer"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
-	"github.com/glassroom-sandbox/glassroom/internal/jailed/sentry"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
@@ -38,11 +38,11 @@ func Launch(labels isolation.Labels) (isolation.Instance, error) {
 		return nil, err
 	}
 	g := &instance{alarm: jail.NewAlarm()}
-	if g.kernel, err = jail.Start(sentry.Role, owner, labels); err != nil {
+	if g.kernel, err = jail.Start(helper.Kernel, owner, labels); err != nil {
 		return nil, err
 	}
 	labels.RootOwned = false // the kernel reads the owners for itself
-	if g.files, err = jail.Start(gofer.Role, owner, labels); err != nil {
+	if g.files, err = jail.Start(helper.Files, owner, labels); err != nil {
 		g.kernel.Destroy()
 		return nil, err
 	}
@@ -61,9 +61,9 @@ func (g *instance) Boot(ctx context.Context, spec *wall.Spec, observe func(wall.
 	for _, source := range w.observations {
 		g.readers.Go(func() { g.listen(source, observe) })
 	}
-	err = jail.Send(g.kernel, &w.kernel, &w.kernelParcel)
+	err = jail.Configure(g.kernel, &w.kernel, &w.kernelParcel)
 	if err == nil {
-		err = jail.Send(g.files, &w.files, &w.filesParcel)
+		err = jail.Configure(g.files, &w.files, &w.filesParcel)
 	}
 	w.closeParcels()
 	if err == nil {
@@ -115,18 +115,18 @@ func (g *instance) order(word byte, patience time.Duration, files ...*os.File) e
 	for _, f := range files {
 		fds = append(fds, int(f.Fd()))
 	}
-	if err := g.kernel.Tell(word, fds...); err != nil {
+	if err := g.kernel.Send(word, fds...); err != nil {
 		return err
 	}
-	answer, err := g.kernel.HearWord()
-	if err == nil && answer != sentry.Done {
+	answer, err := g.kernel.RecvByte()
+	if err == nil && answer != setup.Done {
 		err = errors.New("the sandbox's kernel failed to do so")
 	}
 	return err
 }
 
-func (g *instance) Pause() error   { return g.order(sentry.Pause, 10*time.Second) }
-func (g *instance) Unpause() error { return g.order(sentry.Unpause, 10*time.Second) }
+func (g *instance) Pause() error   { return g.order(setup.Pause, 10*time.Second) }
+func (g *instance) Unpause() error { return g.order(setup.Unpause, 10*time.Second) }
 
 func (g *instance) SaveRoot(to io.Writer) error {
 	if g.rootTar == nil {
@@ -143,7 +143,7 @@ func (g *instance) SaveRoot(to io.Writer) error {
 		g.rootTar.Close()
 		copied <- err
 	}()
-	err := g.order(sentry.SaveRoot, 10*time.Minute)
+	err := g.order(setup.SaveRoot, 10*time.Minute)
 	if err != nil {
 		g.rootTar.Close()
 	}
@@ -158,7 +158,7 @@ func (g *instance) Destroy(ctx context.Context) {
 		// The kernel speaks once more when it has written everything out.
 		stop := context.AfterFunc(ctx, g.kernel.Kill)
 		g.ordering.Lock()
-		_, _ = g.kernel.HearWord()
+		_, _ = g.kernel.RecvByte()
 		g.ordering.Unlock()
 		stop()
 	}

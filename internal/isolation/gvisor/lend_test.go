@@ -12,9 +12,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/gofer"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 )
 
 // The test stands where the kernel would, as the user who owns the snapshot.
@@ -51,15 +52,15 @@ func TestLentMemoryCanBeReadAndNotChanged(t *testing.T) {
 
 	owner, err := jail.NewIdentity()
 	must(err)
-	files, err := jail.Start(gofer.Role, owner, isolation.Labels{})
+	files, err := jail.Start(helper.Files, owner, isolation.Labels{})
 	must(err)
 	defer files.Destroy()
-	lender, borrower, err := jail.SocketPair(unix.SOCK_SEQPACKET)
+	lender, borrower, err := setup.SocketPair(unix.SOCK_SEQPACKET)
 	must(err)
 	defer borrower.Close()
-	var parcel jail.Parcel
-	settings := gofer.Settings{Loan: gofer.Loan{Paths: []string{pages.Name()}, To: parcel.Add(lender)}, Observations: parcel.Add(pages)}
-	must(jail.Send(files, &settings, &parcel))
+	var parcel setup.Parcel
+	settings := setup.Files{Loan: setup.Loan{Paths: []string{pages.Name()}, To: parcel.Add(lender)}, Observations: parcel.Add(pages)}
+	must(jail.Configure(files, &settings, &parcel))
 	parcel.Close()
 
 	rights := make([]byte, unix.CmsgSpace(4))

@@ -18,7 +18,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
-	"github.com/glassroom-sandbox/glassroom/internal/jailed/sentry"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
@@ -39,7 +39,7 @@ func (w *wiring) allowSaving(from *isolation.Saved, owner *jail.Identity) {
 	if from.Memory != nil {
 		w.lend(from.Memory, owner)
 	}
-	ours, dead, err := jail.SocketPair(unix.SOCK_STREAM)
+	ours, dead, err := setup.SocketPair(unix.SOCK_STREAM)
 	if !w.OK(err) {
 		return
 	}
@@ -60,7 +60,7 @@ func (w *wiring) lend(memory []*os.File, owner *jail.Identity) {
 		w.OK(err)
 		fds, w.files.Loan.Paths = append(fds, int(part.Fd())), append(w.files.Loan.Paths, path)
 	}
-	lender, borrower, err := jail.SocketPair(unix.SOCK_SEQPACKET)
+	lender, borrower, err := setup.SocketPair(unix.SOCK_SEQPACKET)
 	if !w.OK(err) {
 		return
 	}
@@ -105,7 +105,7 @@ func (g *instance) Save(ctx context.Context, files io.Writer, memory [wall.Memor
 		}
 	})
 	if err = ctx.Err(); err == nil {
-		err = g.order(sentry.Save, savePatience, theirs...)
+		err = g.order(setup.Save, savePatience, theirs...)
 	}
 	close(answered)
 	for _, f := range theirs {

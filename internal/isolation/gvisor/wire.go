@@ -8,8 +8,8 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/gofer"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
-	"github.com/glassroom-sandbox/glassroom/internal/jailed/sentry"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
@@ -17,9 +17,9 @@ import (
 // them to each other and to the supervisor.
 type wiring struct {
 	jail.Wires
-	kernel                    sentry.Settings
-	files                     gofer.Settings
-	kernelParcel, filesParcel jail.Parcel
+	kernel                    setup.Kernel
+	files                     setup.Files
+	kernelParcel, filesParcel setup.Parcel
 
 	links        isolation.Links
 	observations []*os.File
@@ -29,7 +29,7 @@ type wiring struct {
 func wire(files *jail.Process, spec *wall.Spec, saved *isolation.Saved) (*wiring, error) {
 	defer files.Owner.Close()
 	w := &wiring{
-		kernel: sentry.Settings{
+		kernel: setup.Kernel{
 			AsRoot: spec.AsRoot, NoExecScratch: spec.NoExecScratch, Commands: spec.Commands, DeniedSyscalls: spec.DeniedSyscalls,
 			Limits: spec.Limits, WatchReads: spec.WatchReads, Home: spec.Root.Home, Daemon: spec.Daemon, ScratchHome: spec.ScratchHome,
 		},
@@ -63,14 +63,14 @@ func wire(files *jail.Process, spec *wall.Spec, saved *isolation.Saved) (*wiring
 }
 
 func (w *wiring) mounts(files *jail.Process, spec *wall.Spec) {
-	trees, err := w.files.Plan(files, &w.filesParcel, &w.kernelParcel, spec)
+	trees, err := gofer.Plan(&w.files, files, &w.filesParcel, &w.kernelParcel, spec)
 	if !w.OK(err) {
 		return
 	}
 	w.kernel.Root = trees[0].Server
 	for _, tree := range trees[1:] {
 		served := tree.Share != nil
-		w.kernel.Mounts = append(w.kernel.Mounts, sentry.Mount{
+		w.kernel.Mounts = append(w.kernel.Mounts, setup.KernelMount{
 			Server: tree.Server, Target: tree.Target, ReadOnly: tree.ReadOnly, NoExec: tree.NoExec, Served: served, Wire: served && w.files.Wire,
 		})
 	}

@@ -9,20 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 )
-
-const probeRole = "glassroom-probe"
-
-func init() {
-	Play(probeRole, func(cell *Cell) error {
-		root, err := Tmpfs(1<<20, "0755", 0)
-		if err != nil {
-			return err
-		}
-		return errors.Join(Pivot(root), cell.Tell(0))
-	})
-}
 
 // Probe builds an empty jail. Its error holds the cause and the fix.
 func Probe() error {
@@ -30,12 +19,12 @@ func Probe() error {
 	if err != nil {
 		return err
 	}
-	p, err := Start(probeRole, owner, isolation.Labels{})
+	p, err := Start(helper.Probe, owner, isolation.Labels{})
 	if err != nil {
 		return err
 	}
 	defer p.Destroy()
-	if _, _, err := p.Hear(); err != nil {
+	if _, _, err := p.Recv(); err != nil {
 		return p.Cause()
 	}
 	return nil

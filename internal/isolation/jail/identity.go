@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
 )
 
 // Identity is who a jail is on the host.
@@ -107,11 +108,11 @@ func (id *Identity) view(of owner) (*os.File, error) {
 	defer runtime.UnlockOSThread()
 	attr := id.attributes(of.uid, of.gid)
 	attr.Ptrace, attr.Pdeathsig = true, syscall.SIGKILL
-	holder, err := os.StartProcess(selfExe, []string{probeRole}, &os.ProcAttr{Env: []string{}, Sys: attr})
+	holder, err := os.StartProcess(selfExe, []string{string(helper.Probe)}, &os.ProcAttr{Env: []string{}, Sys: attr})
 	if errors.Is(err, unix.EPERM) {
 		// We are being traced ourselves. The probe then runs, but stays ours until waited for.
 		attr.Ptrace = false
-		holder, err = os.StartProcess(selfExe, []string{probeRole}, &os.ProcAttr{Env: []string{}, Sys: attr})
+		holder, err = os.StartProcess(selfExe, []string{string(helper.Probe)}, &os.ProcAttr{Env: []string{}, Sys: attr})
 	}
 	if err != nil {
 		return nil, explainStart(err, id)

@@ -1,7 +1,6 @@
 // Package jail is the outer wall of every sandbox: a process in new user,
 // mount, PID, IPC, UTS, cgroup and network namespaces, on a root built from
-// nothing. Process and Source are used on the host; Cell and the functions that
-// mount run inside the jail, before any workload does.
+// nothing. This is the host's half; package jailed is the other.
 package jail
 
 import (
@@ -17,30 +16,25 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 )
 
 const namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC |
 	unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP | unix.CLONE_NEWNET
 
-// setUpCapabilities hold in the jail's own user namespace, until Cell.Keep.
+// setUpCapabilities hold in the jail's own user namespace, until jailed.Jail.Keep.
 var setUpCapabilities = []uintptr{
 	unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_NET_RAW, unix.CAP_SETPCAP, unix.CAP_SYS_PTRACE,
 	unix.CAP_DAC_OVERRIDE, unix.CAP_DAC_READ_SEARCH, unix.CAP_FOWNER, unix.CAP_CHOWN,
 }
 
-const (
-	channelFD = 3
-	// roomFD is filled only to grow the descriptor table. Growing it once the
-	// process has threads waits for an RCU grace period, which takes over 10 ms.
-	roomFD = 700
-)
-
 // Process is a jail, seen from the host. It is process 1 of its namespace, so
 // when it ends, everything in it does.
 type Process struct {
-	*Channel
+	*setup.Channel
 	Owner  *Identity
 	Labels isolation.Labels
 
@@ -52,8 +46,8 @@ type Process struct {
 
 // Start runs this executable in a new jail, under a role that some package's
 // init takes up.
-func Start(role string, owner *Identity, labels isolation.Labels) (*Process, error) {
-	ours, theirs, err := SocketPair(unix.SOCK_SEQPACKET)
+func Start(role helper.Program, owner *Identity, labels isolation.Labels) (*Process, error) {
+	ours, theirs, err := setup.SocketPair(unix.SOCK_SEQPACKET)
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +59,7 @@ func Start(role string, owner *Identity, labels isolation.Labels) (*Process, err
 	}
 	defer errorsIn.Close()
 
-	p := &Process{Channel: newChannel(ours), Owner: owner, Labels: labels, done: make(chan struct{})}
+	p := &Process{Channel: setup.NewChannel(ours), Owner: owner, Labels: labels, done: make(chan struct{})}
 	started := make(chan error)
 	go func() {
 		// The kernel kills the jail when the thread that forked it ends, so that
@@ -90,7 +84,7 @@ func Start(role string, owner *Identity, labels isolation.Labels) (*Process, err
 	return p, nil
 }
 
-func (p *Process) fork(role string, labels isolation.Labels, channel, stderr *os.File) error {
+func (p *Process) fork(role helper.Program, labels isolation.Labels, channel, stderr *os.File) error {
 	if err := labelNextExec(labels); err != nil {
 		return err
 	}
@@ -99,8 +93,8 @@ func (p *Process) fork(role string, labels isolation.Labels, channel, stderr *os
 		return err
 	}
 	defer null.Close()
-	files := make([]*os.File, roomFD+1)
-	files[0], files[1], files[2], files[channelFD], files[roomFD] = null, null, stderr, channel, null
+	files := make([]*os.File, setup.ProgramFD+1)
+	files[0], files[1], files[2], files[setup.ChannelFD], files[setup.ProgramFD] = null, null, stderr, channel, null
 
 	uid, gid := rootfs.UID, rootfs.GID
 	if labels.RootOwned || p.Owner.Nested {
@@ -118,7 +112,7 @@ func (p *Process) fork(role string, labels isolation.Labels, channel, stderr *os
 	attr.AmbientCaps = setUpCapabilities
 	attr.Setsid = true // away from the caller's terminal and its signals
 	attr.Pdeathsig = syscall.SIGKILL
-	p.process, err = os.StartProcess(selfExe, []string{role}, &os.ProcAttr{Dir: "/", Env: fault.Environ(), Files: files, Sys: attr})
+	p.process, err = os.StartProcess(selfExe, []string{string(role)}, &os.ProcAttr{Dir: "/", Env: fault.Environ(), Files: files, Sys: attr})
 	if err != nil {
 		return explainStart(err, p.Owner)
 	}
@@ -153,7 +147,7 @@ func (p *Process) Cause() error {
 	p.Kill()
 	<-p.done
 	text := strings.TrimSpace(string(p.stderr))
-	if denied, ok := strings.CutPrefix(text, noPrivilegeMark); ok {
+	if denied, ok := strings.CutPrefix(text, setup.NoPrivilege); ok {
 		return explainRestriction(errors.New(denied))
 	}
 	if text != "" {
@@ -162,28 +156,22 @@ func (p *Process) Cause() error {
 	return fmt.Errorf("the sandbox's process ended: %v", p.state)
 }
 
-// AwaitReady waits for a word from each jail in turn, and returns the cause of the first that ends instead.
-func AwaitReady(jails ...*Process) error {
-	for _, p := range jails {
-		if _, err := p.HearWord(); err != nil {
-			return p.Cause()
-		}
+// Configure sends a jail its settings.
+func Configure[T any](p *Process, settings *T, parcel *setup.Parcel) error {
+	if setup.Write(p.Channel, settings, parcel) != nil {
+		return p.Cause()
 	}
 	return nil
 }
 
-// SocketPair returns two connected Unix sockets. The first never blocks a thread.
-func SocketPair(kind int) (ours, theirs *os.File, err error) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, nil, fmt.Errorf("making a socket pair: %w", err)
+// AwaitReady waits for a byte from each jail in turn, and returns the cause of the first that ends instead.
+func AwaitReady(jails ...*Process) error {
+	for _, p := range jails {
+		if _, err := p.RecvByte(); err != nil {
+			return p.Cause()
+		}
 	}
-	if err := unix.SetNonblock(fds[0], true); err != nil {
-		unix.Close(fds[0])
-		unix.Close(fds[1])
-		return nil, nil, err
-	}
-	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket"), nil
+	return nil
 }
 
 // Alarm passes on the first failure of a sandbox, unless it is being taken down.

@@ -6,15 +6,13 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
-)
 
-// Source is a host file or folder on its way into a jail.
-type Source struct {
-	Path string
-	// Tree is a copy of its mounts that root made. Without one the jail makes
-	// its own, which only a jail with the caller's ids can.
-	Tree FD
-}
+	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
+)
 
 // Ownership says whether a Source must belong to the jail when root is the caller.
 type Ownership int
@@ -29,27 +27,27 @@ const (
 )
 
 // Source prepares a host path, which must hold no symbolic link.
-func (p *Process) Source(parcel *Parcel, path string, ownership Ownership) (Source, error) {
+func (p *Process) Source(parcel *setup.Parcel, path string, ownership Ownership) (setup.Source, error) {
 	if !p.Owner.Spare {
-		return Source{Path: path}, nil
+		return setup.Source{Path: path}, nil
 	}
-	fd, err := cloneTree(path)
+	fd, err := fsmount.CloneHost(path)
 	if errors.Is(err, unix.EPERM) {
-		return Source{}, fmt.Errorf("%w; root needs CAP_SYS_ADMIN to share folders with a sandbox, so grant it or run Glassroom as an ordinary user", err)
+		return setup.Source{}, fmt.Errorf("%w; root needs CAP_SYS_ADMIN to share folders with a sandbox, so grant it or run Glassroom as an ordinary user", err)
 	} else if err != nil {
-		return Source{}, err
+		return setup.Source{}, err
 	}
-	source := Source{Path: path, Tree: parcel.Add(os.NewFile(uintptr(fd), path))}
+	source := setup.Source{Path: path, Tree: parcel.Add(os.NewFile(uintptr(fd), path))}
 	if ownership == Public {
 		return source, nil
 	}
 	var stat unix.Stat_t
 	if err := unix.Fstat(fd, &stat); err != nil {
-		return Source{}, err
+		return setup.Source{}, err
 	}
 	view, err := p.Owner.view(owner{int(stat.Uid), int(stat.Gid)})
 	if err != nil {
-		return Source{}, err
+		return setup.Source{}, err
 	}
 	attr := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(view.Fd())}
 	if err = unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, attr); err != nil {
@@ -57,47 +55,66 @@ func (p *Process) Source(parcel *Parcel, path string, ownership Ownership) (Sour
 		err = unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH, attr)
 	}
 	if err != nil && ownership == Own {
-		return Source{}, fmt.Errorf("sharing %s: its file system has no idmapped mounts (%w), which a sandbox started by root needs; "+
+		return setup.Source{}, fmt.Errorf("sharing %s: its file system has no idmapped mounts (%w), which a sandbox started by root needs; "+
 			"run Glassroom as an ordinary user, or use a folder on ext4, xfs, btrfs or tmpfs", path, err)
 	}
 	return source, nil
 }
 
-// cloneTree copies the mounts at path. The copy is cut off from the original,
-// so that nothing mounted on it later appears on the host.
-func cloneTree(path string) (int, error) {
-	// The path was checked on the host. A link that has appeared in it since
-	// could lead anywhere.
-	at, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
-	if err != nil {
-		return -1, fmt.Errorf("sharing %s: %w", path, err)
+// Root prepares a plan's host paths.
+func (p *Process) Root(parcel *setup.Parcel, plan *rootfs.Plan) (setup.Root, error) {
+	root := setup.Root{Links: plan.Links, Files: plan.Files}
+	var err error
+	if plan.Base != "" {
+		if root.Base, err = p.Source(parcel, plan.Base, Own); err != nil {
+			return root, err
+		}
 	}
-	defer unix.Close(at)
-	fd, err := unix.OpenTree(at, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH)
-	if err != nil {
-		return -1, fmt.Errorf("sharing %s: %w", path, err)
+	for _, bind := range plan.Binds {
+		ownership := Public
+		if bind.Personal {
+			ownership = OwnIfPossible
+		}
+		source, err := p.Source(parcel, bind.Source, ownership)
+		if err != nil {
+			return root, err
+		}
+		root.Binds = append(root.Binds, setup.Bind{Source: source, Target: bind.Target})
 	}
-	attr := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOSUID, Propagation: unix.MS_PRIVATE}
-	if err := unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, attr); err != nil {
-		unix.Close(fd)
-		return -1, fmt.Errorf("sharing %s: %w", path, err)
-	}
-	return fd, nil
+	return root, nil
 }
 
-// Open returns a Source's mounts, attached nowhere, with the given attributes
-// and no devices. It must be called before Pivot, and once.
-func (c *Cell) Open(source Source, attributes uint64) (Mount, error) {
-	var fd int
-	var err error
-	if source.Tree != 0 {
-		fd = c.FD(source.Tree)
-	} else if fd, err = cloneTree(source.Path); err != nil {
-		return -1, err
+// Share prepares a share's folder and, if it has one, its layer.
+func (p *Process) Share(parcel *setup.Parcel, granted wall.Share) (share setup.Share, err error) {
+	ownership := Own
+	if granted.Mode == wall.ReadOnly {
+		ownership = OwnIfPossible
 	}
-	attr := &unix.MountAttr{Attr_set: attributes | unix.MOUNT_ATTR_NODEV}
-	if err := unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, attr); err != nil {
-		return -1, fmt.Errorf("restricting %s: %w", source.Path, err)
+	share.Share = granted
+	share.From, err = p.Source(parcel, granted.Source, ownership)
+	if err == nil && granted.Mode == wall.CopyOnWrite {
+		share.LayerFrom, err = p.Source(parcel, granted.Layer, Own)
 	}
-	return Mount(fd), nil
+	if err == nil && granted.Covers != "" {
+		share.CoversFrom, err = p.Source(parcel, granted.Covers, ownership)
+	}
+	return share, err
+}
+
+// ReceiveOverlays takes what jailed.Jail.SendOverlays sends, which is before any workload runs.
+func (p *Process) ReceiveOverlays(spec *wall.Spec) (*overlay.Set, error) {
+	var mounted []overlay.Mounted
+	for i := range spec.Shares {
+		_, fds, err := p.Recv()
+		if err != nil {
+			for _, m := range mounted {
+				unix.Close(m.Context)
+			}
+			return nil, p.Cause()
+		}
+		for _, context := range fds {
+			mounted = append(mounted, overlay.Mounted{Share: &spec.Shares[i], Context: context})
+		}
+	}
+	return overlay.Open(p.PID(), spec, mounted)
 }

@@ -1,6 +1,10 @@
 package jail
 
-import "os"
+import (
+	"os"
+
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
+)
 
 // Wires makes the sockets and pipes between the supervisor and jails. After an
 // error it goes on, so that its user checks once, with Err.
@@ -28,18 +32,18 @@ func (w *Wires) Err() error {
 }
 
 // Socket joins the supervisor to the jail that gets parcel.
-func (w *Wires) Socket(parcel *Parcel, kind int) (*os.File, FD) {
-	ours, theirs, err := SocketPair(kind)
+func (w *Wires) Socket(parcel *setup.Parcel, kind int) (*os.File, setup.FD) {
+	ours, theirs, err := setup.SocketPair(kind)
 	return w.keep(parcel, ours, theirs, err)
 }
 
 // Pipe leads from that jail to the supervisor.
-func (w *Wires) Pipe(parcel *Parcel) (*os.File, FD) {
+func (w *Wires) Pipe(parcel *setup.Parcel) (*os.File, setup.FD) {
 	ours, theirs, err := os.Pipe()
 	return w.keep(parcel, ours, theirs, err)
 }
 
-func (w *Wires) keep(parcel *Parcel, ours, theirs *os.File, err error) (*os.File, FD) {
+func (w *Wires) keep(parcel *setup.Parcel, ours, theirs *os.File, err error) (*os.File, setup.FD) {
 	if !w.OK(err) {
 		return nil, 0
 	}

@@ -11,20 +11,21 @@ import (
 	"golang.org/x/sys/unix"
 	gvisortime "gvisor.dev/gvisor/pkg/sentry/time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
-	"github.com/glassroom-sandbox/glassroom/internal/jailed/monitor"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 )
 
 const withoutKVM = "Without KVM, use `isolation: gvisor` or, for tests, --emulate, which is slow and no security boundary"
 
 // checkKVM finds what is wrong quickly, where it can. Only a boot shows that KVM works.
 func checkKVM() error {
-	device, err := os.OpenFile(monitor.KVM, os.O_RDWR, 0)
+	device, err := os.OpenFile(setup.KVM, os.O_RDWR, 0)
 	switch {
 	case err == nil:
 		return device.Close()
 	case errors.Is(err, fs.ErrPermission):
-		return fmt.Errorf("you may not use %s; join its group (`sudo usermod -aG kvm $USER`) and log in again\n%s", monitor.KVM, withoutKVM)
+		return fmt.Errorf("you may not use %s; join its group (`sudo usermod -aG kvm $USER`) and log in again\n%s", setup.KVM, withoutKVM)
 	}
 	return fmt.Errorf("there is no KVM (%w); turn on virtualization in the firmware, or for this virtual machine\n%s", err, withoutKVM)
 }
@@ -32,10 +33,10 @@ func checkKVM() error {
 // ownKVM makes a mount of a KVM device for a spare user, who is not in the group of the host's.
 func ownKVM(owner *jail.Identity) (*os.File, error) {
 	var host unix.Stat_t
-	if err := unix.Stat(monitor.KVM, &host); err != nil {
+	if err := unix.Stat(setup.KVM, &host); err != nil {
 		return nil, err
 	}
-	folder, err := jail.NewMount("tmpfs", jail.NoExec, "mode=0755", "size=4096", "uid="+strconv.Itoa(owner.UID), "gid="+strconv.Itoa(owner.GID))
+	folder, err := fsmount.New("tmpfs", fsmount.NoExec, "mode=0755", "size=4096", "uid="+strconv.Itoa(owner.UID), "gid="+strconv.Itoa(owner.GID))
 	if err != nil {
 		return nil, err
 	}

@@ -12,13 +12,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/guest/machine"
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/gofer"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/bootimage"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/qemu"
-	"github.com/glassroom-sandbox/glassroom/internal/jailed/monitor"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/vm"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
@@ -61,10 +60,10 @@ func (o Options) Launch(labels isolation.Labels) (isolation.Instance, error) {
 		return nil, err
 	}
 	labels.RootOwned = false // the monitor chooses which owners to show
-	if v.monitor, err = jail.Start(monitor.Role, owner, labels); err != nil {
+	if v.monitor, err = jail.Start(helper.Monitor, owner, labels); err != nil {
 		return nil, err
 	}
-	if v.files, err = jail.Start(gofer.Role, owner, labels); err != nil {
+	if v.files, err = jail.Start(helper.Files, owner, labels); err != nil {
 		v.monitor.Destroy()
 		return nil, err
 	}
@@ -110,9 +109,9 @@ func (v *instance) Boot(ctx context.Context, spec *wall.Spec, observe func(wall.
 
 func (v *instance) start(w *wiring, observe func(wall.Observation)) (err error) {
 	v.orders, err = newOrders(w.orders)
-	err = errors.Join(err, jail.Send(v.monitor, &w.monitor, &w.monitorParcel))
+	err = errors.Join(err, jail.Configure(v.monitor, &w.monitor, &w.monitorParcel))
 	if err == nil {
-		err = jail.Send(v.files, &w.files, &w.filesParcel)
+		err = jail.Configure(v.files, &w.files, &w.filesParcel)
 	}
 	w.closeParcels()
 	if err == nil {
@@ -162,10 +161,10 @@ func (v *instance) listen(source io.Reader, closer io.Closer, observe func(wall.
 
 func (v *instance) awaitEnd() {
 	defer close(v.ended)
-	switch cause, err := v.orders.ask(machine.Await); {
+	switch cause, err := v.orders.ask(vm.Await); {
 	case err != nil:
 		v.alarm.Raise(v.lastWords())
-	case cause == machine.OutOfMemory:
+	case cause == vm.OutOfMemory:
 		v.alarm.Raise(isolation.ErrOutOfMemory)
 	default:
 		v.alarm.Raise(fmt.Errorf("the machine says: %s", cause))

@@ -15,8 +15,8 @@ import (
 	"github.com/hashicorp/yamux"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
-	"github.com/glassroom-sandbox/glassroom/internal/guest/machine"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/vm"
 )
 
 // orders is the host's conversation with a machine's process 1, all of whose answers are hostile.
@@ -32,7 +32,7 @@ func newOrders(port io.ReadWriteCloser) (*orders, error) {
 	return &orders{session}, nil
 }
 
-func (o *orders) give(order machine.Order) (*yamux.Stream, error) {
+func (o *orders) give(order vm.Order) (*yamux.Stream, error) {
 	stream, err := o.session.OpenStream()
 	if err == nil {
 		_, err = stream.Write([]byte{byte(order)})
@@ -54,10 +54,10 @@ func readAnswer(in *bufio.Reader) (string, error) {
 }
 
 // boot returns the stream of observations, and the reader that has begun on it.
-func (o *orders) boot(settings *machine.Settings, saved *os.File) (io.Closer, io.Reader, error) {
+func (o *orders) boot(settings *vm.Settings, saved *os.File) (io.Closer, io.Reader, error) {
 	_, _ = rand.Read(settings.Seed[:]) // it never fails
 	settings.Restore = saved != nil
-	stream, err := o.give(machine.Boot)
+	stream, err := o.give(vm.Boot)
 	if err != nil || gob.NewEncoder(stream).Encode(settings) != nil {
 		return nil, nil, errSilent
 	}
@@ -76,7 +76,7 @@ func (o *orders) boot(settings *machine.Settings, saved *os.File) (io.Closer, io
 	return stream, in, err
 }
 
-func (o *orders) ask(order machine.Order) (string, error) {
+func (o *orders) ask(order vm.Order) (string, error) {
 	stream, err := o.give(order)
 	if err != nil {
 		return "", err
@@ -86,7 +86,7 @@ func (o *orders) ask(order machine.Order) (string, error) {
 }
 
 func (o *orders) saveRoot(ctx context.Context, to io.Writer, disk int64) error {
-	stream, err := o.give(machine.SaveRoot)
+	stream, err := o.give(vm.SaveRoot)
 	if err != nil {
 		return err
 	}
@@ -104,7 +104,7 @@ func (o *orders) saveRoot(ctx context.Context, to io.Writer, disk int64) error {
 		_, _ = io.Copy(io.Discard, stream)
 		return err
 	}
-	failure, err := o.ask(machine.ConfirmRoot)
+	failure, err := o.ask(vm.ConfirmRoot)
 	if failure != "" {
 		return errors.New("the machine says: " + failure)
 	}
@@ -138,7 +138,7 @@ func (o *orders) keepTime() {
 // setClock waits until it is done, so that no orders pile up while the machine is
 // suspended. It fails only when the machine is gone.
 func (o *orders) setClock() {
-	if stream, err := o.give(machine.SetClock); err == nil {
+	if stream, err := o.give(vm.SetClock); err == nil {
 		defer stream.Close()
 		_ = binary.Write(stream, binary.BigEndian, time.Now().UnixNano())
 		_, _ = stream.Read(make([]byte, 1))

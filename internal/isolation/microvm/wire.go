@@ -12,17 +12,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/guest/machine"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/container"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/gofer"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/bootimage"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/qemu"
-	"github.com/glassroom-sandbox/glassroom/internal/jailed/monitor"
-	"github.com/glassroom-sandbox/glassroom/internal/jailed/sharefs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/vm"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
@@ -37,7 +36,7 @@ func HostMemory(limit int64) int64 { return machineMemory(limit) + limit/100 + 3
 func Board(emulate bool, cpus int, memory int64) qemu.Machine {
 	m := qemu.Machine{
 		Init: bootimage.Init, Emulate: emulate, CPUs: cpus, MemoryMiB: machineMemory(memory) >> 20,
-		FilesTag: machine.FilesTag, MAC: net.HardwareAddr(netplan.SandboxMAC[:]).String(), MTU: netplan.MTU, Ports: machine.Ports,
+		FilesTag: vm.FilesTag, MAC: net.HardwareAddr(netplan.SandboxMAC[:]).String(), MTU: netplan.MTU, Ports: vm.Ports,
 	}
 	if emulate {
 		m.TimerKHz = timerKHz()
@@ -48,10 +47,10 @@ func Board(emulate bool, cpus int, memory int64) qemu.Machine {
 // wiring is the settings of both jails and of the machine, and what joins them to the supervisor.
 type wiring struct {
 	jail.Wires
-	monitor                    monitor.Settings
-	files                      gofer.Settings
-	machine                    machine.Settings
-	monitorParcel, filesParcel jail.Parcel
+	monitor                    setup.Monitor
+	files                      setup.Files
+	machine                    vm.Settings
+	monitorParcel, filesParcel setup.Parcel
 
 	links                         isolation.Links
 	orders, console, observations *os.File
@@ -83,10 +82,10 @@ func (v *instance) wire(ctx context.Context, spec *wall.Spec) (*wiring, error) {
 	}
 
 	// In the order of QEMU's descriptors.
-	w.monitor.Passed = make([]jail.FD, 1+machine.Ports)
+	w.monitor.Passed = make([]setup.FD, 1+vm.Ports)
 	w.links.Packets, w.monitor.Passed[0] = w.Socket(&w.monitorParcel, unix.SOCK_DGRAM)
-	w.orders, w.monitor.Passed[machine.OrdersPort] = w.Socket(&w.monitorParcel, unix.SOCK_STREAM)
-	w.links.Control, w.monitor.Passed[machine.ControlPort] = w.Socket(&w.monitorParcel, unix.SOCK_STREAM)
+	w.orders, w.monitor.Passed[vm.OrdersPort] = w.Socket(&w.monitorParcel, unix.SOCK_STREAM)
+	w.links.Control, w.monitor.Passed[vm.ControlPort] = w.Socket(&w.monitorParcel, unix.SOCK_STREAM)
 	if spec.Ephemeral {
 		if disk, err := newDisk(ctx, spec); w.OK(err) {
 			w.monitor.Passed = append(w.monitor.Passed, w.monitorParcel.Add(disk))
@@ -119,26 +118,26 @@ func rootFor(program qemu.Program) *rootfs.Plan {
 }
 
 func (w *wiring) mounts(files *jail.Process, spec *wall.Spec) {
-	trees, err := w.files.Plan(files, &w.filesParcel, &w.monitorParcel, spec)
+	trees, err := gofer.Plan(&w.files, files, &w.filesParcel, &w.monitorParcel, spec)
 	if !w.OK(err) {
 		return
 	}
-	for _, folder := range slices.Concat(container.SystemFolders, wall.ScratchFolders, []string{spec.Root.Home}) {
-		w.files.MountPoints = append(w.files.MountPoints, gofer.MountPoint{Path: folder})
+	for _, folder := range slices.Concat(setup.SystemFolders, wall.ScratchFolders, []string{spec.Root.Home}) {
+		w.files.MountPoints = append(w.files.MountPoints, setup.MountPoint{Path: folder})
 	}
-	var mounts []container.NestedMount
+	var mounts []setup.NestedMount
 	for i, tree := range trees {
-		shown := sharefs.Tree{Fixed: tree.Share == nil, Owners: sharefs.Owners{Base: jail.NestedBase, Kept: rootfs.UID}}
+		shown := setup.Tree{Server: tree.Server, Fixed: tree.Share == nil, Owners: setup.Owners{Base: jail.NestedBase, Kept: rootfs.UID}}
 		if share := tree.Share; share != nil {
 			shown.Volatile, shown.MountPoints = !share.Scratch, mountPointsIn(tree, trees)
 			info, err := os.Stat(share.Source)
-			w.files.MountPoints = append(w.files.MountPoints, gofer.MountPoint{Path: share.Target, File: err == nil && !info.IsDir()})
+			w.files.MountPoints = append(w.files.MountPoints, setup.MountPoint{Path: share.Target, File: err == nil && !info.IsDir()})
 		} else if spec.AsRoot {
 			shown.Owners.Kept = 0
 		}
-		w.monitor.Trees = append(w.monitor.Trees, monitor.Tree{Tree: shown, Server: tree.Server})
-		mounts = append(mounts, container.NestedMount{
-			Source: machine.Shared + "/" + strconv.Itoa(i), Target: tree.Target, ReadOnly: tree.ReadOnly, NoExec: tree.NoExec,
+		w.monitor.Trees = append(w.monitor.Trees, shown)
+		mounts = append(mounts, setup.NestedMount{
+			Source: vm.Shared + "/" + strconv.Itoa(i), Target: tree.Target, ReadOnly: tree.ReadOnly, NoExec: tree.NoExec,
 		})
 	}
 	if nest, err := container.PlanNest(spec, mounts); w.OK(err) {

@@ -11,11 +11,9 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
-
-// modulePID is the module's process id in the record: its jail has no other process.
-const modulePID = 1
 
 // process is the module, seen from the host.
 type process struct {
@@ -55,13 +53,13 @@ func (w *instance) start(cmd control.Command, streams control.Streams) (control.
 
 // order has the jail find the module.
 func (w *instance) order(cmd control.Command, streams []int) error {
-	if w.jail.Tell(0, streams...) != nil {
+	if w.jail.Send(0, streams...) != nil {
 		return w.jail.Cause()
 	}
-	if err := jail.Send(w.jail, &cmd, &jail.Parcel{}); err != nil {
+	if err := jail.Configure(w.jail, &cmd, &setup.Parcel{}); err != nil {
 		return err
 	}
-	status, err := w.jail.HearWord()
+	status, err := w.jail.RecvByte()
 	if err != nil {
 		return w.jail.Cause()
 	} else if status == 0 {
@@ -75,7 +73,7 @@ func (p *process) tend() {
 	w := p.wall
 	defer close(p.gone)
 	w.exchangeCode()
-	if status, err := w.jail.HearWord(); err == nil {
+	if status, err := w.jail.RecvByte(); err == nil {
 		p.end(int(status))
 	}
 	p.ending.Do(func() { p.lost = true })
@@ -83,7 +81,7 @@ func (p *process) tend() {
 	<-w.jail.Done()
 	w.reporting.Wait()
 	if !p.lost {
-		w.observe(wall.Observation{Action: wall.Exit, PID: modulePID, Status: p.status, Count: 1})
+		w.observe(wall.Observation{Action: wall.Exit, PID: setup.ModulePID, Status: p.status, Count: 1})
 	}
 }
 
@@ -96,10 +94,10 @@ func (w *instance) exchangeCode() {
 		return
 	}
 	if entry := w.cache.open(module); entry != nil {
-		_ = w.jail.Tell(0, int(entry.Fd()))
+		_ = w.jail.Send(0, int(entry.Fd()))
 		entry.Close()
 	} else {
-		_ = w.jail.Tell(0)
+		_ = w.jail.Send(0)
 	}
 	w.cache.receive(module, w.code)
 }
@@ -113,7 +111,7 @@ func (p *process) end(status int) {
 	})
 }
 
-func (p *process) PID() int { return modulePID }
+func (p *process) PID() int { return setup.ModulePID }
 
 // Signal ends the module if the signal would end a program, since WASI has no handlers.
 func (p *process) Signal(sig syscall.Signal, _ bool) error {

@@ -1,6 +1,5 @@
 // Package wasm is isolation for one WASI module, which wazero runs inside a
-// jail. There is no guest init: this file, process.go and cache.go run on the
-// host and take its place. inside.go and what it calls run in the jail.
+// jail. This is the host's half, which also takes the place of a guest init.
 package wasm
 
 import (
@@ -15,34 +14,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
-
-const role = "glassroom-wasm"
-
-// settings is what the jail is told. After that, the two sides say this:
-//
-//	jail  its overlays, then the word 0, once it is built and confined
-//	host  the module's three streams, then a control.Command
-//	jail  the word 0, or the status of a refusal whose reason is on its stderr
-//	jail  on Code: the module's digest, before it has parsed a byte of it
-//	host  a word, with the cache's entry for that digest if there is one
-//	jail  on Code: a size, and that much of a new entry, before the module runs
-//	jail  the module's exit status, as a word
-type settings struct {
-	Root          jail.Root
-	Shares        []jail.Share
-	Limits        wall.Limits
-	NoExecScratch bool
-	WatchReads    bool
-	Reports, Code jail.FD
-	// Questions is there if a folder of the host's is shared; see follow.go.
-	Questions jail.FD
-}
 
 var errOneModule = errors.New("a wasm sandbox runs one module and nothing else; start another run, or use `isolation: gvisor`")
 
@@ -66,7 +45,7 @@ func Launch(labels isolation.Labels, cache Cache) (isolation.Instance, error) {
 		return nil, err
 	}
 	w := &instance{alarm: jail.NewAlarm(), cache: cache}
-	if w.jail, err = jail.Start(role, owner, labels); err != nil {
+	if w.jail, err = jail.Start(helper.Wasm, owner, labels); err != nil {
 		return nil, err
 	}
 	return w, nil
@@ -103,24 +82,24 @@ func (w *instance) Boot(ctx context.Context, spec *wall.Spec, observe func(wall.
 }
 
 func (w *instance) build(spec *wall.Spec) error {
-	var parcel jail.Parcel
+	var parcel setup.Parcel
 	defer parcel.Close()
 	defer w.jail.Owner.Close()
-	s := settings{Limits: spec.Limits, NoExecScratch: spec.NoExecScratch, WatchReads: spec.WatchReads, Shares: make([]jail.Share, len(spec.Shares))}
+	s := setup.Wasm{Limits: spec.Limits, NoExecScratch: spec.NoExecScratch, WatchReads: spec.WatchReads, Shares: make([]setup.Share, len(spec.Shares))}
 
-	reports, theirs, err := jail.SocketPair(unix.SOCK_STREAM)
+	reports, theirs, err := setup.SocketPair(unix.SOCK_STREAM)
 	if err != nil {
 		return err
 	}
 	s.Reports = parcel.Add(theirs)
 	w.reporting.Go(func() { w.listen(reports) })
-	if w.code, theirs, err = jail.SocketPair(unix.SOCK_STREAM); err != nil {
+	if w.code, theirs, err = setup.SocketPair(unix.SOCK_STREAM); err != nil {
 		return err
 	}
 	s.Code = parcel.Add(theirs)
 
 	if len(spec.Judged()) > 0 {
-		if w.questions, theirs, err = jail.SocketPair(unix.SOCK_SEQPACKET); err != nil {
+		if w.questions, theirs, err = setup.SocketPair(unix.SOCK_SEQPACKET); err != nil {
 			return err
 		}
 		s.Questions = parcel.Add(theirs)
@@ -137,7 +116,7 @@ func (w *instance) build(spec *wall.Spec) error {
 			return err
 		}
 	}
-	if err := jail.Send(w.jail, &s, &parcel); err != nil {
+	if err := jail.Configure(w.jail, &s, &parcel); err != nil {
 		return err
 	}
 	overlays, err := w.jail.ReceiveOverlays(spec)
@@ -145,7 +124,7 @@ func (w *instance) build(spec *wall.Spec) error {
 		return err
 	}
 	w.reporting.Go(func() { w.follow(overlays) })
-	if _, err := w.jail.HearWord(); err != nil {
+	if _, err := w.jail.RecvByte(); err != nil {
 		return w.jail.Cause()
 	}
 	return nil

@@ -17,41 +17,16 @@ import (
 	"golang.org/x/sys/unix"
 	gvisorlog "gvisor.dev/gvisor/pkg/log"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/sharefs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 )
 
-// Role is the argv[0] under which the binary is that jail.
-const Role = "glassroom-monitor"
+// Main is the program of the monitor's jail.
+func Main() { jailed.Run(run) }
 
-// KVM is the device through which a machine runs on the processor itself.
-const KVM = "/dev/kvm"
-
-// Settings is what the jail is told.
-type Settings struct {
-	Root jail.Root
-	// UseKVM shows the device: the host's, unless OwnKVM is a mount of a /dev with another.
-	UseKVM bool
-	OwnKVM jail.FD
-	Trees  []Tree
-	// Program is this one, which the machine runs too.
-	Program jail.FD
-
-	// Argv gets Console as its output, the file system's socket as descriptor 3, and then Passed.
-	Argv    []string
-	Console jail.FD
-	Passed  []jail.FD
-}
-
-// Tree is a sharefs.Tree on its way into the jail.
-type Tree struct {
-	sharefs.Tree
-	Server jail.FD
-}
-
-func init() { jail.Play(Role, run) }
-
-func run(cell *jail.Cell) error {
+func run(jail *jailed.Jail) error {
 	// The libraries would quote the machine, without end.
 	log.SetOutput(io.Discard)
 	gvisorlog.SetTarget(&gvisorlog.Writer{Next: io.Discard})
@@ -59,32 +34,32 @@ func run(cell *jail.Cell) error {
 	if err != nil {
 		return err
 	}
-	s, err := jail.Receive[Settings](cell)
+	s, err := jailed.Receive[setup.Monitor](jail)
 	if err != nil {
 		return err
 	}
-	if err := buildRoot(cell, s); err != nil {
+	if err := buildRoot(jail, s); err != nil {
 		return err
 	}
-	if err := cell.Keep(); err != nil {
+	if err := jail.Keep(); err != nil {
 		return err
 	}
 	// The child has the same user id. This keeps it from tracing us.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return err
 	}
-	files, err := serveFiles(cell, s)
+	files, err := serveFiles(jail, s)
 	if err != nil {
 		return err
 	}
-	child, err := start(cell, s, files)
+	child, err := start(jail, s, files)
 	if err != nil {
 		return err
 	}
 	if err := install(filter); err != nil {
 		return err
 	}
-	if _, err := cell.Socket().Write([]byte{1}); err != nil {
+	if _, err := jail.Socket().Write([]byte{1}); err != nil {
 		return err
 	}
 	var end unix.WaitStatus
@@ -97,24 +72,24 @@ func run(cell *jail.Cell) error {
 	return errors.Join(errors.New("the machine has stopped"), err)
 }
 
-func buildRoot(cell *jail.Cell, s *Settings) error {
-	builder, err := cell.OpenRoot(&s.Root)
+func buildRoot(jail *jailed.Jail, s *setup.Monitor) error {
+	builder, err := jail.OpenRoot(&s.Root)
 	if err != nil {
 		return err
 	}
-	var placements []jail.Placement
+	var placements []jailed.Placement
 	devices := []string{"/dev/null", "/dev/urandom"}
 	if s.OwnKVM != 0 {
-		placements = append(placements, jail.Placement{Mount: jail.Mount(cell.FD(s.OwnKVM)), Target: "/dev"})
+		placements = append(placements, jailed.Placement{Mount: fsmount.Mount(jail.FD(s.OwnKVM)), Target: "/dev"})
 	} else if s.UseKVM {
-		devices = append(devices, KVM)
+		devices = append(devices, setup.KVM)
 	}
 	for _, device := range devices {
-		mount, err := jail.Clone(device)
+		mount, err := fsmount.Clone(device)
 		if err != nil {
 			return err
 		}
-		placements = append(placements, jail.Placement{Mount: mount, Target: device})
+		placements = append(placements, jailed.Placement{Mount: mount, Target: device})
 	}
 	if err := builder.Enter(placements); err != nil {
 		return err
@@ -123,18 +98,17 @@ func buildRoot(cell *jail.Cell, s *Settings) error {
 }
 
 // serveFiles returns a socket to the file system's server.
-func serveFiles(cell *jail.Cell, s *Settings) (int, error) {
+func serveFiles(jail *jailed.Jail, s *setup.Monitor) (int, error) {
 	var trees []sharefs.Tree
 	for _, tree := range s.Trees {
-		tree.Socket = cell.FD(tree.Server)
-		trees = append(trees, tree.Tree)
+		trees = append(trees, sharefs.Tree{Tree: tree, Socket: jail.FD(tree.Server)})
 	}
 	// Each handle holds up to four of the file servers' descriptors, and their limit is ours.
 	var descriptors unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &descriptors); err != nil {
 		return -1, err
 	}
-	files, err := sharefs.New(trees, cell.FD(s.Program), int(min(descriptors.Cur/8, 20_000)))
+	files, err := sharefs.New(trees, jail.FD(s.Program), int(min(descriptors.Cur/8, 20_000)))
 	if err != nil {
 		return -1, err
 	}
@@ -170,10 +144,10 @@ func connect(address string) (int, error) {
 	}
 }
 
-func start(cell *jail.Cell, s *Settings, files int) (pid int, err error) {
-	given := []uintptr{0, uintptr(cell.FD(s.Console)), os.Stderr.Fd(), uintptr(files)}
+func start(jail *jailed.Jail, s *setup.Monitor, files int) (pid int, err error) {
+	given := []uintptr{0, uintptr(jail.FD(s.Console)), os.Stderr.Fd(), uintptr(files)}
 	for _, fd := range s.Passed {
-		given = append(given, uintptr(cell.FD(fd)))
+		given = append(given, uintptr(jail.FD(fd)))
 	}
 	if pid, err = syscall.ForkExec(s.Argv[0], s.Argv, &syscall.ProcAttr{Dir: "/", Files: given}); err != nil {
 		return 0, fmt.Errorf("starting %s: %w", s.Argv[0], err)

@@ -15,8 +15,9 @@ import (
 	"gvisor.dev/gvisor/runsc/boot/sentryapi"
 	"gvisor.dev/gvisor/runsc/config"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 )
 
 // controller drives gVisor from within its own process. The supervisor then never
@@ -47,16 +48,16 @@ func newController() (*controller, error) {
 	return &controller{client: urpc.NewClient(socket)}, err
 }
 
-// obey starts the kernel, then follows the supervisor's orders until it is gone.
-func (c *controller) obey(cell *jail.Cell, s *Settings) error {
-	packets := os.NewFile(uintptr(cell.FD(s.Packets)), "link")
+// serve starts the kernel, then follows the supervisor's orders until it is gone.
+func (c *controller) serve(jail *jailed.Jail, s *setup.Kernel) error {
+	packets := os.NewFile(uintptr(jail.FD(s.Packets)), "link")
 	if err := c.client.Call(sentryapi.ContMgrSetNetworkArgs, network(packets), nil); err != nil {
 		return err
 	}
 	packets.Close()
 	var err error
 	if s.Memory != 0 {
-		err = c.restore(cell.FD(s.Memory))
+		err = c.restore(jail.FD(s.Memory))
 	} else {
 		err = c.start(s)
 	}
@@ -73,16 +74,16 @@ func (c *controller) obey(cell *jail.Cell, s *Settings) error {
 	if err != nil {
 		return err
 	}
-	for answer := Done; ; {
-		if _, err := cell.Socket().Write([]byte{answer}); err != nil {
+	for answer := setup.Done; ; {
+		if _, err := jail.Socket().Write([]byte{answer}); err != nil {
 			return err
 		}
-		order, files, err := hear(int(cell.Socket().Fd()))
+		order, files, err := recv(int(jail.Socket().Fd()))
 		if err != nil {
 			return err
 		}
-		if answer = Done; c.carryOut(order, files, cell, s) != nil {
-			answer = Failed
+		if answer = setup.Done; c.carryOut(order, files, jail, s) != nil {
+			answer = setup.Failed
 		}
 		for _, f := range files {
 			f.Close()
@@ -90,7 +91,7 @@ func (c *controller) obey(cell *jail.Cell, s *Settings) error {
 	}
 }
 
-func (c *controller) start(s *Settings) error {
+func (c *controller) start(s *setup.Kernel) error {
 	k, err := kernelOf(c.loader)
 	if err != nil {
 		return err
@@ -108,8 +109,8 @@ func (c *controller) start(s *Settings) error {
 	return undo()
 }
 
-// hear receives an order and its descriptors, by the calls that the filter allows.
-func hear(socket int) (order byte, files []*os.File, err error) {
+// recv receives an order and its descriptors, by the calls that the filter allows.
+func recv(socket int) (order byte, files []*os.File, err error) {
 	word, rights := make([]byte, 1), make([]byte, unix.CmsgSpace(4*savePipes))
 	var n, rightsLen int
 	for err = unix.EAGAIN; errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR); {
@@ -133,21 +134,21 @@ func hear(socket int) (order byte, files []*os.File, err error) {
 	return word[0], files, err
 }
 
-func (c *controller) carryOut(order byte, files []*os.File, cell *jail.Cell, s *Settings) error {
+func (c *controller) carryOut(order byte, files []*os.File, jail *jailed.Jail, s *setup.Kernel) error {
 	c.watcher.memory.acting.Lock()
 	defer c.watcher.memory.acting.Unlock()
 	k, err := kernelOf(c.loader)
 	switch {
 	case err != nil:
-	case order == Pause:
+	case order == setup.Pause:
 		k.Pause()
-	case order == Unpause:
+	case order == setup.Unpause:
 		k.Unpause()
-	case order == SaveRoot && s.RootTar != 0:
-		tar := os.NewFile(uintptr(cell.FD(s.RootTar)), "root")
+	case order == setup.SaveRoot && s.RootTar != 0:
+		tar := os.NewFile(uintptr(jail.FD(s.RootTar)), "root")
 		s.RootTar = 0
 		err = saveRoot(k, tar)
-	case order == Save && s.Spare != 0:
+	case order == setup.Save && s.Spare != 0:
 		err = c.save(k, files)
 	default:
 		err = fmt.Errorf("no order %d", order)

@@ -18,6 +18,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 	"gvisor.dev/gvisor/pkg/usermem"
 
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/syscalls"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
@@ -39,7 +40,7 @@ func watchProcesses(w *watcher) {
 	})
 }
 
-func (*processSink) Name() string { return Role }
+func (*processSink) Name() string { return string(helper.Kernel) }
 
 func (p *processSink) Execve(ctx context.Context, _ seccheck.FieldSet, info *pb.ExecveInfo) error {
 	t := kernel.TaskFromContext(ctx)

@@ -15,6 +15,7 @@ import (
 	runsc "gvisor.dev/gvisor/runsc/config"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 )
 
 // The filter names these two descriptors, so they have the same numbers in every kernel.
@@ -37,8 +38,8 @@ var compiled embed.FS
 
 // hostAccess is gVisor's own choice. Without an overlay it tries to make mount points in
 // the folders that it holds, which the host refuses.
-func (s *Settings) hostAccess() config.HostFSAccess {
-	if s.Spill == 0 || slices.ContainsFunc(s.Mounts, func(m Mount) bool { return !m.Served }) {
+func hostAccess(s *setup.Kernel) config.HostFSAccess {
+	if s.Spill == 0 || slices.ContainsFunc(s.Mounts, func(m setup.KernelMount) bool { return !m.Served }) {
 		return config.HostFSReadWrite
 	}
 	return config.HostFSReadOnly
@@ -73,8 +74,8 @@ func buildFilter(access config.HostFSAccess) ([]bpf.Instruction, error) {
 }
 
 // installFilter takes the place of gVisor's own step, before any process exists.
-func installFilter(s *Settings) error {
-	instructions, err := buildFilter(s.hostAccess())
+func installFilter(s *setup.Kernel) error {
+	instructions, err := buildFilter(hostAccess(s))
 	if err != nil || fault.Off("seccomp") {
 		return err
 	}

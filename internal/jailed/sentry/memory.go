@@ -9,6 +9,7 @@ import (
 
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
@@ -45,7 +46,7 @@ type memoryGuard struct {
 	stubs      int // gVisor keeps them for later processes, so this never falls
 }
 
-func newMemoryGuard(s *Settings, reports *wall.Reporter) *memoryGuard {
+func newMemoryGuard(s *setup.Kernel, reports *wall.Reporter) *memoryGuard {
 	// The reserve is for the file server, and for what is taken while the guard looks.
 	limit := s.Limits.Memory
 	reserve := min(limit/8, 48<<20+limit/64)

@@ -17,7 +17,8 @@ import (
 	"gvisor.dev/gvisor/runsc/boot/sentryapi"
 
 	"github.com/glassroom-sandbox/glassroom/internal/guest"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
@@ -32,21 +33,21 @@ const (
 )
 
 // allowSaving passes what a sandbox needs to be saved, and what it starts from.
-func allowSaving(args *boot.Args, cell *jail.Cell, s *Settings) error {
+func allowSaving(args *boot.Args, jail *jailed.Jail, s *setup.Kernel) error {
 	args.PassFDs = nil
-	for inside, socket := range map[int]jail.FD{guest.ControlFD: s.Control, guest.SpareFD: s.Spare} {
-		number, err := unix.FcntlInt(uintptr(cell.FD(socket)), unix.F_DUPFD_CLOEXEC, socketBase+inside)
+	for inside, socket := range map[int]setup.FD{guest.ControlFD: s.Control, guest.SpareFD: s.Spare} {
+		number, err := unix.FcntlInt(uintptr(jail.FD(socket)), unix.F_DUPFD_CLOEXEC, socketBase+inside)
 		if err != nil {
 			return fmt.Errorf("moving the guest init's socket: %w", err)
 		} else if number != socketBase+inside {
 			return errors.New("the sandbox has too many shared folders for a snapshot")
 		}
-		unix.Close(cell.FD(socket))
+		unix.Close(jail.FD(socket))
 		args.PassFDs = append(args.PassFDs, sentryapi.FDMapping{Host: number, Guest: inside})
 	}
 	args.Spec.Process.Env = append(args.Spec.Process.Env, guest.SpareVariable+"=1")
 	if s.Files != 0 {
-		args.RootfsUpperTarFD = cell.FD(s.Files)
+		args.RootfsUpperTarFD = jail.FD(s.Files)
 	}
 	if s.Memory != 0 {
 		args.PassFDs = append(args.PassFDs, sentryapi.FDMapping{Host: args.ExecFD, Guest: initFD})
@@ -58,7 +59,7 @@ func allowSaving(args *boot.Args, cell *jail.Cell, s *Settings) error {
 // restore loads a saved state and starts its tasks. They look up the system call
 // table as they are loaded, so they get the one that watch has changed.
 func (c *controller) restore(lender int) error {
-	_, files, err := hear(lender)
+	_, files, err := recv(lender)
 	unix.Close(lender)
 	if err != nil {
 		return fmt.Errorf("receiving the saved memory: %w", err)

@@ -12,6 +12,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 )
 
 // scratchType stands in for tmpfs while the sandbox's mounts are made. It makes
@@ -24,7 +25,7 @@ type scratchType struct {
 }
 
 // shareScratch is in force until undo, which must come before the workload can mount or be saved.
-func shareScratch(k *kernel.Kernel, s *Settings) (undo func() error, err error) {
+func shareScratch(k *kernel.Kernel, s *setup.Kernel) (undo func() error, err error) {
 	kind := &scratchType{limit: s.Limits.Scratch, size: s.Limits.ScratchInMemory()}
 	undo = func() error {
 		if kind.whole != nil {

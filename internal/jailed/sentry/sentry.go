@@ -22,67 +22,13 @@ import (
 	"gvisor.dev/gvisor/runsc/starttime"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
 	"github.com/glassroom-sandbox/glassroom/internal/guest"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
-)
-
-// Role is the argv[0] under which the binary is the kernel.
-const Role = "glassroom-kernel"
-
-// Settings is what the kernel is told.
-type Settings struct {
-	// Root is the connection to the file server for the root.
-	Root jail.FD
-	// Spill, if set, makes the root writable and holds its changes. RootTar is
-	// where SaveRoot writes them.
-	Spill, RootTar jail.FD
-	Mounts         []Mount
-
-	AsRoot         bool
-	NoExecScratch  bool
-	Commands       wall.Commands
-	DeniedSyscalls []string
-	Limits         wall.Limits
-	WatchReads     bool
-	// Home is the user's home folder, in which failed looks are worth reporting.
-	Home string
-	// Daemon and ScratchHome are those of wall.Spec.
-	Daemon, ScratchHome bool
-
-	// Init is the guest init's executable, and Control its socket.
-	Init, Control jail.FD
-	Packets       jail.FD
-	Observations  jail.FD
-
-	// Spare, the guest init's second socket, is set if the sandbox can be saved.
-	// It then starts from Files or Memory, if one is set. Memory is a socket on
-	// which the descriptors of its parts arrive.
-	Spare, Files, Memory jail.FD
-}
-
-// Mount is a connection to a file server and its place.
-type Mount struct {
-	Server   jail.FD
-	Target   string
-	ReadOnly bool
-	NoExec   bool
-	// Served has every operation go through the server. Otherwise the kernel gets
-	// a descriptor of the folder, and nothing can be hidden in it.
-	Served bool
-	// Wire says that it speaks package filewire. Otherwise it speaks lisafs, and nothing that is Served is cached.
-	Wire bool
-}
-
-// Words on the jail's channel. The kernel answers each order with Done or Failed.
-const (
-	Done byte = iota + 1
-	Failed
-	Pause
-	Unpause
-	SaveRoot
-	Save
 )
 
 const containerID = "sandbox"
@@ -91,9 +37,10 @@ const containerID = "sandbox"
 // own for up to 20 ms, and gVisor has several: with none to spare, the rest would wait too.
 const spareProcessors = 2
 
-func init() { jail.Play(Role, run) }
+// Main is the program of the kernel's jail.
+func Main() { jailed.Run(run) }
 
-func run(cell *jail.Cell) error {
+func run(jail *jailed.Jail) error {
 	// What needs no settings is done while the host works them out.
 	log.SetTarget(&log.Writer{Next: io.Discard})
 	log.SetLevel(log.Warning)
@@ -105,34 +52,34 @@ func run(cell *jail.Cell) error {
 	if err != nil {
 		return err
 	}
-	if err := leaveHost(cell); err != nil {
+	if err := leaveHost(jail); err != nil {
 		return err
 	}
 	controller, err := newController()
 	if err != nil {
 		return err
 	}
-	s, err := jail.Receive[Settings](cell)
+	s, err := jailed.Receive[setup.Kernel](jail)
 	if err != nil {
 		return err
 	}
-	reports := wall.NewReporter(os.NewFile(uintptr(cell.FD(s.Observations)), "observations"), func() { os.Exit(1) })
+	reports := wall.NewReporter(os.NewFile(uintptr(jail.FD(s.Observations)), "observations"), func() { os.Exit(1) })
 	controller.watcher = watch(s, reports)
 	if err := controller.watcher.memory.chargeFaults(conf.Platform); err != nil {
 		return err
 	}
-	_ = unix.SetsockoptInt(cell.FD(s.Packets), unix.SOL_SOCKET, unix.SO_SNDBUF, netplan.SocketBuffer)
+	_ = unix.SetsockoptInt(jail.FD(s.Packets), unix.SOL_SOCKET, unix.SO_SNDBUF, netplan.SocketBuffer)
 
 	args := boot.Args{
-		ID: containerID, Conf: conf, ControllerFD: controllerFD, ProcSelfFD: ownFDsFD, ExecFD: cell.FD(s.Init),
-		PassFDs: []sentryapi.FDMapping{{Host: cell.FD(s.Control), Guest: guest.ControlFD}},
-		NumCPU:  s.Limits.CPUs, TotalMem: uint64(s.Limits.Memory), StartupTimer: starttime.Timer(Role),
+		ID: containerID, Conf: conf, ControllerFD: controllerFD, ProcSelfFD: ownFDsFD, ExecFD: jail.FD(s.Init),
+		PassFDs: []sentryapi.FDMapping{{Host: jail.FD(s.Control), Guest: guest.ControlFD}},
+		NumCPU:  s.Limits.CPUs, TotalMem: uint64(s.Limits.Memory), StartupTimer: starttime.Timer(string(helper.Kernel)),
 		NvidiaHostSettings: &nvconf.HostSettings{},
 		Device:             fd.New(-1), PinRingFD: -1, CPUDMALatencyFD: -1, DevGoferFD: -1, PodInitConfigFD: -1, RootfsUpperTarFD: -1,
 	}
-	describe(&args, cell, s)
+	describe(&args, jail, s)
 	if s.Spare != 0 {
-		if err := allowSaving(&args, cell, s); err != nil {
+		if err := allowSaving(&args, jail, s); err != nil {
 			return err
 		}
 	}
@@ -151,7 +98,7 @@ func run(cell *jail.Cell) error {
 	if err := metric.Initialize(); err != nil {
 		return fmt.Errorf("starting gVisor: %w", err)
 	}
-	if err := mountShares(loader, cell, s); err != nil {
+	if err := mountShares(loader, jail, s); err != nil {
 		return fmt.Errorf("starting gVisor: %w", err)
 	}
 	spinLonger()
@@ -165,7 +112,7 @@ func run(cell *jail.Cell) error {
 	}
 	loader.StartControlServer()
 	go func() {
-		if err := controller.obey(cell, s); !errors.Is(err, io.EOF) {
+		if err := controller.serve(jail, s); !errors.Is(err, io.EOF) {
 			fmt.Fprintln(os.Stderr, "starting gVisor:", err)
 		}
 		os.Exit(1)
@@ -177,7 +124,7 @@ func run(cell *jail.Cell) error {
 	status := loader.WaitExit()
 	loader.Destroy() // writes out cached file data
 	reports.Close()
-	_, _ = cell.Socket().Write([]byte{Done}) // spares the supervisor the wait for this process to be torn down
+	_, _ = jail.Socket().Write([]byte{setup.Done}) // spares the supervisor the wait for this process to be torn down
 	if status != 0 {
 		return fmt.Errorf("the guest init ended: %v", status)
 	}
@@ -187,8 +134,8 @@ func run(cell *jail.Cell) error {
 // leaveHost moves to an empty root and keeps only the right to trace the
 // kernel's own stub processes. It leaves /proc/self/fd, through which gVisor
 // reopens files, at ownFDsFD.
-func leaveHost(cell *jail.Cell) error {
-	mount, path, err := jail.OwnDescriptors()
+func leaveHost(jail *jailed.Jail) error {
+	mount, path, err := fsmount.OwnDescriptors()
 	if err != nil {
 		return err
 	}
@@ -205,25 +152,25 @@ func leaveHost(cell *jail.Cell) error {
 		return err
 	}
 	if !fault.Off("empty-root") {
-		if err := jail.Pivot(root); err != nil {
+		if err := fsmount.Pivot(root); err != nil {
 			return err
 		}
 	}
-	return cell.Keep(unix.CAP_SYS_PTRACE)
+	return jail.Keep(unix.CAP_SYS_PTRACE)
 }
 
 // emptyRoot is read-only, and holds one empty file. Now and then, the random
 // address that gVisor picks for its stub is taken. It then reads /proc/self/maps
 // and picks again, and panics if there is no such file.
-func emptyRoot() (jail.Mount, error) {
-	root, err := jail.Tmpfs(4096, "0755", 0)
+func emptyRoot() (fsmount.Mount, error) {
+	root, err := fsmount.Tmpfs(4096, "0755", 0)
 	if err != nil {
 		return -1, err
 	}
 	at := int(root)
 	if err := errors.Join(
 		unix.Mkdirat(at, "proc", 0o755), unix.Mkdirat(at, "proc/self", 0o755), unix.Mknodat(at, "proc/self/maps", unix.S_IFREG|0o444, 0),
-		unix.MountSetattr(at, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: jail.ReadOnly}),
+		unix.MountSetattr(at, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: fsmount.ReadOnly}),
 	); err != nil {
 		return -1, fmt.Errorf("making the kernel's root: %w", err)
 	}

@@ -10,8 +10,9 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 	"gvisor.dev/gvisor/runsc/boot"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/kernelfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 )
 
 // shareType stands in for gVisor's type for bind mounts, which has no way to name another.
@@ -22,7 +23,7 @@ type shareType struct {
 	room    kernelfs.Room
 }
 
-func mountShares(loader *boot.Loader, cell *jail.Cell, s *Settings) error {
+func mountShares(loader *boot.Loader, jail *jailed.Jail, s *setup.Kernel) error {
 	var files unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
 		return err
@@ -31,7 +32,7 @@ func mountShares(loader *boot.Loader, cell *jail.Cell, s *Settings) error {
 	kind.room.Descriptors.Store(int64(files.Cur / 8))
 	for _, mount := range s.Mounts {
 		if mount.Wire {
-			kind.sockets[mount.Target] = cell.FD(mount.Server)
+			kind.sockets[mount.Target] = jail.FD(mount.Server)
 		}
 	}
 	if len(kind.sockets) == 0 {

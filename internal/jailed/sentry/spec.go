@@ -15,8 +15,10 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/guest"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
@@ -26,7 +28,7 @@ func newConfig() (*config.Config, error) {
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
 		return nil, err
 	}
-	flags := flag.NewFlagSet(Role, flag.ContinueOnError)
+	flags := flag.NewFlagSet(string(helper.Kernel), flag.ContinueOnError)
 	config.RegisterFlags(flags)
 	if err := flags.Parse([]string{
 		"--root=/", // unused: runsc keeps its state there
@@ -47,7 +49,7 @@ func newConfig() (*config.Config, error) {
 }
 
 // describe puts the settings in the terms of an OCI runtime.
-func describe(args *boot.Args, cell *jail.Cell, s *Settings) {
+func describe(args *boot.Args, jail *jailed.Jail, s *setup.Kernel) {
 	processes := uint64(s.Limits.Processes + guest.Threads)
 	spec := &specs.Spec{
 		Hostname: wall.Hostname,
@@ -79,9 +81,9 @@ func describe(args *boot.Args, cell *jail.Cell, s *Settings) {
 	root := specutils.GoferMountConf{Lower: specutils.Lisafs, Upper: specutils.NoOverlay}
 	if s.Spill != 0 {
 		root.Upper, root.Size = specutils.AnonOverlay, strconv.FormatInt(s.Limits.Disk, 10)
-		args.GoferFilestoreFDs = []int{cell.FD(s.Spill)}
+		args.GoferFilestoreFDs = []int{jail.FD(s.Spill)}
 	}
-	args.GoferFDs, args.GoferMountConfs = []int{cell.FD(s.Root)}, []specutils.GoferMountConf{root}
+	args.GoferFDs, args.GoferMountConfs = []int{jail.FD(s.Root)}, []specutils.GoferMountConf{root}
 
 	scratch := func(folder string, options ...string) {
 		options = append(options, "nosuid", "nodev", "size="+strconv.FormatInt(s.Limits.Scratch, 10))
@@ -106,7 +108,7 @@ func describe(args *boot.Args, cell *jail.Cell, s *Settings) {
 			options = append(options, "noexec")
 		}
 		spec.Mounts = append(spec.Mounts, specs.Mount{Type: "bind", Source: "/" + name, Destination: mount.Target, Options: options})
-		args.GoferFDs = append(args.GoferFDs, cell.FD(mount.Server))
+		args.GoferFDs = append(args.GoferFDs, jail.FD(mount.Server))
 		args.GoferMountConfs = append(args.GoferMountConfs,
 			specutils.GoferMountConf{Lower: specutils.Lisafs, Upper: specutils.NoOverlay, SuppressDirectFS: mount.Served})
 		if !mount.Served {

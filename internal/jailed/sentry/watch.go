@@ -14,6 +14,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/arch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/syscalls"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
@@ -31,15 +32,15 @@ var privileged = strings.Fields(`mount umount2 pivot_root chroot move_mount open
 // watcher reports and refuses from inside the kernel. It is part of the system
 // call table before any process exists, so no workload can run unwatched.
 type watcher struct {
-	*Settings
+	*setup.Kernel
 	reports *wall.Reporter
 	memory  *memoryGuard
 	// remounted is set once the workload has changed the sandbox's own mounts.
 	remounted atomic.Bool
 }
 
-func watch(s *Settings, reports *wall.Reporter) *watcher {
-	w := &watcher{Settings: s, reports: reports, memory: newMemoryGuard(s, reports)}
+func watch(s *setup.Kernel, reports *wall.Reporter) *watcher {
+	w := &watcher{Kernel: s, reports: reports, memory: newMemoryGuard(s, reports)}
 	watchProcesses(w)
 	apart := &separator{started: time.Now()}
 	for _, table := range kernel.SyscallTables() {

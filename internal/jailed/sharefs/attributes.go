@@ -35,7 +35,7 @@ func (f *FS) describe(n *node, stat *lisafs.Statx, out *fuse.Attr) time.Duration
 	owners := n.tree.Owners
 	*out = fuse.Attr{
 		Ino: f.inode(n.tree, identityOf(stat)), Size: stat.Size, Blocks: stat.Blocks, Blksize: stat.Blksize,
-		Mode: uint32(stat.Mode), Nlink: stat.Nlink, Owner: fuse.Owner{Uid: owners.show(stat.UID), Gid: owners.show(stat.GID)},
+		Mode: uint32(stat.Mode), Nlink: stat.Nlink, Owner: fuse.Owner{Uid: owners.Show(stat.UID), Gid: owners.Show(stat.GID)},
 		Atime: uint64(stat.Atime.Sec), Mtime: uint64(stat.Mtime.Sec), Ctime: uint64(stat.Ctime.Sec),
 		Atimensec: stat.Atime.Nsec, Mtimensec: stat.Mtime.Nsec, Ctimensec: stat.Ctime.Nsec,
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/fileserver"
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/seeded"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 )
 
 func TestMain(m *testing.M) {
@@ -80,7 +81,7 @@ func newKernel(t tester, maxIdle int, shares ...fileserver.Share) *kernel {
 		t.Cleanup(server.Wait)
 		fd, err := ours.Release()
 		must(t, err)
-		trees, k.sources = append(trees, Tree{Socket: fd, Volatile: true, MountPoints: []string{mountPoint}}), append(k.sources, source)
+		trees, k.sources = append(trees, Tree{Socket: fd, Tree: setup.Tree{Volatile: true, MountPoints: []string{mountPoint}}}), append(k.sources, source)
 	}
 	var err error
 	k.FS, err = New(trees, openPath(t, "/proc/self/exe", unix.O_RDONLY), maxIdle)

@@ -18,34 +18,15 @@ import (
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/lisafs"
 	"gvisor.dev/gvisor/pkg/unet"
+
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 )
 
-// Tree is a connection to a file server.
+// Tree is a setup.Tree with its connection.
 type Tree struct {
+	setup.Tree
 	Socket int
-	// Volatile says that the host may change it, so the machine must ask again at every call.
-	Volatile bool
-	// MountPoints are the paths, relative to its top, at which the machine mounts other trees.
-	MountPoints []string
-	// Fixed says that nothing changes it, and that it has no extended attributes to show.
-	Fixed bool
-	// Owners gives the ids that the machine sees for those that the server says.
-	Owners Owners
-}
-
-// Owners maps user and group ids.
-type Owners struct {
-	// Base is added to every id.
-	Base uint32
-	// Kept, unless zero, is the one id that is not shown as root.
-	Kept uint32
-}
-
-func (o Owners) show(id uint32) uint32 {
-	if id != o.Kept {
-		id = 0
-	}
-	return o.Base + id
 }
 
 type tree struct {
@@ -99,15 +80,12 @@ func New(trees []Tree, program, maxIdle int) (*FS, error) {
 	return f, nil
 }
 
-// Program is the name of this program in the top folder.
-const Program = "glassroom-machine"
-
 func (f *FS) addProgram(top *node, fd int) error {
 	var stat unix.Stat_t
 	if err := unix.Fstat(fd, &stat); err != nil {
 		return err
 	}
-	n := f.newNode(nil, top, Program)
+	n := f.newNode(nil, top, string(helper.Machine))
 	n.kind, n.own = unix.S_IFREG, &fuse.Attr{Ino: ownInodes | n.id, Mode: unix.S_IFREG | 0o555, Nlink: 1, Size: uint64(stat.Size)}
 	f.program, f.files[n.id] = n.id, &file{node: n, direct: fd}
 	return nil

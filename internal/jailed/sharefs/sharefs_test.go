@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/fileserver"
 )
 
@@ -117,7 +118,7 @@ func TestWallsHoldWithoutTheKernel(t *testing.T) {
 	k.expect(fuse.EACCES, k.rename("0/.env", "0/shown"))
 	k.expect(fuse.EPERM, k.mknod("0/device", unix.S_IFCHR))
 
-	program, _ := k.walk(Program)
+	program, _ := k.walk(string(helper.Machine))
 	if start, code := k.read(program.NodeId); !code.Ok() || !strings.HasPrefix(start, "\x7fELF") {
 		t.Errorf("the program reads %q, %v", start, code)
 	}

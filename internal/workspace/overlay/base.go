@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -21,7 +22,7 @@ func (l *layered) keepFolders(dir string) error {
 	if dir == "" || l.keptFolders[dir] {
 		return nil
 	}
-	if err := errors.Join(l.keepFolders(tree.Parent(dir)), l.keep(dir, Change)); err != nil {
+	if err := errors.Join(l.keepFolders(tree.Parent(dir)), l.keep(dir, wall.UseChange)); err != nil {
 		return err
 	}
 	if len(l.keptFolders) >= maxRemembered {
@@ -34,7 +35,7 @@ func (l *layered) keepFolders(dir string) error {
 // keep records what a change to a path starts from, unless the layer has it already.
 // It reads through the overlay, which may have to go on showing a file that the host
 // has replaced: that one is what will be copied.
-func (l *layered) keep(path string, use Use) error {
+func (l *layered) keep(path string, use wall.Use) error {
 	if path == "" {
 		return nil
 	}
@@ -78,8 +79,8 @@ func (l *layered) keep(path string, use Use) error {
 }
 
 // isWorthKeeping leaves out the content that is never merged, and is most of what runs delete.
-func isWorthKeeping(path string, use Use) bool {
-	if use == Remove && risk.InPackage(path) {
+func isWorthKeeping(path string, use wall.Use) bool {
+	if use == wall.UseRemove && risk.InPackage(path) {
 		return false
 	}
 	return !isGitObject(path)

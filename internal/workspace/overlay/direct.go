@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -26,7 +27,7 @@ func (*direct) beforeProgram() error { return nil }
 func (d *direct) refresh(path string) (*entry, error) { return d.project.at(path), nil }
 
 func (d *direct) before(path string, call Call) error {
-	if call.Use == Look {
+	if call.Use == wall.UseLook {
 		return nil
 	}
 	seen, err := d.project.stat(path)
@@ -35,7 +36,7 @@ func (d *direct) before(path string, call Call) error {
 		return errLink
 	case call.Follow && seen.kind() == unix.S_IFLNK:
 		return errLink
-	case seen.isDir() && call.Use == Remove:
+	case seen.isDir() && call.Use == wall.UseRemove:
 		d.beforeMove(path)
 	case d.own[path]:
 		return nil
@@ -43,10 +44,10 @@ func (d *direct) before(path string, call Call) error {
 		d.own[path] = true
 		return nil
 	}
-	if verdict := d.examine(path); verdict.Withholds() && (call.Use != Read || !d.isMounted(path, &seen, verdict)) {
+	if verdict := d.examine(path); verdict.Withholds() && (call.Use != wall.UseRead || !d.isMounted(path, &seen, verdict)) {
 		return withhold(verdict, call.Use)
 	}
-	if class := d.judge.Class(d.hostPath(path), unix.S_IFREG); call.Use != Read && call.Use != Watch && class != hide.Ordinary && class != hide.Reflog {
+	if class := d.judge.Class(d.hostPath(path), unix.S_IFREG); call.Use != wall.UseRead && call.Use != wall.UseWatch && class != hide.Ordinary && class != hide.Reflog {
 		d.own[path] = true
 	}
 	return nil

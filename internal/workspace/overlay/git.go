@@ -66,7 +66,7 @@ func prepare(spec *wall.Spec, share *wall.Share, mounts []string) error {
 }
 
 // beforeGit reports whether a path is part of git's state, and the layer's own.
-func (l *layered) beforeGit(path string, use Use) (owned bool, err error) {
+func (l *layered) beforeGit(path string, use wall.Use) (owned bool, err error) {
 	dir, name := l.findGitState(path)
 	if name == "" {
 		return false, nil
@@ -74,7 +74,7 @@ func (l *layered) beforeGit(path string, use Use) (owned bool, err error) {
 	if l.ownsGitState(dir) {
 		return true, l.coverGitState(dir, name)
 	}
-	if use == Look || !l.needsGitState(dir) {
+	if use == wall.UseLook || !l.needsGitState(dir) {
 		return false, nil
 	}
 	failure := l.gitFailures[dir]
@@ -92,7 +92,7 @@ func (l *layered) beforeGit(path string, use Use) (owned bool, err error) {
 	}
 	// The repository can still be read, but no commit may be made from a mix.
 	l.gitFailures[dir] = failure
-	if use != Read {
+	if use != wall.UseRead {
 		return false, refuse(failure)
 	}
 	return false, nil

@@ -92,8 +92,8 @@ func (l *layered) beforeProgram() error {
 
 func (l *layered) before(path string, call Call) error {
 	// Whoever lists a git folder goes on to look at its files, and cp skips one that is another when it is opened.
-	if call.Use == Read && call.Opens && strings.HasSuffix(path, ".git") && l.isGitFolder(path) {
-		if _, err := l.beforeGit(path+"/HEAD", Read); err != nil {
+	if call.Use == wall.UseRead && call.Opens && strings.HasSuffix(path, ".git") && l.isGitFolder(path) {
+		if _, err := l.beforeGit(path+"/HEAD", wall.UseRead); err != nil {
 			return err
 		}
 	}
@@ -113,16 +113,16 @@ func (l *layered) before(path string, call Call) error {
 	switch {
 	case call.Follow && seen.kind() == unix.S_IFLNK:
 		return errLink
-	case call.Use == Look, call.Use == Read, call.Use == Create && seen.exists():
+	case call.Use == wall.UseLook, call.Use == wall.UseRead, call.Use == wall.UseCreate && seen.exists():
 		return nil
-	case call.Use == Watch:
+	case call.Use == wall.UseWatch:
 		return l.beforeWatch(path, seen)
-	case call.Use == Remove:
+	case call.Use == wall.UseRemove:
 		l.watches.release(path)
 	default:
 		l.holdIfWatched(path)
 	}
-	if call.Use == Chmod && seen.isDir() {
+	if call.Use == wall.UseChmod && seen.isDir() {
 		// Its mode is the run's from now on. Most folders have no such mark, or are not in the layer.
 		_ = l.upper.inFolder(path, func(dir int) error { return unix.Fremovexattr(dir, layer.XattrImplied) })
 	}

@@ -24,32 +24,11 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 )
 
-// Use is what a call does to the file that it names.
-type Use uint8
-
-// The uses.
-const (
-	// Look only asks about the file.
-	Look Use = iota
-	// Read opens it for reading, or enters the folder.
-	Read
-	// Create makes a name, and fails if it is taken.
-	Create
-	// Change writes to the file or to its attributes, and may make it.
-	Change
-	// Chmod changes its mode.
-	Chmod
-	// Remove deletes it, renames it, or puts another in its place.
-	Remove
-	// Watch asks inotify to tell of its changes.
-	Watch
-)
-
 // Call is one name in a call that is about to be made.
 type Call struct {
 	// Path is absolute, inside the sandbox, and need not be clean.
 	Path string
-	Use  Use
+	Use  wall.Use
 	// Follow says that a link in the last place is followed.
 	Follow bool
 	// Opens says that a Read opens the file or folder, and does not just enter it.
@@ -204,7 +183,7 @@ func (s *Set) before(call Call) error {
 		}
 	}
 	// A layer may be stale to a read through a link from outside, but git's state may not.
-	if f == nil && !s.hasReadOnly && call.Use == Read && path.Base(clean) != "HEAD" {
+	if f == nil && !s.hasReadOnly && call.Use == wall.UseRead && path.Base(clean) != "HEAD" {
 		return nil
 	}
 	resolved, err := s.resolve(call.Path, call.Follow)

@@ -4,6 +4,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // readOnly is a share that the sandbox cannot change.
@@ -35,12 +37,12 @@ func (r *readOnly) forgetAll() error {
 }
 
 func (r *readOnly) before(path string, call Call) error {
-	if path == "" && call.Use == Read {
+	if path == "" && call.Use == wall.UseRead {
 		// A listing of the top leaves out the names that the overlay remembers as absent.
 		return r.forgetAll()
 	}
 	seen, err := r.refresh(path)
-	if err == nil && (call.Use != Look || r.covers.has(path)) {
+	if err == nil && (call.Use != wall.UseLook || r.covers.has(path)) {
 		err = r.screen(path, r.examine(path), call.Use)
 	}
 	if err == nil && call.Follow && seen.kind() == unix.S_IFLNK {

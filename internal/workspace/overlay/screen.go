@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -41,7 +42,7 @@ func (m *mount) examine(path string) judge.Verdict {
 }
 
 // screen brings the cover of a path that the sandbox has not changed up to date, and answers a call that it does not stop.
-func (m *mount) screen(path string, verdict judge.Verdict, use Use) error {
+func (m *mount) screen(path string, verdict judge.Verdict, use wall.Use) error {
 	// What is in a hidden folder needs no cover of its own, and a tracked file must not seem deleted.
 	coverable := m.covers != nil && !m.covers.hasFolder(path) && !m.isMasked(path) &&
 		(verdict.Treatment != judge.Hidden || m.covers.has(path) || !m.isHidden(path, false))
@@ -55,7 +56,7 @@ func (m *mount) screen(path string, verdict judge.Verdict, use Use) error {
 		}
 	}
 	switch {
-	case use == Look || !verdict.Withholds():
+	case use == wall.UseLook || !verdict.Withholds():
 		return nil
 	case verdict.Differs() && m.view.at(path).version() != m.project.at(path).version():
 		return nil // a cover or a mount shows
@@ -78,8 +79,8 @@ func (m *mount) followCovers() error {
 	return nil
 }
 
-func withhold(verdict judge.Verdict, use Use) error {
-	if verdict.Differs() && use == Read {
+func withhold(verdict judge.Verdict, use wall.Use) error {
+	if verdict.Differs() && use == wall.UseRead {
 		return refusedError{errno: unix.EACCES, instead: append([]byte{}, verdict.Content...)}
 	}
 	if verdict.Writable {

@@ -7,14 +7,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/guest/machine"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/vm"
 )
 
 // Init is the path of a machine's first program.
 const Init = "/init"
 
 // firstProgram loads the drivers, mounts the host's files, and becomes the
-// Glassroom that it finds there. With Glassroom itself in the initramfs, each
+// ReadOnlyOverlayroom that it finds there. With Glassroom itself in the initramfs, each
 // machine would copy it whole, and keep it in memory.
 func firstProgram(drivers []module) []byte {
 	var s script
@@ -34,7 +34,7 @@ func firstProgram(drivers []module) []byte {
 	must(stuck, sysChdir, s.text("/copy"))
 	must(stuck, sysMount, s.text("."), s.text("/"), 0, unix.MS_MOVE)
 	must(stuck, sysChroot, s.text("."))
-	for _, m := range [][2]string{{"proc", "/proc"}, {"sysfs", "/sys"}, {"devtmpfs", "/dev"}, {"cgroup2", machine.Cgroups}} {
+	for _, m := range [][2]string{{"proc", "/proc"}, {"sysfs", "/sys"}, {"devtmpfs", "/dev"}, {"cgroup2", vm.Cgroups}} {
 		mount(m[0], m[1], m[0], unix.MS_NOSUID|unix.MS_NOEXEC)
 	}
 	for _, driver := range drivers {
@@ -46,10 +46,10 @@ func firstProgram(drivers []module) []byte {
 			return s.call(next, signed, sysInitModule, code, uint64(unsignedSize(driver.code)), options)
 		})
 	}
-	mount(machine.FilesTag, machine.Shared, "virtiofs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME)
-	argv := s.bytes(binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, s.text(machine.Program)), 0))
+	mount(vm.FilesTag, vm.Shared, "virtiofs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME)
+	argv := s.bytes(binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, s.text(vm.Program)), 0))
 	must("Glassroom cannot start in the machine; a program that embeds it must be built with CGO_ENABLED=0",
-		sysExecve, s.text(machine.Program), argv, argv+8)
+		sysExecve, s.text(vm.Program), argv, argv+8)
 
 	next := s.exit(1)
 	for _, step := range slices.Backward(steps) {

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/durable"
-	"github.com/glassroom-sandbox/glassroom/internal/guest/machine"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/vm"
 )
 
 // CacheFolder is where in the state folder each initramfs is kept.
@@ -112,9 +112,9 @@ func archive(init []byte, disk []module) ([]byte, error) {
 		}
 		return err
 	}
-	errs := []error{add(Init, cpio.TypeReg|0o700, init), add(machine.DiskModules, cpio.TypeDir|0o700, nil)}
+	errs := []error{add(Init, cpio.TypeReg|0o700, init), add(vm.DiskModules, cpio.TypeDir|0o700, nil)}
 	for i, m := range disk {
-		errs = append(errs, add(fmt.Sprintf("%s/%02d-%s", machine.DiskModules, i, m.name), cpio.TypeReg|0o600, m.code))
+		errs = append(errs, add(fmt.Sprintf("%s/%02d-%s", vm.DiskModules, i, m.name), cpio.TypeReg|0o600, m.code))
 	}
 	err := errors.Join(append(errs, writer.Close())...)
 	// QEMU's microvm keeps no room for the ACPI tables that SeaBIOS puts at the top of memory. Its

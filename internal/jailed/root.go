@@ -1,4 +1,4 @@
-package jail
+package jailed
 
 import (
 	"cmp"
@@ -13,58 +13,23 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
-// Root is a rootfs.Plan on its way into a jail.
-type Root struct {
-	Base  Source // empty Path for none
-	Binds []Bind
-	Links []rootfs.Link
-	Files []rootfs.File
-}
-
-// Bind is a read-only Source and its place.
-type Bind struct {
-	Source Source
-	Target string
-}
-
-// Root prepares a plan's host paths.
-func (p *Process) Root(parcel *Parcel, plan *rootfs.Plan) (Root, error) {
-	root := Root{Links: plan.Links, Files: plan.Files}
-	var err error
-	if plan.Base != "" {
-		if root.Base, err = p.Source(parcel, plan.Base, Own); err != nil {
-			return root, err
-		}
-	}
-	for _, bind := range plan.Binds {
-		ownership := Public
-		if bind.Personal {
-			ownership = OwnIfPossible
-		}
-		source, err := p.Source(parcel, bind.Source, ownership)
-		if err != nil {
-			return root, err
-		}
-		root.Binds = append(root.Binds, Bind{Source: source, Target: bind.Target})
-	}
-	return root, nil
-}
-
 // Placement is a mount and where it goes.
 type Placement struct {
-	Mount  Mount
+	Mount  fsmount.Mount
 	Target string
 }
 
 // Builder assembles a jail's root. Its steps come in this order: OpenRoot, any
-// other Cell.Open, Stage, any overlays, Enter, any Mask, Finish.
+// other Jail.Open, Stage, any overlays, Enter, any Mask, Finish.
 type Builder struct {
-	root   *Root
-	base   Mount
+	root   *setup.Root
+	base   fsmount.Mount
 	binds  []Placement
 	stage  *Stage
 	covers int
@@ -77,16 +42,16 @@ const madeUpSize = 64 << 20
 const coverFolder = "/.covers"
 
 // OpenRoot opens a root's sources.
-func (c *Cell) OpenRoot(root *Root) (*Builder, error) {
+func (j *Jail) OpenRoot(root *setup.Root) (*Builder, error) {
 	b := &Builder{root: root, base: -1}
 	var err error
 	if root.Base.Path != "" {
-		if b.base, err = c.Open(root.Base, ReadOnly); err != nil {
+		if b.base, err = j.Open(root.Base, fsmount.ReadOnly); err != nil {
 			return nil, err
 		}
 	}
 	for _, bind := range root.Binds {
-		mount, err := c.Open(bind.Source, ReadOnly)
+		mount, err := j.Open(bind.Source, fsmount.ReadOnly)
 		if err != nil {
 			return nil, err
 		}
@@ -111,10 +76,10 @@ func (b *Builder) Enter(more []Placement) error {
 	if err != nil {
 		return err
 	}
-	if err := Pivot(top); err != nil {
+	if err := fsmount.Pivot(top); err != nil {
 		return err
 	}
-	covers, err := Tmpfs(madeUpSize, "0755", 0)
+	covers, err := fsmount.Tmpfs(madeUpSize, "0755", 0)
 	if err != nil {
 		return err
 	}
@@ -131,7 +96,7 @@ func (b *Builder) Enter(more []Placement) error {
 		if !slices.ContainsFunc(b.binds, func(bind Placement) bool { return wall.Within(file.Path, bind.Target) }) {
 			err = replace(file.Path, func() error { return write(file.Path, file) })
 		} else {
-			var cover Mount
+			var cover fsmount.Mount
 			cover, err = b.cover(file)
 			placements = append(placements, Placement{cover, file.Path})
 		}
@@ -153,15 +118,15 @@ func Place(placements []Placement) error {
 	return nil
 }
 
-func (b *Builder) top() (Mount, error) {
+func (b *Builder) top() (fsmount.Mount, error) {
 	if b.base < 0 {
-		return Tmpfs(madeUpSize, "0755", 0)
+		return fsmount.Tmpfs(madeUpSize, "0755", 0)
 	}
 	stage, err := b.Stage()
 	if err != nil {
 		return -1, err
 	}
-	return stage.Scribble(b.base)
+	return stage.ScratchOverlay(b.base)
 }
 
 // replace makes something at a path, in place of any file or link of the image.
@@ -184,7 +149,7 @@ func write(at string, file rootfs.File) error {
 }
 
 // cover makes a read-only mount of a made-up file or folder.
-func (b *Builder) cover(file rootfs.File) (Mount, error) {
+func (b *Builder) cover(file rootfs.File) (fsmount.Mount, error) {
 	b.covers++
 	at := coverFolder + "/" + strconv.Itoa(b.covers)
 	if err := write(at, file); err != nil {
@@ -193,12 +158,12 @@ func (b *Builder) cover(file rootfs.File) (Mount, error) {
 	return readOnlyClone(at)
 }
 
-func readOnlyClone(at string) (Mount, error) {
-	mount, err := Clone(at)
+func readOnlyClone(at string) (fsmount.Mount, error) {
+	mount, err := fsmount.Clone(at)
 	if err != nil {
 		return -1, err
 	}
-	return mount, unix.MountSetattr(int(mount), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: ReadOnly})
+	return mount, unix.MountSetattr(int(mount), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: fsmount.ReadOnly})
 }
 
 // Mask covers a file or folder with an empty one that nobody can read or replace.
@@ -239,5 +204,22 @@ func (b *Builder) Finish() error {
 	if fault.Off("read-only-root") {
 		return nil
 	}
-	return Seal("/")
+	return fsmount.Seal("/")
+}
+
+// Open returns a Source's mounts, attached nowhere, with the given attributes
+// and no devices. It must be called before Pivot, and once.
+func (j *Jail) Open(source setup.Source, attributes uint64) (fsmount.Mount, error) {
+	var fd int
+	var err error
+	if source.Tree != 0 {
+		fd = j.FD(source.Tree)
+	} else if fd, err = fsmount.CloneHost(source.Path); err != nil {
+		return -1, err
+	}
+	attr := &unix.MountAttr{Attr_set: attributes | unix.MOUNT_ATTR_NODEV}
+	if err := unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, attr); err != nil {
+		return -1, fmt.Errorf("restricting %s: %w", source.Path, err)
+	}
+	return fsmount.Mount(fd), nil
 }

@@ -1,8 +1,9 @@
-package jail
+// Package jailed is what every jail does from within, before any workload runs: it builds
+// a root from nothing and gives up its rights. The packages below it are the jails'
+// programs. None of them ever has a secret or a key.
+package jailed
 
 import (
-	"bytes"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"io"
@@ -12,31 +13,23 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
-// Cell is a jail, seen from within.
-type Cell struct {
-	*Channel
+// Jail is a jail, seen from within.
+type Jail struct {
+	*setup.Channel
 	fds []int
 	// overlays are descriptors for the host, by the number of their share.
 	overlays map[int]int
 }
 
-// noPrivilegeMark opens the error of a jail that was given a user namespace but
-// no rights in it. Only the host can look into why.
-const noPrivilegeMark = "no privilege: "
-
-// Play takes over the process if it was started as role, and then never
-// returns. Call it from an init function: the role then runs on the main
-// thread, and later packages are never initialised.
-func Play(role string, play func(*Cell) error) {
-	if len(os.Args) != 1 || os.Args[0] != role {
-		return
-	}
-	cell, err := enter()
+// Run is the program of a jail, and never returns. It must be called on the main thread.
+func Run(run func(*Jail) error) {
+	jail, err := enter()
 	if err == nil {
-		err = play(cell)
+		err = run(jail)
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		fmt.Fprintln(os.Stderr, err)
@@ -45,7 +38,7 @@ func Play(role string, play func(*Cell) error) {
 	os.Exit(0)
 }
 
-func enter() (*Cell, error) {
+func enter() (*Jail, error) {
 	// What follows rearranges mounts, and must never do so on a host.
 	if os.Getpid() != 1 {
 		return nil, errors.New("this is a helper that only Glassroom can start")
@@ -54,30 +47,30 @@ func enter() (*Cell, error) {
 	if err := closeInherited(); err != nil {
 		return nil, err
 	}
-	unix.CloseOnExec(channelFD)
+	unix.CloseOnExec(setup.ChannelFD)
 	unix.Umask(0)
 	// The time zone would be read on first use, when no file may be opened any more.
 	time.Local = time.UTC
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
-		return nil, fmt.Errorf("%schanging a mount in a user namespace: %w", noPrivilegeMark, err)
+		return nil, fmt.Errorf("%schanging a mount in a user namespace: %w", setup.NoPrivilege, err)
 	}
 	if err := unix.Sethostname([]byte(wall.Hostname)); err != nil {
 		return nil, fmt.Errorf("setting the host name: %w", err)
 	}
-	return &Cell{Channel: newChannel(os.NewFile(channelFD, "channel"))}, nil
+	return &Jail{Channel: setup.NewChannel(os.NewFile(setup.ChannelFD, "channel"))}, nil
 }
 
 // closeInherited closes what came from the caller. The Go runtime's own
-// descriptors lie between the channel and roomFD, which Start left empty.
+// descriptors lie between the channel and setup.ProgramFD, which the host left empty.
 func closeInherited() error {
 	if fault.Off("descriptors") {
 		return nil
 	}
-	if err := unix.CloseRange(roomFD, ^uint(0)>>32, 0); err != nil {
+	if err := unix.CloseRange(setup.ProgramFD, ^uint(0)>>32, 0); err != nil {
 		return fmt.Errorf("closing inherited descriptors (Glassroom needs Linux 5.15 or later): %w", err)
 	}
 	// The runtime keeps its cgroup's CPU files open, through the host's mounts.
-	for fd := channelFD + 1; fd < 16; fd++ {
+	for fd := setup.ChannelFD + 1; fd < 16; fd++ {
 		var fs unix.Statfs_t
 		if unix.Fstatfs(fd, &fs) == nil && (fs.Type == unix.CGROUP_SUPER_MAGIC || fs.Type == unix.CGROUP2_SUPER_MAGIC) {
 			if err := unix.Dup3(0, fd, unix.O_CLOEXEC); err != nil {
@@ -88,27 +81,12 @@ func closeInherited() error {
 	return nil
 }
 
-// Receive waits for the settings that Send sends.
-func Receive[T any](c *Cell) (*T, error) {
-	var encoded bytes.Buffer
-	packet := make([]byte, packetBytes)
-	for {
-		n, fds, err := c.read(packet)
-		if err != nil {
-			return nil, err
-		}
-		c.fds = append(c.fds, fds...)
-		encoded.Write(packet[1:n])
-		if packet[0] == packetLast {
-			settings := new(T)
-			return settings, gob.NewDecoder(&encoded).Decode(settings)
-		}
-	}
+// Receive waits for the jail's settings.
+func Receive[T any](j *Jail) (*T, error) {
+	settings, fds, err := setup.Read[T](j.Channel)
+	j.fds = append(j.fds, fds...)
+	return settings, err
 }
 
 // FD is the number here of a descriptor that came with the settings.
-func (c *Cell) FD(fd FD) int { return c.fds[fd-1] }
-
-// Socket is the descriptor of the Channel, for a role whose system-call filter
-// allows only plain reads and writes.
-func (c *Cell) Socket() *os.File { return c.socket }
+func (j *Jail) FD(fd setup.FD) int { return j.fds[fd-1] }

@@ -8,7 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
@@ -22,16 +24,16 @@ var deviceLinks = map[string]string{
 // procMasks tell of the host, and would be readable without capabilities.
 var procMasks = []string{"keys", "key-users", "timer_list", "sched_debug", "kallsyms", "modules", "cmdline", "acpi", "scsi", "asound"}
 
-func buildRoot(cell *jail.Cell, s *settings) error {
-	builder, err := cell.OpenRoot(&s.Root)
+func buildRoot(jail *jailed.Jail, s *setup.Container) error {
+	builder, err := jail.OpenRoot(&s.Root)
 	if err != nil {
 		return err
 	}
-	placements, err := systemMounts(cell, s, "")
+	placements, err := systemMounts(jail, s, "")
 	if err != nil {
 		return err
 	}
-	shared, err := cell.MountShares(builder, s.Shares, s.NoExecScratch)
+	shared, err := jail.MountShares(builder, s.Shares, s.NoExecScratch)
 	if err != nil {
 		return err
 	}
@@ -57,32 +59,32 @@ func buildRoot(cell *jail.Cell, s *settings) error {
 }
 
 // systemMounts include a home folder in memory, unless home is empty.
-func systemMounts(cell *jail.Cell, s *settings, home string) ([]jail.Placement, error) {
-	var placements []jail.Placement
+func systemMounts(jail *jailed.Jail, s *setup.Container, home string) ([]jailed.Placement, error) {
+	var placements []jailed.Placement
 	var errs []error
-	place := func(target string) func(jail.Mount, error) {
-		return func(mount jail.Mount, err error) {
-			placements, errs = append(placements, jail.Placement{Mount: mount, Target: target}), append(errs, err)
+	place := func(target string) func(fsmount.Mount, error) {
+		return func(mount fsmount.Mount, err error) {
+			placements, errs = append(placements, jailed.Placement{Mount: mount, Target: target}), append(errs, err)
 		}
 	}
 	// The kernel grants a new /proc only while the host's is still in sight.
-	proc, err := jail.NewMount("proc", jail.NoExec|unix.MOUNT_ATTR_NODEV)
+	proc, err := fsmount.New("proc", fsmount.NoExec|unix.MOUNT_ATTR_NODEV)
 	if err != nil {
 		return nil, fmt.Errorf("%w; this host covers parts of its own /proc, as container engines do, so use `isolation: gvisor`", err)
 	}
 	if fault.Off("own-proc") {
-		proc, err = jail.Clone("/proc")
+		proc, err = fsmount.Clone("/proc")
 	}
 	place("/proc")(proc, err)
-	place("/dev")(jail.Tmpfs(1<<20, "0755", jail.NoExec))
-	place("/dev/pts")(jail.NewMount("devpts", jail.NoExec, "ptmxmode=0666", "mode=0620", "max=256"))
+	place("/dev")(fsmount.Tmpfs(1<<20, "0755", fsmount.NoExec))
+	place("/dev/pts")(fsmount.New("devpts", fsmount.NoExec, "ptmxmode=0666", "mode=0620", "max=256"))
 	for _, name := range devices {
-		place("/dev/" + name)(jail.Clone("/dev/" + name))
+		place("/dev/" + name)(fsmount.Clone("/dev/" + name))
 	}
-	scratch, err := s.scratchMounts(home)
+	scratch, err := scratchMounts(s, home)
 	placements, errs = append(placements, scratch...), append(errs, err)
 	if s.CPUs.Path != "" {
-		place(cpuFolder)(cell.Open(s.CPUs, jail.ReadOnly|jail.NoExec))
+		place(setup.CPUFolder)(jail.Open(s.CPUs, fsmount.ReadOnly|fsmount.NoExec))
 	}
 	return placements, errors.Join(errs...)
 }
@@ -94,14 +96,14 @@ func finishSystemMounts() error {
 			return err
 		}
 	}
-	return errors.Join(jail.Seal("/dev"), jail.Protect("/proc/sys"))
+	return errors.Join(fsmount.Seal("/dev"), fsmount.Protect("/proc/sys"))
 }
 
 // scratchMounts are parts of one file system, so that they share one size.
-func (s *settings) scratchMounts(home string) (placements []jail.Placement, err error) {
+func scratchMounts(s *setup.Container, home string) (placements []jailed.Placement, err error) {
 	// Before Linux 6.15 only a mount that is attached can be cloned. Every host has this folder.
 	const place = "/proc"
-	whole, err := jail.Tmpfs(s.Limits.ScratchInMemory(), "0755", s.scratchAttributes())
+	whole, err := fsmount.Tmpfs(s.Limits.ScratchInMemory(), "0755", scratchAttributes(s))
 	if err == nil {
 		err = whole.Attach(place)
 	}
@@ -111,8 +113,8 @@ func (s *settings) scratchMounts(home string) (placements []jail.Placement, err 
 	add := func(target string, mode uint32) {
 		part := fmt.Sprint(place, "/", len(placements))
 		made := errors.Join(unix.Mkdir(part, 0), unix.Chmod(part, mode))
-		mount, cloned := jail.Clone(part)
-		placements, err = append(placements, jail.Placement{Mount: mount, Target: target}), errors.Join(err, made, cloned)
+		mount, cloned := fsmount.Clone(part)
+		placements, err = append(placements, jailed.Placement{Mount: mount, Target: target}), errors.Join(err, made, cloned)
 	}
 	for _, folder := range wall.ScratchFolders {
 		add(folder, 0o1777)
@@ -123,9 +125,9 @@ func (s *settings) scratchMounts(home string) (placements []jail.Placement, err 
 	return placements, errors.Join(err, unix.Unmount(place, unix.MNT_DETACH))
 }
 
-func (s *settings) scratchAttributes() int {
+func scratchAttributes(s *setup.Container) int {
 	if s.NoExecScratch {
-		return jail.NoExec
+		return fsmount.NoExec
 	}
 	return 0
 }

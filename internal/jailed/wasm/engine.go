@@ -12,7 +12,7 @@ import (
 	"github.com/tetratelabs/wazero/experimental"
 	"github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
@@ -36,14 +36,14 @@ func newEngine(workshop *workshop, limits wall.Limits) (*engine, error) {
 }
 
 // compile turns a module into native code, by way of the host's cache.
-func (e *engine) compile(binary []byte, cell *jail.Cell, host io.WriteCloser) (wazero.CompiledModule, error) {
+func (e *engine) compile(binary []byte, jail *jailed.Jail, host io.WriteCloser) (wazero.CompiledModule, error) {
 	defer host.Close()
 	// This must come before the module is parsed, while the jail still tells the truth.
 	name := sha256.Sum256(binary)
 	if _, err := host.Write(name[:]); err != nil {
 		return nil, err
 	}
-	_, entries, err := cell.Hear()
+	_, entries, err := jail.Recv()
 	if err != nil {
 		return nil, err
 	}

@@ -1,33 +1,35 @@
 package wasm
 
 import (
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // buildRoot enters a root that holds only what the module may have, so that a
 // runtime which is taken over finds no more. It has no /proc and no program.
-func buildRoot(cell *jail.Cell, s *settings) (*workshop, error) {
-	builder, err := cell.OpenRoot(&s.Root)
+func buildRoot(jail *jailed.Jail, s *setup.Wasm) (*workshop, error) {
+	builder, err := jail.OpenRoot(&s.Root)
 	if err != nil {
 		return nil, err
 	}
-	var placements []jail.Placement
+	var placements []jailed.Placement
 	for _, device := range []string{"/dev/null", "/dev/zero", "/dev/urandom"} {
-		mount, err := jail.Clone(device)
+		mount, err := fsmount.Clone(device)
 		if err != nil {
 			return nil, err
 		}
-		placements = append(placements, jail.Placement{Mount: mount, Target: device})
+		placements = append(placements, jailed.Placement{Mount: mount, Target: device})
 	}
 	for _, folder := range wall.ScratchFolders {
-		mount, err := jail.Tmpfs(s.Limits.Scratch, "1777", jail.NoExec)
+		mount, err := fsmount.Tmpfs(s.Limits.Scratch, "1777", fsmount.NoExec)
 		if err != nil {
 			return nil, err
 		}
-		placements = append(placements, jail.Placement{Mount: mount, Target: folder})
+		placements = append(placements, jailed.Placement{Mount: mount, Target: folder})
 	}
-	shared, err := cell.MountShares(builder, s.Shares, true)
+	shared, err := jail.MountShares(builder, s.Shares, true)
 	if err != nil {
 		return nil, err
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/tetratelabs/wazero/experimental/sysfs"
 	"github.com/tetratelabs/wazero/sys"
 
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 
 // view is the jail's root as a module sees it. The mounts decide what is there
@@ -34,7 +34,7 @@ type view struct {
 	exe     string
 }
 
-func newView(s *settings, reports io.Writer) *view {
+func newView(s *setup.Wasm, reports io.Writer) *view {
 	v := &view{root: sysfs.DirFS("/"), noExec: s.NoExecScratch, watchReads: s.WatchReads, reports: reports}
 	for _, granted := range s.Shares {
 		v.shares = append(v.shares, granted.Share)
@@ -45,7 +45,7 @@ func newView(s *settings, reports io.Writer) *view {
 // report writes at once. No goroutine could be relied on to do it later, since
 // Go cannot interrupt a module's native code, and the jail ends by being killed.
 func (v *view) report(o wall.Observation) {
-	o.PID, o.Exe, o.Count = modulePID, v.exe, 1
+	o.PID, o.Exe, o.Count = setup.ModulePID, v.exe, 1
 	v.encoded = o.Append(v.encoded[:0])
 	if _, err := v.reports.Write(v.encoded); err != nil {
 		os.Exit(1)
@@ -63,7 +63,7 @@ func (v *view) done(action wall.Action, name, to string, errno wasi.Errno) wasi.
 }
 
 // find resolves a name as the host has it now.
-func (v *view) find(name string, use overlay.Use, follow bool) (string, wasi.Errno) {
+func (v *view) find(name string, use wall.Use, follow bool) (string, wasi.Errno) {
 	refusal := v.ask(name, use, follow)
 	found, errno := v.resolve(name, follow)
 	if errno == 0 && refusal == 0 && found != path.Join("/", name) {
@@ -74,11 +74,11 @@ func (v *view) find(name string, use overlay.Use, follow bool) (string, wasi.Err
 
 // source resolves a name that is to be read.
 func (v *view) source(name string, follow bool) (string, wasi.Errno) {
-	return v.find(name, overlay.Read, follow)
+	return v.find(name, wall.UseRead, follow)
 }
 
 // target resolves a name that is to be changed.
-func (v *view) target(name string, use overlay.Use, follow bool) (string, wasi.Errno) {
+func (v *view) target(name string, use wall.Use, follow bool) (string, wasi.Errno) {
 	name, errno := v.find(name, use, follow)
 	if sh := v.shareOf(name); errno == 0 && sh != nil && sh.Guard != nil && sh.Guard.Refuses(strings.TrimPrefix(name[len(sh.Target):], "/")) {
 		errno = wasi.EACCES
@@ -88,9 +88,9 @@ func (v *view) target(name string, use overlay.Use, follow bool) (string, wasi.E
 
 // change does something to a name, without following a link there.
 func (v *view) change(action wall.Action, name string, do func(string) wasi.Errno) wasi.Errno {
-	use := overlay.Create
+	use := wall.UseCreate
 	if action == wall.Delete {
-		use = overlay.Remove
+		use = wall.UseRemove
 	}
 	name, errno := v.target(name, use, false)
 	if errno == 0 {
@@ -100,9 +100,9 @@ func (v *view) change(action wall.Action, name string, do func(string) wasi.Errn
 }
 
 func (v *view) OpenFile(given string, flag wasi.Oflag, _ fs.FileMode) (file wasi.File, errno wasi.Errno) {
-	action, use, find := wall.Read, overlay.Read, v.find
+	action, use, find := wall.Read, wall.UseRead, v.find
 	if flag&(wasi.O_RDWR|wasi.O_WRONLY|wasi.O_CREAT|wasi.O_TRUNC) != 0 {
-		action, use, find = wall.Write, overlay.Change, v.target
+		action, use, find = wall.Write, wall.UseChange, v.target
 	}
 	const fresh = wasi.O_CREAT | wasi.O_EXCL
 	name, errno := find(given, use, flag&wasi.O_NOFOLLOW == 0 && flag&fresh != fresh)
@@ -123,7 +123,7 @@ func (v *view) Stat(name string) (sys.Stat_t, wasi.Errno)  { return v.look(name,
 func (v *view) Lstat(name string) (sys.Stat_t, wasi.Errno) { return v.look(name, false) }
 
 func (v *view) look(name string, follow bool) (info sys.Stat_t, errno wasi.Errno) {
-	if name, errno = v.find(name, overlay.Look, follow); errno == 0 {
+	if name, errno = v.find(name, wall.UseLook, follow); errno == 0 {
 		info, errno = v.root.Lstat(name)
 	}
 	return info, v.done(wall.Look, name, "", errno)
@@ -140,7 +140,7 @@ func (v *view) Readlink(name string) (string, wasi.Errno) {
 func (v *view) Mkdir(name string, _ fs.FileMode) wasi.Errno {
 	name = strings.TrimSuffix(name, "/")
 	// Libraries make each folder of a path in turn, and expect this answer.
-	if found, errno := v.find(name, overlay.Look, false); errno == 0 {
+	if found, errno := v.find(name, wall.UseLook, false); errno == 0 {
 		if _, errno := v.root.Lstat(found); errno == 0 {
 			return wasi.EEXIST
 		}
@@ -160,7 +160,7 @@ func (v *view) Symlink(text, name string) wasi.Errno {
 
 func (v *view) Link(from, name string) wasi.Errno {
 	return v.change(wall.Write, name, func(name string) wasi.Errno {
-		from, errno := v.target(from, overlay.Change, false)
+		from, errno := v.target(from, wall.UseChange, false)
 		if errno != 0 {
 			return errno
 		}
@@ -169,8 +169,8 @@ func (v *view) Link(from, name string) wasi.Errno {
 }
 
 func (v *view) Rename(from, to string) wasi.Errno {
-	from, fromErrno := v.target(strings.TrimSuffix(from, "/"), overlay.Remove, false)
-	to, toErrno := v.target(strings.TrimSuffix(to, "/"), overlay.Remove, false)
+	from, fromErrno := v.target(strings.TrimSuffix(from, "/"), wall.UseRemove, false)
+	to, toErrno := v.target(strings.TrimSuffix(to, "/"), wall.UseRemove, false)
 	errno := cmp.Or(fromErrno, toErrno)
 	if errno == 0 {
 		errno = v.root.Rename(from, to)
@@ -179,7 +179,7 @@ func (v *view) Rename(from, to string) wasi.Errno {
 }
 
 func (v *view) Utimens(name string, accessed, modified int64) wasi.Errno {
-	name, errno := v.target(name, overlay.Change, true)
+	name, errno := v.target(name, wall.UseChange, true)
 	if errno == 0 {
 		errno = v.root.Utimens(name, accessed, modified)
 	}

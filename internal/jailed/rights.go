@@ -1,4 +1,4 @@
-package jail
+package jailed
 
 import (
 	"errors"
@@ -15,28 +15,28 @@ import (
 
 // Keep gives up, on every thread and for good, all capabilities but these.
 // Programs started from the calling thread can never regain any.
-func (c *Cell) Keep(capabilities ...uint) error {
+func (j *Jail) Keep(capabilities ...uint) error {
 	if fault.Off("privileges") {
 		return nil
 	}
 	if err := narrow(0, maskOf(capabilities)); err != nil {
 		return err
 	}
-	return c.GainNothing()
+	return j.NoNewPrivileges()
 }
 
-// Bequeath is Keep for the root of a nested jail, whose programs get these
+// KeepForChildren is Keep for the root of a nested jail, whose programs get these
 // capabilities too, for as long as they run as root.
-func (c *Cell) Bequeath(capabilities ...uint) error {
+func (j *Jail) KeepForChildren(capabilities ...uint) error {
 	return narrow(maskOf(capabilities), maskOf(capabilities))
 }
 
-// StepDown makes the root of a nested jail its ordinary user, with no capabilities.
-func (c *Cell) StepDown() error {
+// BecomeUser makes the root of a nested jail its ordinary user, with no capabilities.
+func (j *Jail) BecomeUser() error {
 	if fault.Off("privileges") {
 		return nil
 	}
-	if err := c.Keep(unix.CAP_SETUID, unix.CAP_SETGID); err != nil {
+	if err := j.Keep(unix.CAP_SETUID, unix.CAP_SETGID); err != nil {
 		return err
 	}
 	if err := errors.Join(syscall.Setgid(rootfs.GID), syscall.Setuid(rootfs.UID)); err != nil {
@@ -45,8 +45,8 @@ func (c *Cell) StepDown() error {
 	return nil
 }
 
-// GainNothing keeps every later exec from adding to a process's rights.
-func (c *Cell) GainNothing() error {
+// NoNewPrivileges keeps every later exec from adding to a process's rights.
+func (j *Jail) NoNewPrivileges() error {
 	if _, _, errno := psx.Syscall6(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0, 0); errno != 0 {
 		return fmt.Errorf("setting no-new-privileges: %w", errno)
 	}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
@@ -34,8 +34,8 @@ func TestResolve(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		free := newView(&settings{}, nil)
-		held := newView(&settings{Shares: []jail.Share{{Share: wall.Share{Target: shared}}}}, nil)
+		free := newView(&setup.Wasm{}, nil)
+		held := newView(&setup.Wasm{Shares: []setup.Share{{Share: wall.Share{Target: shared}}}}, nil)
 		for range 20 {
 			name := shared + "/" + steps("a", "b", "d", "f")
 			want, err := filepath.EvalSymlinks(name)

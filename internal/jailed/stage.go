@@ -1,4 +1,4 @@
-package jail
+package jailed
 
 import (
 	"fmt"
@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
 )
 
 // Stage is where the parts of overlays are attached, since older kernels take
@@ -19,7 +21,7 @@ const stagePath = "/tmp"
 
 // NewStage makes the stage.
 func NewStage(size int64) (*Stage, error) {
-	mount, err := Tmpfs(size, "0755", 0)
+	mount, err := fsmount.Tmpfs(size, "0755", 0)
 	if err != nil {
 		return nil, err
 	}
@@ -32,7 +34,7 @@ func (s *Stage) next() string {
 }
 
 // Overlay shows lowers, the first on top, with their changes kept in the upper and work folders of layer.
-func (s *Stage) Overlay(lowers []Mount, layer Mount) (Mount, error) {
+func (s *Stage) Overlay(lowers []fsmount.Mount, layer fsmount.Mount) (fsmount.Mount, error) {
 	at := s.next()
 	if err := layer.Attach(at); err != nil {
 		return -1, err
@@ -45,32 +47,32 @@ func (s *Stage) Overlay(lowers []Mount, layer Mount) (Mount, error) {
 	return s.overlay(lowers, 0, "upperdir="+at+"/upper", "workdir="+at+"/work", "volatile")
 }
 
-// Scribble shows lower with its changes kept on the stage, in memory.
-func (s *Stage) Scribble(lower Mount) (Mount, error) {
+// ScratchOverlay shows lower with its changes kept on the stage, in memory.
+func (s *Stage) ScratchOverlay(lower fsmount.Mount) (fsmount.Mount, error) {
 	upper, work := s.next(), s.next()
 	for _, folder := range []string{upper, work} {
 		if err := unix.Mkdir(folder, 0o755); err != nil {
 			return -1, err
 		}
 	}
-	return s.overlay([]Mount{lower}, 0, "upperdir="+upper, "workdir="+work)
+	return s.overlay([]fsmount.Mount{lower}, 0, "upperdir="+upper, "workdir="+work)
 }
 
-// Glass shows lowers read-only. Unlike a read-only bind, it gives the folder's
+// ReadOnlyOverlay shows lowers read-only. Unlike a read-only bind, it gives the folder's
 // sockets and FIFOs new identities, which lead to no process of the host.
-func (s *Stage) Glass(lowers []Mount) (Mount, error) {
+func (s *Stage) ReadOnlyOverlay(lowers []fsmount.Mount) (fsmount.Mount, error) {
 	if len(lowers) == 1 { // an overlay without an upper needs two
-		empty, err := Tmpfs(1<<12, "0755", ReadOnly)
+		empty, err := fsmount.Tmpfs(1<<12, "0755", fsmount.ReadOnly)
 		if err != nil {
 			return -1, err
 		}
 		lowers = append(lowers, empty)
 	}
 	// Without xino, a folder would get a new inode number each time it is refreshed.
-	return s.overlay(lowers, ReadOnly, "xino=on")
+	return s.overlay(lowers, fsmount.ReadOnly, "xino=on")
 }
 
-func (s *Stage) overlay(lowers []Mount, attributes int, options ...string) (Mount, error) {
+func (s *Stage) overlay(lowers []fsmount.Mount, attributes int, options ...string) (fsmount.Mount, error) {
 	places := make([]string, len(lowers))
 	for i, lower := range lowers {
 		places[i] = s.next()
@@ -79,5 +81,5 @@ func (s *Stage) overlay(lowers []Mount, attributes int, options ...string) (Moun
 		}
 	}
 	options = append([]string{"userxattr", "lowerdir=" + strings.Join(places, ":")}, options...)
-	return NewMount("overlay", attributes|unix.MOUNT_ATTR_NODEV, options...)
+	return fsmount.New("overlay", attributes|unix.MOUNT_ATTR_NODEV, options...)
 }

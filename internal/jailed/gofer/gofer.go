@@ -16,72 +16,25 @@ import (
 	"gvisor.dev/gvisor/pkg/unet"
 	fsgofer "gvisor.dev/gvisor/runsc/gofer/fs"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/fileserver"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	layerformat "github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
-// Role is the argv[0] under which the binary is the file servers.
-const Role = "glassroom-files"
+// Main is the program of the file servers' jail.
+func Main() { jailed.Run(run) }
 
-// Settings is what the jail is told.
-type Settings struct {
-	// MountOnly, if set, is all: the jail sends back a mount of it, and ends.
-	MountOnly *jail.Share
-
-	Root jail.Root
-	// Denied files of the root can be neither read nor run.
-	Denied []string
-	Views  []View
-	Shares []Share
-	Hiding hide.Rules
-	// Wire serves Shares over package filewire, with at most MaxWatches inotify watches. Otherwise it is lisafs.
-	Wire bool
-	// KeepRoots is for a client that cannot follow the host's replacing a share as a whole.
-	KeepRoots  bool
-	MaxWatches int
-	AsRoot     bool
-	Limits     wall.Limits
-	Loan       Loan
-	// MountPoints are made in the root, for a kernel that cannot imagine them.
-	MountPoints []MountPoint
-
-	Observations jail.FD
-}
-
-// View is a part of the read-only root. gVisor's own server hands the kernel
-// a descriptor of it, from which no path leads to a Share.
-type View struct {
-	Path   string
-	Client jail.FD
-}
-
-// MountPoint is an empty folder, or file, for a mount to cover.
-type MountPoint struct {
-	Path string
-	File bool
-}
-
-// Share is a folder that our own server serves, name by name.
-type Share struct {
-	jail.Share
-	Client jail.FD
-	// Replacer, if set, is a socket to a replacer.
-	Replacer jail.FD
-}
-
-func init() { jail.Play(Role, run) }
-
-func run(cell *jail.Cell) error {
+func run(jail *jailed.Jail) error {
 	log.SetTarget(&log.Writer{Next: io.Discard})
 	log.SetLevel(log.Warning)
 	// Each connection waits in system calls, and keeps one of Go's processors from the others for a while.
 	runtime.GOMAXPROCS(8)
-	ownFDs, ownFDsPath, err := jail.OwnDescriptors()
+	ownFDs, ownFDsPath, err := fsmount.OwnDescriptors()
 	if err != nil {
 		return err
 	}
@@ -94,25 +47,25 @@ func run(cell *jail.Cell) error {
 	if err != nil {
 		return err
 	}
-	s, err := jail.Receive[Settings](cell)
+	s, err := jailed.Receive[setup.Files](jail)
 	if err != nil {
 		return err
 	}
 	if s.MountOnly != nil {
-		return sendMount(cell, s.MountOnly)
+		return sendMount(jail, s.MountOnly)
 	}
-	if err := s.Loan.send(cell); err != nil {
+	if err := lend(jail, s.Loan); err != nil {
 		return err
 	}
-	folders, err := build(cell, s)
+	folders, err := build(jail, s)
 	if err != nil {
 		return err
 	}
 	// The layer and a home may hold files whose modes shut out their owner.
-	if err := cell.Keep(unix.CAP_DAC_OVERRIDE, unix.CAP_DAC_READ_SEARCH, unix.CAP_FOWNER); err != nil {
+	if err := jail.Keep(unix.CAP_DAC_OVERRIDE, unix.CAP_DAC_READ_SEARCH, unix.CAP_FOWNER); err != nil {
 		return err
 	}
-	connections, err := connect(cell, s, folders)
+	connections, err := connect(jail, s, folders)
 	if err != nil {
 		return err
 	}
@@ -122,28 +75,28 @@ func run(cell *jail.Cell) error {
 	for _, start := range connections {
 		start()
 	}
-	if _, err := cell.Socket().Write([]byte{1}); err != nil {
+	if _, err := jail.Socket().Write([]byte{1}); err != nil {
 		return err
 	}
-	_, err = cell.Socket().Read(make([]byte, 1)) // until the supervisor is gone
+	_, err = jail.Socket().Read(make([]byte, 1)) // until the supervisor is gone
 	return err
 }
 
 // build enters the root, and returns the shares, which are attached nowhere.
-func build(cell *jail.Cell, s *Settings) ([]fileserver.Folders, error) {
-	builder, err := cell.OpenRoot(&s.Root)
+func build(jail *jailed.Jail, s *setup.Files) ([]fileserver.Folders, error) {
+	builder, err := jail.OpenRoot(&s.Root)
 	if err != nil {
 		return nil, err
 	}
 	folders := make([]fileserver.Folders, len(s.Shares))
 	for i, share := range s.Shares {
-		source, layer, err := cell.OpenShare(&share.Share)
+		source, layer, err := jail.OpenShare(&share.Share)
 		if err != nil {
 			return nil, err
 		}
 		folders[i] = fileserver.Folders{Source: int(source), Upper: -1, Work: -1}
 		if share.Replacer != 0 {
-			folders[i].Replacement = askReplacer(cell.FD(share.Replacer))
+			folders[i].Replacement = askReplacer(jail.FD(share.Replacer))
 		}
 		if share.Mode != wall.CopyOnWrite {
 			continue
@@ -164,7 +117,7 @@ func build(cell *jail.Cell, s *Settings) ([]fileserver.Folders, error) {
 	}
 	for _, point := range s.MountPoints {
 		// One that is there, or lies in another mount, is not needed. The kernel reports the rest.
-		_ = jail.MakeMountPoint(point.Path, !point.File)
+		_ = fsmount.MakeMountPoint(point.Path, !point.File)
 	}
 	for _, denied := range s.Denied {
 		if err := builder.Mask(denied); err != nil {
@@ -179,10 +132,10 @@ var modes = map[wall.ShareMode]fileserver.Mode{
 }
 
 // connect prepares every connection, and returns what starts each.
-func connect(cell *jail.Cell, s *Settings, folders []fileserver.Folders) ([]func(), error) {
+func connect(jail *jailed.Jail, s *setup.Files, folders []fileserver.Folders) ([]func(), error) {
 	var starts []func()
-	add := func(client jail.FD, at string, options lisafs.ConnectionOpts, impl lisafs.ConnectionImpl) error {
-		socket, err := unet.NewSocket(cell.FD(client))
+	add := func(client setup.FD, at string, options lisafs.ConnectionOpts, impl lisafs.ConnectionImpl) error {
+		socket, err := unet.NewSocket(jail.FD(client))
 		if err != nil {
 			return err
 		}
@@ -199,7 +152,7 @@ func connect(cell *jail.Cell, s *Settings, folders []fileserver.Folders) ([]func
 		}
 	}
 
-	reports := wall.NewReporter(os.NewFile(uintptr(cell.FD(s.Observations)), "observations"), func() { os.Exit(1) })
+	reports := wall.NewReporter(os.NewFile(uintptr(jail.FD(s.Observations)), "observations"), func() { os.Exit(1) })
 	// inotify takes only a path, and the jail has no /proc. A pod's seccomp profile allows neither call.
 	if unix.Fchdir(fsgofer.ProcSelfFD()) != nil {
 		s.MaxWatches = 0
@@ -234,9 +187,9 @@ func connect(cell *jail.Cell, s *Settings, folders []fileserver.Folders) ([]func
 		var err error
 		if s.Wire {
 			var start func()
-			start, err = ours.Wire(cell.FD(share.Client), s.describe(&share), folders[i], refused)
+			start, err = ours.Wire(jail.FD(share.Client), describe(s, &share), folders[i], refused)
 			starts = append(starts, start)
-		} else if impl, options, failed := ours.Lisafs(s.describe(&share), folders[i], refused); failed != nil {
+		} else if impl, options, failed := ours.Lisafs(describe(s, &share), folders[i], refused); failed != nil {
 			err = failed
 		} else {
 			err = add(share.Client, "/", options, impl)
@@ -248,7 +201,7 @@ func connect(cell *jail.Cell, s *Settings, folders []fileserver.Folders) ([]func
 	return starts, nil
 }
 
-func (s *Settings) describe(share *Share) fileserver.Share {
+func describe(s *setup.Files, share *setup.Served) fileserver.Share {
 	served := fileserver.Share{
 		Mode: modes[share.Mode], UID: rootfs.UID, GID: rootfs.GID, Quota: "disk", CountExisting: share.Private, Exclusive: share.Scratch,
 		Masked: share.Masked, Guard: share.Guard,

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
@@ -52,7 +53,7 @@ func restrictPaths(granted map[string]uint64) error {
 	return nil
 }
 
-func pathRights(s *settings) map[string]uint64 {
+func pathRights(s *setup.Container) map[string]uint64 {
 	rights := map[string]uint64{"/": readRights, "/dev": writeRights, "/proc": writeRights}
 	for _, folder := range wall.ScratchFolders {
 		rights[folder] = makeRights | writeRights

@@ -2,6 +2,7 @@ package wasm
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
@@ -13,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
 )
 
 const (
@@ -32,7 +33,7 @@ type workshop struct {
 }
 
 func openWorkshop() (*workshop, error) {
-	whole, err := jail.Tmpfs(workshopSize, "0700", jail.NoExec)
+	whole, err := fsmount.Tmpfs(workshopSize, "0700", fsmount.NoExec)
 	if err == nil {
 		err = whole.Attach(workshopPath)
 	}
@@ -46,7 +47,7 @@ func openWorkshop() (*workshop, error) {
 	if err != nil {
 		return nil, err
 	}
-	inner, err := jail.Clone(workshopPath + "/inner")
+	inner, err := fsmount.Clone(workshopPath + "/inner")
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +81,7 @@ func (w *workshop) place(entry io.Reader) error {
 	if err != nil {
 		return err
 	}
-	var name digest
+	var name [sha256.Size]byte
 	if _, err := io.ReadFull(entry, name[:]); err != nil {
 		return err
 	}
@@ -116,7 +117,7 @@ func (w *workshop) send(to io.Writer) error {
 	for _, entry := range entries {
 		name, _ := hex.DecodeString(entry.Name())
 		info, err := entry.Info()
-		if err != nil || len(name) != len(digest{}) || w.placed != nil && os.SameFile(info, w.placed) {
+		if err != nil || len(name) != sha256.Size || w.placed != nil && os.SameFile(info, w.placed) {
 			continue
 		}
 		file, err := os.Open(path.Join(folder, entry.Name()))

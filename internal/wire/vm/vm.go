@@ -1,8 +1,10 @@
-package machine
+// Package vm is what the host and process 1 of a sandbox's virtual machine agree on.
+// It is used on both sides of the wall.
+package vm
 
 import (
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/container"
-	"github.com/glassroom-sandbox/glassroom/internal/jailed/sharefs"
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 )
 
 // The machine's ports.
@@ -19,8 +21,8 @@ const (
 	// FilesTag names the shared file system, and Shared is where it is mounted.
 	FilesTag = "shares"
 	Shared   = "/shared"
-	// Program is this one, and so its argv[0] as process 1.
-	Program = Shared + "/" + sharefs.Program
+	// Program is process 1, and its argv[0].
+	Program = Shared + "/" + string(helper.Machine)
 	// Cgroups is where they are mounted.
 	Cgroups = "/sys/fs/cgroup"
 	// DiskModules holds the drivers for an ephemeral root, named in the order of loading.
@@ -48,7 +50,7 @@ const OutOfMemory = "out of memory"
 
 // Settings is what a machine is told.
 type Settings struct {
-	Nest container.Nest
+	Nest setup.Nest
 	// Restore says that an archive follows, from which the root's changes start.
 	Restore bool
 	// Seed starts the kernel's random numbers, which would otherwise keep a workload waiting.

@@ -1,4 +1,4 @@
-package jail
+package jailed
 
 import (
 	"errors"
@@ -11,58 +11,37 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
-// Share is an wall.Share on its way into a jail.
-type Share struct {
-	wall.Share
-	From, LayerFrom, CoversFrom Source
-}
-
-// Share prepares a share's folder and, if it has one, its layer.
-func (p *Process) Share(parcel *Parcel, granted wall.Share) (share Share, err error) {
-	ownership := Own
-	if granted.Mode == wall.ReadOnly {
-		ownership = OwnIfPossible
-	}
-	share.Share = granted
-	share.From, err = p.Source(parcel, granted.Source, ownership)
-	if err == nil && granted.Mode == wall.CopyOnWrite {
-		share.LayerFrom, err = p.Source(parcel, granted.Layer, Own)
-	}
-	if err == nil && granted.Covers != "" {
-		share.CoversFrom, err = p.Source(parcel, granted.Covers, ownership)
-	}
-	return share, err
-}
-
 // OpenShare opens a share's folder and layer. Only a WriteThrough folder is writable.
-func (c *Cell) OpenShare(share *Share) (source, layer Mount, err error) {
-	attributes := uint64(ReadOnly)
+func (j *Jail) OpenShare(share *setup.Share) (source, layer fsmount.Mount, err error) {
+	attributes := uint64(fsmount.ReadOnly)
 	if share.Mode == wall.WriteThrough {
 		attributes = 0
 	}
 	layer = -1
-	source, err = c.Open(share.From, attributes)
+	source, err = j.Open(share.From, attributes)
 	if err == nil && share.Mode == wall.CopyOnWrite {
-		layer, err = c.Open(share.LayerFrom, 0)
+		layer, err = j.Open(share.LayerFrom, 0)
 	}
 	return source, layer, err
 }
 
 // MountShares is for a jail whose workload uses the mounts themselves. A folder
 // that is not written through is shown as an overlay. SendOverlays must follow.
-func (c *Cell) MountShares(builder *Builder, shares []Share, noExecPrivate bool) ([]Placement, error) {
-	placements, layers, lowers := make([]Placement, len(shares)), make([]Mount, len(shares)), make([][]Mount, len(shares))
+func (j *Jail) MountShares(builder *Builder, shares []setup.Share, noExecPrivate bool) ([]Placement, error) {
+	placements, layers, lowers := make([]Placement, len(shares)), make([]fsmount.Mount, len(shares)), make([][]fsmount.Mount, len(shares))
 	for i, share := range shares {
-		source, layer, err := c.OpenShare(&share)
+		source, layer, err := j.OpenShare(&share)
 		if err == nil && share.Private && noExecPrivate {
-			err = unix.MountSetattr(int(source), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: NoExec})
+			err = unix.MountSetattr(int(source), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: fsmount.NoExec})
 		}
-		if lowers[i] = []Mount{source}; err == nil && share.Covers != "" {
-			lowers[i] = []Mount{-1, source}
-			lowers[i][0], err = c.Open(share.CoversFrom, ReadOnly)
+		if lowers[i] = []fsmount.Mount{source}; err == nil && share.Covers != "" {
+			lowers[i] = []fsmount.Mount{-1, source}
+			lowers[i][0], err = j.Open(share.CoversFrom, fsmount.ReadOnly)
 		}
 		if err != nil {
 			return nil, err
@@ -82,13 +61,13 @@ func (c *Cell) MountShares(builder *Builder, shares []Share, noExecPrivate bool)
 		if share.Mode == wall.CopyOnWrite {
 			*mount, err = stage.Overlay(lowers[i], layers[i])
 		} else {
-			*mount, err = stage.Glass(lowers[i])
+			*mount, err = stage.ReadOnlyOverlay(lowers[i])
 		}
 		if err != nil {
 			return nil, fmt.Errorf("sharing %s: %w; the kernel refuses an overlay of a folder with a mount inside it, "+
 				"or with its changes kept on a network or overlay file system, so use `isolation: gvisor`", share.Source, err)
 		}
-		if err := c.pick(i, *mount); err != nil {
+		if err := j.pick(i, *mount); err != nil {
 			return nil, err
 		}
 	}
@@ -96,7 +75,7 @@ func (c *Cell) MountShares(builder *Builder, shares []Share, noExecPrivate bool)
 }
 
 // Restrict makes the mounted shares' risky files read-only, and covers their hidden ones.
-func (b *Builder) Restrict(shares []Share) error {
+func (b *Builder) Restrict(shares []setup.Share) error {
 	for _, share := range shares {
 		if err := protectRisky(&share); err != nil {
 			return err
@@ -118,7 +97,7 @@ func (b *Builder) Restrict(shares []Share) error {
 	return errors.Join(errs...)
 }
 
-func protectRisky(share *Share) error {
+func protectRisky(share *setup.Share) error {
 	var risky, above []string
 	for _, name := range share.Protected {
 		if info, err := os.Lstat(path.Join(share.Target, name)); err == nil && info.Mode()&fs.ModeSymlink == 0 {
@@ -131,7 +110,7 @@ func protectRisky(share *Share) error {
 	// A folder that is a mount point cannot be renamed away and made afresh.
 	slices.Sort(above)
 	for _, folder := range slices.Compact(above) {
-		mount, err := Clone(path.Join(share.Target, folder))
+		mount, err := fsmount.Clone(path.Join(share.Target, folder))
 		if err == nil {
 			err = mount.Attach(path.Join(share.Target, folder))
 		}
@@ -140,7 +119,36 @@ func protectRisky(share *Share) error {
 		}
 	}
 	for _, name := range risky {
-		if err := Protect(path.Join(share.Target, name)); err != nil {
+		if err := fsmount.Protect(path.Join(share.Target, name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// pick opens the descriptor with which the host refreshes the overlay of a share.
+func (j *Jail) pick(share int, mount fsmount.Mount) error {
+	context, err := unix.Fspick(int(mount), "", unix.FSPICK_EMPTY_PATH|unix.FSPICK_CLOEXEC)
+	if err != nil {
+		return fmt.Errorf("opening an overlay's settings: %w", err)
+	}
+	if j.overlays == nil {
+		j.overlays = map[int]int{}
+	}
+	j.overlays[share] = context
+	return nil
+}
+
+// SendOverlays hands the host what MountShares opened for it, and keeps none of it.
+// It sends a byte for each share, with a descriptor if that is an overlay.
+func (j *Jail) SendOverlays(shares []setup.Share) error {
+	for i := range shares {
+		var fds []int
+		if context, ok := j.overlays[i]; ok {
+			defer unix.Close(context)
+			fds = []int{context}
+		}
+		if err := j.Send(0, fds...); err != nil {
 			return err
 		}
 	}

@@ -1,4 +1,6 @@
-package jail
+// Package fsmount makes, copies and attaches mounts by descriptor, with Linux's new
+// mount calls. It is used on both sides of the wall.
+package fsmount
 
 import (
 	"errors"
@@ -20,8 +22,8 @@ const (
 	NoExec   = unix.MOUNT_ATTR_NOEXEC
 )
 
-// NewMount makes a file system. Options are "name" or "name=value".
-func NewMount(kind string, attributes int, options ...string) (Mount, error) {
+// New makes a file system. Options are "name" or "name=value".
+func New(kind string, attributes int, options ...string) (Mount, error) {
 	context, err := unix.Fsopen(kind, unix.FSOPEN_CLOEXEC)
 	if err != nil {
 		return -1, fmt.Errorf("making a %s mount: %w", kind, err)
@@ -50,7 +52,7 @@ func NewMount(kind string, attributes int, options ...string) (Mount, error) {
 // Tmpfs makes a file system in memory. Each file costs memory of its own, so
 // their number is bounded too.
 func Tmpfs(size int64, mode string, attributes int) (Mount, error) {
-	return NewMount("tmpfs", attributes|unix.MOUNT_ATTR_NODEV, "mode="+mode,
+	return New("tmpfs", attributes|unix.MOUNT_ATTR_NODEV, "mode="+mode,
 		"size="+strconv.FormatInt(size, 10), "nr_inodes="+strconv.FormatInt(max(size>>12, 1024), 10))
 }
 
@@ -118,7 +120,7 @@ func Protect(target string) error {
 	return Seal(target)
 }
 
-// Pivot makes root the jail's root, and lets go of every mount of the host.
+// Pivot makes root the jail's root, and unmounts everything of the host.
 // After it, no symbolic link can lead a path out of the jail.
 func Pivot(root Mount) error {
 	// Any folder serves as the place to stand, and every host has this one.
@@ -132,7 +134,7 @@ func Pivot(root Mount) error {
 		return fmt.Errorf("changing the root: %w", err)
 	}
 	if err := unix.Unmount(".", unix.MNT_DETACH); err != nil {
-		return fmt.Errorf("letting go of the host's mounts: %w", err)
+		return fmt.Errorf("unmounting the host's mounts: %w", err)
 	}
 	return unix.Chdir("/")
 }
@@ -142,4 +144,26 @@ func Pivot(root Mount) error {
 func OwnDescriptors() (Mount, string, error) {
 	mount, err := Clone("/proc/self/fd")
 	return mount, "/proc/self/fd/" + strconv.Itoa(int(mount)), err
+}
+
+// CloneHost copies the mounts at path. The copy is cut off from the original,
+// so that nothing mounted on it later appears on the host.
+func CloneHost(path string) (int, error) {
+	// The path was checked on the host. A link that has appeared in it since
+	// could lead anywhere.
+	at, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return -1, fmt.Errorf("sharing %s: %w", path, err)
+	}
+	defer unix.Close(at)
+	fd, err := unix.OpenTree(at, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH)
+	if err != nil {
+		return -1, fmt.Errorf("sharing %s: %w", path, err)
+	}
+	attr := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOSUID, Propagation: unix.MS_PRIVATE}
+	if err := unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, attr); err != nil {
+		unix.Close(fd)
+		return -1, fmt.Errorf("sharing %s: %w", path, err)
+	}
+	return fd, nil
 }

@@ -1,13 +1,13 @@
-package jail
+// Package setup is what the supervisor sends a jail before any workload runs: each
+// helper's settings, and the channel that carries them with their descriptors. It is
+// used on both sides of the wall.
+package setup
 
 import (
-	"bytes"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -19,6 +19,17 @@ type Channel struct {
 }
 
 const (
+	// ChannelFD is where a jail finds its channel.
+	ChannelFD = 3
+	// ProgramFD is its own program, and the first descriptor that it closes. It is this high
+	// to grow the descriptor table: once a process has threads, that takes over 10 ms.
+	ProgramFD = 700
+	// NoPrivilege opens the error of a jail that was given a user namespace but
+	// no rights in it. Only the host can look into why.
+	NoPrivilege = "no privilege: "
+)
+
+const (
 	packetBytes = 32 << 10
 	packetFDs   = 200
 
@@ -26,58 +37,17 @@ const (
 	packetLast = 1
 )
 
-func newChannel(socket *os.File) *Channel { return &Channel{socket: socket} }
+// NewChannel takes over one end of a SOCK_SEQPACKET pair.
+func NewChannel(socket *os.File) *Channel { return &Channel{socket: socket} }
+
+// Socket is for a helper whose system-call filter allows only plain reads and writes.
+func (c *Channel) Socket() *os.File { return c.socket }
 
 // Close closes this end.
 func (c *Channel) Close() { c.socket.Close() }
 
-// FD is a descriptor's place in a Parcel. Zero is no descriptor.
-type FD int
-
-// Parcel collects the descriptors that travel with a jail's settings.
-type Parcel struct {
-	files []*os.File
-}
-
-// Add takes f over.
-func (p *Parcel) Add(f *os.File) FD {
-	p.files = append(p.files, f)
-	return FD(len(p.files))
-}
-
-// Close closes the host's copies.
-func (p *Parcel) Close() {
-	for _, f := range p.files {
-		f.Close()
-	}
-	p.files = nil
-}
-
-// Send hands a jail its settings.
-func Send[T any](p *Process, settings *T, parcel *Parcel) error {
-	var buf bytes.Buffer
-	if err := gob.NewEncoder(&buf).Encode(settings); err != nil {
-		return err
-	}
-	var err error
-	for files := range slices.Chunk(parcel.files, packetFDs) {
-		fds := make([]int, len(files))
-		for i, f := range files {
-			fds[i] = int(f.Fd())
-		}
-		err = errors.Join(err, p.Tell(packetMore, fds...))
-	}
-	for chunk := range slices.Chunk(buf.Bytes(), packetBytes-1) {
-		err = errors.Join(err, p.write(append([]byte{packetMore}, chunk...), nil))
-	}
-	if err = errors.Join(err, p.Tell(packetLast)); err != nil {
-		return p.Cause()
-	}
-	return nil
-}
-
-// Tell sends one byte, with descriptors.
-func (c *Channel) Tell(word byte, fds ...int) error {
+// Send sends one byte, with descriptors.
+func (c *Channel) Send(word byte, fds ...int) error {
 	var rights []byte
 	if len(fds) > 0 {
 		rights = unix.UnixRights(fds...)
@@ -85,8 +55,8 @@ func (c *Channel) Tell(word byte, fds ...int) error {
 	return c.write([]byte{word}, rights)
 }
 
-// Hear receives what Tell sent. It returns io.EOF once the other end is gone.
-func (c *Channel) Hear() (byte, []int, error) {
+// Recv receives what Send sent. It returns io.EOF once the other end is gone.
+func (c *Channel) Recv() (byte, []int, error) {
 	var word [1]byte
 	_, fds, err := c.read(word[:])
 	return word[0], fds, err
@@ -135,10 +105,24 @@ func (c *Channel) read(data []byte) (int, []int, error) {
 	return n, fds, err
 }
 
-// HearWord is Hear for a jail that may have been broken into: the kernel
+// RecvByte is Recv for a jail that may have been broken into: the kernel
 // discards any descriptors that it sends.
-func (c *Channel) HearWord() (byte, error) {
+func (c *Channel) RecvByte() (byte, error) {
 	var word [1]byte
 	_, err := io.ReadFull(c.socket, word[:])
 	return word[0], err
+}
+
+// SocketPair returns two connected Unix sockets. The first never blocks a thread.
+func SocketPair(kind int) (ours, theirs *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, fmt.Errorf("making a socket pair: %w", err)
+	}
+	if err := unix.SetNonblock(fds[0], true); err != nil {
+		unix.Close(fds[0])
+		unix.Close(fds[1])
+		return nil, nil, err
+	}
+	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket"), nil
 }

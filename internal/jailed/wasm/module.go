@@ -20,7 +20,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 
 const (
@@ -44,7 +43,7 @@ func (v *view) loadModule(cmd *control.Command) ([]byte, *control.Refusal) {
 	if !path.IsAbs(name) {
 		name = path.Join(cmd.Dir, name)
 	}
-	name, errno := v.find(name, overlay.Read, true)
+	name, errno := v.find(name, wall.UseRead, true)
 	info, err := os.Stat(name)
 	switch sh := v.shareOf(name); {
 	case errno == wasi.EACCES:

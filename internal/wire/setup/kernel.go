@@ -1,0 +1,59 @@
+package setup
+
+import (
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
+)
+
+// Kernel is what gVisor's kernel is told.
+type Kernel struct {
+	// Root is the connection to the file server for the root.
+	Root FD
+	// Spill, if set, makes the root writable and holds its changes. RootTar is
+	// where SaveRoot writes them.
+	Spill, RootTar FD
+	Mounts         []KernelMount
+
+	AsRoot         bool
+	NoExecScratch  bool
+	Commands       wall.Commands
+	DeniedSyscalls []string
+	Limits         wall.Limits
+	WatchReads     bool
+	// Home is the user's home folder, in which failed looks are worth reporting.
+	Home string
+	// Daemon and ScratchHome are those of wall.Spec.
+	Daemon, ScratchHome bool
+
+	// Init is the guest init's executable, and Control its socket.
+	Init, Control FD
+	Packets       FD
+	Observations  FD
+
+	// Spare, the guest init's second socket, is set if the sandbox can be saved.
+	// It then starts from Files or Memory, if one is set. Memory is a socket on
+	// which the descriptors of its parts arrive.
+	Spare, Files, Memory FD
+}
+
+// KernelMount is a connection to a file server and its place.
+type KernelMount struct {
+	Server   FD
+	Target   string
+	ReadOnly bool
+	NoExec   bool
+	// Served has every operation go through the server. Otherwise the kernel gets
+	// a descriptor of the folder, and nothing can be hidden in it.
+	Served bool
+	// Wire says that it speaks package filewire. Otherwise it speaks lisafs, and nothing that is Served is cached.
+	Wire bool
+}
+
+// Bytes on the kernel's channel. The kernel answers each order with Done or Failed.
+const (
+	Done byte = iota + 1
+	Failed
+	Pause
+	Unpause
+	SaveRoot
+	Save
+)
