@@ -41,7 +41,7 @@ var keys = sync.OnceValue(func() map[string]keyInfo {
 	return map[string]keyInfo{
 		"version":   {doc: "The version of the policy format.", traits: required},
 		"level":     {doc: "The defaults for every other key."},
-		"isolation": {doc: "The kind of wall around the workload."},
+		"isolation": {doc: "How the workload is isolated. microvm has been tested only in emulation, never on KVM."},
 		"emulate":   {doc: "Runs a microvm in software, without KVM. That is slow, and no security boundary."},
 		"image":     {doc: "host, a registry reference or an imported name."},
 		"use":       {doc: "Presets to apply.", traits: lower | set},
@@ -154,7 +154,7 @@ var keys = sync.OnceValue(func() map[string]keyInfo {
 		"budget.prices.*.cache_read":  {doc: "Tokens read from the cache. By default, the input price.", traits: dollars},
 		"budget.prices.*.cache_write": {doc: "Tokens written to the cache. By default, the input price.", traits: dollars},
 
-		"approvals":         {doc: "How held requests are handled."},
+		"approvals":         {doc: "How requests that wait for approval are handled."},
 		"approvals.timeout": {doc: "How long a request waits before the answer is no."},
 
 		"guard":              {doc: "Checks on what passes in and out."},

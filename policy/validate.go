@@ -109,8 +109,8 @@ func (p *Policy) checkSandbox(f *faults) {
 	f.require(len(p.Use) == 0, "use", "presets are applied by the command line; `glassroom policy show --json` prints a policy with them applied")
 	f.name("home", p.Home)
 	if p.Isolation == Container {
-		f.require(p.User != UserRoot, "user", "root needs a kernel of the sandbox's own; use isolation: gvisor or microvm")
-		f.require(p.Filesystem.Root != RootEphemeral, "filesystem.root", "an ephemeral root needs a kernel of the sandbox's own; use isolation: gvisor or microvm")
+		f.require(p.User != UserRoot, "user", "root needs a kernel of the sandbox's own; use isolation: gvisor")
+		f.require(p.Filesystem.Root != RootEphemeral, "filesystem.root", "an ephemeral root needs a kernel of the sandbox's own; use isolation: gvisor")
 	}
 	f.require(!p.Emulate || p.Isolation == MicroVM, "emulate", "only a microVM can be emulated; remove this, or use isolation: microvm")
 	for _, name := range sortedKeys(p.Env) {

@@ -32,7 +32,7 @@ func (f *policyFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVarP(&f.file, "policy", "p", "", "policy `FILE` (default: the project's glassroom.yaml, once accepted)")
 	flags.StringVar(&f.level, "level", "", "`LEVEL` to start from: strict, standard (the default), light or minimal")
-	flags.StringVar(&f.isolation, "isolation", "", "`KIND` of wall: gvisor, container, microvm or wasm")
+	flags.StringVar(&f.isolation, "isolation", "", "`KIND` of isolation: gvisor, container, wasm or microvm (untested on KVM)")
 	flags.BoolVar(&f.emulate, "emulate", false, "run a microvm without KVM: slow, and no security boundary")
 	flags.StringVar(&f.image, "image", "", "root `IMAGE`: host, a registry reference or an imported name")
 	flags.StringSliceVar(&f.use, "use", nil, "add a `PRESET`: "+strings.Join(presets.Names(), ", "))

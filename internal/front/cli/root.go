@@ -53,7 +53,7 @@ const passesStatus = "passes-status"
 func Root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "glassroom",
-		Short: "Run any command in a sandbox that starts with no rights",
+		Short: "Run any command in a sandbox, with only the access that a policy grants",
 		Example: "  glassroom run --allow api.example.com -- python3 agent.py\n" +
 			"  glassroom why      # what it was denied\n" +
 			"  glassroom diff     # what it changed\n" +

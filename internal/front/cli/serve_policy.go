@@ -15,7 +15,7 @@ func (f *policyFlags) registerServed(cmd *cobra.Command) {
 	f.register(cmd)
 	flags := cmd.Flags()
 	flags.Lookup("policy").Usage = "policy `FILE`"
-	flags.Lookup("isolation").Usage = "`KIND` of wall: gvisor or microvm"
+	flags.Lookup("isolation").Usage = "`KIND` of isolation: gvisor or microvm (untested on KVM)"
 	flags.Lookup("user").Usage = "highest `USER` in a sandbox: root (the default), or default for no root and no sudo"
 	flags.Lookup("root").Usage = "`MODE` of the root file system: ephemeral (the default) or readonly"
 	flags.Lookup("timeout").Usage = "let a sandbox run for at most `TIME` at a stretch, such as 1h"

@@ -223,7 +223,7 @@ func TestReportNamesEveryLimit(t *testing.T) {
 			soft = append(soft, held.Name)
 		}
 	}
-	if want := []string{"cpus", "memory", "disk", "scratch", "io"}; !slices.Equal(soft, want) {
+	if want := []string{"cpus", "memory", "disk", "scratch", "io", "command_time"}; !slices.Equal(soft, want) {
 		t.Errorf("soft limits: %v, want %v", soft, want)
 	}
 	if got, want := len(s.Report()), reflect.TypeFor[policy.Limits]().NumField(); got != want {

@@ -45,7 +45,8 @@ func (g *Group) Report() []Held {
 	add(l.Upload > 0, "upload", l.Upload, "gateway", true)
 	add(l.Output > 0, "output", l.Output, "supervisor", true)
 	add(l.Time > 0, "time", l.Time, "supervisor", true)
-	add(l.CommandTime > 0, "command_time", l.CommandTime, "supervisor", true)
+	// A child can leave the group. In a server the timer is the daemon's, which the workload can stop.
+	add(l.CommandTime > 0, "command_time", l.CommandTime, "timer for the process group", false)
 	return report
 }
 
