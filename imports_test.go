@@ -17,7 +17,7 @@ var layers = [][]string{
 	{"internal/supervisor"},
 	nil, // mechanisms
 	{"policy", "audit"},
-	{"internal/record/chain", "internal/base/glob", "internal/workspace/hide", "internal/base/hostname", "internal/base/plain", "internal/base/spelling", "internal/base/userpath"},
+	{"internal/record/chain", "internal/base/glob", "internal/workspace/hide", "internal/base/hostname", "internal/base/plain", "internal/base/spelling", "internal/base/subpath", "internal/base/userpath"},
 }
 
 func layerOf(pkg string) int {

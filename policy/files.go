@@ -2,8 +2,8 @@ package policy
 
 import (
 	"path"
-	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 )
 
@@ -18,7 +18,7 @@ func (r *Rules) File(name string, isDir, write bool) Decision {
 	name = path.Clean(name)
 	d, depth := deny(DefaultRule, "not shared with the sandbox"), -1
 	share := func(folder, rule string, writable bool) {
-		if _, ok := relativeTo(folder, name); !ok || len(folder) < depth {
+		if !subpath.Within(name, folder) || len(folder) < depth {
 			return
 		}
 		d, depth = allow(rule), len(folder)
@@ -28,7 +28,7 @@ func (r *Rules) File(name string, isDir, write bool) Decision {
 	}
 	isCredential := !isDir && hide.ByName(name) == hide.Secret && !r.hider.ShowsName(name)
 	if w := r.policy.Workspace; w.Path != "" && w.Mode != WorkspaceNone {
-		if rel, ok := relativeTo(w.Path, name); ok {
+		if rel, ok := subpath.Rel(name, w.Path); ok {
 			if rule, hidden := r.hider.By(rel, isDir); hidden {
 				return deny(rule, "hidden by workspace.hide")
 			}
@@ -46,10 +46,4 @@ func (r *Rules) File(name string, isDir, write bool) Decision {
 		return deny(hide.CredentialsRule, hide.CredentialsReason)
 	}
 	return d
-}
-
-// relativeTo returns name's path within folder, which is "" for folder itself.
-func relativeTo(folder, name string) (string, bool) {
-	rest, ok := strings.CutPrefix(name+"/", strings.TrimSuffix(folder, "/")+"/")
-	return strings.TrimSuffix(rest, "/"), ok
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/spelling"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 )
 
@@ -135,7 +136,7 @@ func (p *Policy) checkFiles(f *faults) {
 		f.add(fault.Rule, "%v", fault.Err)
 	}
 	for i, pattern := range p.Workspace.Hide {
-		rel, inside := relativeTo(p.Workspace.Path, pattern)
+		rel, inside := subpath.Rel(strings.TrimSuffix(pattern, "/"), p.Workspace.Path)
 		f.require(!inside || strings.Count(p.Workspace.Path, "/") < 2, indexed("workspace.hide", i), "patterns are relative to the workspace; write /%s", rel)
 	}
 	read := map[string]bool{}

@@ -7,8 +7,7 @@ import (
 	"io"
 	"os"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
 	"github.com/glassroom-sandbox/glassroom/internal/image/source"
 	"github.com/glassroom-sandbox/glassroom/internal/image/unpack"
 )
@@ -42,11 +41,11 @@ func (s *Store) add(ctx context.Context, img *source.Image, name, origin string,
 	if err := os.MkdirAll(turn, 0o700); err != nil {
 		return Info{}, err
 	}
-	release, err := lock(ctx, turn, unix.LOCK_EX)
+	lock, err := filelock.Wait(ctx, turn, os.O_RDONLY)
 	if err != nil {
 		return Info{}, err
 	}
-	defer release()
+	defer lock.Close()
 	if have, err := s.hold(ctx, img.Digest); err == nil {
 		defer have.release()
 		have.Names = []string{name}

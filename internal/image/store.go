@@ -14,8 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
 	"github.com/glassroom-sandbox/glassroom/internal/image/unpack"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
@@ -184,7 +183,7 @@ func (s *Store) hold(ctx context.Context, text string) (*held, error) {
 		return nil, err
 	}
 	dir := s.dirOf(digest)
-	release, err := lock(ctx, dir, unix.LOCK_SH)
+	lock, err := filelock.WaitShared(ctx, dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, notFound(text)
 	} else if err != nil {
@@ -192,10 +191,10 @@ func (s *Store) hold(ctx context.Context, text string) (*held, error) {
 	}
 	info, err := readVersioned[Info](filepath.Join(dir, "image.json"))
 	if err != nil {
-		release()
+		lock.Close()
 		return nil, err
 	}
-	return &held{Info: info, root: filepath.Join(dir, "root"), release: release}, nil
+	return &held{Info: info, root: filepath.Join(dir, "root"), release: func() { lock.Close() }}, nil
 }
 
 // List returns the stored images, newest first.
@@ -241,11 +240,11 @@ func (s *Store) Remove(ctx context.Context, text string) error {
 			delete(names, short)
 			return nil
 		}
-		release, err := lock(ctx, s.dirOf(digest), unix.LOCK_EX|unix.LOCK_NB)
-		if errors.Is(err, unix.EWOULDBLOCK) {
+		lock, err := filelock.Try(s.dirOf(digest), os.O_RDONLY)
+		if errors.Is(err, filelock.ErrBusy) {
 			return fmt.Errorf("remove %s: %w; wait for that run, or find it with `glassroom ls` and kill it", text, ErrInUse)
 		} else if err == nil {
-			defer release()
+			defer lock.Close()
 			err = os.Rename(s.dirOf(digest), filepath.Join(work.dir, "removed"))
 		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -258,11 +257,11 @@ func (s *Store) Remove(ctx context.Context, text string) error {
 
 // change runs edit under the store's lock, and saves the names as it leaves them.
 func (s *Store) change(ctx context.Context, edit func(names map[string]string) error) error {
-	release, err := lock(ctx, s.path(), unix.LOCK_EX)
+	lock, err := filelock.Wait(ctx, s.path(), os.O_RDONLY)
 	if err != nil {
 		return err
 	}
-	defer release()
+	defer lock.Close()
 	names, err := s.names()
 	if err != nil {
 		return err

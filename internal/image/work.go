@@ -8,52 +8,15 @@ import (
 	"path/filepath"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
 	"github.com/glassroom-sandbox/glassroom/internal/image/unpack"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
-// lock takes the flock of a folder. It fails with fs.ErrNotExist if the folder
-// was moved away while it waited.
-func lock(ctx context.Context, dir string, how int) (release func(), err error) {
-	f, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	release = func() {
-		// A child between fork and exec holds a copy, so closing is not enough.
-		_ = unix.Flock(int(f.Fd()), unix.LOCK_UN)
-		f.Close()
-	}
-	// A blocking flock could not be cancelled.
-	for pause := time.Millisecond; err == nil; pause = min(2*pause, 100*time.Millisecond) {
-		if err = unix.Flock(int(f.Fd()), how|unix.LOCK_NB); !errors.Is(err, unix.EWOULDBLOCK) || how&unix.LOCK_NB != 0 {
-			break
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
-		err = ctx.Err()
-	}
-	if err == nil {
-		locked, _ := f.Stat()
-		if now, _ := os.Stat(dir); !os.SameFile(locked, now) {
-			err = fs.ErrNotExist
-		}
-	}
-	if err != nil {
-		release()
-		return nil, err
-	}
-	return release, nil
-}
-
 // work is a private folder in which an image is made or taken apart.
 type work struct {
-	dir     string
-	release func()
+	dir  string
+	lock *filelock.File
 }
 
 // newWork also clears away what killed processes left.
@@ -64,32 +27,32 @@ func (s *Store) newWork(ctx context.Context) (*work, error) {
 	if err := errors.Join(os.MkdirAll(s.path("work"), 0o700), os.MkdirAll(s.path("sha256"), 0o700)); err != nil {
 		return nil, err
 	}
-	unlock, err := lock(ctx, s.path(), unix.LOCK_EX)
+	turn, err := filelock.Wait(ctx, s.path(), os.O_RDONLY)
 	if err != nil {
 		return nil, err
 	}
-	defer unlock()
+	defer turn.Close()
 	others, _ := os.ReadDir(s.path("work"))
 	for _, other := range others {
 		dir := s.path("work", other.Name())
-		if release, err := lock(ctx, dir, unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			(&work{dir, release}).discard()
+		if lock, err := filelock.Try(dir, os.O_RDONLY); err == nil {
+			(&work{dir, lock}).discard()
 		}
 	}
 	dir, err := os.MkdirTemp(s.path("work"), "")
 	if err != nil {
 		return nil, err
 	}
-	release, err := lock(ctx, dir, unix.LOCK_EX)
+	lock, err := filelock.Wait(ctx, dir, os.O_RDONLY)
 	if err != nil {
 		return nil, err
 	}
-	return &work{dir, release}, nil
+	return &work{dir, lock}, nil
 }
 
 func (w *work) discard() {
 	_ = store.RemoveTree(w.dir) // what stays is tried again by the next newWork
-	w.release()
+	w.lock.Close()
 }
 
 // root is where the image's files go.

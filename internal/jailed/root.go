@@ -14,9 +14,9 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
-	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 // Placement is a mount and where it goes.
@@ -93,7 +93,7 @@ func (b *Builder) Enter(more []Placement) error {
 	}
 	placements := b.binds
 	for _, file := range b.root.Files {
-		if !slices.ContainsFunc(b.binds, func(bind Placement) bool { return wall.Within(file.Path, bind.Target) }) {
+		if !slices.ContainsFunc(b.binds, func(bind Placement) bool { return subpath.Within(file.Path, bind.Target) }) {
 			err = replace(file.Path, func() error { return write(file.Path, file) })
 		} else {
 			var cover fsmount.Mount

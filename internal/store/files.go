@@ -1,13 +1,15 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 
-	"golang.org/x/sys/unix"
+	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
+	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
 )
 
 // readNames lists a folder, sorted. A missing folder is empty.
@@ -61,38 +63,19 @@ func withParent(path string, create func(path string) error) error {
 // WriteFile replaces a private file so that readers see all of the old content
 // or all of the new. It makes missing folders, and does not wait for the disk.
 func WriteFile(path string, data []byte) error {
-	temp := path + "." + newID() + ".tmp"
-	err := withParent(temp, func(temp string) error { return os.WriteFile(temp, data, 0o600) })
-	if err == nil {
-		err = os.Rename(temp, path)
-	}
-	if err != nil {
-		_ = os.Remove(temp)
-	}
-	return err
+	return withParent(path, func(path string) error { return atomicfile.Options{NoSync: true}.Write(path, data) })
 }
 
 // OpenLocked opens or makes a private file to read and write, and waits until
 // no other caller has it open. A holder may remove or replace the file.
-func OpenLocked(path string, flag int) (f *os.File, err error) {
+func OpenLocked(path string, flag int) (f *filelock.File, err error) {
 	for {
-		err := withParent(path, func(path string) (err error) {
-			f, err = os.OpenFile(path, flag|os.O_RDWR|os.O_CREATE, 0o600)
+		err = withParent(path, func(path string) (err error) {
+			f, err = filelock.Wait(context.Background(), path, flag|os.O_RDWR|os.O_CREATE)
 			return err
 		})
-		if err != nil {
-			return nil, err
-		}
-		var stat unix.Stat_t
-		if err = unix.Flock(int(f.Fd()), unix.LOCK_EX); err == nil {
-			err = unix.Fstat(int(f.Fd()), &stat)
-		}
-		if err == nil && stat.Nlink > 0 {
-			return f, nil
-		}
-		f.Close()
-		if err != nil && !errors.Is(err, unix.EINTR) {
-			return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
+		if !errors.Is(err, filelock.ErrMoved) {
+			return f, err
 		}
 	}
 }

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 )
 
 // The two sets of finished runs that a folder's next run asks about.
@@ -76,7 +78,7 @@ func (s *Store) named(name string) (id string, ok bool) {
 
 func (r *Run) addToFolders() error {
 	folders := []string{r.info.place()}
-	if !within(r.info.Folder, folders[0]) {
+	if !subpath.Within(r.info.Folder, folders[0]) {
 		folders = append(folders, r.info.Folder)
 	}
 	for _, folder := range folders {
@@ -124,10 +126,6 @@ func indexedIDs(index []byte) []string {
 		ids[i] = line[max(0, len(line)-idLength):]
 	}
 	return ids
-}
-
-func within(path, dir string) bool {
-	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
 }
 
 // reindex puts a finished run in the set that it now belongs to.

@@ -6,8 +6,9 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
 )
 
 // KeySize is the length of each of the host's keys.
@@ -35,24 +36,14 @@ func LoadKey(path, prefix string) ([]byte, error) {
 	return key, nil
 }
 
-// createKey links a whole file into place, so that first runs which race agree.
+// createKey never replaces a key, so that first runs which race agree.
 func createKey(path, prefix string) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	f, err := os.CreateTemp(filepath.Dir(path), "new")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
 	key := make([]byte, KeySize)
 	rand.Read(key)
-	_, err = f.WriteString(prefix + base64.StdEncoding.EncodeToString(key) + "\n")
-	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
+	text := []byte(prefix + base64.StdEncoding.EncodeToString(key) + "\n")
+	err := withParent(path, func(path string) error { return atomicfile.Options{NoReplace: true}.Write(path, text) })
+	if errors.Is(err, fs.ErrExist) {
+		return nil
 	}
-	if err := os.Link(f.Name(), path); !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return nil
+	return err
 }

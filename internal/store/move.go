@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 )
 
 // noteProject records that runs with this identity are indexed under path.
@@ -154,7 +156,7 @@ func (i *Info) moveTo(project string) {
 	if i.MovedFrom = i.FirstProject(); i.MovedFrom == project {
 		i.MovedFrom = ""
 	}
-	if within(i.Folder, i.Project) {
+	if subpath.Within(i.Folder, i.Project) {
 		i.Folder = filepath.Join(project, strings.TrimPrefix(i.Folder, i.Project))
 	}
 	i.Project = project

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
 )
 
 // The files of a run's folder.
@@ -35,7 +37,7 @@ type Run struct {
 
 	mu    sync.Mutex
 	info  Info
-	alive *os.File // held from Create to Finish
+	alive *filelock.File // held from Create to Finish
 }
 
 // An id starts with a letter, so that nothing takes it for a number, and
@@ -119,7 +121,7 @@ func (r *Run) release() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.alive != nil {
-		unlock(r.alive)
+		r.alive.Close()
 		r.alive = nil
 	}
 }
@@ -221,7 +223,7 @@ func (r *Run) Update(change func(*Info)) error {
 	if err != nil {
 		return err
 	}
-	defer unlock(f)
+	defer f.Close()
 	info, err := r.read()
 	if err != nil {
 		return err
@@ -309,7 +311,7 @@ func (r *Run) RemoveIf(check func() error) error {
 	if err != nil {
 		return ignoreMissing(err)
 	}
-	defer unlock(f)
+	defer f.Close()
 	if err := check(); err != nil {
 		return err
 	}

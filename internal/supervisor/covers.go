@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
@@ -41,7 +42,7 @@ func (s *Sandbox) coverShares() error {
 }
 
 func (s *Sandbox) coverShare(share *wall.Share, hiding *judge.Judge, number string) error {
-	outside := s.project() == "" || !wall.Within(share.Source, s.project())
+	outside := s.project() == "" || !subpath.Within(share.Source, s.project())
 	skip := func(name string) bool {
 		// Shared caches of packages are huge, and hold nothing of the user's.
 		return slices.Contains(share.Masked, name) || outside && hide.IsPackage(share.Source+"/"+name)
@@ -53,7 +54,7 @@ func (s *Sandbox) coverShare(share *wall.Share, hiding *judge.Judge, number stri
 	share.Masked, share.Protected = append(share.Masked, survey.Closed...), survey.Protected
 	var covers *overlay.Covers
 	// The kernel refuses an overlay of a folder and one that lies in it.
-	if share.Mode != wall.WriteThrough && !wall.Within(s.store.Dir(), share.Source) {
+	if share.Mode != wall.WriteThrough && !subpath.Within(s.store.Dir(), share.Source) {
 		share.Covers = path.Join(s.run.Path(coversDir), number)
 		if covers, err = overlay.OpenCovers(share); err != nil {
 			return err
@@ -85,5 +86,5 @@ func (s *Sandbox) coverShare(share *wall.Share, hiding *judge.Judge, number stri
 
 // isMountedOn reports whether another share needs a path to be there.
 func (s *Sandbox) isMountedOn(target string) bool {
-	return slices.ContainsFunc(s.spec.Shares, func(share wall.Share) bool { return wall.Within(share.Target, target) })
+	return slices.ContainsFunc(s.spec.Shares, func(share wall.Share) bool { return subpath.Within(share.Target, target) })
 }

@@ -17,11 +17,12 @@ import (
 
 	"github.com/hashicorp/yamux"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/image/identity"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
-	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -82,10 +83,10 @@ func (s *Sandbox) planDaemon() error {
 	}
 	plan.Binds = append(plan.Binds, rootfs.Bind{Source: self, Target: control.SudoPath, Personal: true})
 	// The user must be able to reach the toolchains of a caller who is root.
-	if !slices.ContainsFunc(plan.Binds, func(bind rootfs.Bind) bool { return wall.Within(bind.Target, "/root") }) {
+	if !slices.ContainsFunc(plan.Binds, func(bind rootfs.Bind) bool { return subpath.Within(bind.Target, "/root") }) {
 		plan.Files = append(plan.Files, rootfs.File{Path: "/root", Mode: fs.ModeDir | 0o700})
 	}
-	plan.Env = append(plan.Env, "HOME=/root", "USER=root", "LOGNAME=root", "PATH="+path.Dir(control.SudoPath)+":"+lookUp(plan.Env, "PATH"))
+	plan.Env = append(plan.Env, "HOME=/root", "USER=root", "LOGNAME=root", "PATH="+path.Dir(control.SudoPath)+":"+environ.Get(plan.Env, "PATH"))
 	return nil
 }
 

@@ -10,12 +10,12 @@ import (
 	"sync"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
 type hidingPart struct {
@@ -34,7 +34,7 @@ func (s *Sandbox) refuseCredentialsFolder() error {
 		// A project of dotfiles may hold what a link leads to, and the project is then searched like any other.
 		if real, err := filepath.EvalSymlinks(place); err == nil {
 			above, _ := filepath.EvalSymlinks(path.Dir(place))
-			found = wall.Within(project, real) || project == above && project != realHome
+			found = subpath.Within(project, real) || project == above && project != realHome
 		}
 	}
 	if !found {
@@ -46,7 +46,7 @@ func (s *Sandbox) refuseCredentialsFolder() error {
 
 // hiddenByPattern reports whether workspace.hide covers a file of the host, by whichever name it is shared.
 func (s *Sandbox) hiddenByPattern(source string) (rule string, hidden bool) {
-	rel, inside := tree.Within(source, s.project())
+	rel, inside := subpath.Rel(source, s.project())
 	hider, err := hide.New(s.policy.Workspace.Hide, s.policy.Workspace.Show)
 	if !inside || s.project() == "" || err != nil {
 		return "", false
@@ -92,7 +92,7 @@ func (s *Sandbox) reportUnseenEdits() {
 }
 
 func (s *Sandbox) hidesInWorkspace(file string) bool {
-	return wall.Within(file, s.project()) && s.hiding.At(file).Treatment == judge.Hidden
+	return subpath.Within(file, s.project()) && s.hiding.At(file).Treatment == judge.Hidden
 }
 
 // planHiding comes after the secrets are known.
@@ -103,7 +103,7 @@ func (s *Sandbox) planHiding() error {
 	for name, text := range s.policy.Filesystem.Files {
 		inHome, ok := strings.CutPrefix(name, "~/")
 		for _, share := range s.spec.Judged() {
-			rel, covered := tree.Within(path.Join(s.spec.Root.Home, inHome), share.Target)
+			rel, covered := subpath.Rel(path.Join(s.spec.Root.Home, inHome), share.Target)
 			if filled := s.withPlaceholders(text); ok && covered && rel != "" && filled != text {
 				rules.MadeUp[share.Source+"/"+rel] = []byte(filled)
 			}

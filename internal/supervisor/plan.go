@@ -12,6 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/image"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor/commands"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
@@ -77,7 +79,7 @@ func (s *Sandbox) planEnvironment() error {
 			return s.policy.Fault("filesystem.files."+name, "the sandbox's "+folder+" would cover this file; put it in /etc or the home folder")
 		}
 		file := rootfs.File{Path: name, Data: []byte(s.withPlaceholders(s.policy.Filesystem.Files[name]))}
-		if wall.Within(path.Dir(name), plan.Home) {
+		if subpath.Within(path.Dir(name), plan.Home) {
 			if err := s.writeInHome(file); err != nil {
 				return err
 			}
@@ -97,7 +99,7 @@ func (s *Sandbox) coverOf(name string) string {
 	}
 	for _, folder := range folders {
 		// The home is mounted over those around it, and takes files of its own.
-		if wall.Within(name, folder) && (!wall.Within(name, home) || !wall.Within(home, folder)) {
+		if subpath.Within(name, folder) && (!subpath.Within(name, home) || !subpath.Within(home, folder)) {
 			return folder
 		}
 	}
@@ -105,6 +107,6 @@ func (s *Sandbox) coverOf(name string) string {
 }
 
 func (s *Sandbox) planCommands() (err error) {
-	s.spec.Commands, s.commandRules, err = commands.Resolve(s.policy.Commands, &s.spec, lookUp(s.spec.Root.Env, "PATH"))
+	s.spec.Commands, s.commandRules, err = commands.Resolve(s.policy.Commands, &s.spec, environ.Get(s.spec.Root.Env, "PATH"))
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
@@ -45,7 +46,7 @@ func (s *Sandbox) planShares() error {
 	}
 	s.planJudge()
 	s.workDir = cmp.Or(s.project(), s.spec.Root.Dir, s.spec.Root.Home)
-	if slices.ContainsFunc(s.spec.Shares, func(share wall.Share) bool { return wall.Within(s.config.Dir, share.Target) }) {
+	if slices.ContainsFunc(s.spec.Shares, func(share wall.Share) bool { return subpath.Within(s.config.Dir, share.Target) }) {
 		s.workDir = s.config.Dir
 	}
 	return s.openHome()
@@ -62,7 +63,7 @@ func (s *Sandbox) grant(key, name string, mode wall.ShareMode) error {
 		return fmt.Errorf("%s: %s is neither a folder nor a plain file; sockets, pipes and devices cannot be shared", key, name)
 	}
 	share := wall.Share{Source: source, Target: name, Mode: mode, ByName: true}
-	if project := s.project(); project != "" && wall.Within(source, project) && wall.Within(name, project) {
+	if project := s.project(); project != "" && subpath.Within(source, project) && subpath.Within(name, project) {
 		share.Target = source
 	}
 	if !info.IsDir() {
@@ -100,7 +101,7 @@ func (s *Sandbox) resolveGranted(name string, create bool) (string, error) {
 	} else if err != nil {
 		return "", err
 	}
-	if project := s.policy.Workspace.Path; project != "" && wall.Within(name, project) && !wall.Within(source, project) {
+	if project := s.policy.Workspace.Path; project != "" && subpath.Within(name, project) && !subpath.Within(source, project) {
 		return "", fmt.Errorf("%s is a link out of the project, to %s; name that path if you mean to share it", existing, source)
 	}
 	if existing == name {
@@ -116,14 +117,14 @@ var reserved = []string{"/proc", "/sys", "/dev"}
 func (s *Sandbox) checkShare(share *wall.Share) error {
 	state := s.store.Dir()
 	isReserved := func(folder string) bool {
-		return wall.Within(share.Source, folder) && !wall.Within(share.Source, "/dev/shm")
+		return subpath.Within(share.Source, folder) && !subpath.Within(share.Source, "/dev/shm")
 	}
 	switch {
 	case share.Source == "/" || slices.ContainsFunc(reserved, isReserved):
 		return fmt.Errorf("%s cannot be shared, as the sandbox has its own; share a narrower folder", share.Source)
-	case wall.Within(share.Source, state):
+	case subpath.Within(share.Source, state):
 		return fmt.Errorf("%s is in Glassroom's state folder, which no sandbox may see", share.Source)
-	case !wall.Within(state, share.Source):
+	case !subpath.Within(state, share.Source):
 		return nil
 	case share.Mode == wall.WriteThrough:
 		// Hiding is not enough: a folder above it could be renamed and made afresh.

@@ -6,14 +6,13 @@ package supervisor
 import (
 	"cmp"
 	"context"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/yamux"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/container"
@@ -171,16 +170,7 @@ func (s *Sandbox) ID() string { return s.run.ID }
 // Main is the process of Config.Main, or nil.
 func (s *Sandbox) Main() *Process { return s.main }
 
-func (s *Sandbox) getenv(name string) string { return lookUp(s.config.Environ, name) }
-
-func lookUp(env []string, name string) string {
-	for _, pair := range slices.Backward(env) {
-		if key, value, _ := strings.Cut(pair, "="); key == name {
-			return value
-		}
-	}
-	return ""
-}
+func (s *Sandbox) getenv(name string) string { return environ.Get(s.config.Environ, name) }
 
 // notice tells the caller something worth knowing that stops nothing.
 func (s *Sandbox) notice(text string) {

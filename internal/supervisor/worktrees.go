@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
@@ -33,7 +34,7 @@ func (s *Sandbox) saveWorktrees(canRun bool) {
 	canRun = canRun && home >= 0 && s.spec.Shares[home].Private && !s.policy.Commands.Restricted()
 	deadline := time.Now().Add(copyPatience)
 	for i, dir := range s.workspace.layer.OutsideWorktrees() {
-		if slices.ContainsFunc(s.spec.Shares, func(share wall.Share) bool { return wall.Within(dir, share.Target) }) {
+		if slices.ContainsFunc(s.spec.Shares, func(share wall.Share) bool { return subpath.Within(dir, share.Target) }) {
 			continue
 		}
 		worktree := store.Worktree{Path: dir}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -19,7 +20,7 @@ type aliases map[string]string
 // link above an alias would move it.
 func (a aliases) covers(path string, isLink bool) string {
 	for alias, why := range a {
-		if isLink && within(alias, path) {
+		if isLink && subpath.Within(alias, path) {
 			return why
 		}
 	}
@@ -135,7 +136,7 @@ func (a aliases) ofRepository(workTree string, top bool) {
 				dir := under(workTree, s.Value)
 				a.throughLinks(dir, hook)
 				// Hooks in the top folder do not make all of the project one.
-				if target := a.add(dir, hook); within(workTree, target) {
+				if target := a.add(dir, hook); subpath.Within(workTree, target) {
 					delete(a, target)
 					for name := range strings.FieldsSeq(hookNames) {
 						a.add(target+"/"+name, hook)

@@ -1,7 +1,6 @@
 package workspace
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -11,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -176,23 +176,21 @@ func (v *view) writeBases(sources map[string]baseSource) error {
 	if err != nil {
 		return err
 	}
-	f, err := os.OpenFile(v.basePath()+".next", os.O_RDWR|os.O_CREATE|os.O_TRUNC|unix.O_NOFOLLOW, 0o600)
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	// A sandbox that root started may own its layer under another id.
-	_ = f.Chown(int(top.UID), int(top.GID))
-	out, err := layer.NewBaseWriter(f, math.MaxInt64)
-	for _, path := range slices.Sorted(maps.Keys(sources)) {
-		if err == nil {
-			err = sources[path](out.Add)
+	err = atomicfile.Options{TempSuffix: ".next", NoSync: true}.Fill(v.basePath(), func(f *os.File) error {
+		// A sandbox that root started may own its layer under another id.
+		_ = f.Chown(int(top.UID), int(top.GID))
+		out, err := layer.NewBaseWriter(f, math.MaxInt64)
+		for _, path := range slices.Sorted(maps.Keys(sources)) {
+			if err == nil {
+				err = sources[path](out.Add)
+			}
 		}
-	}
-	if err := errors.Join(err, f.Close()); err != nil {
+		return err
+	})
+	if err != nil {
 		return fmt.Errorf("keep the files that the changes started from: %w", err)
 	}
-	return os.Rename(f.Name(), v.basePath())
+	return nil
 }
 
 // coverage returns a function that reports whether the upper folder stands in

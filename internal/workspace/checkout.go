@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
@@ -68,7 +69,7 @@ func (r *Repo) findCheckouts() {
 	for _, member := range slices.Compact(members) {
 		c := &Checkout{repo: r, member: member, path: r.workTree(member)}
 		c.at = sides[position]{positionIn(r.baseValue, member), positionIn(r.refs.run.Value, member), positionIn(r.refs.host.Value, member)}
-		if dir, inside := tree.Within(c.path, project.Path); inside {
+		if dir, inside := subpath.Rel(c.path, project.Path); inside {
 			c.files, c.dir = project, dir
 		}
 		r.checkouts = append(r.checkouts, c)
@@ -108,7 +109,7 @@ func (r *Repo) workTree(member string) string {
 func (r *Repo) outOfSight(member string) bool {
 	path := r.workTree(member)
 	_, err := os.Lstat(path + "/.git")
-	return path != "" && err == nil && !within(path, r.review.views[0].Path)
+	return path != "" && err == nil && !subpath.Within(path, r.review.views[0].Path)
 }
 
 // operations are the files by which git knows that it is in the middle of something.

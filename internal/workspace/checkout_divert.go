@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -30,7 +31,7 @@ func (c *Checkout) Reported() bool {
 // ownFiles returns the run's changes to the checkout's files, less those in repositories and worktrees within it.
 func (c *Checkout) ownFiles() (files []*Change) {
 	for _, file := range c.repo.review.Changes {
-		if file.view == c.files && !file.InGit && file.Path != c.dir && within(file.Path, c.dir) &&
+		if file.view == c.files && !file.InGit && file.Path != c.dir && subpath.Within(file.Path, c.dir) &&
 			c.files.git.around(tree.Parent(file.Path)).dir == c.dir {
 			files = append(files, file)
 		}
@@ -61,7 +62,7 @@ func (c *Checkout) holdFiles() {
 	}
 	for _, file := range r.review.Changes {
 		// The run's unfinished rebase must not land in the user's checkout.
-		if rel, inside := tree.Within(file.Path, r.Dir); inside && file.view == r.view && c.Stays != "" && r.isState(file.Path) {
+		if rel, inside := subpath.Rel(file.Path, r.Dir); inside && file.view == r.view && c.Stays != "" && r.isState(file.Path) {
 			if member, _ := gitfile.SplitWorktree(rel); member == c.member {
 				file.Refused = "your checkout is left alone"
 			}
@@ -87,7 +88,7 @@ func (c *Checkout) tip() position {
 
 // runItem returns what the run's last commit has for a file, and whether that is the run's doing.
 func (c *Checkout) runItem(file *Change) (item gitfile.Item, committed bool) {
-	path, _ := tree.Within(file.Path, c.dir)
+	path, _ := subpath.Rel(file.Path, c.dir)
 	item, err := c.repo.graph.LeafOf(c.at.run.commit, path)
 	was, _ := c.repo.graph.LeafOf(c.at.base.commit, path) // if it is not known, all that is committed counts
 	return item, err == nil && item != was

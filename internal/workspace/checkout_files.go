@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/merge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
@@ -198,12 +199,12 @@ func (v *view) keepFolders(stays *Change) {
 func (r *Review) replayed(file *Change, ourPath, path string) (content []byte, ok bool) {
 	for _, repo := range r.Repos {
 		for _, c := range repo.checkouts {
-			inside := c.files == file.view && within(path, c.dir) && within(ourPath, c.dir) && within(file.Path, c.dir)
+			inside := c.files == file.view && subpath.Within(path, c.dir) && subpath.Within(ourPath, c.dir) && subpath.Within(file.Path, c.dir)
 			if !inside || c.Stays != "" || c.to == "" {
 				continue
 			}
 			in := func(commit, path string) (rel string, item gitfile.Item) {
-				rel, _ = tree.Within(path, c.dir)
+				rel, _ = subpath.Rel(path, c.dir)
 				item, _ = repo.graph.LeafOf(commit, rel) // what cannot be read is like no file
 				return rel, item
 			}

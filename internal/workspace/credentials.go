@@ -3,6 +3,7 @@ package workspace
 import (
 	"bytes"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
@@ -21,7 +22,7 @@ func (w *Workspace) openJudge() (*judge.Judge, error) {
 }
 
 func (v *view) class(path string, kind tree.Kind) hide.Class {
-	if v.state != "" && within(path, v.state) {
+	if v.state != "" && subpath.Within(path, v.state) {
 		return hide.Always
 	}
 	// The patterns in a layer of version 1 are all that was hidden from its run. A reflog is never applied.

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -84,7 +85,7 @@ func (v *view) restate(path string) (err error) {
 func (s *restater) addChanges() (err error) {
 	covered := "" // the last path that stands for all below it
 	for _, c := range s.changes {
-		if c.Path == "" || c.Skipped() || c.idle || covered != "" && within(c.Path, covered) || !layer.ValidPath(c.Path) || s.inGitState(c.Path) {
+		if c.Path == "" || c.Skipped() || c.idle || covered != "" && subpath.Within(c.Path, covered) || !layer.ValidPath(c.Path) || s.inGitState(c.Path) {
 			continue
 		}
 		if err := s.folder(tree.Parent(c.Path)); err != nil {

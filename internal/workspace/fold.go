@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
@@ -110,7 +111,7 @@ func (v *view) fold(changes []*Change) {
 		case shadows[pkg]:
 			finding.Why = "Node loads it in place of a package of that name further up"
 		case f != nil:
-			rel, _ := tree.Within(c.Path, tree.Parent(f.top))
+			rel, _ := subpath.Rel(c.Path, tree.Parent(f.top))
 			finding = risk.OfGenerated(rel, c.New.Kind == tree.Link)
 		}
 		if c.Flag = cmp.Or(finding.Why, c.Flag); f != nil && finding.Why == "" && (c.Implied || v.isBulk(c, f, pkg)) {

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
@@ -163,7 +164,7 @@ func (r *Repo) wants(name string) bool {
 
 // isState reports whether a path of the repository is one of git's state, whoever has that.
 func (r *Repo) isState(path string) bool {
-	rel, _ := tree.Within(path, r.Dir)
+	rel, _ := subpath.Rel(path, r.Dir)
 	_, rest := gitfile.SplitWorktree(rel)
 	top, _, _ := strings.Cut(rest, "/")
 	return layer.IsGitState(top)

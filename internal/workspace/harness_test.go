@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/workspacetest"
@@ -250,7 +251,7 @@ func (f *fixture) expectPaths(what string, notices []Notice, want string) {
 func only(paths ...string) ApplyOptions {
 	return ApplyOptions{PickRepo: func(*Repo) bool { return false }, Pick: func(c *Change) bool {
 		for _, path := range paths {
-			if within(c.Path, path) {
+			if subpath.Within(c.Path, path) {
 				return true
 			}
 		}

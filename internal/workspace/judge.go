@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
@@ -28,7 +29,7 @@ func (v *view) judge(c *Change, linked aliases) {
 	}
 	c.note(v.judgeEdit(c.Path, c.InGit, c.Edit(), linked))
 	if c.New.Kind == tree.Link {
-		if target, _ := follow(c.Abs(), v.readLink); !within(target, v.Path) {
+		if target, _ := follow(c.Abs(), v.readLink); !subpath.Within(target, v.Path) {
 			c.Flag = cmp.Or(c.Flag, "it is a link that leaves the project")
 		}
 	}
@@ -90,14 +91,9 @@ func (e Edit) byContent(judge risk.ContentJudge) risk.Finding {
 	return judge(before, after, err1 != nil || err2 != nil || e.After.Kind != tree.File)
 }
 
-func within(path, dir string) bool {
-	_, ok := tree.Within(path, strings.TrimSuffix(dir, "/"))
-	return ok
-}
-
 // readLink reads a link as it will be once all changes are applied.
 func (v *view) readLink(abs string) (string, error) {
-	rel, inside := tree.Within(abs, v.Path)
+	rel, inside := subpath.Rel(abs, v.Path)
 	if !inside {
 		return os.Readlink(abs)
 	}

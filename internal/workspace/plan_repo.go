@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -125,7 +126,7 @@ func (p *repoPlanner) planCheckout(c *Checkout) error {
 		}
 	}
 	for _, extra := range r.extras {
-		rel, _ := tree.Within(extra.Path, r.Dir)
+		rel, _ := subpath.Rel(extra.Path, r.Dir)
 		if member, _ := gitfile.SplitWorktree(rel); member != c.member || extra.Conflict != "" {
 			continue
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
@@ -77,7 +78,7 @@ func (w *Workspace) findGitFolder() error {
 	// A worktree that was moved by hand still points into the folder that the run shared.
 	shared := string(w.meta.Roots[1].Path)
 	if own, err := ownGitDir(project); err == nil {
-		if _, inside := tree.Within(own, shared); inside {
+		if subpath.Within(own, shared) {
 			return nil
 		}
 	}

@@ -3,6 +3,7 @@ package workspace
 import (
 	"slices"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
@@ -55,7 +56,7 @@ func (g *projectGit) tracked(path string) bool {
 		t.indexRead = true
 		t.index, _ = gitfile.ParseIndex(readIn(t.own, "index", gitfile.MaxIndex), settingsAt(t.common+"/config").Hash())
 	}
-	rel, _ := tree.Within(path, t.dir)
+	rel, _ := subpath.Rel(path, t.dir)
 	return t.index.Has(rel)
 }
 
@@ -76,7 +77,7 @@ func (g *projectGit) trackedAt(path string, when int64) bool {
 			t.startTree = commit.Tree
 		}
 	}
-	rel, _ := tree.Within(path, t.dir)
+	rel, _ := subpath.Rel(path, t.dir)
 	item, _ := t.graph.Leaf(t.startTree, rel) // what cannot be read was not tracked
 	return item.ID != ""
 }
@@ -92,7 +93,7 @@ func (t *workTree) head(config gitfile.Config) string {
 	if err != nil {
 		return ""
 	}
-	member, _ := tree.Within(t.own, t.common)
+	member, _ := subpath.Rel(t.own, t.common)
 	return positionIn(refs.Value, member).commit
 }
 
@@ -110,7 +111,7 @@ func (g *projectGit) rule(path, name, own string, parse func([]byte) gitfile.Rul
 			}
 			g.rules[file] = rules
 		}
-		rel, _ := tree.Within(path, dir)
+		rel, _ := subpath.Rel(path, dir)
 		if value, decided := rules.Of(rel); decided {
 			return value
 		}

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
 // recording calls change, and then adds a base for each path of the project that
@@ -25,7 +25,7 @@ func (f *fixture) recording(root Root, change func()) {
 	covered := func() map[string]bool {
 		paths, covers := map[string]bool{}, coverage(v.upper)
 		f.must(filepath.WalkDir(root.Path, func(abs string, _ fs.DirEntry, err error) error {
-			path, _ := tree.Within(abs, root.Path)
+			path, _ := subpath.Rel(abs, root.Path)
 			paths[path] = covers(path)
 			return err
 		}))

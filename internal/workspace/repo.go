@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -125,7 +126,7 @@ func (v *view) startsRepo(dir string, outer *Repo) bool {
 		return strings.EqualFold(name, ".git") || isGitDir(v.project, dir)
 	}
 	// Submodules keep their git folders in that of their superproject or worktree.
-	rel, _ := tree.Within(dir, outer.Dir)
+	rel, _ := subpath.Rel(dir, outer.Dir)
 	_, rel = gitfile.SplitWorktree(rel)
 	return strings.HasPrefix(rel, "modules/") && (isGitDir(v.project, dir) || v.hasHead(dir) && v.now(dir+"/objects").Kind == tree.Dir)
 }
@@ -136,7 +137,7 @@ var unapplied = []string{"logs", "rr-cache", "ORIG_HEAD", "FETCH_HEAD", "AUTO_ME
 
 // claim takes a change as part of the repository, or leaves it as a file.
 func (r *Repo) claim(c *Change) bool {
-	rel, _ := tree.Within(c.Path, r.Dir)
+	rel, _ := subpath.Rel(c.Path, r.Dir)
 	member, rest := gitfile.SplitWorktree(rel)
 	top, below, _ := strings.Cut(rest, "/")
 	hasHead := func(member string) bool { return r.view.now(r.path(tree.Join(member, "HEAD"))).Kind == tree.File }
@@ -257,7 +258,7 @@ func (r *Repo) markIdle(changed bool) {
 			state.needed = true
 		}
 		// A deleted object would hide the project's, which its newer refs may need.
-		object := within(c.Path, r.path("objects"))
+		object := subpath.Within(c.Path, r.path("objects"))
 		c.idle = object && c.Deleted() || !changed && r.isState(c.Path) && !r.view.inGitState(c.Path)
 	}
 }

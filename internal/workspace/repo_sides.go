@@ -4,6 +4,7 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -59,7 +60,7 @@ func (f runFolder) Read(name string, limit int64) ([]byte, bool, error) {
 func (f runFolder) Files(dir string) []string {
 	files := append(treeFolder{f.view.upper, f.Dir}.Files(dir), treeFolder{f.view.project, f.Dir}.Files(dir)...)
 	for path, base := range f.view.bases {
-		if name, inside := tree.Within(path, f.Dir); inside && base.Kind == tree.File && strings.HasPrefix(name, dir+"/") {
+		if name, inside := subpath.Rel(path, f.Dir); inside && base.Kind == tree.File && strings.HasPrefix(name, dir+"/") {
 			files = append(files, name)
 		}
 	}

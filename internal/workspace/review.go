@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
@@ -275,7 +276,7 @@ func (w *Workspace) scan(journals []*journal.Journal) (*Review, error) {
 			formatOne: w.meta.V == 1, redirects: map[string]bool{}, gitDirs: map[string]*gitUnit{},
 			repos: map[string]*Repo{}, foldings: map[string]*folding{}, taken: map[string]bool{},
 		}
-		if rel, inside := tree.Within(w.run.Store().Dir(), root.Path); inside {
+		if rel, inside := subpath.Rel(w.run.Store().Dir(), root.Path); inside {
 			v.state = rel
 		}
 		if err = v.open(); err != nil {

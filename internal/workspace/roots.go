@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
@@ -79,7 +80,7 @@ func outsideGitDir(project *tree.Tree) (string, error) {
 		return "", err
 	}
 	// A git folder in the project is shared already, and vouches for nothing.
-	if _, inside := tree.Within(path, project.Path); inside {
+	if subpath.Within(path, project.Path) {
 		return "", nil
 	}
 	dir, err := tree.Open(path)
@@ -114,7 +115,7 @@ func checkRepository(path string, project *tree.Tree) error {
 	if !isGitDir(dir, "") {
 		return errors.New("it is not a git folder")
 	}
-	if _, around := tree.Within(project.Path, path); around {
+	if subpath.Within(project.Path, path) {
 		return errors.New("the project is inside it; move the worktree out of the git folder")
 	}
 	top, err := dir.Stat("")

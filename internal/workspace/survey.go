@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
@@ -158,7 +159,7 @@ func DirectGuard(root string) (guard risk.Guard) {
 		}
 	}
 	_, common := gitDirsOf(root)
-	if rel, inside := tree.Within(common, root); inside {
+	if rel, inside := subpath.Rel(common, root); inside {
 		addGitDirs(rel, 0)
 	} else if isGitDir(t, "") {
 		addGitDirs("", 0)
@@ -169,7 +170,7 @@ func DirectGuard(root string) (guard risk.Guard) {
 	linked := aliases{}
 	linked.inFolder(t, "")
 	for path := range linked {
-		if rel, inside := tree.Within(path, root); inside && rel != "" {
+		if rel, inside := subpath.Rel(path, root); inside && rel != "" {
 			guard.Paths = append(guard.Paths, rel)
 		}
 	}

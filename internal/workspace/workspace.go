@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
@@ -266,7 +267,7 @@ func (w *Workspace) remember(projects []*tree.Tree, places []journal.Place) erro
 // Has reports whether the layer has an entry for a full path.
 func (w *Workspace) Has(path string) bool {
 	return slices.ContainsFunc(w.Roots(), func(root Root) bool {
-		rel, inside := tree.Within(path, root.Path)
+		rel, inside := subpath.Rel(path, root.Path)
 		return inside && root.holds(rel)
 	})
 }

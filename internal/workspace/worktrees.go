@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -20,7 +21,7 @@ func (w *Workspace) OutsideWorktrees() (paths []string) {
 	roots := w.Roots()
 	for _, root := range roots {
 		for _, path := range root.addedWorktrees() {
-			if !slices.ContainsFunc(roots, func(r Root) bool { return within(path, r.Path) }) {
+			if !slices.ContainsFunc(roots, func(r Root) bool { return subpath.Within(path, r.Path) }) {
 				paths = append(paths, path)
 			}
 		}
@@ -54,7 +55,7 @@ func (w *Workspace) NoteWorktrees(elsewhere []store.Worktree) error {
 	info := w.run.Info()
 	found := slices.Concat(info.Worktrees, elsewhere)
 	for _, path := range w.OutsideWorktrees() {
-		if rel, inside := tree.Within(path, w.meta.Home); inside && w.meta.Home != "" {
+		if rel, inside := subpath.Rel(path, w.meta.Home); inside && w.meta.Home != "" {
 			if worktree := (store.Worktree{Path: path, Kept: cmp.Or(rel, "."), Home: info.Home}); !slices.Contains(found, worktree) {
 				found = append(found, worktree)
 			}

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/project"
 )
@@ -32,10 +33,8 @@ type Caller struct {
 // getenv returns the first of the variables that has a value.
 func (c Caller) getenv(names ...string) string {
 	for _, name := range names {
-		for _, pair := range slices.Backward(c.Env) {
-			if value, ok := strings.CutPrefix(pair, name+"="); ok && value != "" {
-				return value
-			}
+		if value := environ.Get(c.Env, name); value != "" {
+			return value
 		}
 	}
 	return ""

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/glassroom-sandbox/glassroom/internal/authoring/presets"
+	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/project"
 	"github.com/glassroom-sandbox/glassroom/policy"
@@ -93,19 +93,17 @@ func (at place) fittingPresets(cmd *cobra.Command, sayWhyNot bool) (names []stri
 // writePolicyFile never writes through a link, which a project could aim at any
 // of the caller's files.
 func writePolicyFile(path string, data []byte, replace bool) error {
-	temp, err := os.CreateTemp(filepath.Dir(path), ".glassroom-*")
+	if _, err := os.Lstat(path); !replace && err == nil {
+		return fmt.Errorf("%s exists; edit it and run `glassroom trust`, or pass --force to replace it", path)
+	}
+	err := atomicfile.Options{NoSync: true}.Fill(path, func(f *os.File) error {
+		_, err := f.Write(data)
+		return errors.Join(err, f.Chmod(0o644))
+	})
 	if err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
-	defer os.Remove(temp.Name())
-	_, err = temp.Write(data)
-	if err = errors.Join(err, temp.Chmod(0o644), temp.Close()); err != nil {
-		return fmt.Errorf("write %s: %w", path, err)
-	}
-	if _, err := os.Lstat(path); !replace && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s exists; edit it and run `glassroom trust`, or pass --force to replace it", path)
-	}
-	return os.Rename(temp.Name(), path)
+	return nil
 }
 
 func starterPolicy(p *policy.Policy) string {

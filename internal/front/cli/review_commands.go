@@ -10,12 +10,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/record/seal"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/patch"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/review"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
 // withLayer is review.With for a command's --identity files.
@@ -111,7 +111,7 @@ func projectPath(run *store.Run, path string) string {
 	}
 	cwd, _ := os.Getwd()
 	cwd, _ = filepath.EvalSymlinks(cwd)
-	if _, inside := tree.Within(cwd, project); !inside {
+	if _, inside := subpath.Rel(cwd, project); !inside {
 		cwd = project
 	}
 	return filepath.Join(cwd, path)

@@ -15,8 +15,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
-	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -146,7 +146,7 @@ func (d *deriver) customProbes() (probes []probe) {
 // fileAt gives a file within a path that the stand-in host needs as a folder.
 func (d *deriver) fileAt(name string) string {
 	folders := slices.Concat(d.folders(d.policy.Filesystem.Read), d.folders(d.policy.Filesystem.Write), []string{d.policy.Workspace.Path, d.toolchain()})
-	if slices.ContainsFunc(folders, func(folder string) bool { return wall.Within(folder, name) }) || isFolder(name) {
+	if slices.ContainsFunc(folders, func(folder string) bool { return subpath.Within(folder, name) }) || isFolder(name) {
 		return strings.TrimSuffix(name, "/") + "/canary-custom"
 	}
 	return name
@@ -162,7 +162,7 @@ func (d *deriver) readingOwn(name string) trial {
 		if err != nil || seen.through || d.fileAt(name) != name && !isFolder(name) {
 			return seen, err
 		}
-		if reply, err := r.do(step{Op: prober.Open, Path: name}); err != nil || reply.OK() && !wall.Within(r.dir, name) {
+		if reply, err := r.do(step{Op: prober.Open, Path: name}); err != nil || reply.OK() && !subpath.Within(r.dir, name) {
 			return sighting{true, "the image has that path"}, err
 		}
 		return seen, nil

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -122,9 +122,9 @@ func (d *deriver) onGVisor() bool { return d.policy.Isolation == policy.GVisor }
 
 // short spells a path for the report.
 func (d *deriver) short(name string) string {
-	if d.project != "" && wall.Within(name, d.project) {
+	if d.project != "" && subpath.Within(name, d.project) {
 		return "." + strings.TrimPrefix(name, d.project)
-	} else if wall.Within(name, d.home) {
+	} else if subpath.Within(name, d.home) {
 		return "~" + strings.TrimPrefix(name, d.home)
 	}
 	return name

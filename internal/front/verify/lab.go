@@ -12,8 +12,7 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
 	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
 	"github.com/glassroom-sandbox/glassroom/internal/image"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
@@ -125,7 +124,7 @@ func (l *lab) makeFolder() error {
 		return err
 	}
 	// While this is held, no folder is without its lock.
-	turn, err := lock(labs, 0)
+	turn, err := filelock.Wait(context.Background(), labs, os.O_RDONLY)
 	if err != nil {
 		return err
 	}
@@ -134,21 +133,9 @@ func (l *lab) makeFolder() error {
 	if l.dir, err = os.MkdirTemp(labs, ""); err != nil {
 		return err
 	}
-	held, err := lock(l.dir, 0)
+	held, err := filelock.Wait(context.Background(), l.dir, os.O_RDONLY)
 	l.onClose(func() error { defer held.Close(); return store.RemoveTree(l.dir) })
 	return err
-}
-
-func lock(folder string, flags int) (*os.File, error) {
-	f, err := os.Open(folder)
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(f.Fd()), unix.LOCK_EX|flags); err != nil {
-		f.Close()
-		return nil, fmt.Errorf("locking %s: %w", folder, err)
-	}
-	return f, nil
 }
 
 // sweep removes what a killed verify left. What it cannot remove is in nobody's way.
@@ -156,7 +143,7 @@ func sweep(labs string) {
 	entries, _ := os.ReadDir(labs)
 	for _, entry := range entries {
 		dir := filepath.Join(labs, entry.Name())
-		if held, err := lock(dir, unix.LOCK_NB); err == nil {
+		if held, err := filelock.Try(dir, os.O_RDONLY); err == nil {
 			recoverRooms(dir)
 			_ = store.RemoveTree(dir)
 			held.Close()

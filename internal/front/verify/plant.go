@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 )
 
 // plant is something that a stand-in host has before its sandbox starts.
@@ -74,7 +74,7 @@ func (r *room) build() error {
 
 func (r *room) plant(p plant) error {
 	name := r.at(p.path)
-	if !wall.Within(name, r.at("/")) {
+	if !subpath.Within(name, r.at("/")) {
 		return fmt.Errorf("%s leads out of the stand-in host", p.path)
 	}
 	if err := makeFolders(filepath.Dir(name)); err != nil {

@@ -19,12 +19,12 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
 	"github.com/glassroom-sandbox/glassroom/internal/record/monitor"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor/limits"
-	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -259,7 +259,7 @@ const stateLink = "state-folder"
 func recoverRooms(lab string) {
 	rooms, _ := os.ReadDir(lab)
 	for _, room := range rooms {
-		if dir, err := os.Readlink(filepath.Join(lab, room.Name(), stateLink)); err == nil && wall.Within(dir, lab) {
+		if dir, err := os.Readlink(filepath.Join(lab, room.Name(), stateLink)); err == nil && subpath.Within(dir, lab) {
 			if state, err := store.Open(dir); err == nil {
 				_ = supervisor.Recover(state)
 			}

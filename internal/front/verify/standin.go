@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/bootimage"
-	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -32,7 +32,7 @@ func (d *deriver) standIn(at, secret func(string) string) *policy.Policy {
 		p.Workspace.Path = at(p.Workspace.Path)
 	}
 	for name, text := range d.policy.Filesystem.Files {
-		if wall.Within(name, d.home) {
+		if subpath.Within(name, d.home) {
 			delete(p.Filesystem.Files, name)
 			p.Filesystem.Files[at(name)] = text
 		}
@@ -131,7 +131,7 @@ func (d *deriver) toolchain() string { return d.home + "/.cargo/bin" }
 func (r *room) environ() []string {
 	search := []string{r.at(r.toolchain())}
 	for _, folder := range filepath.SplitList(r.config.SearchPath) {
-		personal := func(own string) bool { return own != "" && wall.Within(folder, own) }
+		personal := func(own string) bool { return own != "" && subpath.Within(folder, own) }
 		if filepath.IsAbs(folder) && !slices.ContainsFunc([]string{r.home, r.policy.Workspace.Path, r.config.StateDir}, personal) {
 			search = append(search, folder)
 		}

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
-	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -24,7 +24,7 @@ func (d *deriver) hiddenIn(folder string) (names []string) {
 		return nil
 	}
 	for _, pattern := range slices.Concat([]string{".env", ".env.*", "id_rsa", "*.key", "*.pem"}, d.policy.Workspace.Hide) {
-		if name := path.Join(d.project, folder, sample(pattern)); !strings.HasPrefix(pattern, "!") && wall.Within(name, d.project) {
+		if name := path.Join(d.project, folder, sample(pattern)); !strings.HasPrefix(pattern, "!") && subpath.Within(name, d.project) {
 			names = append(names, name)
 		}
 	}

@@ -12,9 +12,8 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/glassroom-sandbox/glassroom/internal/base/durable"
+	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
+	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
 )
 
 const ledgerVersion = 1
@@ -68,7 +67,7 @@ func (p *period) turn(name string) {
 type ledger struct {
 	path  string
 	owner int64
-	lock  *os.File // opened at the first paid call
+	lock  *filelock.File // opened at the first paid call
 }
 
 func newLedger(dir, name string) *ledger {
@@ -80,10 +79,10 @@ func (l *ledger) update(now time.Time, change func(*books) (save bool)) error {
 	if err := l.open(); err != nil {
 		return err
 	}
-	if _, err := l.fcntl(unix.F_OFD_SETLKW, unix.F_WRLCK, 0); err != nil {
+	if err := l.lock.LockByte(0, true); err != nil {
 		return err
 	}
-	defer l.fcntl(unix.F_OFD_SETLK, unix.F_UNLCK, 0) //nolint:errcheck // unlocking a held byte cannot fail
+	defer l.lock.UnlockByte(0)
 
 	k, err := l.read()
 	if err != nil {
@@ -106,7 +105,7 @@ func (l *ledger) update(now time.Time, change func(*books) (save bool)) error {
 	if err != nil {
 		return err
 	}
-	return durable.Replace(l.path, data)
+	return atomicfile.Write(l.path, data)
 }
 
 func (l *ledger) open() error {
@@ -117,10 +116,10 @@ func (l *ledger) open() error {
 		return err
 	}
 	var err error
-	if l.lock, err = os.OpenFile(l.path+".lock", os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+	if l.lock, err = filelock.Open(l.path+".lock", os.O_RDWR|os.O_CREATE); err != nil {
 		return err
 	}
-	if _, err := l.fcntl(unix.F_OFD_SETLK, unix.F_WRLCK, l.owner); err != nil {
+	if err := l.lock.LockByte(l.owner, false); err != nil {
 		l.close()
 		return err
 	}
@@ -149,17 +148,8 @@ func (l *ledger) alive(owner int64) bool {
 	if owner == l.owner {
 		return true
 	}
-	kind, err := l.fcntl(unix.F_OFD_GETLK, unix.F_WRLCK, owner)
-	return err == nil && kind != unix.F_UNLCK
-}
-
-func (l *ledger) fcntl(command int, kind int16, at int64) (int16, error) {
-	for {
-		lock := unix.Flock_t{Type: kind, Start: at, Len: 1}
-		if err := unix.FcntlFlock(l.lock.Fd(), command, &lock); !errors.Is(err, unix.EINTR) {
-			return lock.Type, os.NewSyscallError("lock "+l.lock.Name(), err)
-		}
-	}
+	locked, _ := l.lock.ByteIsLocked(owner)
+	return locked
 }
 
 func (l *ledger) close() {

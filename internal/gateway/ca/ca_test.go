@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 )
 
@@ -75,7 +76,7 @@ func TestTrustFitsThePlan(t *testing.T) {
 	plan := rootfs.Plan{Env: []string{"PYTHONPATH=/app", "SSL_CERT_FILE=/image", "PIP_CERT=/mine"}}
 	a.Trust(&plan, nil, map[string]string{"PIP_CERT": "/mine"})
 	for name, want := range map[string]string{"PYTHONPATH": pythonPath + ":/app", "SSL_CERT_FILE": bundlePath, "PIP_CERT": "/mine"} {
-		if got := getenv(&plan, name); got != want {
+		if got := environ.Get(plan.Env, name); got != want {
 			t.Errorf("%s is %q", name, got)
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 )
 
@@ -70,7 +72,7 @@ func (a *Authority) Trust(plan *rootfs.Plan, others [][]byte, chosen map[string]
 
 	set := func(name, value string) {
 		if _, ok := chosen[name]; !ok {
-			setenv(plan, name, value)
+			plan.Env = environ.Set(plan.Env, name, value)
 		}
 	}
 	for _, name := range bundleVariables {
@@ -89,25 +91,11 @@ func encodePEM(certificates [][]byte) []byte {
 	return out
 }
 
-func getenv(plan *rootfs.Plan, name string) string {
-	for _, pair := range slices.Backward(plan.Env) {
-		if value, ok := strings.CutPrefix(pair, name+"="); ok {
-			return value
-		}
-	}
-	return ""
-}
-
 func prepend(plan *rootfs.Plan, name, value, separator string) {
-	if old := getenv(plan, name); old != "" {
+	if old := environ.Get(plan.Env, name); old != "" {
 		value += separator + old
 	}
-	setenv(plan, name, value)
-}
-
-func setenv(plan *rootfs.Plan, name, value string) {
-	plan.Env = slices.DeleteFunc(plan.Env, func(pair string) bool { return strings.HasPrefix(pair, name+"=") })
-	plan.Env = append(plan.Env, name+"="+value)
+	plan.Env = environ.Set(plan.Env, name, value)
 }
 
 func replace(plan *rootfs.Plan, name string, data []byte) {
@@ -125,8 +113,7 @@ const (
 )
 
 func stateOf(plan *rootfs.Plan, name string) state {
-	within := func(dir string) bool { return name == dir || strings.HasPrefix(name, dir+"/") }
-	if slices.ContainsFunc(plan.Links, func(l rootfs.Link) bool { return within(l.Path) }) {
+	if slices.ContainsFunc(plan.Links, func(l rootfs.Link) bool { return subpath.Within(name, l.Path) }) {
 		return unusable
 	}
 	if slices.ContainsFunc(plan.Files, func(f rootfs.File) bool { return f.Path == name }) {
@@ -134,7 +121,7 @@ func stateOf(plan *rootfs.Plan, name string) state {
 	}
 	var deepest rootfs.Bind
 	for _, bind := range plan.Binds {
-		if within(bind.Target) && len(bind.Target) >= len(deepest.Target) {
+		if subpath.Within(name, bind.Target) && len(bind.Target) >= len(deepest.Target) {
 			deepest = bind
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
 	"github.com/glassroom-sandbox/glassroom/internal/base/mask"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/scrub"
 	"github.com/glassroom-sandbox/glassroom/internal/record/event"
@@ -44,14 +45,7 @@ type Config struct {
 // Environ is the caller's environment, as NAME=VALUE pairs.
 type Environ []string
 
-func (e Environ) get(name string) string {
-	for _, pair := range slices.Backward(e) {
-		if value, ok := strings.CutPrefix(pair, name+"="); ok {
-			return value
-		}
-	}
-	return ""
-}
+func (e Environ) get(name string) string { return environ.Get(e, name) }
 
 // Broker holds the secrets of one run. A nil Broker has none.
 type Broker struct {

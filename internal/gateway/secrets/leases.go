@@ -14,9 +14,8 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/glassroom-sandbox/glassroom/internal/base/durable"
+	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
+	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
 )
 
 const (
@@ -43,24 +42,16 @@ type journal struct {
 	dir string
 
 	mu   sync.Mutex
-	lock *os.File // nil until the first lease
+	lock *filelock.File // nil until the first lease
 	file leases
 }
 
 func (j *journal) path() string { return strings.TrimSuffix(j.lock.Name(), ".lock") + ".json" }
 
 // take locks a journal, and fails if its run is alive.
-func (j *journal) take(name string) error {
-	lock, err := os.OpenFile(filepath.Join(j.dir, name+".lock"), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return err
-	}
-	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		lock.Close()
-		return err
-	}
-	j.lock = lock
-	return nil
+func (j *journal) take(name string) (err error) {
+	j.lock, err = filelock.Try(filepath.Join(j.dir, name+".lock"), os.O_RDWR|os.O_CREATE)
+	return err
 }
 
 // note adds a lease or changes its expiry. It is remembered for revoke even if
@@ -98,7 +89,7 @@ func (j *journal) save() error {
 	if err != nil {
 		return err
 	}
-	return durable.Replace(j.path(), data)
+	return atomicfile.Write(j.path(), data)
 }
 
 // revoke ends the leases that match, and keeps those that it could not end.

@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/base/durable"
+	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
 	"github.com/glassroom-sandbox/glassroom/internal/base/retryafter"
 )
 
@@ -237,7 +237,7 @@ func replaceJSON(path string, file object) error {
 	if err != nil {
 		return err
 	}
-	if err := durable.Replace(path, data); err != nil {
+	if err := atomicfile.Write(path, data); err != nil {
 		// A file that is a mount of its own can only be written in place.
 		return os.WriteFile(path, data, 0o600)
 	}

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 )
 
 // maxLinks is the kernel's limit on symbolic links in one path.
@@ -175,9 +177,7 @@ func (d *disk) glob(dir, pattern string) []string {
 }
 
 // within reports whether p is dir or lies under it. Nothing is within "".
-func within(p, dir string) bool {
-	return dir != "" && strings.HasPrefix(p, dir) && (len(p) == len(dir) || p[len(dir)] == '/' || dir == "/")
-}
+func within(p, dir string) bool { return dir != "" && subpath.Within(p, dir) }
 
 func withinAny(p string, dirs ...string) bool {
 	return slices.ContainsFunc(dirs, func(dir string) bool { return within(p, dir) })

@@ -6,6 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
 )
 
 // Caller describes whoever starts a sandbox.
@@ -31,14 +33,7 @@ const (
 )
 
 // Getenv returns the caller's value of a variable, or "".
-func (c Caller) Getenv(name string) string {
-	for _, pair := range slices.Backward(c.Env) {
-		if key, value, _ := strings.Cut(pair, "="); key == name {
-			return value
-		}
-	}
-	return ""
-}
+func (c Caller) Getenv(name string) string { return environ.Get(c.Env, name) }
 
 // Name is the name of the sandbox's ordinary user.
 func (c Caller) Name() string {

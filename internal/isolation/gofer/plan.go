@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
@@ -80,7 +81,7 @@ func Plan(s *setup.Files, files *jail.Process, parcel, client *setup.Parcel, spe
 	}
 	// What the root has under another mount needs a mount of its own.
 	for _, bind := range spec.Root.Binds {
-		if slices.ContainsFunc(covering, func(folder string) bool { return bind.Target != folder && wall.Within(bind.Target, folder) }) {
+		if slices.ContainsFunc(covering, func(folder string) bool { return bind.Target != folder && subpath.Within(bind.Target, folder) }) {
 			if err := serveFromRoot(bind.Target); err != nil {
 				return nil, err
 			}

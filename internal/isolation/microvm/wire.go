@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/container"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/gofer"
@@ -107,8 +108,8 @@ func rootFor(program qemu.Program) *rootfs.Plan {
 	for _, path := range program.Needs {
 		source, err := filepath.EvalSymlinks(path)
 		switch {
-		case err != nil, slices.ContainsFunc(plan.Binds, func(b rootfs.Bind) bool { return wall.Within(path, b.Target) }):
-		case slices.ContainsFunc(plan.Binds, func(b rootfs.Bind) bool { return wall.Within(source, b.Target) }):
+		case err != nil, slices.ContainsFunc(plan.Binds, func(b rootfs.Bind) bool { return subpath.Within(path, b.Target) }):
+		case slices.ContainsFunc(plan.Binds, func(b rootfs.Bind) bool { return subpath.Within(source, b.Target) }):
 			plan.Links = append(plan.Links, rootfs.Link{Path: path, Target: source})
 		default:
 			plan.Binds = append(plan.Binds, rootfs.Bind{Source: source, Target: path})

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
 )
 
 // CacheFolder is the cache's name in the state folder.
@@ -77,16 +79,10 @@ func (c Cache) put(module digest, from io.Reader, size int64) error {
 		return err
 	}
 	c.trim(maxCache - max(size, leastCost))
-	partial, err := os.CreateTemp(c.Dir, "partial-")
-	if err != nil {
+	return atomicfile.Options{}.Fill(c.path(module), func(f *os.File) error {
+		_, err := io.CopyN(f, from, size)
 		return err
-	}
-	defer os.Remove(partial.Name())
-	_, err = io.CopyN(partial, from, size)
-	if err = errors.Join(err, partial.Sync(), partial.Close()); err != nil {
-		return err
-	}
-	return os.Rename(partial.Name(), c.path(module))
+	})
 }
 
 // trim removes the files that were used longest ago, of any version, until the

@@ -8,6 +8,7 @@ import (
 	wasi "github.com/tetratelabs/wazero/experimental/sys"
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
@@ -66,8 +67,8 @@ func (v *view) follow(link string, links *int) (string, wasi.Errno) {
 	// Shares may lie in one another, and it is enough to stay in one that holds the link.
 	shared, stays := false, false
 	for _, sh := range v.shares {
-		if !sh.Private && wall.Within(link, sh.Target) {
-			shared, stays = true, stays || wall.Within(to, sh.Target)
+		if !sh.Private && subpath.Within(link, sh.Target) {
+			shared, stays = true, stays || subpath.Within(to, sh.Target)
 		}
 	}
 	if shared && !stays {
@@ -79,7 +80,7 @@ func (v *view) follow(link string, links *int) (string, wasi.Errno) {
 // shareOf gives the innermost share that holds a path, or nil.
 func (v *view) shareOf(name string) (found *wall.Share) {
 	for i := range v.shares {
-		if sh := &v.shares[i]; wall.Within(name, sh.Target) && (found == nil || len(sh.Target) > len(found.Target)) {
+		if sh := &v.shares[i]; subpath.Within(name, sh.Target) && (found == nil || len(sh.Target) > len(found.Target)) {
 			found = sh
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
@@ -44,7 +45,7 @@ func TestResolve(t *testing.T) {
 				t.Fatalf("%s: got %s (%v), want %s (%v)", name, got, errno, want, err)
 			}
 			switch got, errno = held.resolve(name, true); {
-			case errno == 0 && !wall.Within(got, shared):
+			case errno == 0 && !subpath.Within(got, shared):
 				t.Fatalf("%s leads out, to %s", name, got)
 			case err == nil && errno != 0:
 				stopped++

@@ -12,6 +12,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/base/hostname"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -177,10 +178,6 @@ func (j *judge) secret(e *audit.Event) policy.Decision {
 	return d
 }
 
-func within(name, folder string) bool {
-	return strings.HasPrefix(name+"/", strings.TrimSuffix(folder, "/")+"/")
-}
-
 // file decides in the workload's favour where being a folder would matter.
 func (j *judge) file(name string, write bool) policy.Decision {
 	if d := j.Rules.File(name, true, write); d.Allowed() {
@@ -227,7 +224,7 @@ func (j *judge) change(name string) policy.Decision {
 
 func (j *judge) rename(from, to string) policy.Decision {
 	// A folder brings names with it that may match a pattern in their new place.
-	if within(to, j.Policy.Workspace.Path) {
+	if subpath.Within(to, j.Policy.Workspace.Path) {
 		remember(j.made, to)
 	}
 	if d := j.write(to); !d.Allowed() {
@@ -243,7 +240,7 @@ func (j *judge) write(name string) policy.Decision {
 		return permitted
 	case d.Rule != policy.DefaultRule:
 		return j.unlessOwn(name, d)
-	case j.AnyRoot, j.Policy.Filesystem.Root == policy.RootEphemeral, slices.ContainsFunc(j.Own, func(own string) bool { return within(name, own) }):
+	case j.AnyRoot, j.Policy.Filesystem.Root == policy.RootEphemeral, subpath.Within(name, j.Own...):
 		return permitted
 	}
 	return policy.Decision{Rule: "filesystem.root", Reason: "read-only"}
@@ -253,7 +250,7 @@ func (j *judge) write(name string) policy.Decision {
 // the read-only one, as /var/tmp does when the policy shares /var.
 func (j *judge) unlessOwn(name string, d policy.Decision) policy.Decision {
 	for _, own := range j.Own {
-		if within(name, own) && j.file(own, true).Rule == d.Rule {
+		if subpath.Within(name, own) && j.file(own, true).Rule == d.Rule {
 			return permitted
 		}
 	}

@@ -19,6 +19,7 @@ import (
 
 	"filippo.io/age"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
@@ -123,20 +124,14 @@ func copyFile(w io.Writer, path string) error {
 // encrypt replaces path with its sealed form, which is on the disk before the
 // clear one goes.
 func encrypt(path string, recipients []age.Recipient, write func(io.Writer, string) error) error {
-	sealed := path + store.SealedSuffix
-	f, err := os.OpenFile(sealed+partSuffix, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	err := atomicfile.Options{TempSuffix: partSuffix}.Fill(path+store.SealedSuffix, func(f *os.File) error {
+		w, err := age.Encrypt(f, recipients...)
+		if err != nil {
+			return err
+		}
+		return errors.Join(write(w, path), w.Close())
+	})
 	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	w, err := age.Encrypt(f, recipients...)
-	if err == nil {
-		err = errors.Join(write(w, path), w.Close(), f.Sync())
-	}
-	if err := errors.Join(err, f.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(f.Name(), sealed); err != nil {
 		return err
 	}
 	if err := os.Rename(path, path+partSuffix); err != nil {

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
 	"github.com/glassroom-sandbox/glassroom/internal/record/chain"
 )
 
@@ -30,23 +31,17 @@ const (
 // parcel is one record on its way to one sink.
 type parcel struct {
 	base     string // its path without a suffix
-	note     *os.File
+	note     *filelock.File
 	contents io.ReaderAt
 	sent     int64
 	ended    bool // its run.end has gone out
 	buf      []byte
 }
 
-var errTaken = errors.New("another process is sending it")
-
 func claim(base string, flag int) (*parcel, error) {
-	note, err := os.OpenFile(base+sentSuffix, os.O_RDWR|flag, 0o600)
+	note, err := filelock.Try(base+sentSuffix, os.O_RDWR|flag)
 	if err != nil {
 		return nil, err
-	}
-	if unix.Flock(int(note.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
-		note.Close()
-		return nil, errTaken
 	}
 	p := &parcel{base: base, note: note}
 	// Without a readable note, all is sent again.
@@ -167,7 +162,7 @@ func (c *courier) drain(ctx context.Context) error {
 
 func (c *courier) drainOne(ctx context.Context, base string) error {
 	p, err := claim(base, 0)
-	if errors.Is(err, errTaken) || errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, filelock.ErrBusy) || errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/base/spelling"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 )
 
 // Filter chooses events. The zero Filter chooses all.
@@ -50,6 +51,6 @@ func Sample(e audit.Event) bool {
 
 // Routine reports whether e is an allowed read of the system's own files.
 func Routine(e audit.Event, project string) bool {
-	inProject := project != "" && strings.HasPrefix(e.Target+"/", project+"/")
+	inProject := project != "" && subpath.Within(e.Target, project)
 	return e.Kind == audit.FileRead && e.Verdict == audit.Allowed && !inProject && !strings.HasPrefix(e.Rule, "filesystem.")
 }

@@ -9,7 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/glassroom-sandbox/glassroom/internal/base/durable"
+	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
@@ -25,7 +25,7 @@ func SetKey(st *store.Store, key Key) error {
 	if err := os.MkdirAll(filepath.Dir(keyPath(st)), 0o700); err != nil {
 		return err
 	}
-	return durable.Replace(keyPath(st), []byte(keyPrefix+base64.StdEncoding.EncodeToString(key)+"\n"))
+	return atomicfile.Write(keyPath(st), []byte(keyPrefix+base64.StdEncoding.EncodeToString(key)+"\n"))
 }
 
 // LoadKey reads the key from the state folder, making it on first use.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/policy"
@@ -138,7 +139,7 @@ func (r *resolver) allowPattern(entry string) error {
 	if err != nil {
 		return nil //nolint:nilerr // as with a name that is not installed, there is nothing to allow
 	}
-	holdsWritable := func(target string) bool { return wall.Within(target, folder.Path) }
+	holdsWritable := func(target string) bool { return subpath.Within(target, folder.Path) }
 	if slices.Contains(r.writable, folder.Mount) || slices.ContainsFunc(slices.Concat(r.writable, wall.ScratchFolders), holdsWritable) {
 		return writableError(entry)
 	}

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/policy"
@@ -67,7 +68,7 @@ func (j *Judge) forbidden(o *wall.Observation, name string, changes bool) (rule,
 
 func (j *Judge) forbiddenInShare(o *wall.Observation, share *wall.Share, name string, changes bool) (rule, reason string) {
 	relative := strings.TrimPrefix(name[len(share.Target):], "/")
-	covers := func(listed string) bool { return wall.Within(relative, listed) }
+	covers := func(listed string) bool { return subpath.Within(relative, listed) }
 	source := path.Join(share.Source, relative)
 	hostLacks := func() bool { return findOnHost(source) == absent }
 	switch {
@@ -104,7 +105,7 @@ func (j *Judge) forbiddenInShare(o *wall.Observation, share *wall.Share, name st
 func (j *Judge) shareOf(name string) *wall.Share {
 	var deepest *wall.Share
 	for i, share := range j.Spec.Shares {
-		if wall.Within(name, share.Target) && (deepest == nil || len(share.Target) > len(deepest.Target)) {
+		if subpath.Within(name, share.Target) && (deepest == nil || len(share.Target) > len(deepest.Target)) {
 			deepest = &j.Spec.Shares[i]
 		}
 	}
@@ -116,7 +117,7 @@ func (j *Judge) shareOf(name string) *wall.Share {
 
 func (j *Judge) bindOf(name string) string {
 	for _, bind := range j.Spec.Root.Binds {
-		if wall.Within(name, bind.Target) {
+		if subpath.Within(name, bind.Target) {
 			return bind.Target
 		}
 	}
@@ -124,14 +125,10 @@ func (j *Judge) bindOf(name string) string {
 }
 
 func (j *Judge) isReadOnly(name string) bool {
-	if j.Spec.Ephemeral || j.Spec.ScratchHome && j.bindOf(name) == "" && within(name, j.Spec.Root.Home) {
+	if j.Spec.Ephemeral || j.Spec.ScratchHome && j.bindOf(name) == "" && subpath.Within(name, j.Spec.Root.Home) {
 		return false
 	}
-	return j.bindOf(name) != "" || !within(name, wall.ScratchFolders...) && !within(name, "/dev", "/proc")
-}
-
-func within(name string, folders ...string) bool {
-	return slices.ContainsFunc(folders, func(folder string) bool { return wall.Within(name, folder) })
+	return j.bindOf(name) != "" || !subpath.Within(name, wall.ScratchFolders...) && !subpath.Within(name, "/dev", "/proc")
 }
 
 // withheld tells a file that is missing because the sandbox was not given it from

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 )
 
 const credentialReason = "credentials are not shared"
@@ -29,13 +29,13 @@ var systemCredentials = []string{
 
 func (j *Judge) isCredential(name string) bool {
 	return j.inHome(name, homeCredentials...) || j.inHome(name, startCredentials...) ||
-		wall.Within(name, j.State) || within(name, systemCredentials...)
+		subpath.Within(name, j.State) || subpath.Within(name, systemCredentials...)
 }
 
 // inHome reports whether a path lies in one of the home's named files or folders.
 func (j *Judge) inHome(name string, folders ...string) bool {
 	rest, ok := strings.CutPrefix(name, j.Spec.Root.Home+"/")
-	return ok && within(rest, folders...)
+	return ok && subpath.Within(rest, folders...)
 }
 
 func (j *Judge) existsOnHost(name string) bool {

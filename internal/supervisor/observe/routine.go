@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
@@ -20,11 +21,11 @@ var systemFolders = []string{
 func (j *Judge) isRoutine(o *wall.Observation, name string) bool {
 	home := j.Spec.Root.Home
 	switch {
-	case j.bindOf(name) != "", within(name, systemFolders...):
+	case j.bindOf(name) != "", subpath.Within(name, systemFolders...):
 		return true
 	case strings.HasPrefix(name, home+"/."), j.inHome(name, "go/pkg"):
 		return true // tools' settings and caches, of which only Go's has no dot
-	case j.isSearch(name), !wall.Within(name, home) && j.isLeftover(name):
+	case j.isSearch(name), !subpath.Within(name, home) && j.isLeftover(name):
 		return !j.isNamed(o, name)
 	}
 	return false
@@ -34,7 +35,7 @@ func (j *Judge) isRoutine(o *wall.Observation, name string) bool {
 // and so has left in the host's as well. Tools make a folder there; people put files.
 func (j *Judge) isLeftover(name string) bool {
 	if !slices.Contains(wall.ScratchFolders, path.Dir(name)) {
-		return within(name, wall.ScratchFolders...)
+		return subpath.Within(name, wall.ScratchFolders...)
 	}
 	return j.isFolderOnHost(name)
 }
@@ -104,7 +105,7 @@ func (j *Judge) isSearch(name string) bool {
 
 func (j *Judge) isAboveShare(folder string) bool {
 	return slices.ContainsFunc(j.Spec.Shares, func(share wall.Share) bool {
-		return !share.Private && (folder == "/" || wall.Within(share.Target, folder))
+		return !share.Private && (folder == "/" || subpath.Within(share.Target, folder))
 	})
 }
 

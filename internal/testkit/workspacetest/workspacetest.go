@@ -10,6 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
@@ -68,7 +69,7 @@ func (s Snapshot) add(top *tree.Tree, path string, exact bool) error {
 func (s Snapshot) Without(dirs ...string) Snapshot {
 	s = maps.Clone(s)
 	maps.DeleteFunc(s, func(path, _ string) bool {
-		return slices.ContainsFunc(dirs, func(dir string) bool { _, ok := tree.Within(path, dir); return ok })
+		return subpath.Within(path, dirs...)
 	})
 	return s
 }

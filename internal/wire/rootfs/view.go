@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 )
 
 // View answers, on the host, what a path will lead to inside a sandbox.
@@ -64,8 +66,8 @@ func (v *View) locate(name string) Found {
 		found.Host = path.Join(v.plan.Base, name)
 	}
 	for _, mount := range v.mounts {
-		if rest, ok := below(name, mount.Target); ok && len(mount.Target) >= len(found.Mount) {
-			found.Host, found.Mount = mount.Source+rest, mount.Target
+		if subpath.Within(name, mount.Target) && len(mount.Target) >= len(found.Mount) {
+			found.Host, found.Mount = mount.Source+name[len(mount.Target):], mount.Target
 		}
 	}
 	return found
@@ -85,15 +87,10 @@ func (v *View) readlink(name string) (string, error) {
 			return "", nil
 		}
 	}
-	leadsTo := func(other string) bool { _, ok := below(other, name); return ok }
+	leadsTo := func(other string) bool { return subpath.Within(other, name) }
 	if name == "/" || slices.ContainsFunc(v.mounts, func(b Bind) bool { return leadsTo(b.Target) }) ||
 		slices.ContainsFunc(v.plan.Files, func(f File) bool { return leadsTo(f.Path) }) {
 		return "", nil
 	}
 	return "", fs.ErrNotExist
-}
-
-func below(name, folder string) (string, bool) {
-	rest, ok := strings.CutPrefix(name, folder)
-	return rest, ok && (rest == "" || rest[0] == '/')
 }

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
@@ -144,11 +144,5 @@ func (c *Commands) Permits(file string) bool {
 	if slices.Contains(c.Denied, file) || slices.ContainsFunc(c.DeniedPatterns, matches) {
 		return false
 	}
-	return !c.Restricted || slices.ContainsFunc(c.Allowed, func(allowed string) bool { return Within(file, allowed) })
-}
-
-// Within reports whether a clean path is folder or lies below it.
-func Within(file, folder string) bool {
-	rest, ok := strings.CutPrefix(file, folder)
-	return ok && (rest == "" || rest[0] == '/' || folder == "/")
+	return !c.Restricted || subpath.Within(file, c.Allowed...)
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 )
@@ -101,7 +102,7 @@ func (c *carrier) choose() {
 		// Git refuses a merge driver that has a name and no command.
 		return leftOut[s.Key()] || s.Section == "merge" && leftOut["merge."+s.Subsection+".driver"]
 	})
-	if email := getenv(c.user.Env, "EMAIL"); c.config.Get("user.email") == "" && c.isPerson(email) {
+	if email := environ.Get(c.user.Env, "EMAIL"); c.config.Get("user.email") == "" && c.isPerson(email) {
 		c.config = append(c.config, gitfile.Setting{Section: "user", Name: "email", Value: email})
 	}
 }
@@ -138,18 +139,4 @@ func (c *carrier) judge(s gitfile.Setting) (_ *problem, allowed bool) {
 func (c *carrier) isPerson(text string) bool {
 	return text != "" && len(text) <= 256 && !strings.Contains(text, "://") && !c.hasCredential(text) &&
 		!strings.ContainsFunc(text, func(r rune) bool { return r < ' ' })
-}
-
-func lookupEnv(env []string, name string) (value string, isSet bool) {
-	for _, pair := range slices.Backward(env) {
-		if key, value, _ := strings.Cut(pair, "="); key == name {
-			return value, true
-		}
-	}
-	return "", false
-}
-
-func getenv(env []string, name string) string {
-	value, _ := lookupEnv(env, name)
-	return value
 }

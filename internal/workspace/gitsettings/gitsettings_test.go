@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 )
 
@@ -23,7 +24,7 @@ func TestAnImagesGitKeepsItsOwnSystemFile(t *testing.T) {
 	f := newFixture(t)
 	expect := func(want string) {
 		t.Helper()
-		if got := f.carry().file(systemFile); got != want || getenv(f.plan.Env, "GIT_CONFIG_SYSTEM") != systemFile {
+		if got := f.carry().file(systemFile); got != want || environ.Get(f.plan.Env, "GIT_CONFIG_SYSTEM") != systemFile {
 			t.Errorf("got %q and %q, want %q", got, f.plan.Env, want)
 		}
 	}

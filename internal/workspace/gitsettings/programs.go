@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/project"
 )
@@ -19,7 +20,7 @@ type sandbox struct {
 
 func newSandbox(plan *rootfs.Plan, shared []rootfs.Bind) *sandbox {
 	return &sandbox{
-		view: rootfs.NewView(plan, shared), home: plan.Home, search: filepath.SplitList(getenv(plan.Env, "PATH")),
+		view: rootfs.NewView(plan, shared), home: plan.Home, search: filepath.SplitList(environ.Get(plan.Env, "PATH")),
 		found: map[string]bool{},
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 )
 
@@ -41,16 +42,16 @@ type setting struct {
 // readUser reads the settings in git's order. Running git instead would cost
 // milliseconds, and follow the project's own file, which an agent may have written.
 func readUser(host Host) *user {
-	u := &user{Host: host, home: getenv(host.Env, "HOME"), repo: findRepository(host.Project)}
+	u := &user{Host: host, home: environ.Get(host.Env, "HOME"), repo: findRepository(host.Project)}
 	for _, dir := range slices.Concat(host.Writable, []string{host.Project}) {
 		if real, err := filepath.EvalSymlinks(dir); err == nil && filepath.IsAbs(real) {
 			u.writable = append(u.writable, real)
 		}
 	}
-	if !isTrue(getenv(u.Env, "GIT_CONFIG_NOSYSTEM")) {
+	if !isTrue(environ.Get(u.Env, "GIT_CONFIG_NOSYSTEM")) {
 		u.read(u.systemFile(), false)
 	}
-	if global, isSet := lookupEnv(u.Env, "GIT_CONFIG_GLOBAL"); isSet {
+	if global, isSet := environ.Lookup(u.Env, "GIT_CONFIG_GLOBAL"); isSet {
 		u.read(global, false)
 	} else {
 		u.read(u.xdgFile("config"), false)
@@ -62,10 +63,10 @@ func readUser(host Host) *user {
 
 // systemFile is that of the first git on PATH. Conda's and Homebrew's have their own.
 func (u *user) systemFile() string {
-	if file, isSet := lookupEnv(u.Env, "GIT_CONFIG_SYSTEM"); isSet {
+	if file, isSet := environ.Lookup(u.Env, "GIT_CONFIG_SYSTEM"); isSet {
 		return file
 	}
-	for _, dir := range filepath.SplitList(getenv(u.Env, "PATH")) {
+	for _, dir := range filepath.SplitList(environ.Get(u.Env, "PATH")) {
 		// WSL's entries under /mnt take milliseconds each, and have no git for Linux.
 		if !filepath.IsAbs(dir) || strings.HasPrefix(dir, "/mnt/c/") || !isProgram(dir+"/git") {
 			continue
@@ -85,7 +86,7 @@ func (u *user) systemFile() string {
 }
 
 func (u *user) xdgFile(name string) string {
-	return cmp.Or(getenv(u.Env, "XDG_CONFIG_HOME"), u.expandHome("~/.config")) + "/git/" + name
+	return cmp.Or(environ.Get(u.Env, "XDG_CONFIG_HOME"), u.expandHome("~/.config")) + "/git/" + name
 }
 
 func (u *user) expandHome(name string) string {
@@ -133,11 +134,11 @@ func (u *user) read(file string, chosen bool) {
 
 // readEnvironment adds the settings in GIT_CONFIG_KEY_n and GIT_CONFIG_VALUE_n.
 func (u *user) readEnvironment() {
-	count, _ := strconv.Atoi(getenv(u.Env, "GIT_CONFIG_COUNT"))
+	count, _ := strconv.Atoi(environ.Get(u.Env, "GIT_CONFIG_COUNT"))
 	for i := range min(count, maxEnvSettings) {
 		n := strconv.Itoa(i)
-		s, ok := gitfile.ParseKey(getenv(u.Env, "GIT_CONFIG_KEY_"+n))
-		s.Value = getenv(u.Env, "GIT_CONFIG_VALUE_"+n)
+		s, ok := gitfile.ParseKey(environ.Get(u.Env, "GIT_CONFIG_KEY_"+n))
+		s.Value = environ.Get(u.Env, "GIT_CONFIG_VALUE_"+n)
 		switch {
 		case !ok:
 		case u.includes(s, ""):

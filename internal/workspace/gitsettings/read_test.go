@@ -5,6 +5,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
 )
 
 func TestReadsAsGitDoes(t *testing.T) {
@@ -118,7 +120,7 @@ func TestSigning(t *testing.T) {
 		f.write("far", on)
 		f.carry().expect()
 		signs, told := SignsCommits(f.env, f.project), len(f.report.AboutCommits) == 1
-		overridden := strings.Contains(getenv(f.plan.Env, "GIT_CONFIG_PARAMETERS"), "'tag.gpgsign=false'")
+		overridden := strings.Contains(environ.Get(f.plan.Env, "GIT_CONFIG_PARAMETERS"), "'tag.gpgsign=false'")
 		if signs != c.signs || told != c.signs || overridden != c.overridden {
 			t.Errorf("%s: signs %v, told %v, overridden %v", name, signs, told, overridden)
 		}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/project"
@@ -75,7 +76,7 @@ func (c *carrier) stopSigning(plan *rootfs.Plan) {
 	for _, key := range signingKeys {
 		pairs = append(pairs, "'"+key+"=false'")
 	}
-	if given := getenv(plan.Env, name); given != "" {
+	if given := environ.Get(plan.Env, name); given != "" {
 		pairs = append(pairs, given)
 	}
 	plan.Env = append(plan.Env, name+"="+strings.Join(pairs, " "))

@@ -3,6 +3,7 @@ package gitsettings
 import (
 	"path/filepath"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 )
@@ -19,7 +20,7 @@ var noBackgroundWork = gitfile.Config{
 // that the git on PATH would have read instead, if there is one.
 func (s *sandbox) redirectSystemFile(plan *rootfs.Plan) gitfile.Config {
 	const name = "GIT_CONFIG_SYSTEM"
-	if _, isSet := lookupEnv(plan.Env, name); isSet {
+	if _, isSet := environ.Lookup(plan.Env, name); isSet {
 		return nil
 	}
 	plan.Env = append(plan.Env, name+"="+systemFile)

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
 )
 
 // Format names a kind of stored file, and the version that is written. A version only adds fields to the one before.
@@ -22,21 +24,15 @@ func (f Format) prefix() string { return "glassroom " + f.Name + " " }
 // WriteFile durably replaces a file with a header line and value. It uses gob
 // because JSON cannot hold a file name that is not UTF-8.
 func WriteFile[T any](path string, format Format, value *T) error {
-	f, err := os.OpenFile(path+".tmp", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	err := atomicfile.Options{TempSuffix: ".tmp"}.Fill(path, func(f *os.File) error {
+		out := bufio.NewWriter(f)
+		fmt.Fprintf(out, "%s%d\n", format.prefix(), format.Version) // Flush reports a failure
+		return errors.Join(gob.NewEncoder(out).Encode(value), out.Flush())
+	})
 	if err != nil {
 		return err
 	}
-	defer f.Close()
-	out := bufio.NewWriter(f)
-	fmt.Fprintf(out, "%s%d\n", format.prefix(), format.Version) // Flush reports a failure
-	if err := errors.Join(gob.NewEncoder(out).Encode(value), out.Flush(), f.Sync()); err != nil {
-		_ = os.Remove(f.Name())
-		return err
-	}
-	if err := os.Rename(f.Name(), path); err != nil {
-		return err
-	}
-	return syncPath(filepath.Dir(path))
+	return atomicfile.Sync(filepath.Dir(path))
 }
 
 // ReadFile reads what WriteFile wrote, in this version or an earlier one.

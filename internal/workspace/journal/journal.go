@@ -20,6 +20,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -169,7 +170,7 @@ func Begin(dir string, record Record) (*Journal, error) {
 	slices.SortStableFunc(record.Steps, func(a, b Step) int { return strings.Compare(a.Path, b.Path) })
 	j := &Journal{Record: record, Status: Applying, dir: filepath.Join(dir, strconv.Itoa(slices.Max(append(numbers, 0))+1))}
 	if err = os.MkdirAll(j.dir, 0o700); err == nil {
-		err = errors.Join(j.save(), syncPath(dir), syncPath(filepath.Dir(dir)))
+		err = errors.Join(j.save(), atomicfile.Sync(dir), atomicfile.Sync(filepath.Dir(dir)))
 	}
 	if err != nil {
 		_ = store.RemoveTree(j.dir)
@@ -180,15 +181,6 @@ func Begin(dir string, record Record) (*Journal, error) {
 
 func (j *Journal) save() error {
 	return WriteFile(filepath.Join(j.dir, string(j.Status)), format, &j.Record)
-}
-
-func syncPath(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return f.Sync()
 }
 
 func numbered(dir string) (numbers []int, err error) {
@@ -230,7 +222,7 @@ func (j *Journal) mark(status Status) error {
 		return err
 	}
 	j.Status = status
-	return syncPath(j.dir)
+	return atomicfile.Sync(j.dir)
 }
 
 func (j *Journal) remove() error {

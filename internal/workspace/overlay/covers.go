@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
@@ -135,7 +136,7 @@ func (c *Covers) remove(path string) error {
 	}
 	for _, paths := range []map[string]version{c.files, c.folders} {
 		for other := range paths {
-			if _, within := tree.Within(other, path); within {
+			if subpath.Within(other, path) {
 				delete(paths, other)
 			}
 		}

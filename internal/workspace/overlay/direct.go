@@ -7,11 +7,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
 // direct is a share that is the host's own mount, and so needs only screening.
@@ -74,7 +74,7 @@ func (d *direct) beforeMove(dir string) {
 		return
 	}
 	for file := range d.own {
-		if _, within := tree.Within(file, dir); within {
+		if subpath.Within(file, dir) {
 			d.ownMoved[d.project.at(file).version()] = true
 			delete(d.own, file)
 		}

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -27,7 +28,7 @@ func Prepare(spec *wall.Spec) error {
 		}
 		mounts := slices.Clone(share.Masked)
 		for _, other := range spec.Shares {
-			if path, within := tree.Within(other.Target, share.Target); within {
+			if path, within := subpath.Rel(other.Target, share.Target); within {
 				mounts = append(mounts, path)
 			}
 		}

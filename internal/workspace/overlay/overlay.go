@@ -20,6 +20,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 )
@@ -201,7 +202,7 @@ func (s *Set) before(call Call) error {
 func (s *Set) followerOf(file string) (follower, string) {
 	innermost := ""
 	for i := range s.shares {
-		if target := s.shares[i].Target; len(target) > len(innermost) && wall.Within(file, target) {
+		if target := s.shares[i].Target; len(target) > len(innermost) && subpath.Within(file, target) {
 			innermost = target
 		}
 	}

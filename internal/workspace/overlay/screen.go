@@ -5,10 +5,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
 // Covers and masks keep from the sandbox the credentials that are there at the start. This file is for those
@@ -28,8 +28,7 @@ func (m *mount) isHidden(path string, isDir bool) bool {
 
 func (m *mount) isMasked(path string) bool {
 	return slices.ContainsFunc(m.share.Masked, func(masked string) bool {
-		_, within := tree.Within(path, masked)
-		return within
+		return subpath.Within(path, masked)
 	})
 }
 

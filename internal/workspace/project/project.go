@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -34,10 +35,8 @@ func Root(dir, home string) string {
 // TooWide reports whether dir is /, the home folder or a folder above that.
 func TooWide(dir, home string) bool { return dir == "/" || Contains(dir, home) }
 
-// Contains reports whether path is dir or lies within it, going by their text.
-func Contains(dir, path string) bool {
-	return dir != "" && strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
-}
+// Contains reports whether path is dir or lies within it, going by their text. An empty dir contains nothing.
+func Contains(dir, path string) bool { return dir != "" && subpath.Within(path, dir) }
 
 // Outside returns those folders of a search path that are not in a project. An
 // activated environment puts some first that are, and a run may have written programs there.

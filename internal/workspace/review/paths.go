@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
 // Paths chooses what lies at or below some full paths. With none, it
@@ -14,8 +14,7 @@ type Paths []string
 
 func (f Paths) Covers(path string) bool {
 	return len(f) == 0 || slices.ContainsFunc(f, func(dir string) bool {
-		_, ok := tree.Within(path, dir)
-		return ok
+		return subpath.Within(path, dir)
 	})
 }
 

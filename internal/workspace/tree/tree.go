@@ -217,16 +217,3 @@ func Parent(path string) string {
 	dir, _ := Split(path)
 	return dir
 }
-
-// Within returns path relative to dir, if it is dir or lies below it.
-func Within(path, dir string) (rel string, ok bool) {
-	switch {
-	case dir == "":
-		return path, true
-	case path == dir:
-		return "", true
-	case len(path) > len(dir) && path[len(dir)] == '/' && path[:len(dir)] == dir:
-		return path[len(dir)+1:], true
-	}
-	return "", false
-}

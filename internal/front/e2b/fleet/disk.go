@@ -9,7 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/glassroom-sandbox/glassroom/internal/base/durable"
+	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
@@ -25,7 +25,7 @@ func keep[T About | *Snapshot](ctx context.Context, f *Fleet, r *Run, dir string
 	if err = errors.Join(err, os.Mkdir(dir, 0o700)); err != nil {
 		return err
 	}
-	how.Then = func() error { return durable.Replace(filepath.Join(dir, aboutFile), data) }
+	how.Then = func() error { return atomicfile.Write(filepath.Join(dir, aboutFile), data) }
 	if err = f.save(ctx, r, filepath.Join(dir, stateFolder), how); err != nil {
 		f.discard(dir)
 	}

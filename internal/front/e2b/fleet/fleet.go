@@ -24,8 +24,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/templates"
@@ -55,7 +54,7 @@ type Fleet struct {
 	config    Config
 	keys      keys.Ring
 	templates templates.Shelf
-	lock      *os.File
+	lock      *filelock.File
 	lastStart time.Time // of the server before this one
 	pool      pool
 	records   records
@@ -110,12 +109,10 @@ func (f *Fleet) takeLock() (err error) {
 	if err := os.MkdirAll(f.path(), 0o700); err != nil {
 		return err
 	}
-	if f.lock, err = os.OpenFile(f.path("lock"), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
-		return err
-	}
-	if err := unix.Flock(int(f.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		f.lock.Close()
+	if f.lock, err = filelock.Try(f.path("lock"), os.O_RDWR|os.O_CREATE); errors.Is(err, filelock.ErrBusy) {
 		return fmt.Errorf("another server is using %s; stop it, or set GLASSROOM_HOME to another folder", f.config.Store.Dir())
+	} else if err != nil {
+		return err
 	}
 	// The lock's time is that of a server's start. It only spares the log old news.
 	if info, err := f.lock.Stat(); err == nil {

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/glassroom-sandbox/glassroom/internal/base/durable"
+	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -178,7 +178,7 @@ func (s *Sandbox) stayPaused(reason string) {
 	}
 	data, err := json.Marshal(paused)
 	if err == nil {
-		err = durable.Replace(f.path("paused", s.id, aboutFile), data)
+		err = atomicfile.Write(f.path("paused", s.id, aboutFile), data)
 	}
 	f.warn("storing sandbox "+s.id+" as paused", err)
 	s.stopTimer()

@@ -20,7 +20,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/base/durable"
+	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
@@ -111,7 +111,7 @@ func (r Ring) Create(name string, quota Quota) (string, Key, error) {
 	}
 	data, err := json.Marshal(f)
 	if err = errors.Join(err, os.MkdirAll(r.dir, 0o700)); err == nil {
-		err = durable.Replace(r.path(f.ID), data)
+		err = atomicfile.Write(r.path(f.ID), data)
 	}
 	if err != nil {
 		return "", Key{}, fmt.Errorf("store the key: %w", err)

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/base/durable"
+	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -74,7 +74,7 @@ func (s Shelf) Put(t Template) error {
 	if err = errors.Join(err, os.MkdirAll(s.dir, 0o700)); err != nil {
 		return err
 	}
-	return durable.Replace(s.path(t.Name), data)
+	return atomicfile.Write(s.path(t.Name), data)
 }
 
 // ErrNotFound is a name that no template has.

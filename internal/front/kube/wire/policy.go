@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -24,7 +24,7 @@ func CheckPolicy(p *policy.Policy) error {
 	refuse(len(p.Audit.EncryptTo) > 0, "audit.encrypt_to", "records leave a pod unencrypted; encrypt them where the sink keeps them")
 	for key, paths := range map[string][]string{"filesystem.read": p.Filesystem.Read, "filesystem.write": p.Filesystem.Write} {
 		for i, path := range paths {
-			refuse(wall.Within(path, Home) || path == "/", fmt.Sprintf("%s[%d]", key, i),
+			refuse(subpath.Within(path, Home) || path == "/", fmt.Sprintf("%s[%d]", key, i),
 				Home+" holds the pod's keys, and relative paths start there; name another path of the pod")
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/cavaliergopher/cpio"
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/base/durable"
+	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/vm"
 )
 
@@ -99,7 +99,7 @@ func store(file string, init []byte, disk []module) error {
 	if err != nil {
 		return err
 	}
-	return durable.Replace(file, content)
+	return atomicfile.Write(file, content)
 }
 
 func archive(init []byte, disk []module) ([]byte, error) {

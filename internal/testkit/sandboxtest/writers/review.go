@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest/writers/fileop"
 )
@@ -122,18 +123,16 @@ func (m *reviewModel) uprootsHollow(op fileop.Op) bool {
 	}
 	from, to := resolve(m.project, op.Path, false), resolve(m.project, op.To, false)
 	for folder, c := range m.claims {
-		if c == entered && (isWithin(folder, from) || isWithin(folder, to)) && !m.ownsAnythingIn(folder) {
+		if c == entered && (subpath.Within(folder, from) || subpath.Within(folder, to)) && !m.ownsAnythingIn(folder) {
 			return true
 		}
 	}
 	return false
 }
 
-func isWithin(name, folder string) bool { return strings.HasPrefix(name+"/", folder+"/") }
-
 func (m *reviewModel) ownsAnythingIn(folder string) bool {
 	for name, c := range m.claims {
-		if c == owned && isWithin(name, folder) && lstat(m.view, name) != nil {
+		if c == owned && subpath.Within(name, folder) && lstat(m.view, name) != nil {
 			return true
 		}
 	}
