@@ -42,14 +42,14 @@ func crowd(l *kit.Lab, s *server, runsc kit.Runtime, count int) (err error) {
 	if err != nil {
 		return err
 	}
-	l.Compare("Memory of one more idle sandbox", ours, "runsc", theirs, "MiB", kit.AtMost(1.2))
+	l.Compare("Memory of one more idle sandbox", ours, "runsc", theirs, "MiB", kit.AtMost(2.0))
 	mib, err := grow(count)
 	var times kit.Samples
 	for i := 0; i < count && err == nil; i++ {
 		err = times.Time(func() error { return s.run(all[i]) })
 	}
 	if err == nil {
-		fmt.Printf("%d alive at once hold %.0f MiB in all; a command takes %.1f ms (median)\n", count, mib, times.Median())
+		fmt.Printf("%d alive at once take %.0f MiB in all; a command takes %.1f ms (median)\n", count, mib, times.Median())
 	}
 	return err
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"encoding/base64"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -104,20 +106,32 @@ func (s *server) kill(b sandbox) error {
 var viaShell = []string{"/bin/bash", "-l", "-c", "echo ok"}
 
 func (s *server) run(b sandbox) error {
-	args, err := json.Marshal(viaShell[1:])
-	if err != nil {
-		return err
+	out, err := s.output(b, viaShell)
+	if err == nil && out != "ok\n" {
+		err = fmt.Errorf("the command printed %q, not ok", out)
 	}
-	message := fmt.Sprintf(`{"process":{"cmd":%q,"args":%s},"stdin":false}`, viaShell[0], args)
+	return err
+}
+
+// output runs a command to its end.
+func (s *server) output(b sandbox, argv []string) (stdout string, err error) {
+	args, _ := json.Marshal(argv[1:]) // strings always encode
+	message := fmt.Sprintf(`{"process":{"cmd":%q,"args":%s},"stdin":false}`, argv[0], args)
 	framed := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...)
 	events, err := s.ask("POST", "/process.Process/Start", framed, map[string]string{
 		"Content-Type": "application/connect+json", "E2b-Sandbox-Id": b.ID, "X-Access-Token": b.Token,
 	})
-	if err == nil && (!bytes.Contains(events, []byte(`"stdout":"b2sK"`)) || !bytes.Contains(events, []byte(`"end"`))) {
-		err = fmt.Errorf("the command did not print ok and end: %q", events)
+	if err == nil && !bytes.Contains(events, []byte(`"exit status 0"`)) {
+		return "", fmt.Errorf("%s did not succeed: %q", argv[0], events)
 	}
-	return err
+	for _, match := range stdoutEvent.FindAllSubmatch(events, -1) {
+		data, _ := base64.StdEncoding.DecodeString(string(match[1])) // the caller checks the text
+		stdout += string(data)
+	}
+	return stdout, err
 }
+
+var stdoutEvent = regexp.MustCompile(`"stdout":"([^"]*)"`)
 
 // use creates a sandbox and runs a first command in it.
 func (s *server) use() (sandbox, error) {
