@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -19,13 +20,13 @@ import (
 )
 
 // daemonScript runs one of testdata/daemon, whose checks all must pass.
-func daemonScript(s *server, sdk, name string, env ...string) {
+func daemonScript(s *server, sdk, name string, env ...string) sandboxtest.Result {
 	s.T.Helper()
 	common, err := os.ReadFile("testdata/daemon/common.mjs")
 	s.Must(err)
 	script, err := os.ReadFile("testdata/daemon/" + name)
 	s.Must(err)
-	s.Node(sdk, string(common)+string(script)+"await box.kill()\nconsole.log('finished')", env...).OK().Says("ok ", "finished")
+	return s.Node(sdk, string(common)+string(script)+"await box.kill()\nconsole.log('finished')", env...).OK().Says("ok ", "finished")
 }
 
 func TestDaemonCommandsWithTheSDKs(t *testing.T) {
@@ -34,6 +35,18 @@ func TestDaemonCommandsWithTheSDKs(t *testing.T) {
 
 func TestDaemonFilesWithTheSDKs(t *testing.T) {
 	serve(sandboxtest.New(t, "gvisor", false)).eachSDK(func(s *server, sdk string) { daemonScript(s, sdk, "files.mjs") })
+}
+
+func TestDaemonBinaryCodecWithTheSDKs(t *testing.T) {
+	h := sandboxtest.New(t, "gvisor", false)
+	hook, err := filepath.Abs("testdata/daemon/binary.cjs")
+	h.Must(err)
+	serve(h).eachSDK(func(s *server, sdk string) {
+		for _, name := range []string{"commands.mjs", "files.mjs"} {
+			daemonScript(s, sdk, name, fmt.Sprintf("NODE_OPTIONS=--require=%q", hook)).
+				Says("codecs: application/connect+proto application/proto only")
+		}
+	})
 }
 
 func TestDaemonGitWithTheSDKs(t *testing.T) {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -17,7 +16,7 @@ import (
 
 // startDaemon starts this executable as the daemon, with settings on its
 // standard input. It belongs to no stream, so it outlives any session.
-func (f *family) startDaemon(settings []byte) error {
+func (g *guest) startDaemon(settings []byte) error {
 	ours, theirs, err := socketPair(unix.SOCK_SEQPACKET)
 	if err != nil {
 		return err
@@ -28,15 +27,13 @@ func (f *family) startDaemon(settings []byte) error {
 		return errors.Join(err, ours.Close())
 	}
 	defer input.Close()
-	born := make(chan error)
-	f.births <- func() {
+	err = g.onMainThread(func() error {
 		_, err := syscall.ForkExec("/proc/self/exe", []string{control.DaemonRole}, &syscall.ProcAttr{
 			Dir: "/", Env: []string{"GOMAXPROCS=1"}, Sys: &syscall.SysProcAttr{Setsid: true},
 			Files: []uintptr{uintptr(stdin), 1, 2, control.DaemonFD: uintptr(theirs)},
 		})
-		born <- err
-	}
-	err = <-born
+		return err
+	})
 	unix.Close(stdin)
 	if err == nil {
 		_, err = input.Write(settings)
@@ -48,32 +45,32 @@ func (f *family) startDaemon(settings []byte) error {
 	if err != nil {
 		return errors.Join(err, ours.Close())
 	}
-	f.daemon.Store(ours)
+	g.daemon.Store(ours)
 	return nil
 }
 
 // awaitDaemon reads the daemon's one message: a zero byte, or why it cannot run.
 func awaitDaemon(socket *net.UnixConn) error {
-	word := make([]byte, 1024)
-	n, _ := socket.Read(word)
+	message := make([]byte, 1024)
+	n, _ := socket.Read(message)
 	switch {
 	case n <= 0:
 		return errors.New("it ended at once")
-	case word[0] != 0:
-		return errors.New(string(word[:n]))
+	case message[0] != 0:
+		return errors.New(string(message[:n]))
 	}
 	return nil
 }
 
 // dialDaemon hands the daemon one end of a new connection, and relays the other.
-func (f *family) dialDaemon(call *control.Call, stream io.ReadWriteCloser) {
+func (g *guest) dialDaemon(call *control.Call, stream io.ReadWriteCloser) {
 	ours, theirs, err := socketPair(unix.SOCK_STREAM)
 	if err != nil {
 		_ = call.Answer(0, err)
 		return
 	}
 	defer ours.Close()
-	if daemon := f.daemon.Load(); daemon == nil {
+	if daemon := g.daemon.Load(); daemon == nil {
 		err = unix.EPIPE
 	} else {
 		_, _, err = daemon.WriteMsgUnix(binary.BigEndian.AppendUint16(nil, uint16(call.Port)), unix.UnixRights(theirs), nil)
@@ -92,11 +89,9 @@ func socketPair(kind int) (ours *net.UnixConn, theirs int, err error) {
 	if err != nil {
 		return nil, -1, fmt.Errorf("making a socket for the daemon: %w", err)
 	}
-	file := os.NewFile(uintptr(ends[0]), "daemon")
-	defer file.Close()
-	conn, err := net.FileConn(file)
+	ours, err = control.UnixConn(ends[0])
 	if err != nil {
 		return nil, -1, errors.Join(err, unix.Close(ends[1]))
 	}
-	return conn.(*net.UnixConn), ends[1], nil
+	return ours, ends[1], nil
 }

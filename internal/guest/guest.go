@@ -9,8 +9,8 @@ import (
 	"io"
 	"net"
 	"os"
-	"os/signal"
 	"runtime"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/hashicorp/yamux"
@@ -31,6 +31,19 @@ const (
 	Threads = 10
 )
 
+type guest struct {
+	children *child.Table
+	mainJobs chan func()                  // run by the main thread
+	daemon   atomic.Pointer[net.UnixConn] // where the daemon, if any, takes connections
+}
+
+// onMainThread is for starting a child, which must inherit the restrictions that only that thread has.
+func (g *guest) onMainThread(job func() error) error {
+	done := make(chan error, 1)
+	g.mainJobs <- func() { done <- job() }
+	return <-done
+}
+
 // Main serves the supervisor on a socket until that closes, then exits. It
 // must be called on the main thread, from which it starts every command.
 func Main(fd int) {
@@ -46,7 +59,11 @@ func serve(fd int) error {
 	if os.Getpid() != 1 {
 		return errors.New("it runs only as process 1 of a sandbox")
 	}
-	score, _ := child.OpenOOMScore() // without it, the kernel goes by size alone
+	runtime.GOMAXPROCS(1)
+	children, err := child.NewTable()
+	if err != nil {
+		return err
+	}
 	// The workload has the same user id. This keeps it from tracing us, and from
 	// taking our socket through /proc.
 	if !fault.Off("guest-init") {
@@ -62,21 +79,20 @@ func serve(fd int) error {
 		}
 	}
 	unix.Umask(0o022)
-	// Catching, unlike ignoring, is not inherited. These would end a Go program.
-	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT,
+	// These would end a Go program.
+	child.IgnoreSignals(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT,
 		unix.SIGILL, unix.SIGTRAP, unix.SIGSTKFLT, unix.SIGSYS, unix.SIGBUS, unix.SIGFPE, unix.SIGSEGV, unix.SIGPIPE)
-	runtime.GOMAXPROCS(1)
 	child.ReserveThreads(Threads)
 
-	family := newFamily(score)
+	g := &guest{children: children, mainJobs: make(chan func())}
 	if len(sockets) == 1 {
-		return converse(fd, family)
+		return g.serveSession(fd)
 	}
 	for turn := 0; isConnected(sockets[turn]); turn = 1 - turn {
-		// The conversation closes its descriptor, and a later restore needs it again.
+		// The session closes its descriptor, and a later restore needs it again.
 		fd, err := unix.FcntlInt(uintptr(sockets[turn]), unix.F_DUPFD_CLOEXEC, 0)
 		if err == nil {
-			err = converse(fd, family)
+			err = g.serveSession(fd)
 		}
 		if err != nil {
 			return err
@@ -85,8 +101,8 @@ func serve(fd int) error {
 	return nil
 }
 
-// converse serves one supervisor until it is gone.
-func converse(fd int, family *family) error {
+// serveSession serves one supervisor until it is gone.
+func (g *guest) serveSession(fd int) error {
 	session, err := control.Guest(os.NewFile(uintptr(fd), "control"))
 	if err != nil {
 		return err
@@ -97,14 +113,20 @@ func converse(fd int, family *family) error {
 			if err != nil {
 				return
 			}
-			go answer(stream, session, family)
+			go g.answer(stream, session)
 		}
 	}()
-	family.tend(session.CloseChan())
-	return nil
+	for {
+		select {
+		case job := <-g.mainJobs:
+			job()
+		case <-session.CloseChan():
+			return nil
+		}
+	}
 }
 
-func answer(stream io.ReadWriteCloser, session *yamux.Session, family *family) {
+func (g *guest) answer(stream io.ReadWriteCloser, session *yamux.Session) {
 	defer stream.Close()
 	call, err := control.Receive(stream)
 	if err != nil {
@@ -113,22 +135,22 @@ func answer(stream io.ReadWriteCloser, session *yamux.Session, family *family) {
 	// A lost answer means a lost supervisor, and with that the guest init exits.
 	switch call.Op {
 	case control.OpStart:
-		call.Serve(family.start)
+		call.Serve(g.start)
 	case control.OpDial:
 		conn, err := dialLoopback(call.Port)
 		if call.Answer(0, err) == nil && err == nil {
 			control.Splice(stream, conn.(*net.TCPConn))
 		}
 	case control.OpDaemon:
-		_ = call.Answer(0, family.startDaemon(call.Settings))
+		_ = call.Answer(0, g.startDaemon(call.Settings))
 	case control.OpDialDaemon:
-		family.dialDaemon(call, stream)
+		g.dialDaemon(call, stream)
 	case control.OpForward:
 		_ = call.Answer(0, forward(session, call.Port))
 	case control.OpGreet:
 		_ = call.Answer(0, nil)
 	case control.OpTerminate:
-		family.terminate(call.Group, call.Grace)
+		g.terminate(call.Group, call.Grace)
 		_ = call.Answer(0, nil)
 	case control.OpShutdown:
 		_ = syscall.Kill(-1, syscall.SIGKILL) // fails only if nobody is left

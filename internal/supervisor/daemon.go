@@ -36,14 +36,14 @@ type daemonPart struct {
 	homeFiles map[string]string // by path, for a home that the host cannot write
 }
 
-// CheckDaemon says why a policy cannot hold for a sandbox with Config.Daemon.
+// CheckDaemon says why a policy cannot be enforced in a sandbox with Config.Daemon.
 // The error matches errors.ErrUnsupported.
 func CheckDaemon(p *policy.Policy) error {
 	switch {
 	case !kinds.OwnKernel(p.Isolation):
 		return fmt.Errorf("%w: isolation %s cannot run the E2B daemon; use gvisor or microvm", errors.ErrUnsupported, p.Isolation)
 	case p.Guard.ScrubOutput:
-		return fmt.Errorf("%w: guard.scrub_output cannot hold for the E2B daemon's commands and files; set it to false", errors.ErrUnsupported)
+		return fmt.Errorf("%w: guard.scrub_output cannot be enforced for the E2B daemon's commands and files; set it to false", errors.ErrUnsupported)
 	}
 	return nil
 }
@@ -91,13 +91,13 @@ func (s *Sandbox) planDaemon() error {
 }
 
 // keepsOwnHome reports whether the home folder lies in the sandbox's kernel,
-// where a snapshot holds it, and is no share.
+// where a snapshot saves it, and is no share.
 func (s *Sandbox) keepsOwnHome() bool {
 	return s.config.Daemon && s.policy.Home == "" && s.shareAt(s.spec.Root.Home) < 0
 }
 
-// daemonPatience bounds the daemon's start, which takes well under a second.
-const daemonPatience = time.Minute
+// daemonStartTimeout bounds the daemon's start, which takes well under a second.
+const daemonStartTimeout = time.Minute
 
 func (s *Sandbox) startDaemon() error {
 	if !s.config.Daemon || s.Resumed() {
@@ -110,7 +110,7 @@ func (s *Sandbox) startDaemon() error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(s.alive, daemonPatience)
+	ctx, cancel := context.WithTimeout(s.alive, daemonStartTimeout)
 	defer cancel()
 	stream, err := s.converse(ctx, &control.Request{Op: control.OpDaemon, Settings: settings})
 	if err != nil {
@@ -165,7 +165,7 @@ func (s *Sandbox) Dial(ctx context.Context, port int) (net.Conn, error) {
 		return nil, s.ending()
 	}
 	request := &control.Request{Op: control.OpDial, Port: port}
-	conn := &inward{}
+	conn := &innerConn{}
 	if s.config.Daemon && control.IsDaemonPort(port) {
 		request.Op, conn.meter = control.OpDialDaemon, &meter{s, io.Discard}
 	}
@@ -182,31 +182,36 @@ func (s *Sandbox) Dial(ctx context.Context, port int) (net.Conn, error) {
 	return nil, fmt.Errorf("connecting to port %d of the sandbox: %w", port, err)
 }
 
-// inward is a connection into the sandbox.
-type inward struct {
+// innerConn is a connection into the sandbox.
+type innerConn struct {
 	*yamux.Stream
 	// meter, if set, counts what the daemon sends against limits.output.
 	meter *meter
 	// forFiles says that the request under way is about files, which are not output.
 	forFiles atomic.Bool
-	closed   atomic.Bool
+	// unanswered says that a request has begun, and nothing of its answer has come.
+	unanswered atomic.Bool
+	closed     atomic.Bool
 }
 
-func (c *inward) Write(p []byte) (int, error) {
+func (c *innerConn) Write(p []byte) (int, error) {
 	if c.meter != nil {
 		opens := func(start string) bool { return bytes.HasPrefix(p, []byte(start)) }
 		if opens("GET /") || opens("POST /") {
-			c.forFiles.Store(slices.ContainsFunc([]string{"GET /files", "POST /filesystem.Filesystem/"}, opens))
+			// A piece of a request's body may look like a request, and must not stop the meter.
+			inBody := c.unanswered.Swap(true)
+			c.forFiles.Store(!inBody && slices.ContainsFunc([]string{"GET /files", "POST /filesystem.Filesystem/"}, opens))
 		}
 	}
 	return c.Stream.Write(p)
 }
 
-func (c *inward) Read(p []byte) (int, error) {
+func (c *innerConn) Read(p []byte) (int, error) {
 	n, err := c.Stream.Read(p)
 	if c.closed.Load() {
 		return 0, net.ErrClosed
 	}
+	c.unanswered.Store(false)
 	if c.meter != nil && !c.forFiles.Load() {
 		_, _ = c.meter.Write(p[:n]) // it discards
 		if s := c.meter.sandbox; s.policy.Limits.Output > 0 && s.output.Load() > int64(s.policy.Limits.Output) {
@@ -217,17 +222,17 @@ func (c *inward) Read(p []byte) (int, error) {
 }
 
 // CloseWrite ends the input of the other side, which may still answer.
-func (c *inward) CloseWrite() error { return c.Stream.Close() }
+func (c *innerConn) CloseWrite() error { return c.Stream.Close() }
 
 // Close also ends a Read, which closing a multiplexed stream does not.
-func (c *inward) Close() error {
+func (c *innerConn) Close() error {
 	if c.closed.Swap(true) {
 		return nil
 	}
 	_ = c.SetDeadline(time.Now()) // it never fails
 	go func() {
 		c.Stream.Close()
-		// Unread data would hold the stream's window shut and its sender for ever.
+		// Unread data would keep the stream's window shut, and block its sender for ever.
 		_ = c.SetReadDeadline(time.Now().Add(time.Minute))
 		_, _ = io.CopyN(io.Discard, c.Stream, 16<<20)
 	}()

@@ -94,7 +94,8 @@ func (s *Sandbox) finish(status int) {
 	}
 	// A process that is killed outright leaves its lock files in the shared folders.
 	// The run has not ended yet, so every limit still applies to what it does now.
-	if s.alive.Err() == nil && !s.config.Daemon && !s.isPaused() {
+	noneLeft := s.main != nil && s.main.exited() && control.WasLast(s.main.Process) && s.limits.commands.Load() == 0
+	if !noneLeft && s.alive.Err() == nil && !s.config.Daemon && !s.isPaused() {
 		s.terminate(0, leftoverGrace)
 	}
 	s.end(status, "")

@@ -1,70 +1,161 @@
-// Package child is what the guest init and the daemon share for running a
-// command: its pipes and its terminal. It runs inside the wall.
+// Package child starts, signals and reaps commands, and relays their streams,
+// for the guest init and the daemon. It runs inside the wall.
 package child
 
 import (
-	"io"
+	"errors"
+	"fmt"
 	"os"
-	"runtime"
+	"os/signal"
 	"sync"
+	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
-// OpenPipe returns our end, which never blocks a thread, and the child's.
-func OpenPipe(childReads bool) (*os.File, int, error) {
-	var ends [2]int
-	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
-		return nil, -1, err
-	}
-	ours, child := ends[0], ends[1]
-	if childReads {
-		ours, child = child, ours
-	}
-	err := unix.SetNonblock(ours, true)
-	return os.NewFile(uintptr(ours), "pipe"), child, err
+// Table is all the children of this process. Forking, signalling and reaping
+// take turns, so no child is reaped before it is known, and no signal goes to
+// an id that has been given to another.
+type Table struct {
+	score oomScore
+	null  int // /dev/null, opened once as each open is recorded
+
+	mu      sync.Mutex
+	running map[int]*Process
 }
 
-// Drain copies what is buffered now. The bound is the most that a pipe holds,
-// in case a child keeps writing.
-func Drain(to io.Writer, from *os.File, buf []byte) {
-	WithFD(from, func(fd int) {
-		for left := 1 << 20; left > 0; {
-			n, _ := unix.Read(fd, buf)
-			if n <= 0 {
-				return
-			}
-			if _, err := to.Write(buf[:n]); err != nil {
-				return
-			}
-			left -= n
+// NewTable begins to reap every child, orphans included. It must be called
+// while the process is dumpable.
+func NewTable() (*Table, error) {
+	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("opening %s: %w", os.DevNull, err)
+	}
+	t := &Table{score: openOOMScore(), null: null, running: map[int]*Process{}}
+	// Unlike a blocking wait, this takes no thread for each child.
+	exits := make(chan os.Signal, 1)
+	signal.Notify(exits, unix.SIGCHLD)
+	go func() {
+		for range exits {
+			t.reap()
 		}
+	}()
+	return t, nil
+}
+
+func (t *Table) reap() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for {
+		var status unix.WaitStatus
+		pid, _ := unix.Wait4(-1, &status, unix.WNOHANG, nil)
+		if pid <= 0 {
+			return
+		}
+		if p := t.running[pid]; p != nil && !status.Stopped() {
+			delete(t.running, pid)
+			p.exit <- status
+		}
+	}
+}
+
+// Process is a started command.
+type Process struct {
+	*Stdio
+	Started time.Time
+
+	table *Table
+	pid   int
+	exit  chan unix.WaitStatus
+}
+
+// Start runs program in a session of its own, as a child of the calling thread. Its output
+// waits for Relay. attr says who it runs as. An error of the exec is a bare syscall.Errno.
+func (t *Table) Start(program string, cmd control.Command, attr syscall.SysProcAttr) (*Process, error) {
+	stdio, err := OpenStdio(cmd, t.null)
+	if err != nil {
+		return nil, err
+	}
+	defer stdio.CloseChildEnds()
+	if user := attr.Credential; user != nil {
+		// Programs reopen their streams, as /dev/stderr, which only the owner may.
+		for _, fd := range stdio.opened {
+			_ = unix.Fchown(fd, int(user.Uid), int(user.Gid)) // the descriptor works regardless
+		}
+	}
+	attr.Setsid, attr.Setctty = true, cmd.Stdin == control.Terminal
+	p := &Process{Stdio: stdio, Started: time.Now(), table: t, exit: make(chan unix.WaitStatus, 1)}
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	defer t.score.raise()()
+	err = Exec(program, cmd, func(program string, args []string) (err error) {
+		p.pid, err = syscall.ForkExec(program, args, &syscall.ProcAttr{Dir: cmd.Dir, Env: cmd.Env, Files: stdio.ChildEnds[:], Sys: &attr})
+		return err
 	})
+	if err != nil {
+		stdio.Close()
+		return nil, err
+	}
+	t.running[p.pid] = p
+	return p, nil
 }
 
-// WithFD lends f's descriptor without making it blocking, as Fd would. It does
-// nothing if f is closed.
-func WithFD(f *os.File, use func(fd int)) {
-	if raw, err := f.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { use(int(fd)) })
+// PID is the process id inside the sandbox.
+func (p *Process) PID() int { return p.pid }
+
+// Signal signals the command, or with group its whole process group.
+// Once the command has exited, it returns os.ErrProcessDone.
+func (p *Process) Signal(sig syscall.Signal, group bool) error {
+	p.table.mu.Lock()
+	defer p.table.mu.Unlock()
+	switch {
+	case p.table.running[p.pid] != p:
+		return os.ErrProcessDone
+	case group:
+		return unix.Kill(-p.pid, sig)
+	}
+	return unix.Kill(p.pid, sig)
+}
+
+// Running reports whether the command has yet to exit.
+func (p *Process) Running() bool { return !errors.Is(p.Signal(0, false), os.ErrProcessDone) }
+
+// Wait returns once the command has exited and its output is delivered. Children
+// that it left behind may add to the output for the time of linger.
+func (p *Process) Wait(linger time.Duration) unix.WaitStatus {
+	status := <-p.exit
+	p.finish(linger)
+	return status
+}
+
+// ShellStatus is a status as a shell gives it: 128+N after signal N.
+func ShellStatus(status unix.WaitStatus) int {
+	if status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return status.ExitStatus()
+}
+
+// Terminate asks processes to end, stopped ones too, and kills those that remain
+// after grace. target is as for kill(2), and left reports whether any remain.
+func Terminate(target int, grace time.Duration, left func() bool) {
+	if errors.Is(unix.Kill(target, unix.SIGTERM), unix.ESRCH) {
+		return
+	}
+	_ = unix.Kill(target, unix.SIGCONT) // they may have ended already
+	for deadline := time.Now().Add(grace); left(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			_ = unix.Kill(target, unix.SIGKILL)
+			return
+		}
 	}
 }
 
-// ReserveThreads leaves idle threads with the Go runtime, which never frees
-// one, and would crash if it needed another while a fork bomb held the limit.
-func ReserveThreads(total int) {
-	const runtimeOwn = 5
-	var held, released sync.WaitGroup
-	released.Add(1)
-	for range total - runtimeOwn {
-		held.Add(1)
-		go func() {
-			runtime.LockOSThread()
-			defer runtime.UnlockOSThread()
-			held.Done()
-			released.Wait()
-		}()
-	}
-	held.Wait()
-	released.Done()
+// TerminateGroup is Terminate for the process group of a command.
+func TerminateGroup(leader int, grace time.Duration) {
+	Terminate(-leader, grace, func() bool { return unix.Kill(-leader, 0) == nil })
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // OpenTerminal makes a pseudo-terminal of the sandbox's own, so that the
-// workload never holds the caller's. It returns the master and the slave.
+// workload never has the caller's. It returns the master and the slave.
 // Unless translate is set, newlines are left for another terminal to translate.
 func OpenTerminal(rows, columns int, translate bool) (*os.File, int, error) {
 	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
@@ -29,7 +29,7 @@ func OpenTerminal(rows, columns int, translate bool) (*os.File, int, error) {
 		return master, -1, err
 	}
 	if err = setModes(slave, translate); err == nil {
-		err = SetSize(fd, rows, columns)
+		err = setSize(fd, rows, columns)
 	}
 	if err != nil {
 		unix.Close(slave)
@@ -49,7 +49,6 @@ func setModes(slave int, translate bool) error {
 	return unix.IoctlSetTermios(slave, unix.TCSETS, modes)
 }
 
-// SetSize resizes a terminal, and so signals its foreground programs.
-func SetSize(master, rows, columns int) error {
+func setSize(master, rows, columns int) error {
 	return unix.IoctlSetWinsize(master, unix.TIOCSWINSZ, &unix.Winsize{Row: uint16(rows), Col: uint16(columns)})
 }

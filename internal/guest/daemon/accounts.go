@@ -1,8 +1,8 @@
 package daemon
 
 import (
+	"context"
 	"fmt"
-	"net/http"
 	"os"
 	"path"
 	"slices"
@@ -11,8 +11,10 @@ import (
 	"sync"
 	"syscall"
 
+	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/guest/child"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 )
 
@@ -92,8 +94,8 @@ func (a *account) groups() []uint32 {
 	return ids
 }
 
-func (a *account) login() map[string]string {
-	return map[string]string{"HOME": a.home, "USER": a.name, "LOGNAME": a.name}
+func (a *account) login() child.Env {
+	return child.Env{"HOME": a.home, "USER": a.name, "LOGNAME": a.name}
 }
 
 func (d *daemon) defaultUser() *account {
@@ -106,17 +108,18 @@ func (d *daemon) userNamed(name string) (*account, error) {
 		return d.defaultUser(), nil
 	}
 	if !d.isRoot {
-		return nil, fail(unauthenticated, "this sandbox has only the user %q, not %q; for others, its policy needs `user: root` and `filesystem.root: ephemeral`", d.User, name)
+		return nil, fail(connect.CodeUnauthenticated,
+			"this sandbox has only the user %q, not %q; for others, its policy needs `user: root` and `filesystem.root: ephemeral`", d.User, name)
 	}
 	if who := findAccount(name); who != nil {
 		return who, nil
 	}
-	return nil, fail(unauthenticated, "the sandbox has no user %q in /etc/passwd", name)
+	return nil, fail(connect.CodeUnauthenticated, "the sandbox has no user %q in /etc/passwd", name)
 }
 
 // userOf returns the user that a call's Authorization header picks.
-func (d *daemon) userOf(r *http.Request) (*account, error) {
-	name, _, _ := r.BasicAuth()
+func (d *daemon) userOf(ctx context.Context) (*account, error) {
+	name, _, _ := callOf(ctx).request.BasicAuth()
 	return d.userNamed(name)
 }
 
@@ -131,12 +134,11 @@ func (a *account) resolve(name string) string {
 	return path.Join("/", a.home, name)
 }
 
-// sudoCapabilities are what the default user holds in order to become another.
+// sudoCapabilities are what the default user has in order to become another.
 func sudoCapabilities() []uintptr { return []uintptr{unix.CAP_SETUID, unix.CAP_SETGID} }
 
-// attributes start a process as who, in a session of its own.
-func (d *daemon) attributes(who *account) *syscall.SysProcAttr {
-	attr := &syscall.SysProcAttr{Setsid: true}
+// attributes start a process as who.
+func (d *daemon) attributes(who *account) (attr syscall.SysProcAttr) {
 	if !d.isRoot {
 		return attr
 	}
@@ -147,15 +149,15 @@ func (d *daemon) attributes(who *account) *syscall.SysProcAttr {
 	return attr
 }
 
-// give makes who the owner of what the daemon has just made. A share keeps no
+// chown makes who the owner of what the daemon has just made. A share keeps no
 // owners, and shows everything as the default user's.
-func (d *daemon) give(name string, who *account) {
+func (d *daemon) chown(name string, who *account) {
 	if d.isRoot {
 		_ = os.Lchown(name, who.uid, who.gid)
 	}
 }
 
-// makeFolders is os.MkdirAll, with new folders given to who.
+// makeFolders is os.MkdirAll, with new folders owned by who.
 func (d *daemon) makeFolders(name string, who *account) error {
 	info, err := os.Stat(name)
 	switch {
@@ -170,7 +172,7 @@ func (d *daemon) makeFolders(name string, who *account) error {
 		return err
 	}
 	if err := os.Mkdir(name, 0o755); err == nil {
-		d.give(name, who)
+		d.chown(name, who)
 	} else if info, _ := os.Stat(name); info == nil || !info.IsDir() { // another request may have made it
 		return err
 	}
@@ -182,7 +184,7 @@ func (d *daemon) prepareHome() error {
 		return nil
 	}
 	who := d.defaultUser()
-	d.give(d.Home, who)
+	d.chown(d.Home, who)
 	for name, text := range d.HomeFiles {
 		err := d.makeFolders(path.Dir(name), who)
 		if err == nil {
@@ -191,7 +193,7 @@ func (d *daemon) prepareHome() error {
 		if err != nil {
 			return fmt.Errorf("making %s: %w", name, err)
 		}
-		d.give(name, who)
+		d.chown(name, who)
 	}
 	return nil
 }

@@ -1,24 +1,22 @@
 // Package daemon is what E2B's clients talk to: it runs commands and handles
-// files, over Connect's JSON protocol. It runs inside the wall, and nothing
+// files, over the Connect protocol. It runs inside the wall, and nothing
 // outside trusts it. Only the host can reach it, and checks who may.
 package daemon
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
-	"log"
 	"math"
 	"net/http"
 	"os"
-	"os/signal"
-	"slices"
+	"strings"
 	"sync"
 
+	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/guest/child"
+	"github.com/glassroom-sandbox/glassroom/internal/guest/interpreter"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
@@ -28,13 +26,14 @@ const threads = 12
 type daemon struct {
 	control.DaemonSettings
 	// isRoot says that the daemon can act as any user.
-	isRoot    bool
-	null      int // a descriptor of /dev/null, opened once as each open is recorded
-	processes *processes
-	watchers  polledWatchers
+	isRoot   bool
+	children *child.Table
+	limits   reachedLimits
+	watchers polledWatchers
 
-	mu   sync.Mutex
-	vars map[string]string // from /init
+	mu        sync.Mutex
+	vars      child.Env // from /init
+	processes []*process
 }
 
 // Main is the daemon's program, which is also the sandbox's sudo.
@@ -53,7 +52,10 @@ func Main() {
 
 // run returns only on failure.
 func run() error {
-	score, _ := child.OpenOOMScore() // without it, the kernel goes by size alone
+	children, err := child.NewTable()
+	if err != nil {
+		return err
+	}
 	// The workload may have the same user id, and must not take our connections through /proc.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return err
@@ -61,29 +63,17 @@ func run() error {
 	if err := keepDescriptors(); err != nil {
 		return err
 	}
-	// Catching, unlike ignoring, is not inherited.
-	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT, unix.SIGPIPE)
+	child.IgnoreSignals(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT, unix.SIGPIPE)
 	child.ReserveThreads(threads)
-	d := &daemon{isRoot: os.Geteuid() == 0, processes: newProcesses(score)}
+	d := &daemon{isRoot: os.Geteuid() == 0, children: children}
 	if err := json.NewDecoder(os.Stdin).Decode(&d.DaemonSettings); err != nil {
 		return fmt.Errorf("reading its settings: %w", err)
 	}
 	if err := d.prepareHome(); err != nil {
 		return err
 	}
-	var err error
-	if d.null, err = unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
-		return err
-	}
-	door, err := openDoor(control.DaemonFD)
-	if err != nil {
-		return err
-	}
-	for port, handler := range map[int]http.Handler{control.DaemonPort: d.routes(), control.InterpreterPort: d.interpreter()} {
-		server := &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)}
-		go server.Serve(door.listen(port)) //nolint:errcheck // its listener never fails
-	}
-	return door.admit()
+	code := interpreter.New(interpreter.Config{Start: d.startDriver, Dir: d.Home, Timeout: d.CommandTime})
+	return serveConnections(map[int]http.Handler{control.DaemonPort: d.routes(), control.InterpreterPort: code})
 }
 
 // keepDescriptors keeps all but the standard three from the programs that this
@@ -93,13 +83,13 @@ func keepDescriptors() error { return unix.CloseRange(3, math.MaxUint32, unix.CL
 func (d *daemon) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
-	mux.HandleFunc("POST /init", d.initialise)
-	mux.Handle("POST "+control.LimitPath, &d.processes.limits)
-	mux.Handle("GET /metrics", plainErrors(metrics))
-	mux.Handle("GET /files", plainErrors(d.download))
-	mux.Handle("POST /files", plainErrors(d.upload))
+	mux.Handle("POST /init", plainRoute(d.initialise))
+	mux.Handle("POST "+control.LimitPath, plainRoute(d.limits.post))
+	mux.Handle("GET /metrics", plainRoute(metrics))
+	mux.Handle("GET /files", plainRoute(d.download))
+	mux.Handle("POST /files", plainRoute(d.upload))
 	for name, handler := range map[string]http.Handler{
-		"Start": serverStream(d.start), "Connect": serverStream(d.connect), "List": unary(d.list), "Update": unary(d.update),
+		"Start": serverStream(d.start), "Connect": serverStream(d.attach), "List": unary(d.list), "Update": unary(d.update),
 		"SendInput": unary(d.sendInput), "StreamInput": clientStream(d.streamInput), "CloseStdin": unary(d.closeStdin),
 		"SendSignal": unary(d.sendSignal),
 	} {
@@ -114,32 +104,54 @@ func (d *daemon) routes() http.Handler {
 	}
 	// Not 404, which a client takes for a missing file or process.
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		writeFailure(w, fail(unimplemented, "the sandbox's daemon has no %s %s", r.Method, r.URL.Path))
+		err := fail(connect.CodeUnimplemented, "the sandbox's daemon has no %s %s", r.Method, r.URL.Path)
+		_ = connect.NewErrorWriter().Write(w, r, err) // the client may have gone
 	})
 	return mux
 }
 
-// initialise adds to the variables of every later command.
-func (d *daemon) initialise(w http.ResponseWriter, r *http.Request) {
-	var body struct {
-		EnvVars map[string]string `json:"envVars"`
+// metrics tells the host what it cannot measure: how much of the root has been written.
+func metrics(w http.ResponseWriter, _ *http.Request) error {
+	var root unix.Statfs_t
+	if err := unix.Statfs("/", &root); err != nil {
+		return err
 	}
-	err := json.NewDecoder(r.Body).Decode(&body)
-	if err = errors.Join(err, checkVariables(body.EnvVars)); err != nil {
-		http.Error(w, err.Error(), http.StatusBadRequest)
-		return
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.vars = merged(d.vars, body.EnvVars)
-	w.WriteHeader(http.StatusNoContent)
+	writeJSON(w, http.StatusOK, map[string]uint64{"disk_used": (root.Blocks - root.Bfree) * uint64(root.Bsize)})
+	return nil
 }
 
-// environment is the variables of a command that who runs, with its own on top.
-func (d *daemon) environment(who *account, own map[string]string) []string {
+// initialise adds to the variables of every later command.
+func (d *daemon) initialise(w http.ResponseWriter, r *http.Request) error {
+	var body struct {
+		EnvVars child.Env `json:"envVars"`
+	}
+	if err := json.NewDecoder(r.Body).Decode(&body); err != nil {
+		return invalid("reading the variables: %v", err)
+	}
+	if err := checkVariables(body.EnvVars); err != nil {
+		return err
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	vars := merged(variablesOf(d.Env), who.login(), d.vars, own)
-	vars[control.KeptPath] = vars["PATH"]
-	return slices.Sorted(pairsOf(vars))
+	d.vars = d.vars.With(body.EnvVars)
+	w.WriteHeader(http.StatusNoContent)
+	return nil
+}
+
+func checkVariables(vars child.Env) error {
+	for name, value := range vars {
+		if name == "" || strings.ContainsAny(name, "=\x00") || strings.Contains(value, "\x00") {
+			return invalid("the variable %q is not valid: a name is not empty and has no =, and nothing has a NUL", name)
+		}
+	}
+	return nil
+}
+
+// environment is the variables of a command that who runs in dir, with its own on top.
+func (d *daemon) environment(who *account, dir string, own child.Env) child.Env {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	env := child.ParseEnv(d.Env).With(who.login(), d.vars, child.Env{"PWD": dir}, own)
+	env[control.KeptPath] = env["PATH"]
+	return env
 }

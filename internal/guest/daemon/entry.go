@@ -8,58 +8,50 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
-	"time"
 
+	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "github.com/glassroom-sandbox/glassroom/internal/guest/daemon/daemonpb"
 )
 
-// entry describes a file, as filesystem.Filesystem does.
-type entry struct {
-	Name          string            `json:"name"`
-	Type          string            `json:"type,omitempty"`
-	Path          string            `json:"path"`
-	Size          int64             `json:"size,string"`
-	Mode          fs.FileMode       `json:"mode"`
-	Permissions   string            `json:"permissions"`
-	Owner         string            `json:"owner"`
-	Group         string            `json:"group"`
-	ModifiedTime  time.Time         `json:"modifiedTime,omitzero"`
-	SymlinkTarget string            `json:"symlinkTarget,omitempty"`
-	IsSymlink     bool              `json:"isSymlink,omitempty"`
-	Metadata      map[string]string `json:"metadata,omitempty"`
-}
-
-// describer holds the names of owners, for describing many files.
+// describer has the names of owners, for describing many files.
 type describer struct{ users, groups table }
 
 func newDescriber() describer { return describer{usersFile.read(), groupsFile.read()} }
 
-func (d describer) describe(name string) (*entry, error) {
+// validText makes a name fit for a message, whose strings must be UTF-8.
+func validText(name string) string { return strings.ToValidUTF8(name, "\uFFFD") }
+
+func (d describer) describe(name string) (*pb.Entry, error) {
 	info, err := os.Lstat(name)
 	if errors.Is(err, unix.ENOTDIR) {
-		return nil, fail(notFound, "%v", err)
+		return nil, fail(connect.CodeNotFound, "%v", err)
 	} else if err != nil {
 		return nil, err
 	}
 	stat := info.Sys().(*syscall.Stat_t)
-	e := &entry{
-		Name: path.Base(name), Path: name, Size: info.Size(), Mode: info.Mode().Perm(), Permissions: info.Mode().String(),
-		Owner: d.users.nameOf(stat.Uid), Group: d.groups.nameOf(stat.Gid),
+	e := &pb.Entry{
+		Name: validText(path.Base(name)), Path: validText(name), Size: info.Size(),
+		Mode: uint32(info.Mode().Perm()), Permissions: info.Mode().String(),
+		Owner: validText(d.users.nameOf(stat.Uid)), Group: validText(d.groups.nameOf(stat.Gid)),
 	}
-	// The protocol has no other years.
-	if modified := info.ModTime().UTC(); modified.Year() >= 1 && modified.Year() <= 9999 {
+	if modified := timestamppb.New(info.ModTime()); modified.IsValid() { // the years 1 to 9999
 		e.ModifiedTime = modified
 	}
 	switch info.Mode().Type() {
 	case 0:
-		e.Type, e.Metadata = "FILE_TYPE_FILE", metadataOf(name)
+		e.Type, e.Metadata = pb.FileType_FILE_TYPE_FILE, metadataOf(name)
 	case fs.ModeDir:
-		e.Type, e.Metadata = "FILE_TYPE_DIRECTORY", metadataOf(name)
+		e.Type, e.Metadata = pb.FileType_FILE_TYPE_DIRECTORY, metadataOf(name)
 	case fs.ModeSymlink:
-		e.Type, e.IsSymlink = "FILE_TYPE_SYMLINK", true
-		if e.SymlinkTarget, err = filepath.EvalSymlinks(name); err != nil {
-			e.SymlinkTarget, _ = os.Readlink(name) // it dangles
+		e.Type, e.IsSymlink = pb.FileType_FILE_TYPE_SYMLINK, true
+		target, err := filepath.EvalSymlinks(name)
+		if err != nil {
+			target, _ = os.Readlink(name) // it dangles
 		}
+		e.SymlinkTarget = validText(target)
 	}
 	return e, nil
 }
@@ -67,8 +59,8 @@ func (d describer) describe(name string) (*entry, error) {
 // metadataPrefix opens the names of the extended attributes that are a file's metadata.
 const metadataPrefix = "user.e2b."
 
-// attributesOf returns what it can read: many file systems keep none.
-func attributesOf(name string) map[string]string {
+// attributesOf returns those with a prefix that it can read: many file systems keep none.
+func attributesOf(name, prefix string) map[string]string {
 	read := func(get func([]byte) (int, error)) string {
 		size, err := get(nil)
 		if err != nil || size == 0 {
@@ -82,7 +74,7 @@ func attributesOf(name string) map[string]string {
 	}
 	attributes := map[string]string{}
 	for key := range strings.SplitSeq(read(func(buf []byte) (int, error) { return unix.Listxattr(name, buf) }), "\x00") {
-		if strings.HasPrefix(key, "user.") {
+		if strings.HasPrefix(key, prefix) {
 			attributes[key] = read(func(buf []byte) (int, error) { return unix.Getxattr(name, key, buf) })
 		}
 	}
@@ -91,18 +83,16 @@ func attributesOf(name string) map[string]string {
 
 func metadataOf(name string) map[string]string {
 	metadata := map[string]string{}
-	for attribute, value := range attributesOf(name) {
-		if key, ok := strings.CutPrefix(attribute, metadataPrefix); ok {
-			metadata[key] = value
-		}
+	for attribute, value := range attributesOf(name, metadataPrefix) {
+		metadata[validText(strings.TrimPrefix(attribute, metadataPrefix))] = validText(value)
 	}
 	return metadata
 }
 
 // setMetadata replaces all of a file's metadata.
 func setMetadata(name string, metadata map[string]string) error {
-	for key := range metadataOf(name) {
-		if err := unix.Removexattr(name, metadataPrefix+key); err != nil {
+	for attribute := range attributesOf(name, metadataPrefix) {
+		if err := unix.Removexattr(name, attribute); err != nil {
 			return &fs.PathError{Op: "removing the metadata of", Path: name, Err: err}
 		}
 	}

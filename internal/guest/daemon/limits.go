@@ -33,11 +33,10 @@ type memoryKill struct {
 	at time.Time
 }
 
-func (l *reachedLimits) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (l *reachedLimits) post(w http.ResponseWriter, r *http.Request) error {
 	var limit control.Limit
 	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, 4096)).Decode(&limit); err != nil {
-		http.Error(w, err.Error(), http.StatusBadRequest)
-		return
+		return invalid("reading the limit: %v", err)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -47,6 +46,7 @@ func (l *reachedLimits) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		l.kills = append(l.kills[max(len(l.kills)-keptLimits+1, 0):], memoryKill{limit, time.Now()})
 	}
 	w.WriteHeader(http.StatusNoContent)
+	return nil
 }
 
 // explain gives the status and the reason of a command that a limit has just ended, or no reason.
@@ -55,10 +55,10 @@ func (l *reachedLimits) explain(p *process, status unix.WaitStatus) (int, string
 	killed, passedOn := status.Signal() == unix.SIGKILL && !p.killed.Load(), status.ExitStatus() == statusKilled
 	ended := time.Now()
 	matches := func(kill memoryKill) bool {
-		if kill.at.Before(p.started) {
+		if kill.at.Before(p.Started) {
 			return false
 		}
-		return kill.PID == p.PID || (passedOn || kill.PID == 0) && ended.Sub(kill.at) < 5*time.Second
+		return kill.PID == p.PID() || (passedOn || kill.PID == 0) && ended.Sub(kill.at) < 5*time.Second
 	}
 	for ; ; time.Sleep(10 * time.Millisecond) {
 		l.mu.Lock()

@@ -1,11 +1,11 @@
 package daemon
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"io"
 	"io/fs"
-	"net/http"
 	"os"
 	"path"
 	"strings"
@@ -13,18 +13,18 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	pb "github.com/glassroom-sandbox/glassroom/internal/guest/daemon/daemonpb"
 )
 
-type moveRequest struct{ Source, Destination string }
-
-func (d *daemon) move(r *http.Request, request *moveRequest) (entryReply, error) {
-	who, from, err := d.locate(r, request.Source)
+func (d *daemon) move(ctx context.Context, request *pb.MoveRequest) (*pb.EntryReply, error) {
+	who, from, err := d.locate(ctx, request.Source)
 	if err != nil {
-		return entryReply{}, err
+		return nil, err
 	}
 	to := who.resolve(request.Destination)
 	if request.Source == "" || request.Destination == "" || strings.HasPrefix(to, strings.TrimSuffix(from, "/")+"/") {
-		return entryReply{}, fail(invalidArgument, "a move needs a source, and a destination outside it")
+		return nil, invalid("a move needs a source, and a destination outside it")
 	}
 	if _, err = os.Lstat(from); err == nil {
 		err = d.makeFolders(path.Dir(to), who)
@@ -36,7 +36,7 @@ func (d *daemon) move(r *http.Request, request *moveRequest) (entryReply, error)
 		err = moveAcross(from, to)
 	}
 	if err != nil {
-		return entryReply{}, err
+		return nil, err
 	}
 	return replyWith(to)
 }
@@ -76,16 +76,17 @@ func copyTree(from, to string) error {
 			err = os.Symlink(target, to)
 		}
 	default:
-		err = fail(invalidArgument, "%s is a socket, pipe or device, which cannot move to another mount", from)
+		err = invalid("%s is a socket, pipe or device, which cannot move to another mount", from)
 	}
 	if err != nil {
 		return err
 	}
 	stat := info.Sys().(*syscall.Stat_t)
-	if _ = os.Lchown(to, int(stat.Uid), int(stat.Gid)); info.Mode().Type() == fs.ModeSymlink {
+	_ = os.Lchown(to, int(stat.Uid), int(stat.Gid))
+	if info.Mode().Type() == fs.ModeSymlink {
 		return nil
 	}
-	for key, value := range attributesOf(from) {
+	for key, value := range attributesOf(from, "user.") {
 		_ = unix.Setxattr(to, key, []byte(value), 0)
 	}
 	return errors.Join(os.Chmod(to, info.Mode()), os.Chtimes(to, time.Time{}, info.ModTime()))

@@ -3,6 +3,8 @@ package daemon_test
 import (
 	"bufio"
 	"errors"
+	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,7 +17,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-func TestPoliciesThatCannotHoldAreRefused(t *testing.T) {
+func TestPoliciesThatCannotBeEnforcedAreRefused(t *testing.T) {
 	for _, change := range []func(*policy.Policy){
 		func(p *policy.Policy) { p.Guard.ScrubOutput = true },
 		func(p *policy.Policy) { p.Isolation = policy.Container },
@@ -38,7 +40,7 @@ func TestItsStartIsNoCommandAndLeavesLittleRecord(t *testing.T) {
 	}
 }
 
-func TestCommandRulesHold(t *testing.T) {
+func TestCommandRulesAreEnforced(t *testing.T) {
 	b := start(t, withUsers, func(p *policy.Policy) { p.Commands.Allow = []string{"bash", "id", "sudo"} })
 	b.prints("id -un; sudo id -un", "user\nroot")
 	b.fails("ls", "Permission denied")
@@ -57,7 +59,7 @@ func TestCommandRulesHold(t *testing.T) {
 	}
 }
 
-func TestCommandTimeHolds(t *testing.T) {
+func TestCommandTimeIsEnforced(t *testing.T) {
 	b := start(t, func(p *policy.Policy) { p.Limits.CommandTime = policy.Duration(time.Second) })
 	if r := b.run("sleep 600 & sleep 600"); r.status != 124 {
 		t.Errorf("got %+v", r)
@@ -72,14 +74,25 @@ func TestCommandTimeHolds(t *testing.T) {
 	}
 }
 
-func TestOutputLimitHoldsButSparesFiles(t *testing.T) {
+func TestOutputLimitIsEnforcedButSparesFiles(t *testing.T) {
 	b := start(t, func(p *policy.Policy) { p.Limits.Output = 100_000 })
 	b.prints("head -c 500000 /dev/zero >big; echo made", "made")
 	if got := len(b.expect(200, "GET", "/files?path=big", "")); got != 500_000 {
 		t.Errorf("got %d bytes", got)
 	}
-	if r := b.run("cat big"); r.status == 0 || len(r.output) > 100_000 {
-		t.Errorf("got status %d and %d bytes", r.status, len(r.output))
+	// Zeros would compress to nothing, and the end of the request looks like a download.
+	message := startMessage("cat big # GET /files")
+	cut := strings.LastIndex(message, "GET /files")
+	conn, err := b.Dial(t.Context(), supervisor.DaemonPort)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	fmt.Fprintf(conn, "POST /process.Process/Start HTTP/1.0\r\nContent-Type: application/connect+json\r\n"+
+		"Connect-Accept-Encoding: gzip\r\nContent-Length: %d\r\n\r\n%s", len(message), message[:cut])
+	fmt.Fprint(conn, message[cut:])
+	if n, err := io.Copy(io.Discard, conn); err == nil || n > 100_000 {
+		t.Fatalf("got %d bytes and %v", n, err)
 	}
 	if result, _ := b.Wait(); !strings.Contains(result.Reason, "output limit") {
 		t.Errorf("the run ended with %+v", result)

@@ -4,56 +4,112 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/guest/child"
+	pb "github.com/glassroom-sandbox/glassroom/internal/guest/daemon/daemonpb"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
-// process is a command. Its exported fields are what List shows.
+// process is a command and the clients that follow it.
 type process struct {
-	Config processConfig `json:"config"`
-	PID    int           `json:"pid"`
-	Tag    string        `json:"tag,omitempty"`
-	// unlisted keeps it from clients.
-	unlisted bool
-
-	// The daemon's ends of its streams: a terminal, or else pipes. stdin may be nil.
-	terminal, stdin, stdout, stderr *os.File
-	inputTurn                       chan empty // held while writing, so that inputs do not mingle
-	exit                            chan unix.WaitStatus
+	*child.Process
+	info      *pb.ProcessInfo
+	inputTurn chan struct{} // has a token during a write, so that inputs do not mingle
 	// timedOut and overLimit say that it was ended at the client's deadline, or at the policy's.
 	timedOut, overLimit atomic.Bool
 	// killed says that the daemon itself sent SIGKILL.
-	killed  atomic.Bool
-	started time.Time
+	killed atomic.Bool
 
 	mu        sync.Mutex
 	followers []*follower
 	ended     bool
 }
 
+// spawn starts a command as who. Its output waits for Relay.
+func (d *daemon) spawn(who *account, request *pb.StartRequest) (*process, error) {
+	config := request.GetProcess()
+	if err := checkVariables(config.GetEnvs()); err != nil {
+		return nil, err
+	}
+	dir := who.resolve(config.GetCwd())
+	if checkFolder(dir) != nil {
+		if config.GetCwd() != "" {
+			return nil, invalid("cwd '%s' does not exist, or is not a folder", dir)
+		}
+		dir = "/" // a user with no home
+	}
+	env := d.environment(who, dir, config.GetEnvs())
+	program := findProgram(config.GetCmd(), dir, env)
+	if program == "" {
+		return nil, invalid("%q: command not found in the sandbox", config.GetCmd())
+	}
+	cmd := control.Command{Args: append([]string{program}, config.Args...), Env: env.Pairs(), Dir: dir}
+	var terminal *control.TerminalUse
+	if size := request.Pty.GetSize(); request.Pty != nil {
+		terminal = &control.TerminalUse{Rows: int(size.GetRows()), Columns: int(size.GetCols()), Stdin: true, Stdout: true, Stderr: true}
+	}
+	// Clients that predate the option expect an open stdin.
+	cmd.Connect(request.Stdin == nil || *request.Stdin, false, terminal)
+	started, err := d.children.Start(program, cmd, d.attributes(who))
+	switch {
+	case errors.Is(err, unix.EAGAIN):
+		return nil, fail(connect.CodeFailedPrecondition, "the sandbox is at its process limit (limits.processes); end some of its commands")
+	case errors.Is(err, unix.EACCES):
+		return nil, fail(connect.CodePermissionDenied,
+			"%s may not run %s in %s; check the folder's permissions, and the policy's `commands`", who.name, program, dir)
+	case errors.Is(err, unix.EMFILE):
+		return nil, err
+	case err != nil:
+		return nil, invalid("starting %s: %v", program, err)
+	}
+	info := &pb.ProcessInfo{Config: config, Pid: uint32(started.PID()), Tag: request.Tag}
+	return &process{Process: started, info: info, inputTurn: make(chan struct{}, 1)}, nil
+}
+
+// findProgram returns "" if there is none.
+func findProgram(name, dir string, env child.Env) string {
+	candidates := []string{name}
+	if name == "/bin/bash" { // clients name it for every command, and small images lack it
+		candidates = append(candidates, "/usr/bin/bash", "/usr/local/bin/bash", "/bin/sh")
+	}
+	for _, candidate := range candidates {
+		if program := child.LookPath(candidate, dir, env); program != "" {
+			return program
+		}
+	}
+	return ""
+}
+
+// Signal also notes a kill, which is then not put down to a limit.
+func (p *process) Signal(sig unix.Signal, group bool) error {
+	if sig == unix.SIGKILL {
+		p.killed.Store(true)
+	}
+	return p.Process.Signal(sig, group)
+}
+
 // follower is a client that gets a command's events. The channel closes after the last.
 type follower struct {
-	events chan processEvent
+	events chan *pb.ProcessReply
 	gone   <-chan struct{}
 }
 
 // follow returns nil if the command has ended.
-func (p *process) follow(ctx context.Context) <-chan processEvent {
+func (p *process) follow(ctx context.Context) <-chan *pb.ProcessReply {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.ended {
 		return nil
 	}
-	f := &follower{events: make(chan processEvent, 4), gone: ctx.Done()}
+	f := &follower{events: make(chan *pb.ProcessReply, 4), gone: ctx.Done()}
 	p.followers = append(slices.Clip(p.followers), f)
 	context.AfterFunc(ctx, func() {
 		p.mu.Lock()
@@ -64,10 +120,10 @@ func (p *process) follow(ctx context.Context) <-chan processEvent {
 }
 
 // publish waits for every follower, as a pipe does for its reader. With none, the event is lost.
-func (p *process) publish(e event) {
+func (p *process) publish(event *pb.ProcessEvent) {
 	p.mu.Lock()
 	followers := p.followers
-	p.ended = e.End != nil
+	p.ended = event.End != nil
 	p.mu.Unlock()
 	var waiting sync.WaitGroup
 	defer waiting.Wait()
@@ -75,106 +131,70 @@ func (p *process) publish(e event) {
 		// Each by itself, so that one that is stuck keeps this event from no other.
 		waiting.Go(func() {
 			select {
-			case f.events <- processEvent{e}:
+			case f.events <- &pb.ProcessReply{Event: event}:
 			case <-f.gone:
 			}
-			if e.End != nil {
+			if event.End != nil {
 				close(f.events)
 			}
 		})
 	}
 }
 
-// publisher makes events of one stream's bytes.
+// publisher makes events of the bytes that come from one of a command's files.
 type publisher struct {
 	*process
 	from *os.File
 }
 
 func (p publisher) Write(data []byte) (int, error) {
-	var out output
+	out := &pb.Output{}
 	switch p.from {
-	case p.terminal:
-		out.PTY = slices.Clone(data)
-	case p.stdout:
+	case p.Terminal:
+		out.Pty = slices.Clone(data)
+	case p.Stdout:
 		out.Stdout = slices.Clone(data)
 	default:
 		out.Stderr = slices.Clone(data)
 	}
-	p.publish(event{Data: &out})
+	p.publish(&pb.ProcessEvent{Data: out})
 	return len(data), nil
 }
 
 // linger is how long children that a command left behind may add to its output.
 const linger = 200 * time.Millisecond
 
-// tend delivers a command's output and then its end. Limits of zero are none.
-func (p *process) tend(all *processes, timeout, limit time.Duration) {
-	if timeout > 0 {
-		defer time.AfterFunc(timeout, func() {
-			p.timedOut.Store(true)
-			if !all.signal(p, unix.SIGKILL) {
-				p.timedOut.Store(false)
-			}
+// supervise publishes a command's output and then its end, and enforces its deadline, which may be zero.
+func (d *daemon) supervise(p *process, deadline time.Time) {
+	if !deadline.IsZero() {
+		defer time.AfterFunc(time.Until(deadline), func() {
+			p.timedOut.Store(p.Running())
+			_ = p.Signal(unix.SIGKILL, true) // it may have just exited
 		}).Stop()
 	}
-	if limit > 0 {
-		defer time.AfterFunc(limit, func() {
-			if all.signal(p, 0) {
+	if d.CommandTime > 0 {
+		defer time.AfterFunc(d.CommandTime, func() {
+			if p.Running() {
 				p.overLimit.Store(true)
-				child.TerminateGroup(p.PID, control.Grace)
+				child.TerminateGroup(p.PID(), control.Grace)
 			}
 		}).Stop()
 	}
-	outputs := present(p.terminal, p.stdout, p.stderr)
-	var delivered sync.WaitGroup
-	for _, from := range outputs {
-		delivered.Add(1)
-		go p.pump(publisher{p, from}, from, delivered.Done)
-	}
-	status := <-p.exit
-	for _, from := range outputs {
-		_ = from.SetReadDeadline(time.Now().Add(linger)) // fails only if it is closed
-	}
-	if p.stdin != nil {
-		p.stdin.Close()
-	}
-	delivered.Wait()
-	if p.terminal != nil {
-		p.terminal.Close()
-	}
-	end := endOf(status)
+	p.Relay(control.Streams{Stdout: publisher{p, p.Stdout}, Stderr: publisher{p, p.Stderr}})
+	status := p.Wait(linger)
+	end := exitOf(status)
 	if p.overLimit.Load() {
-		end.ExitCode, end.Error = statusTimedOut, fmt.Sprintf("reached the time limit of %s for one command (limits.command_time)", limit)
-	} else if code, reason := all.limits.explain(p, status); reason != "" {
-		end.ExitCode, end.Error = code, reason
+		end.ExitCode = statusTimedOut
+		end.Error = fmt.Sprintf("reached the time limit of %s for one command (limits.command_time)", d.CommandTime)
+	} else if code, reason := d.limits.explain(p, status); reason != "" {
+		end.ExitCode, end.Error = int32(code), reason
 	}
-	p.publish(event{End: end})
+	p.publish(&pb.ProcessEvent{End: end})
 }
 
-func present(files ...*os.File) []*os.File {
-	return slices.DeleteFunc(files, func(f *os.File) bool { return f == nil })
-}
-
-func (p *process) pump(to io.Writer, from *os.File, delivered func()) {
-	buf := make([]byte, 32<<10)
-	_, err := io.CopyBuffer(to, struct{ io.Reader }{from}, buf)
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		_ = from.SetReadDeadline(time.Time{})
-		child.Drain(to, from, buf)
-	}
-	delivered()
-	// Closing the terminal would hang up on a command that has only closed its streams.
-	if from != p.terminal {
-		// A server started in the background must not die of SIGPIPE.
-		_, _ = io.Copy(io.Discard, from)
-		from.Close()
-	}
-}
-
-// endOf gives a signal the exit code -1, as E2B does.
-func endOf(status unix.WaitStatus) *processEnd {
-	end := &processEnd{ExitCode: status.ExitStatus(), Exited: status.Exited(), Status: fmt.Sprintf("exit status %d", status.ExitStatus())}
+// exitOf gives a signal the exit code -1, as E2B does.
+func exitOf(status unix.WaitStatus) *pb.Exit {
+	end := &pb.Exit{ExitCode: int32(status.ExitStatus()), Exited: status.Exited(), Status: fmt.Sprintf("exit status %d", status.ExitStatus())}
 	if status.Signaled() {
 		end.Status = "signal: " + status.Signal().String()
 	}
@@ -185,34 +205,41 @@ func endOf(status unix.WaitStatus) *processEnd {
 }
 
 // write waits until the command has room for all of the input, or ctx ends.
-func (p *process) write(ctx context.Context, in input) error {
-	to, data := p.stdin, in.Stdin
+func (p *process) write(ctx context.Context, in *pb.Input) error {
+	data := in.GetStdin()
 	switch {
-	case in.PTY != nil && p.terminal == nil:
-		return fail(failedPrecondition, "process %d has no terminal; send to its stdin", p.PID)
-	case in.PTY != nil:
-		to, data = p.terminal, in.PTY
-	case p.terminal != nil:
-		return fail(failedPrecondition, "process %d has a terminal; send to that", p.PID)
-	case p.stdin == nil:
-		return fail(failedPrecondition, "process %d has no stdin; start it with `stdin: true`", p.PID)
+	case in.GetPty() != nil && p.Terminal == nil:
+		return p.cannot("has no terminal; send to its stdin")
+	case in.GetPty() != nil:
+		data = in.Pty
+	case p.Terminal != nil:
+		return p.cannot("has a terminal; send to that")
+	case p.Stdin == nil:
+		return p.cannot("has no stdin; start it with `stdin: true`")
 	}
 	select {
-	case p.inputTurn <- empty{}:
+	case p.inputTurn <- struct{}{}:
 		defer func() { <-p.inputTurn }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	_ = to.SetWriteDeadline(time.Time{}) // if it is closed, the write says so
-	interrupted := make(chan empty)
-	stop := context.AfterFunc(ctx, func() { _ = to.SetWriteDeadline(time.Now()); close(interrupted) })
-	_, err := to.Write(data)
+	_ = p.Stdin.SetWriteDeadline(time.Time{}) // if it is closed, the write says so
+	interrupted := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		_ = p.Stdin.SetWriteDeadline(time.Now())
+		close(interrupted)
+	})
+	_, err := p.Stdin.Write(data)
 	if !stop() {
 		<-interrupted
 		return ctx.Err()
 	}
 	if err != nil {
-		return fail(failedPrecondition, "the input of process %d is closed", p.PID)
+		return p.cannot("has closed its input")
 	}
 	return nil
+}
+
+func (p *process) cannot(because string) error {
+	return fail(connect.CodeFailedPrecondition, "process %d %s", p.PID(), because)
 }

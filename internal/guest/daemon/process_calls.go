@@ -1,89 +1,46 @@
 package daemon
 
 import (
-	"errors"
-	"io"
-	"net/http"
+	"cmp"
+	"context"
+	"slices"
 
+	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/guest/child"
+	pb "github.com/glassroom-sandbox/glassroom/internal/guest/daemon/daemonpb"
 )
 
-// The messages of process.Process.
-type (
-	processConfig struct {
-		Cmd  string            `json:"cmd"`
-		Args []string          `json:"args,omitempty"`
-		Envs map[string]string `json:"envs,omitempty"`
-		Cwd  string            `json:"cwd,omitempty"`
-	}
-	terminalConfig struct {
-		Size struct{ Cols, Rows uint16 }
-	}
-	startRequest struct {
-		Process processConfig
-		PTY     *terminalConfig
-		Tag     string
-		Stdin   *bool
-		// unlisted is for the daemon's own commands.
-		unlisted bool
-	}
-	// processRequest is every unary request about one command.
-	processRequest struct {
-		Process selector
-		PTY     *terminalConfig
-		Input   input
-		Signal  signalName
-	}
-	input struct{ Stdin, PTY []byte }
-	// inputEvent is a message of StreamInput. A keepalive has neither field.
-	inputEvent  struct{ Start, Data *processRequest }
-	processList struct {
-		Processes []*process `json:"processes,omitempty"`
-	}
+// running returns the clients' commands that have not exited, oldest first, after adding any new ones.
+func (d *daemon) running(added ...*process) []*process {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.processes = slices.DeleteFunc(slices.Concat(d.processes, added), func(p *process) bool { return !p.Running() })
+	return d.processes
+}
 
-	processEvent struct {
-		Event event `json:"event"`
+func (d *daemon) find(by *pb.Selector) (*process, error) {
+	if by.GetPid() == 0 && by.GetTag() == "" {
+		return nil, invalid("the call names no process; give its pid or tag")
 	}
-	event struct {
-		Start     *processStart `json:"start,omitempty"`
-		Data      *output       `json:"data,omitempty"`
-		End       *processEnd   `json:"end,omitempty"`
-		Keepalive *empty        `json:"keepalive,omitempty"`
+	for _, p := range d.running() {
+		if p.info.Pid == by.Pid || by.Tag != "" && p.info.Tag == by.Tag {
+			return p, nil
+		}
 	}
-	processStart struct {
-		PID int `json:"pid"`
-	}
-	output struct {
-		Stdout []byte `json:"stdout,omitempty"`
-		Stderr []byte `json:"stderr,omitempty"`
-		PTY    []byte `json:"pty,omitempty"`
-	}
-	processEnd struct {
-		ExitCode int    `json:"exitCode"`
-		Exited   bool   `json:"exited"`
-		Status   string `json:"status"`
-		Error    string `json:"error,omitempty"`
-	}
-)
+	return nil, missingProcess(by)
+}
 
-// signalName is zero for any signal but the two that the protocol has.
-type signalName unix.Signal
-
-func (s *signalName) UnmarshalJSON(text []byte) error {
-	switch string(text) {
-	case `"SIGNAL_SIGKILL"`, "9":
-		*s = signalName(unix.SIGKILL)
-	case `"SIGNAL_SIGTERM"`, "15":
-		*s = signalName(unix.SIGTERM)
+func missingProcess(by *pb.Selector) error {
+	if by.Tag != "" {
+		return fail(connect.CodeNotFound, "process with tag %q not found", by.Tag)
 	}
-	return nil
+	return fail(connect.CodeNotFound, "process with pid %d not found", by.Pid)
 }
 
 // start runs a command, which outlives a disconnect but not the call's deadline.
-func (d *daemon) start(r *http.Request, request *startRequest, out *stream[processEvent]) error {
-	who, err := d.userOf(r)
+func (d *daemon) start(ctx context.Context, request *pb.StartRequest, out *connect.ServerStream[pb.ProcessReply]) error {
+	who, err := d.userOf(ctx)
 	if err != nil {
 		return err
 	}
@@ -91,97 +48,97 @@ func (d *daemon) start(r *http.Request, request *startRequest, out *stream[proce
 	if err != nil {
 		return err
 	}
-	events := p.follow(r.Context())
-	go p.tend(d.processes, timeoutOf(r), d.CommandTime)
-	if err = relayProcess(p, events, out); err == nil && p.timedOut.Load() {
-		return fail(deadlineExceeded, "the command was killed at its deadline")
+	d.running(p)
+	events := p.follow(ctx)
+	deadline, _ := ctx.Deadline()
+	go d.supervise(p, deadline)
+	err = relayProcess(ctx, p, events, out)
+	if err == nil && p.timedOut.Load() {
+		return fail(connect.CodeDeadlineExceeded, "the command was killed at its deadline")
 	}
 	return err
 }
 
-func (d *daemon) connect(r *http.Request, request *processRequest, out *stream[processEvent]) error {
-	p, err := d.processes.find(request.Process)
+func (d *daemon) attach(ctx context.Context, request *pb.ProcessRequest, out *connect.ServerStream[pb.ProcessReply]) error {
+	p, err := d.find(request.Process)
 	if err != nil {
 		return err
 	}
-	events := p.follow(r.Context())
+	events := p.follow(ctx)
 	if events == nil {
-		return request.Process.missing()
+		return missingProcess(request.Process)
 	}
-	return relayProcess(p, events, out)
+	return relayProcess(ctx, p, events, out)
 }
 
-func relayProcess(p *process, events <-chan processEvent, out *stream[processEvent]) error {
-	out.send(processEvent{event{Start: &processStart{p.PID}}})
-	return out.relay(events, processEvent{event{Keepalive: &empty{}}})
+func relayProcess(ctx context.Context, p *process, events <-chan *pb.ProcessReply, out *connect.ServerStream[pb.ProcessReply]) error {
+	first := &pb.ProcessReply{Event: &pb.ProcessEvent{Start: &pb.Selector{Pid: p.info.Pid}}}
+	return relay(ctx, out, first, events, &pb.ProcessReply{Event: &pb.ProcessEvent{Keepalive: &empty{}}})
 }
 
-func (d *daemon) list(*http.Request, *empty) (processList, error) {
-	return processList{d.processes.list()}, nil
+func (d *daemon) list(context.Context, *empty) (*pb.ProcessList, error) {
+	list := &pb.ProcessList{}
+	for _, p := range d.running() {
+		list.Processes = append(list.Processes, p.info)
+	}
+	return list, nil
 }
 
-func (d *daemon) update(_ *http.Request, request *processRequest) (empty, error) {
-	p, err := d.processes.find(request.Process)
+func (d *daemon) update(_ context.Context, request *pb.UpdateRequest) (*empty, error) {
+	p, err := d.find(request.Process)
 	switch {
-	case err != nil || request.PTY == nil:
-	case p.terminal == nil:
-		err = fail(failedPrecondition, "process %d has no terminal to resize", p.PID)
+	case err != nil || request.Pty == nil:
+	case p.Terminal == nil:
+		err = p.cannot("has no terminal to resize")
 	default:
-		size := request.PTY.Size
-		child.WithFD(p.terminal, func(fd int) { err = child.SetSize(fd, int(size.Rows), int(size.Cols)) })
+		err = p.Resize(int(request.Pty.Size.GetRows()), int(request.Pty.Size.GetCols()))
 	}
-	return empty{}, err
+	return &empty{}, err
 }
 
-func (d *daemon) sendInput(r *http.Request, request *processRequest) (empty, error) {
-	p, err := d.processes.find(request.Process)
+func (d *daemon) sendInput(ctx context.Context, request *pb.ProcessRequest) (*empty, error) {
+	p, err := d.find(request.Process)
 	if err == nil {
-		err = p.write(r.Context(), request.Input)
+		err = p.write(ctx, request.Input)
 	}
-	return empty{}, err
+	return &empty{}, err
 }
 
-func (d *daemon) streamInput(r *http.Request) error {
+func (d *daemon) streamInput(ctx context.Context, in *connect.ClientStream[pb.InputEvent]) (err error) {
 	var p *process
-	for {
-		message, err := receive[inputEvent](r.Body)
-		switch {
-		case errors.Is(err, io.EOF):
-			return nil
-		case err != nil:
-		case message.Start != nil:
-			p, err = d.processes.find(message.Start.Process)
-		case message.Data != nil && p == nil:
-			err = fail(invalidArgument, "input came before the start message, which names the process")
-		case message.Data != nil:
-			err = p.write(r.Context(), message.Data.Input)
-		}
-		if err != nil {
-			return err
+	for err == nil && in.Receive() {
+		switch event := in.Msg(); {
+		case event.Start != nil:
+			p, err = d.find(event.Start.Process)
+		case event.Data != nil && p == nil:
+			err = invalid("input came before the start message, which names the process")
+		case event.Data != nil:
+			err = p.write(ctx, event.Data.Input)
 		}
 	}
+	return cmp.Or(err, in.Err())
 }
 
-func (d *daemon) closeStdin(_ *http.Request, request *processRequest) (empty, error) {
-	p, err := d.processes.find(request.Process)
+func (d *daemon) closeStdin(_ context.Context, request *pb.ProcessRequest) (*empty, error) {
+	p, err := d.find(request.Process)
 	switch {
 	case err != nil:
-	case p.terminal != nil:
-		err = fail(failedPrecondition, "process %d has a terminal; send Ctrl-D (0x04) to end its input", p.PID)
-	case p.stdin != nil:
-		p.stdin.Close()
+	case p.Terminal != nil:
+		err = p.cannot("has a terminal; send Ctrl-D (0x04) to end its input")
+	case p.Stdin != nil:
+		p.Stdin.Close()
 	}
-	return empty{}, err
+	return &empty{}, err
 }
 
-func (d *daemon) sendSignal(_ *http.Request, request *processRequest) (empty, error) {
-	p, err := d.processes.find(request.Process)
+func (d *daemon) sendSignal(_ context.Context, request *pb.SignalRequest) (*empty, error) {
+	p, err := d.find(request.Process)
 	switch {
 	case err != nil:
-	case request.Signal == 0:
-		err = fail(invalidArgument, "the signal is neither SIGNAL_SIGTERM nor SIGNAL_SIGKILL; send others with the kill command")
-	case !d.processes.signal(p, unix.Signal(request.Signal)):
-		err = request.Process.missing()
+	case request.Signal != pb.Signal_SIGNAL_SIGTERM && request.Signal != pb.Signal_SIGNAL_SIGKILL:
+		err = invalid("the signal is neither SIGNAL_SIGTERM nor SIGNAL_SIGKILL; send others with the kill command")
+	case p.Signal(unix.Signal(request.Signal), true) != nil:
+		err = missingProcess(request.Process)
 	}
-	return empty{}, err
+	return &empty{}, err
 }

@@ -3,8 +3,11 @@ package daemon_test
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"io"
+	"net/http"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/glassroom-sandbox/glassroom/policy"
@@ -15,13 +18,18 @@ import (
 func TestBadRequests(t *testing.T) {
 	b := start(t)
 	b.expect(400, "POST", "/init", `{"envVars":{"A=":"b"}}`)
-	b.expect(415, "POST", "/process.Process/List", "", "Content-Type", "application/proto")
+	b.expect(200, "POST", "/process.Process/List", "", "Content-Type", "application/proto", "Connect-Timeout-Ms", "0")
+	b.expect(400, "POST", "/process.Process/Update", "\x0a\x7f", "Content-Type", "application/proto")
+	b.expect(415, "POST", "/process.Process/List", "", "Content-Type", "application/xml")
+	b.expect(501, "POST", "/process.Process/List", "{}", "Content-Type", "application/json", "Content-Encoding", "gzip")
+	b.call(400, "process.Process/List", "{}"+strings.Repeat(" ", 32<<20))
 	b.call(501, "process.Process/Other", "{}")
 	b.call(400, "filesystem.Filesystem/Stat", "{")
 	b.call(400, "filesystem.Filesystem/Remove", "{}")
 	b.call(400, "process.Process/SendSignal", "{}")
 	for body, code := range map[string]string{
-		"": "invalid_argument", "\x00\xff\xff\xff\xff{}": "invalid_argument", "\x01\x00\x00\x00\x02{}": "unimplemented", envelope("{}"): "invalid_argument",
+		"": "unimplemented", "\x00\xff\xff\xff\xff{}": "resource_exhausted", "\x01\x00\x00\x00\x02{}": "internal",
+		envelope("{"): "invalid_argument", envelope("{}"): "invalid_argument",
 	} {
 		if r := b.stream("Start", body); r.code != code {
 			t.Errorf("%q: got %+v, want %s", body, r, code)
@@ -39,6 +47,47 @@ func TestBadRequests(t *testing.T) {
 	b.expect(403, "POST", "/files?path=/etc/a", "x", "Content-Type", "application/octet-stream")
 	if got := b.expect(206, "GET", "/files?path=digits", "", "Range", "bytes=2-4"); got != "234" {
 		t.Errorf("the range is %q", got)
+	}
+}
+
+func TestNamesThatAreNotUTF8AreListed(t *testing.T) {
+	b := start(t)
+	b.prints(`mkdir -p odd/$'a\xff'; touch odd/$'a\xff'/below; ln -s $'\xfe' odd/link`, "")
+	list := b.call(200, "filesystem.Filesystem/ListDir", `{"path":"odd","depth":2}`)
+	if !strings.Contains(list, "odd/a\uFFFD/below") || !strings.Contains(list, `"symlinkTarget":"`+"\uFFFD") {
+		t.Errorf("the listing is %s", list)
+	}
+}
+
+func TestAnInputErrorArrivesWhileTheClientIsSending(t *testing.T) {
+	b := start(t)
+	for want, first := range map[string]string{
+		"not_found":         envelope(`{"start":{"process":{"pid":9999}}}`),
+		"deadline_exceeded": envelope(`{"keepalive":{}}`),
+	} {
+		endless, sender := io.Pipe()
+		defer sender.Close()
+		request, err := http.NewRequest("POST", "http://sandbox/process.Process/StreamInput", io.MultiReader(strings.NewReader(first), endless))
+		if err != nil {
+			t.Fatal(err)
+		}
+		request.Header = http.Header{"Content-Type": {"application/connect+json"}, "Connect-Timeout-Ms": {"2000"}}
+		response, err := b.client.Do(request)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer response.Body.Close()
+		if r := resultOf(response.Body); r.code != want {
+			t.Errorf("got %+v, want %s", r, want)
+		}
+	}
+}
+
+func TestCommandsIgnoreNoSignal(t *testing.T) {
+	b := start(t)
+	b.prints("for s in HUP INT QUIT TERM ABRT PIPE; do kill -$s 1 $PPID; done; kill -SEGV 1; echo alive", "alive")
+	for _, signal := range []syscall.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM, syscall.SIGPIPE, syscall.SIGSEGV} {
+		b.prints(fmt.Sprintf("{ sh -c 'kill -%d $$'; } 2>/dev/null; echo $?", signal), fmt.Sprint(128+int(signal)))
 	}
 }
 

@@ -6,16 +6,15 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
-
+	"github.com/glassroom-sandbox/glassroom/internal/guest/child"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 )
 
 // sudoAsRoot is the argv[0] of sudo's second start. Only an exec brings root's
@@ -45,21 +44,22 @@ func sudo(args []string) error {
 	if err = cmp.Or(err, keepDescriptors()); err != nil {
 		return err
 	}
-	vars := variablesOf(os.Environ())
+	vars := child.ParseEnv(os.Environ())
 	if args[0] != sudoAsRoot {
 		uid, gid := os.Getuid(), os.Getgid()
-		vars["SUDO_USER"], vars["SUDO_UID"], vars["SUDO_GID"] = usersFile.read().nameOf(uint32(uid)), strconv.Itoa(uid), strconv.Itoa(gid)
+		vars["SUDO_USER"] = usersFile.read().nameOf(uint32(uid))
+		vars["SUDO_UID"], vars["SUDO_GID"] = strconv.Itoa(uid), strconv.Itoa(gid)
 		if uid != 0 {
 			if syscall.Setuid(0) != nil {
 				return fmt.Errorf("%s may not use sudo here; only root and the default user's own commands may", vars["SUDO_USER"])
 			}
-			return syscall.Exec(control.SudoPath, append([]string{sudoAsRoot}, args[1:]...), slices.Sorted(pairsOf(vars)))
+			return syscall.Exec(control.SudoPath, append([]string{sudoAsRoot}, args[1:]...), vars.Pairs())
 		}
 	}
 	return call.run(vars)
 }
 
-func (c *sudoCall) run(vars map[string]string) error {
+func (c *sudoCall) run(vars child.Env) error {
 	name := cmp.Or(c.user, "root")
 	if id, err := strconv.ParseUint(strings.TrimPrefix(name, "#"), 10, 31); err == nil {
 		name = usersFile.read().nameOf(uint32(id))
@@ -72,7 +72,7 @@ func (c *sudoCall) run(vars map[string]string) error {
 	if c.keepHome && !c.setHome && !c.login {
 		delete(login, "HOME")
 	}
-	vars = merged(vars, login, c.vars)
+	vars = vars.With(login, c.vars)
 	argv := c.argv(who, vars["SHELL"])
 	if len(argv) == 0 {
 		return nil
@@ -84,15 +84,13 @@ func (c *sudoCall) run(vars map[string]string) error {
 		_ = os.Chdir(who.home) // a user may have none
 	}
 	dir, _ := os.Getwd()
-	program := findProgram(argv[0], dir, vars["PATH"])
+	program := findProgram(argv[0], dir, vars)
 	if program == "" {
 		return fmt.Errorf("%s: command not found", argv[0])
 	}
-	env := slices.Sorted(pairsOf(vars))
-	err := syscall.Exec(program, argv, env)
-	if errors.Is(err, unix.ENOEXEC) { // a script with no #! line
-		err = syscall.Exec("/bin/sh", slices.Concat([]string{"sh", program}, argv[1:]), env)
-	}
+	err := child.Exec(program, control.Command{Args: argv, Dir: dir}, func(program string, args []string) error {
+		return syscall.Exec(program, args, vars.Pairs())
+	})
 	return fmt.Errorf("unable to execute %s: %w", program, err)
 }
 
@@ -102,7 +100,8 @@ func become(who *account) error {
 	for _, id := range who.groups() {
 		groups = append(groups, int(id))
 	}
-	err := errors.Join(unix.Prctl(unix.PR_SET_KEEPCAPS, 1, 0, 0, 0), syscall.Setgroups(groups), syscall.Setgid(who.gid), syscall.Setuid(who.uid))
+	err := errors.Join(unix.Prctl(unix.PR_SET_KEEPCAPS, 1, 0, 0, 0), syscall.Setgroups(groups),
+		syscall.Setgid(who.gid), syscall.Setuid(who.uid))
 	if err != nil || who.uid == 0 {
 		return err
 	}

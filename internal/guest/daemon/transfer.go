@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// transferBuffer is large, as each system call is dear behind gVisor.
+// transferBuffer is large, as each system call is costly under gVisor.
 const transferBuffer = 256 << 10
 
 func transfer(to io.Writer, from io.Reader) error {
@@ -27,7 +27,7 @@ func transfer(to io.Writer, from io.Reader) error {
 
 // openPlain refuses what is no plain file: a pipe or a device might never end.
 func openPlain(name string, flags int) (*os.File, fs.FileInfo, error) {
-	notPlain := fail(invalidArgument, "%s is a directory, or not a plain file", name)
+	notPlain := invalid("%s is a directory, or not a plain file", name)
 	f, err := os.OpenFile(name, flags|unix.O_NONBLOCK|unix.O_NOCTTY, 0o644)
 	if errors.Is(err, unix.ENXIO) {
 		return nil, nil, notPlain
@@ -116,7 +116,7 @@ func (d *daemon) upload(w http.ResponseWriter, r *http.Request) (err error) {
 			return badUpload(err)
 		}
 	default:
-		return fail(invalidArgument, "the upload's encoding is %q; use gzip or none", coding)
+		return invalid("the upload's encoding is %q; use gzip or none", coding)
 	}
 	switch kind, parameters, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind {
 	case "application/octet-stream":
@@ -124,7 +124,7 @@ func (d *daemon) upload(w http.ResponseWriter, r *http.Request) (err error) {
 	case "multipart/form-data":
 		err = u.storeParts(query.Get("path"), multipart.NewReader(body, parameters["boundary"]))
 	default:
-		err = fail(invalidArgument, "the upload's type is %q; use multipart/form-data or application/octet-stream", kind)
+		err = invalid("the upload's type is %q; use multipart/form-data or application/octet-stream", kind)
 	}
 	if err == nil {
 		writeJSON(w, http.StatusOK, u.written)
@@ -132,7 +132,7 @@ func (d *daemon) upload(w http.ResponseWriter, r *http.Request) (err error) {
 	return err
 }
 
-func badUpload(err error) error { return fail(invalidArgument, "reading the upload: %v", err) }
+func badUpload(err error) error { return invalid("reading the upload: %v", err) }
 
 // storeParts puts each part named file where its file name says. A path in the
 // query, which a signature may cover, overrides that.
@@ -148,7 +148,7 @@ func (u *upload) storeParts(only string, parts *multipart.Reader) error {
 			continue
 		}
 		if only != "" && len(u.written) > 0 {
-			return fail(invalidArgument, "an upload to one path takes one file")
+			return invalid("an upload to one path takes one file")
 		}
 		// Part.FileName would drop the folders. Forms escape these three alone.
 		_, parameters, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
@@ -161,7 +161,7 @@ func (u *upload) storeParts(only string, parts *multipart.Reader) error {
 
 func (u *upload) store(name string, content io.Reader) error {
 	if name == "" {
-		return fail(invalidArgument, "the upload has no path; give one in the query, or as the part's file name")
+		return invalid("the upload has no path; give one in the query, or as the part's file name")
 	}
 	name = u.who.resolve(name)
 	if err := u.makeFolders(path.Dir(name), u.who); err != nil {
@@ -174,7 +174,7 @@ func (u *upload) store(name string, content io.Reader) error {
 		return err
 	}
 	if isNew && u.isRoot {
-		_ = f.Chown(u.who.uid, u.who.gid) // as in give, but through any link
+		_ = f.Chown(u.who.uid, u.who.gid) // as in chown, but through any link
 	}
 	err = transfer(f, content)
 	if _, ofFile := errors.AsType[*fs.PathError](err); err != nil && !ofFile {

@@ -1,55 +1,39 @@
 package daemon
 
 import (
+	"context"
 	"crypto/rand"
-	"net/http"
 	"sync"
+
+	"connectrpc.com/connect"
+
+	pb "github.com/glassroom-sandbox/glassroom/internal/guest/daemon/daemonpb"
 )
 
-// The messages of both kinds of watching.
-type (
-	watchRequest struct {
-		Path                    string
-		Recursive, IncludeEntry bool
-	}
-	watchEvent struct {
-		Start      *empty  `json:"start,omitempty"`
-		Filesystem *change `json:"filesystem,omitempty"`
-		Keepalive  *empty  `json:"keepalive,omitempty"`
-	}
-	watcherID struct {
-		WatcherID string `json:"watcherId"`
-	}
-	changeList struct {
-		Events []change `json:"events,omitempty"`
-	}
-)
-
-func (d *daemon) watch(r *http.Request, request *watchRequest) (w *watcher, err error) {
-	if _, request.Path, err = d.locate(r, request.Path); err != nil {
+func (d *daemon) watch(ctx context.Context, request *pb.WatchRequest) (w *watcher, err error) {
+	if _, request.Path, err = d.locate(ctx, request.Path); err != nil {
 		return nil, err
 	}
-	return newWatcher(*request)
+	return newWatcher(request)
 }
 
-func (d *daemon) watchDir(r *http.Request, request *watchRequest, out *stream[watchEvent]) error {
-	w, err := d.watch(r, request)
+func (d *daemon) watchDir(ctx context.Context, request *pb.WatchRequest, out *connect.ServerStream[pb.WatchEvent]) error {
+	w, err := d.watch(ctx, request)
 	if err != nil {
 		return err
 	}
 	defer w.close()
-	events, failed := make(chan watchEvent, 64), make(chan error, 1)
+	events, failed := make(chan *pb.WatchEvent, 64), make(chan error, 1)
 	go func() {
 		defer close(events)
-		failed <- w.run(func(c change) {
+		failed <- w.run(func(c *pb.Change) {
 			select {
-			case events <- watchEvent{Filesystem: &c}:
-			case <-r.Context().Done():
+			case events <- &pb.WatchEvent{Filesystem: c}:
+			case <-ctx.Done():
 			}
 		})
 	}()
-	out.send(watchEvent{Start: &empty{}})
-	if err := out.relay(events, watchEvent{Keepalive: &empty{}}); err != nil {
+	if err := relay(ctx, out, &pb.WatchEvent{Start: &empty{}}, events, &pb.WatchEvent{Keepalive: &empty{}}); err != nil {
 		return err
 	}
 	return <-failed
@@ -69,36 +53,36 @@ type polledWatchers struct {
 
 type polled struct {
 	*watcher
-	changes []change
+	changes []*pb.Change
 	err     error // why it has stopped
 }
 
-func (d *daemon) createWatcher(r *http.Request, request *watchRequest) (watcherID, error) {
-	w, err := d.watch(r, request)
+func (d *daemon) createWatcher(ctx context.Context, request *pb.WatchRequest) (*pb.Watcher, error) {
+	w, err := d.watch(ctx, request)
 	if err != nil {
-		return watcherID{}, err
+		return nil, err
 	}
 	all, p, id := &d.watchers, &polled{watcher: w}, rand.Text()
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if len(all.byID) == maxPolled {
 		w.close()
-		return watcherID{}, fail(resourceExhausted, "the sandbox has %d watchers; stop some", maxPolled)
+		return nil, fail(connect.CodeResourceExhausted, "the sandbox has %d watchers; stop some", maxPolled)
 	} else if all.byID == nil {
 		all.byID = map[string]*polled{}
 	}
 	all.byID[id] = p
 	go all.collect(p)
-	return watcherID{id}, nil
+	return &pb.Watcher{WatcherId: id}, nil
 }
 
 func (all *polledWatchers) collect(p *polled) {
 	defer p.close()
-	err := p.run(func(c change) {
+	err := p.run(func(c *pb.Change) {
 		all.mu.Lock()
 		defer all.mu.Unlock()
 		if p.err == nil && len(p.changes) == maxUnreported {
-			p.err = fail(failedPrecondition, "over %d changes were waiting, and later ones are lost; poll more often", maxUnreported)
+			p.err = fail(connect.CodeFailedPrecondition, "over %d changes were waiting, and later ones are lost; poll more often", maxUnreported)
 			p.close()
 		} else if p.err == nil {
 			p.changes = append(p.changes, c)
@@ -111,31 +95,34 @@ func (all *polledWatchers) collect(p *polled) {
 	}
 }
 
-func (id *watcherID) missing() error { return fail(notFound, "watcher %q not found", id.WatcherID) }
+func missingWatcher(id *pb.Watcher) error {
+	return fail(connect.CodeNotFound, "watcher %q not found", id.WatcherId)
+}
 
 // getWatcherEvents gives all that a watcher has seen before it gives its failure.
-func (d *daemon) getWatcherEvents(_ *http.Request, id *watcherID) (list changeList, err error) {
+func (d *daemon) getWatcherEvents(_ context.Context, id *pb.Watcher) (*pb.ChangeList, error) {
 	d.watchers.mu.Lock()
 	defer d.watchers.mu.Unlock()
-	p := d.watchers.byID[id.WatcherID]
+	p := d.watchers.byID[id.WatcherId]
 	switch {
 	case p == nil:
-		return list, id.missing()
+		return nil, missingWatcher(id)
 	case len(p.changes) == 0:
-		return list, p.err
+		return &pb.ChangeList{}, p.err
 	}
-	list.Events, p.changes = p.changes, nil
+	list := &pb.ChangeList{Events: p.changes}
+	p.changes = nil
 	return list, nil
 }
 
-func (d *daemon) removeWatcher(_ *http.Request, id *watcherID) (empty, error) {
+func (d *daemon) removeWatcher(_ context.Context, id *pb.Watcher) (*empty, error) {
 	d.watchers.mu.Lock()
 	defer d.watchers.mu.Unlock()
-	p := d.watchers.byID[id.WatcherID]
+	p := d.watchers.byID[id.WatcherId]
 	if p == nil {
-		return empty{}, id.missing()
+		return nil, missingWatcher(id)
 	}
-	delete(d.watchers.byID, id.WatcherID)
+	delete(d.watchers.byID, id.WatcherId)
 	p.close()
-	return empty{}, nil
+	return &empty{}, nil
 }

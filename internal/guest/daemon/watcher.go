@@ -8,17 +8,12 @@ import (
 	"path"
 	"strings"
 
+	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/guest/child"
+	pb "github.com/glassroom-sandbox/glassroom/internal/guest/daemon/daemonpb"
 )
-
-// change is an event of a watched folder. Name is relative to that.
-type change struct {
-	Name  string `json:"name"`
-	Type  string `json:"type"`
-	Entry *entry `json:"entry,omitempty"`
-}
 
 const (
 	created = unix.IN_CREATE | unix.IN_MOVED_TO
@@ -26,32 +21,32 @@ const (
 	renamed = unix.IN_MOVED_FROM | unix.IN_MOVE_SELF
 )
 
-// typeOf returns "" for what the protocol has no name for.
-func typeOf(mask uint32) string {
+// typeOf returns zero for what the protocol has no name for.
+func typeOf(mask uint32) pb.EventType {
 	switch {
 	case mask&created != 0:
-		return "EVENT_TYPE_CREATE"
+		return pb.EventType_EVENT_TYPE_CREATE
 	case mask&unix.IN_MODIFY != 0:
-		return "EVENT_TYPE_WRITE"
+		return pb.EventType_EVENT_TYPE_WRITE
 	case mask&removed != 0:
-		return "EVENT_TYPE_REMOVE"
+		return pb.EventType_EVENT_TYPE_REMOVE
 	case mask&renamed != 0:
-		return "EVENT_TYPE_RENAME"
+		return pb.EventType_EVENT_TYPE_RENAME
 	case mask&unix.IN_ATTRIB != 0:
-		return "EVENT_TYPE_CHMOD"
+		return pb.EventType_EVENT_TYPE_CHMOD
 	}
-	return ""
+	return 0
 }
 
 // watcher turns inotify's events for one folder into changes.
 type watcher struct {
-	watchRequest // with its path in full
-	inotify      *os.File
-	folders      map[int]string // relative paths, by watch descriptor
-	report       func(change)   // set by run
+	*pb.WatchRequest // with its path in full
+	inotify          *os.File
+	folders          map[int]string   // relative paths, by watch descriptor
+	report           func(*pb.Change) // set by run
 }
 
-func newWatcher(request watchRequest) (*watcher, error) {
+func newWatcher(request *pb.WatchRequest) (*watcher, error) {
 	if err := checkFolder(request.Path); err != nil {
 		return nil, err
 	}
@@ -59,7 +54,7 @@ func newWatcher(request watchRequest) (*watcher, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("inotify_init1", err)
 	}
-	w := &watcher{watchRequest: request, inotify: os.NewFile(uintptr(fd), "inotify"), folders: map[int]string{}}
+	w := &watcher{WatchRequest: request, inotify: os.NewFile(uintptr(fd), "inotify"), folders: map[int]string{}}
 	if err := w.add(".", false); err != nil {
 		w.close()
 		return nil, err
@@ -69,7 +64,7 @@ func newWatcher(request watchRequest) (*watcher, error) {
 
 func (w *watcher) close() { w.inotify.Close() }
 
-// add watches a folder. What a new one holds may have come before its watch, so it is reported.
+// add watches a folder. What is in a new one may have come before its watch, so it is reported.
 func (w *watcher) add(folder string, isNew bool) (err error) {
 	full := path.Join(w.Path, folder)
 	child.WithFD(w.inotify, func(fd int) {
@@ -119,17 +114,17 @@ func (w *watcher) drop(folder string) {
 }
 
 func (w *watcher) emit(name string, mask uint32) {
-	c := change{Name: name, Type: typeOf(mask)}
+	c := &pb.Change{Name: validText(name), Type: typeOf(mask)}
 	if w.IncludeEntry && mask&(removed|renamed) == 0 {
 		c.Entry, _ = newDescriber().describe(path.Join(w.Path, name)) // none if it has gone
 	}
-	if c.Type != "" {
+	if c.Type != 0 {
 		w.report(c)
 	}
 }
 
 // run reports changes until the watcher fails or is closed.
-func (w *watcher) run(report func(change)) error {
+func (w *watcher) run(report func(*pb.Change)) error {
 	w.report = report
 	buf := make([]byte, 16<<10)
 	for {
@@ -154,7 +149,7 @@ func (w *watcher) handle(id int, mask uint32, name string) error {
 	folder, known := w.folders[id]
 	switch {
 	case mask&unix.IN_Q_OVERFLOW != 0:
-		return fail(failedPrecondition, "changes came faster than they were read, and some are lost; watch a narrower folder")
+		return fail(connect.CodeFailedPrecondition, "changes came faster than they were read, and some are lost; watch a narrower folder")
 	case mask&unix.IN_IGNORED != 0:
 		delete(w.folders, id)
 		return nil

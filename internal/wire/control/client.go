@@ -25,12 +25,20 @@ type Process interface {
 	Wait() (int, error)
 }
 
+// WasLast reports whether p, for which Wait has returned, left no process of the workload
+// behind. It is false if that is not known. A guest that lies only loses its time of grace.
+func WasLast(p Process) bool {
+	knows, ok := p.(interface{ WasLast() bool })
+	return ok && knows.WasLast()
+}
+
 type remote struct {
 	frames *framer
 	pid    int
-	credit chan struct{} // holds one token for each unacknowledged input frame
+	credit chan struct{} // has one token for each unacknowledged input frame
 	done   chan struct{}
 	status int
+	last   bool
 	err    error
 }
 
@@ -55,12 +63,10 @@ func Start(conn io.ReadWriteCloser, cmd Command, streams Streams) (Process, erro
 
 func (p *remote) PID() int { return p.pid }
 
+func (p *remote) WasLast() bool { return p.last }
+
 func (p *remote) Signal(sig syscall.Signal, group bool) error {
-	scope := 0
-	if group {
-		scope = 1
-	}
-	return p.frames.sendPair(frameSignal, int(sig), scope)
+	return p.frames.sendPair(frameSignal, int(sig), flag(group))
 }
 
 func (p *remote) Resize(rows, columns int) error {
@@ -111,7 +117,8 @@ func (p *remote) deliver(streams Streams) (int, error) {
 			default:
 			}
 		case frameExit:
-			status, _, _ := splitPair(payload)
+			status, last, _ := splitPair(payload)
+			p.last = last == 1
 			return status & 0xff, nil
 		default:
 			return 0, fmt.Errorf("unexpected control frame %d", t)

@@ -1,6 +1,10 @@
 package control
 
-import "time"
+import (
+	"net"
+	"os"
+	"time"
+)
 
 // What the guest init, the daemon and the host agree on.
 const (
@@ -14,6 +18,17 @@ const (
 	// message is a port in two bytes, with a descriptor.
 	DaemonFD = 3
 )
+
+// UnixConn takes over the descriptor of a Unix socket.
+func UnixConn(fd int) (*net.UnixConn, error) {
+	file := os.NewFile(uintptr(fd), "socket")
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		return nil, err
+	}
+	return conn.(*net.UnixConn), nil
+}
 
 // IsDaemonPort reports whether a daemon, if there is one, answers for port.
 func IsDaemonPort(port int) bool { return port == DaemonPort || port == InterpreterPort }
@@ -44,7 +59,7 @@ type Limit struct {
 	Reason string
 }
 
-// KeptPath holds a command's PATH, which an image's /etc/profile may reset.
+// KeptPath is the variable that saves a command's PATH, which an image's /etc/profile may reset.
 const KeptPath = "GLASSROOM_PATH"
 
 // Profile, at ProfilePath, gives a login shell its PATH back.
@@ -54,6 +69,6 @@ const (
 )
 
 // SudoPath is where a sandbox with more than one user has the daemon's program. No
-// set-id bit makes it work: the default user holds sudoCapabilities already, in
+// set-id bit makes it work: the default user has CAP_SETUID and CAP_SETGID already, in
 // the sandbox's own kernel.
 const SudoPath = "/.glassroom/bin/sudo"

@@ -32,7 +32,7 @@ const (
 	frameStdout   // bytes
 	frameStderr   // bytes
 	frameStdinAck // one frameStdin has been consumed
-	frameExit     // exit status
+	frameExit     // exit status, 1 if no other process is left
 )
 
 const (
@@ -42,7 +42,7 @@ const (
 	// maxRequest bounds a command's arguments and environment together.
 	maxRequest = 8 << 20
 	// stdinWindow is how many input frames may await their acknowledgement, so
-	// that a command that reads nothing cannot hold up a signal behind them.
+	// that a command that reads nothing cannot delay a signal behind them.
 	stdinWindow = 4
 )
 
@@ -90,6 +90,13 @@ const pairSize = 8
 
 func pair(a, b int) []byte {
 	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, uint32(a)), uint32(b))
+}
+
+func flag(set bool) int {
+	if set {
+		return 1
+	}
+	return 0
 }
 
 // splitPair reads the two numbers that open a payload; missing ones are zero.

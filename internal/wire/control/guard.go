@@ -11,7 +11,7 @@ import (
 )
 
 // maxStreams bounds the conversations with one guest. Each can make the
-// supervisor hold a window of 256 KiB.
+// supervisor buffer a window of 256 KiB.
 const maxStreams = 2048
 
 // Of yamux's wire format.
@@ -58,7 +58,7 @@ func (g *guard) check() error {
 		g.payload = binary.BigEndian.Uint32(g.header[8:])
 	}
 	if session := g.session.Load(); g.header[3]&muxOpens != 0 && session != nil && session.NumStreams() >= maxStreams {
-		return fmt.Errorf("the sandbox holds over %d commands and port connections open", maxStreams)
+		return fmt.Errorf("the sandbox has over %d commands and port connections open", maxStreams)
 	}
 	return nil
 }

@@ -22,12 +22,12 @@ func (c *Call) Serve(start Starter) {
 		_ = c.Answer(0, err) // nothing runs, so a lost answer leaves nothing to undo
 		return
 	}
-	_ = c.Answer(process.PID(), nil) // a lost connection shows in obey
+	_ = c.Answer(process.PID(), nil) // a lost connection shows in handleFrames
 	close(started)
 
 	var exited atomic.Bool
 	go func() {
-		c.obey(process, stdin, stdout, stderr)
+		c.handleFrames(process, stdin, stdout, stderr)
 		close(stdin.chunks)
 		if !exited.Load() {
 			_ = process.Signal(syscall.SIGHUP, true) // it may have just exited
@@ -36,13 +36,13 @@ func (c *Call) Serve(start Starter) {
 	status, err := process.Wait()
 	exited.Store(true)
 	if err == nil {
-		_ = c.frames.sendPair(frameExit, status, 0) // the last word; the caller may be gone
+		_ = c.frames.sendPair(frameExit, status, flag(WasLast(process))) // the caller may be gone
 	}
 }
 
-// obey acts on the caller's frames until the connection ends. Errors from the
+// handleFrames acts on the caller's frames until the connection ends. Errors from the
 // process mean that it has exited, which Serve reports.
-func (c *Call) obey(process Process, stdin *input, stdout, stderr *output) {
+func (c *Call) handleFrames(process Process, stdin *input, stdout, stderr *output) {
 	for {
 		t, payload, err := c.frames.receive(maxData)
 		if err != nil {

@@ -53,7 +53,7 @@ func Splice(stream io.ReadWriteCloser, conn Duplex) {
 	if _, err := io.Copy(conn, stream); err != nil {
 		conn.Close()
 		<-sent
-		// Unread data would hold the stream's window shut and its sender for ever.
+		// Unread data would keep the stream's window shut, and block its sender for ever.
 		_, _ = io.CopyN(io.Discard, stream, 1<<20)
 		return
 	}
