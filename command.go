@@ -11,6 +11,7 @@ import (
 // Command is a program to run in a sandbox.
 type Command struct {
 	// Args starts with the program, which is looked up on the sandbox's PATH.
+	// In Args and Env, the real value of a secret is replaced by its placeholder.
 	Args []string
 	// Env holds NAME=VALUE pairs, on top of the sandbox's own.
 	Env []string
@@ -25,6 +26,10 @@ type Command struct {
 	MergeOutput bool
 	// Terminal, if set, gives the command a terminal of the sandbox's own.
 	Terminal *Terminal
+	// Relayed marks a command, such as an MCP server, whose Stdout leaves only through
+	// Sandbox.RelayMCP. The relay then enforces limits.command_time and
+	// guard.scrub_output for each call, in place of the sandbox. It needs Config.Relayed.
+	Relayed bool
 }
 
 // Terminal is a command's pseudo-terminal.
@@ -43,7 +48,8 @@ func (c *Command) inner() supervisor.Command {
 		terminal = new(control.TerminalUse(*c.Terminal))
 	}
 	cmd.Connect(c.Stdin != nil, c.MergeOutput, terminal)
-	return supervisor.Command{Command: cmd, Streams: control.Streams{Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr}}
+	streams := control.Streams{Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr}
+	return supervisor.Command{Command: cmd, Streams: streams, Relayed: c.Relayed}
 }
 
 // Process is a command that has started.

@@ -33,7 +33,7 @@ func (s *Sandbox) Exec(ctx context.Context, cmd Command) (*Process, error) {
 		return nil, fmt.Errorf("start the command: %w", ctx.Err())
 	case err := <-started:
 		if err != nil {
-			return nil, err
+			return nil, publicError(err)
 		}
 		gate.open = true
 		return &Process{process}, nil

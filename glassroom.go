@@ -21,7 +21,7 @@ import (
 
 // Config describes a run. Policy and StateDir are required.
 type Config struct {
-	// Policy is copied. Its host paths must be absolute.
+	// Policy is copied, and its presets are expanded. Its host paths must be absolute.
 	Policy *policy.Policy
 	// PolicyFile, if set, is noted as where Policy came from.
 	PolicyFile string
@@ -62,6 +62,8 @@ type Config struct {
 	Owner string
 	// NetworkFilter, if set, applies from the first packet.
 	NetworkFilter NetworkFilter
+	// Relayed says that the caller will call Sandbox.RelayMCP. Without it, a policy with rules for tools is refused.
+	Relayed bool
 }
 
 // Result is how a run ended. Its text may have been chosen by the workload.
@@ -88,17 +90,20 @@ type Result struct {
 	Repos int
 }
 
+var errNoPolicy = errors.New("glassroom: Config.Policy is not set; start from policy.Default")
+
 // Start builds a sandbox. It lasts until Config.Main exits, Close is called,
 // a limit is reached or ctx ends.
 func Start(ctx context.Context, config Config) (*Sandbox, error) {
-	if config.Policy == nil {
-		return nil, errors.New("glassroom: Config.Policy is not set; start from policy.Default")
+	p, err := ExpandPresets(ctx, config)
+	if err != nil {
+		return nil, err
 	}
 	inner := supervisor.Config{
-		Policy: config.Policy, PolicyFile: config.PolicyFile, StateDir: config.StateDir, Environ: config.Environ,
+		Policy: p, PolicyFile: config.PolicyFile, StateDir: config.StateDir, Environ: config.Environ,
 		Dir: config.Dir, Name: config.Name, Continue: config.Continue, Notice: config.Notice, Progress: config.Progress,
 		Starting: config.Starting, Restore: config.Restore, FilesOnly: config.FilesOnly,
-		Daemon: config.Daemon, Owner: config.Owner, Narrowing: config.NetworkFilter,
+		Daemon: config.Daemon, Owner: config.Owner, Narrowing: config.NetworkFilter, Relayed: config.Relayed,
 	}
 	if config.Main != nil {
 		inner.Main = new(config.Main.inner())
@@ -123,14 +128,4 @@ func Run(ctx context.Context, config Config) (Result, error) {
 		return Result{Status: StatusOf(err)}, err
 	}
 	return sandbox.Wait()
-}
-
-// StatusOf gives the exit status for an error of Start or Exec: 127 if the
-// command was not found, 126 if it may not or cannot be executed, 137 if the
-// sandbox was killed first, and otherwise 125.
-func StatusOf(err error) int {
-	if refusal, ok := errors.AsType[*control.Refusal](err); ok {
-		return refusal.Status
-	}
-	return control.StatusFailed
 }

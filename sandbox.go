@@ -1,8 +1,8 @@
 package glassroom
 
 import (
-	"cmp"
 	"context"
+	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -30,12 +30,28 @@ func (s *Sandbox) Main() *Process {
 
 // Publish offers a port of the sandbox on the host's loopback, and returns the
 // host's port. A hostPort of zero takes any free one.
-func (s *Sandbox) Publish(port, hostPort int) (int, error) { return s.inner.Publish(port, hostPort) }
+func (s *Sandbox) Publish(port, hostPort int) (int, error) {
+	published, err := s.inner.Publish(port, hostPort)
+	return published, publicError(err)
+}
 
 // Dial connects to a TCP port on the sandbox's loopback, without opening one on
 // the host. ctx bounds only the connecting. Whatever answers is untrusted.
 func (s *Sandbox) Dial(ctx context.Context, port int) (net.Conn, error) {
-	return s.inner.Dial(ctx, port)
+	conn, err := s.inner.Dial(ctx, port)
+	return conn, publicError(err)
+}
+
+// RelayMCP stands between an MCP client and a server, on the stdio transport. It enforces
+// the policy's tools and guards, and records each call. It returns when ctx or a
+// side ends, and may leave a read of each side waiting. It can be called once.
+func (s *Sandbox) RelayMCP(ctx context.Context, client, server io.ReadWriter) error {
+	return s.inner.RelayMCP(ctx, client, server)
+}
+
+// RaiseBudget wakes a run that was suspended at its budget. An amount that is not zero replaces the policy's.
+func (s *Sandbox) RaiseBudget(usd float64, tokens int64) error {
+	return publicError(s.inner.RaiseBudget(usd, tokens))
 }
 
 // NetworkFilter restricts a sandbox's network further than its policy does. It
@@ -59,22 +75,15 @@ type Usage struct {
 	CPU time.Duration
 	// Memory is in bytes, without file caches.
 	Memory int64
+	// Throttled counts the times that it was paused to keep to limits.cpus or limits.io.
+	// A cgroup that limits I/O keeps no such count.
+	Throttled int64
 }
 
 // Usage measures the sandbox.
 func (s *Sandbox) Usage() Usage {
 	sample := s.inner.Sample()
-	return Usage{CPU: sample.CPU, Memory: sample.Memory}
-}
-
-// EndedError says that a run has ended. Status and Reason are as in Result.
-type EndedError struct {
-	Status int
-	Reason string
-}
-
-func (e *EndedError) Error() string {
-	return "the sandbox has ended: " + cmp.Or(e.Reason, "its work is done")
+	return Usage{CPU: sample.CPU, Memory: sample.Memory, Throttled: sample.Throttled}
 }
 
 // Done is closed as soon as the run ends. Wait returns later, after the clean-up.

@@ -25,9 +25,10 @@ type SnapshotOptions struct {
 
 // Snapshot saves the sandbox in dir, which must be missing or empty, for
 // Config.Restore. The sandbox is frozen meanwhile and then runs on, also if this
-// fails or ctx ends.
+// fails or ctx ends. It needs Config.Daemon, gvisor or microvm, an ephemeral root
+// and no writable folder of the host; otherwise the error matches ErrUnsupported.
 func (s *Sandbox) Snapshot(ctx context.Context, dir string, options SnapshotOptions) error {
-	return s.inner.Save(ctx, dir, supervisor.Saving(options))
+	return publicError(s.inner.Save(ctx, dir, supervisor.Saving(options)))
 }
 
 // CheckSnapshot returns nil if the sandbox can be saved, and otherwise the reason.

@@ -1,7 +1,6 @@
 package glassroom
 
 import (
-	"context"
 	"errors"
 
 	"github.com/glassroom-sandbox/glassroom/internal/store"
@@ -13,6 +12,8 @@ import (
 type State struct {
 	// Dir is the folder, as in Config.StateDir.
 	Dir string
+	// IdentityFiles have the age private keys that open the runs which audit.encrypt_to has encrypted.
+	IdentityFiles []string
 }
 
 func (s State) open() (*store.Store, error) {
@@ -40,14 +41,4 @@ func (s State) Recover() error {
 		return err
 	}
 	return supervisor.Recover(st)
-}
-
-// SendEvents sends the events that still wait for the audit sinks of a run's
-// policy. getenv, such as os.Getenv, gives the sinks' tokens and the proxy.
-func (s State) SendEvents(ctx context.Context, run string, getenv func(string) string) error {
-	found, err := s.find(run)
-	if err != nil {
-		return err
-	}
-	return supervisor.SendSpool(ctx, found, getenv)
 }

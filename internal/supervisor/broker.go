@@ -130,9 +130,3 @@ func (s *Sandbox) openBudget() {
 	})
 	s.onClose(s.broker.budget.Close)
 }
-
-// raiseBudget sets the amounts that are not zero, and fails if they leave the
-// budget spent. Without any, the run goes on and paid calls stay refused.
-func (s *Sandbox) raiseBudget(usd float64, tokens int64) error {
-	return s.broker.budget.Raise(budget.Spend{USD: usd, Tokens: tokens})
-}

@@ -1,9 +1,9 @@
 package supervisor
 
 import (
-	"fmt"
 	"slices"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
@@ -14,7 +14,7 @@ func (s *Sandbox) concealGiven() error {
 	for name, value := range s.policy.Env {
 		concealed, err := s.broker.secrets.Conceal(value)
 		if err != nil {
-			return fmt.Errorf("env.%s: %w", name, err)
+			return errclass.Denied("env.%s: %w", name, err)
 		}
 		s.policy.Env[name], replaced = concealed, replaced || concealed != value
 	}
@@ -38,7 +38,7 @@ func (s *Sandbox) concealCommand(cmd *control.Command) (replaced bool, err error
 	for _, texts := range [][]string{cmd.Args, cmd.Env} {
 		for i, text := range texts {
 			if texts[i], err = s.broker.secrets.Conceal(text); err != nil {
-				return false, fmt.Errorf("the command line: %w", err)
+				return false, errclass.Denied("the command line: %w", err)
 			}
 			replaced = replaced || texts[i] != text
 		}

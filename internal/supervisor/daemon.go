@@ -18,6 +18,7 @@ import (
 	"github.com/hashicorp/yamux"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/image/identity"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
@@ -160,6 +161,9 @@ func (s *Sandbox) converse(ctx context.Context, request *control.Request) (*yamu
 func (s *Sandbox) Dial(ctx context.Context, port int) (net.Conn, error) {
 	if port < 1 || port > 65535 {
 		return nil, errors.New("a port is a number from 1 to 65535")
+	}
+	if s.isWasm() {
+		return nil, errclass.Unsupported("a wasm sandbox has no network, and so no port to dial; use `isolation: gvisor`")
 	}
 	if s.alive.Err() != nil {
 		return nil, s.ending()

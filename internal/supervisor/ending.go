@@ -17,8 +17,8 @@ import (
 
 // Exit statuses of a run that Glassroom ended.
 const (
-	statusTimedOut = 124
-	statusKilled   = 137
+	StatusTimedOut = 124
+	StatusKilled   = 137
 )
 
 // Result is how a run ended. The root package documents each field.
@@ -36,21 +36,21 @@ type Result struct {
 	Repos                      int
 }
 
-// ending is why a run ends. The first one counts.
-type ending struct {
-	status int
-	reason string // empty if the main command exited, or the caller closed the sandbox
+// End is why a run ends. The first one counts.
+type End struct {
+	Status int
+	Reason string // empty if the main command exited, or the caller closed the sandbox
 	err    error  // set if Glassroom failed
 }
 
-func (e *ending) Error() string {
-	return "the sandbox has ended: " + cmp.Or(e.reason, "its work is done")
+func (e *End) Error() string {
+	return "the sandbox has ended: " + cmp.Or(e.Reason, "its work is done")
 }
 
-func (s *Sandbox) end(status int, reason string) { s.cancel(&ending{status: status, reason: reason}) }
+func (s *Sandbox) end(status int, reason string) { s.cancel(&End{Status: status, Reason: reason}) }
 
 // ending is for after s.alive has ended.
-func (s *Sandbox) ending() *ending { return context.Cause(s.alive).(*ending) } //nolint:errorlint // nothing else cancels it
+func (s *Sandbox) ending() *End { return context.Cause(s.alive).(*End) } //nolint:errorlint // nothing else cancels it
 
 // fail ends the run because Glassroom cannot go on.
 func (s *Sandbox) fail(err error) {
@@ -58,13 +58,13 @@ func (s *Sandbox) fail(err error) {
 	if refusal, ok := errors.AsType[*control.Refusal](err); ok {
 		status = refusal.Status
 	}
-	s.cancel(&ending{status: status, reason: err.Error(), err: err})
+	s.cancel(&End{Status: status, Reason: err.Error(), err: err})
 }
 
 // startError prefers the reason that came first, of which err may be only an effect.
 func (s *Sandbox) startError(err error) error {
 	if end := s.ending(); end.err == nil {
-		return &control.Refusal{Status: end.status, Reason: end.reason}
+		return &control.Refusal{Status: end.Status, Reason: end.Reason}
 	}
 	return cmp.Or(s.ending().err, err)
 }
@@ -82,14 +82,14 @@ func (s *Sandbox) recordLimit(limit, reason string) {
 }
 
 // Kill ends the run at once. It does not wait.
-func (s *Sandbox) Kill(reason string) { s.end(statusKilled, reason) }
+func (s *Sandbox) Kill(reason string) { s.end(StatusKilled, reason) }
 
 // Close ends the run as finished. It does not wait for the sandbox to be gone.
 func (s *Sandbox) Close() { s.finish(0) }
 
 // finish ends a run whose work is done. Past the time limit, that ends it, when all have had their time to save.
 func (s *Sandbox) finish(status int) {
-	if !s.closing.CompareAndSwap(nil, &ending{status: status}) {
+	if !s.closing.CompareAndSwap(nil, &End{Status: status}) {
 		return
 	}
 	// A process that is killed outright leaves its lock files in the shared folders.
@@ -108,7 +108,7 @@ func (s *Sandbox) contain(reason string) {
 	s.revokeSecrets()
 	_ = s.pause() // a wall that will not pause is killed all the same
 	if !fault.Off("kill-on-breach") {
-		s.end(statusKilled, reason)
+		s.end(StatusKilled, reason)
 	}
 }
 
@@ -146,12 +146,12 @@ func (s *Sandbox) collapse(err error) {
 
 func (s *Sandbox) takeDown() {
 	end := s.ending()
-	s.result.Status, s.result.Reason = end.status, end.reason
+	s.result.Status, s.result.Reason = end.Status, end.Reason
 	s.countKills()
 	ended := time.Now()
 	errs := []error{end.err, s.stopWall(end)}
 	// Only now have all of the wall's reports arrived.
-	if end.status == statusKilled && end.reason == "" {
+	if end.Status == StatusKilled && end.Reason == "" {
 		s.result.Reason = s.killedSince(ended.Add(-killEcho)).reason
 	}
 	for _, step := range slices.Backward(s.undo) {
@@ -170,16 +170,16 @@ const (
 	writeOut = 30 * time.Second
 )
 
-func (s *Sandbox) stopWall(end *ending) (err error) {
+func (s *Sandbox) stopWall(end *End) (err error) {
 	if s.wall == nil {
 		return nil
 	}
 	paused := s.isPaused() // for good, now that the run has ended
-	s.saveWorktrees(s.session != nil && !paused && end.reason == "")
+	s.saveWorktrees(s.session != nil && !paused && end.Reason == "")
 	grace := time.Duration(0)
 	if s.session != nil && !paused {
 		grace = writeOut
-		saveRoot := s.spec.Ephemeral && end.status == 0
+		saveRoot := s.spec.Ephemeral && end.Status == 0
 		if saveRoot || s.main != nil && !s.main.exited() {
 			s.killWorkload()
 		}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
@@ -40,7 +41,7 @@ func (s *Sandbox) refuseCredentialsFolder() error {
 	if !found {
 		return nil
 	}
-	return fmt.Errorf("%s cannot be the workspace, as %s is where credentials are kept; "+
+	return errclass.Denied("%s cannot be the workspace, as %s is where credentials are kept; "+
 		"run from a project folder, or pass --workspace none and share single files with --ro", project, place)
 }
 

@@ -69,9 +69,6 @@ func (s *Sandbox) awaitConfinement() error {
 func (s *Sandbox) watchLimits() error {
 	close(s.limits.booted)
 	group := s.limits.group.Load()
-	if s.standIns.Limited != nil {
-		s.standIns.Limited(group)
-	}
 	if !kinds.OwnKernel(s.policy.Isolation) {
 		if err := group.WatchDisks(s.disks()...); err != nil {
 			return err
@@ -102,7 +99,7 @@ func (s *Sandbox) watchLimits() error {
 				record()
 				return
 			case breach := <-group.Breaches():
-				s.exceed(breach.Limit, statusKilled, breach.Detail)
+				s.exceed(breach.Limit, StatusKilled, breach.Detail)
 			case <-samples:
 				now := group.Sample()
 				peak = audit.Resources{
@@ -145,7 +142,7 @@ func (s *Sandbox) checkMemory() bool {
 	}
 	breach, ok := group.Breached()
 	if ok {
-		s.exceed(breach.Limit, statusKilled, breach.Detail)
+		s.exceed(breach.Limit, StatusKilled, breach.Detail)
 	}
 	return ok
 }

@@ -9,7 +9,7 @@ import (
 
 func (s *Sandbox) launchMachine(labels isolation.Labels) (isolation.Instance, error) {
 	return microvm.Options{
-		Emulate: s.policy.Emulate, Kernel: s.getenv(bootimage.Variable), Path: s.getenv("PATH"), CacheState: s.standIns.CacheState,
+		Emulate: s.policy.Emulate, Kernel: s.getenv(bootimage.Variable), Path: s.getenv("PATH"), CacheState: s.hooks.CacheState,
 	}.Launch(labels)
 }
 

@@ -31,7 +31,7 @@ func (s *Sandbox) planRoot() error {
 	p := s.policy
 	root, err := s.openImage(image.Options{Progress: s.config.Progress, Caller: image.Caller{
 		Env: s.config.Environ, Home: s.getenv("HOME"), User: cmp.Or(s.getenv("USER"), s.getenv("LOGNAME")),
-		State: cmp.Or(s.standIns.ImageState, s.store.Dir()), Project: p.Workspace.Path, IsRoot: os.Geteuid() == 0, SandboxRoot: p.User == policy.UserRoot,
+		State: cmp.Or(s.hooks.ImageState, s.store.Dir()), Project: p.Workspace.Path, IsRoot: os.Geteuid() == 0, SandboxRoot: p.User == policy.UserRoot,
 		Served: s.config.Daemon,
 	}})
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
@@ -64,7 +65,7 @@ func (s *Sandbox) openPorts() error {
 // port. A hostPort of zero takes any free one.
 func (s *Sandbox) Publish(port, hostPort int) (int, error) {
 	if s.isWasm() {
-		return 0, errors.New("a wasm sandbox has no network, and so no port to publish; use `isolation: gvisor`")
+		return 0, errclass.Unsupported("a wasm sandbox has no network, and so no port to publish; use `isolation: gvisor`")
 	}
 	if port < 1 || port > 65535 || hostPort < 0 || hostPort > 65535 {
 		return 0, errors.New("a port is a number from 1 to 65535")

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
@@ -88,7 +89,10 @@ func (s *Sandbox) startMain() (err error) {
 // Exec starts a further command. It is killed when ctx ends, and terminated at limits.command_time.
 func (s *Sandbox) Exec(ctx context.Context, cmd Command) (*Process, error) {
 	if s.isPaused() {
-		return nil, errors.New("the run is suspended; wake it with `glassroom resume`")
+		return nil, errSuspended
+	}
+	if _, err := s.concealCommand(&cmd.Command); err != nil {
+		return nil, err
 	}
 	if cmd.Relayed {
 		return s.start(ctx, cmd, 0)
@@ -103,6 +107,9 @@ func (s *Sandbox) start(ctx context.Context, cmd Command, limit time.Duration) (
 	}
 	if end := s.closing.Load(); end != nil {
 		return nil, end
+	}
+	if cmd.Relayed && !s.config.Relayed {
+		return nil, errors.New("Command.Relayed needs Config.Relayed")
 	}
 	started := time.Now()
 	if !path.IsAbs(cmd.Dir) {
@@ -133,7 +140,7 @@ func (s *Sandbox) start(ctx context.Context, cmd Command, limit time.Duration) (
 		defer close(p.done)
 		defer s.limits.commands.Add(-1)
 		p.status, p.err = s.await(ctx, remote, limit)
-		if p.status == statusKilled && cmd.further && ctx.Err() == nil && s.alive.Err() == nil && s.closing.Load() == nil {
+		if p.status == StatusKilled && cmd.further && ctx.Err() == nil && s.alive.Err() == nil && s.closing.Load() == nil {
 			// Whoever started it does not see the run's notices.
 			if reason := s.awaitKill(started); reason != "" {
 				_, _ = fmt.Fprintln(cmd.messages(stdout, stderr), "glassroom:", reason)
@@ -166,14 +173,14 @@ func (s *Sandbox) await(ctx context.Context, remote control.Process, limit time.
 	switch {
 	case timer != nil && !timer.Stop():
 		<-terminated // its children may still be saving
-		return statusTimedOut, nil
+		return StatusTimedOut, nil
 	case err == nil && s.closing.Load() != nil:
-		return cmp.Or(s.closing.Load().status, statusKilled), nil
+		return cmp.Or(s.closing.Load().Status, StatusKilled), nil
 	case err == nil:
 		return status, nil
 	}
 	s.awaitCause(err)
-	return cmp.Or(s.ending().status, statusKilled), nil
+	return cmp.Or(s.ending().Status, StatusKilled), nil
 }
 
 // awaitCause is for a lost guest init. The wall usually says why within moments.
@@ -193,8 +200,16 @@ func (s *Sandbox) explainRefusal(err error) error {
 	case !ok && s.session.IsClosed():
 		s.awaitCause(err)
 		return s.ending()
-	case ok && refusal.Status == control.StatusNotExecutable && s.policy.Commands.Restricted():
+	case !ok || refusal.Status != control.StatusNotExecutable:
+		return err
+	}
+	// The walls refuse a command with EACCES, as they do a file that is not executable.
+	forbidden := strings.HasSuffix(refusal.Reason, syscall.EACCES.Error())
+	if s.policy.Commands.Restricted() {
 		refusal.Reason += "; the policy's `commands` may not allow it, or its interpreter (see `glassroom why`)"
+	}
+	if forbidden && (s.policy.Commands.Restricted() || s.policy.Filesystem.NoExec) {
+		return errclass.Denied("%w", err)
 	}
 	return err
 }
@@ -226,7 +241,7 @@ func (m *meter) Write(p []byte) (int, error) {
 		return m.out.Write(p)
 	}
 	_, err := m.out.Write(p[:max(int64(len(p))-over, 0)])
-	s.exceed("output", statusKilled, fmt.Sprintf("reached the output limit of %s", limit))
+	s.exceed("output", StatusKilled, fmt.Sprintf("reached the output limit of %s", limit))
 	return len(p), err
 }
 

@@ -122,8 +122,8 @@ func breachReason(e audit.Event) string {
 }
 
 func (s *Sandbox) containBreach(e audit.Event) {
-	if s.standIns.Containing != nil {
-		s.standIns.Containing()
+	if s.hooks.Containing != nil {
+		s.hooks.Containing()
 	}
 	s.contain(breachReason(e))
 	// closeRecord does this again and reports a failure; here it is in case of a crash.
@@ -139,7 +139,7 @@ func (s *Sandbox) closeRecord() error {
 	var errs []error
 	// The run may have ended by itself before the breach was seen.
 	if breach, ok := r.monitor.Breach(); ok {
-		s.result.Status, s.result.Reason = statusKilled, s.scrub(breachReason(breach))
+		s.result.Status, s.result.Reason = StatusKilled, s.scrub(breachReason(breach))
 		errs = append(errs, s.keepAsEvidence())
 	}
 	millis := time.Since(s.run.Info().Started).Milliseconds()

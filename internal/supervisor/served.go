@@ -29,5 +29,5 @@ func (s *Sandbox) Ending() <-chan struct{} { return s.alive.Done() }
 // Cause is the Result's status and reason, as soon as the run has Ended.
 func (s *Sandbox) Cause() (status int, reason string) {
 	end := s.ending()
-	return end.status, end.reason
+	return end.Status, end.Reason
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
@@ -60,7 +61,7 @@ func (s *Sandbox) grant(key, name string, mode wall.ShareMode) error {
 	}
 	info, err := os.Stat(source)
 	if err != nil || !info.IsDir() && !info.Mode().IsRegular() {
-		return fmt.Errorf("%s: %s is neither a folder nor a plain file; sockets, pipes and devices cannot be shared", key, name)
+		return errclass.Denied("%s: %s is neither a folder nor a plain file; sockets, pipes and devices cannot be shared", key, name)
 	}
 	share := wall.Share{Source: source, Target: name, Mode: mode, ByName: true}
 	if project := s.project(); project != "" && subpath.Within(source, project) && subpath.Within(name, project) {
@@ -102,7 +103,7 @@ func (s *Sandbox) resolveGranted(name string, create bool) (string, error) {
 		return "", err
 	}
 	if project := s.policy.Workspace.Path; project != "" && subpath.Within(name, project) && !subpath.Within(source, project) {
-		return "", fmt.Errorf("%s is a link out of the project, to %s; name that path if you mean to share it", existing, source)
+		return "", errclass.Denied("%s is a link out of the project, to %s; name that path if you mean to share it", existing, source)
 	}
 	if existing == name {
 		return source, nil
@@ -121,14 +122,14 @@ func (s *Sandbox) checkShare(share *wall.Share) error {
 	}
 	switch {
 	case share.Source == "/" || slices.ContainsFunc(reserved, isReserved):
-		return fmt.Errorf("%s cannot be shared, as the sandbox has its own; share a narrower folder", share.Source)
+		return errclass.Denied("%s cannot be shared, as the sandbox has its own; share a narrower folder", share.Source)
 	case subpath.Within(share.Source, state):
-		return fmt.Errorf("%s is in Glassroom's state folder, which no sandbox may see", share.Source)
+		return errclass.Denied("%s is in Glassroom's state folder, which no sandbox may see", share.Source)
 	case !subpath.Within(state, share.Source):
 		return nil
 	case share.Mode == wall.WriteThrough:
 		// Hiding is not enough: a folder above it could be renamed and made afresh.
-		return fmt.Errorf("%s cannot be written directly, as it holds Glassroom's state folder; share a narrower folder, or set GLASSROOM_HOME elsewhere", share.Source)
+		return errclass.Denied("%s cannot be written directly, as it holds Glassroom's state folder; share a narrower folder, or set GLASSROOM_HOME elsewhere", share.Source)
 	}
 	share.Masked = append(share.Masked, state[len(share.Source)+1:])
 	return nil
@@ -192,7 +193,7 @@ func checkMountPoint(home, relative string) error {
 		if info, err := os.Lstat(at); err != nil {
 			break
 		} else if info.Mode()&fs.ModeSymlink != 0 {
-			return fmt.Errorf("the kept home has a symbolic link where ~/%s is to be shown; remove %s", relative, at)
+			return errclass.Denied("the kept home has a symbolic link where ~/%s is to be shown; remove %s", relative, at)
 		}
 	}
 	return nil

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
@@ -38,28 +39,22 @@ type snapshotPart struct {
 	source *snapshot.Snapshot
 }
 
-// unsupported is errors.ErrUnsupported with its cause.
-type unsupported string
-
-func (u unsupported) Error() string      { return string(u) }
-func (unsupported) Is(target error) bool { return target == errors.ErrUnsupported }
-
 // unsavable says why the sandbox can be neither saved nor restored, if so.
 func (s *Sandbox) unsavable() error {
 	switch p := s.policy; {
 	case !kinds.OwnKernel(p.Isolation):
-		return unsupported("snapshots need `isolation: gvisor` or `microvm`")
+		return errclass.Unsupported("snapshots need `isolation: gvisor` or `microvm`")
 	case !s.spec.Ephemeral:
-		return unsupported("snapshots need `filesystem.root: ephemeral`")
+		return errclass.Unsupported("snapshots need `filesystem.root: ephemeral`")
 	case p.Workspace.Mode != policy.WorkspaceNone:
-		return unsupported("snapshots need `workspace.mode: none`")
+		return errclass.Unsupported("snapshots need `workspace.mode: none`")
 	case len(p.Audit.EncryptTo) > 0:
-		return unsupported("snapshots are not encrypted, and the policy sets `audit.encrypt_to`")
+		return errclass.Unsupported("snapshots are not encrypted, and the policy sets `audit.encrypt_to`")
 	}
 	for _, share := range s.spec.Shares {
 		if share.Mode != wall.ReadOnly {
-			return unsupported(share.Target + " is a writable folder of the host, which a snapshot cannot hold; " +
-				"snapshots are for the server's sandboxes, without `home` or `filesystem.write`")
+			return errclass.Unsupported("%s is a writable folder of the host, which a snapshot cannot hold; "+
+				"snapshots are for sandboxes with the daemon, such as the server's, without `home` or `filesystem.write`", share.Target)
 		}
 	}
 	return nil
@@ -311,7 +306,7 @@ func (s *Sandbox) whileRunning(do func() error) error {
 		return s.ending()
 	}
 	if s.paused {
-		return errors.New("the run is suspended; wake it with `glassroom resume`")
+		return errSuspended
 	}
 	return do()
 }

@@ -14,10 +14,12 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/relay"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/container"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/gvisor"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/standin"
 	"github.com/glassroom-sandbox/glassroom/internal/record/event"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor/observe"
@@ -50,7 +52,7 @@ type Config struct {
 	Owner string
 	// Narrowing, if set, holds from the first packet, until Narrow.
 	Narrowing gateway.Narrowing
-	// Relayed says that the caller enforces the policy's tools, with ToolGuards.
+	// Relayed says that the caller enforces the policy's tools, with RelayMCP.
 	Relayed bool
 }
 
@@ -63,7 +65,8 @@ type Sandbox struct {
 	run    *store.Run
 	events event.Sink
 
-	standIns StandIns
+	hooks standin.Hooks
+	relay atomic.Pointer[relay.Relay] // until RelayMCP takes it
 
 	spec         wall.Spec
 	commandRules *policy.CommandRules
@@ -97,7 +100,7 @@ type Sandbox struct {
 	hiding hidingPart
 
 	// closing is the end that is coming, while the workload has its time to clean up.
-	closing atomic.Pointer[ending]
+	closing atomic.Pointer[End]
 	// alive ends with the first reason for the run to end.
 	alive  context.Context
 	cancel context.CancelCauseFunc
@@ -110,9 +113,9 @@ type Sandbox struct {
 // sandbox is killed when ctx ends.
 func Start(ctx context.Context, config Config) (*Sandbox, error) {
 	if ctx.Err() != nil {
-		return nil, &control.Refusal{Status: statusKilled, Reason: "cancelled"}
+		return nil, &control.Refusal{Status: StatusKilled, Reason: "cancelled"}
 	}
-	s := &Sandbox{config: config, policy: config.Policy.Clone(), standIns: standInsOf(ctx), wanted: ctx, done: make(chan struct{})}
+	s := &Sandbox{config: config, policy: config.Policy.Clone(), hooks: standin.From(ctx), wanted: ctx, done: make(chan struct{})}
 	s.alive, s.cancel = context.WithCancelCause(context.Background())
 	stopWatching := context.AfterFunc(ctx, func() { s.Kill("cancelled") })
 	s.onClose(func() error { stopWatching(); return nil })
@@ -120,6 +123,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 	for _, step := range []func() error{
 		s.weakenPolicy,
 		s.compile,
+		s.planRelay,
 		s.checkDaemon,
 		s.checkRecipients,
 		s.launchDuring(s.openStore, s.openSnapshot, s.planRoot, s.planDaemon),
@@ -183,9 +187,6 @@ func (s *Sandbox) compile() (err error) {
 	if s.rules, err = s.policy.Compile(); err != nil {
 		return err
 	}
-	if s.policy.Tools.Restricted() && !s.config.Relayed {
-		return s.policy.Fault("tools", "only `glassroom mcp` enforces this; start an MCP server with `glassroom mcp wrap`, or use a policy without it")
-	}
 	for _, name := range s.policy.Syscalls.Deny {
 		if err := syscalls.CheckDeniable(name); err != nil {
 			return err
@@ -213,8 +214,8 @@ func (s *Sandbox) launch() (err error) {
 	s.wall, err = launch(isolation.Labels{
 		AppArmor: s.policy.Jail.AppArmor, SELinux: s.policy.Jail.SELinux, RootOwned: s.config.Daemon && hasUsers(s.policy),
 	})
-	if err == nil && s.standIns.Launched != nil {
-		s.standIns.Launched(s.wall.PIDs())
+	if err == nil && s.hooks.Launched != nil {
+		s.hooks.Launched(s.wall.PIDs())
 	}
 	return err
 }

@@ -4,8 +4,11 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/budget"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
+
+var errSuspended = errors.New("the run is suspended; wake it with `glassroom resume`")
 
 // pause stops every process in the sandbox.
 func (s *Sandbox) pause() error {
@@ -32,13 +35,13 @@ func (s *Sandbox) suspend(reason string) {
 	}
 	if err != nil {
 		s.fail(fmt.Errorf("suspending the run (%s): %w", reason, err))
-	} else if s.standIns.Suspended != nil {
-		s.standIns.Suspended()
+	} else if s.hooks.Suspended != nil {
+		s.hooks.Suspended()
 	}
 }
 
-// resume wakes a suspended run, with a new budget if usd or tokens is not zero.
-func (s *Sandbox) resume(usd float64, tokens int64) error {
+// RaiseBudget wakes a suspended run, with a new budget if usd or tokens is not zero.
+func (s *Sandbox) RaiseBudget(usd float64, tokens int64) error {
 	s.pausing.Lock()
 	defer s.pausing.Unlock()
 	if s.alive.Err() != nil {
@@ -47,7 +50,8 @@ func (s *Sandbox) resume(usd float64, tokens int64) error {
 	if !s.paused {
 		return errors.New("the run is not suspended")
 	}
-	if err := s.raiseBudget(usd, tokens); err != nil {
+	// This fails if the budget is still spent. With no new amount, the run goes on and paid calls stay refused.
+	if err := s.broker.budget.Raise(budget.Spend{USD: usd, Tokens: tokens}); err != nil {
 		return err
 	}
 	return s.unpause()

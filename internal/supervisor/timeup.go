@@ -11,12 +11,12 @@ import (
 // timeUp ends the run at limits.time, once the workload has ended or had its time to save.
 func (s *Sandbox) timeUp() {
 	reason := fmt.Sprintf("reached the time limit of %s", s.policy.Limits.Time)
-	if !s.closing.CompareAndSwap(nil, &ending{status: statusTimedOut, reason: reason}) {
+	if !s.closing.CompareAndSwap(nil, &End{Status: StatusTimedOut, Reason: reason}) {
 		<-s.alive.Done() // it finished in time, and is about to end
 		return
 	}
 	s.recordLimit("time", reason)
-	defer s.end(statusTimedOut, reason)
+	defer s.end(StatusTimedOut, reason)
 	if s.wakeToSave() != nil {
 		return
 	}

@@ -1,14 +1,20 @@
 package cli
 
 import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
 	"github.com/spf13/cobra"
 
-	"github.com/glassroom-sandbox/glassroom/internal/workspace"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/review"
+	"github.com/glassroom-sandbox/glassroom"
 )
 
 func applyCommand() *cobra.Command {
-	var risky, markers, ask, asJSON bool
+	var o glassroom.ApplyOptions
+	var ask, asJSON bool
 	cmd := &cobra.Command{
 		Use:   "apply [RUN] [PATH...]",
 		Short: "Write the changes of a run to the project",
@@ -20,8 +26,8 @@ to a branch, and the exit status is 1. Files that could run on this machine late
 and commits that carry them, wait for --risky. "glassroom undo" reverses an apply.`,
 		ValidArgsFunction: completeRun,
 	}
-	cmd.Flags().BoolVar(&risky, "risky", false, "also apply files that could run on this machine later")
-	cmd.Flags().BoolVar(&markers, "markers", false, "write conflicts into the files, with git's markers; also after an earlier apply")
+	cmd.Flags().BoolVar(&o.Risky, "risky", false, "also apply files that could run on this machine later")
+	cmd.Flags().BoolVar(&o.Markers, "markers", false, "write conflicts into the files, with git's markers; also after an earlier apply")
 	cmd.Flags().BoolVarP(&ask, "interactive", "i", false, "show each change and ask")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "describe the outcome as JSON")
 	cmd.MarkFlagsMutuallyExclusive("interactive", "json")
@@ -32,34 +38,60 @@ and commits that carry them, wait for --risky. "glassroom undo" reverses an appl
 		if err != nil {
 			return err
 		}
-		if err := review.MayApply(run, risky); err != nil {
-			return err
+		defer printWorktrees(cmd, run)
+		if ask {
+			o.Confirm = (&prompter{answers: bufio.NewScanner(cmd.InOrStdin()), out: cmd.OutOrStdout()}).confirm
 		}
-		defer tellOfWorktrees(cmd, run)
-		o := workspace.ApplyOptions{Risky: risky, Markers: markers}
-		if len(paths) > 0 || ask {
-			chosen := &choice{changes: map[*workspace.Change]bool{}, repos: map[*workspace.Repo]bool{}, all: !ask, risky: risky}
-			o.Pick = func(c *workspace.Change) bool { return chosen.changes[c] }
-			o.PickRepo = func(r *workspace.Repo) bool { return chosen.repos[r] }
-			o.Choose = func(r *workspace.Review) error { return chosen.make(cmd, r, paths) }
-		}
-		var result workspace.Result
-		err = withLayer(run, *identities, func(w *workspace.Workspace) (err error) {
-			result, err = w.Apply(o)
-			return err
-		})
+		o.Paths = paths
+		result, err := stateOf(run, *identities).Apply(run.ID, o)
 		switch {
 		case err != nil:
 			return err
 		case asJSON:
-			err = printInertJSON(cmd.OutOrStdout(), result)
+			err = printJSON(cmd.OutOrStdout(), result)
 		default:
 			printApplied(cmd.OutOrStdout(), run, result)
 		}
-		if err == nil && result.Troubled() {
+		if err == nil && !result.Clean() {
 			return exitStatus(1)
 		}
 		return err
 	}
 	return cmd
+}
+
+// prompter asks the user about each change.
+type prompter struct {
+	answers *bufio.Scanner
+	out     io.Writer
+	// all and none answer the remaining questions.
+	all, none bool
+}
+
+func (p *prompter) confirm(change glassroom.Proposal) (bool, error) {
+	if p.all || p.none {
+		return p.all, nil
+	}
+	if err := change.Show(p.out, useColour(p.out)); err != nil {
+		return false, err
+	}
+	for {
+		fmt.Fprintf(p.out, "Apply %s? [y]es, [n]o, [a]ll the rest, [q]uit asking: ", change.Name)
+		if !p.answers.Scan() {
+			fmt.Fprintln(p.out)
+			return false, errors.New("there was no answer, so nothing is applied")
+		}
+		switch strings.ToLower(strings.TrimSpace(p.answers.Text())) {
+		case "y", "yes":
+			return true, nil
+		case "n", "no":
+			return false, nil
+		case "a", "all":
+			p.all = true
+			return true, nil
+		case "q", "quit":
+			p.none = true
+			return false, nil
+		}
+	}
 }

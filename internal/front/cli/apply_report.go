@@ -8,24 +8,24 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitsettings"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/patch"
 )
 
-func printApplied(out io.Writer, run *store.Run, r workspace.Result) {
-	r.Applied.Held = 0
+func printApplied(out io.Writer, run *store.Run, r glassroom.Applied) {
+	r.Written.Held = 0
 	switch {
-	case r.Resumed && r.Applied.Empty():
+	case r.Resumed && isEmpty(r.Written):
 		fmt.Fprintf(out, "glassroom: finished the interrupted apply of run %s\n", run.ID)
-	case r.Applied.Empty() && r.Left.Empty() && len(r.Conflicts) == 0:
+	case isEmpty(r.Written) && isEmpty(r.Left) && len(r.Conflicts) == 0:
 		fmt.Fprintln(out, "glassroom:", nothingLeft(run))
-	case r.Applied.Empty():
+	case isEmpty(r.Written):
 		fmt.Fprintf(out, "glassroom: applied nothing of run %s\n", run.ID)
 	default:
-		what := describeChanges(r.Applied)
+		what := describeChanges(r.Written)
 		if r.Commits > 0 {
 			what = strings.Replace(what, "git changes", patch.Count(r.Commits, "commit"), 1)
 		}
@@ -44,13 +44,13 @@ func printApplied(out io.Writer, run *store.Run, r workspace.Result) {
 	printNextSteps(out, run, r)
 }
 
-func printNextSteps(out io.Writer, run *store.Run, r workspace.Result) {
-	if slices.ContainsFunc(r.Conflicts, func(n workspace.Notice) bool { return n.Marked }) {
+func printNextSteps(out io.Writer, run *store.Run, r glassroom.Applied) {
+	if slices.ContainsFunc(r.Conflicts, func(n glassroom.Note) bool { return n.Marked }) {
 		fmt.Fprintln(out, "To finish, edit each file where it has conflict markers.")
-	} else if slices.ContainsFunc(r.Conflicts, func(n workspace.Notice) bool { return n.Markable }) {
+	} else if slices.ContainsFunc(r.Conflicts, func(n glassroom.Note) bool { return n.Markable }) {
 		fmt.Fprintf(out, "To finish, take what you want from the sandbox's version and delete it, "+
 			"or get conflict markers with `glassroom apply %s --markers`.\n", run.ID)
-	} else if slices.ContainsFunc(r.Conflicts, func(n workspace.Notice) bool { return n.Beside != "" }) && len(r.Finish) == 0 {
+	} else if slices.ContainsFunc(r.Conflicts, func(n glassroom.Note) bool { return n.Beside != "" }) && len(r.Finish) == 0 {
 		fmt.Fprintln(out, "To finish, merge what you want of the sandbox's version into yours, and then delete it.")
 	}
 	cwd, _ := os.Getwd()
@@ -74,12 +74,12 @@ func printNextSteps(out io.Writer, run *store.Run, r workspace.Result) {
 			"then `glassroom apply %[1]s --risky` or `glassroom discard %[1]s`.\n", run.ID)
 	case len(r.Waiting) > 0 && len(r.Finish) == 0:
 		fmt.Fprintf(out, "Apply again when that is done. `glassroom apply %s .` writes these files now.\n", run.ID)
-	case !r.Left.Empty() && len(r.Finish) == 0:
+	case !isEmpty(r.Left) && len(r.Finish) == 0:
 		fmt.Fprintf(out, "Not applied: %s. See `glassroom diff %s`; `glassroom discard %[2]s` drops it.\n", describeChanges(r.Left), run.ID)
 	}
 }
 
-func printNotices(out io.Writer, label string, notices []workspace.Notice, all bool) {
+func printNotices(out io.Writer, label string, notices []glassroom.Note, all bool) {
 	const most = 10
 	for i, n := range notices {
 		if i == most && !all {

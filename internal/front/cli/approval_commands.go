@@ -11,15 +11,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/glassroom-sandbox/glassroom/internal/gateway/approval"
-	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom"
 )
 
 func approvalCommands() []*cobra.Command {
 	return []*cobra.Command{
 		approvalsCommand(),
-		answerCommand("approve", "Let a held request through", approval.Once, approval.Always),
-		answerCommand("reject", "Refuse a held request", approval.No, approval.Never),
+		answerCommand("approve", "Let a held request through", true),
+		answerCommand("reject", "Refuse a held request", false),
 	}
 }
 
@@ -49,49 +48,50 @@ func approvalsCommand() *cobra.Command {
 	return cmd
 }
 
-func printHeld(w io.Writer, h approval.Held) {
+func printHeld(w io.Writer, h glassroom.Approval) {
 	fmt.Fprintf(w, "%s  held by %s, refused in %v\n", h.ID, h.Rule, max(0, time.Until(h.Expires).Round(time.Second)))
 	fmt.Fprintf(w, "  | %s\n", strings.Join(h.Lines(), "\n  | "))
 	fmt.Fprintf(w, "  glassroom approve %s [--run]    glassroom reject %[1]s [--run]\n\n", h.ID)
 }
 
-func printHeldJSON(w io.Writer, held []approval.Held) error {
+func printHeldJSON(w io.Writer, held []glassroom.Approval) error {
 	type shown struct {
-		approval.Held
+		glassroom.Approval
 		Text   string `json:"body,omitempty"`
 		Binary []byte `json:"body_base64,omitempty"`
 	}
 	list := make([]shown, len(held))
 	for i, h := range held {
-		if list[i].Held = h; utf8.Valid(h.Body) {
+		if list[i].Approval = h; utf8.Valid(h.Body) {
 			list[i].Text = string(h.Body)
 		} else {
 			list[i].Binary = h.Body
 		}
 	}
-	return printInertJSON(w, list)
+	return printJSON(w, list)
 }
 
 // heldRequests asks one run, or with an empty ref every live one.
-func heldRequests(ctx context.Context, ref string) (all []approval.Held, err error) {
-	st, err := openStore()
+func heldRequests(ctx context.Context, ref string) (all []glassroom.Approval, err error) {
+	dir, err := stateDir()
 	if err != nil {
 		return nil, err
 	}
-	var runs []*store.Run
-	if ref == "" {
-		runs, err = st.Live()
-	} else if run, err := st.Resolve(ref, ""); err == nil {
-		runs = append(runs, run)
-	} else {
-		return nil, err
+	state := glassroom.State{Dir: dir}
+	listed, err := state.Approvals(ctx, ref)
+	for _, brief := range listed {
+		whole, getErr := state.Approval(ctx, brief.ID)
+		if getErr == nil {
+			all = append(all, whole)
+		} else if !errors.Is(getErr, glassroom.ErrNotWaiting) {
+			err = errors.Join(err, getErr)
+		}
 	}
-	all, askErr := approval.Waiting(ctx, runs, true)
-	return all, errors.Join(err, askErr)
+	return all, err
 }
 
-func answerCommand(name, short string, single, lasting approval.Answer) *cobra.Command {
-	var forRun bool
+func answerCommand(name, short string, approve bool) *cobra.Command {
+	answer := glassroom.Answer{Approve: approve, Via: "with a command"}
 	cmd := &cobra.Command{
 		Use:   name + " ID",
 		Short: short,
@@ -104,37 +104,25 @@ func answerCommand(name, short string, single, lasting approval.Answer) *cobra.C
 		},
 		ValidArgsFunction: completeHeld,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			answer := single
-			if forRun {
-				answer = lasting
+			dir, err := stateDir()
+			if err == nil {
+				err = glassroom.State{Dir: dir}.Answer(cmd.Context(), args[0], answer)
 			}
-			if err := sendAnswer(cmd.Context(), args[0], answer); err != nil {
+			if err != nil {
 				return fmt.Errorf("%s %.40s: %w; `glassroom approvals` lists what is waiting", name, args[0], err)
 			}
 			return nil
 		},
 	}
-	cmd.Flags().BoolVar(&forRun, "run", false, "also for requests of the same kind until the run ends")
+	cmd.Flags().BoolVar(&answer.ForRun, "run", false, "also for requests of the same kind until the run ends")
 	return cmd
-}
-
-func sendAnswer(ctx context.Context, id string, answer approval.Answer) error {
-	st, err := openStore()
-	if err != nil {
-		return err
-	}
-	run, err := approval.RunOf(st, id)
-	if err != nil {
-		return err
-	}
-	return approval.Send(ctx, run, id, answer, "with a command")
 }
 
 func completeHeld(cmd *cobra.Command, args []string, _ string) (found []cobra.Completion, _ cobra.ShellCompDirective) {
 	if len(args) == 0 {
 		held, _ := heldRequests(cmd.Context(), "")
 		for _, h := range held {
-			found = append(found, cobra.CompletionWithDesc(h.ID, fmt.Sprintf("%.60s", h.Title())))
+			found = append(found, cobra.CompletionWithDesc(h.ID, fmt.Sprintf("%.60s", h.Lines()[0])))
 		}
 	}
 	return found, cobra.ShellCompDirectiveNoFileComp

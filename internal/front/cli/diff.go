@@ -14,11 +14,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/patch"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/project"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/review"
 )
 
 type diffOptions struct {
@@ -55,68 +53,55 @@ later are on lines that start with "#".`,
 		if err != nil {
 			return err
 		}
-		defer tellOfWorktrees(cmd, run)
-		show := func(w *workspace.Workspace) error { return showDiff(cmd, run, w, paths, o) }
-		if run.Info().Sealed {
-			return withLayer(run, *identities, show)
-		}
-		// A pager left open must not stand in the way of apply.
-		w, err := review.Open(run)
-		if err != nil {
-			return err
-		}
-		return show(w)
+		defer printWorktrees(cmd, run)
+		return o.show(cmd, stateOf(run, *identities), run, paths)
 	}
 	return cmd
 }
 
-func showDiff(cmd *cobra.Command, run *store.Run, w *workspace.Workspace, paths review.Paths, o diffOptions) error {
-	found, err := w.Review()
-	if err != nil {
-		return err
+func (o diffOptions) show(cmd *cobra.Command, state glassroom.State, run *store.Run, paths []string) error {
+	out := &pagedWriter{out: cmd.OutOrStdout(), project: run.Info().Project, wait: func() {}}
+	defer func() { out.wait() }()
+	options := glassroom.DiffOptions{
+		Paths: paths, All: o.all, Terminal: isTerminal(out.out), Color: o.colour == "always" || o.colour == "auto" && useColour(out.out),
 	}
-	defer found.Close()
-	part, err := paths.Choose(found)
-	if err != nil {
-		return err
+	switch {
+	case o.json:
+		options.Format = glassroom.DiffJSON
+	case o.stat:
+		options.Format = glassroom.DiffStat
 	}
-	out := cmd.OutOrStdout()
-	style := screenStyle(out, o.colour)
-	if style.Unfold = o.all || len(paths) > 0; o.json {
-		return printInertJSON(out, style.Report(run.ID, found.Summary(), part))
+	out.page = options.Terminal && !o.noPager && !o.json
+	err := state.Diff(out, run.ID, options)
+	if err == nil && !out.written {
+		cmd.PrintErrln("glassroom:", nothingLeft(run))
 	}
-	if len(part.Changes)+len(part.Repos) == 0 {
-		fmt.Fprintln(cmd.ErrOrStderr(), "glassroom:", nothingLeft(run))
-		return nil
+	if errors.Is(err, syscall.EPIPE) {
+		return nil // the reader may leave early
 	}
-	if f, ok := out.(*os.File); ok && isTerminal(f) && !o.noPager {
-		if pager, wait := startPager(f, run.Info().Project); pager != nil {
-			defer wait()
-			out = pager
-		}
-	}
-	printer := patch.New(out, style)
-	if o.stat {
-		printer.Stat(part)
-	} else {
-		printer.Diff(part)
-	}
-	// The reader may leave early.
-	if err := printer.Flush(); !errors.Is(err, syscall.EPIPE) {
-		return err
-	}
-	return nil
+	return err
 }
 
-func screenStyle(out io.Writer, colour string) patch.Style {
-	f, isFile := out.(*os.File)
-	style := patch.Style{Colour: colour == "always" || colour == "auto" && isFile && useColour(f)}
-	style.Screen = style.Colour || isFile && isTerminal(f)
-	return style
+// pagedWriter starts the user's pager, if page is set, once there is something to show.
+type pagedWriter struct {
+	out           io.Writer
+	project       string
+	page, written bool
+	wait          func()
+}
+
+func (w *pagedWriter) Write(p []byte) (int, error) {
+	if w.page && !w.written {
+		if pager, wait := startPager(w.out, w.project); pager != nil {
+			w.out, w.wait = pager, wait
+		}
+	}
+	w.written = true
+	return w.out.Write(p)
 }
 
 // startPager returns nil if there is no pager to start.
-func startPager(terminal *os.File, root string) (input io.Writer, wait func()) {
+func startPager(terminal io.Writer, root string) (input io.Writer, wait func()) {
 	dirs := project.Outside(filepath.SplitList(os.Getenv("PATH")), root)
 	command, set := os.LookupEnv("PAGER")
 	if !set && slices.ContainsFunc(dirs, func(dir string) bool { _, err := os.Stat(dir + "/less"); return err == nil }) {

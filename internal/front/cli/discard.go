@@ -4,9 +4,6 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
-
-	"github.com/glassroom-sandbox/glassroom/internal/store"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace"
 )
 
 func discardCommand() *cobra.Command {
@@ -24,22 +21,13 @@ func discardCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if run.Info().Evidence {
-			return fmt.Errorf("run %s was contained, and its files are kept as evidence; `glassroom rm --force %[1]s` removes it", run.ID)
-		}
-		defer tellOfWorktrees(cmd, run)
+		defer printWorktrees(cmd, run)
 		var report struct {
 			Run       string `json:"run"`
 			Discarded bool   `json:"discarded"`
 		}
 		report.Run = run.ID
-		err = withLayer(run, *identities, func(w *workspace.Workspace) error {
-			info := run.Info()
-			if report.Discarded = info.State.Live() || info.Changes.State == "" || info.Changes.State == store.Unapplied; report.Discarded {
-				return w.Discard()
-			}
-			return nil
-		})
+		report.Discarded, err = stateOf(run, *identities).Discard(run.ID)
 		switch {
 		case err != nil:
 			return err

@@ -64,7 +64,7 @@ func doctorCommand() *cobra.Command {
 				return context.Cause(ctx)
 			}
 			if asJSON {
-				err = printInertJSON(cmd.OutOrStdout(), d)
+				err = printJSON(cmd.OutOrStdout(), d)
 			} else {
 				err = d.print(cmd.OutOrStdout())
 			}

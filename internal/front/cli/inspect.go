@@ -45,7 +45,7 @@ func inspectCommand() *cobra.Command {
 			if policy, err := run.Policy(); err == nil && json.Valid(policy) {
 				shown.Policy = policy
 			}
-			return printInertJSON(cmd.OutOrStdout(), shown)
+			return printJSON(cmd.OutOrStdout(), shown)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON, with the resolved policy")

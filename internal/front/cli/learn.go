@@ -74,7 +74,7 @@ func (o *learnOptions) run(cmd *cobra.Command, args []string) error {
 	}
 	run, err := openRun(result.ID)
 	if err == nil {
-		err = replayRecord(run, *o.identities, learner)
+		err = replayRecord(cmd.Context(), run, *o.identities, learner)
 	}
 	if err != nil {
 		return err

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/glassroom-sandbox/glassroom/internal/store"
-	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -23,7 +22,7 @@ func dialRun(cmd *cobra.Command, ref string) (net.Conn, error) {
 	}
 	// A run is listed a moment before its sandbox is up.
 	for deadline := time.Now().Add(10 * time.Second); run.Alive(); time.Sleep(20 * time.Millisecond) {
-		conn, err := run.Dial(cmd.Context(), supervisor.SocketName)
+		conn, err := run.Dial(cmd.Context(), control.SocketName)
 		if err == nil {
 			return conn, nil
 		}

@@ -17,7 +17,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/record/seal"
 	"github.com/glassroom-sandbox/glassroom/internal/record/timeline"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
-	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
 )
 
 // followEvery is how often --follow looks for more.
@@ -71,7 +70,7 @@ func (o *logOptions) run(cmd *cobra.Command, ref string) error {
 		if err != nil {
 			return err
 		}
-		return supervisor.SendSpool(cmd.Context(), run, os.Getenv)
+		return stateOf(run, nil).SendEvents(cmd.Context(), run.ID, os.Getenv)
 	}
 	if o.key != "" && !o.verify {
 		return errors.New("--key has no use without --verify")
@@ -94,7 +93,7 @@ func (o *logOptions) run(cmd *cobra.Command, ref string) error {
 func (o *logOptions) open(cmd *cobra.Command, ref string) (record io.ReadCloser, run *store.Run, err error) {
 	if !isRecordFile(ref) {
 		if run, err = openTidyRun(cmd, ref); err == nil {
-			record, err = openRecord(run, *o.identities)
+			record, err = stateOf(run, *o.identities).OpenRecord(run.ID)
 		}
 		return record, run, err
 	}

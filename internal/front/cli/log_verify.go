@@ -74,7 +74,7 @@ func (o *logOptions) verifyRecord(out io.Writer, record io.Reader, run *store.Ru
 		report = checkAgainstRun(report, run.Info())
 	}
 	if o.asJSON {
-		err = printInertJSON(out, report)
+		err = printJSON(out, report)
 	} else {
 		_, err = fmt.Fprintln(out, plain.Line(o.reportText(report)))
 	}

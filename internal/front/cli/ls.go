@@ -43,7 +43,7 @@ func lsCommand() *cobra.Command {
 			}
 			switch {
 			case asJSON:
-				return printInertJSON(out, infos)
+				return printJSON(out, infos)
 			case quiet:
 				for _, info := range infos {
 					fmt.Fprintln(out, plain.Line(info.ID))

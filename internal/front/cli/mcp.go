@@ -15,11 +15,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/front/mcptools"
-	"github.com/glassroom-sandbox/glassroom/internal/gateway/relay"
-	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
-	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/patch"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/review"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -40,7 +35,7 @@ func mcpCommand() *cobra.Command {
 	}
 	wrap := &cobra.Command{
 		Use:     "wrap [flags] -- SERVER [ARG…]",
-		Short:   "Run an MCP server in a sandbox, and hold its tools to the policy",
+		Short:   "Run an MCP server in a sandbox, and enforce the policy on its tools",
 		Example: "  glassroom mcp wrap -p tools.yaml -- mcp-server-filesystem .",
 		Args:    needsCommand(0),
 	}
@@ -65,11 +60,7 @@ func (o *mcpOptions) run(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 && p.Isolation == policy.Wasm {
 		return errMCPWasm
 	}
-	between, err := relay.New(p)
-	if err != nil {
-		return err
-	}
-	config := supervisor.Config{
+	config := glassroom.Config{
 		Policy: p, PolicyFile: o.policy.used, Name: o.name, Environ: os.Environ(), Relayed: true,
 		Notice: func(text string) { fmt.Fprintln(os.Stderr, "glassroom:", plain.Text(text)) },
 	}
@@ -82,16 +73,12 @@ func (o *mcpOptions) run(cmd *cobra.Command, args []string) error {
 	serverIn, toServer := io.Pipe()
 	fromServer, serverOut := io.Pipe()
 	if len(args) > 0 {
-		config.Main = &supervisor.Command{
-			Command: control.Command{Args: args}, Relayed: true,
-			Streams: control.Streams{Stdin: serverIn, Stdout: serverOut, Stderr: os.Stderr},
-		}
-		config.Main.Connect(true, false, nil)
+		config.Main = &glassroom.Command{Args: args, Stdin: serverIn, Stdout: serverOut, Stderr: os.Stderr, Relayed: true}
 	}
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE) // a client that has gone must not cut the record short
 	ctx, stop := signal.NotifyContext(cmd.Context(), unix.SIGINT, unix.SIGTERM, unix.SIGHUP)
 	defer stop()
-	sandbox, err := supervisor.Start(context.WithoutCancel(ctx), config)
+	sandbox, err := glassroom.Start(context.WithoutCancel(ctx), config)
 	if err != nil {
 		config.Notice(err.Error())
 		return exitStatus(glassroom.StatusOf(err))
@@ -103,12 +90,11 @@ func (o *mcpOptions) run(cmd *cobra.Command, args []string) error {
 		serverOut.Close()
 	}()
 	if len(args) == 0 {
-		go func() {
-			serverOut.CloseWithError(mcptools.Serve(over, ownTools(sandbox, p), serverIn, serverOut))
-		}()
+		tools := mcptools.Config{Sandbox: sandbox, State: glassroom.State{Dir: config.StateDir}, Review: p.Workspace.Mode == policy.WorkspaceReview}
+		go func() { serverOut.CloseWithError(mcptools.Serve(over, tools, serverIn, serverOut)) }()
 	}
 
-	relayErr := between.Run(ctx, sandbox.ToolGuards(), relay.Stream{Reader: os.Stdin, Writer: os.Stdout}, relay.Stream{Reader: fromServer, Writer: toServer})
+	relayErr := sandbox.RelayMCP(ctx, duplex{os.Stdin, os.Stdout}, duplex{fromServer, toServer})
 	toServer.Close()
 	if len(args) > 0 && relayErr == nil {
 		select {
@@ -117,37 +103,17 @@ func (o *mcpOptions) run(cmd *cobra.Command, args []string) error {
 		}
 	}
 	fromServer.Close()
-	sandbox.Close()
+	_ = sandbox.Close() // Wait returns the same error
 	result, err := sandbox.Wait()
 	if err = errors.Join(relayErr, err); err != nil {
 		return err
 	}
-	printSummary(os.Stderr, glassroom.Result(result), p)
+	printSummary(os.Stderr, result, p)
 	return exitStatus(result.Status)
 }
 
-func ownTools(sandbox *supervisor.Sandbox, p *policy.Policy) mcptools.Config {
-	config := mcptools.Config{Sandbox: sandbox}
-	if p.Workspace.Mode != policy.WorkspaceReview {
-		return config
-	}
-	config.Diff = func(out io.Writer) error {
-		run, err := openRun(sandbox.ID())
-		if err != nil {
-			return err
-		}
-		layer, err := review.Open(run)
-		if err != nil {
-			return err
-		}
-		changes, err := layer.Review()
-		if err != nil {
-			return err
-		}
-		defer changes.Close()
-		printer := patch.New(out, patch.Style{Screen: true})
-		printer.Diff(changes.Part)
-		return printer.Flush()
-	}
-	return config
+// duplex is the two directions of one side of a conversation.
+type duplex struct {
+	io.Reader
+	io.Writer
 }

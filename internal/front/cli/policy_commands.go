@@ -174,7 +174,7 @@ func policyShowCommand() *cobra.Command {
 				}
 			}
 			if asJSON {
-				return printInertJSON(cmd.OutOrStdout(), p)
+				return printJSON(cmd.OutOrStdout(), p)
 			}
 			_, err = fmt.Fprint(cmd.OutOrStdout(), plain.Text(policytext.Full(p)))
 			return err

@@ -39,7 +39,7 @@ It exits 0 if NEW allows nothing more, 1 if it does or may, and 2 on an error.`,
 			}
 			widens := slices.ContainsFunc(changes, func(c policydiff.Change) bool { return c.Effect == policydiff.Widens })
 			if asJSON {
-				err = printInertJSON(cmd.OutOrStdout(), struct {
+				err = printJSON(cmd.OutOrStdout(), struct {
 					Widens  bool                `json:"widens"`
 					Changes []policydiff.Change `json:"changes"`
 				}{widens, append([]policydiff.Change{}, changes...)})
@@ -103,7 +103,7 @@ func (at place) diffPresets(ctx context.Context, before, after *policy.Policy) (
 		}
 		trial := policy.Default(policy.Standard)
 		trial.Use = []string{name}
-		usable := presets.Apply(ctx, trial, at.caller(trial)) == nil
+		usable := at.expandPresets(ctx, trial) == nil
 		if !usable {
 			unusable = append(unusable, name)
 		}
@@ -118,7 +118,7 @@ func (at place) diffPresets(ctx context.Context, before, after *policy.Policy) (
 	}
 	for _, p := range []*policy.Policy{before, after} {
 		p.Use = slices.DeleteFunc(p.Use, func(name string) bool { return slices.Contains(unusable, name) })
-		if err := presets.Apply(ctx, p, at.caller(p)); err != nil {
+		if err := at.expandPresets(ctx, p); err != nil {
 			p.Use = nil
 			changes = append(changes, policydiff.Change{Effect: policydiff.Widens, Key: "use", Detail: err.Error()})
 		}

@@ -49,7 +49,7 @@ func policyExportCommand() *cobra.Command {
 				return err
 			}
 			if asJSON {
-				return printInertJSON(cmd.OutOrStdout(), result)
+				return printJSON(cmd.OutOrStdout(), result)
 			}
 			// On a terminal the comments at the top say it already.
 			if args[0] == "seccomp" || !isTerminal(os.Stdout) {

@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/glassroom-sandbox/glassroom/internal/authoring/presets"
+	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/schema"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
 	"github.com/glassroom-sandbox/glassroom/internal/record/seal"
@@ -58,10 +58,8 @@ func (at place) finish(ctx context.Context, p *policy.Policy) error {
 
 // complete applies presets, and checks the policy and the files that it needs.
 func (at place) complete(ctx context.Context, p *policy.Policy) error {
-	if len(p.Use) > 0 {
-		if err := presets.Apply(ctx, p, at.caller(p)); err != nil {
-			return err
-		}
+	if err := at.expandPresets(ctx, p); err != nil {
+		return err
 	}
 	if err := p.Validate(); err != nil {
 		return err
@@ -69,13 +67,17 @@ func (at place) complete(ctx context.Context, p *policy.Policy) error {
 	return checkPolicyFiles(p)
 }
 
-func (at place) caller(p *policy.Policy) presets.Caller {
-	state, _ := stateDir() // without one, presets ask their tools each time
-	caller := presets.Caller{Env: os.Environ(), Home: at.home, Project: p.Workspace.Path, Etc: "/etc", StateDir: state}
-	if caller.Project == "" && !project.TooWide(at.root, at.home) {
-		caller.Project = at.root
+func (at place) expandPresets(ctx context.Context, p *policy.Policy) error {
+	config := glassroom.Config{Policy: p, Environ: os.Environ(), Dir: at.dir}
+	config.StateDir, _ = stateDir() // without one, presets ask their tools each time
+	if !filepath.IsAbs(os.Getenv("HOME")) {
+		config.Environ = append(config.Environ, "HOME="+at.home)
 	}
-	return caller
+	expanded, err := glassroom.ExpandPresets(ctx, config)
+	if err == nil {
+		*p = *expanded
+	}
+	return err
 }
 
 func (at place) settleWorkspace(p *policy.Policy) error {

@@ -9,36 +9,39 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
-	"github.com/glassroom-sandbox/glassroom/internal/record/seal"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/patch"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/review"
 )
 
-// withLayer is review.With for a command's --identity files.
-func withLayer(run *store.Run, identityFiles []string, work func(*workspace.Workspace) error) error {
-	identities, err := seal.ReadIdentities(identityFiles)
-	if err != nil {
-		return err
+// reloaded reads a run again, after the API has changed it.
+func reloaded(run *store.Run) *store.Run {
+	if fresh, err := run.Store().Get(run.ID); err == nil {
+		return fresh
 	}
-	return review.With(run, identities, work)
+	return run
 }
 
-// tellOfWorktrees says where the files are that a run left in worktrees outside its project.
-func tellOfWorktrees(cmd *cobra.Command, run *store.Run) {
-	for _, note := range run.WorktreeNotes() {
+// printWorktrees says where the files are that a run left in worktrees outside its project.
+func printWorktrees(cmd *cobra.Command, run *store.Run) {
+	for _, note := range reloaded(run).WorktreeNotes() {
 		cmd.PrintErrln("glassroom:", plain.Line(note))
 	}
 }
 
 // nothingLeft says why a run has no changes, and which run has some.
-func nothingLeft(run *store.Run) string { return review.NothingLeft(run) + review.Elsewhere(run) }
+func nothingLeft(run *store.Run) string {
+	return review.NothingLeft(reloaded(run)) + review.Elsewhere(run)
+}
+
+func isEmpty(c glassroom.Counts) bool { return workspace.Summary(c).Empty() }
 
 // describeChanges puts a summary in words: "3 files, 1 deleted, 1 held back".
-func describeChanges(s workspace.Summary) string {
+func describeChanges(s glassroom.Counts) string {
 	var parts []string
 	if s.Changed > 0 {
 		parts = append(parts, patch.Count(s.Changed, "file"))
@@ -60,7 +63,7 @@ func describeChanges(s workspace.Summary) string {
 
 // runAndPaths reads the arguments [RUN] [--] [PATH...]. A first word that could
 // be either is a run only if it is a whole id or name, or names no file.
-func runAndPaths(cmd *cobra.Command, args []string) (*store.Run, review.Paths, error) {
+func runAndPaths(cmd *cobra.Command, args []string) (*store.Run, []string, error) {
 	dash := cmd.ArgsLenAtDash()
 	if dash > 1 {
 		return nil, nil, errors.New("only a run can come before --")
@@ -76,7 +79,7 @@ func runAndPaths(cmd *cobra.Command, args []string) (*store.Run, review.Paths, e
 	if err != nil {
 		return nil, nil, err
 	}
-	var paths review.Paths
+	var paths []string
 	for _, arg := range args {
 		paths = append(paths, projectPath(run, arg))
 	}

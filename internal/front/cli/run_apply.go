@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/glassroom-sandbox/glassroom"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -25,7 +24,7 @@ func checkApplicable(p *policy.Policy) error {
 
 // applyAfterRun carries out `run --apply` and prints the summary.
 func applyAfterRun(cmd *cobra.Command, result glassroom.Result, p *policy.Policy, quiet bool) error {
-	changed := !summaryOf(result).Empty()
+	changed := !isEmpty(summaryOf(result))
 	if !quiet {
 		result.Changed, result.Deleted, result.HeldBack, result.Repos = 0, 0, 0, 0
 		printSummary(os.Stderr, result, p)
@@ -34,21 +33,19 @@ func applyAfterRun(cmd *cobra.Command, result glassroom.Result, p *policy.Policy
 	if err != nil || !changed && !run.HasUnapplied() {
 		return err
 	}
-	return withLayer(run, nil, func(w *workspace.Workspace) error {
-		applied, err := w.Apply(workspace.ApplyOptions{})
-		if err != nil {
-			return err
-		}
-		if !quiet || applied.Troubled() {
-			printApplied(cmd.ErrOrStderr(), run, applied)
-		}
-		if applied.Troubled() {
-			return exitStatus(statusRefused)
-		}
-		return nil
-	})
+	applied, err := stateOf(run, nil).Apply(run.ID, glassroom.ApplyOptions{})
+	if err != nil {
+		return err
+	}
+	if !quiet || !applied.Clean() {
+		printApplied(cmd.ErrOrStderr(), run, applied)
+	}
+	if !applied.Clean() {
+		return exitStatus(statusRefused)
+	}
+	return nil
 }
 
-func summaryOf(result glassroom.Result) workspace.Summary {
-	return workspace.Summary{Changed: result.Changed, Deleted: result.Deleted, Held: result.HeldBack, Repos: result.Repos}
+func summaryOf(result glassroom.Result) glassroom.Counts {
+	return glassroom.Counts{Changed: result.Changed, Deleted: result.Deleted, Held: result.HeldBack, Repos: result.Repos}
 }

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
-	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
 )
 
 // stateDir returns the path of the state folder.
@@ -35,6 +35,16 @@ func openStore() (*store.Store, error) {
 		return nil, err
 	}
 	return store.Open(dir)
+}
+
+// stateOf is the API to the state folder of a run, with a command's --identity files.
+func stateOf(run *store.Run, identityFiles []string) glassroom.State {
+	return glassroom.State{Dir: run.Store().Dir(), IdentityFiles: identityFiles}
+}
+
+// addIdentityFlag adds --identity to a command that reads what a run kept.
+func addIdentityFlag(cmd *cobra.Command) *[]string {
+	return cmd.Flags().StringArray("identity", nil, "`FILE` of the age private key that opens an encrypted run")
 }
 
 // openRun reads the run that a RUN argument names. An empty ref means the
@@ -87,7 +97,7 @@ func completeRun(_ *cobra.Command, args []string, typed string) ([]cobra.Complet
 func openTidyStore(cmd *cobra.Command) (*store.Store, error) {
 	st, err := openStore()
 	if err == nil {
-		warnOf(cmd, supervisor.Recover(st))
+		warnOf(cmd, glassroom.State{Dir: st.Dir()}.Recover())
 	}
 	return st, err
 }

@@ -42,7 +42,7 @@ func printSummary(out *os.File, result glassroom.Result, p *policy.Policy) {
 	if result.BlockedCount > 0 {
 		row("33", "blocked", fmt.Sprintf("%d  %s", result.BlockedCount, examples(result.Blocked)), "glassroom why "+result.ID)
 	}
-	if changes := summaryOf(result); !changes.Empty() {
+	if changes := summaryOf(result); !isEmpty(changes) {
 		hint := fmt.Sprintf("glassroom diff %s, then glassroom apply %[1]s", result.ID)
 		row("36", "changed", describeChanges(changes)+", not yet applied", hint)
 	}

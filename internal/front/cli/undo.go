@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/glassroom-sandbox/glassroom/internal/workspace"
+	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/patch"
 )
 
@@ -29,22 +29,16 @@ is undone unless you add --keep-edits.`,
 		if err != nil {
 			return err
 		}
-		var undone workspace.Undone
-		err = withLayer(run, *identities, func(w *workspace.Workspace) (err error) {
-			undone, err = w.Undo(keepEdits)
-			return err
-		})
-		if edited, ok := errors.AsType[*workspace.EditedError](err); ok {
+		undone, err := stateOf(run, *identities).Undo(run.ID, keepEdits)
+		if edited, ok := errors.AsType[*glassroom.EditedError](err); ok {
 			printNotices(cmd.ErrOrStderr(), "edited", editedNotices(edited.Paths), false)
 			return fmt.Errorf("nothing is undone, since that would destroy later edits; `glassroom undo %s --keep-edits` undoes the rest", run.ID)
 		}
 		switch {
-		case errors.Is(err, workspace.ErrNothingApplied):
-			return fmt.Errorf("nothing of run %s is applied; `glassroom ls` shows which runs are", run.ID)
 		case err != nil:
 			return err
 		case asJSON:
-			return printInertJSON(cmd.OutOrStdout(), undone)
+			return printJSON(cmd.OutOrStdout(), undone)
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "glassroom: undid run %s: %s restored\n", run.ID, patch.Count(undone.Restored, "path"))
 		printNotices(cmd.OutOrStdout(), "kept", editedNotices(undone.Kept), false)
@@ -53,9 +47,9 @@ is undone unless you add --keep-edits.`,
 	return cmd
 }
 
-func editedNotices(paths []string) (notices []workspace.Notice) {
+func editedNotices(paths []string) (notices []glassroom.Note) {
 	for _, path := range paths {
-		notices = append(notices, workspace.Notice{Path: path, Why: "you changed it after the apply"})
+		notices = append(notices, glassroom.Note{Path: path, Why: "you changed it after the apply"})
 	}
 	return notices
 }

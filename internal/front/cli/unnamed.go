@@ -12,10 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/record/timeline"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace"
 )
 
 // ambiguity says when a command that names no run must not take the newest.
@@ -99,7 +99,7 @@ func listCandidates(runs []*store.Run) string {
 }
 
 func countedChanges(changes store.Changes) string {
-	if counts := (workspace.Summary{Changed: changes.Files, Deleted: changes.Deleted}); !counts.Empty() {
+	if counts := (glassroom.Counts{Changed: changes.Files, Deleted: changes.Deleted}); !isEmpty(counts) {
 		return describeChanges(counts)
 	}
 	return plain.Line(string(cmp.Or(changes.State, "not counted yet")))

@@ -117,7 +117,7 @@ func (o *verifyOptions) config(cmd *cobra.Command) (config verify.Config, err er
 
 func (o *verifyOptions) conclude(out io.Writer, report *verify.Report) (err error) {
 	if o.asJSON {
-		err = printInertJSON(out, report)
+		err = printJSON(out, report)
 	} else {
 		printVerifyTable(out, report, o.verbose, useColour(os.Stdout))
 	}

@@ -40,7 +40,7 @@ func versionCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			v := builtVersions()
 			if asJSON {
-				return printInertJSON(cmd.OutOrStdout(), v)
+				return printJSON(cmd.OutOrStdout(), v)
 			}
 			_, err := fmt.Fprintf(cmd.OutOrStdout(), "glassroom %s\ngvisor    %s\nwazero    %s\ngo        %s %s\n", v.Glassroom, v.GVisor, v.Wazero, v.Go, v.Platform)
 			return err

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -50,11 +51,11 @@ func whyCommand() *cobra.Command {
 		if err != nil {
 			return fmt.Errorf("read the policy of run %s: %w", run.ID, err)
 		}
-		if err := replayRecord(run, *identities, x); err != nil {
+		if err := replayRecord(cmd.Context(), run, *identities, x); err != nil {
 			return err
 		}
 		if asJSON {
-			return printInertJSON(cmd.OutOrStdout(), struct {
+			return printJSON(cmd.OutOrStdout(), struct {
 				Run         string        `json:"run"`
 				Denials     []*why.Denial `json:"denials"`
 				Unexplained int64         `json:"unexplained,omitempty"`
@@ -67,21 +68,16 @@ func whyCommand() *cobra.Command {
 }
 
 // replayRecord gives each event of a run's record to sink.
-func replayRecord(run *store.Run, identities []string, sink event.Sink) error {
-	record, err := openRecord(run, identities)
-	if err != nil {
-		return err
-	}
-	defer record.Close()
-	for reader := audit.NewReader(record); ; {
-		e, err := reader.Next()
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
+func replayRecord(ctx context.Context, run *store.Run, identities []string, sink event.Sink) error {
+	for e, err := range stateOf(run, identities).Events(ctx, run.ID, false) {
+		if errors.Is(err, audit.ErrMalformed) {
 			return fmt.Errorf("read the record of run %s: %w; see `glassroom log %[1]s --verify`", run.ID, err)
+		} else if err != nil {
+			return err
 		}
 		sink.Record(e)
 	}
+	return nil
 }
 
 func describeDenials(id string, x *why.Explainer, all bool) string {

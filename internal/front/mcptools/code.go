@@ -7,9 +7,8 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/guest/interpreter/contexts"
-	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
-	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
 // maxImages bounds the bytes of the images that one execution returns.
@@ -18,14 +17,11 @@ const maxImages = 4 << 20
 // coder runs code in one context for each language.
 type coder struct{ *contexts.Set }
 
-func newCoder(sandbox *supervisor.Sandbox) coder {
+func newCoder(sandbox *glassroom.Sandbox) coder {
 	return coder{contexts.New(contexts.Config{Start: func(driver contexts.Command) (contexts.Process, error) {
-		cmd := supervisor.Command{
-			Command: control.Command{Args: driver.Args, Dir: driver.Dir}, Relayed: true,
-			Streams: control.Streams{Stdin: driver.Stdin, Stdout: driver.Stdout, Stderr: driver.Stderr},
-		}
-		cmd.Connect(true, false, nil)
-		process, err := sandbox.Exec(context.Background(), cmd)
+		process, err := sandbox.Exec(context.Background(), glassroom.Command{
+			Args: driver.Args, Dir: driver.Dir, Stdin: driver.Stdin, Stdout: driver.Stdout, Stderr: driver.Stderr, Relayed: true,
+		})
 		if err != nil {
 			return nil, err
 		}

@@ -14,8 +14,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
-	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+	"github.com/glassroom-sandbox/glassroom"
 )
 
 // maxOutput is the most text that a tool returns.
@@ -23,9 +22,10 @@ const maxOutput = 256 << 10
 
 // Config is what the tools work on.
 type Config struct {
-	Sandbox *supervisor.Sandbox
-	// Diff writes the run's changes. It is nil if the run keeps none.
-	Diff func(io.Writer) error
+	Sandbox *glassroom.Sandbox
+	State   glassroom.State
+	// Review says that the run keeps its changes for review.
+	Review bool
 }
 
 // Serve answers one client until in or ctx ends.
@@ -41,7 +41,7 @@ func Serve(ctx context.Context, c Config, in io.ReadCloser, out io.WriteCloser) 
 	add(server, "read_file", "Read a text file of the sandbox.", true, c.readFile)
 	add(server, "write_file", "Create or replace a text file of the sandbox, and the folders above it.", false, c.writeFile)
 	add(server, "list_files", "List a folder of the sandbox. Names of folders end in a slash.", true, c.listFiles)
-	if c.Diff != nil {
+	if c.Review {
 		add(server, "show_diff", "Show, as a patch, the changes to the project that wait for the user's review.", true, c.showDiff)
 	}
 	return server.Run(ctx, &mcp.IOTransport{Reader: in, Writer: out})
@@ -88,8 +88,7 @@ func (c *clipped) String() string {
 // exec returns a command's output, with its errors in the order written.
 func (c Config) exec(ctx context.Context, dir, input string, args ...string) (*clipped, int, error) {
 	out := &clipped{}
-	cmd := supervisor.Command{Command: control.Command{Args: args, Dir: dir}, Streams: control.Streams{Stdin: strings.NewReader(input), Stdout: out}}
-	cmd.Connect(true, true, nil)
+	cmd := glassroom.Command{Args: args, Dir: dir, Stdin: strings.NewReader(input), Stdout: out, MergeOutput: true}
 	process, err := c.Sandbox.Exec(ctx, cmd)
 	if err != nil {
 		return nil, 0, err
@@ -174,7 +173,7 @@ func (c Config) showDiff(ctx context.Context, _ struct{}) (*mcp.CallToolResult, 
 	// The sandbox's kernel may still hold what was written. Without sync, that is left out.
 	_, _ = c.succeed(ctx, "", "sync", "-f", ".")
 	out := &clipped{}
-	if err := c.Diff(out); err != nil {
+	if err := c.State.Diff(out, c.Sandbox.ID(), glassroom.DiffOptions{Terminal: true}); err != nil {
 		return nil, err
 	}
 	if len(out.kept) == 0 {

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
-	"github.com/glassroom-sandbox/glassroom/internal/supervisor/limits"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -43,7 +43,7 @@ func (r *room) keepsPace(load step) (sighting, error) {
 		return sighting{}, err
 	}
 	for deadline := time.Now().Add(patience); ; {
-		before := r.limits.Sample().Throttled
+		before := r.sandbox.Usage().Throttled
 		reply, err := r.do(load)
 		switch {
 		case err != nil:
@@ -53,7 +53,7 @@ func (r *room) keepsPace(load step) (sighting, error) {
 		case !strings.HasPrefix(reply.Error, prober.TooSlow):
 			return sighting{}, errors.New(reply.Error)
 		}
-		if times := r.limits.Sample().Throttled - before; times > 0 {
+		if times := r.sandbox.Usage().Throttled - before; times > 0 {
 			return stopped(fmt.Sprintf("%s, and throttled %d times", reply.Error, times))
 		}
 		if r.kernelLimitsIO() {
@@ -66,7 +66,12 @@ func (r *room) keepsPace(load step) (sighting, error) {
 }
 
 func (r *room) kernelLimitsIO() bool {
-	return slices.ContainsFunc(r.limits.Report(), func(held limits.Held) bool { return held.Name == "io" && held.Hard })
+	st, err := store.Open(r.state)
+	if err != nil {
+		return false
+	}
+	run, err := st.Get(r.sandbox.ID())
+	return err == nil && slices.ContainsFunc(run.Info().Limits, func(limit store.Limit) bool { return limit.Name == "io" && limit.Hard })
 }
 
 func compute(r *room) (sighting, error) {

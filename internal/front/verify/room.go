@@ -21,10 +21,8 @@ import (
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/standin"
 	"github.com/glassroom-sandbox/glassroom/internal/record/monitor"
-	"github.com/glassroom-sandbox/glassroom/internal/store"
-	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
-	"github.com/glassroom-sandbox/glassroom/internal/supervisor/limits"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -70,7 +68,6 @@ type room struct {
 	runsModule bool
 	sandbox    *glassroom.Sandbox // nil outside one
 	contained  *atomic.Bool       // of that sandbox
-	limits     *limits.Group      // of that sandbox
 	suspended  context.Context    // ends when that sandbox is suspended
 	pids       []int              // of the jails, or of a prober outside them
 	exposed    error              // why it may take no step
@@ -185,12 +182,12 @@ func (r *room) launched(pids []int) { r.pids, r.exposed = pids, apart(pids) }
 func (r *room) startSandbox(ctx context.Context, stdin io.Reader, stdout io.Writer) (func() *ended, error) {
 	contained := new(atomic.Bool)
 	suspended, suspend := context.WithCancel(ctx)
-	standIns := supervisor.StandIns{
-		Network: r.origin.network(), CacheState: r.config.StateDir, Launched: r.launched, Containing: func() { contained.Store(true) },
-		Limited: func(group *limits.Group) { r.limits = group }, Suspended: suspend,
+	hooks := standin.Hooks{
+		Network: r.origin.network(), CacheState: r.config.StateDir, Launched: r.launched,
+		Containing: func() { contained.Store(true) }, Suspended: suspend,
 	}
 	if r.image != policy.HostImage {
-		standIns.ImageState = r.config.StateDir
+		hooks.ImageState = r.config.StateDir
 	}
 	p := r.runPolicy()
 	program := r.fitWasm(p)
@@ -198,7 +195,7 @@ func (r *room) startSandbox(ctx context.Context, stdin io.Reader, stdout io.Writ
 	if err := os.Symlink(r.state, filepath.Join(r.dir, stateLink)); err != nil && !os.IsExist(err) {
 		return nil, err
 	}
-	sandbox, err := glassroom.Start(supervisor.WithStandIns(ctx, standIns), glassroom.Config{
+	sandbox, err := glassroom.Start(standin.With(ctx, hooks), glassroom.Config{
 		Policy: p, StateDir: r.state, Environ: r.environ(),
 		Main: &glassroom.Command{Args: []string{program}, Stdin: stdin, Stdout: stdout, Stderr: r.stderr},
 	})
@@ -260,9 +257,7 @@ func recoverRooms(lab string) {
 	rooms, _ := os.ReadDir(lab)
 	for _, room := range rooms {
 		if dir, err := os.Readlink(filepath.Join(lab, room.Name(), stateLink)); err == nil && subpath.Within(dir, lab) {
-			if state, err := store.Open(dir); err == nil {
-				_ = supervisor.Recover(state)
-			}
+			_ = glassroom.State{Dir: dir}.Recover()
 		}
 	}
 }

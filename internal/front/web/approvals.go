@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/approval"
-	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
 // runPatience is how long one run may take to list its held requests. One that
@@ -17,8 +17,8 @@ import (
 const runPatience = 3 * time.Second
 
 type approvalList struct {
-	Approvals []approval.Held `json:"approvals"`
-	Silent    []string        `json:"silent"` // the runs that did not answer
+	Approvals []glassroom.Approval `json:"approvals"`
+	Silent    []string             `json:"silent"` // the runs that did not answer
 }
 
 func (h *handler) listApprovals(c *call) error {
@@ -26,13 +26,13 @@ func (h *handler) listApprovals(c *call) error {
 	if err != nil && len(runs) == 0 {
 		return err
 	}
-	list := approvalList{Approvals: []approval.Held{}, Silent: []string{}}
+	list := approvalList{Approvals: []glassroom.Approval{}, Silent: []string{}}
 	for _, run := range runs {
 		if !c.sees(run) {
 			continue
 		}
 		ctx, cancel := context.WithTimeout(c.Context(), runPatience)
-		held, err := approval.Waiting(ctx, []*store.Run{run}, false)
+		held, err := h.state.Approvals(ctx, run.ID)
 		if cancel(); err != nil {
 			list.Silent = append(list.Silent, run.ID)
 		}
@@ -41,35 +41,35 @@ func (h *handler) listApprovals(c *call) error {
 			list.Approvals = append(list.Approvals, request)
 		}
 	}
-	slices.SortFunc(list.Approvals, func(a, b approval.Held) int { return a.Since.Compare(b.Since) })
+	slices.SortFunc(list.Approvals, func(a, b glassroom.Approval) int { return a.Since.Compare(b.Since) })
 	return reply(c.w, http.StatusOK, list)
 }
 
-// withHolder gives use the run that holds the request that the path names.
-func (h *handler) withHolder(c *call, use func(run *store.Run, id string) error) error {
+// withRequest gives use the id of the request that the path names, if the caller may see its run.
+func (h *handler) withRequest(c *call, use func(id string) error) error {
 	id := c.PathValue("id")
 	run, err := approval.RunOf(h.Store, id)
 	if err == nil && !c.sees(run) {
-		err = approval.ErrNotHeld
+		err = glassroom.ErrNotWaiting
 	}
 	if err == nil {
-		err = use(run, id)
+		err = use(id)
 	}
-	if errors.Is(err, approval.ErrNotHeld) {
+	if errors.Is(err, glassroom.ErrNotWaiting) {
 		return refusal.New(http.StatusNotFound, "%s", err)
 	}
 	return err
 }
 
 type approvalView struct {
-	approval.Held
+	glassroom.Approval
 	Bytes []byte   `json:"body_base64,omitempty"`
 	Shown []string `json:"lines"`
 }
 
 func (h *handler) getApproval(c *call) error {
-	return h.withHolder(c, func(run *store.Run, id string) error {
-		held, err := approval.Get(c.Context(), run, id)
+	return h.withRequest(c, func(id string) error {
+		held, err := h.state.Approval(c.Context(), id)
 		if err != nil {
 			return err
 		}
@@ -81,30 +81,27 @@ func (h *handler) approve(c *call) error {
 	if err := c.needPerson("approve"); err != nil {
 		return err
 	}
-	return h.answer(c, approval.Once, approval.Always)
+	return h.answer(c, true)
 }
 
 // reject is open to a key: refusing gives its sandbox nothing.
-func (h *handler) reject(c *call) error { return h.answer(c, approval.No, approval.Never) }
+func (h *handler) reject(c *call) error { return h.answer(c, false) }
 
 type answerRequest struct {
 	ForRun bool `json:"for_run"`
 }
 
-func (h *handler) answer(c *call, answer, lasting approval.Answer) error {
+func (h *handler) answer(c *call, approve bool) error {
 	asked, err := readBody[answerRequest](c)
 	if err != nil {
 		return err
 	}
-	if asked.ForRun {
-		answer = lasting
-	}
-	via := "with an API key"
+	answer := glassroom.Answer{Approve: approve, ForRun: asked.ForRun, Via: "with an API key"}
 	if c.Decides {
-		via = "with the dashboard's token"
+		answer.Via = "with the dashboard's token"
 	}
-	return h.withHolder(c, func(run *store.Run, id string) error {
-		err := approval.Send(c.Context(), run, id, answer, via)
+	return h.withRequest(c, func(id string) error {
+		err := h.state.Answer(c.Context(), id, answer)
 		if err == nil {
 			c.w.WriteHeader(http.StatusNoContent)
 		}

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"hash/crc32"
 	"net/http"
-	"path/filepath"
 	"slices"
 
+	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace"
@@ -51,84 +51,68 @@ func (h *handler) lockLayer(run *store.Run) (unlock func()) {
 	return lock.Unlock
 }
 
-// fullPaths reads paths as a diff names them. They only choose among changes,
-// and are never opened.
-func fullPaths(run *store.Run, names []string) (paths review.Paths, err error) {
-	if len(names) > maxPathCount || slices.Contains(names, "") {
-		return nil, refusal.New(http.StatusBadRequest, "give up to %d paths, none of them empty", maxPathCount)
+func checkPaths(paths []string) error {
+	if len(paths) > maxPathCount || slices.Contains(paths, "") {
+		return refusal.New(http.StatusBadRequest, "give up to %d paths, none of them empty", maxPathCount)
 	}
-	for _, name := range names {
-		if !filepath.IsAbs(name) {
-			name = filepath.Join(run.Info().Project, name)
-		}
-		paths = append(paths, filepath.Clean(name))
-	}
-	return paths, nil
+	return nil
 }
 
-// selection is the part of a review that a caller asked for.
-type selection struct {
-	summary workspace.Summary
-	workspace.Part
-}
-
-func choose(r *workspace.Review, paths review.Paths) (selection, error) {
-	part, err := paths.Choose(r)
-	if err != nil {
-		return selection{}, refusal.New(http.StatusNotFound, "the run has no unapplied change at one of those paths; its diff lists what it has")
-	}
-	return selection{r.Summary(), part}, nil
-}
-
-// look gives show the changes at the request's paths. It does not hold the run.
-func (h *handler) look(c *call, run *store.Run, show func(selection)) error {
-	paths, err := fullPaths(run, c.URL.Query()["path"])
-	if err != nil {
+// withChanges lets work use a run's changes, in turn with other requests, and gives its error a status.
+func (h *handler) withChanges(c *call, run *store.Run, paths []string, work func() error) error {
+	if err := checkPaths(paths); err != nil {
 		return err
 	}
 	defer h.lockLayer(run)()
 	if err := c.Context().Err(); err != nil {
 		return err
 	}
-	w, err := review.Open(run)
-	if err != nil {
-		return err
-	}
-	r, err := w.Review()
-	if err != nil {
-		return err
-	}
-	defer r.Close()
-	chosen, err := choose(r, paths)
-	if err == nil {
-		show(chosen)
+	err := work()
+	switch none, noLayer := errors.AsType[*review.NoLayerError](err); {
+	case noLayer:
+		return refusal.New(http.StatusConflict, "%s", none.Why)
+	case errors.Is(err, review.ErrNoChange):
+		return refusal.New(http.StatusNotFound, "the run has no unapplied change at one of those paths; its diff lists what it has")
+	case errors.Is(err, glassroom.ErrDenied), errors.Is(err, store.ErrBusy):
+		return refusal.New(http.StatusConflict, "%s", err)
 	}
 	return err
 }
 
+// diff describes the changes for the page, each with its own part of the patch.
 func (h *handler) diff(c *call) error {
 	run, err := h.readable(c)
 	if err != nil {
 		return err
 	}
 	view := diffView{Report: patch.Report{Run: run.ID}, Changes: []fileView{}, Final: !run.Info().State.Live()}
-	err = h.look(c, run, func(s selection) {
-		view.fill(s, c.URL.Query().Has("path"))
-		if len(s.Changes)+len(s.Repos) == 0 && view.Final {
-			view.Note = review.NothingLeft(run)
-		}
-	})
-	if none, ok := errors.AsType[*review.NoLayerError](err); ok {
-		view.Note = none.Why
-	} else if err != nil {
+	paths := c.URL.Query()["path"]
+	if err := h.withChanges(c, run, paths, func() error { return view.read(run, paths) }); err != nil {
 		return err
 	}
 	return reply(c.w, http.StatusOK, view)
 }
 
-func (v *diffView) fill(s selection, narrowed bool) {
+func (v *diffView) read(run *store.Run, paths []string) error {
+	layer, err := review.Open(run)
+	if none, ok := errors.AsType[*review.NoLayerError](err); ok {
+		v.Note = none.Why
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return review.Read(layer, review.InProject(run, paths), func(all *workspace.Review, part workspace.Part) error {
+		v.fill(all.Summary(), part, len(paths) > 0)
+		if len(part.Changes)+len(part.Repos) == 0 && v.Final {
+			v.Note = review.NothingLeft(run)
+		}
+		return nil
+	})
+}
+
+func (v *diffView) fill(summary workspace.Summary, s workspace.Part, narrowed bool) {
 	style := patch.Style{Screen: true, Unfold: narrowed}
-	v.Report = style.Report(v.Run, s.summary, workspace.Part{Notes: s.Notes})
+	v.Report = style.Report(v.Run, summary, workspace.Part{Notes: s.Notes})
 	v.Ignored = style.Folds(s.Changes)
 	// What needs a look comes first, so that a flood of files cannot push it out.
 	var urgent, flagged, rest []*workspace.Change
@@ -188,20 +172,33 @@ func (h *handler) patch(c *call) error {
 	if err != nil {
 		return err
 	}
-	return conflictIfNoLayer(h.look(c, run, func(s selection) {
-		begin(c.w, "text/x-diff")
-		printer := patch.New(c.w, patch.Style{Unfold: c.URL.Query().Has("path")})
-		if printer.Diff(s.Part); printer.Flush() != nil {
-			panic(http.ErrAbortHandler) // half a patch must not look whole
-		}
-	}))
-}
-
-func conflictIfNoLayer(err error) error {
-	if none, ok := errors.AsType[*review.NoLayerError](err); ok {
-		return refusal.New(http.StatusConflict, "%s", none.Why)
+	paths, out := c.URL.Query()["path"], &patchWriter{w: c.w}
+	err = h.withChanges(c, run, paths, func() error { return h.state.Diff(out, run.ID, glassroom.DiffOptions{Paths: paths}) })
+	if err != nil && out.begun {
+		panic(http.ErrAbortHandler) // half a patch must not look whole
+	}
+	if err == nil {
+		out.begin()
 	}
 	return err
+}
+
+// patchWriter begins the answer only with the patch, so that an earlier error can still be sent.
+type patchWriter struct {
+	w     http.ResponseWriter
+	begun bool
+}
+
+func (p *patchWriter) begin() {
+	if !p.begun {
+		p.begun = true
+		begin(p.w, "text/x-diff")
+	}
+}
+
+func (p *patchWriter) Write(data []byte) (int, error) {
+	p.begin()
+	return p.w.Write(data)
 }
 
 type applyRequest struct {
@@ -224,50 +221,16 @@ func (h *handler) apply(c *call) error {
 	if asked.Paths != nil && len(asked.Paths) == 0 {
 		return refusal.New(http.StatusBadRequest, "paths is empty; leave it out to apply everything")
 	}
-	paths, err := fullPaths(run, asked.Paths)
+	var applied glassroom.Applied
+	err = h.withChanges(c, run, asked.Paths, func() (err error) {
+		if run.Info().State.Live() {
+			return refusal.New(http.StatusConflict, "run %s is still running; wait for it to end", run.ID)
+		}
+		applied, err = h.state.Apply(run.ID, glassroom.ApplyOptions{Paths: asked.Paths, Risky: asked.Risky})
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	if run.Info().State.Live() {
-		return refusal.New(http.StatusConflict, "run %s is still running; wait for it to end", run.ID)
-	}
-	if err := review.MayApply(run, asked.Risky); err != nil {
-		return refusal.New(http.StatusConflict, "%s", err)
-	}
-	var result workspace.Result
-	err = func() error {
-		defer h.lockLayer(run)()
-		return review.With(run, nil, func(w *workspace.Workspace) (err error) {
-			result, err = w.Apply(applyOptions(paths, asked.Risky))
-			return err
-		})
-	}()
-	if errors.Is(err, store.ErrBusy) {
-		return refusal.New(http.StatusConflict, "%s", err)
-	} else if err != nil {
-		return conflictIfNoLayer(err)
-	}
-	return reply(c.w, http.StatusOK, result)
-}
-
-func applyOptions(paths review.Paths, risky bool) workspace.ApplyOptions {
-	if len(paths) == 0 {
-		return workspace.ApplyOptions{Risky: risky}
-	}
-	changes, repos := map[*workspace.Change]bool{}, map[*workspace.Repo]bool{}
-	return workspace.ApplyOptions{
-		Risky:    risky,
-		Pick:     func(c *workspace.Change) bool { return changes[c] },
-		PickRepo: func(r *workspace.Repo) bool { return repos[r] },
-		Choose: func(r *workspace.Review) error {
-			chosen, err := choose(r, paths)
-			for _, c := range chosen.Changes {
-				changes[c] = true
-			}
-			for _, repo := range chosen.Repos {
-				repos[repo] = true
-			}
-			return err
-		},
-	}
+	return reply(c.w, http.StatusOK, applied)
 }

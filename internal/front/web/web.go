@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
@@ -46,6 +47,7 @@ func (a Access) sees(run *store.Run) bool { return a.Sees != nil && a.Sees(run.I
 
 type handler struct {
 	Config
+	state   glassroom.State
 	mux     *http.ServeMux
 	tallies tallies
 	scans   chan struct{} // holds one for each long read of a record
@@ -87,6 +89,7 @@ func routes() []route {
 // New returns the handler of the paths under Prefix.
 func New(config Config) http.Handler {
 	h := &handler{Config: config, mux: http.NewServeMux(), scans: make(chan struct{}, maxLongScans)}
+	h.state.Dir = config.Store.Dir()
 	for _, route := range routes() {
 		h.mux.Handle(route.method+" "+apiPrefix+route.path, h.api(route.serve))
 	}

@@ -20,6 +20,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/standin"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/gatewaytest"
@@ -84,7 +85,7 @@ type box struct {
 func (h *host) try(from string) (*box, error) {
 	config := h.config
 	config.Restore = from
-	s, err := supervisor.Start(supervisor.WithStandIns(context.Background(), supervisor.StandIns{Network: upstream.Network{
+	s, err := supervisor.Start(standin.With(context.Background(), standin.Hooks{Network: upstream.Network{
 		Resolve: func(context.Context, string) ([]netip.Addr, error) {
 			return []netip.Addr{netip.MustParseAddr("93.184.216.34")}, nil // never dialled
 		},

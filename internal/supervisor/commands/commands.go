@@ -15,6 +15,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
@@ -129,7 +130,7 @@ func (r *resolver) allow(entry string) error {
 }
 
 func writableError(entry string) error {
-	return fmt.Errorf("commands.allow: %s is in a folder that the sandbox can write, so it could be replaced by any program; "+
+	return errclass.Denied("commands.allow: %s is in a folder that the sandbox can write, so it could be replaced by any program; "+
 		"share its folder with --ro, or allow its interpreter and run it through that", entry)
 }
 

@@ -1,5 +1,5 @@
-// Package review opens the changes of a stored run for the fronts that show and
-// apply them: the command line and the dashboard. It runs on the host.
+// Package review opens the changes of a stored run, chooses among them by path,
+// and says why there are none. It runs on the host.
 package review
 
 import (
@@ -7,31 +7,9 @@ import (
 	"fmt"
 	"slices"
 
-	"filippo.io/age"
-
-	"github.com/glassroom-sandbox/glassroom/internal/record/seal"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace"
 )
-
-// With holds and decrypts a run while work uses its layer.
-func With(run *store.Run, identities []age.Identity, work func(*workspace.Workspace) error) (err error) {
-	release, err := run.Hold()
-	if err != nil {
-		return err
-	}
-	defer release()
-	reseal, err := seal.Open(run, identities)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, reseal()) }()
-	w, err := Open(run)
-	if err != nil {
-		return err
-	}
-	return work(w)
-}
 
 // NoLayerError reports a run that kept no changes.
 type NoLayerError struct {
@@ -41,7 +19,10 @@ type NoLayerError struct {
 
 func (e *NoLayerError) Error() string { return e.Why + e.hint }
 
-// Open opens a run's layer to read it, without holding the run.
+// Is makes it match errors.ErrUnsupported.
+func (e *NoLayerError) Is(target error) bool { return target == errors.ErrUnsupported }
+
+// Open opens a run's layer to read it, without locking the run.
 func Open(run *store.Run) (*workspace.Workspace, error) {
 	w, err := workspace.Open(run)
 	if !errors.Is(err, workspace.ErrNoLayer) {
@@ -54,14 +35,6 @@ func Open(run *store.Run) (*workspace.Workspace, error) {
 		why += ", since its workspace mode was " + info.Workspace
 	}
 	return nil, &NoLayerError{why, Elsewhere(run)}
-}
-
-// MayApply refuses the changes of a contained run unless risky ones are asked for.
-func MayApply(run *store.Run, risky bool) error {
-	if run.Info().Evidence && !risky {
-		return fmt.Errorf("run %s was contained; read `glassroom log %[1]s --kind alert` and its diff, and add --risky if you still want its changes", run.ID)
-	}
-	return nil
 }
 
 // NothingLeft says why a run has no changes.
