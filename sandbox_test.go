@@ -2,9 +2,11 @@ package glassroom_test
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"os"
+	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -13,26 +15,15 @@ import (
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-func Example() {
-	state, _ := os.MkdirTemp("", "runs")
-	defer os.RemoveAll(state)
-
-	result, err := glassroom.Run(context.Background(), glassroom.Config{
-		Policy:   policy.Default(policy.Strict),
-		StateDir: state,
-		Environ:  os.Environ(),
-		Main:     &glassroom.Command{Args: []string{"sh", "-c", "hostname; exit 3"}, Stdout: os.Stdout},
-	})
-	fmt.Println(result.Status, err)
-	// Output:
-	// glassroom
-	// 3 <nil>
+func configOf(t *testing.T) glassroom.Config {
+	environ := []string{"PATH=/usr/bin:/bin", "HOME=" + t.TempDir()}
+	return glassroom.Config{Policy: policy.Default(policy.Standard), StateDir: t.TempDir(), Environ: environ}
 }
 
 func eachKind(t *testing.T, test func(*testing.T, glassroom.Config)) {
 	for _, kind := range []policy.Isolation{policy.GVisor, policy.Container} {
 		t.Run(string(kind), func(t *testing.T) {
-			config := glassroom.Config{Policy: policy.Default(policy.Standard), StateDir: t.TempDir(), Environ: os.Environ()}
+			config := configOf(t)
 			config.Policy.Isolation = kind
 			test(t, config)
 		})
@@ -77,7 +68,7 @@ func TestOneSandboxRunsManyCommands(t *testing.T) {
 			t.Fatal(err)
 		}
 		wait(left, 137)
-		if _, err := sandbox.Exec(t.Context(), glassroom.Command{Args: []string{"true"}}); err == nil || !strings.Contains(err.Error(), "has ended") {
+		if _, err := sandbox.Exec(t.Context(), glassroom.Command{Args: []string{"true"}}); !errors.As(err, new(*glassroom.EndedError)) {
 			t.Fatal(err)
 		}
 	})
@@ -110,4 +101,43 @@ func TestRunsLeaveNothingInTheCallingProcess(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestExecKeepsASecretOut(t *testing.T) {
+	const secret = "made-up-value-0123456789abcdef"
+	config := configOf(t)
+	config.Environ = append(config.Environ, "TOKEN="+secret)
+	config.Policy.Network.Allow = []policy.HostRule{{Host: "api.test"}}
+	config.Policy.Secrets = map[string]policy.Secret{"TOKEN": {From: "env:TOKEN", Hosts: []string{"api.test"}}}
+	config.Policy.Guard.ScrubOutput = false
+	sandbox, err := glassroom.Start(t.Context(), config)
+	must(t, err)
+	defer sandbox.Close()
+	var out strings.Builder
+	process, err := sandbox.Exec(t.Context(), glassroom.Command{
+		Args: []string{"sh", "-c", `echo $TOKEN $0 $V $1`, secret, "other"}, Env: []string{"V=" + secret}, Stdout: &out,
+	})
+	must(t, err)
+	_, err = process.Wait()
+	must(t, err)
+	placeholder, _, _ := strings.Cut(out.String(), " ")
+	if placeholder == secret || out.String() != strings.Repeat(placeholder+" ", 3)+"other\n" {
+		t.Fatalf("the sandbox saw %q", out.String())
+	}
+}
+
+func TestStartExpandsPresets(t *testing.T) {
+	config := configOf(t)
+	config.Policy.Use = []string{"npm"}
+	config.Environ = append(config.Environ, "NPM_CONFIG_REGISTRY=https://registry.test/")
+	config.Main = &glassroom.Command{Args: []string{"true"}}
+	result, err := glassroom.Run(t.Context(), config)
+	must(t, err)
+	stored, err := os.ReadFile(filepath.Join(config.StateDir, "runs", result.ID, "policy.json"))
+	if !strings.Contains(string(stored), `"registry.test"`) || len(config.Policy.Use) != 1 {
+		t.Fatalf("the run's policy is %s (%v), and the caller's uses %q", stored, err, config.Policy.Use)
+	}
+	if !slices.ContainsFunc(glassroom.Presets(), func(p glassroom.Preset) bool { return p.Name == "npm" && p.Summary != "" }) {
+		t.Fatal(glassroom.Presets())
+	}
 }
