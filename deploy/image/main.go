@@ -82,10 +82,9 @@ func (r recipe) make() error {
 }
 
 func (r recipe) openBase() (v1.Image, error) {
-	if root, err := os.OpenRoot(r.base); err == nil {
-		defer root.Close()
+	if info, err := os.Stat(r.base); err == nil && info.IsDir() {
 		nothing := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
-		return r.add(nothing, func(w io.Writer) error { return source.WriteFolder(w, root) })
+		return r.add(nothing, func(w io.Writer) error { return source.WriteFolder(w, r.base) })
 	}
 	ref, err := name.ParseReference(r.base)
 	if err != nil {

@@ -73,14 +73,9 @@ func (s *Store) importFolder(ctx context.Context, dir string, opts ImportOptions
 	if holdsFolder(dir, s.state.Dir()) {
 		return Info{}, errors.New("it holds Glassroom's state folder, which no sandbox may see; import a folder that is only a root file system")
 	}
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return Info{}, err
-	}
-	defer root.Close()
 	r, w := io.Pipe()
 	defer r.Close()
-	go func() { w.CloseWithError(source.WriteFolder(w, root)) }()
+	go func() { w.CloseWithError(source.WriteFolder(w, dir)) }()
 	return s.importArchive(ctx, r, 0, opts)
 }
 

@@ -2,11 +2,12 @@ package store
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 )
 
 // RemoveTree deletes a tree that a workload may have made: of any depth, with
@@ -120,7 +121,7 @@ func openFolder(parent int, name string) (*os.File, uint64, error) {
 	}
 	if stat.Mode&0o700 != 0o700 {
 		// By handle, since the name could have become a link.
-		if err := unix.Chmod(fmt.Sprintf("/proc/self/fd/%d", handle), 0o700); err != nil {
+		if err := unix.Chmod(rawfs.ProcPath(handle), 0o700); err != nil {
 			return nil, 0, err
 		}
 	}

@@ -24,7 +24,7 @@ func (a aliases) covers(path string, isLink bool) string {
 			return why
 		}
 	}
-	for ; path != ""; path = tree.Parent(path) {
+	for ; path != ""; path = subpath.Parent(path) {
 		if why := a[path]; why != "" {
 			return why
 		}
@@ -39,7 +39,7 @@ func (a *aliases) around(v *view) {
 	seen := map[string]bool{"": true}
 	a.inFolder(v.project, "")
 	for _, c := range v.changes {
-		for dir := tree.Parent(c.Path); !seen[dir]; dir = tree.Parent(dir) {
+		for dir := subpath.Parent(c.Path); !seen[dir]; dir = subpath.Parent(dir) {
 			seen[dir] = true
 			if !risk.InPackage(dir) && !strings.Contains("/"+dir+"/", "/.git/") && v.project.Kind(dir) == tree.Dir {
 				a.inFolder(v.project, dir)
@@ -49,7 +49,7 @@ func (a *aliases) around(v *view) {
 }
 
 func (a aliases) inFolder(t *tree.Tree, dir string) {
-	present := func(name string) bool { return t.Kind(tree.Join(dir, name)) != tree.None }
+	present := func(name string) bool { return t.Kind(subpath.Join(dir, name)) != tree.None }
 	// One short listing is cheaper than asking for each name.
 	if f, err := t.Open(dir); err == nil {
 		const short = 256
@@ -58,7 +58,7 @@ func (a aliases) inFolder(t *tree.Tree, dir string) {
 		}
 		f.Close()
 	}
-	folder := tree.Join(t.Path, dir)
+	folder := subpath.Join(t.Path, dir)
 	for _, name := range risk.HeldNames() {
 		if top, _, _ := strings.Cut(name, "/"); present(top) {
 			a.throughLinks(folder+"/"+name, "a link makes it part of "+name)
@@ -200,24 +200,13 @@ func settingsAt(path string) gitfile.Config {
 // follow resolves a full path as the kernel would, except that what does not
 // exist is taken for a folder. It also returns the links that it passed.
 func follow(path string, readLink func(string) (string, error)) (target string, links []string) {
-	const mostLinks = 40
-	for rest := path; rest != ""; {
-		var name string
-		switch name, rest, _ = strings.Cut(rest, "/"); name {
-		case "", ".":
-		case "..":
-			target = tree.Parent(target)
-		default:
-			next := target + "/" + name
-			to, err := readLink(next)
-			if err != nil || len(links) == mostLinks {
-				target = next
-				continue
-			}
-			if links, rest = append(links, next), to+"/"+rest; filepath.IsAbs(to) {
-				target = ""
-			}
+	target, _ = subpath.Follow(path, func(step string) (string, error) {
+		to, err := readLink(step)
+		if err != nil || len(links) == subpath.MaxLinks {
+			return "", nil
 		}
-	}
+		links = append(links, step)
+		return to, nil
+	})
 	return target, links
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -201,7 +202,7 @@ func (v *view) cameLater(path string, old tree.Entry, movedIn bool) bool {
 	if v.inGitState(path) {
 		return true
 	}
-	dir := tree.Parent(path)
+	dir := subpath.Parent(path)
 	folder := v.bases[dir]
 	if folder == nil {
 		return false

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -129,7 +130,7 @@ func (r *Repo) restartBases(sources map[string]baseSource) {
 		if e.Kind == tree.Dir && layer.ValidPath(path) {
 			names, _ := v.upper.List(path)
 			for _, name := range names {
-				paths = append(paths, tree.Join(path, name))
+				paths = append(paths, subpath.Join(path, name))
 			}
 		}
 	}
@@ -205,12 +206,12 @@ func coverage(upper *tree.Tree) func(path string) bool {
 			return c
 		}
 		if path != "" {
-			dir, name := tree.Split(path)
+			dir, name := subpath.Split(path)
 			above := coverOf(dir)
 			if above.below || above.ownsGit && layer.IsGitState(name) {
 				return cover{itself: true, below: true}
 			}
-			if outer, folder := tree.Split(dir); folder == "worktrees" {
+			if outer, folder := subpath.Split(dir); folder == "worktrees" {
 				c.ownsGit = coverOf(outer).ownsGit
 			}
 		}

@@ -3,6 +3,7 @@ package workspace
 import (
 	"os"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
@@ -72,12 +73,12 @@ func (c *Change) Beside() string {
 }
 
 // Abs returns the full path.
-func (c *Change) Abs() string { return tree.Join(c.view.Path, c.Path) }
+func (c *Change) Abs() string { return subpath.Join(c.view.Path, c.Path) }
 
 func (v *view) name(path string) string {
 	switch {
 	case v.number > 0:
-		return tree.Join(v.Path, path)
+		return subpath.Join(v.Path, path)
 	case path == "":
 		return "."
 	}

@@ -10,7 +10,6 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
 // Checkout is one worktree of a repository. Its HEAD, branch, index and files must
@@ -48,7 +47,7 @@ func (p position) String() string { return cmp.Or(shortName(p.branch), "a detach
 func shortName(ref string) string { return strings.TrimPrefix(ref, "refs/heads/") }
 
 func positionIn(value func(name string) string, member string) position {
-	p := position{head: value(tree.Join(member, "HEAD"))}
+	p := position{head: value(subpath.Join(member, "HEAD"))}
 	p.branch, p.commit = gitfile.Follow(p.head, value)
 	return p
 }
@@ -84,7 +83,7 @@ func (r *Repo) mainCheckout() *Checkout {
 // workTree returns the full path of a worktree's files, or nothing if there are none.
 func (r *Repo) workTree(member string) string {
 	// Git does not know where a worktree is that was moved by hand.
-	if top := r.review.views[0].git.around(""); top.own == tree.Join(r.Abs(), member) && top.own != top.common {
+	if top := r.review.views[0].git.around(""); top.own == subpath.Join(r.Abs(), member) && top.own != top.common {
 		return r.review.views[0].Path
 	}
 	if member != "" {
@@ -92,13 +91,13 @@ func (r *Repo) workTree(member string) string {
 		if len(data) == 0 {
 			return ""
 		}
-		return filepath.Dir(filepath.Clean(under(tree.Join(r.Abs(), member), string(bytes.TrimSpace(data)))))
+		return filepath.Dir(filepath.Clean(under(subpath.Join(r.Abs(), member), string(bytes.TrimSpace(data)))))
 	}
 	config := slices.Concat(r.config, readConfig(r.view.project, r.path("config.worktree")))
 	if path := config.Get("core.worktree"); path != "" {
 		return filepath.Clean(under(r.Abs(), path))
 	}
-	if dir, name := tree.Split(r.Abs()); name == ".git" && config.Get("core.bare") != "true" {
+	if dir, name := subpath.Split(r.Abs()); name == ".git" && config.Get("core.bare") != "true" {
 		return dir
 	}
 	return ""
@@ -128,7 +127,7 @@ var operations = []struct {
 func (c *Checkout) operation(side *gitfile.Refs) (name, state string) {
 	for _, op := range operations {
 		for _, file := range op.files {
-			file = tree.Join(c.member, file)
+			file = subpath.Join(c.member, file)
 			data, found, err := side.Read(file, maxSmallFile)
 			if isCheckoutRef(file) {
 				data = []byte(side.Value(file))
@@ -170,7 +169,7 @@ func (c *Checkout) ended() string {
 func (c *Checkout) hostBranch() string {
 	name := c.at.host.branch
 	for _, file := range []string{"rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START"} {
-		if data, found, _ := c.repo.refs.host.Read(tree.Join(c.member, file), gitfile.MaxRefFile); found && name == "" {
+		if data, found, _ := c.repo.refs.host.Read(subpath.Join(c.member, file), gitfile.MaxRefFile); found && name == "" {
 			name = "refs/heads/" + shortName(string(bytes.TrimSpace(data)))
 		}
 	}
@@ -180,18 +179,18 @@ func (c *Checkout) hostBranch() string {
 // refs returns the run's changes to the worktree's own refs.
 func (c *Checkout) refs() (refs []*Ref) {
 	for _, name := range checkoutRefs {
-		if ref := c.repo.byName[tree.Join(c.member, name)]; ref != nil {
+		if ref := c.repo.byName[subpath.Join(c.member, name)]; ref != nil {
 			refs = append(refs, ref)
 		}
 	}
 	return refs
 }
 
-func (c *Checkout) head() *Ref   { return c.repo.byName[tree.Join(c.member, "HEAD")] }
+func (c *Checkout) head() *Ref   { return c.repo.byName[subpath.Join(c.member, "HEAD")] }
 func (c *Checkout) branch() *Ref { return c.repo.byName[c.at.run.branch] }
 
 // indexName stands for the checkout among the parts of a repository that an apply leaves over.
-func (c *Checkout) indexName() string { return tree.Join(c.member, "index") }
+func (c *Checkout) indexName() string { return subpath.Join(c.member, "index") }
 
 // moves reports whether the run has taken the checkout to another commit or branch, or into a merge.
 func (c *Checkout) moves() bool { return len(c.refs()) > 0 || c.branch() != nil }

@@ -7,7 +7,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
 // Diverted returns the checkouts that stay as the user has them, although the run has moved them.
@@ -21,7 +20,7 @@ func (r *Repo) Diverted() (diverted []*Checkout) {
 }
 
 // Name returns the checkout's HEAD, as a notice names it.
-func (c *Checkout) Name() string { return c.repo.Name() + " " + tree.Join(c.member, "HEAD") }
+func (c *Checkout) Name() string { return c.repo.Name() + " " + subpath.Join(c.member, "HEAD") }
 
 // Reported says that the conflict of a ref already tells why the checkout stays.
 func (c *Checkout) Reported() bool {
@@ -32,7 +31,7 @@ func (c *Checkout) Reported() bool {
 func (c *Checkout) ownFiles() (files []*Change) {
 	for _, file := range c.repo.review.Changes {
 		if file.view == c.files && !file.InGit && file.Path != c.dir && subpath.Within(file.Path, c.dir) &&
-			c.files.git.around(tree.Parent(file.Path)).dir == c.dir {
+			c.files.git.around(subpath.Parent(file.Path)).dir == c.dir {
 			files = append(files, file)
 		}
 	}

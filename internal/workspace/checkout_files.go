@@ -22,7 +22,7 @@ func (c *Checkout) change(path string) *Change {
 	if c.files == nil {
 		return nil
 	}
-	if file := c.files.byPath[tree.Join(c.dir, path)]; file != nil && !file.isFolder() {
+	if file := c.files.byPath[subpath.Join(c.dir, path)]; file != nil && !file.isFolder() {
 		return file
 	}
 	return nil
@@ -30,7 +30,7 @@ func (c *Checkout) change(path string) *Change {
 
 // hostVersion returns a file of the checkout as the user has it. A hidden one is not read.
 func (c *Checkout) hostVersion(path string) (v Version) {
-	if path = tree.Join(c.dir, path); c.files != nil {
+	if path = subpath.Join(c.dir, path); c.files != nil {
 		v.Entry, _ = c.files.project.Stat(path)
 		v.read = func(limit int64) ([]byte, error) {
 			if c.files.hidden(path, v.Kind) {
@@ -79,14 +79,14 @@ func (r *Repo) isAlike(v Version, item gitfile.Item) bool {
 }
 
 func (c *Checkout) editOf(d gitfile.Difference) Edit {
-	name := tree.Join(c.dir, d.Path)
+	name := subpath.Join(c.dir, d.Path)
 	return Edit{Before: c.repo.version(name, d.Before), After: c.repo.version(name, d.After)}
 }
 
 // judge judges a file of a commit or an index as if it were checked out. One that the user has already is harmless.
 func (c *Checkout) judge(d gitfile.Difference) risk.Finding {
 	review := c.repo.review
-	finding := review.views[0].judgeEdit(tree.Join(c.dir, d.Path), false, c.editOf(d), review.linked)
+	finding := review.views[0].judgeEdit(subpath.Join(c.dir, d.Path), false, c.editOf(d), review.linked)
 	if finding.Why != "" && c.files != nil && !risk.OfCache(d.Path, false).Held && c.repo.isAlike(c.hostVersion(d.Path), d.After) {
 		return risk.Finding{}
 	}
@@ -97,7 +97,7 @@ func (c *Checkout) judge(d gitfile.Difference) risk.Finding {
 func (c *Checkout) heldAmong(files []gitfile.Difference) string {
 	for _, d := range files {
 		if finding := c.judge(d); finding.Held {
-			return "changes " + tree.Join(c.dir, d.Path) + ": " + finding.Why
+			return "changes " + subpath.Join(c.dir, d.Path) + ": " + finding.Why
 		}
 	}
 	return ""
@@ -187,7 +187,7 @@ func lineSet(v Version) (lines map[string]bool, ok bool) {
 
 // keepFolders calls off the removal of the folders above a file that stays.
 func (v *view) keepFolders(stays *Change) {
-	for dir := tree.Parent(stays.Path); dir != ""; dir = tree.Parent(dir) {
+	for dir := subpath.Parent(stays.Path); dir != ""; dir = subpath.Parent(dir) {
 		if c := v.byPath[dir]; c != nil && c.Old.Kind == tree.Dir && c.New.Kind != tree.Dir {
 			c.Conflict = conflictStays
 		}

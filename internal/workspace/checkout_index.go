@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
@@ -79,7 +80,7 @@ func (c *Checkout) compareIndex() {
 func (c *Checkout) baseIndex() (gitfile.Index, error) {
 	r, path := c.repo, c.repo.path(c.indexName())
 	if r.view.bases[path] == nil && !r.view.inGitState(path) {
-		if own, _ := gitDirsOf(r.review.views[0].Path); own == tree.Join(r.Abs(), c.member) {
+		if own, _ := gitDirsOf(r.review.views[0].Path); own == subpath.Join(r.Abs(), c.member) {
 			if data, err := os.ReadFile(r.review.baseIndex); err == nil {
 				return parseIndex(data, nil, r.hash)
 			}
@@ -206,7 +207,7 @@ func (m indexMerge) judge() {
 			all = append(all, gitfile.Difference{Path: path, Before: before})
 		}
 		for _, e := range x.edits[path] {
-			if e.Unwatched() && m.files != nil && m.files.now(tree.Join(m.dir, path)).Kind == tree.File {
+			if e.Unwatched() && m.files != nil && m.files.now(subpath.Join(m.dir, path)).Kind == tree.File {
 				r.Held = "it tells git not to look at some files for changes"
 			}
 			before, _ := x.host.At(path).Item()

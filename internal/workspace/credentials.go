@@ -26,7 +26,7 @@ func (v *view) class(path string, kind tree.Kind) hide.Class {
 		return hide.Always
 	}
 	// The patterns in a layer of version 1 are all that was hidden from its run. A reflog is never applied.
-	if class := v.hiding.Class(tree.Join(v.Path, path), kind.Mode()); class == hide.Always || !v.formatOne && class != hide.Reflog {
+	if class := v.hiding.Class(subpath.Join(v.Path, path), kind.Mode()); class == hide.Always || !v.formatOne && class != hide.Reflog {
 		return class
 	}
 	return hide.Ordinary
@@ -40,7 +40,7 @@ func (v *view) served(path string, kind tree.Kind) judge.Verdict {
 	case hide.Always:
 		return judge.Verdict{Treatment: judge.Hidden}
 	}
-	return v.hiding.At(tree.Join(v.Path, path))
+	return v.hiding.At(subpath.Join(v.Path, path))
 }
 
 func (v *view) hidden(path string, kind tree.Kind) bool {

@@ -88,7 +88,7 @@ func (s *restater) addChanges() (err error) {
 		if c.Path == "" || c.Skipped() || c.idle || covered != "" && subpath.Within(c.Path, covered) || !layer.ValidPath(c.Path) || s.inGitState(c.Path) {
 			continue
 		}
-		if err := s.folder(tree.Parent(c.Path)); err != nil {
+		if err := s.folder(subpath.Parent(c.Path)); err != nil {
 			return err
 		}
 		switch {
@@ -135,7 +135,7 @@ func (s *restater) folder(dir string) error {
 	if _, made := s.modes[dir]; made {
 		return nil
 	}
-	if err := s.folder(tree.Parent(dir)); err != nil {
+	if err := s.folder(subpath.Parent(dir)); err != nil {
 		return err
 	}
 	c, base, now := s.byPath[dir], s.bases[dir], s.now(dir)
@@ -196,7 +196,7 @@ func (s *restater) linkAll(path string) error {
 	}
 	names, err := s.upper.List(path)
 	for _, name := range names {
-		err = errors.Join(err, s.linkAll(tree.Join(path, name)))
+		err = errors.Join(err, s.linkAll(subpath.Join(path, name)))
 	}
 	return err
 }

@@ -39,7 +39,7 @@ const fewOutputs = 20
 
 // bulkAt says what a folder holds, if none above it is bulk. One with tracked files in it is none.
 func (v *view) bulkAt(dir string) (kind bulk) {
-	parent, name := tree.Split(dir)
+	parent, name := subpath.Split(dir)
 	either := func(file string) bool { return v.now(file).Kind == tree.File || v.project.Kind(file) == tree.File }
 	named := func(patterns []string) bool {
 		return slices.ContainsFunc(patterns, func(pattern string) bool { ok, _ := path.Match(pattern, name); return ok })
@@ -75,7 +75,7 @@ func (v *view) foldingOf(dir string) *folding {
 	if done || dir == "" || v.number > 0 {
 		return f
 	}
-	if f = v.foldingOf(tree.Parent(dir)); f == nil {
+	if f = v.foldingOf(subpath.Parent(dir)); f == nil {
 		if kind := v.bulkAt(dir); kind != notBulk {
 			f = &folding{top: dir, kind: kind}
 		}
@@ -87,7 +87,7 @@ func (v *view) foldingOf(dir string) *folding {
 // fold marks the changes that the summary of their folder may stand for.
 func (v *view) fold(changes []*Change) {
 	for _, c := range changes {
-		if f := v.foldingOf(tree.Parent(c.Path)); f != nil && !c.Implied {
+		if f := v.foldingOf(subpath.Parent(c.Path)); f != nil && !c.Implied {
 			f.installed = f.installed || slices.Contains(manifests, path.Base(c.Path))
 			if c.Old.Kind != tree.None && slices.Contains(outputEndings, path.Ext(c.Path)) {
 				f.rebuilt++
@@ -96,7 +96,7 @@ func (v *view) fold(changes []*Change) {
 	}
 	shadows := map[string]bool{}
 	for _, c := range changes {
-		f := v.foldingOf(tree.Parent(c.Path))
+		f := v.foldingOf(subpath.Parent(c.Path))
 		if c.Implied {
 			f = v.foldingOf(c.Path)
 		}
@@ -111,7 +111,7 @@ func (v *view) fold(changes []*Change) {
 		case shadows[pkg]:
 			finding.Why = "Node loads it in place of a package of that name further up"
 		case f != nil:
-			rel, _ := subpath.Rel(c.Path, tree.Parent(f.top))
+			rel, _ := subpath.Rel(c.Path, subpath.Parent(f.top))
 			finding = risk.OfGenerated(rel, c.New.Kind == tree.Link)
 		}
 		if c.Flag = cmp.Or(finding.Why, c.Flag); f != nil && finding.Why == "" && (c.Implied || v.isBulk(c, f, pkg)) {
@@ -135,8 +135,8 @@ func (v *view) isBulk(c *Change, f *folding, pkg string) bool {
 	case pkg != "":
 		return comesOrGoes(pkg) || v.byPath[pkg+"/package.json"] != nil || pkg == c.Path && f.installed
 	}
-	return f.installed || comesOrGoes(f.top) || c.Old.Kind == tree.None && (comesOrGoes(tree.Parent(c.Path)) || !risk.InPackage(c.Path) ||
-		strings.HasSuffix(tree.Parent(c.Path), "node_modules"))
+	return f.installed || comesOrGoes(f.top) || c.Old.Kind == tree.None && (comesOrGoes(subpath.Parent(c.Path)) || !risk.InPackage(c.Path) ||
+		strings.HasSuffix(subpath.Parent(c.Path), "node_modules"))
 }
 
 // nodePackage returns the folder of the Node package that a path is, or is in.
@@ -169,7 +169,7 @@ func (v *view) shadows(pkg string) bool {
 		return false
 	}
 	for dir != "" {
-		if dir = tree.Parent(dir); v.now(tree.Join(dir, "node_modules/"+name)).Kind != tree.None {
+		if dir = subpath.Parent(dir); v.now(subpath.Join(dir, "node_modules/"+name)).Kind != tree.None {
 			return true
 		}
 	}

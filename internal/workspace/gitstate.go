@@ -26,7 +26,7 @@ type gitUnit struct {
 
 // noteGitState takes note of an upper folder that stands over the project's of the same path.
 func (v *view) noteGitState(dir string, marks layer.Marks) {
-	parent, name := tree.Split(tree.Parent(dir))
+	parent, name := subpath.Split(subpath.Parent(dir))
 	state := v.gitDirs[parent]
 	switch {
 	case name == "worktrees" && state != nil && state.dirs[0] == parent:
@@ -42,7 +42,7 @@ func (v *view) noteGitState(dir string, marks layer.Marks) {
 // gitStateOf returns the state that a path is part of, or nil.
 func (v *view) gitStateOf(path string) *gitUnit {
 	for len(v.gitDirs) > 0 && path != "" {
-		dir, name := tree.Split(path)
+		dir, name := subpath.Split(path)
 		if state := v.gitDirs[dir]; state != nil && layer.IsGitState(name) {
 			return state
 		}
@@ -65,12 +65,12 @@ func (v *view) gitStateNames(dir string) []string {
 
 // sameIndex reports whether c is an index that stages the same as its base.
 func (v *view) sameIndex(c *Change) bool {
-	dir, name := tree.Split(c.Path)
+	dir, name := subpath.Split(c.Path)
 	state := v.gitDirs[dir]
 	if name != "index" || state == nil || !c.Base.is(tree.File) || c.New.Kind != tree.File {
 		return false
 	}
-	hash := readConfig(v.project, tree.Join(state.dirs[0], "config")).Hash()
+	hash := readConfig(v.project, subpath.Join(state.dirs[0], "config")).Hash()
 	data, err := c.Base.Read(gitfile.MaxIndex)
 	base, baseErr := parseIndex(data, err, hash)
 	data, err = c.readNew(gitfile.MaxIndex)
@@ -87,7 +87,7 @@ func (v *view) entriesOf(state *gitUnit) (paths []string, err error) {
 		}
 		for _, name := range names {
 			if layer.IsGitState(name) {
-				paths = append(paths, tree.Join(dir, name))
+				paths = append(paths, subpath.Join(dir, name))
 			}
 		}
 	}

@@ -34,7 +34,7 @@ func (v *view) judge(c *Change, linked aliases) {
 		}
 	}
 	// What is in a new folder waits for the folder.
-	if parent := v.byPath[tree.Parent(c.Path)]; c.Path != "" && parent != nil && parent.New.Kind == tree.Dir && parent.Old.Kind != tree.Dir {
+	if parent := v.byPath[subpath.Parent(c.Path)]; c.Path != "" && parent != nil && parent.New.Kind == tree.Dir && parent.Old.Kind != tree.Dir {
 		c.hold(parent.Held)
 	}
 }
@@ -48,7 +48,7 @@ func (v *view) judgeEdit(path string, inGit bool, e Edit, linked aliases) (findi
 		}
 	}
 	hold := func(why string) { note(risk.Finding{Held: why != "", Why: why}) }
-	dir, name := tree.Split(path)
+	dir, name := subpath.Split(path)
 	deleted := e.After.Kind == tree.None
 	if !inGit {
 		hold(v.misuseOfCredentials(path, e))
@@ -57,13 +57,13 @@ func (v *view) judgeEdit(path string, inGit bool, e Edit, linked aliases) (findi
 			note(e.byContent(judge))
 		}
 		// Git needs little more than a HEAD to obey the settings beside it.
-		if parent, folder := tree.Split(dir); risk.Steers(name) && v.hasHead(dir) || strings.EqualFold(folder, "hooks") && v.hasHead(parent) {
+		if parent, folder := subpath.Split(dir); risk.Steers(name) && v.hasHead(dir) || strings.EqualFold(folder, "hooks") && v.hasHead(parent) {
 			hold("it is in a git repository, whose settings can run programs")
 		}
 	} else if name == "config" && !deleted {
 		note(e.byContent(risk.OfGitConfig))
 	}
-	hold(linked.covers(tree.Join(v.Path, path), e.After.Kind == tree.Link))
+	hold(linked.covers(subpath.Join(v.Path, path), e.After.Kind == tree.Link))
 	switch e.After.Kind {
 	case tree.File:
 		note(risk.OfMode(e.After.Mode))
@@ -81,7 +81,7 @@ func (v *view) judgeEdit(path string, inGit bool, e Edit, linked aliases) (findi
 }
 
 func (v *view) hasHead(dir string) bool {
-	kind := v.now(tree.Join(dir, "HEAD")).Kind
+	kind := v.now(subpath.Join(dir, "HEAD")).Kind
 	return kind == tree.File || kind == tree.Link
 }
 
@@ -107,7 +107,7 @@ func (v *view) readLink(abs string) (string, error) {
 func (v *view) findDeletedOnHost(changes []*Change) {
 	for _, c := range changes {
 		if c.Old.Kind != tree.None || c.New.Kind != tree.File && c.New.Kind != tree.Link || c.from != "" || c.Partner != nil ||
-			c.Conflict != "" || v.inConflict(tree.Parent(c.Path)) {
+			c.Conflict != "" || v.inConflict(subpath.Parent(c.Path)) {
 			continue
 		}
 		// Build output that both have cleared away is no conflict, unless it was edited in place.
@@ -135,14 +135,14 @@ func (v *view) wasCopied(c *Change) bool {
 // is in one that does.
 func (v *view) inConflict(dir string) bool {
 	c := v.byPath[dir]
-	return c != nil && c.Old.Kind != tree.Dir && (c.Conflict != "" || v.inConflict(tree.Parent(dir)))
+	return c != nil && c.Old.Kind != tree.Dir && (c.Conflict != "" || v.inConflict(subpath.Parent(dir)))
 }
 
 // lostAnEntry reports whether the user may have removed path. A kernel overlay
 // does not say which file it copied, so without bases this is all there is to go by.
 func (v *view) lostAnEntry(path string) bool {
 	for path != "" {
-		path = tree.Parent(path)
+		path = subpath.Parent(path)
 		if e, _ := v.project.Stat(path); e.Kind == tree.Dir {
 			return v.later(e.MTime) && !v.ours(path, e)
 		}

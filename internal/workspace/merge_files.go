@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/merge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/project"
@@ -140,7 +141,7 @@ func (m *fileMerge) run(r *Review, c *Change, base *Base, ourPath string) error 
 	// Each bit of the mode is merged alone.
 	m.baseMode, m.mode = start.Mode, start.Mode^(start.Mode^m.ourMode|start.Mode^c.New.Mode)
 	driver := v.git.mergeDriver(m.path)
-	if _, name := tree.Split(m.path); c.InGit && name == "config" {
+	if _, name := subpath.Split(m.path); c.InGit && name == "config" {
 		driver = "union" // git adds each new section at the end
 	}
 	var err error
@@ -185,8 +186,8 @@ func (v *view) goneOnBothSides() []string {
 // besideName returns a free path for the sandbox's version of path.
 func (v *view) besideName(path, runID string) string {
 	const room = 220
-	dir, name := tree.Split(path)
-	first := fmt.Sprintf("%s.glassroom-%s", tree.Join(dir, name[:min(len(name), room)]), runID)
+	dir, name := subpath.Split(path)
+	first := fmt.Sprintf("%s.glassroom-%s", subpath.Join(dir, name[:min(len(name), room)]), runID)
 	path = first
 	for n := 2; v.taken[path] || v.byPath[path] != nil || v.project.Kind(path) != tree.None; n++ {
 		path = first + "-" + strconv.Itoa(n)

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/merge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
@@ -70,7 +71,7 @@ func (v *view) addedByCommits(repos []*Repo) (paths []string) {
 	for _, repo := range repos {
 		for _, checkout := range repo.checkouts {
 			for _, d := range checkout.committed() {
-				if path := tree.Join(checkout.dir, d.Path); checkout.files == v && d.Before.ID == "" && v.project.Kind(path) == tree.File {
+				if path := subpath.Join(checkout.dir, d.Path); checkout.files == v && d.Before.ID == "" && v.project.Kind(path) == tree.File {
 					paths = append(paths, path)
 				}
 			}
@@ -92,11 +93,11 @@ func (v *view) mayBeMoved(path string, inodes map[uint64]bool) bool {
 func (v *view) newBeside(gone []*Change, inodes map[uint64]bool) (paths []string) {
 	listed := map[string]bool{}
 	for _, c := range gone {
-		if dir := tree.Parent(c.Path); !listed[dir] {
+		if dir := subpath.Parent(c.Path); !listed[dir] {
 			listed[dir] = true
 			names, _ := v.project.List(dir) // the folder may have gone too
 			for _, name := range names {
-				paths = append(paths, tree.Join(dir, name))
+				paths = append(paths, subpath.Join(dir, name))
 			}
 		}
 	}
@@ -114,7 +115,7 @@ func (v *view) newAnywhere(inodes map[uint64]bool) (paths []string) {
 	_ = walk(v.Path, func(f found) bool {
 		mu.Lock()
 		defer mu.Unlock()
-		dir, name := tree.Split(f.Path)
+		dir, name := subpath.Split(f.Path)
 		above := folders[dir]
 		if searched++; f.Kind == tree.File && (above.changed || above.moved) && v.mayBeMoved(f.Path, inodes) {
 			paths = append(paths, f.Path)

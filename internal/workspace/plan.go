@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
@@ -124,7 +125,7 @@ func (p *planner) planFiles(changes []*Change) error {
 			chosen[c] = p.chosen(c)
 		}
 		if !chosen[c] {
-			kept[tree.Parent(c.Path)] = true
+			kept[subpath.Parent(c.Path)] = true
 		}
 	}
 	for _, c := range changes {
@@ -177,7 +178,7 @@ func (p *planner) addChange(c *Change, step journal.Step) (err error) {
 		step.After.UID, step.After.GID, step.After.Xattrs = c.Old.UID, c.Old.GID, step.Before.Xattrs
 	}
 	if c.New.Kind == tree.Dir && c.Old.Kind != tree.Dir {
-		step.After.Mode |= p.now(tree.Parent(c.Path)).Mode & unix.S_ISGID
+		step.After.Mode |= p.now(subpath.Parent(c.Path)).Mode & unix.S_ISGID
 	}
 	if c.InGit && c.Held == "" {
 		step.After.Mode &^= unix.S_ISUID
@@ -202,9 +203,9 @@ func (p *planner) before(path string, e tree.Entry) journal.State {
 // place plans the folders above path, and returns where path will be. That
 // differs from path below a folder that is the sandbox's side of a conflict.
 func (p *planner) place(path string, phase journal.Phase) (string, bool) {
-	dir, name := tree.Split(path)
+	dir, name := subpath.Split(path)
 	folder := p.folder(dir, phase)
-	return tree.Join(folder.path, name), folder.ok
+	return subpath.Join(folder.path, name), folder.ok
 }
 
 // folder plans that dir exists by the given phase.
@@ -213,7 +214,7 @@ func (p *planner) folder(dir string, phase journal.Phase) plannedFolder {
 	if planned {
 		if f.step >= 0 && p.record.Steps[f.step].Phase > phase {
 			p.record.Steps[f.step].Phase = phase
-			p.folder(tree.Parent(dir), phase)
+			p.folder(subpath.Parent(dir), phase)
 		}
 		return f
 	}

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
@@ -82,9 +83,9 @@ func (p *planner) planEmptied(changes []*Change) {
 		}
 	}
 	for _, c := range changes {
-		for dir := tree.Parent(c.Path); c.Merged != "" && gone[c.Path] && dir != "" && !gone[dir]; dir = tree.Parent(dir) {
+		for dir := subpath.Parent(c.Path); c.Merged != "" && gone[c.Path] && dir != "" && !gone[dir]; dir = subpath.Parent(dir) {
 			names, err := p.project.List(dir)
-			stays := slices.ContainsFunc(names, func(name string) bool { return !gone[tree.Join(dir, name)] })
+			stays := slices.ContainsFunc(names, func(name string) bool { return !gone[subpath.Join(dir, name)] })
 			if err != nil || stays || p.upper.Kind(dir) == tree.Dir || p.byPath[dir] != nil {
 				break
 			}

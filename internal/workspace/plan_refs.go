@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -100,7 +101,7 @@ func (p *repoPlanner) logEntry(old, now, message string) []gitfile.LogEntry {
 
 // logHead adds to the log of a HEAD that comes to another commit or branch.
 func (p *repoPlanner) logHead(c *Checkout) {
-	name, message := tree.Join(c.member, "HEAD"), "glassroom apply: run "+p.runID
+	name, message := subpath.Join(c.member, "HEAD"), "glassroom apply: run "+p.runID
 	at := slices.IndexFunc(p.moves, func(m gitfile.Move) bool { return m.Name == name })
 	if at >= 0 && c.at.host.head != "" {
 		// `git switch -` reads these words.
@@ -124,8 +125,8 @@ func (p *repoPlanner) planMoves() error {
 		if p.logHead(c); r.config.UsesReftable() && c.at.host.head == "" {
 			// These make older versions of git take the folder for a repository that they cannot use.
 			dir := r.path(c.member)
-			p.write(journal.Step{Path: tree.Join(dir, "HEAD"), Content: []byte("ref: refs/heads/.invalid\n")}, tree.Entry{})
-			p.write(journal.Step{Path: tree.Join(dir, "refs/heads"), Content: []byte("the refs are in reftables\n")}, tree.Entry{})
+			p.write(journal.Step{Path: subpath.Join(dir, "HEAD"), Content: []byte("ref: refs/heads/.invalid\n")}, tree.Entry{})
+			p.write(journal.Step{Path: subpath.Join(dir, "refs/heads"), Content: []byte("the refs are in reftables\n")}, tree.Entry{})
 		}
 	}
 	group := journal.Place{Root: p.number, Path: r.marker()}
@@ -167,13 +168,13 @@ func (p *gitPlanner) writeRefs(refs *gitfile.Refs, moves []gitfile.Move) error {
 	// ones go first: planning that folder replaces the file.
 	slices.SortStableFunc(writes, func(a, b gitfile.Write) int { return min(len(b.Content), 1) - min(len(a.Content), 1) })
 	for _, w := range writes {
-		if path := tree.Join(p.dir, w.Path); w.Content == nil && p.project.Kind(path) == tree.File {
+		if path := subpath.Join(p.dir, w.Path); w.Content == nil && p.project.Kind(path) == tree.File {
 			p.vacated[path] = true
 		}
 	}
 	mark := len(p.record.Steps)
 	for _, w := range writes {
-		step := journal.Step{Path: tree.Join(p.dir, w.Path), Content: w.Content, Phase: journal.Refs, Lock: true, Ref: true}
+		step := journal.Step{Path: subpath.Join(p.dir, w.Path), Content: w.Content, Phase: journal.Refs, Lock: true, Ref: true}
 		old, err := p.project.Stat(step.Path)
 		if err != nil {
 			return err
@@ -185,7 +186,7 @@ func (p *gitPlanner) writeRefs(refs *gitfile.Refs, moves []gitfile.Move) error {
 			step.Phase, step.Lock, step.Ref, step.Minor = journal.Indexes, false, false, true
 		case gitfile.LooseRef:
 			if old.Kind == tree.None && strings.HasPrefix(w.Path, "refs/") {
-				step.Packed = &journal.Packed{File: tree.Join(p.dir, "packed-refs"), Ref: w.Path, ID: refs.Packed(w.Path), Hash: p.hash}
+				step.Packed = &journal.Packed{File: subpath.Join(p.dir, "packed-refs"), Ref: w.Path, ID: refs.Packed(w.Path), Hash: p.hash}
 			}
 		}
 		if _, replaced := p.folders[step.Path]; w.Content == nil && (replaced || old.Kind != tree.File) {
@@ -210,7 +211,7 @@ func (p *gitPlanner) write(step journal.Step, old tree.Entry) bool {
 		if path, ok := p.place(step.Path, step.Phase); !ok || path != step.Path {
 			return false
 		}
-		mode := p.now(tree.Join(p.dir, "HEAD")).Mode&0o666 | 0o600
+		mode := p.now(subpath.Join(p.dir, "HEAD")).Mode&0o666 | 0o600
 		if old.Kind == tree.File {
 			mode = old.Mode
 		} else if step.Object {

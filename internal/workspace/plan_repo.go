@@ -147,7 +147,7 @@ func (p *repoPlanner) planDiversion(c *Checkout) {
 		if p.done[file] = file.onBranch || file.Implied && !holdsMore[file.Path]; p.done[file] || file.Skipped() {
 			continue
 		}
-		more, holdsMore[tree.Parent(file.Path)] = true, true
+		more, holdsMore[subpath.Parent(file.Path)] = true, true
 		if item, committed := c.runItem(file); committed && !file.isFolder() {
 			if base, ok := p.repo.baseOfItem(item); ok {
 				p.record.Bases[journal.Place{Root: file.view.number, Path: file.Path}] = base
@@ -189,7 +189,7 @@ func (p *repoPlanner) planObjects() error {
 		return operation == "rebase"
 	})
 	for rel := range r.objectFiles {
-		dir, name := tree.Split(rel)
+		dir, name := subpath.Split(rel)
 		isLFS := gitfile.SHA256.IsID(name) && rel == gitfile.LFSPath(name)
 		isLoose := r.hash.IsID(strings.TrimPrefix(dir, "objects/")+name) && len(dir) == len("objects/00")
 		if c := r.added(rel); c != nil && (isLFS && len(p.roots) > 0 || isLoose && rebasing) {

@@ -38,20 +38,20 @@ func (g *projectGit) around(dir string) *workTree {
 	case t != nil:
 	case dir == "" || g.project.Kind(dir+"/.git") != tree.None:
 		t = &workTree{dir: dir}
-		t.own, t.common = gitDirsOf(tree.Join(g.project.Path, dir))
+		t.own, t.common = gitDirsOf(subpath.Join(g.project.Path, dir))
 	default:
-		t = g.around(tree.Parent(dir))
+		t = g.around(subpath.Parent(dir))
 	}
 	g.repos[dir] = t
 	return t
 }
 
 // inRepository reports whether git could track a path.
-func (g *projectGit) inRepository(path string) bool { return g.around(tree.Parent(path)).own != "" }
+func (g *projectGit) inRepository(path string) bool { return g.around(subpath.Parent(path)).own != "" }
 
 // tracked reports whether git tracks anything at or below a path.
 func (g *projectGit) tracked(path string) bool {
-	t := g.around(tree.Parent(path))
+	t := g.around(subpath.Parent(path))
 	if !t.indexRead && t.own != "" {
 		t.indexRead = true
 		t.index, _ = gitfile.ParseIndex(readIn(t.own, "index", gitfile.MaxIndex), settingsAt(t.common+"/config").Hash())
@@ -62,7 +62,7 @@ func (g *projectGit) tracked(path string) bool {
 
 // trackedAt reports whether a path was in the last commit from before a time, in Unix seconds.
 func (g *projectGit) trackedAt(path string, when int64) bool {
-	t := g.around(tree.Parent(path))
+	t := g.around(subpath.Parent(path))
 	if t.own == "" {
 		return false
 	}
@@ -99,10 +99,10 @@ func (t *workTree) head(config gitfile.Config) string {
 
 // rule returns what the files of one name, and the repository's own file of that kind, say of a path.
 func (g *projectGit) rule(path, name, own string, parse func([]byte) gitfile.Rules) string {
-	t := g.around(tree.Parent(path))
+	t := g.around(subpath.Parent(path))
 	for dir := path; dir != t.dir; {
-		dir = tree.Parent(dir)
-		file := tree.Join(dir, name)
+		dir = subpath.Parent(dir)
+		file := subpath.Join(dir, name)
 		rules, read := g.rules[file]
 		if !read {
 			data, _ := g.project.Read(file, maxSmallFile)

@@ -55,9 +55,9 @@ type Repo struct {
 func (r *Repo) Name() string { return r.view.name(r.Dir) }
 
 // Abs returns the full path of the git folder.
-func (r *Repo) Abs() string { return tree.Join(r.view.Path, r.Dir) }
+func (r *Repo) Abs() string { return subpath.Join(r.view.Path, r.Dir) }
 
-func (r *Repo) path(rel string) string { return tree.Join(r.Dir, rel) }
+func (r *Repo) path(rel string) string { return subpath.Join(r.Dir, rel) }
 
 func (r *Repo) refuse(why string) { r.Refused = cmp.Or(r.Refused, why) }
 
@@ -72,7 +72,7 @@ func (v *view) sortOutGit(review *Review) (files []*Change, repos []*Repo) {
 			return repo
 		}
 		if dir != "" {
-			repo = repoOf(tree.Parent(dir))
+			repo = repoOf(subpath.Parent(dir))
 		}
 		if v.startsRepo(dir, repo) {
 			repo = v.repo(dir, review)
@@ -85,7 +85,7 @@ func (v *view) sortOutGit(review *Review) (files []*Change, repos []*Repo) {
 		repoOf(state.dirs[0])
 	}
 	for _, c := range v.changes {
-		dir := tree.Parent(c.Path)
+		dir := subpath.Parent(c.Path)
 		if c.isFolder() {
 			dir = c.Path
 		}
@@ -103,7 +103,7 @@ func (v *view) sortOutGit(review *Review) (files []*Change, repos []*Repo) {
 func (v *view) repo(dir string, review *Review) *Repo {
 	if v.repos[dir] == nil {
 		v.repos[dir] = &Repo{
-			Dir: dir, New: v.project.Kind(tree.Join(dir, "HEAD")) == tree.None, view: v, review: review,
+			Dir: dir, New: v.project.Kind(subpath.Join(dir, "HEAD")) == tree.None, view: v, review: review,
 			objectFiles: map[string]*Change{}, byName: map[string]*Ref{}, commits: map[string]*Commit{},
 		}
 		if state := v.gitDirs[dir]; state != nil && state.dirs[0] == dir {
@@ -122,7 +122,7 @@ func (c *Change) only(kind tree.Kind) bool {
 
 func (v *view) startsRepo(dir string, outer *Repo) bool {
 	if outer == nil {
-		_, name := tree.Split(dir)
+		_, name := subpath.Split(dir)
 		return strings.EqualFold(name, ".git") || isGitDir(v.project, dir)
 	}
 	// Submodules keep their git folders in that of their superproject or worktree.
@@ -140,7 +140,7 @@ func (r *Repo) claim(c *Change) bool {
 	rel, _ := subpath.Rel(c.Path, r.Dir)
 	member, rest := gitfile.SplitWorktree(rel)
 	top, below, _ := strings.Cut(rest, "/")
-	hasHead := func(member string) bool { return r.view.now(r.path(tree.Join(member, "HEAD"))).Kind == tree.File }
+	hasHead := func(member string) bool { return r.view.now(r.path(subpath.Join(member, "HEAD"))).Kind == tree.File }
 	switch {
 	case c.Refused != "":
 		return false
@@ -221,7 +221,7 @@ func (r *Repo) compare() bool {
 		return r.wants("")
 	}
 	// What is in a new folder waits for the folder.
-	for dir := r.Dir; dir != "" && r.New; dir = tree.Parent(dir) {
+	for dir := r.Dir; dir != "" && r.New; dir = subpath.Parent(dir) {
 		if c := r.view.byPath[dir]; c != nil {
 			r.Held = cmp.Or(r.Held, c.Held)
 		}

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/merge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/replay"
@@ -59,7 +60,7 @@ func (c *Checkout) visits() []visit {
 	if c.visited != nil || r.state == nil {
 		return c.visited
 	}
-	head := tree.Join(c.member, "HEAD")
+	head := subpath.Join(c.member, "HEAD")
 	log := r.refs.host.Log(head)
 	log = log[min(len(r.refs.base.Log(head)), len(log)):]
 	c.visited = []visit{}
@@ -77,7 +78,7 @@ const ever = math.MaxInt64
 
 // swept reports whether the run never wrote a file, and has it as item only because the user had committed that by a time.
 func (c *Checkout) swept(path string, item gitfile.Item, by int64) bool {
-	if c.files == nil || c.change(path) != nil || c.files.bases[tree.Join(c.dir, path)] != nil {
+	if c.files == nil || c.change(path) != nil || c.files.bases[subpath.Join(c.dir, path)] != nil {
 		return false
 	}
 	return slices.ContainsFunc(c.visits(), func(v visit) bool {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
@@ -75,7 +76,7 @@ func (r *Repo) verifyObjects() error {
 	}}
 	for _, rel := range slices.Sorted(maps.Keys(r.objectFiles)) {
 		c := r.added(rel)
-		dir, name := tree.Split(strings.TrimPrefix(rel, "objects/"))
+		dir, name := subpath.Split(strings.TrimPrefix(rel, "objects/"))
 		stem, isIndex := strings.CutSuffix(rel, ".idx")
 		switch data := r.added(stem + ".pack"); {
 		case c == nil:

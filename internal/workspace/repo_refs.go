@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
@@ -68,7 +69,7 @@ func (r *Repo) compareRefs() {
 	for _, checkout := range r.checkouts {
 		for _, name := range checkoutRefs {
 			if checkout.at.run.head != "" {
-				names = append(names, tree.Join(checkout.member, name))
+				names = append(names, subpath.Join(checkout.member, name))
 			}
 		}
 	}
@@ -175,7 +176,7 @@ func (r *Repo) findClashes() {
 
 // clashing returns those of some sorted names that lie above or below name.
 func clashing(names []string, name string) (found []string) {
-	for dir := tree.Parent(name); dir != ""; dir = tree.Parent(dir) {
+	for dir := subpath.Parent(name); dir != ""; dir = subpath.Parent(dir) {
 		if _, taken := slices.BinarySearch(names, dir); taken {
 			found = append(found, dir)
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/merge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/replay"
@@ -96,7 +97,7 @@ func (c *Checkout) replayer() *replay.Replayer {
 	return &replay.Replayer{
 		Graph: c.repo.objects(),
 		Merge: func(path string, versions merge.Versions) (merge.Result, error) {
-			return c.repo.review.merger.Merge(versions, c.repo.review.views[0].git.mergeDriver(tree.Join(c.dir, path)))
+			return c.repo.review.merger.Merge(versions, c.repo.review.views[0].git.mergeDriver(subpath.Join(c.dir, path)))
 		},
 		Seen: func(path string) ([]byte, bool) {
 			file := c.change(path)

@@ -20,7 +20,7 @@ type treeFolder struct {
 }
 
 func (f treeFolder) Read(name string, limit int64) ([]byte, bool, error) {
-	path := tree.Join(f.dir, name)
+	path := subpath.Join(f.dir, name)
 	if f.tree.Kind(path) != tree.File {
 		return nil, false, nil
 	}
@@ -29,10 +29,10 @@ func (f treeFolder) Read(name string, limit int64) ([]byte, bool, error) {
 }
 
 func (f treeFolder) Files(dir string) (files []string) {
-	names, _ := f.tree.List(tree.Join(f.dir, dir)) // what cannot be listed is refused by the scan
+	names, _ := f.tree.List(subpath.Join(f.dir, dir)) // what cannot be listed is refused by the scan
 	for _, name := range names {
-		name = tree.Join(dir, name)
-		if path := tree.Join(f.dir, name); f.tree.Kind(path) != tree.Dir {
+		name = subpath.Join(dir, name)
+		if path := subpath.Join(f.dir, name); f.tree.Kind(path) != tree.Dir {
 			files = append(files, name)
 		} else if layer.ValidPath(path) {
 			files = append(files, f.Files(name)...)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
@@ -125,7 +126,7 @@ func (v *view) wanted(path string) bool {
 		return true
 	}
 	for path != "" {
-		if path = tree.Parent(path); v.left[path+allBelow] {
+		if path = subpath.Parent(path); v.left[path+allBelow] {
 			return true
 		}
 	}
@@ -204,7 +205,7 @@ func (v *view) scanFolder(f folder) error {
 		// What cannot be read costs that path, not the whole review.
 		if _, local := errors.AsType[*fs.PathError](err); local {
 			v.changes = v.changes[:mark]
-			v.refuse(tree.Join(f.path, name), err.Error())
+			v.refuse(subpath.Join(f.path, name), err.Error())
 		} else if err != nil {
 			return err
 		}
@@ -222,7 +223,7 @@ func (v *view) scanEntry(f folder, name string) error {
 	if err := v.count(); err != nil {
 		return err
 	}
-	c := &Change{Path: tree.Join(f.path, name), view: v, covering: !f.cut}
+	c := &Change{Path: subpath.Join(f.path, name), view: v, covering: !f.cut}
 	c.Base = v.bases[c.Path]
 	if !layer.ValidPath(c.Path) {
 		v.refuse(c.Path, fmt.Sprintf("its path is over %d bytes long or %d folders deep", layer.MaxPath, layer.MaxDepth))
@@ -243,7 +244,7 @@ func (v *view) scanEntry(f folder, name string) error {
 		return nil
 	}
 	whiteout := c.New.Kind == tree.Whiteout
-	if from := tree.Join(f.source, name); c.New.Kind == tree.None && f.merged && !v.inGitState(c.Path) {
+	if from := subpath.Join(f.source, name); c.New.Kind == tree.None && f.merged && !v.inGitState(c.Path) {
 		if c.New, err = v.project.Stat(from); err != nil {
 			return err
 		}
@@ -313,7 +314,7 @@ func (v *view) scanFile(c *Change, movedIn bool) error {
 
 func (v *view) scanSubfolder(parent folder, name string, c *Change, movedIn bool) error {
 	f := folder{
-		path: c.Path, inUpper: c.from == "", source: tree.Join(parent.source, name), merged: parent.merged, cut: parent.cut,
+		path: c.Path, inUpper: c.from == "", source: subpath.Join(parent.source, name), merged: parent.merged, cut: parent.cut,
 		host: c.Old, movedIn: movedIn,
 	}
 	var marks layer.Marks

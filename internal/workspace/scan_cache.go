@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -9,7 +10,7 @@ import (
 // dropsCache reports whether c is a compiled cache, which is no change. Nobody
 // can review one, and the host would run it in place of the source that was reviewed.
 func (v *view) dropsCache(c *Change) bool {
-	_, name := tree.Split(c.Path)
+	_, name := subpath.Split(c.Path)
 	removed := c.New.Kind == tree.None || c.New.Kind == tree.Whiteout
 	if !risk.IsCache(c.Path) && (name != risk.PythonCache || !removed) {
 		return false

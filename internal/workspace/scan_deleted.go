@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -49,7 +50,7 @@ func (v *view) scanEmptied(dir string, movedIn bool) (emptied bool, err error) {
 		if err := v.count(); err != nil {
 			return false, err
 		}
-		path := tree.Join(dir, name)
+		path := subpath.Join(dir, name)
 		old, err := v.project.Stat(path)
 		if err != nil {
 			return false, err
@@ -71,7 +72,7 @@ func (v *view) stayingNotices(changes []*Change) (notices []Notice) {
 			continue
 		}
 		for from, to := c.Path, c.Partner.Path; strings.Contains(from, "/") && strings.Contains(to, "/"); {
-			from, to = tree.Parent(from), tree.Parent(to)
+			from, to = subpath.Parent(from), subpath.Parent(to)
 			renamed[from] = to
 		}
 	}
@@ -81,7 +82,7 @@ func (v *view) stayingNotices(changes []*Change) (notices []Notice) {
 			cause, removed = "the run did not see all that is in it", "it"
 		}
 		why := cause + ", so it stays although the run removed " + removed
-		for dir := tree.Parent(path); dir != ""; dir = tree.Parent(dir) {
+		for dir := subpath.Parent(path); dir != ""; dir = subpath.Parent(dir) {
 			if to := renamed[dir]; to != "" && to != dir {
 				why = cause + ", so it stays although the run renamed its folder; move it to " + v.name(to+path[len(dir):]) + " yourself"
 				break

@@ -59,8 +59,8 @@ func SurveyRoot(root string, hiding *judge.Judge, skip func(path string) bool, g
 				return false
 			}
 		}
-		dir, name := tree.Split(f.Path)
-		_, folder := tree.Split(dir)
+		dir, name := subpath.Split(f.Path)
+		_, folder := subpath.Split(dir)
 		inGit := folder == ".git" || guard != nil && slices.Contains(guard.GitDirs, dir)
 		if guard != nil && (f.Kind == tree.File || f.Kind == tree.Dir) {
 			covered := guard.Covers(f.Path) && (dir == "" || !guard.Covers(dir))
@@ -106,7 +106,7 @@ func walk(root string, visit func(found) bool, closed func(dir string)) error {
 			once.Do(func() { failure = fmt.Errorf("look through the workspace: %w", err) })
 		}
 		for _, entry := range entries {
-			next := found{tree.Join(dir, entry.Name()), kindOf(entry.Type()), int(f.Fd())}
+			next := found{subpath.Join(dir, entry.Name()), kindOf(entry.Type()), int(f.Fd())}
 			if !visit(next) || next.Kind != tree.Dir {
 				continue
 			}
@@ -146,13 +146,13 @@ func DirectGuard(root string) (guard risk.Guard) {
 	var addGitDirs func(dir string, depth int)
 	addGitDirs = func(dir string, depth int) {
 		folders := []string{dir}
-		if t.Kind(tree.Join(dir, "HEAD")) == tree.File {
-			guard.GitDirs, folders = append(guard.GitDirs, dir), []string{tree.Join(dir, "modules"), tree.Join(dir, "worktrees")}
+		if t.Kind(subpath.Join(dir, "HEAD")) == tree.File {
+			guard.GitDirs, folders = append(guard.GitDirs, dir), []string{subpath.Join(dir, "modules"), subpath.Join(dir, "worktrees")}
 		}
 		for _, folder := range folders {
 			names, _ := t.List(folder)
 			for _, name := range names {
-				if path := tree.Join(folder, name); depth < 16 && t.Kind(path) == tree.Dir {
+				if path := subpath.Join(folder, name); depth < 16 && t.Kind(path) == tree.Dir {
 					addGitDirs(path, depth+1)
 				}
 			}
@@ -191,10 +191,10 @@ func DirectReport(root string, since time.Time) (notices []Notice, err error) {
 	rootIsGit := isGitDir(t, "")
 	var mu sync.Mutex
 	err = walk(root, func(f found) bool {
-		dir, name := tree.Split(f.Path)
+		dir, name := subpath.Split(f.Path)
 		inGit := rootIsGit || strings.Contains("/"+dir+"/", "/.git/")
 		finding, judge := directFinding(f, inGit)
-		if why := linked.covers(tree.Join(root, f.Path), f.Kind == tree.Link); why != "" {
+		if why := linked.covers(subpath.Join(root, f.Path), f.Kind == tree.Link); why != "" {
 			finding, judge = risk.Finding{Held: true, Why: why}, nil
 		}
 		if finding.Held || judge != nil {
@@ -219,8 +219,8 @@ func DirectReport(root string, since time.Time) (notices []Notice, err error) {
 }
 
 func directFinding(f found, inGit bool) (risk.Finding, risk.ContentJudge) {
-	dir, name := tree.Split(f.Path)
-	_, folder := tree.Split(dir)
+	dir, name := subpath.Split(f.Path)
+	_, folder := subpath.Split(dir)
 	switch data := strings.Contains("/"+dir+"/", "/refs/"); {
 	case !inGit && name == ".git" && f.Kind == tree.Dir:
 	case !inGit && f.Kind != tree.Dir && !risk.OfPath(f.Path).Held:

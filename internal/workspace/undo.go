@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -141,7 +142,7 @@ func unitOf(step journal.Step) journal.Place {
 func (v *view) usedSince(dir string, ours func(path string) bool) bool {
 	names, _ := v.project.List(dir)
 	return slices.ContainsFunc(names, func(name string) bool {
-		path := tree.Join(dir, name)
+		path := subpath.Join(dir, name)
 		e, _ := v.project.Stat(path)
 		if e.Kind == tree.Dir {
 			return !slices.Contains([]string{"objects", "modules", "lfs", "hooks"}, name) && v.usedSince(path, ours)

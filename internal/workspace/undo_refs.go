@@ -4,9 +4,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
 // movedRefs is the refs that a journal has moved in one repository. They are judged
@@ -19,7 +19,7 @@ type movedRefs struct {
 
 func openMoved(site journal.Site, group journal.Place) (m movedRefs, err error) {
 	m.treeFolder = treeFolder{site.Projects[group.Root], strings.TrimSuffix(group.Path, repoGroup)}
-	m.config = readConfig(m.tree, tree.Join(m.dir, "config"))
+	m.config = readConfig(m.tree, subpath.Join(m.dir, "config"))
 	m.refs, err = gitfile.OpenRefs(m.treeFolder, m.config)
 	return m, err
 }
@@ -32,7 +32,7 @@ func (m movedRefs) is(name string, want journal.RefState) bool {
 // edited returns the refs that the user has moved since, and those whose old commit git has since pruned.
 func (m movedRefs) edited(moves []journal.RefMove, j *journal.Journal) (names []string) {
 	var opened openFiles
-	objects := opened.store(tree.Join(m.tree.Path, m.dir), m.config.Hash())
+	objects := opened.store(subpath.Join(m.tree.Path, m.dir), m.config.Hash())
 	defer opened.close()
 	for _, move := range moves {
 		pruned := func(e gitfile.LogEntry) bool { return m.config.Hash().IsID(e.New) && !objects.Has(e.New) }
@@ -42,7 +42,7 @@ func (m movedRefs) edited(moves []journal.RefMove, j *journal.Journal) (names []
 			continue
 		}
 		if !m.is(move.Name, move.After) || pruned(gitfile.LogEntry{New: move.Before.Value}) || slices.ContainsFunc(move.Before.Stashes, pruned) {
-			names = append(names, tree.Join(m.dir, move.Name))
+			names = append(names, subpath.Join(m.dir, move.Name))
 		}
 	}
 	return names
@@ -52,13 +52,13 @@ func (m movedRefs) edited(moves []journal.RefMove, j *journal.Journal) (names []
 // Such a branch would go back without the files and the index that go with it, or they without it.
 func (m movedRefs) switched(moves []journal.RefMove) (names []string) {
 	checkedOut := map[string]bool{positionIn(m.refs.Value, "").branch: true}
-	members, _ := m.tree.List(tree.Join(m.dir, "worktrees"))
+	members, _ := m.tree.List(subpath.Join(m.dir, "worktrees"))
 	for _, member := range members {
 		checkedOut[positionIn(m.refs.Value, "worktrees/"+member).branch] = true
 	}
 	for _, move := range moves {
 		if checkedOut[move.Name] != move.CheckedOut && m.is(move.Name, move.After) {
-			names = append(names, tree.Join(m.dir, move.Name))
+			names = append(names, subpath.Join(m.dir, move.Name))
 		}
 	}
 	return names

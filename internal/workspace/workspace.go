@@ -251,7 +251,7 @@ func (w *Workspace) remember(projects []*tree.Tree, places []journal.Place) erro
 	}
 	folders := map[journal.Place]bool{}
 	for _, place := range places {
-		folders[journal.Place{Root: place.Root, Path: tree.Parent(place.Path)}] = true
+		folders[journal.Place{Root: place.Root, Path: subpath.Parent(place.Path)}] = true
 	}
 	for folder := range folders {
 		places = append(places, folder)

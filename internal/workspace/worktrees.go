@@ -38,9 +38,9 @@ func (r Root) addedWorktrees() (paths []string) {
 	for _, dir := range []string{".git/worktrees", "worktrees"} {
 		names, _ := upper.List(dir) // most runs have no such folder
 		for _, name := range names[:min(len(names), maxWorktrees)] {
-			member := tree.Join(dir, name)
+			member := subpath.Join(dir, name)
 			data, _ := upper.Read(member+"/gitdir", gitfile.MaxRefFile)
-			path := filepath.Clean(under(tree.Join(r.Path, member), string(bytes.TrimSpace(data))))
+			path := filepath.Clean(under(subpath.Join(r.Path, member), string(bytes.TrimSpace(data))))
 			if filepath.Base(path) == ".git" && !bytes.Contains(data, []byte{0}) {
 				paths = append(paths, filepath.Dir(path))
 			}

@@ -1,5 +1,5 @@
-// Package subpath says whether one clean path lies in another, by their text
-// alone: it follows no link. It is pure, and runs on both sides of the wall.
+// Package subpath compares, joins and splits clean paths by their text, with ""
+// for the top of a tree. It reads no file, and runs on both sides of the wall.
 package subpath
 
 import "strings"
@@ -25,4 +25,24 @@ func Within(path string, dirs ...string) bool {
 		}
 	}
 	return false
+}
+
+// Join joins two paths, either of which may be empty, and cleans nothing.
+func Join(dir, name string) string {
+	if dir == "" || name == "" {
+		return dir + name
+	}
+	return dir + "/" + name
+}
+
+// Split returns the folder that contains path, and the name in it.
+func Split(path string) (dir, name string) {
+	i := strings.LastIndexByte(path, '/')
+	return path[:max(i, 0)], path[i+1:]
+}
+
+// Parent returns the folder that contains path.
+func Parent(path string) string {
+	dir, _ := Split(path)
+	return dir
 }

@@ -1,6 +1,10 @@
 package subpath
 
-import "testing"
+import (
+	"errors"
+	"syscall"
+	"testing"
+)
 
 func TestRel(t *testing.T) {
 	for _, c := range []struct {
@@ -30,5 +34,25 @@ func TestRel(t *testing.T) {
 func TestWithinAnyOfSeveral(t *testing.T) {
 	if !Within("/b/c", "/a", "/b") || Within("/c", "/a", "/b") || Within("/c") {
 		t.Error("want true only for a path in one of the folders")
+	}
+}
+
+func TestFollow(t *testing.T) {
+	links := map[string]string{"/a/abs": "/b/c", "/a/rel": "../b", "/b/up": "../../..", "/loop": "loop"}
+	readLink := func(path string) (string, error) {
+		if path == "/missing" {
+			return "", syscall.ENOENT
+		}
+		return links[path], nil
+	}
+	for name, want := range map[string]string{"/": "/", "/a//./x/": "/a/x", "/a/abs/../x": "/b/x", "/a/rel/x": "/b/x", "/a/rel/up": "/"} {
+		if got, err := Follow(name, readLink); got != want || err != nil {
+			t.Errorf("%s leads to %q, %v; want %s", name, got, err, want)
+		}
+	}
+	for name, want := range map[string]error{"/loop": syscall.ELOOP, "/missing/..": syscall.ENOENT} {
+		if _, err := Follow(name, readLink); !errors.Is(err, want) {
+			t.Errorf("%s gives %v; want %v", name, err, want)
+		}
 	}
 }

@@ -3,13 +3,18 @@ package machine
 import (
 	"archive/tar"
 	"bytes"
+	"errors"
+	"fmt"
 	"os"
+	"slices"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/imagetest"
 )
 
-// Only root can give files away, so for anyone else unpacking stops after the first entry.
 func FuzzUnpackStaysInItsFolder(f *testing.F) {
 	file, link := imagetest.File, imagetest.Symlink
 	for _, entries := range [][]imagetest.Entry{
@@ -47,4 +52,31 @@ func FuzzUnpackStaysInItsFolder(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAnUpperFolderSurvivesAnArchive(t *testing.T) {
+	const opaque = "trusted.overlay.opaque"
+	from, to := t.TempDir(), t.TempDir()
+	imagetest.Check(t, os.Mkdir(from+"/dir", 0o750))
+	if err := unix.Setxattr(from+"/dir", opaque, []byte("y"), 0); err != nil {
+		t.Skip("only root can mark a folder as opaque:", err)
+	}
+	imagetest.Check(t, errors.Join(os.WriteFile(from+"/dir/a", []byte("text"), 0o640), os.Link(from+"/dir/a", from+"/link"),
+		os.Chown(from+"/dir/a", jail.NestedBase+7, jail.NestedBase+8), unix.Mknod(from+"/gone", unix.S_IFCHR, 0)))
+	var archive bytes.Buffer
+	imagetest.Check(t, pack(&archive, from))
+	var got []string
+	in := tar.NewReader(bytes.NewReader(archive.Bytes()))
+	for h, err := in.Next(); err == nil; h, err = in.Next() {
+		got = append(got, fmt.Sprintf("%c %s %d:%d %s%s", h.Typeflag, h.Name, h.Uid, h.Gid, h.Linkname, h.PAXRecords["SCHILY.xattr."+opaque]))
+	}
+	if want := []string{"5 ./dir/ 0:0 y", "0 ./dir/a 7:8 ", "3 ./gone 0:0 ", "1 ./link 7:8 ./dir/a"}; !slices.Equal(got, want) {
+		t.Errorf("the archive has %q; want %q", got, want)
+	}
+	imagetest.Check(t, unpack(bytes.NewReader(archive.Bytes()), to))
+	var again bytes.Buffer
+	imagetest.Check(t, pack(&again, to))
+	if !bytes.Equal(again.Bytes(), archive.Bytes()) {
+		t.Error("the unpacked folder differs")
+	}
 }

@@ -11,9 +11,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 )
 
-// maxLinks is the kernel's limit on symbolic links in one path.
-const maxLinks = 40
-
 // disk reads the host's files. It remembers what it has seen, since most paths
 // of a plan share their first folders.
 type disk struct {
@@ -82,7 +79,7 @@ func (d *disk) resolve(p string) place {
 			next = path.Clean(next)
 		}
 		switch n := d.lstat(next); {
-		case !n.exists(), len(links) > maxLinks:
+		case !n.exists(), len(links) > subpath.MaxLinks:
 			return place{}
 		case n.target == "":
 			at = next

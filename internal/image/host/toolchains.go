@@ -4,6 +4,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 )
 
 const (
@@ -155,7 +157,7 @@ func (p *planner) followLink(link string) {
 	if !end.isProgram() || !p.mayShow(end) {
 		return
 	}
-	for range maxLinks {
+	for range subpath.MaxLinks {
 		target := p.lstat(link).target
 		if target == "" {
 			return

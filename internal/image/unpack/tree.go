@@ -8,12 +8,14 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 )
 
 // Share fills an empty tree with the content of another unpacked tree. Files
 // are hard links, so they take no more space.
 func (t *Tree) Share(ctx context.Context, from string) error {
-	return eachEntry(unix.AT_FDCWD, from, func(dir int, entry string) error { return t.share(ctx, dir, t.root, entry) })
+	return rawfs.EachEntry(unix.AT_FDCWD, from, func(dir int, entry string) error { return t.share(ctx, dir, t.root, entry) })
 }
 
 func (t *Tree) share(ctx context.Context, from, to int, base string) error {
@@ -32,7 +34,7 @@ func (t *Tree) share(ctx context.Context, from, to int, base string) error {
 		return err
 	}
 	defer unix.Close(made)
-	return eachEntry(from, base, func(dir int, entry string) error { return t.share(ctx, dir, made, entry) })
+	return rawfs.EachEntry(from, base, func(dir int, entry string) error { return t.share(ctx, dir, made, entry) })
 }
 
 // Size adds up the files of the tree, counting hard links once.
@@ -46,14 +48,14 @@ func (t *Tree) Size() (int64, error) {
 		case err != nil:
 			return err
 		case st.Mode&unix.S_IFMT == unix.S_IFDIR:
-			return eachEntry(dir, entry, visit)
+			return rawfs.EachEntry(dir, entry, visit)
 		case !seen[st.Ino]:
 			seen[st.Ino] = true
 			total += st.Size
 		}
 		return nil
 	}
-	err := eachEntry(t.root, ".", visit)
+	err := rawfs.EachEntry(t.root, ".", visit)
 	return total, err
 }
 
@@ -62,7 +64,7 @@ func (t *Tree) Sync() error { return unix.Syncfs(t.root) }
 
 // Has reports whether name exists in the tree, with links resolved inside it.
 func (t *Tree) Has(name string) bool {
-	fd, err := openIn(t.root, name, unix.O_PATH)
+	fd, err := rawfs.Open(t.root, name, unix.O_PATH, rawfs.InRoot)
 	if err == nil {
 		unix.Close(fd)
 	}
@@ -75,7 +77,7 @@ const maxText = 1 << 20
 // ReadText returns a small file of the tree, with links resolved inside it.
 // What is missing, or no regular file, is empty.
 func (t *Tree) ReadText(name string) (string, error) {
-	fd, err := openIn(t.root, name, unix.O_RDONLY|unix.O_NONBLOCK)
+	fd, err := rawfs.Open(t.root, name, unix.O_RDONLY|unix.O_NONBLOCK, rawfs.InRoot)
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
 		return "", nil
 	} else if err != nil {

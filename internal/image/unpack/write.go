@@ -9,22 +9,12 @@ import (
 	"path"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 )
 
-// openIn opens name as a process whose root is the folder root would.
-func openIn(root int, name string, flags uint64) (int, error) {
-	how := unix.OpenHow{Flags: flags | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS}
-	for tries := 0; ; tries++ {
-		// The kernel gives up on ".." whenever anything on the machine is renamed.
-		fd, err := unix.Openat2(root, name, &how)
-		if tries == 1000 || !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
-			return fd, err
-		}
-	}
-}
-
 func (t *Tree) openFolder(dir string) (int, error) {
-	return openIn(t.root, dir, unix.O_PATH|unix.O_DIRECTORY)
+	return rawfs.Open(t.root, dir, unix.O_PATH|unix.O_DIRECTORY, rawfs.InRoot)
 }
 
 // makeFolder opens dir, making what the archive did not list.
@@ -60,7 +50,7 @@ func isFolder(parent int, base string) bool {
 
 func addFolder(parent int, base string, h *tar.Header) error {
 	if !isFolder(parent, base) {
-		if err := remove(parent, base); err != nil {
+		if err := rawfs.RemoveAll(parent, base); err != nil {
 			return err
 		}
 		if err := unix.Mkdirat(parent, base, 0o700); err != nil {
@@ -76,7 +66,7 @@ func (l *layer) addFile(parent int, name string, h *tar.Header, content io.Reade
 	if h.Typeflag == tar.TypeLink {
 		return l.addHardLink(parent, name, h.Linkname)
 	}
-	if err := remove(parent, base); err != nil {
+	if err := rawfs.RemoveAll(parent, base); err != nil {
 		return err
 	}
 	var err error
@@ -120,7 +110,7 @@ func (l *layer) addHardLink(parent int, name, target string) error {
 	if err != nil || target == name {
 		return err
 	}
-	if err := remove(parent, path.Base(name)); err != nil {
+	if err := rawfs.RemoveAll(parent, path.Base(name)); err != nil {
 		return err
 	}
 	from, err := l.openFolder(path.Dir(target))
@@ -152,7 +142,7 @@ func (l *layer) whiteout(dir, base string) error {
 func (l *layer) removeLower(parent int, base, name string) error {
 	switch {
 	case !l.own[l.key(name)]:
-		return remove(parent, base)
+		return rawfs.RemoveAll(parent, base)
 	case isFolder(parent, base):
 		return l.removeLowerIn(parent, base, name)
 	}
@@ -160,9 +150,9 @@ func (l *layer) removeLower(parent int, base, name string) error {
 }
 
 func (l *layer) removeLowerIn(parent int, base, name string) error {
-	return eachEntry(parent, base, func(dir int, entry string) error {
+	return rawfs.EachEntry(parent, base, func(dir int, entry string) error {
 		if !l.own[l.key(path.Join(name, entry))] {
-			return remove(dir, entry)
+			return rawfs.RemoveAll(dir, entry)
 		}
 		// Looking is counted, or a run of markers could take for ever.
 		if err := l.charge(0); err != nil {
@@ -170,34 +160,4 @@ func (l *layer) removeLowerIn(parent int, base, name string) error {
 		}
 		return l.removeLower(dir, entry, path.Join(name, entry))
 	})
-}
-
-// remove deletes a name of any kind, if it exists.
-func remove(parent int, base string) error {
-	err := unix.Unlinkat(parent, base, 0)
-	if errors.Is(err, unix.ENOENT) {
-		return nil
-	} else if !errors.Is(err, unix.EISDIR) {
-		return err
-	}
-	if err := eachEntry(parent, base, remove); err != nil {
-		return err
-	}
-	return unix.Unlinkat(parent, base, unix.AT_REMOVEDIR)
-}
-
-func eachEntry(parent int, base string, visit func(dir int, entry string) error) error {
-	fd, err := unix.Openat(parent, base, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	dir := os.NewFile(uintptr(fd), base)
-	defer dir.Close()
-	entries, err := dir.Readdirnames(0)
-	for _, entry := range entries {
-		if err == nil {
-			err = visit(fd, entry)
-		}
-	}
-	return err
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
@@ -120,7 +121,7 @@ func (b *socketBroker) connectUnix(t thread, who identity, socket int, address [
 			return unix.ECONNREFUSED
 		}
 		// Through the descriptor, so that it is the very file that was judged.
-		address = append(append(address[:2:2], ownFD(target)...), 0)
+		address = append(append(address[:2:2], rawfs.ProcPath(target)...), 0)
 	}
 	if b.owner.Spare {
 		// Servers ask who is calling. This thread ends with its goroutine.

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/syscalls"
@@ -293,16 +294,8 @@ func isUnnamed(file string) bool {
 
 // open finds a path as the sandbox would, without opening the file itself.
 func (w *watcher) open(name string) (int, error) {
-	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS}
-	fd, err := unix.Openat2(w.root, name, how)
-	// A rename anywhere on the host makes the kernel doubt a "..".
-	for tries := 0; err == unix.EAGAIN && tries < 32; tries++ {
-		fd, err = unix.Openat2(w.root, name, how)
-	}
-	return fd, err
+	return rawfs.Open(w.root, name, unix.O_PATH, rawfs.InRoot)
 }
-
-func ownFD(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // inspect resolves a path and reads the start of the program there.
 func (w *watcher) inspect(name string) (resolved string, head []byte, err error) {
@@ -311,14 +304,14 @@ func (w *watcher) inspect(name string) (resolved string, head []byte, err error)
 		return "", nil, err
 	}
 	defer unix.Close(fd)
-	if resolved, err = os.Readlink(ownFD(fd)); err != nil {
+	if resolved, err = os.Readlink(rawfs.ProcPath(fd)); err != nil {
 		return "", nil, err
 	}
 	var stat unix.Stat_t
 	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Mode&0o111 == 0 {
 		return resolved, nil, nil
 	}
-	if file, err := unix.Open(ownFD(fd), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); err == nil {
+	if file, err := unix.Open(rawfs.ProcPath(fd), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); err == nil {
 		head = make([]byte, wall.ScriptHead)
 		n, _ := unix.Read(file, head)
 		head = head[:max(n, 0)]

@@ -1,19 +1,19 @@
 package fileserver
 
 import (
-	"errors"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
 // attributes are what the sandbox is shown of n, but for its owner and numbers.
 func (n *node) attributes() (unix.Statx_t, error) {
-	st, err := statFD(n.top())
+	st, err := rawfs.Stat(n.top())
 	n.resize(&st)
 	switch {
 	case err != nil, !n.share.layered(), n.lower == none:
@@ -22,7 +22,7 @@ func (n *node) attributes() (unix.Statx_t, error) {
 	case !n.isDir():
 		st.Nlink = 1
 	case n.upper != none:
-		if lower, err := statFD(n.lower); err == nil {
+		if lower, err := rawfs.Stat(n.lower); err == nil {
 			n.mergeAttributes(&st, &lower)
 		}
 	}
@@ -121,18 +121,8 @@ func sandboxXattr(name string) bool {
 }
 
 func listXattrs(fd int) ([]string, error) {
-	size, err := unix.Flistxattr(fd, nil)
-	if size <= 0 {
-		if errors.Is(err, unix.EOPNOTSUPP) {
-			err = nil
-		}
-		return nil, err
-	}
-	buf := make([]byte, size)
-	if size, err = unix.Flistxattr(fd, buf); err != nil {
-		return nil, err
-	}
-	return slices.DeleteFunc(strings.Split(string(buf[:size]), "\x00"), func(name string) bool { return !sandboxXattr(name) }), nil
+	names, err := rawfs.Xattrs(fd)
+	return slices.DeleteFunc(names, func(name string) bool { return !sandboxXattr(name) }), err
 }
 
 // copyXattrs copies those attributes that fit and that the layer's disk can hold.

@@ -5,8 +5,8 @@ import (
 	"io"
 
 	"golang.org/x/sys/unix"
-	rawfd "gvisor.dev/gvisor/pkg/fd"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
@@ -30,7 +30,7 @@ func (n *node) keepBase(from *unix.Statx_t, keep keeping) error {
 	base := layer.BaseOf(n.origin, from)
 	switch {
 	case n.kind == unix.S_IFLNK:
-		target, err := readLink(n.lower)
+		target, err := rawfs.ReadLink(n.lower, "")
 		if err != nil {
 			return err
 		}
@@ -45,7 +45,7 @@ func (n *node) keepBase(from *unix.Statx_t, keep keeping) error {
 }
 
 func contentOf(fd int, size int64) *io.SectionReader {
-	return io.NewSectionReader(rawfd.NewReadWriter(fd), 0, size)
+	return io.NewSectionReader(rawfs.File(fd), 0, size)
 }
 
 func (s *share) addBase(base layer.Base) (err error) {
@@ -91,10 +91,10 @@ func (n *node) takeFolder() error {
 	// A copy that is bound to fail would leave the quota used up.
 	var needed int64
 	_ = walkFolder(n.lower, n.origin, func(path string, st *unix.Statx_t) (bool, error) {
-		if s.veil.class(path, kindOf(st)) == hide.Always {
+		if s.veil.class(path, rawfs.Kind(st)) == hide.Always {
 			return false, nil
 		}
-		if _, err := statAt(s.folders.Upper, path); err != nil {
+		if _, err := rawfs.StatAt(s.folders.Upper, path); err != nil {
 			needed += cost(int64(st.Size))
 		}
 		return true, nil

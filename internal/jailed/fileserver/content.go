@@ -1,6 +1,10 @@
 package fileserver
 
-import "golang.org/x/sys/unix"
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+)
 
 // These are for a node that is open, and are called without the share's lock.
 
@@ -100,7 +104,7 @@ func (n *node) noteOthersWrites(fd int) (size int64, err error) {
 	if s.layered() || s.Exclusive {
 		return s.quota.sizeOf(n.account), nil
 	}
-	st, err := statFD(fd)
+	st, err := rawfs.Stat(fd)
 	if err == nil {
 		s.quota.excuse(n.account, int64(st.Size))
 	}

@@ -4,6 +4,8 @@ import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/lisafs"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 )
 
 // control is a lisafs client's handle on a node. Its exported methods implement
@@ -152,7 +154,7 @@ func (c *control) StatFS() (lisafs.StatFS, error) {
 
 func (c *control) Readlink(buffer func(uint32) []byte) (uint16, error) {
 	defer c.lock()()
-	target, err := readLink(c.node.top())
+	target, err := rawfs.ReadLink(c.node.top(), "")
 	return uint16(copy(buffer(uint32(len(target))), target)), err
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
@@ -109,7 +110,7 @@ func (n *node) tryCopyUp(length int64, keep keeping) error {
 	}
 	var st unix.Statx_t
 	if err == nil {
-		st, err = statFD(fd)
+		st, err = rawfs.Stat(fd)
 	}
 	if err == nil && !n.gone {
 		err = n.parent.quietly(func() error {
@@ -125,7 +126,7 @@ func (n *node) tryCopyUp(length int64, keep keeping) error {
 	}
 
 	s.quota.adopt(&st)
-	n.upper, n.id, n.account = fd, idOf(&st), s.quota.hold(&st)
+	n.upper, n.id, n.account = fd, rawfs.IDOf(&st), s.quota.hold(&st)
 	s.aliases[n.id], n.implied, n.standIn = n.inode, n.isDir(), nil
 	reading := int32(none)
 	if n.kind == unix.S_IFREG {
@@ -142,7 +143,7 @@ func (n *node) tryCopyUp(length int64, keep keeping) error {
 
 // checkCopy fails if the file changed while it was copied, unless it only grew, as a log does.
 func (n *node) checkCopy(copied int, from *unix.Statx_t, length int64) error {
-	now, err := statFD(n.lower)
+	now, err := rawfs.Stat(n.lower)
 	if err != nil || now.Mtime == from.Mtime && now.Size == from.Size {
 		return err
 	}
@@ -161,7 +162,7 @@ func (n *node) checkCopy(copied int, from *unix.Statx_t, length int64) error {
 // quietly adds an entry to the upper folder that the sandbox already saw there,
 // so the folder's times stay as they were.
 func (n *node) quietly(add func() error) error {
-	before, err := statFD(n.upper)
+	before, err := rawfs.Stat(n.upper)
 	if err != nil {
 		return err
 	}
@@ -186,7 +187,7 @@ func (n *node) copyTo(temp string, from *unix.Statx_t, length int64) (fd int, er
 	case unix.S_IFDIR:
 		fd, err = makeFolder(0o700)(work, temp)
 	case unix.S_IFLNK:
-		target, err := readLink(n.lower)
+		target, err := rawfs.ReadLink(n.lower, "")
 		if err != nil {
 			return none, err
 		}
@@ -204,7 +205,7 @@ func (n *node) copyTo(temp string, from *unix.Statx_t, length int64) (fd int, er
 		return fd, err
 	}
 	mode := uint32(from.Mode)
-	if made, err := statFD(fd); err != nil {
+	if made, err := rawfs.Stat(fd); err != nil {
 		return fd, err
 	} else if !n.isDir() && (made.Uid != from.Uid || made.Gid != from.Gid) {
 		mode &^= setID // it was never the caller's identity that the file lent
@@ -289,12 +290,12 @@ func (n *node) lowerHas(name string) bool {
 	if n.lower == none || n.gitHides(name) {
 		return false
 	}
-	_, err := statAt(n.lower, name)
+	_, err := rawfs.StatAt(n.lower, name)
 	return !errors.Is(err, unix.ENOENT)
 }
 
 // upperHas finds whiteouts too.
 func (n *node) upperHas(name string) bool {
-	_, err := statAt(n.upper, name)
+	_, err := rawfs.StatAt(n.upper, name)
 	return !errors.Is(err, unix.ENOENT)
 }

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
@@ -122,13 +123,13 @@ func (n *node) create(name string, build maker, fresh bool) (*node, error) {
 		return nil, err
 	}
 	n.resized()
-	st, err := statFD(fd)
+	st, err := rawfs.Stat(fd)
 	if err != nil {
 		closeAll(fd)
 		return nil, err
 	}
 	if fresh {
-		delete(s.aliases, idOf(&st))
+		delete(s.aliases, rawfs.IDOf(&st))
 		s.quota.adopt(&st)
 	}
 	if !s.layered() && !s.veil.empty() {
@@ -151,8 +152,8 @@ func (n *node) replaceWhiteout(name string, build maker) (int, error) {
 	if err != nil {
 		return none, err
 	}
-	st, err := statFD(fd)
-	if err == nil && kindOf(&st) == unix.S_IFDIR {
+	st, err := rawfs.Stat(fd)
+	if err == nil && rawfs.Kind(&st) == unix.S_IFDIR {
 		var folder int
 		if folder, err = reopen(s.proc, fd, unix.O_RDONLY); err == nil {
 			err = layer.SetOpaque(folder)

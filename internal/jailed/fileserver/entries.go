@@ -5,6 +5,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/filewire"
 )
 
@@ -47,9 +49,9 @@ func (c *session) describe(n *node, reply *filewire.Reply) error {
 	e := c.entryOf(n.name, &st, n.inode, n.upper != none)
 	e.Watch, e.Own = watch, e.Own && n.lower == none && n.git.repo == nil
 	if n.kind == unix.S_IFLNK {
-		e.Target, err = readLink(n.top())
+		e.Target, err = rawfs.ReadLink(n.top(), "")
 	} else if n.kind == unix.S_IFREG && n.lower != none {
-		if shared, err := statFD(n.lower); err == nil {
+		if shared, err := rawfs.Stat(n.lower); err == nil {
 			e.Linked, e.Lendable = shared.Nlink > 1, n.parent != nil && n.standIn == nil && c.mayLend(n.parent, n.name, &shared)
 		}
 	}
@@ -61,7 +63,7 @@ func (c *session) describe(n *node, reply *filewire.Reply) error {
 
 // lowerEntry describes what is in dir.lower alone.
 func (c *session) lowerEntry(dir *node, name string, st *unix.Statx_t) filewire.Entry {
-	e := c.entryOf(name, st, c.lowerInode(idOf(st), join(dir.origin, name)), false)
+	e := c.entryOf(name, st, c.lowerInode(rawfs.IDOf(st), subpath.Join(dir.origin, name)), false)
 	if c.layered() && e.Kind() != unix.S_IFDIR {
 		e.Nlink = 1
 	}
@@ -74,6 +76,6 @@ func (c *session) entryOf(name string, st *unix.Statx_t, inode uint64, upper boo
 	return filewire.Entry{
 		Name:   name,
 		Attr:   filewire.AttrOf(st, inode, c.UID, c.GID),
-		Traits: filewire.Traits{InLayer: inLayer, Own: inLayer || c.Exclusive, Linked: st.Nlink > 1 && kindOf(st) != unix.S_IFDIR},
+		Traits: filewire.Traits{InLayer: inLayer, Own: inLayer || c.Exclusive, Linked: st.Nlink > 1 && rawfs.Kind(st) != unix.S_IFDIR},
 	}
 }

@@ -2,13 +2,12 @@ package fileserver
 
 import (
 	"errors"
-	"io"
-	"path"
 	"strings"
 
 	"golang.org/x/sys/unix"
-	rawfd "gvisor.dev/gvisor/pkg/fd"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
@@ -42,14 +41,13 @@ func (v *veil) tracked(p string) bool {
 }
 
 func (v *veil) readIndex(tree string) *gitIndex {
-	dir := join(tree, ".git")
+	dir := subpath.Join(tree, ".git")
 	pointer, err := v.readFile(dir)
 	switch {
 	case errors.Is(err, unix.ENOENT):
 		return nil
 	case err == nil: // a submodule or a linked work tree
-		target := strings.TrimSpace(strings.TrimPrefix(string(pointer), "gitdir:"))
-		if dir = path.Join(tree, target); path.IsAbs(target) || !layer.ValidPath(dir) {
+		if dir = gitfile.PointedTo(tree, strings.TrimPrefix(string(pointer), gitfile.GitDirPrefix)); !layer.ValidPath(dir) {
 			return &gitIndex{unknown: true}
 		}
 	}
@@ -78,7 +76,7 @@ func (v *veil) readFile(p string) ([]byte, error) {
 }
 
 func readIndexFile(proc, pinned int, st *unix.Statx_t) ([]byte, error) {
-	if kindOf(st) != unix.S_IFREG || st.Size > gitfile.MaxIndex {
+	if rawfs.Kind(st) != unix.S_IFREG || st.Size > gitfile.MaxIndex {
 		return nil, unix.EINVAL
 	}
 	fd, err := reopen(proc, pinned, unix.O_RDONLY)
@@ -87,13 +85,13 @@ func readIndexFile(proc, pinned int, st *unix.Statx_t) ([]byte, error) {
 	}
 	defer closeAll(fd)
 	data := make([]byte, st.Size)
-	_, err = io.ReadFull(rawfd.NewReadWriter(fd), data)
+	_, err = rawfs.File(fd).ReadAt(data, 0)
 	return data, err
 }
 
 // servedIndex is what openIndex last made, or none, and of which version of an index.
 type servedIndex struct {
-	of stamp
+	of rawfs.Stamp
 	fd int
 }
 
@@ -105,13 +103,13 @@ func (n *node) openIndex() int {
 	if n.upper != none || n.name != "index" || n.git.repo == nil && !strings.Contains("/"+n.origin, "/.git/") {
 		return none
 	}
-	st, err := statFD(n.lower)
+	st, err := rawfs.Stat(n.lower)
 	if err != nil {
 		return none
 	}
-	if s.index.of != stampOf(&st) {
+	if s.index.of != rawfs.StampOf(&st) {
 		closeAll(s.index.fd)
-		s.index = servedIndex{stampOf(&st), n.rewriteIndex(&st)}
+		s.index = servedIndex{rawfs.StampOf(&st), n.rewriteIndex(&st)}
 	}
 	fd, err := unix.Dup(s.index.fd)
 	if err != nil {

@@ -5,6 +5,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
@@ -28,10 +30,10 @@ func (n *node) placeInGit(parent *node, name string, owned bool) {
 	if !s.layered() || !n.isDir() || n.lower == none || n.git.state {
 		return
 	}
-	has := func(name string) bool { _, err := statAt(n.lower, name); return err == nil }
+	has := func(name string) bool { _, err := rawfs.StatAt(n.lower, name); return err == nil }
 	likely := parent == nil || strings.HasSuffix(name, ".git") || above.repo != nil && strings.Contains("/"+n.origin, "/modules/")
 	switch {
-	case above.repo != nil && parent.origin == join(above.repo.path, "worktrees"):
+	case above.repo != nil && parent.origin == subpath.Join(above.repo.path, "worktrees"):
 		n.git.top, n.git.owned = true, owned
 	case likely && (owned || name == ".git" || has("HEAD") && has("objects") && has("refs")):
 		if s.repositories[n.origin] == nil {
@@ -42,7 +44,7 @@ func (n *node) placeInGit(parent *node, name string, owned bool) {
 }
 
 func (n *node) isGitObject() bool {
-	return n.git.repo != nil && strings.HasPrefix(n.origin, join(n.git.repo.path, "objects/")) ||
+	return n.git.repo != nil && strings.HasPrefix(n.origin, subpath.Join(n.git.repo.path, "objects/")) ||
 		strings.Contains("/"+n.origin, "/.git/objects/")
 }
 
@@ -74,7 +76,7 @@ func (n *node) isIndexLock(name string) bool {
 // gitHides reports whether the source's entry of this name is kept from showing.
 // The host's locks always are: the sandbox cannot get in the way of what they guard.
 func (n *node) gitHides(name string) bool {
-	return n.namesGitState(name) && (n.git.owned || layer.IsGitLock(name) || n.git.repo.absent[join(n.origin, name)])
+	return n.namesGitState(name) && (n.git.owned || layer.IsGitLock(name) || n.git.repo.absent[subpath.Join(n.origin, name)])
 }
 
 // openLower is openEntry in n.lower, as git is to see it.
@@ -91,13 +93,13 @@ func (n *node) openLower(name string) (int, unix.Statx_t, error) {
 	}
 	fd, st, err := openEntry(n.lower, name)
 	refreshed := r.refreshed[n.origin]
-	if err != nil || refreshed.file == nil || refreshed.of != stampOf(&st) {
+	if err != nil || refreshed.file == nil || refreshed.of != rawfs.StampOf(&st) {
 		return fd, st, err
 	}
 	closeAll(fd)
 	if fd, err = unix.Dup(refreshed.file.upper); err != nil {
 		return none, st, err
 	}
-	st, err = statFD(fd)
+	st, err = rawfs.Stat(fd)
 	return fd, st, err
 }

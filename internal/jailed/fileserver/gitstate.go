@@ -6,6 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
@@ -44,7 +46,7 @@ type pin struct {
 
 // refreshedIndex stands in for one version of the host's index, whose entries it has.
 type refreshedIndex struct {
-	of   stamp
+	of   rawfs.Stamp
 	file *node // nameless
 }
 
@@ -110,7 +112,7 @@ func (r *repository) pin(path string, file *node) error {
 	if file == nil || file.upper != none || file.kind != unix.S_IFREG {
 		return nil
 	}
-	from, err := statFD(file.lower)
+	from, err := rawfs.Stat(file.lower)
 	if err != nil {
 		return err
 	}
@@ -181,14 +183,14 @@ func (n *node) installIndex(lock *node) (done bool, err error) {
 	lock.removed()
 	lock.refs++
 	r.refreshed[n.origin].file.release()
-	r.refreshed[n.origin] = refreshedIndex{pinned[join(n.origin, "index")], lock}
+	r.refreshed[n.origin] = refreshedIndex{pinned[subpath.Join(n.origin, "index")], lock}
 	n.settleIndexLock()
 	return true, nil
 }
 
 // indexSum is equal for two indexes with the same entries, and empty for anything else.
 func (n *node) indexSum() string {
-	st, err := statFD(n.top())
+	st, err := rawfs.Stat(n.top())
 	if err != nil {
 		return ""
 	}
@@ -244,7 +246,7 @@ func (s *share) gitTops(r *repository) (tops []*node) {
 			n.release()
 		}
 	}
-	if worktrees, err := s.findPath(join(r.path, "worktrees")); err == nil {
+	if worktrees, err := s.findPath(subpath.Join(r.path, "worktrees")); err == nil {
 		entries, _, _ := worktrees.list()
 		for _, e := range entries {
 			add(worktrees.find(e.name))

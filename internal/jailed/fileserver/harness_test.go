@@ -22,6 +22,7 @@ import (
 	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/unet"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
@@ -392,7 +393,7 @@ func (k *kernel) touch(name string, seconds int64) error {
 func (k *kernel) dump(dir string) string {
 	var out string
 	for _, e := range k.entries(dir) {
-		name := join(dir, string(e.Name))
+		name := subpath.Join(dir, string(e.Name))
 		st := k.stat(name)
 		equal(k.t, uint64(e.Ino), st.Ino)
 		equal(k.t, uint16(e.Type), st.Mode>>direntKindShift)
@@ -416,7 +417,7 @@ func dumpHost(t tester, root, dir string) string {
 	must(t, err)
 	var out string
 	for _, e := range entries {
-		name := join(dir, e.Name())
+		name := subpath.Join(dir, e.Name())
 		var st unix.Stat_t
 		must(t, unix.Lstat(root+"/"+name, &st))
 		out += fmt.Sprintf("%s %o ", name, st.Mode)

@@ -6,6 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
@@ -19,12 +21,12 @@ type veil struct {
 	top          string       // the judge's path of the source, with a slash
 	// own holds the files that the sandbox made or changed in a write-through folder, and that
 	// could be taken for the user's credentials. Birth times tell them from later users of the number.
-	own     map[fileID]unix.StatxTimestamp
+	own     map[rawfs.ID]unix.StatxTimestamp
 	indexes map[string]*gitIndex // by work tree; nil for a folder that is none
 }
 
 func (s *Server) newVeil(settings Share, source int) *veil {
-	v := &veil{source: source, proc: s.proc, masked: settings.Masked, own: map[fileID]unix.StatxTimestamp{}, indexes: map[string]*gitIndex{}}
+	v := &veil{source: source, proc: s.proc, masked: settings.Masked, own: map[rawfs.ID]unix.StatxTimestamp{}, indexes: map[string]*gitIndex{}}
 	if settings.Judged != "" {
 		v.judge, v.top = s.judge, settings.Judged+"/"
 	}
@@ -70,7 +72,7 @@ func (v *veil) examine(p string, class hide.Class, st *unix.Statx_t, open func()
 
 // ofPinned decides on the very file that a descriptor pins.
 func (v *veil) ofPinned(p string, pinned int, st *unix.Statx_t) judge.Verdict {
-	class := v.class(p, kindOf(st))
+	class := v.class(p, rawfs.Kind(st))
 	if class == hide.Ordinary {
 		return judge.Verdict{}
 	}
@@ -83,8 +85,8 @@ func (v *veil) ofEntry(p string, dir int, e entry) judge.Treatment {
 	if class == hide.Ordinary {
 		return judge.Plain
 	}
-	st, err := statAt(dir, e.name)
-	if err != nil || kindOf(&st) != e.kind {
+	st, err := rawfs.StatAt(dir, e.name)
+	if err != nil || rawfs.Kind(&st) != e.kind {
 		if class == hide.Unknown {
 			return judge.Plain
 		}
@@ -107,30 +109,30 @@ func (v *veil) hides(p string, kind uint32) bool {
 func (v *veil) open(p string) (int, error) {
 	pinned, st, err := openBeneath(v.source, p)
 	defer closeAll(pinned)
-	if err != nil || kindOf(&st) != unix.S_IFREG {
+	if err != nil || rawfs.Kind(&st) != unix.S_IFREG {
 		return none, unix.ENOENT
 	}
 	return reopen(v.proc, pinned, unix.O_RDONLY)
 }
 
 func (v *veil) owns(st *unix.Statx_t) bool {
-	born, ok := v.own[idOf(st)]
+	born, ok := v.own[rawfs.IDOf(st)]
 	return ok && born == st.Btime
 }
 
 // keepVisible lets the sandbox go on using a file that it writes at p.
 func (v *veil) keepVisible(p string, st *unix.Statx_t) {
-	if class := v.class(p, kindOf(st)); class != hide.Ordinary && class != hide.Reflog { // both sides write a log
-		v.own[idOf(st)] = st.Btime
+	if class := v.class(p, rawfs.Kind(st)); class != hide.Ordinary && class != hide.Reflog { // both sides write a log
+		v.own[rawfs.IDOf(st)] = st.Btime
 	}
 }
 
 // sourcePath is the path in the source that a child of n stands for.
 func (n *node) sourcePath(name string) string {
 	if n.share.layered() {
-		return join(n.origin, name)
+		return subpath.Join(n.origin, name)
 	}
-	return join(n.path(), name)
+	return subpath.Join(n.path(), name)
 }
 
 // hidesCopy reports whether an entry of a layer is hidden. That is the sandbox's own work, but for a
@@ -152,7 +154,7 @@ func (n *node) hidesCopy(name string, kind uint32) bool {
 	if err != nil || origin.Path == "" {
 		return err != nil
 	}
-	_, err = statAt(s.veil.source, origin.Path)
+	_, err = rawfs.StatAt(s.veil.source, origin.Path)
 	return s.veil.hides(origin.Path, kind) && (err == nil || s.veil.class(origin.Path, kind) == hide.Always)
 }
 
@@ -161,7 +163,7 @@ func (s *share) guarded(dir *node, name string) error {
 	if s.Guard == nil || s.Mode != WriteThrough {
 		return nil
 	}
-	return s.guardedPath(join(dir.path(), name))
+	return s.guardedPath(subpath.Join(dir.path(), name))
 }
 
 func (s *share) guardedPath(p string) error {
@@ -178,7 +180,7 @@ func (s *share) vetMove(n *node, to string) (moved func(), err error) {
 	var kept []unix.Statx_t
 	moved = func() {
 		for i := range kept {
-			s.veil.own[idOf(&kept[i])] = kept[i].Btime
+			s.veil.own[rawfs.IDOf(&kept[i])] = kept[i].Btime
 		}
 	}
 	if s.Guard == nil && s.veil.empty() {
@@ -186,7 +188,7 @@ func (s *share) vetMove(n *node, to string) (moved func(), err error) {
 	}
 	from := n.path()
 	visit := func(below string, st *unix.Statx_t) (bool, error) {
-		before, after, kind := join(from, below), join(to, below), kindOf(st)
+		before, after, kind := subpath.Join(from, below), subpath.Join(to, below), rawfs.Kind(st)
 		was, will := s.veil.class(before, kind), s.veil.class(after, kind)
 		verdict := s.veil.examine(before, was, st, func() (int, error) { return s.veil.open(before) })
 		switch {
@@ -203,7 +205,7 @@ func (s *share) vetMove(n *node, to string) (moved func(), err error) {
 		}
 		return !verdict.Withholds(), s.guardedPath(after)
 	}
-	st, err := statFD(n.upper)
+	st, err := rawfs.Stat(n.upper)
 	if err == nil {
 		_, err = visit("", &st)
 	}

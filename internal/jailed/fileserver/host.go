@@ -1,56 +1,28 @@
 package fileserver
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"strconv"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
 // Errors in this package stay bare errnos, as both protocols send anything else as EIO.
 
 const (
-	none      = -1 // for a descriptor
+	none      = rawfs.None
 	pathFlags = unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC
 	setID     = unix.S_ISUID | unix.S_ISGID
 )
-
-// fileID names a file on the host.
-type fileID struct{ device, inode uint64 }
-
-func idOf(st *unix.Statx_t) fileID { return fileID{unix.Mkdev(st.Dev_major, st.Dev_minor), st.Ino} }
-
-func kindOf(st *unix.Statx_t) uint32 { return uint32(st.Mode) & unix.S_IFMT }
-
-func statAt(dir int, name string) (st unix.Statx_t, err error) {
-	if dir == none {
-		return st, unix.ENOENT // the filter would end the process
-	}
-	err = unix.Statx(dir, name, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &st)
-	return st, err
-}
-
-// stamp tells one version of a file from the next. The zero value is no file.
-type stamp struct {
-	id                 fileID
-	size, mtime, ctime int64
-}
-
-func stampOf(st *unix.Statx_t) stamp {
-	return stamp{idOf(st), int64(st.Size), layer.Nanos(st.Mtime), layer.Nanos(st.Ctime)}
-}
 
 func onReadOnlyMount(fd int) bool {
 	var fs unix.Statfs_t
 	return unix.Fstatfs(fd, &fs) == nil && fs.Flags&unix.ST_RDONLY != 0
 }
-
-func statFD(fd int) (unix.Statx_t, error) { return statAt(fd, "") }
 
 // openEntry pins an entry without opening what it stands for, so a FIFO or a
 // device never notices.
@@ -58,25 +30,20 @@ func openEntry(dir int, name string) (int, unix.Statx_t, error) {
 	if dir == none {
 		return none, unix.Statx_t{}, unix.ENOENT
 	}
-	fd, err := unix.Openat(dir, name, pathFlags, 0)
-	if err != nil {
-		return none, unix.Statx_t{}, err
-	}
-	st, err := statFD(fd)
-	if err != nil {
-		closeAll(fd)
-		return none, st, err
-	}
-	return fd, st, nil
+	return withStat(unix.Openat(dir, name, pathFlags, 0))
 }
 
 // openBeneath is openEntry for a path of several names, none of them a link.
 func openBeneath(dir int, path string) (int, unix.Statx_t, error) {
-	fd, err := unix.Openat2(dir, path, &unix.OpenHow{Flags: pathFlags, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS})
+	return withStat(rawfs.Open(dir, path, pathFlags, rawfs.Beneath))
+}
+
+// withStat adds the file's description to the result of an open.
+func withStat(fd int, err error) (int, unix.Statx_t, error) {
 	if err != nil {
 		return none, unix.Statx_t{}, err
 	}
-	st, err := statFD(fd)
+	st, err := rawfs.Stat(fd)
 	if err != nil {
 		closeAll(fd)
 		return none, st, err
@@ -116,17 +83,6 @@ func closeAll(fds ...int) {
 	}
 }
 
-func readLink(fd int) (string, error) { return readLinkAt(fd, "") }
-
-func readLinkAt(dir int, name string) (string, error) {
-	var buf [unix.PathMax]byte
-	n, err := unix.Readlinkat(dir, name, buf[:])
-	if err != nil {
-		return "", err
-	}
-	return string(buf[:n]), nil
-}
-
 // entry is one name in a folder.
 type entry struct {
 	name  string
@@ -151,33 +107,11 @@ func readFolder(dir int) ([]entry, error) {
 	}
 	defer unix.Close(fd)
 	var entries []entry
-	var buf [16 << 10]byte
-	for {
-		n, err := unix.Getdents(fd, buf[:])
-		if n <= 0 {
-			return entries, err
-		}
-		// A record is inode (8 bytes), offset (8), length (2), type (1) and name.
-		for rest := buf[:n]; len(rest) > 0; {
-			record := rest[:binary.NativeEndian.Uint16(rest[16:])]
-			rest = rest[len(record):]
-			name, _, _ := bytes.Cut(record[19:], []byte{0})
-			e := entry{name: string(name), inode: binary.NativeEndian.Uint64(record), kind: uint32(record[18]) << direntKindShift}
-			if e.name == "." || e.name == ".." {
-				continue
-			}
-			if e.kind == unix.DT_UNKNOWN {
-				st, err := statAt(fd, e.name)
-				if errors.Is(err, unix.ENOENT) {
-					continue
-				} else if err != nil {
-					return nil, err
-				}
-				e.kind = kindOf(&st)
-			}
-			entries = append(entries, e)
-		}
-	}
+	err = rawfs.ReadDir(fd, func(e rawfs.Entry) bool {
+		entries = append(entries, entry{name: e.Name, inode: e.Inode, kind: e.Kind})
+		return true
+	})
+	return entries, err
 }
 
 // walkFolder visits all that is below dir, with paths that start with prefix.
@@ -188,15 +122,15 @@ func walkFolder(dir int, prefix string, visit func(path string, st *unix.Statx_t
 		return err
 	}
 	for _, e := range entries {
-		st, err := statAt(dir, e.name)
+		st, err := rawfs.StatAt(dir, e.name)
 		if errors.Is(err, unix.ENOENT) {
 			continue
 		} else if err != nil {
 			return err
 		}
-		path := join(prefix, e.name)
+		path := subpath.Join(prefix, e.name)
 		enter, err := visit(path, &st)
-		if err == nil && enter && kindOf(&st) == unix.S_IFDIR {
+		if err == nil && enter && rawfs.Kind(&st) == unix.S_IFDIR {
 			var fd int
 			if fd, _, err = openEntry(dir, e.name); err == nil {
 				err = walkFolder(fd, path, visit)
@@ -208,11 +142,4 @@ func walkFolder(dir int, prefix string, visit func(path string, st *unix.Statx_t
 		}
 	}
 	return nil
-}
-
-func join(folder, name string) string {
-	if folder == "" || name == "" {
-		return folder + name
-	}
-	return folder + "/" + name
 }

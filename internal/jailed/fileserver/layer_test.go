@@ -11,6 +11,7 @@ import (
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/lisafs"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
@@ -62,7 +63,7 @@ func TestCopyUpKeepsIdentity(t *testing.T) {
 	s := newSite(t, "dir/file=old")
 	must(t, unix.Setxattr(s.source+"/dir/file", "user.note", []byte("kept"), 0))
 	k := s.serve(t, layered)
-	host, err := statAt(unix.AT_FDCWD, s.source+"/dir/file")
+	host, err := rawfs.StatAt(unix.AT_FDCWD, s.source+"/dir/file")
 	must(t, err)
 	file, dir := k.stat("dir/file"), k.stat("dir")
 	equal(t, uint32(file.Ino), uint32(host.Ino))

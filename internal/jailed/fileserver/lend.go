@@ -6,6 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/filewire"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
@@ -17,8 +19,8 @@ import (
 // mayLend is for an entry of dir.lower. Where the host's cache may be another machine's,
 // a descriptor may not allow a mapping. Git's state is not always served as it is.
 func (c *session) mayLend(dir *node, name string, st *unix.Statx_t) bool {
-	return c.lends && kindOf(st) == unix.S_IFREG && name != "index" && !dir.namesGitState(name) &&
-		dir.lower != none && c.isLocal(dir.lower, idOf(st).device)
+	return c.lends && rawfs.Kind(st) == unix.S_IFREG && name != "index" && !dir.namesGitState(name) &&
+		dir.lower != none && c.isLocal(dir.lower, rawfs.IDOf(st).Device)
 }
 
 func (c *session) lend(paths string, reply *filewire.Reply) error {
@@ -51,21 +53,21 @@ func (c *session) openToLend(path string) (fd int, e filewire.Entry) {
 		return none, e
 	}
 	defer dir.release()
-	origin := join(dir.origin, name)
+	origin := subpath.Join(dir.origin, name)
 	class := c.veil.class(origin, unix.S_IFREG)
 	if dir.gone || class > hide.Unknown || dir.upperHas(name) {
 		return none, e
 	}
 	// Looking first keeps a FIFO of the host's from noticing.
-	st, err := statAt(dir.lower, name)
+	st, err := rawfs.StatAt(dir.lower, name)
 	if err != nil || !c.mayLend(dir, name, &st) {
 		return none, e
 	}
 	if fd, err = openToRead(dir.lower, name); err != nil {
 		return none, e
 	}
-	opened, err := statFD(fd)
-	if err != nil || idOf(&opened) != idOf(&st) || kindOf(&opened) != unix.S_IFREG ||
+	opened, err := rawfs.Stat(fd)
+	if err != nil || rawfs.IDOf(&opened) != rawfs.IDOf(&st) || rawfs.Kind(&opened) != unix.S_IFREG ||
 		c.veil.examine(origin, class, &opened, func() (int, error) { return unix.Dup(fd) }).Treatment != judge.Plain {
 		closeAll(fd)
 		return none, e

@@ -5,6 +5,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 )
 
@@ -13,7 +15,7 @@ func (n *node) list() (listed []entry, partial bool, err error) {
 	s := n.share
 	here := n.sourcePath("")
 	add := func(e entry, treatment judge.Treatment) {
-		if e.treatment = treatment; e.hidden() && !s.veil.tracked(join(here, e.name)) {
+		if e.treatment = treatment; e.hidden() && !s.veil.tracked(subpath.Join(here, e.name)) {
 			partial = true
 		} else {
 			listed = append(listed, e)
@@ -30,7 +32,7 @@ func (n *node) list() (listed []entry, partial bool, err error) {
 			switch {
 			case !shown:
 			case !s.layered():
-				add(e, s.veil.ofEntry(join(here, e.name), n.upper, e))
+				add(e, s.veil.ofEntry(subpath.Join(here, e.name), n.upper, e))
 			case n.hidesCopy(e.name, e.kind):
 				add(e, judge.Hidden)
 			default:
@@ -54,8 +56,8 @@ func (n *node) list() (listed []entry, partial bool, err error) {
 		if covered[e.name] || n.gitHides(e.name) {
 			continue
 		}
-		origin := join(n.origin, e.name)
-		e.inode = s.lowerInode(fileID{n.id.device, e.inode}, origin)
+		origin := subpath.Join(n.origin, e.name)
+		e.inode = s.lowerInode(rawfs.ID{Device: n.id.Device, Inode: e.inode}, origin)
 		add(e, s.veil.ofEntry(origin, n.lower, e))
 	}
 	return listed, partial, nil
@@ -64,7 +66,7 @@ func (n *node) list() (listed []entry, partial bool, err error) {
 // numberUpper numbers an entry of n.upper, and reports whether it stands for anything.
 func (n *node) numberUpper(e *entry) bool {
 	s := n.share
-	e.upper, e.inode = true, s.upperInode(fileID{n.id.device, e.inode})
+	e.upper, e.inode = true, s.upperInode(rawfs.ID{Device: n.id.Device, Inode: e.inode})
 	if !s.layered() || e.kind != unix.S_IFDIR || n.lower == none {
 		return !s.layered() || e.kind != unix.S_IFCHR
 	}

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/filewire"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 )
@@ -96,7 +97,7 @@ func (c *session) endListing() {
 func (n *node) ignoresCase(listing []entry) bool {
 	for _, e := range listing {
 		if other := strings.ToUpper(e.name); other != e.name && (!e.upper || !n.share.layered()) {
-			_, err := statAt(n.source(), other)
+			_, err := rawfs.StatAt(n.source(), other)
 			return err == nil
 		}
 	}
@@ -114,18 +115,18 @@ func (c *session) describeChild(dir *node, e entry, reply *filewire.Reply) bool 
 	if e.upper {
 		in = dir.upper
 	}
-	st, err := statAt(in, e.name)
-	if err != nil || kindOf(&st) != e.kind { // whether it is hidden was judged by its kind
+	st, err := rawfs.StatAt(in, e.name)
+	if err != nil || rawfs.Kind(&st) != e.kind { // whether it is hidden was judged by its kind
 		return errors.Is(err, unix.ENOENT)
 	}
 	var shown filewire.Entry
 	if e.upper {
-		shown = c.entryOf(e.name, &st, c.upperInode(idOf(&st)), true)
+		shown = c.entryOf(e.name, &st, c.upperInode(rawfs.IDOf(&st)), true)
 	} else {
 		shown = c.lowerEntry(dir, e.name, &st)
 	}
 	if e.kind == unix.S_IFLNK {
-		if shown.Target, err = readLinkAt(in, e.name); err != nil {
+		if shown.Target, err = rawfs.ReadLink(in, e.name); err != nil {
 			return false
 		}
 	}

@@ -8,6 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
@@ -16,7 +18,7 @@ import (
 func (n *node) lookup(name string) (*node, error) {
 	child, err := n.find(name)
 	if errors.Is(err, errHidden) {
-		return nil, n.share.refuse(Hidden, join(n.path(), name))
+		return nil, n.share.refuse(Hidden, subpath.Join(n.path(), name))
 	}
 	return child, err
 }
@@ -104,8 +106,8 @@ func (n *node) followHost() {
 // pathOf returns where the host has now what a descriptor pins, if that is in the source.
 // For what is deleted, it is a path that leads to something else or nowhere.
 func (s *share) pathOf(fd int) (string, bool) {
-	top, errTop := readLinkAt(s.proc, strconv.Itoa(s.folders.Source))
-	now, errNow := readLinkAt(s.proc, strconv.Itoa(fd))
+	top, errTop := rawfs.ReadLink(s.proc, strconv.Itoa(s.folders.Source))
+	now, errNow := rawfs.ReadLink(s.proc, strconv.Itoa(fd))
 	below, within := strings.CutPrefix(now, strings.TrimSuffix(top, "/")+"/")
 	return below, errTop == nil && errNow == nil && within && layer.ValidPath(below)
 }
@@ -130,7 +132,7 @@ func (n *node) resolve(name string) (*node, error) {
 	switch {
 	case s.layered() && isWhiteout(&st):
 		err = unix.ENOENT
-	case verdict.Treatment == judge.Hidden, s.layered() && n.hidesCopy(name, kindOf(&st)):
+	case verdict.Treatment == judge.Hidden, s.layered() && n.hidesCopy(name, rawfs.Kind(&st)):
 		err = errHidden
 	}
 	if err != nil {
@@ -165,7 +167,7 @@ func (n *node) resolveLower(name string) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	origin := join(n.origin, name)
+	origin := subpath.Join(n.origin, name)
 	verdict := s.veil.ofPinned(origin, fd, &st)
 	if verdict.Treatment == judge.Hidden {
 		closeAll(fd)
@@ -190,11 +192,11 @@ func (n *node) merge(parent *node, name string) error {
 	if marks.Opaque {
 		return nil
 	}
-	origin := join(parent.origin, name)
+	origin := subpath.Join(parent.origin, name)
 	fd, st, err := parent.openLower(name)
 	switch {
-	case err == nil && kindOf(&st) == unix.S_IFDIR && !s.veil.hidesFolder(origin):
-		n.lower, n.origin, n.inode, n.implied = fd, origin, s.lowerInode(idOf(&st), origin), marks.Implied
+	case err == nil && rawfs.Kind(&st) == unix.S_IFDIR && !s.veil.hidesFolder(origin):
+		n.lower, n.origin, n.inode, n.implied = fd, origin, s.lowerInode(rawfs.IDOf(&st), origin), marks.Implied
 		return nil
 	case err != nil && !errors.Is(err, unix.ENOENT):
 		return err
@@ -239,7 +241,7 @@ func (n *node) dropHollow(name string) error {
 // file, but names that are linked in the source part when one is written, so in
 // a layer the path goes into the upper half. The lower half is the host's, which
 // is all that git's index keeps.
-func (s *share) lowerInode(id fileID, origin string) uint64 {
+func (s *share) lowerInode(id rawfs.ID, origin string) uint64 {
 	if !s.layered() {
 		return s.upperInode(id)
 	}
@@ -247,16 +249,16 @@ func (s *share) lowerInode(id fileID, origin string) uint64 {
 	for i := range len(origin) {
 		hash = (hash ^ uint32(origin[i])) * 16777619
 	}
-	return (id.inode ^ uint64(hash)<<32) &^ (1 << 63)
+	return (id.Inode ^ uint64(hash)<<32) &^ (1 << 63)
 }
 
 // upperInode numbers a file that can be written. A share shows one device, so
 // the numbers of mounts inside it are set apart.
-func (s *share) upperInode(id fileID) uint64 {
+func (s *share) upperInode(id rawfs.ID) uint64 {
 	if alias, ok := s.aliases[id]; ok {
 		return alias
 	} else if s.layered() {
-		return id.inode | 1<<63
+		return id.Inode | 1<<63
 	}
-	return id.inode ^ ((id.device^s.device)*0x9e3779b1)<<32
+	return id.Inode ^ ((id.Device^s.device)*0x9e3779b1)<<32
 }

@@ -6,6 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
 )
@@ -87,7 +89,7 @@ func (n *node) removed() {
 	s := n.share
 	_, own := s.veil.own[n.id]
 	if _, aliased := s.aliases[n.id]; own || aliased {
-		if st, err := statFD(n.top()); err == nil && st.Nlink == 0 {
+		if st, err := rawfs.Stat(n.top()); err == nil && st.Nlink == 0 {
 			delete(s.veil.own, n.id)
 			delete(s.aliases, n.id)
 		}
@@ -185,7 +187,7 @@ func (m move) inSource(flags uint) error {
 			return unix.EACCES
 		}
 	}
-	moved, err := s.vetMove(m.source, join(m.dir.path(), m.name))
+	moved, err := s.vetMove(m.source, subpath.Join(m.dir.path(), m.name))
 	if err != nil {
 		return err
 	}

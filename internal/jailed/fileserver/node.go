@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
@@ -23,8 +24,8 @@ type node struct {
 	deleted  bool // by the sandbox
 
 	kind  uint32
-	inode uint64 // as shown
-	id    fileID // of top
+	inode uint64   // as shown
+	id    rawfs.ID // of top
 	// upper is the entry that may be changed and lower the one that may not.
 	// Only a folder has both.
 	upper, lower int
@@ -42,7 +43,7 @@ type node struct {
 }
 
 func (s *share) newNode(st *unix.Statx_t) *node {
-	n := &node{share: s, kind: kindOf(st), id: idOf(st), upper: none, lower: none}
+	n := &node{share: s, kind: rawfs.Kind(st), id: rawfs.IDOf(st), upper: none, lower: none}
 	n.reading.Store(none)
 	n.writing.Store(none)
 	n.appending.Store(none)
@@ -58,11 +59,11 @@ func (s *share) openRoot(source *unix.Statx_t) (*node, error) {
 	case WriteThrough:
 		n.upper, n.account = s.folders.Source, s.quota.hold(source)
 	case CopyOnWrite:
-		st, err := statFD(s.folders.Upper)
+		st, err := rawfs.Stat(s.folders.Upper)
 		if err != nil {
 			return nil, err
 		}
-		n.lower, n.upper, n.id, n.account = s.folders.Source, s.folders.Upper, idOf(&st), s.quota.hold(&st)
+		n.lower, n.upper, n.id, n.account = s.folders.Source, s.folders.Upper, rawfs.IDOf(&st), s.quota.hold(&st)
 		marks, err := n.marks()
 		n.implied = marks.Implied
 		n.placeInGit(nil, "", marks.OwnsGit)

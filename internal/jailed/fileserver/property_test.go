@@ -9,6 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/lisafs"
 	"pgregory.net/rapid"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 )
 
 var seedTree = []string{"a/a/a=1", "a/a/b=2", "a/b=3", "a/c/", "b/a=4", "b/b/a/", "c=5"}
@@ -74,8 +76,8 @@ type openFile struct {
 func operate(t *rapid.T, k *kernel, plain string) (files []openFile) {
 	names := rapid.Map(rapid.SliceOfN(rapid.SampledFrom([]string{"a", "b", "c"}), 1, 3), func(p []string) string { return path.Join(p...) })
 	kind := func(name string) uint32 {
-		st, _ := statAt(unix.AT_FDCWD, plain+"/"+name)
-		return kindOf(&st)
+		st, _ := rawfs.StatAt(unix.AT_FDCWD, plain+"/"+name)
+		return rawfs.Kind(&st)
 	}
 	for step := range 80 {
 		name, other := names.Draw(t, "name"), names.Draw(t, "other")

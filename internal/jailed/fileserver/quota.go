@@ -5,6 +5,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 )
 
 const (
@@ -29,7 +31,7 @@ type quota struct {
 
 	mu       sync.Mutex
 	used     int64
-	accounts map[fileID]*account
+	accounts map[rawfs.ID]*account
 }
 
 // account is what one file is charged. It lasts while a node holds it or there
@@ -40,7 +42,7 @@ type account struct {
 	io sync.Mutex
 
 	// quota.mu guards the rest.
-	id      fileID
+	id      rawfs.ID
 	holders int
 	size    int64
 	free    int64 // what the file took before the run, and is not charged for
@@ -48,7 +50,7 @@ type account struct {
 }
 
 func newQuota(limit int64, full func()) *quota {
-	return &quota{limit: limit, full: full, accounts: map[fileID]*account{}}
+	return &quota{limit: limit, full: full, accounts: map[rawfs.ID]*account{}}
 }
 
 // reserve takes bytes, which the caller returns with refund.
@@ -82,11 +84,11 @@ func (q *quota) left() int64 {
 }
 
 func (q *quota) accountOf(st *unix.Statx_t) *account {
-	id := idOf(st)
+	id := rawfs.IDOf(st)
 	a := q.accounts[id]
 	if a == nil {
 		a = &account{id: id, size: int64(st.Size), free: cost(int64(st.Size))}
-		if kindOf(st) == unix.S_IFREG {
+		if rawfs.Kind(st) == unix.S_IFREG {
 			a.free = min(a.free, cost(int64(st.Blocks)*512)) // holes can be filled
 		}
 		q.accounts[id] = a
@@ -112,7 +114,7 @@ func (q *quota) release(a *account, fd int) {
 		return
 	}
 	if a.charged > 0 {
-		if st, err := statFD(fd); err != nil || st.Nlink > 0 {
+		if st, err := rawfs.Stat(fd); err != nil || st.Nlink > 0 {
 			return
 		}
 	}
@@ -146,7 +148,7 @@ func (q *quota) grow(a *account, end int64) error {
 
 // settle charges for the length that the file at fd has turned out to have.
 func (q *quota) settle(a *account, fd int) {
-	if st, err := statFD(fd); err == nil {
+	if st, err := rawfs.Stat(fd); err == nil {
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		q.set(a, int64(st.Size))

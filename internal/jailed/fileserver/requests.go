@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/abi/linux"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/filewire"
 )
 
@@ -118,9 +119,9 @@ func (c *session) locate(n *node, reply *filewire.Reply, data []byte) error {
 	if err != nil || found.source() == none {
 		return unix.ENOENT
 	}
-	here, errHere := statFD(n.source())
-	there, errThere := statFD(found.source())
-	if errHere != nil || errThere != nil || idOf(&here) != idOf(&there) {
+	here, errHere := rawfs.Stat(n.source())
+	there, errThere := rawfs.Stat(found.source())
+	if errHere != nil || errThere != nil || rawfs.IDOf(&here) != rawfs.IDOf(&there) {
 		return unix.ENOENT
 	}
 	reply.Length = int64(copy(data, path))

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/lisafs"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
@@ -143,17 +144,17 @@ func (s *Server) Lisafs(settings Share, folders Folders, refused Refused) (lisaf
 func (s *Server) newShare(settings Share, folders Folders, refused Refused) (*share, error) {
 	sh := &share{
 		Share: settings, folders: folders, proc: s.proc, quota: s.quotas[settings.Quota], refused: refused,
-		aliases: map[fileID]uint64{}, tempPrefix: rand.Text()[:8] + "-",
+		aliases: map[rawfs.ID]uint64{}, tempPrefix: rand.Text()[:8] + "-",
 		repositories: map[string]*repository{}, index: servedIndex{fd: none},
 	}
 	if sh.quota == nil {
 		return nil, fmt.Errorf("the share names the unknown quota %q", settings.Quota)
 	}
-	source, err := statFD(folders.Source)
+	source, err := rawfs.Stat(folders.Source)
 	if err != nil {
 		return nil, fmt.Errorf("examining the shared folder: %w", err)
 	}
-	switch kind := kindOf(&source); {
+	switch kind := rawfs.Kind(&source); {
 	case settings.Mode != ReadOnly && settings.Mode != CopyOnWrite && settings.Mode != WriteThrough:
 		return nil, fmt.Errorf("unknown share mode %q", settings.Mode)
 	case kind != unix.S_IFDIR && settings.Mode == CopyOnWrite:
@@ -161,7 +162,7 @@ func (s *Server) newShare(settings Share, folders Folders, refused Refused) (*sh
 	case kind != unix.S_IFDIR && kind != unix.S_IFREG:
 		return nil, fmt.Errorf("only a folder or a regular file can be shared")
 	}
-	sh.device = idOf(&source).device
+	sh.device = rawfs.IDOf(&source).Device
 	sh.veil = s.newVeil(settings, folders.Source)
 	if sh.root, err = sh.openRoot(&source); err != nil {
 		return nil, fmt.Errorf("opening the shared folder: %w", err)
@@ -184,12 +185,12 @@ type share struct {
 	// reads, writes and syncs of files that are already open.
 	mu      sync.Mutex
 	veil    *veil
-	aliases map[fileID]uint64 // the inode numbers that copied-up files keep
+	aliases map[rawfs.ID]uint64 // the inode numbers that copied-up files keep
 	temps   uint64
 	counted bool
 	root    *node
 	// rootChecked is the root as it was when it was last known to be in its place.
-	rootChecked stamp
+	rootChecked rawfs.Stamp
 	rootMissing bool
 
 	bases        *layer.BaseWriter      // nil until the first is kept
@@ -203,16 +204,16 @@ func (s *share) currentRoot() *node {
 		return s.root
 	}
 	// Moving or removing it changes its ctime. Until another is there, the question stays open.
-	st, err := statFD(s.root.top())
-	if err != nil || s.rootChecked == stampOf(&st) {
+	st, err := rawfs.Stat(s.root.top())
+	if err != nil || s.rootChecked == rawfs.StampOf(&st) {
 		return s.root
 	}
 	fd, missing := s.folders.Replacement()
-	s.rootChecked, s.rootMissing = stamp{}, missing
+	s.rootChecked, s.rootMissing = rawfs.Stamp{}, missing
 	if !missing && since(layer.Nanos(st.Ctime)) > 2*time.Second { // or the same tick may see another change
-		s.rootChecked = stampOf(&st)
+		s.rootChecked = rawfs.StampOf(&st)
 	}
-	if st, err = statFD(fd); err != nil || kindOf(&st) != s.root.kind {
+	if st, err = rawfs.Stat(fd); err != nil || rawfs.Kind(&st) != s.root.kind {
 		closeAll(fd)
 		return s.root
 	}

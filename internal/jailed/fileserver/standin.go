@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 	rawfd "gvisor.dev/gvisor/pkg/fd"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 )
 
@@ -13,7 +14,7 @@ import (
 // It is in memory even if it is all that the file has, so that an open file never shows what the host writes later.
 type standIn struct {
 	judge.Verdict
-	of stamp
+	of rawfs.Stamp
 }
 
 // treat serves the file that n has just been found to be.
@@ -22,7 +23,7 @@ func (n *node) treat(verdict judge.Verdict, st *unix.Statx_t) {
 	case verdict.Treatment == judge.Harmless && n.upper != none: // writes must reach it
 		n.mayTurn.Store(true)
 	case verdict.Treatment != judge.Plain:
-		n.standIn = &standIn{verdict, stampOf(st)}
+		n.standIn = &standIn{verdict, rawfs.StampOf(st)}
 	}
 }
 
@@ -46,8 +47,8 @@ func (n *node) resize(st *unix.Statx_t) {
 
 // startingPoint describes what a change of n.lower starts from.
 func (n *node) startingPoint() (unix.Statx_t, error) {
-	st, err := statFD(n.lower)
-	if in := n.standIn; in != nil && (in.Differs() || in.of != stampOf(&st)) {
+	st, err := rawfs.Stat(n.lower)
+	if in := n.standIn; in != nil && (in.Differs() || in.of != rawfs.StampOf(&st)) {
 		st.Ino = 0 // so that a review does not take it for the host's file
 	}
 	n.resize(&st)
@@ -71,7 +72,7 @@ func (n *node) takeOver() error {
 	if err := n.writable(); err != nil {
 		return err
 	}
-	st, err := statFD(n.upper)
+	st, err := rawfs.Stat(n.upper)
 	if err != nil || s.veil.owns(&st) {
 		return err
 	}
@@ -95,7 +96,7 @@ func (n *node) readLocked(buf []byte, offset int64) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if st, err := statFD(n.upper); err != nil || n.share.veil.ofPinned(n.path(), n.upper, &st).Withholds() {
+	if st, err := rawfs.Stat(n.upper); err != nil || n.share.veil.ofPinned(n.path(), n.upper, &st).Withholds() {
 		return 0, n.share.refuse(Hidden, n.path())
 	}
 	return copy(buf, unchecked[:size]), nil

@@ -8,6 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/filewire"
 )
 
@@ -26,7 +28,7 @@ type watcher struct {
 
 	watched map[int32]watchedFolder
 	// numbers has the watch of each of those, or Unwatched if word of its end may have been lost.
-	numbers map[fileID]int32
+	numbers map[rawfs.ID]int32
 	local   map[uint64]bool // by device
 	// epoch ends whenever a folder may no longer be where it was.
 	epoch  uint64
@@ -35,7 +37,7 @@ type watcher struct {
 
 type watchedFolder struct {
 	path string
-	id   fileID
+	id   rawfs.ID
 }
 
 const (
@@ -45,7 +47,7 @@ const (
 
 func (w *watcher) init(server *Server) (err error) {
 	*w = watcher{
-		server: server, inotify: none, watched: map[int32]watchedFolder{}, numbers: map[fileID]int32{}, local: map[uint64]bool{}, epoch: 1,
+		server: server, inotify: none, watched: map[int32]watchedFolder{}, numbers: map[rawfs.ID]int32{}, local: map[uint64]bool{}, epoch: 1,
 	}
 	w.signal, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	return err
@@ -64,18 +66,12 @@ func (w *watcher) started() bool {
 
 // isLocal reports whether every change to a file system is made by this machine's kernel, which inotify needs.
 func (w *watcher) isLocal(fd int, device uint64) bool {
-	const zfs, bcachefs = 0x2fc12fc1, 0xca451a4e
 	local, known := w.local[device]
 	if known {
 		return local
 	}
-	var fs unix.Statfs_t
-	if st, err := statFD(fd); err == nil && idOf(&st).device == device && unix.Fstatfs(fd, &fs) == nil {
-		switch fs.Type {
-		case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.TMPFS_MAGIC, unix.F2FS_SUPER_MAGIC,
-			unix.OVERLAYFS_SUPER_MAGIC, zfs, bcachefs:
-			local = true
-		}
+	if st, err := rawfs.Stat(fd); err == nil && rawfs.IDOf(&st).Device == device {
+		local = rawfs.OnLocalDisk(fd)
 		w.local[device] = local
 	}
 	return local
@@ -115,11 +111,11 @@ func (c *session) mayLoseRootUnseen() bool {
 }
 
 func (c *session) addWatch(n *node) int32 {
-	st, err := statFD(n.source())
-	id := idOf(&st)
+	st, err := rawfs.Stat(n.source())
+	id := rawfs.IDOf(&st)
 	// The host reuses a folder's id only after it has queued the end of its watch.
 	watch, had := c.numbers[id]
-	if err != nil || !c.isLocal(n.source(), id.device) || !had && c.server.spareWatches.Load() <= 0 {
+	if err != nil || !c.isLocal(n.source(), id.Device) || !had && c.server.spareWatches.Load() <= 0 {
 		return filewire.Unwatched
 	}
 	if watch == filewire.Unwatched {
@@ -221,7 +217,7 @@ func (c *session) note(change *filewire.Change) bool {
 	if isDir {
 		kind = unix.S_IFDIR
 	}
-	if change.Name != "" && c.veil.hides(join(folder.path, change.Name), kind) {
+	if change.Name != "" && c.veil.hides(subpath.Join(folder.path, change.Name), kind) {
 		// It may be a file that the sandbox made, and so sees.
 		watched = watched && (change.Mask&filewire.NameEvents != 0 || len(c.veil.own) > 0)
 		// The kernel learns only that it must look at the folder again.

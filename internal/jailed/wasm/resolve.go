@@ -12,9 +12,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
-// maxLinks is how many links Linux follows in one path.
-const maxLinks = 40
-
 // resolve gives the absolute path, free of links, that a name leads to. Its last
 // step need not exist. With an error, the path is where the name was heading.
 func (v *view) resolve(name string, follow bool) (string, wasi.Errno) {
@@ -53,7 +50,7 @@ func (v *view) walk(at, rest string, follow bool, links *int) (string, wasi.Errn
 // follow resolves a link. One that would leave a shared folder leads nowhere.
 func (v *view) follow(link string, links *int) (string, wasi.Errno) {
 	text, errno := v.root.Readlink(link)
-	if *links++; *links > maxLinks {
+	if *links++; *links > subpath.MaxLinks {
 		errno = wasi.ELOOP
 	}
 	if errno != 0 {

@@ -7,11 +7,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
@@ -136,26 +137,18 @@ func (d *Draft) Commit(m *Manifest, key Key) error {
 	}
 	defer os.RemoveAll(staged)
 	for _, p := range d.parts() {
-		unnamed := "/proc/self/fd/" + strconv.Itoa(int(p.file.Fd()))
+		unnamed := rawfs.ProcPath(int(p.file.Fd()))
 		if err := unix.Linkat(unix.AT_FDCWD, unnamed, unix.AT_FDCWD, filepath.Join(staged, p.name), unix.AT_SYMLINK_FOLLOW); err != nil {
 			return fmt.Errorf("naming %s: %w", p.name, err)
 		}
 	}
-	if err := syncFolder(staged); err != nil {
+	if err := atomicfile.Sync(staged); err != nil {
 		return err
 	}
 	if err := unix.Rename(staged, d.dir); err != nil {
 		return fmt.Errorf("making %s: %w", d.dir, err)
 	}
-	return syncFolder(parent)
-}
-
-func syncFolder(dir string) error {
-	f, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
+	return atomicfile.Sync(parent)
 }
 
 // Close drops the draft, unless it was committed.

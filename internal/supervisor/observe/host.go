@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 )
 
@@ -63,9 +64,6 @@ const (
 	unknown // the way to it is closed to us, or leaves this machine
 )
 
-// maxLinks is how many links Linux follows in one path.
-const maxLinks = 40
-
 // findOnHost looks for a path that a workload chose. It opens no file, and goes one
 // name at a time so as to enter only local file systems: an automounter or a network
 // mount would carry the name off the machine.
@@ -78,7 +76,7 @@ func findOnHost(name string) presence {
 	defer func() { unix.Close(at) }()
 	var link [unix.PathMax]byte
 	for steps, links := splitPath(name), 0; len(steps) > 0; {
-		if links > maxLinks || !isLocal(at) {
+		if links > subpath.MaxLinks || !rawfs.OnLocalDisk(at) {
 			return unknown
 		}
 		next, err := unix.Openat(at, steps[0], flags, 0)
@@ -107,18 +105,4 @@ func splitPath(name string) []string {
 		return append([]string{"/"}, steps...)
 	}
 	return steps
-}
-
-func isLocal(folder int) bool {
-	const zfsMagic = 0x2fc12fc1
-	var fs unix.Statfs_t
-	if unix.Fstatfs(folder, &fs) != nil {
-		return false
-	}
-	switch fs.Type {
-	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.TMPFS_MAGIC,
-		unix.OVERLAYFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC, zfsMagic:
-		return true
-	}
-	return false
 }

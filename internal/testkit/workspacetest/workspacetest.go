@@ -59,7 +59,7 @@ func (s Snapshot) add(top *tree.Tree, path string, exact bool) error {
 	}
 	for _, name := range names {
 		if err == nil {
-			err = s.add(top, tree.Join(path, name), exact)
+			err = s.add(top, subpath.Join(path, name), exact)
 		}
 	}
 	return err

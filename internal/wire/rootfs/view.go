@@ -1,13 +1,10 @@
 package rootfs
 
 import (
-	"fmt"
 	"io/fs"
 	"os"
 	"path"
 	"slices"
-	"strings"
-	"syscall"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 )
@@ -33,31 +30,14 @@ type Found struct {
 	Mount string
 }
 
-const maxLinks = 40
-
 // Resolve follows an absolute path. Links are followed as they would be inside,
 // so none leads to a host file that the sandbox lacks.
 func (v *View) Resolve(name string) (Found, error) {
-	current, rest := "/", strings.Split(name, "/")
-	for links := 0; len(rest) > 0; {
-		next := path.Join(current, rest[0])
-		rest = rest[1:]
-		target, err := v.readlink(next)
-		switch {
-		case err != nil:
-			return Found{}, &fs.PathError{Op: "resolve", Path: name, Err: err}
-		case target == "":
-			current = next
-			continue
-		case links == maxLinks:
-			return Found{}, fmt.Errorf("resolve %s: %w", name, syscall.ELOOP)
-		case path.IsAbs(target):
-			current = "/"
-		}
-		links++
-		rest = append(strings.Split(target, "/"), rest...)
+	real, err := subpath.Follow(name, v.readlink)
+	if err != nil {
+		return Found{}, &fs.PathError{Op: "resolve", Path: name, Err: err}
 	}
-	return v.locate(current), nil
+	return v.locate(real), nil
 }
 
 func (v *View) locate(name string) Found {

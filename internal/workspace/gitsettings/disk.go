@@ -7,16 +7,14 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/project"
 )
-
-// maxLinks is the kernel's limit on symbolic links in one path.
-const maxLinks = 40
 
 var (
 	errNotRegular = errors.New("it is not a regular file")
@@ -31,29 +29,20 @@ type location struct {
 }
 
 // locate follows an absolute path, link by link.
-func (u *user) locate(name string) (location, error) {
+func (u *user) locate(name string) (at location, err error) {
 	if !filepath.IsAbs(name) {
 		return location{}, fs.ErrNotExist
 	}
-	at, rest := location{real: "/"}, strings.Split(name, "/")
-	for links := 0; len(rest) > 0; {
-		next := filepath.Join(at.real, rest[0])
-		rest = rest[1:]
-		at.viaWritable = at.viaWritable || u.isWritable(next)
-		target, err := os.Readlink(next)
-		switch {
-		case errors.Is(err, unix.EINVAL): // no link
-			at.real = next
-			continue
-		case err != nil:
-			return location{}, err
-		case links == maxLinks:
-			return location{}, unix.ELOOP
-		case filepath.IsAbs(target):
-			at.real = "/"
+	at.real, err = subpath.Follow(name, func(step string) (string, error) {
+		at.viaWritable = at.viaWritable || u.isWritable(step)
+		target, err := os.Readlink(step)
+		if errors.Is(err, unix.EINVAL) { // no link
+			return "", nil
 		}
-		links++
-		rest = append(strings.Split(target, "/"), rest...)
+		return target, err
+	})
+	if err != nil {
+		return location{}, err
 	}
 	return at, nil
 }
@@ -68,9 +57,7 @@ func readRegular(real string, limit int) ([]byte, error) {
 	if !isFile(real) {
 		return nil, errNotRegular
 	}
-	fd, err := unix.Openat2(unix.AT_FDCWD, real, &unix.OpenHow{
-		Flags: unix.O_RDONLY | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS,
-	})
+	fd, err := rawfs.Open(unix.AT_FDCWD, real, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, rawfs.NoLinks)
 	if err != nil {
 		return nil, err
 	}

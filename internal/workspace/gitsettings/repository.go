@@ -3,8 +3,9 @@ package gitsettings
 import (
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
+
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/project"
 )
 
 // repository is the one around the project. The zero value is none. An agent
@@ -14,24 +15,13 @@ type repository struct {
 	gitDir, commonDir string // they differ in a linked worktree
 }
 
-func findRepository(project string) repository {
-	for dir := project; filepath.IsAbs(dir) && dir != "/"; dir = filepath.Dir(dir) {
-		gitDir := filepath.Join(dir, ".git")
-		if target, ok := strings.CutPrefix(readText(gitDir), "gitdir:"); ok {
-			gitDir = pointedTo(dir, target)
-		} else if info, err := os.Stat(gitDir); err != nil || !info.IsDir() {
-			continue
+func findRepository(dir string) repository {
+	for ; filepath.IsAbs(dir) && dir != "/"; dir = filepath.Dir(dir) {
+		if own, common, err := project.GitDirs(dir); err == nil {
+			return repository{top: dir, gitDir: own, commonDir: common}
 		}
-		return repository{top: dir, gitDir: gitDir, commonDir: pointedTo(gitDir, readText(gitDir+"/commondir"))}
 	}
 	return repository{}
-}
-
-func pointedTo(dir, target string) string {
-	if target = strings.TrimSpace(target); filepath.IsAbs(target) {
-		return target
-	}
-	return filepath.Join(dir, target)
 }
 
 // HeadMoved returns when the HEAD of the project's repository last moved, by its reflog, or the zero time.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
@@ -31,7 +32,7 @@ func (j *Journal) RefsRewritten(site Site, group Place) (bool, error) {
 			return false, err
 		}
 		known := p.isBefore(i, now) || p.isAfter(i, now) || j.Status != Applied && step.between(now)
-		lostFolder := step.Before.Kind != tree.None && project.Kind(tree.Parent(step.Path)) != tree.Dir
+		lostFolder := step.Before.Kind != tree.None && project.Kind(subpath.Parent(step.Path)) != tree.Dir
 		if !known || lostFolder || step.Packed != nil && !p.stillPacked(step) {
 			return true, nil
 		}

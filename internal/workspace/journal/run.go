@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
@@ -147,7 +148,7 @@ func (j *Journal) Edited(site Site, later map[Place]bool) (edited []Step, err er
 			// A file is to come back where the user may have filled a folder.
 			ok = holdsOnly(project, step.Path, func(path string) bool { return made[Place{step.Root, path}] || p.isTemp(path) })
 		}
-		if parent := tree.Parent(step.Path); ok && step.Before.Kind != tree.None && !made[Place{step.Root, parent}] {
+		if parent := subpath.Parent(step.Path); ok && step.Before.Kind != tree.None && !made[Place{step.Root, parent}] {
 			ok = project.Kind(parent) == tree.Dir
 		}
 		if !ok {
@@ -160,7 +161,7 @@ func (j *Journal) Edited(site Site, later map[Place]bool) (edited []Step, err er
 func holdsOnly(t *tree.Tree, dir string, ours func(string) bool) bool {
 	names, err := t.List(dir)
 	return err == nil && !slices.ContainsFunc(names, func(name string) bool {
-		path := tree.Join(dir, name)
+		path := subpath.Join(dir, name)
 		return !ours(path) || t.Kind(path) == tree.Dir && !holdsOnly(t, path, ours)
 	})
 }
@@ -283,7 +284,7 @@ func (p *pass) flush(phase Phase) error {
 	folders := map[Place]bool{}
 	for _, step := range p.Steps {
 		if step.Phase == phase && !step.void() {
-			folders[Place{step.Root, tree.Parent(step.Path)}] = true
+			folders[Place{step.Root, subpath.Parent(step.Path)}] = true
 		}
 	}
 	synced := map[int]bool{}

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
@@ -135,7 +136,7 @@ func (p *pass) fill(i int) error {
 		return err
 	case to.is(i, now):
 		return nil
-	case project.Kind(tree.Parent(step.Path)) != tree.Dir:
+	case project.Kind(subpath.Parent(step.Path)) != tree.Dir:
 		return errEdited
 	case to.Kind == tree.Dir:
 		return p.fillFolder(i, now)
@@ -192,7 +193,7 @@ func (p *pass) fillFolder(i int, now tree.Entry) error {
 
 // temp is beside the step's path, so that one rename finishes the step.
 func (p *pass) temp(i int) string {
-	return tree.Join(tree.Parent(p.Steps[i].Path), ".glassroom-"+p.Token+"-"+strconv.Itoa(i))
+	return subpath.Join(subpath.Parent(p.Steps[i].Path), ".glassroom-"+p.Token+"-"+strconv.Itoa(i))
 }
 
 func (p *pass) isTemp(path string) bool { return strings.Contains(path, ".glassroom-"+p.Token) }
@@ -249,7 +250,7 @@ func writeNew(t *tree.Tree, path string, content []byte, mode uint32, replaces *
 		if tree.SetXattrs(int(f.Fd()), replaces.Xattrs); f.Chown(int(replaces.UID), int(replaces.GID)) != nil {
 			_ = f.Chown(-1, int(replaces.GID))
 		}
-	} else if folder, err := t.Stat(tree.Parent(path)); err == nil && os.Geteuid() == 0 {
+	} else if folder, err := t.Stat(subpath.Parent(path)); err == nil && os.Geteuid() == 0 {
 		// Root leaves a repository usable by its owner.
 		_ = f.Chown(int(folder.UID), int(folder.GID))
 	}
@@ -284,7 +285,7 @@ func (p *pass) swapIn(i int, temp string) error {
 
 // rename renames within one folder.
 func rename(t *tree.Tree, from, to string, replace bool) error {
-	_, old := tree.Split(from)
+	_, old := subpath.Split(from)
 	return t.At(to, func(dir int, name string) error {
 		if !replace {
 			if err := unix.Renameat2(dir, old, dir, name, unix.RENAME_NOREPLACE); !errors.Is(err, unix.EINVAL) {
@@ -304,7 +305,7 @@ func rename(t *tree.Tree, from, to string, replace bool) error {
 // told from git's own.
 func (p *pass) locked(i int, op func() error) error {
 	step, project := &p.Steps[i], p.Projects[p.Steps[i].Root]
-	if !step.Lock || project.Kind(tree.Parent(step.Path)) != tree.Dir {
+	if !step.Lock || project.Kind(subpath.Parent(step.Path)) != tree.Dir {
 		return op()
 	}
 	temp, lock := p.temp(i)+"-lock", step.Path+".lock"
@@ -314,7 +315,7 @@ func (p *pass) locked(i int, op func() error) error {
 			break
 		}
 		if err = nil; wait > time.Second {
-			err = fmt.Errorf("git is using %s; try again when it is done, or remove that file if no git is running", tree.Join(project.Path, lock))
+			err = fmt.Errorf("git is using %s; try again when it is done, or remove that file if no git is running", subpath.Join(project.Path, lock))
 		} else {
 			time.Sleep(wait)
 		}

@@ -8,10 +8,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
 // maxRemembered bounds the maps that only save work.
@@ -22,7 +23,7 @@ func (l *layered) keepFolders(dir string) error {
 	if dir == "" || l.keptFolders[dir] {
 		return nil
 	}
-	if err := errors.Join(l.keepFolders(tree.Parent(dir)), l.keep(dir, wall.UseChange)); err != nil {
+	if err := errors.Join(l.keepFolders(subpath.Parent(dir)), l.keep(dir, wall.UseChange)); err != nil {
 		return err
 	}
 	if len(l.keptFolders) >= maxRemembered {
@@ -56,7 +57,7 @@ func (l *layered) keep(path string, use wall.Use) error {
 			seen = *now // for its real inode number
 		}
 	case unix.S_IFLNK:
-		target, err := readLink(handle)
+		target, err := rawfs.ReadLink(handle, "")
 		if err != nil {
 			return err
 		}
@@ -88,9 +89,9 @@ func isWorthKeeping(path string, use wall.Use) bool {
 
 // isGitObject recognises loose objects and packs.
 func isGitObject(path string) bool {
-	dir, name := tree.Split(path)
-	objects, group := tree.Split(dir)
-	if _, last := tree.Split(objects); last != "objects" {
+	dir, name := subpath.Split(path)
+	objects, group := subpath.Split(dir)
+	if _, last := subpath.Split(objects); last != "objects" {
 		return false
 	}
 	isLoose := len(group) == 2 && len(name) >= 38 && strings.Trim(group+name, "0123456789abcdef") == ""

@@ -13,7 +13,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
 // Covers is the folder that an overlay shows over a share's source. Since it goes by paths, a file
@@ -70,11 +69,11 @@ func (c *Covers) Place(path string, verdict judge.Verdict) (changed bool, err er
 	if had && c.shows(path, verdict, real) {
 		return false, nil
 	}
-	dir := tree.Parent(path)
+	dir := subpath.Parent(path)
 	if err := c.makeFolder(dir); err != nil {
 		return true, err
 	}
-	temp := tree.Join(dir, ".glassroom-cover")
+	temp := subpath.Join(dir, ".glassroom-cover")
 	if verdict.Treatment == judge.Hidden {
 		err = c.whiteout(temp)
 	} else if err = c.root.WriteFile(temp, verdict.Content, 0o600); err == nil {
@@ -96,12 +95,12 @@ func (c *Covers) shows(path string, verdict judge.Verdict, real *entry) bool {
 }
 
 func (c *Covers) whiteout(path string) error {
-	dir, err := c.root.Open(tree.Join(".", tree.Parent(path)))
+	dir, err := c.root.Open(subpath.Join(".", subpath.Parent(path)))
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	_, name := tree.Split(path)
+	_, name := subpath.Split(path)
 	return layer.MakeWhiteout(int(dir.Fd()), name)
 }
 
@@ -109,7 +108,7 @@ func (c *Covers) makeFolder(dir string) error {
 	if _, made := c.folders[dir]; made {
 		return nil
 	}
-	above := tree.Parent(dir)
+	above := subpath.Parent(dir)
 	if err := errors.Join(c.makeFolder(above), c.root.Mkdir(dir, 0o700)); err != nil {
 		return err
 	}
@@ -125,7 +124,7 @@ func (c *Covers) copyAttributes(path string, from *entry) error {
 	} else if !from.exists() {
 		return nil
 	}
-	path = tree.Join(".", path)
+	path = subpath.Join(".", path)
 	return errors.Join(c.root.Chmod(path, mode), c.root.Chtimes(path, time.Time{}, time.Unix(from.Mtime.Sec, int64(from.Mtime.Nsec))))
 }
 
@@ -143,8 +142,8 @@ func (c *Covers) remove(path string) error {
 	}
 	err := c.root.RemoveAll(path)
 	if err == nil {
-		c.folders[tree.Parent(path)] = version{}
-		_, err = c.followFolder(tree.Parent(path))
+		c.folders[subpath.Parent(path)] = version{}
+		_, err = c.followFolder(subpath.Parent(path))
 	}
 	return err
 }

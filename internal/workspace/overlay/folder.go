@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"os"
-	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 )
 
 // folder is a descriptor below which paths are opened without following any link.
@@ -14,8 +15,7 @@ import (
 type folder int
 
 func openFolder(path string) (folder, error) {
-	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
-	fd, err := unix.Openat2(unix.AT_FDCWD, path, how)
+	fd, err := rawfs.Open(unix.AT_FDCWD, path, unix.O_PATH|unix.O_DIRECTORY, rawfs.NoLinks)
 	if err != nil {
 		return -1, &os.PathError{Op: "open", Path: path, Err: err}
 	}
@@ -29,14 +29,7 @@ func (f folder) close() {
 }
 
 func (f folder) openWith(path string, flags, resolve uint64) (int, error) {
-	how := &unix.OpenHow{Flags: flags | unix.O_CLOEXEC, Resolve: resolve | unix.RESOLVE_NO_SYMLINKS}
-	for tries := 0; ; tries++ {
-		// A rename anywhere on the host makes the kernel doubt a "..".
-		fd, err := unix.Openat2(int(f), cmp.Or(path, "."), how)
-		if tries == 32 || !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
-			return fd, err
-		}
-	}
+	return rawfs.Open(int(f), cmp.Or(path, "."), flags, resolve|rawfs.NoLinks)
 }
 
 // open crosses no mount, and so never reaches a mask or another share.
@@ -89,9 +82,9 @@ func (e *entry) version() version {
 	return v
 }
 
-func describe(fd int) (e entry, err error) {
-	err = unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_BASIC_STATS, &e.Statx_t)
-	return e, err
+func describe(fd int) (entry, error) {
+	st, err := rawfs.Stat(fd)
+	return entry{st}, err
 }
 
 // handle opens an entry of any kind, without opening its content.
@@ -114,18 +107,12 @@ func (f folder) at(path string) *entry {
 
 // reopen opens the content of a handle, which must be of a plain file.
 func reopen(handle int) (*os.File, error) {
-	name := "/proc/self/fd/" + strconv.Itoa(handle)
+	name := rawfs.ProcPath(handle)
 	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
 	return os.NewFile(uintptr(fd), name), nil
-}
-
-func readLink(handle int) (string, error) {
-	var target [unix.PathMax]byte
-	n, err := unix.Readlinkat(handle, "", target[:])
-	return string(target[:max(n, 0)]), err
 }
 
 func isMissing(err error) bool { return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) }

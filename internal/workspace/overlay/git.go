@@ -11,7 +11,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
 // An overlay copies files up one by one, so it could show the host's new HEAD over
@@ -113,13 +112,13 @@ func (l *layered) findGitState(path string) (dir, name string) {
 }
 
 func (l *layered) isGitFolder(dir string) bool {
-	has := func(name string) bool { return l.project.at(tree.Join(dir, name)).exists() }
+	has := func(name string) bool { return l.project.at(subpath.Join(dir, name)).exists() }
 	return has("HEAD") && (has("objects") && has("refs") || has("commondir"))
 }
 
 // commonOf returns the git folder that a linked worktree's belongs to, or else dir.
 func (l *layered) commonOf(dir string) string {
-	if above, name := tree.Split(tree.Parent(dir)); name == "worktrees" && l.isGitFolder(above) {
+	if above, name := subpath.Split(subpath.Parent(dir)); name == "worktrees" && l.isGitFolder(above) {
 		return above
 	}
 	return dir
@@ -152,9 +151,9 @@ func (l *layered) needsGitState(dir string) bool {
 func (l *layered) repositoryOf(dir string) []string {
 	common := l.commonOf(dir)
 	folders := []string{common}
-	worktrees, _ := l.project.list(tree.Join(common, "worktrees")) // most have none
+	worktrees, _ := l.project.list(subpath.Join(common, "worktrees")) // most have none
 	for _, name := range worktrees {
-		folders = append(folders, tree.Join(common, "worktrees/"+name))
+		folders = append(folders, subpath.Join(common, "worktrees/"+name))
 	}
 	return slices.DeleteFunc(folders, func(other string) bool {
 		return other != dir && (!l.isGitFolder(other) || !l.needsGitState(other))
@@ -183,8 +182,8 @@ func (l *layered) showsOldGitState(dir string) bool {
 		if !layer.IsGitState(name) {
 			return false
 		}
-		seen, err := l.view.stat(tree.Join(dir, name))
-		own := l.upper.at(tree.Join(dir, name))
+		seen, err := l.view.stat(subpath.Join(dir, name))
+		own := l.upper.at(subpath.Join(dir, name))
 		if own.kind() == unix.S_IFCHR {
 			return seen.exists()
 		}
@@ -198,14 +197,14 @@ func (l *layered) showsOldGitState(dir string) bool {
 // stands for all names, including those that git only asks about.
 func (l *layered) coverGitState(dir, name string) error {
 	// Looked up first, the name stays absent even if the host makes it before the call.
-	l.view.at(tree.Join(dir, name))
+	l.view.at(subpath.Join(dir, name))
 	names := []string{name}
 	if name == "HEAD" {
 		names, _ = l.project.list(dir) // if it has gone, there is nothing to cover
 	}
 	changed := false
 	for _, name := range names {
-		path := tree.Join(dir, name)
+		path := subpath.Join(dir, name)
 		if !layer.IsGitState(name) {
 			continue
 		}

@@ -8,8 +8,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
 // copyGitState gives the layer the state of some git folders, whole or not at all.
@@ -116,7 +117,7 @@ func (l *layered) stageEntry(staged string, e *gitEntry) error {
 		return errGitBusy
 	}
 	if e.kind() == unix.S_IFLNK {
-		target, err := readLink(handle)
+		target, err := rawfs.ReadLink(handle, "")
 		if err != nil {
 			return err
 		}
@@ -148,7 +149,7 @@ func (l *layered) closeOff(stage, dir string) error {
 	defer staged.close()
 	locks := []string{"HEAD.lock", "index.lock", "packed-refs.lock", "packed-refs.new"}
 	for _, name := range slices.Concat(layer.GitStateFiles, layer.GitStateFolders, locks) {
-		path := tree.Join(dir, name)
+		path := subpath.Join(dir, name)
 		switch e := staged.at(name); {
 		case e.isDir():
 			err = staged.inFolder(name, layer.SetOpaque)
@@ -186,7 +187,7 @@ func (l *layered) makeUpperFolder(dir string) error {
 	if dir == "" || l.upper.at(dir).exists() {
 		return nil
 	}
-	parent, name := tree.Split(dir)
+	parent, name := subpath.Split(dir)
 	if err := l.makeUpperFolder(parent); err != nil {
 		return err
 	}
@@ -225,7 +226,7 @@ func (l *layered) installGitState(stage string, folders []string) error {
 				if !layer.IsGitState(e.Name()) {
 					continue
 				}
-				path := tree.Join(dir, e.Name())
+				path := subpath.Join(dir, e.Name())
 				if err := unix.Renameat2(unix.AT_FDCWD, stage+path, fd, e.Name(), unix.RENAME_NOREPLACE); err != nil {
 					return err
 				}
@@ -245,7 +246,7 @@ func (l *layered) installGitState(stage string, folders []string) error {
 	}
 	// The first error is the one to report, and nothing more can be done about another.
 	for _, path := range moved {
-		dir, name := tree.Split(path)
+		dir, name := subpath.Split(path)
 		_ = l.upper.inFolder(dir, func(fd int) error { return unix.Renameat(fd, name, unix.AT_FDCWD, stage+path) })
 	}
 	return err

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
 const (
@@ -91,7 +91,7 @@ func (l *layered) scanFolder(m *moment, dir string, wanted func(name string) boo
 	}
 	slices.Sort(names)
 	for _, name := range names {
-		path := tree.Join(dir, name)
+		path := subpath.Join(dir, name)
 		if !wanted(name) || !layer.ValidPath(path) {
 			continue
 		}

@@ -7,10 +7,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
 // layered is a share whose changes go to a layer.
@@ -126,7 +126,7 @@ func (l *layered) before(path string, call Call) error {
 		// Its mode is the run's from now on. Most folders have no such mark, or are not in the layer.
 		_ = l.upper.inFolder(path, func(dir int) error { return unix.Fremovexattr(dir, layer.XattrImplied) })
 	}
-	err = l.keepFolders(tree.Parent(path))
+	err = l.keepFolders(subpath.Parent(path))
 	if err == nil && seen.exists() {
 		err = l.keep(path, call.Use)
 	}
@@ -153,12 +153,12 @@ func (l *layered) owns(path string) bool {
 	if !errors.Is(err, unix.ENOENT) {
 		return true
 	}
-	return l.isCutOff(tree.Parent(path))
+	return l.isCutOff(subpath.Parent(path))
 }
 
 // isCutOff reports whether nothing shows of the project's folder at a path.
 func (l *layered) isCutOff(dir string) bool {
-	for ; dir != ""; dir = tree.Parent(dir) {
+	for ; dir != ""; dir = subpath.Parent(dir) {
 		if marks, err := l.marks(dir); marks.Opaque || err != nil && !errors.Is(err, unix.ENOENT) {
 			return true
 		}

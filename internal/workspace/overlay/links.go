@@ -6,10 +6,10 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-)
 
-// maxLinks is how many links Linux follows in one path.
-const maxLinks = 40
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
+)
 
 // errLink reports a path that must be resolved first.
 var errLink = errors.New("the path leads through a link")
@@ -28,30 +28,17 @@ func (s *Set) resolve(name string, follow bool) (string, error) {
 	if !errors.Is(err, unix.ELOOP) {
 		return path.Clean(name), nil
 	}
-	at, rest := "/", name
-	for links := 0; rest != ""; {
-		var step string
-		step, rest, _ = strings.Cut(strings.TrimLeft(rest, "/"), "/")
-		at = path.Join(at, step)
-		if rest == "" && !follow {
-			break
-		}
-		target, err := s.linkAt(at)
-		if err != nil {
-			return "", err
-		}
-		if target == "" {
-			continue
-		}
-		if links++; links > maxLinks {
-			return "", nil
-		}
-		at, rest = path.Dir(at), strings.TrimSuffix(target+"/"+rest, "/")
-		if path.IsAbs(target) {
-			at = "/"
-		}
+	var last string
+	if !follow {
+		name, last = path.Split(strings.TrimSuffix(name, "/"))
 	}
-	return at, nil
+	at, err := subpath.Follow(name, s.linkAt)
+	if err == unix.ELOOP { //nolint:errorlint // Follow's own, and not one that linkAt wrapped
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	return path.Join(at, last), nil
 }
 
 // linkAt returns the target that the link at a path has now, or "" if it is no link.
@@ -63,7 +50,7 @@ func (s *Set) linkAt(file string) (string, error) {
 	}
 	var target string
 	if fd, err := s.root.openWith(file, unix.O_PATH|unix.O_NOFOLLOW, unix.RESOLVE_IN_ROOT); err == nil {
-		target, _ = readLink(fd)
+		target, _ = rawfs.ReadLink(fd, "")
 		unix.Close(fd)
 	}
 	return target, nil

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 )
@@ -31,8 +32,7 @@ func openMount(share *wall.Share, hiding *judge.Judge) (m mount, err error) {
 
 // attach finds the overlay in the sandbox's root, before any workload runs.
 func (m *mount) attach(root folder, context int) error {
-	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS}
-	view, err := unix.Openat2(int(root), m.share.Target, how)
+	view, err := rawfs.Open(int(root), m.share.Target, unix.O_PATH, rawfs.InRoot)
 	if err != nil {
 		return &os.PathError{Op: "open", Path: m.share.Target, Err: err}
 	}

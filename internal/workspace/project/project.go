@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -23,7 +24,7 @@ import (
 // could have planted above dir.
 func Root(dir, home string) string {
 	for at := dir; !TooWide(at, home); at = filepath.Dir(at) {
-		if git, err := gitDir(at); err == nil {
+		if git, _, err := GitDirs(at); err == nil {
 			if _, err := os.Lstat(filepath.Join(git, "HEAD")); err == nil && SameOwner(filepath.Join(at, ".git"), dir) {
 				return at
 			}
@@ -53,25 +54,25 @@ func SameOwner(path, dir string) bool {
 	return syscall.Lstat(path, &a) == nil && syscall.Stat(dir, &b) == nil && (a.Uid == b.Uid || int(a.Uid) == os.Geteuid())
 }
 
-// gitDir follows the .git file of a linked worktree or a submodule.
-func gitDir(root string) (string, error) {
-	git := filepath.Join(root, ".git")
-	if info, err := os.Stat(git); err != nil || info.IsDir() {
-		return git, err
+// GitDirs returns the git folder of a work tree, and the one that has its objects and
+// settings. It follows the .git file of a linked worktree or a submodule.
+func GitDirs(root string) (own, common string, err error) {
+	const maxPointer = 4096
+	own = filepath.Join(root, ".git")
+	info, err := os.Stat(own)
+	if err != nil {
+		return "", "", err
 	}
-	data, err := ReadFile(git, 4096)
-	target, ok := strings.CutPrefix(string(data), "gitdir:")
-	if err != nil || !ok {
-		return "", errors.Join(err, fmt.Errorf("%s does not name a repository", git))
+	if !info.IsDir() {
+		data, err := ReadFile(own, maxPointer)
+		target, ok := strings.CutPrefix(string(data), gitfile.GitDirPrefix)
+		if err != nil || !ok {
+			return "", "", errors.Join(err, fmt.Errorf("%s does not name a repository", own))
+		}
+		own = gitfile.PointedTo(root, target)
 	}
-	return from(root, target), nil
-}
-
-func from(dir, path string) string {
-	if path = strings.TrimSpace(path); filepath.IsAbs(path) {
-		return path
-	}
-	return filepath.Join(dir, path)
+	data, _ := ReadFile(filepath.Join(own, "commondir"), maxPointer) // only a linked worktree has one
+	return own, gitfile.PointedTo(own, string(data)), nil
 }
 
 // ReadFile reads a regular file of at most limit bytes. It does not hang on a

@@ -25,12 +25,9 @@ type Remote struct {
 // Remotes lists the remotes in the repository's own configuration file. It does
 // not follow includes or insteadOf rules.
 func Remotes(root string) (remotes []Remote) {
-	git, err := gitDir(root)
+	_, git, err := GitDirs(root)
 	if err != nil {
 		return nil
-	}
-	if common, err := ReadFile(filepath.Join(git, "commondir"), 4096); err == nil {
-		git = from(git, string(common))
 	}
 	data, _ := ReadFile(filepath.Join(git, "config"), 1<<20)
 	config, _ := gitfile.ParseConfig(data) // a malformed one has no remotes

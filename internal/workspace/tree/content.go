@@ -13,6 +13,9 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 )
 
 // ErrTooLarge reports a file over the limit given to Read.
@@ -107,7 +110,7 @@ func (t *Tree) Create(path string) (f *os.File, err error) {
 	err = t.At(path, func(dir int, name string) error {
 		fd, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 		if err == nil {
-			f = os.NewFile(uintptr(fd), Join(t.Path, path))
+			f = os.NewFile(uintptr(fd), subpath.Join(t.Path, path))
 		}
 		return err
 	})
@@ -195,11 +198,8 @@ func (t *Tree) Xattrs(path string) (attrs []Xattr) {
 	buf := blocks.Get().(*block)
 	defer blocks.Put(buf)
 	_ = t.With(path, func(fd int) error {
-		n, err := unix.Flistxattr(fd, buf[:])
-		if err != nil {
-			return err
-		}
-		for name := range strings.SplitSeq(string(buf[:n]), "\x00") {
+		names, err := rawfs.Xattrs(fd)
+		for _, name := range names {
 			if !strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "system.posix_acl_") {
 				continue
 			}
@@ -207,7 +207,7 @@ func (t *Tree) Xattrs(path string) (attrs []Xattr) {
 				attrs = append(attrs, Xattr{name, bytes.Clone(buf[:n])})
 			}
 		}
-		return nil
+		return err
 	})
 	return attrs
 }

@@ -6,6 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
@@ -46,18 +48,15 @@ func (t *Tree) Stat(path string) (Entry, error) {
 		return Entry{}, t.wrap(path, err)
 	}
 	defer unix.Close(handle)
-	var stat unix.Statx_t
-	if err := unix.Statx(handle, "", unix.AT_EMPTY_PATH, statxMask, &stat); err != nil {
+	stat, err := rawfs.Stat(handle)
+	if err != nil {
 		return Entry{}, t.wrap(path, err)
 	}
 	e := entryOf(&stat)
 	if e.Kind == Link {
-		var buf [unix.PathMax]byte
-		n, err := unix.Readlinkat(handle, "", buf[:])
-		if err != nil {
+		if e.Target, err = rawfs.ReadLink(handle, ""); err != nil {
 			return Entry{}, t.wrap(path, err)
 		}
-		e.Target = string(buf[:n])
 	}
 	return e, nil
 }
@@ -123,7 +122,7 @@ func (f Folder) Stat(name string) (Entry, error) {
 			return entryOf(&stat), nil
 		}
 	}
-	return f.tree.Stat(Join(f.path, name))
+	return f.tree.Stat(subpath.Join(f.path, name))
 }
 
 // Kind is Stat for callers to whom what cannot be seen is not there.

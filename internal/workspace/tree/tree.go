@@ -9,10 +9,11 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 )
 
 // Tree is an open folder. It is not safe for concurrent use while Force is set.
@@ -26,7 +27,7 @@ type Tree struct {
 
 // Open opens the folder at an absolute path, which must be free of links.
 func Open(path string) (*Tree, error) {
-	fd, err := openat(unix.AT_FDCWD, path, unix.O_PATH|unix.O_DIRECTORY, 0)
+	fd, err := rawfs.Open(unix.AT_FDCWD, path, unix.O_PATH|unix.O_DIRECTORY, rawfs.NoLinks)
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
@@ -36,33 +37,21 @@ func Open(path string) (*Tree, error) {
 // Close releases the folder.
 func (t *Tree) Close() { unix.Close(t.fd) }
 
-func openat(dir int, path string, flags, resolve uint64) (int, error) {
-	how := unix.OpenHow{Flags: flags | unix.O_CLOEXEC, Resolve: resolve | unix.RESOLVE_NO_SYMLINKS}
-	for {
-		// EAGAIN means that something was renamed during the lookup.
-		if fd, err := unix.Openat2(dir, path, &how); !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.EAGAIN) {
-			return fd, err
-		}
-	}
-}
-
 // handle opens path, of whatever kind, without opening its content.
 func (t *Tree) handle(path string) (fd int, err error) {
 	if path == "" {
 		return unix.FcntlInt(uintptr(t.fd), unix.F_DUPFD_CLOEXEC, 0)
 	}
 	const flags = unix.O_PATH | unix.O_NOFOLLOW
-	fd, err = openat(t.fd, path, flags, unix.RESOLVE_BENEATH)
+	fd, err = rawfs.Open(t.fd, path, flags, rawfs.Beneath)
 	if t.Force && errors.Is(err, unix.EACCES) {
 		err = t.At(path, func(dir int, name string) (err error) {
-			fd, err = openat(dir, name, flags, unix.RESOLVE_BENEATH)
+			fd, err = rawfs.Open(dir, name, flags, rawfs.Beneath)
 			return err
 		})
 	}
 	return fd, err
 }
-
-func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // forced calls op, and once more with the mode bits added to fd if need be.
 func (t *Tree) forced(fd int, bits uint32, op func() error) error {
@@ -71,11 +60,11 @@ func (t *Tree) forced(fd int, bits uint32, op func() error) error {
 		return err
 	}
 	var stat unix.Stat_t
-	if unix.Fstat(fd, &stat) != nil || stat.Mode&bits == bits || unix.Chmod(procPath(fd), stat.Mode&0o7777|bits) != nil {
+	if unix.Fstat(fd, &stat) != nil || stat.Mode&bits == bits || unix.Chmod(rawfs.ProcPath(fd), stat.Mode&0o7777|bits) != nil {
 		return err
 	}
 	err = op()
-	if restore := unix.Chmod(procPath(fd), stat.Mode&0o7777); err == nil {
+	if restore := unix.Chmod(rawfs.ProcPath(fd), stat.Mode&0o7777); err == nil {
 		return restore
 	}
 	return err
@@ -84,7 +73,7 @@ func (t *Tree) forced(fd int, bits uint32, op func() error) error {
 // At calls op with the folder that holds path, and the name in it. op may be
 // called twice, and must not follow a link at name.
 func (t *Tree) At(path string, op func(dir int, name string) error) error {
-	parent, name := Split(path)
+	parent, name := subpath.Split(path)
 	if name == "" || name == "." || name == ".." {
 		return t.wrap(path, unix.EINVAL)
 	}
@@ -112,7 +101,7 @@ func (t *Tree) With(path string, op func(fd int) error) error {
 		return t.wrap(path, errors.New("not a file or folder"))
 	}
 	return t.wrap(path, t.forced(handle, 0o400, func() error {
-		fd, err := unix.Open(procPath(handle), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		fd, err := unix.Open(rawfs.ProcPath(handle), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return err
 		}
@@ -126,7 +115,7 @@ func (t *Tree) Open(path string) (f *os.File, err error) {
 	err = t.With(path, func(fd int) error {
 		kept, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 		if err == nil {
-			f = os.NewFile(uintptr(kept), Join(t.Path, path))
+			f = os.NewFile(uintptr(kept), subpath.Join(t.Path, path))
 		}
 		return err
 	})
@@ -152,7 +141,7 @@ func (t *Tree) Chmod(path string, mode uint32) error {
 		return t.wrap(path, err)
 	}
 	defer unix.Close(handle)
-	return t.wrap(path, unix.Chmod(procPath(handle), mode))
+	return t.wrap(path, unix.Chmod(rawfs.ProcPath(handle), mode))
 }
 
 // Mkdir makes a folder with exactly this mode.
@@ -181,7 +170,7 @@ func (t *Tree) Link(path string, source *Tree, from string) error {
 	defer unix.Close(handle)
 	// What is followed here is the handle, not the link that it may name.
 	return t.At(path, func(dir int, name string) error {
-		return unix.Linkat(unix.AT_FDCWD, procPath(handle), dir, name, unix.AT_SYMLINK_FOLLOW)
+		return unix.Linkat(unix.AT_FDCWD, rawfs.ProcPath(handle), dir, name, unix.AT_SYMLINK_FOLLOW)
 	})
 }
 
@@ -189,31 +178,11 @@ func (t *Tree) wrap(path string, err error) error {
 	if _, named := errors.AsType[*fs.PathError](err); err == nil || named {
 		return err
 	}
-	return &fs.PathError{Op: "use", Path: Join(t.Path, path), Err: err}
+	return &fs.PathError{Op: "use", Path: subpath.Join(t.Path, path), Err: err}
 }
 
 // Missing reports whether err means that a path does not exist, which includes
 // that a file or link stands where one of its folders should.
 func Missing(err error) bool {
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
-}
-
-// Join joins two paths, either of which may be empty, and cleans nothing.
-func Join(dir, name string) string {
-	if dir == "" || name == "" {
-		return dir + name
-	}
-	return dir + "/" + name
-}
-
-// Split returns the folder that holds path, and the name in it.
-func Split(path string) (dir, name string) {
-	i := strings.LastIndexByte(path, '/')
-	return path[:max(i, 0)], path[i+1:]
-}
-
-// Parent returns the folder that holds path.
-func Parent(path string) string {
-	dir, _ := Split(path)
-	return dir
 }

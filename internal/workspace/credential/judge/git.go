@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 )
 
@@ -20,10 +21,10 @@ type repository struct {
 	judge  *Judge
 	common string
 	// read has the files that say which commit that is.
-	read   map[string]stamp
+	read   map[string]rawfs.Stamp
 	graph  *gitfile.Graph
 	commit string
-	packs  []descriptor
+	packs  []rawfs.File
 	closed bool
 }
 
@@ -91,7 +92,7 @@ func (j *Judge) repository(top string) *repository {
 	if len(j.repos) >= maxRepositories {
 		j.closeRepositories()
 	}
-	repo := &repository{judge: j, read: map[string]stamp{}}
+	repo := &repository{judge: j, read: map[string]rawfs.Stamp{}}
 	j.repos[top] = repo
 	if top != "/" {
 		repo.open(top)
@@ -116,7 +117,7 @@ func (r *repository) close() {
 // isCurrent is never true outside a repository, since one may be made at any time.
 func (r *repository) isCurrent() bool {
 	for name, was := range r.read {
-		if st, _ := r.judge.stat(name); stampOf(&st) != was {
+		if st, _ := r.judge.stat(name); rawfs.StampOf(&st) != was {
 			return false
 		}
 	}
@@ -124,7 +125,7 @@ func (r *repository) isCurrent() bool {
 }
 
 func (r *repository) open(top string) {
-	own := r.pointer(top, ".git", "gitdir:", top+"/.git")
+	own := r.pointer(top, ".git", gitfile.GitDirPrefix, top+"/.git")
 	r.common = r.pointer(own, "commondir", "", own)
 	data, _, _ := r.Read("config", gitfile.MaxIndex)
 	config, _ := gitfile.ParseConfig(data) // then the defaults may still fit
@@ -147,21 +148,14 @@ func (r *repository) pointer(dir, name, prefix, otherwise string) string {
 	if err != nil {
 		return otherwise
 	}
-	return from(dir, strings.TrimPrefix(string(data), prefix))
-}
-
-func from(dir, name string) string {
-	if name = strings.TrimSpace(name); path.IsAbs(name) {
-		return path.Clean(name)
-	}
-	return path.Join(dir, name)
+	return gitfile.PointedTo(dir, strings.TrimPrefix(string(data), prefix))
 }
 
 // Read implements gitfile.Folder.
 func (r *repository) Read(name string, limit int64) (data []byte, found bool, err error) {
 	name = r.common + "/" + name
 	st, _ := r.judge.stat(name)
-	r.read[name] = stampOf(&st)
+	r.read[name] = rawfs.StampOf(&st)
 	data, err = readAll(func() (int, error) { return r.judge.openRegular(name) }, limit)
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
 		return nil, false, nil
@@ -181,7 +175,7 @@ func (r *repository) store(hash gitfile.Hash) *gitfile.Store {
 				return struct {
 					io.Reader
 					io.Closer
-				}{descriptor(fd).whole(), descriptor(fd)}
+				}{rawfs.File(fd).Content(), rawfs.File(fd)}
 			}
 		}
 		return nil
@@ -189,7 +183,7 @@ func (r *repository) store(hash gitfile.Hash) *gitfile.Store {
 	for i := 0; i < min(len(dirs), maxAlternates); i++ {
 		others, _ := readAll(func() (int, error) { return j.openRegular(dirs[i] + "/info/alternates") }, unix.PathMax) // most have none
 		for line := range strings.Lines(string(others)) {
-			dirs = append(dirs, from(dirs[i], line))
+			dirs = append(dirs, gitfile.PointedTo(dirs[i], line))
 		}
 		for name := range j.list(dirs[i] + "/pack") {
 			if stem, ok := strings.CutSuffix(dirs[i]+"/pack/"+name, ".idx"); ok && len(store.Packs) < maxPacks {
@@ -208,6 +202,6 @@ func (r *repository) keepOpen(name string) *io.SectionReader {
 	if err != nil {
 		return io.NewSectionReader(bytes.NewReader(nil), 0, 0)
 	}
-	r.packs = append(r.packs, descriptor(fd))
-	return descriptor(fd).whole()
+	r.packs = append(r.packs, rawfs.File(fd))
+	return rawfs.File(fd).Content()
 }

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 )
 
@@ -40,7 +41,7 @@ type Judge struct {
 	links    atomic.Pointer[[]link]
 
 	mu       sync.Mutex
-	harmless map[fileID]stamp
+	harmless map[rawfs.ID]rawfs.Stamp
 	verdicts map[string]*remembered
 	repos    map[string]*repository
 }
@@ -49,7 +50,7 @@ type Judge struct {
 func New(rules hide.Rules, roots []Root) (*Judge, error) {
 	j := &Judge{
 		rules: rules, searched: make(chan struct{}),
-		harmless: map[fileID]stamp{}, verdicts: map[string]*remembered{}, repos: map[string]*repository{},
+		harmless: map[rawfs.ID]rawfs.Stamp{}, verdicts: map[string]*remembered{}, repos: map[string]*repository{},
 	}
 	fold := func(patterns []string) (folded []string) {
 		for _, p := range patterns {
@@ -79,9 +80,8 @@ func New(rules hide.Rules, roots []Root) (*Judge, error) {
 // Open is New for the host, which finds the roots by their paths.
 func Open(rules hide.Rules, roots ...Root) (j *Judge, err error) {
 	var opened []int
-	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
 	for i := 0; i < len(roots) && err == nil; i++ {
-		if roots[i].FD, err = unix.Openat2(unix.AT_FDCWD, roots[i].Path, how); err != nil {
+		if roots[i].FD, err = rawfs.Open(unix.AT_FDCWD, roots[i].Path, unix.O_PATH, rawfs.NoLinks); err != nil {
 			err = &fs.PathError{Op: "open", Path: roots[i].Path, Err: err}
 		} else {
 			opened = append(opened, roots[i].FD)
@@ -188,7 +188,7 @@ func (j *Judge) ignoresCase(path, rel string) bool {
 	}
 	a, errA := j.stat(path)
 	b, errB := j.stat(j.rules.Workspace + other)
-	return other != rel && errA == nil && errB == nil && idOf(&a) == idOf(&b)
+	return other != rel && errA == nil && errB == nil && rawfs.IDOf(&a) == rawfs.IDOf(&b)
 }
 
 // isExempt reports whether the policy itself says that a file is to be seen.

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 )
@@ -57,7 +58,7 @@ const (
 
 type remembered struct {
 	Verdict
-	of    stamp
+	of    rawfs.Stamp
 	class hide.Class
 	// head is the repository as it was when it was asked, or nil if it was not.
 	head *repository
@@ -77,7 +78,7 @@ func (j *Judge) At(path string) Verdict {
 	if err != nil {
 		return Verdict{}
 	}
-	return j.Examine(File{path, &st, func() (int, error) { return j.open(path, unix.O_RDONLY|unix.O_NONBLOCK) }}, j.Class(path, kindOf(&st)))
+	return j.Examine(File{path, &st, func() (int, error) { return j.open(path, unix.O_RDONLY|unix.O_NONBLOCK) }}, j.Class(path, rawfs.Kind(&st)))
 }
 
 // In is At for a name in a folder that the caller has open, which spares a search of many files most of its time.
@@ -106,10 +107,10 @@ func (j *Judge) Examine(f File, class hide.Class) Verdict {
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if r := j.verdicts[f.Path]; r != nil && r.of == stampOf(f.Stat) && r.class == class && (r.head == nil || r.head.isCurrent()) {
+	if r := j.verdicts[f.Path]; r != nil && r.of == rawfs.StampOf(f.Stat) && r.class == class && (r.head == nil || r.head.isCurrent()) {
 		return r.Verdict
 	}
-	r := &remembered{of: stampOf(f.Stat), class: class}
+	r := &remembered{of: rawfs.StampOf(f.Stat), class: class}
 	r.Verdict = j.decide(f, r)
 	if len(j.verdicts) >= maxRemembered/64 {
 		clear(j.verdicts)
@@ -132,7 +133,7 @@ func (j *Judge) isHarmless(f File) bool {
 		return true
 	}
 	j.mu.Lock()
-	known := j.harmless[idOf(f.Stat)] == stampOf(f.Stat)
+	known := j.harmless[rawfs.IDOf(f.Stat)] == rawfs.StampOf(f.Stat)
 	j.mu.Unlock()
 	if known {
 		return true
@@ -154,7 +155,7 @@ func (j *Judge) isHarmless(f File) bool {
 		if len(j.harmless) >= maxRemembered {
 			clear(j.harmless)
 		}
-		j.harmless[idOf(f.Stat)] = stampOf(f.Stat)
+		j.harmless[rawfs.IDOf(f.Stat)] = rawfs.StampOf(f.Stat)
 	}
 	return true
 }
@@ -166,7 +167,7 @@ func isClosed(err error) bool {
 
 func (j *Judge) decide(f File, r *remembered) Verdict {
 	hidden := Verdict{Treatment: Hidden}
-	if kindOf(f.Stat) == unix.S_IFLNK {
+	if rawfs.Kind(f.Stat) == unix.S_IFLNK {
 		target, err := j.readLink(f.Path)
 		if committed, ok := j.committed(f.Path, r); ok && err == nil && string(committed) == target {
 			return Verdict{}

@@ -1,10 +1,11 @@
-package seal
+package treetar
 
 import (
 	"archive/tar"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -14,51 +15,53 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// unpack makes the tree that pack wrote, as the new folder dir. Whatever the
-// archive says, it writes nothing outside that folder.
-func unpack(r io.Reader, dir string) error {
-	in := tar.NewReader(r)
-	h, err := in.Next()
-	if err != nil {
-		return err
-	}
-	if version := h.PAXRecords[versionRecord]; version != archiveVersion {
-		return fmt.Errorf("the archive is in format %.20q, and this glassroom reads format %s; upgrade glassroom", version, archiveVersion)
-	}
-	if err := os.Mkdir(dir, 0o700); err != nil {
-		return err
-	}
+// Unpack fills the empty folder dir with the rest of an archive. A character
+// device becomes a whiteout, whatever its numbers say.
+func (o Options) Unpack(in *tar.Reader, dir string) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	var made []*tar.Header
+	var unfinished []*tar.Header
 	for {
-		if h, err = in.Next(); errors.Is(err, io.EOF) {
+		h, err := in.Next()
+		if errors.Is(err, io.EOF) {
 			break
-		}
-		if err == nil {
-			err = create(root, h, in)
-		}
-		if err != nil {
+		} else if err != nil {
 			return err
 		}
-		if h.Typeflag != tar.TypeLink && h.PAXRecords[offsetRecord] == "" {
-			made = append(made, h)
+		if !o.edit(h) {
+			continue
+		}
+		maps.DeleteFunc(h.PAXRecords, func(key, _ string) bool { return !o.keepsRecord(key) })
+		if err := create(root, h, in); err != nil {
+			return err
+		}
+		switch {
+		case h.Typeflag == tar.TypeLink, h.PAXRecords[offsetRecord] != "":
+		case h.Typeflag == tar.TypeDir, h.PAXRecords[sizeRecord] != "":
+			unfinished = append(unfinished, h)
+		default:
+			if err := inParent(root, h, restore); err != nil {
+				return err
+			}
 		}
 	}
-	// age vouches for the end of the data only once that has been read.
-	if _, err := io.Copy(io.Discard, r); err != nil {
-		return err
-	}
-	// Modes come last, and from the bottom up, since they may shut us out.
-	for _, h := range slices.Backward(made) {
+	// Their modes come last, and from the bottom up, since they may shut us out.
+	for _, h := range slices.Backward(unfinished) {
 		if err := inParent(root, h, restore); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (o Options) keepsRecord(key string) bool {
+	if name, ok := strings.CutPrefix(key, xattrRecord); ok {
+		return o.Xattr != nil && o.Xattr(name)
+	}
+	return o.Pieces && (key == sizeRecord || key == offsetRecord)
 }
 
 func create(root *os.Root, h *tar.Header, content io.Reader) error {
@@ -93,7 +96,7 @@ func fill(root *os.Root, h *tar.Header, flag int, content io.Reader) error {
 	var offset int64
 	for key, value := range h.PAXRecords {
 		number, _ := strconv.ParseInt(value, 10, 64)
-		if name, ok := strings.CutPrefix(key, xattrRecord); ok && strings.HasPrefix(name, "user.") {
+		if name, ok := strings.CutPrefix(key, xattrRecord); ok {
 			err = errors.Join(err, unix.Fsetxattr(int(f.Fd()), name, []byte(value), 0))
 		} else if key == sizeRecord {
 			err = errors.Join(err, f.Truncate(number))
@@ -144,5 +147,5 @@ func restore(parent int, name string, h *tar.Header) error {
 		return err
 	}
 	// No entry replaces another, so this name is still not a link.
-	return unix.Fchmodat(parent, name, uint32(h.Mode), 0)
+	return unix.Fchmodat(parent, name, uint32(h.Mode)&0o7777, 0)
 }
