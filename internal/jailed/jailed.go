@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
@@ -30,6 +31,9 @@ func Run(run func(*Jail) error) {
 	jail, err := enter()
 	if err == nil {
 		err = run(jail)
+	}
+	if errors.Is(err, errors.ErrUnsupported) {
+		fmt.Fprint(os.Stderr, setup.Unsupported)
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		fmt.Fprintln(os.Stderr, err)
@@ -67,7 +71,7 @@ func closeInherited() error {
 		return nil
 	}
 	if err := unix.CloseRange(setup.ProgramFD, ^uint(0)>>32, 0); err != nil {
-		return fmt.Errorf("closing inherited descriptors (Glassroom needs Linux 5.15 or later): %w", err)
+		return errclass.Unsupported("closing inherited descriptors (Glassroom needs Linux 5.15 or later): %w", err)
 	}
 	// The runtime keeps its cgroup's CPU files open, through the host's mounts.
 	for fd := setup.ChannelFD + 1; fd < 16; fd++ {

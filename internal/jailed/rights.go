@@ -7,7 +7,6 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-	"kernel.org/pub/linux/libs/security/libcap/psx"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
@@ -47,8 +46,8 @@ func (j *Jail) BecomeUser() error {
 
 // NoNewPrivileges keeps every later exec from adding to a process's rights.
 func (j *Jail) NoNewPrivileges() error {
-	if _, _, errno := psx.Syscall6(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0, 0); errno != 0 {
-		return fmt.Errorf("setting no-new-privileges: %w", errno)
+	if err := OnEveryThread(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1); err != nil {
+		return fmt.Errorf("setting no-new-privileges: %w", err)
 	}
 	return nil
 }
@@ -60,7 +59,7 @@ func maskOf(capabilities []uint) (mask uint32) {
 	return mask
 }
 
-// narrow sets the calling thread's bounding set, and what every thread holds.
+// narrow sets the calling thread's bounding set, and the capabilities of every thread.
 func narrow(bounding, held uint32) error {
 	for capability := uintptr(0); ; capability++ {
 		if bounding>>capability&1 != 0 {
@@ -75,8 +74,8 @@ func narrow(bounding, held uint32) error {
 	// Emptying the inheritable set empties the ambient one.
 	capHeader.Version = unix.LINUX_CAPABILITY_VERSION_3
 	capData[0] = unix.CapUserData{Effective: held, Permitted: held}
-	if _, _, errno := psx.Syscall3(unix.SYS_CAPSET, addressOf(&capHeader), addressOf(&capData), 0); errno != 0 {
-		return fmt.Errorf("dropping capabilities: %w", errno)
+	if err := OnEveryThread(unix.SYS_CAPSET, addressOf(&capHeader), addressOf(&capData)); err != nil {
+		return fmt.Errorf("dropping capabilities: %w", err)
 	}
 	return nil
 }
@@ -101,4 +100,24 @@ func Lower(resource int, to int64) error {
 		return fmt.Errorf("lowering resource limit %d: %w", resource, err)
 	}
 	return nil
+}
+
+// InstallFilter puts every thread under a seccomp filter.
+func InstallFilter(program []unix.SockFilter) error {
+	if fault.Off("seccomp") {
+		return nil
+	}
+	_, err := InstallFilterWith(program, 0)
+	return err
+}
+
+// InstallFilterWith takes more of seccomp's flags, and returns the descriptor that they may ask for.
+func InstallFilterWith(program []unix.SockFilter, flags uintptr) (int, error) {
+	flags |= unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH
+	whole := unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}
+	fd, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&whole)))
+	if errno != 0 {
+		return -1, fmt.Errorf("installing the system-call filter: %w", errno)
+	}
+	return int(fd), nil
 }

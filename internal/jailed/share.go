@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
@@ -64,7 +65,7 @@ func (j *Jail) MountShares(builder *Builder, shares []setup.Share, noExecPrivate
 			*mount, err = stage.ReadOnlyOverlay(lowers[i])
 		}
 		if err != nil {
-			return nil, fmt.Errorf("sharing %s: %w; the kernel refuses an overlay of a folder with a mount inside it, "+
+			return nil, errclass.Unsupported("sharing %s: %w; the kernel refuses an overlay of a folder with a mount inside it, "+
 				"or with its changes kept on a network or overlay file system, so use `isolation: gvisor`", share.Source, err)
 		}
 		if err := j.pick(i, *mount); err != nil {

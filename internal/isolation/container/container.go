@@ -10,11 +10,15 @@ import (
 	"io"
 	"os"
 
+	"gvisor.dev/gvisor/pkg/seccomp"
+
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/filter"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
@@ -45,7 +49,7 @@ func (c *instance) PIDs() []int { return []int{c.jail.PID()} }
 
 func (c *instance) Boot(ctx context.Context, spec *wall.Spec, observe func(wall.Observation)) (*isolation.Links, error) {
 	if spec.AsRoot || spec.Ephemeral {
-		return nil, errors.New("`user: root` and an ephemeral root need a kernel of the sandbox's own; use `isolation: gvisor` or `microvm`")
+		return nil, errclass.Unsupported("`user: root` and an ephemeral root need a kernel of the sandbox's own; use `isolation: gvisor` or `microvm`")
 	}
 	defer context.AfterFunc(ctx, c.jail.Kill)()
 	control, guestEnd, err := setup.SocketPair(unix.SOCK_STREAM)
@@ -80,7 +84,7 @@ func (c *instance) build(spec *wall.Spec, guestEnd *os.File) ([]int, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.Filter, err = compileFilter(filterRules(spec, false)); err != nil {
+	if s.Filter, err = filter.Compile(seccomp.UserNotify, filterRules(spec, false)...); err != nil {
 		return nil, err
 	}
 	if s.Root, err = c.jail.Root(&parcel, &spec.Root); err != nil {

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/seccomp"
 
+	"github.com/glassroom-sandbox/glassroom/internal/wire/filter"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/syscalls"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
@@ -27,12 +28,12 @@ func followed(shares []wall.Share) seccomp.SyscallRules {
 		case !readOnly && (!writable || first.Effect == syscalls.Asks):
 		case first.Effect == syscalls.Asks && first.Flags != 0:
 			// With this flag it is how C libraries spell fstat.
-			rules.Merge(only(name, arg(first.Flags, seccomp.MaskedEqual(unix.AT_EMPTY_PATH, 0))))
+			rules.Merge(filter.Only(name, filter.Arg(first.Flags, seccomp.MaskedEqual(unix.AT_EMPTY_PATH, 0))))
 		case name == "utimensat":
 			// With no path it is futimens, which installers call for each file that they write.
-			rules.Merge(only(name, arg(first.Name, seccomp.NotEqual(0))))
+			rules.Merge(filter.Only(name, filter.Arg(first.Name, seccomp.NotEqual(0))))
 		default:
-			rules.Merge(every(name))
+			rules.Merge(filter.Every(name))
 		}
 	}
 	return rules

@@ -3,10 +3,13 @@ package container
 import (
 	"os"
 
+	"gvisor.dev/gvisor/pkg/seccomp"
+
 	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/filter"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
@@ -24,8 +27,8 @@ type Nested struct {
 
 // PlanNest runs on the host.
 func PlanNest(spec *wall.Spec, mounts []setup.NestedMount) (*setup.Nest, error) {
-	filter, err := compileFilter(filterRules(spec, true))
-	nest := &setup.Nest{Spec: *spec, Filter: filter, Mounts: mounts}
+	program, err := filter.Compile(seccomp.UserNotify, filterRules(spec, true)...)
+	nest := &setup.Nest{Spec: *spec, Filter: program, Mounts: mounts}
 	nest.Spec.Root, nest.Spec.Spill, nest.Spec.Shares = rootfs.Plan{Home: spec.Root.Home}, "", nil
 	nest.Spec.Hiding = hide.Rules{}
 	for _, granted := range spec.Shares {

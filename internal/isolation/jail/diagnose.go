@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 )
@@ -36,7 +37,7 @@ func explainStart(err error, owner *Identity) error {
 	}
 	const usual = 1024 // over roomFD
 	if files := new(unix.Rlimit); errors.Is(err, unix.EBADF) && unix.Getrlimit(unix.RLIMIT_NOFILE, files) == nil && files.Cur < usual {
-		return fmt.Errorf("a limit of %d open files is too low for a sandbox; raise `ulimit -Hn` to %d or more", files.Cur, usual)
+		return errclass.Unsupported("a limit of %d open files is too low for a sandbox; raise `ulimit -Hn` to %d or more", files.Cur, usual)
 	}
 	return explainRestriction(fmt.Errorf("making a user namespace: %w", err))
 }
@@ -53,17 +54,17 @@ func diagnose(err error, sysctls fs.FS, executable string) error {
 	}
 	switch {
 	case is("user/max_user_namespaces", "0"):
-		return fmt.Errorf("%w\nThis host has user namespaces switched off. As root, run:\n  sysctl -w user.max_user_namespaces=15000", err)
+		return errclass.Unsupported("%w\nThis host has user namespaces switched off. As root, run:\n  sysctl -w user.max_user_namespaces=15000", err)
 	case is("kernel/unprivileged_userns_clone", "0"):
-		return fmt.Errorf("%w\nThis host keeps user namespaces for root. As root, run:\n  sysctl -w kernel.unprivileged_userns_clone=1", err)
+		return errclass.Unsupported("%w\nThis host keeps user namespaces for root. As root, run:\n  sysctl -w kernel.unprivileged_userns_clone=1", err)
 	case is("kernel/apparmor_restrict_unprivileged_userns", "1"):
-		return fmt.Errorf("%w\nAppArmor restricts user namespaces on this host. To allow them for this program alone, "+
+		return errclass.Unsupported("%w\nAppArmor restricts user namespaces on this host. To allow them for this program alone, "+
 			"save the following as /etc/apparmor.d/glassroom, then run `sudo apparmor_parser -r /etc/apparmor.d/glassroom`:\n\n%s",
 			err, AppArmorProfile(executable))
 	case errors.Is(err, unix.ENOSPC):
 		return fmt.Errorf("%w\nThe limit on namespaces is reached. End other sandboxes, or raise the user.max_*_namespaces sysctls", err)
 	}
-	return fmt.Errorf("%w\nGlassroom needs user namespaces. Inside a container, its seccomp and AppArmor profiles must allow them", err)
+	return errclass.Unsupported("%w\nGlassroom needs user namespaces. Inside a container, its seccomp and AppArmor profiles must allow them", err)
 }
 
 // AppArmorProfile lets one executable use user namespaces where AppArmor
@@ -91,17 +92,17 @@ func executablePath() string {
 func labelNextExec(labels isolation.Labels) error {
 	if labels.AppArmor != "" {
 		if err := writeAttribute("apparmor/exec", "exec "+labels.AppArmor); err != nil {
-			return fmt.Errorf("the AppArmor profile %q cannot be applied (%w); enable AppArmor and load it with apparmor_parser", labels.AppArmor, err)
+			return errclass.Unsupported("the AppArmor profile %q cannot be applied (%w); enable AppArmor and load it with apparmor_parser", labels.AppArmor, err)
 		}
 	}
 	if labels.SELinux != "" {
 		// Another module, or none, would take the write and mean something else by it.
 		enforcing, err := os.ReadFile("/sys/fs/selinux/enforce")
 		if err != nil || string(enforcing) != "1" {
-			return fmt.Errorf("the SELinux label %q cannot be applied, as this host does not enforce SELinux", labels.SELinux)
+			return errclass.Unsupported("the SELinux label %q cannot be applied, as this host does not enforce SELinux", labels.SELinux)
 		}
 		if err := writeAttribute("exec", labels.SELinux); err != nil {
-			return fmt.Errorf("the SELinux label %q cannot be applied: %w", labels.SELinux, err)
+			return errclass.Unsupported("the SELinux label %q cannot be applied: %w", labels.SELinux, err)
 		}
 	}
 	return nil

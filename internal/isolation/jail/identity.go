@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
 )
@@ -64,7 +65,7 @@ func NestedIdentity() *Identity { return &Identity{UID: NestedBase, GID: NestedB
 func spareID(mapFile string, wanted int) (int, error) {
 	text, err := os.ReadFile(mapFile)
 	if err != nil {
-		return 0, fmt.Errorf("this kernel has no user namespaces, which Glassroom needs: %w", err)
+		return 0, errclass.Unsupported("this kernel has no user namespaces, which Glassroom needs: %w", err)
 	}
 	highest := 0
 	for line := range strings.Lines(string(text)) {
@@ -73,7 +74,7 @@ func spareID(mapFile string, wanted int) (int, error) {
 			return 0, fmt.Errorf("reading %s: %w", mapFile, err)
 		}
 		if count == 1 && first == 0 && outside == 0 && strings.Count(string(text), "\n") == 1 {
-			return 0, errors.New("the only user here is the host's root, which no sandbox may be; run Glassroom as an ordinary user")
+			return 0, errclass.Unsupported("the only user here is the host's root, which no sandbox may be; run Glassroom as an ordinary user")
 		}
 		if first <= wanted && wanted < first+count {
 			return wanted, nil

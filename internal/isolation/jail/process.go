@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
@@ -112,7 +113,9 @@ func (p *Process) fork(role helper.Program, labels isolation.Labels, channel, st
 	attr.AmbientCaps = setUpCapabilities
 	attr.Setsid = true // away from the caller's terminal and its signals
 	attr.Pdeathsig = syscall.SIGKILL
-	p.process, err = os.StartProcess(selfExe, []string{string(role)}, &os.ProcAttr{Dir: "/", Env: fault.Environ(), Files: files, Sys: attr})
+	// In a build with cgo, more arenas would have the C library open files that a jail's filter refuses.
+	env := append(fault.Environ(), "MALLOC_ARENA_MAX=1")
+	p.process, err = os.StartProcess(selfExe, []string{string(role)}, &os.ProcAttr{Dir: "/", Env: env, Files: files, Sys: attr})
 	if err != nil {
 		return explainStart(err, p.Owner)
 	}
@@ -149,6 +152,9 @@ func (p *Process) Cause() error {
 	text := strings.TrimSpace(string(p.stderr))
 	if denied, ok := strings.CutPrefix(text, setup.NoPrivilege); ok {
 		return explainRestriction(errors.New(denied))
+	}
+	if lacking, ok := strings.CutPrefix(text, setup.Unsupported); ok {
+		return errclass.Unsupported("%s", lacking)
 	}
 	if text != "" {
 		return errors.New(text)

@@ -2,11 +2,11 @@ package jail
 
 import (
 	"errors"
-	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
@@ -33,7 +33,7 @@ func (p *Process) Source(parcel *setup.Parcel, path string, ownership Ownership)
 	}
 	fd, err := fsmount.CloneHost(path)
 	if errors.Is(err, unix.EPERM) {
-		return setup.Source{}, fmt.Errorf("%w; root needs CAP_SYS_ADMIN to share folders with a sandbox, so grant it or run Glassroom as an ordinary user", err)
+		return setup.Source{}, errclass.Unsupported("%w; root needs CAP_SYS_ADMIN to share folders with a sandbox, so grant it or run Glassroom as an ordinary user", err)
 	} else if err != nil {
 		return setup.Source{}, err
 	}
@@ -55,7 +55,7 @@ func (p *Process) Source(parcel *setup.Parcel, path string, ownership Ownership)
 		err = unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH, attr)
 	}
 	if err != nil && ownership == Own {
-		return setup.Source{}, fmt.Errorf("sharing %s: its file system has no idmapped mounts (%w), which a sandbox started by root needs; "+
+		return setup.Source{}, errclass.Unsupported("sharing %s: its file system has no idmapped mounts (%w), which a sandbox started by root needs; "+
 			"run Glassroom as an ordinary user, or use a folder on ext4, xfs, btrfs or tmpfs", path, err)
 	}
 	return source, nil

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
@@ -53,7 +54,7 @@ type instance struct {
 func (o Options) Launch(labels isolation.Labels) (isolation.Instance, error) {
 	v := &instance{Options: o, alarm: jail.NewAlarm()}
 	if err := v.findParts(); err != nil {
-		return nil, fmt.Errorf("this host cannot run `isolation: microvm`\n%w", err)
+		return nil, errclass.Unsupported("this host cannot run `isolation: microvm`\n%w", err)
 	}
 	owner, err := jail.NewIdentity()
 	if err != nil {
@@ -146,7 +147,7 @@ func (v *instance) awaitKernel() error {
 	}
 	giveUp := time.AfterFunc(kvmPatience, v.monitor.Kill)
 	if v.orders.setClock(); !giveUp.Stop() {
-		return fmt.Errorf("KVM does not work on this host: the kernel did not boot within %s\n%s", kvmPatience, withoutKVM)
+		return errclass.Unsupported("KVM does not work on this host: the kernel did not boot within %s\n%s", kvmPatience, withoutKVM)
 	}
 	return nil
 }

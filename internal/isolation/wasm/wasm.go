@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
@@ -23,7 +24,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 
-var errOneModule = errors.New("a wasm sandbox runs one module and nothing else; start another run, or use `isolation: gvisor`")
+var errOneModule = errclass.Unsupported("a wasm sandbox runs one module and nothing else; start another run, or use `isolation: gvisor`")
 
 type instance struct {
 	jail  *jail.Process
@@ -56,7 +57,7 @@ func (w *instance) PIDs() []int { return []int{w.jail.PID()} }
 // Boot gives no Links.Packets, as the sandbox has no network.
 func (w *instance) Boot(ctx context.Context, spec *wall.Spec, observe func(wall.Observation)) (*isolation.Links, error) {
 	if spec.AsRoot || spec.Ephemeral || spec.Daemon || spec.Commands.Restricted || len(spec.DeniedSyscalls) > 0 {
-		return nil, errors.New("a wasm sandbox has no users, writable root, commands or system calls; use `isolation: gvisor`")
+		return nil, errclass.Unsupported("a wasm sandbox has no users, writable root, commands or system calls; use `isolation: gvisor`")
 	}
 	defer context.AfterFunc(ctx, w.jail.Kill)()
 	w.observe = observe

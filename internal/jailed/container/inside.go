@@ -4,12 +4,11 @@ package container
 
 import (
 	"errors"
-	"fmt"
 	"os"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
 	"github.com/glassroom-sandbox/glassroom/internal/guest"
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
@@ -101,15 +100,12 @@ func setLimits(processes int, fileSize int64) error {
 	)
 }
 
-// installFilter puts every thread under the filter and returns its listener.
-func installFilter(filter []unix.SockFilter) (int, error) {
-	const flags = unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH | unix.SECCOMP_FILTER_FLAG_NEW_LISTENER |
-		// Once the supervisor has a call in hand, only a fatal signal interrupts it.
-		unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
-	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	listener, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&program)))
-	if errno != 0 {
-		return -1, fmt.Errorf("installing the system-call filter: %w; use `isolation: gvisor`", errno)
+// installFilter returns the filter's listener.
+func installFilter(program []unix.SockFilter) (int, error) {
+	// Once the supervisor has received a call, only a fatal signal interrupts it.
+	listener, err := jailed.InstallFilterWith(program, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+	if err != nil {
+		return -1, errclass.Unsupported("%w; use `isolation: gvisor`", err)
 	}
-	return int(listener), nil
+	return listener, nil
 }

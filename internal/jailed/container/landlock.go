@@ -1,24 +1,26 @@
 package container
 
 import (
-	"errors"
 	"fmt"
+	"unsafe"
 
-	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 const (
-	readRights = ll.AccessFSReadFile | ll.AccessFSReadDir
-	makeRights = ll.AccessFSRemoveDir | ll.AccessFSRemoveFile | ll.AccessFSMakeDir | ll.AccessFSMakeReg |
-		ll.AccessFSMakeSock | ll.AccessFSMakeFifo | ll.AccessFSMakeSym | ll.AccessFSRefer
-	writeRights = ll.AccessFSWriteFile | ll.AccessFSTruncate
+	readRights = unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_READ_DIR
+	makeRights = unix.LANDLOCK_ACCESS_FS_REMOVE_DIR | unix.LANDLOCK_ACCESS_FS_REMOVE_FILE | unix.LANDLOCK_ACCESS_FS_MAKE_DIR |
+		unix.LANDLOCK_ACCESS_FS_MAKE_REG | unix.LANDLOCK_ACCESS_FS_MAKE_SOCK | unix.LANDLOCK_ACCESS_FS_MAKE_FIFO |
+		unix.LANDLOCK_ACCESS_FS_MAKE_SYM | unix.LANDLOCK_ACCESS_FS_REFER
+	writeRights = unix.LANDLOCK_ACCESS_FS_WRITE_FILE | unix.LANDLOCK_ACCESS_FS_TRUNCATE
 	// An overlay's whiteouts are made with the jail's set-up rights, not the workload's.
-	neverRights = ll.AccessFSMakeChar | ll.AccessFSMakeBlock
+	neverRights = unix.LANDLOCK_ACCESS_FS_MAKE_CHAR | unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK
 )
 
 // restrictPaths repeats in Landlock what the mounts say, and adds what they
@@ -29,25 +31,25 @@ func restrictPaths(granted map[string]uint64) error {
 		return nil
 	}
 	// Version 1 forbids moving a file between folders, which breaks ordinary tools.
-	version, err := ll.LandlockGetABIVersion()
-	if err != nil || version < 2 {
-		return errors.New("`isolation: container` needs Landlock as of Linux 5.19, listed in the kernel's lsm= option; use `isolation: gvisor`")
+	version, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	if errno != 0 || version < 2 {
+		return errclass.Unsupported("`isolation: container` needs Landlock as of Linux 5.19, listed in the kernel's lsm= option; use `isolation: gvisor`")
 	}
-	handled := uint64(readRights | makeRights | writeRights | neverRights | ll.AccessFSExecute)
+	handled := uint64(readRights | makeRights | writeRights | neverRights | unix.LANDLOCK_ACCESS_FS_EXECUTE)
 	if version < 3 {
-		handled &^= ll.AccessFSTruncate
+		handled &^= unix.LANDLOCK_ACCESS_FS_TRUNCATE
 	}
-	ruleset, err := ll.LandlockCreateRuleset(&ll.RulesetAttr{HandledAccessFS: handled}, 0)
-	if err != nil {
-		return fmt.Errorf("making a Landlock ruleset: %w", err)
+	ruleset, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&handled)), unsafe.Sizeof(handled), 0)
+	if errno != 0 {
+		return fmt.Errorf("making a Landlock ruleset: %w", errno)
 	}
-	defer unix.Close(ruleset)
+	defer unix.Close(int(ruleset))
 	for path, rights := range granted {
 		if err := grant(ruleset, path, rights&handled); err != nil {
 			return fmt.Errorf("adding a Landlock rule for %s: %w", path, err)
 		}
 	}
-	if err := ll.AllThreadsLandlockRestrictSelf(ruleset, 0); err != nil {
+	if err := jailed.OnEveryThread(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0); err != nil {
 		return fmt.Errorf("enforcing Landlock: %w", err)
 	}
 	return nil
@@ -64,17 +66,17 @@ func pathRights(s *setup.Container) map[string]uint64 {
 		}
 	}
 	if !s.Commands.Restricted {
-		rights["/"] |= ll.AccessFSExecute
+		rights["/"] |= unix.LANDLOCK_ACCESS_FS_EXECUTE
 	}
 	for _, list := range [][]string{s.Commands.Allowed, s.Commands.Loaders} {
 		for _, path := range list {
-			rights[path] |= ll.AccessFSExecute
+			rights[path] |= unix.LANDLOCK_ACCESS_FS_EXECUTE
 		}
 	}
 	return rights
 }
 
-func grant(ruleset int, path string, rights uint64) error {
+func grant(ruleset uintptr, path string, rights uint64) error {
 	fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -87,5 +89,10 @@ func grant(ruleset int, path string, rights uint64) error {
 	if stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 		rights &^= makeRights
 	}
-	return ll.LandlockAddPathBeneathRule(ruleset, &ll.PathBeneathAttr{AllowedAccess: rights, ParentFd: fd}, 0)
+	rule := unix.LandlockPathBeneathAttr{Allowed_access: rights, Parent_fd: int32(fd)}
+	_, _, errno := unix.Syscall6(unix.SYS_LANDLOCK_ADD_RULE, ruleset, unix.LANDLOCK_RULE_PATH_BENEATH, uintptr(unsafe.Pointer(&rule)), 0, 0, 0)
+	if errno != 0 {
+		return errno
+	}
+	return nil
 }

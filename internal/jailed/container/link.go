@@ -9,6 +9,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
 )
 
@@ -34,7 +35,7 @@ func makeLink() (int, error) {
 	pair := netlink.NewVeth(ours)
 	pair.PeerName, pair.PeerHardwareAddr = gatewayEnd, netplan.GatewayMAC[:]
 	if err := handle.LinkAdd(pair); err != nil {
-		return -1, fmt.Errorf("making the network link: %w; load the veth module (modprobe veth), or use `isolation: gvisor`", err)
+		return -1, errclass.Unsupported("making the network link: %w; load the veth module (modprobe veth), or use `isolation: gvisor`", err)
 	}
 	peer, err := handle.LinkByName(gatewayEnd)
 	if err != nil {

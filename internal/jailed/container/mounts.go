@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed"
@@ -70,7 +71,7 @@ func systemMounts(jail *jailed.Jail, s *setup.Container, home string) ([]jailed.
 	// The kernel grants a new /proc only while the host's is still in sight.
 	proc, err := fsmount.New("proc", fsmount.NoExec|unix.MOUNT_ATTR_NODEV)
 	if err != nil {
-		return nil, fmt.Errorf("%w; this host covers parts of its own /proc, as container engines do, so use `isolation: gvisor`", err)
+		return nil, errclass.Unsupported("%w; this host covers parts of its own /proc, as container engines do, so use `isolation: gvisor`", err)
 	}
 	if fault.Off("own-proc") {
 		proc, err = fsmount.Clone("/proc")

@@ -3,7 +3,6 @@ package container
 import (
 	"math"
 
-	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
@@ -101,7 +100,7 @@ func (s nested) pathRights(common *setup.Container) map[string]uint64 {
 		rights[s.Spec.Root.Home] |= makeRights | writeRights
 	}
 	if s.Spec.Daemon {
-		rights["/proc/self/exe"] = ll.AccessFSReadFile | ll.AccessFSExecute
+		rights["/proc/self/exe"] = unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_EXECUTE
 	}
 	return rights
 }

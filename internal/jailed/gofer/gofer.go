@@ -43,7 +43,7 @@ func run(jail *jailed.Jail) error {
 	}
 	unix.Close(int(ownFDs))
 	// While the host works out the settings.
-	filter, err := compileFilter(fsgofer.ProcSelfFD())
+	program, err := compileFilter(fsgofer.ProcSelfFD())
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func run(jail *jailed.Jail) error {
 	if err != nil {
 		return err
 	}
-	if err := filter.install(); err != nil {
+	if err := jailed.InstallFilter(program); err != nil {
 		return err
 	}
 	for _, start := range connections {

@@ -30,7 +30,7 @@ func run(jail *jailed.Jail) error {
 	// The libraries would quote the machine, without end.
 	log.SetOutput(io.Discard)
 	gvisorlog.SetTarget(&gvisorlog.Writer{Next: io.Discard})
-	filter, err := compileFilter()
+	program, err := compileFilter()
 	if err != nil {
 		return err
 	}
@@ -56,7 +56,7 @@ func run(jail *jailed.Jail) error {
 	if err != nil {
 		return err
 	}
-	if err := install(filter); err != nil {
+	if err := jailed.InstallFilter(program); err != nil {
 		return err
 	}
 	if _, err := jail.Socket().Write([]byte{1}); err != nil {

@@ -12,9 +12,9 @@ import (
 	"gvisor.dev/gvisor/pkg/seccomp"
 	"gvisor.dev/gvisor/pkg/sentry/platform/systrap"
 	"gvisor.dev/gvisor/runsc/boot/filter/config"
-	runsc "gvisor.dev/gvisor/runsc/config"
 
-	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/filter"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 )
 
@@ -49,11 +49,11 @@ func hostAccess(s *setup.Kernel) config.HostFSAccess {
 func filterProgram(access config.HostFSAccess) (*seccomp.Program, string) {
 	options := config.Options{
 		Platform: new(systrap.Systrap).SeccompInfo(), HostFS: access,
-		ProcSelfFD: ownFDsFD, ControllerFD: controllerFD, VendorSyscalls: config.HostVendorSyscalls(), CgoEnabled: runsc.CgoEnabled,
+		ProcSelfFD: ownFDsFD, ControllerFD: controllerFD, VendorSyscalls: config.HostVendorSyscalls(),
 	}
 	allowed, denied := config.Rules(options)
 	program := &seccomp.Program{
-		RuleSets: []seccomp.RuleSet{{Rules: denied}, {Rules: allowed, Action: seccomp.Allow}},
+		RuleSets: append(filter.Libc(), seccomp.RuleSet{Rules: denied}, seccomp.RuleSet{Rules: allowed, Action: seccomp.Allow}),
 		Options:  config.SeccompOptions(options),
 	}
 	program.Options.DefaultAction, program.Options.BadArchAction = seccomp.KillProcess, seccomp.KillProcess
@@ -64,7 +64,7 @@ func filterProgram(access config.HostFSAccess) (*seccomp.Program, string) {
 // buildFilter compiles unless these very rules have been compiled already.
 func buildFilter(access config.HostFSAccess) ([]bpf.Instruction, error) {
 	program, name := filterProgram(access)
-	if code, err := compiled.ReadFile(name); err == nil {
+	if code, err := compiled.ReadFile(name); err == nil && len(filter.Libc()) == 0 {
 		instructions := make([]bpf.Instruction, len(code)/binary.Size(bpf.Instruction{}))
 		_, err := binary.Decode(code, binary.LittleEndian, instructions)
 		return instructions, err
@@ -76,8 +76,8 @@ func buildFilter(access config.HostFSAccess) ([]bpf.Instruction, error) {
 // installFilter takes the place of gVisor's own step, before any process exists.
 func installFilter(s *setup.Kernel) error {
 	instructions, err := buildFilter(hostAccess(s))
-	if err != nil || fault.Off("seccomp") {
+	if err != nil {
 		return err
 	}
-	return seccomp.SetFilter(instructions)
+	return jailed.InstallFilter(filter.Program(instructions))
 }

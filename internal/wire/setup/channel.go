@@ -27,6 +27,8 @@ const (
 	// NoPrivilege opens the error of a jail that was given a user namespace but
 	// no rights in it. Only the host can look into why.
 	NoPrivilege = "no privilege: "
+	// Unsupported opens the error of a jail that lacks something of the host.
+	Unsupported = "unsupported: "
 )
 
 const (

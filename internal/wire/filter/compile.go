@@ -1,4 +1,6 @@
-package container
+// Package filter makes the seccomp filter of every jail, from lists of rules. It is used
+// on both sides of the wall: the host compiles a container's, and other jails their own.
+package filter
 
 import (
 	"fmt"
@@ -9,27 +11,34 @@ import (
 	"gvisor.dev/gvisor/pkg/seccomp"
 )
 
-// compileFilter turns rules into a program. Most calls are simply allowed, and
-// as ranges of numbers they compile many times faster than one by one.
-func compileFilter(sets []seccomp.RuleSet) ([]unix.SockFilter, error) {
+// Compile turns rules into a program. The first set that matches a call decides, and a
+// call that none matches gets otherwise. One of another architecture kills the process.
+//
+// Most calls are simply allowed, and as ranges of numbers they compile many times faster than one by one.
+func Compile(otherwise seccomp.Action, sets ...seccomp.RuleSet) ([]unix.SockFilter, error) {
 	plain, rest := takePlain(sets)
-	instructions, err := compileRules(rest)
+	instructions, err := compileEach(otherwise, rest)
 	if err != nil {
 		return nil, fmt.Errorf("compiling the system-call filter: %w", err)
 	}
-	var filter []unix.SockFilter
-	for _, in := range append(allowRanges(plain), instructions...) {
-		filter = append(filter, unix.SockFilter{Code: in.OpCode, Jt: in.JumpIfTrue, Jf: in.JumpIfFalse, K: in.K})
-	}
-	return filter, nil
+	return Program(append(allowRanges(plain), instructions...)), nil
 }
 
-func compileRules(sets []seccomp.RuleSet) ([]bpf.Instruction, error) {
+func compileEach(otherwise seccomp.Action, sets []seccomp.RuleSet) ([]bpf.Instruction, error) {
 	program := &seccomp.Program{RuleSets: sets, Options: seccomp.ProgramOptions{
-		DefaultAction: seccomp.UserNotify, BadArchAction: seccomp.KillProcess, SkipOptimizations: true,
+		DefaultAction: otherwise, BadArchAction: seccomp.KillProcess, SkipOptimizations: true,
 	}}
 	instructions, _, err := program.Build()
 	return instructions, err
+}
+
+// Program gives gVisor's instructions the type that Linux takes.
+func Program(instructions []bpf.Instruction) []unix.SockFilter {
+	program := make([]unix.SockFilter, len(instructions))
+	for i, in := range instructions {
+		program[i] = unix.SockFilter{Code: in.OpCode, Jt: in.JumpIfTrue, Jf: in.JumpIfFalse, K: in.K}
+	}
+	return program
 }
 
 // takePlain takes out, in order, the calls whose first rule allows them outright.

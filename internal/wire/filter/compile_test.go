@@ -1,4 +1,4 @@
-package container
+package filter
 
 import (
 	"errors"
@@ -9,21 +9,23 @@ import (
 	"gvisor.dev/gvisor/pkg/bpf"
 	"gvisor.dev/gvisor/pkg/seccomp"
 
-	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/syscalls"
 )
 
 func TestRangesChangeNoVerdict(t *testing.T) {
-	for _, spec := range []*wall.Spec{{}, {
-		WatchReads: true, DeniedSyscalls: []string{"getcwd", "ptrace"},
-		Commands: wall.Commands{Restricted: true}, Shares: []wall.Share{{Mode: wall.WriteThrough}},
+	for _, sets := range [][]seccomp.RuleSet{{{Rules: GoRuntime(), Action: seccomp.Allow}}, {
+		{Rules: Every("getcwd", "ptrace"), Action: seccomp.UserNotify},
+		{Rules: Only("ioctl", Either(1, unix.TIOCSTI)).Merge(Only("openat", AnyBit(2, unix.O_RDWR, seccomp.PerArg{}))), Action: Refuse(unix.EPERM)},
+		{Rules: Every(syscalls.Allowed()...).Merge(Every("ioctl")), Action: seccomp.Allow},
+		{Rules: Every("socket", "read"), Action: Refuse(unix.EAFNOSUPPORT)},
 	}} {
-		filter, err := compileFilter(filterRules(spec, false))
+		filter, err := Compile(seccomp.UserNotify, sets...)
 		var instructions []bpf.Instruction
 		for _, f := range filter {
 			instructions = append(instructions, bpf.Jump(f.Code, f.K, f.Jt, f.Jf))
 		}
 		ours, ourErr := bpf.Compile(instructions, false)
-		instructions, ruleErr := compileRules(filterRules(spec, false))
+		instructions, ruleErr := compileEach(seccomp.UserNotify, sets)
 		oneByOne, theirErr := bpf.Compile(instructions, false)
 		if err := errors.Join(err, ourErr, ruleErr, theirErr); err != nil {
 			t.Fatal(err)
