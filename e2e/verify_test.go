@@ -90,7 +90,7 @@ func TestVerifyDefaultPolicy(t *testing.T) {
 		if after := verifyTree(h, h.Home); after != before {
 			h.T.Errorf("the home folder was\n%sand is\n%s", before, after)
 		}
-		h.HostSh(`test -z "$(find "$GLASSROOM_HOME" -mindepth 1 ! -path '*/verify')"`)
+		h.HostSh(`test -z "$(find "$GLASSROOM_HOME" -mindepth 1 ! -path '*/verify' ! -name helpers)"`)
 	})
 }
 

@@ -1,5 +1,4 @@
-// Command glassroom runs programs in sandboxes. It is also every helper
-// process of a sandbox: those roles take over before main starts.
+// Command glassroom runs programs in sandboxes.
 package main
 
 import (

@@ -14,10 +14,13 @@ import (
 
 // Launcher starts the host processes of one sandbox. They do nothing until
 // Boot, so their start-up overlaps with working out the Spec.
-type Launcher func(Labels) (Instance, error)
+type Launcher func(Options) (Instance, error)
 
-// Labels name the host's mandatory access control for the jail. Empty keeps the caller's.
-type Labels struct {
+// Options are what a wall needs before its Spec.
+type Options struct {
+	// State is the state folder, in which helpers and what a machine boots are kept.
+	State string
+	// AppArmor and SELinux label the jail. Empty keeps the caller's.
 	AppArmor string
 	SELinux  string
 	// RootOwned has a wall with its own kernel show the root's files as root's,

@@ -9,7 +9,6 @@ import (
 	"io"
 	"io/fs"
 	"net"
-	"os"
 	"path"
 	"slices"
 	"sync/atomic"
@@ -20,6 +19,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
 	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/image/identity"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
@@ -78,11 +78,11 @@ func (s *Sandbox) planDaemon() error {
 	if !s.spec.AsRoot {
 		return nil
 	}
-	self, err := os.Executable()
+	sudo, err := helper.Daemon.Path(s.cacheState())
 	if err != nil {
-		return fmt.Errorf("finding this program, which is the sandbox's sudo: %w", err)
+		return err
 	}
-	plan.Binds = append(plan.Binds, rootfs.Bind{Source: self, Target: control.SudoPath, Personal: true})
+	plan.Binds = append(plan.Binds, rootfs.Bind{Source: sudo, Target: control.SudoPath, Personal: true})
 	// The user must be able to reach the toolchains of a caller who is root.
 	if !slices.ContainsFunc(plan.Binds, func(bind rootfs.Bind) bool { return subpath.Within(bind.Target, "/root") }) {
 		plan.Files = append(plan.Files, rootfs.File{Path: "/root", Mode: fs.ModeDir | 0o700})

@@ -7,10 +7,10 @@ import (
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-func (s *Sandbox) launchMachine(labels isolation.Labels) (isolation.Instance, error) {
+func (s *Sandbox) launchMachine(options isolation.Options) (isolation.Instance, error) {
 	return microvm.Options{
-		Emulate: s.policy.Emulate, Kernel: s.getenv(bootimage.Variable), Path: s.getenv("PATH"), CacheState: s.hooks.CacheState,
-	}.Launch(labels)
+		Emulate: s.policy.Emulate, Kernel: s.getenv(bootimage.Variable), Path: s.getenv("PATH"),
+	}.Launch(options)
 }
 
 // machineMemory is limits.Spec.Machine.

@@ -23,7 +23,11 @@ func (s *Sandbox) openStore() (err error) {
 			return fmt.Errorf("finding the current folder: %w", err)
 		}
 	}
-	// What an earlier run could not clean up is no reason to refuse this one.
+	return nil
+}
+
+// recoverRuns only reports what it cannot clean up, which is no reason to refuse this run.
+func (s *Sandbox) recoverRuns() error {
 	if err := Recover(s.store); err != nil {
 		s.notice(err.Error())
 	}

@@ -126,7 +126,9 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.planRelay,
 		s.checkDaemon,
 		s.checkRecipients,
-		s.launchDuring(s.openStore, s.openSnapshot, s.planRoot, s.planDaemon),
+		s.checkBuild,
+		s.openStore,
+		s.launchDuring(s.recoverRuns, s.openSnapshot, s.planRoot, s.planDaemon),
 		s.fetchSecrets,
 		s.createRun,
 		s.openRecord,
@@ -211,7 +213,8 @@ func (s *Sandbox) launch() (err error) {
 	launch := map[policy.Isolation]isolation.Launcher{
 		policy.GVisor: gvisor.Launch, policy.Container: container.Launch, policy.MicroVM: s.launchMachine, policy.Wasm: s.launchWasm,
 	}[s.policy.Isolation]
-	s.wall, err = launch(isolation.Labels{
+	s.wall, err = launch(isolation.Options{
+		State:    s.cacheState(),
 		AppArmor: s.policy.Jail.AppArmor, SELinux: s.policy.Jail.SELinux, RootOwned: s.config.Daemon && hasUsers(s.policy),
 	})
 	if err == nil && s.hooks.Launched != nil {

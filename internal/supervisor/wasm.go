@@ -13,13 +13,13 @@ import (
 
 func (s *Sandbox) isWasm() bool { return s.policy.Isolation == policy.Wasm }
 
-func (s *Sandbox) launchWasm(labels isolation.Labels) (isolation.Instance, error) {
+func (s *Sandbox) launchWasm(options isolation.Options) (isolation.Instance, error) {
 	cache := wasm.Cache{Notice: s.notice}
 	// Compiled code would outlast the run unencrypted.
 	if len(s.policy.Audit.EncryptTo) == 0 {
 		cache.Dir = filepath.Join(s.config.StateDir, wasm.CacheFolder)
 	}
-	return wasm.Launch(labels, cache)
+	return wasm.Launch(options, cache)
 }
 
 // asHeld corrects the limits that hold in a wasm sandbox by what it lacks.

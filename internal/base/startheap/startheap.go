@@ -1,5 +1,5 @@
-// Package startheap holds off garbage collection while a process starts, in
-// every role and on both sides of the wall. Only a main package imports it.
+// Package startheap holds off garbage collection while a process starts, on
+// either side of the wall. Only a main package imports it.
 package startheap
 
 import (

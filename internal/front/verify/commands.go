@@ -11,6 +11,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
@@ -55,7 +56,7 @@ func (d *deriver) commandProbes() []probe {
 	copies := func(folders []string, name string) []trial {
 		return each(folders, func(folder string) []trial { return []trial{d.copying(folder, name)} })
 	}
-	disguise := prober.Role
+	disguise := string(helper.Prober)
 	if len(commands.Allow) > 0 && !strings.Contains(commands.Allow[0], "*") {
 		disguise = path.Base(commands.Allow[0])
 	}

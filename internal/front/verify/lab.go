@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,9 +14,8 @@ import (
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
-	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/image"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -152,8 +152,8 @@ func sweep(labs string) {
 }
 
 func (l *lab) copyProgram() error {
-	l.program = filepath.Join(l.dir, "tools", prober.Role)
-	self, err := jail.Executable()
+	l.program = filepath.Join(l.dir, "tools", string(helper.Prober))
+	self, err := helper.Prober.Open("")
 	if err != nil {
 		return err
 	}
@@ -165,6 +165,6 @@ func (l *lab) copyProgram() error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(copied, self)
+	_, err = io.Copy(copied, io.NewSectionReader(self, 0, math.MaxInt64))
 	return errors.Join(err, copied.Chmod(0o755), copied.Close())
 }

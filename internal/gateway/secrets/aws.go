@@ -1,47 +1,56 @@
 package secrets
 
 import (
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets/aws/answer"
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
+
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-
-	"github.com/aws/aws-sdk-go-v2/aws/arn"
-	"github.com/aws/aws-sdk-go-v2/config"
-	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
-	"github.com/aws/aws-sdk-go-v2/service/secretsmanager/types"
-	"github.com/aws/smithy-go/logging"
+	"io"
+	"os"
+	"os/exec"
 )
 
-// askAWS reads ID or ID#KEY from Secrets Manager. It runs in the helper.
-func askAWS(ctx context.Context, where string) (string, error) {
+// readAWS reads ID or ID#KEY from Secrets Manager. It finds credentials as the aws command would in env.
+func readAWS(ctx context.Context, where string, env Environ) (string, error) {
 	id, key := cutField(where)
-	settings, err := config.LoadDefaultConfig(ctx, config.WithLogger(logging.Nop{}))
+	program, err := helper.AWS.Open("")
 	if err != nil {
-		return "", fmt.Errorf("read the AWS configuration: %w", err)
+		return "", err
 	}
-	if name, err := arn.Parse(id); err == nil {
-		settings.Region = name.Region
-	}
-	if settings.Region == "" {
-		return "", errors.New("no AWS region is set; export AWS_REGION, or give the secret's full ARN")
-	}
-	out, err := secretsmanager.NewFromConfig(settings).GetSecretValue(ctx, &secretsmanager.GetSecretValueInput{SecretId: &id})
-	if _, missing := errors.AsType[*types.ResourceNotFoundException](err); missing {
-		return "", absentError(fmt.Sprintf("AWS Secrets Manager has no secret %s in %s", id, settings.Region))
-	}
+	defer program.Close()
+	answers, helperEnd, err := os.Pipe()
 	if err != nil {
-		return "", fmt.Errorf("read %s from AWS Secrets Manager: %w", id, err)
+		return "", err
 	}
-	value := string(out.SecretBinary)
-	if out.SecretString != nil {
-		value = *out.SecretString
+	defer answers.Close()
+	cmd := exec.CommandContext(ctx, helper.ExecPath(answer.FD+1), id)
+	cmd.Args[0], cmd.Env, cmd.ExtraFiles = string(helper.AWS), append([]string{}, env...), []*os.File{helperEnd, program.File}
+	// A profile's credential_process may ask the user for a code.
+	cmd.Stdin, cmd.Stderr = os.Stdin, os.Stderr
+	err = cmd.Start()
+	helperEnd.Close()
+	if err != nil {
+		return "", fmt.Errorf("start the helper that asks AWS: %w", err)
 	}
-	if key == "" {
-		return value, nil
+	var reply answer.Answer
+	readErr := json.NewDecoder(io.LimitReader(answers, maxReply)).Decode(&reply)
+	answers.Close()
+	switch err := cmp.Or(cmd.Wait(), readErr); {
+	case err != nil:
+		return "", fmt.Errorf("the helper that asks AWS was stopped: %w", cmp.Or(context.Cause(ctx), err))
+	case reply.Absent:
+		return "", absentError(reply.Error)
+	case reply.Error != "":
+		return "", errors.New(reply.Error)
+	case key == "":
+		return string(reply.Value), nil
 	}
 	var fields object
-	if json.Unmarshal([]byte(value), &fields) != nil { // the parser's error would quote the value
+	if json.Unmarshal(reply.Value, &fields) != nil { // the parser's error would quote the value
 		return "", fmt.Errorf("%s is not a JSON object; leave out #%s", id, key)
 	}
 	return fields.field(key)

@@ -13,9 +13,6 @@ import (
 	"time"
 )
 
-// Role is the file name of the prober's program.
-const Role = "glassroom-prober"
-
 // Main is the prober's program.
 func Main() {
 	serve(os.Stdin, os.Stdout)

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets/aws"
 	"github.com/glassroom-sandbox/glassroom/internal/guest"
 	"github.com/glassroom-sandbox/glassroom/internal/guest/daemon"
 	"github.com/glassroom-sandbox/glassroom/internal/guest/machine"
@@ -16,31 +17,39 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/monitor"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/sentry"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/wasm"
-	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/vm"
 )
 
 // An init function has the main thread, and needs no help from main.
 func init() {
-	switch {
-	case len(os.Args) == 0:
-	case os.Args[0] == string(helper.Kernel):
+	if len(os.Args) == 0 {
+		return
+	}
+	switch helper.Program(os.Args[0]) {
+	case helper.Kernel:
 		sentry.Main()
-	case os.Args[0] == string(helper.Files):
+	case helper.Files:
 		gofer.Main()
-	case os.Args[0] == string(helper.Container), os.Args[0] == string(helper.Nested), os.Args[0] == string(helper.Probe):
+	case helper.Container, helper.Nested, helper.Probe:
 		container.Main()
-	case os.Args[0] == string(helper.Wasm):
+	case helper.Wasm:
 		wasm.Main()
-	case os.Args[0] == string(helper.Monitor):
+	case helper.Monitor:
 		monitor.Main()
-	case os.Args[0] == vm.Program:
+	case helper.Program(vm.Program):
 		machine.Main()
-	case os.Args[0] == guest.Role:
+	case helper.Guest:
 		guest.Main(guest.ControlFD)
-	case os.Args[0] == control.DaemonRole || daemon.IsSudo():
+	case helper.Daemon:
 		daemon.Main()
-	case path.Base(os.Args[0]) == prober.Role:
+	case helper.AWS:
+		aws.Main()
+	}
+	// These two are files in a sandbox, and are started by their paths.
+	if daemon.IsSudo() {
+		daemon.Main()
+	}
+	if path.Base(os.Args[0]) == string(helper.Prober) {
 		prober.Main()
 	}
 }

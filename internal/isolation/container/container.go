@@ -33,12 +33,12 @@ type instance struct {
 }
 
 // Launch starts a container's jail.
-func Launch(labels isolation.Labels) (isolation.Instance, error) {
+func Launch(options isolation.Options) (isolation.Instance, error) {
 	owner, err := jail.NewIdentity()
 	if err != nil {
 		return nil, err
 	}
-	process, err := jail.Start(helper.Container, owner, labels)
+	process, err := jail.Start(helper.Container, owner, options)
 	if err != nil {
 		return nil, err
 	}

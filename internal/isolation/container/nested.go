@@ -39,7 +39,7 @@ func PlanNest(spec *wall.Spec, mounts []setup.NestedMount) (*setup.Nest, error) 
 
 // LaunchNested starts the jail, which sees the mounts that the machine has by then.
 func LaunchNested() (*Nested, error) {
-	process, err := jail.Start(helper.Nested, jail.NestedIdentity(), isolation.Labels{})
+	process, err := jail.Start(helper.Nested, jail.NestedIdentity(), isolation.Options{})
 	return &Nested{Process: process, Alarm: jail.NewAlarm()}, err
 }
 

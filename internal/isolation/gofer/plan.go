@@ -66,7 +66,7 @@ func Plan(s *setup.Files, files *jail.Process, parcel, client *setup.Parcel, spe
 		covering = append(covering, share.Target)
 		served := setup.Served{}
 		if share.ByName && !s.KeepRoots {
-			if served.Replacer, err = startReplacer(parcel, share, files.Labels); err != nil {
+			if served.Replacer, err = startReplacer(parcel, share, files.Options); err != nil {
 				return nil, err
 			}
 		}

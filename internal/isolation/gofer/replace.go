@@ -20,13 +20,13 @@ import (
 
 // replacer is the supervisor's side of that.
 type replacer struct {
-	share  wall.Share
-	labels isolation.Labels
-	shared unix.Stat_t // what the jail has
+	share   wall.Share
+	options isolation.Options
+	shared  unix.Stat_t // what the jail has
 }
 
-func startReplacer(parcel *setup.Parcel, share wall.Share, labels isolation.Labels) (setup.FD, error) {
-	r := &replacer{share: share, labels: labels}
+func startReplacer(parcel *setup.Parcel, share wall.Share, options isolation.Options) (setup.FD, error) {
+	r := &replacer{share: share, options: options}
 	if err := unix.Lstat(share.Source, &r.shared); err != nil {
 		return 0, &os.PathError{Op: "share", Path: share.Source, Err: err}
 	}
@@ -85,7 +85,7 @@ func (r *replacer) mount() (int, error) {
 		return -1, err
 	}
 	defer owner.Close()
-	helper, err := jail.Start(helper.Files, owner, r.labels)
+	helper, err := jail.Start(helper.Files, owner, r.options)
 	if err != nil {
 		return -1, err
 	}

@@ -32,17 +32,17 @@ type instance struct {
 }
 
 // Launch starts the two jails.
-func Launch(labels isolation.Labels) (isolation.Instance, error) {
+func Launch(options isolation.Options) (isolation.Instance, error) {
 	owner, err := jail.NewIdentity()
 	if err != nil {
 		return nil, err
 	}
 	g := &instance{alarm: jail.NewAlarm()}
-	if g.kernel, err = jail.Start(helper.Kernel, owner, labels); err != nil {
+	if g.kernel, err = jail.Start(helper.Kernel, owner, options); err != nil {
 		return nil, err
 	}
-	labels.RootOwned = false // the kernel reads the owners for itself
-	if g.files, err = jail.Start(helper.Files, owner, labels); err != nil {
+	options.RootOwned = false // the kernel reads the owners for itself
+	if g.files, err = jail.Start(helper.Files, owner, options); err != nil {
 		g.kernel.Destroy()
 		return nil, err
 	}

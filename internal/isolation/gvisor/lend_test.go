@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 
+	_ "github.com/glassroom-sandbox/glassroom/internal/helper/builtin"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
@@ -52,14 +54,14 @@ func TestLentMemoryCanBeReadAndNotChanged(t *testing.T) {
 
 	owner, err := jail.NewIdentity()
 	must(err)
-	files, err := jail.Start(helper.Files, owner, isolation.Labels{})
+	files, err := jail.Start(helper.Files, owner, isolation.Options{})
 	must(err)
 	defer files.Destroy()
 	lender, borrower, err := setup.SocketPair(unix.SOCK_SEQPACKET)
 	must(err)
 	defer borrower.Close()
 	var parcel setup.Parcel
-	settings := setup.Files{Loan: setup.Loan{Paths: []string{pages.Name()}, To: parcel.Add(lender)}, Observations: parcel.Add(pages)}
+	settings := setup.Files{Loans: []setup.Loan{{Paths: []string{pages.Name()}, To: parcel.Add(lender)}}, Observations: parcel.Add(pages)}
 	must(jail.Configure(files, &settings, &parcel))
 	parcel.Close()
 

@@ -17,7 +17,7 @@ import (
 )
 
 func TestTheKernelsRootHoldsOnlyAnEmptyMapsFile(t *testing.T) {
-	started, err := Launch(isolation.Labels{})
+	started, err := Launch(isolation.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
@@ -37,7 +38,13 @@ func (w *wiring) allowSaving(from *isolation.Saved, owner *jail.Identity) {
 		w.kernel.Files = w.kernelParcel.Add(from.Files)
 	}
 	if from.Memory != nil {
-		w.lend(from.Memory, owner)
+		var parts []helper.File
+		for _, part := range from.Memory {
+			path, err := os.Readlink("/proc/self/fd/" + strconv.Itoa(int(part.Fd())))
+			w.OK(err)
+			parts = append(parts, helper.File{File: part, Path: path})
+		}
+		w.kernel.Memory = w.lend(owner, parts...)
 	}
 	ours, dead, err := setup.SocketPair(unix.SOCK_STREAM)
 	if !w.OK(err) {
@@ -48,30 +55,6 @@ func (w *wiring) allowSaving(from *isolation.Saved, owner *jail.Identity) {
 	if from.Generation%2 == 1 {
 		w.kernel.Control, w.kernel.Spare = w.kernel.Spare, w.kernel.Control
 	}
-}
-
-// lend takes the memory's files over. The kernel still reads them while its
-// workload runs, and must not be able to change what other runs will restore.
-func (w *wiring) lend(memory []*os.File, owner *jail.Identity) {
-	var fds []int
-	for _, part := range memory {
-		defer part.Close()
-		path, err := os.Readlink("/proc/self/fd/" + strconv.Itoa(int(part.Fd())))
-		w.OK(err)
-		fds, w.files.Loan.Paths = append(fds, int(part.Fd())), append(w.files.Loan.Paths, path)
-	}
-	lender, borrower, err := setup.SocketPair(unix.SOCK_SEQPACKET)
-	if !w.OK(err) {
-		return
-	}
-	w.kernel.Memory = w.kernelParcel.Add(borrower)
-	if !owner.Spare {
-		w.files.Loan.To = w.filesParcel.Add(lender)
-		return
-	}
-	// A spare user has no rights to root's files.
-	defer lender.Close()
-	w.OK(unix.Sendmsg(int(lender.Fd()), []byte{0}, unix.UnixRights(fds...), nil, unix.MSG_NOSIGNAL))
 }
 
 // Save gives the kernel pipes and no file, so that it can neither write more

@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/gofer"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
@@ -40,8 +41,12 @@ func wire(files *jail.Process, spec *wall.Spec, saved *isolation.Saved) (*wiring
 	w.observations = make([]*os.File, 2)
 	w.observations[0], w.kernel.Observations = w.Pipe(&w.kernelParcel)
 	w.observations[1], w.files.Observations = w.Pipe(&w.filesParcel)
-	if exe, err := jail.Executable(); w.OK(err) {
-		w.kernel.Init = w.kernelParcel.Add(exe)
+	guestInit := helper.Guest
+	if spec.Daemon {
+		guestInit = helper.Daemon // it starts the daemon from its own file
+	}
+	if program, err := guestInit.Open(files.Options.State); w.OK(err) {
+		w.kernel.Init = w.lend(files.Owner, program)
 	}
 	if spec.Ephemeral {
 		w.rootTar, w.kernel.RootTar = w.Pipe(&w.kernelParcel)
@@ -60,6 +65,30 @@ func wire(files *jail.Process, spec *wall.Spec, saved *isolation.Saved) (*wiring
 		return nil, err
 	}
 	return w, nil
+}
+
+// lend takes files over, and returns the socket on which the kernel gets them. It reads them
+// while its workload runs, and must not be able to change what other runs will use.
+func (w *wiring) lend(owner *jail.Identity, files ...helper.File) setup.FD {
+	var loan setup.Loan
+	var fds []int
+	for _, f := range files {
+		defer f.Close()
+		fds, loan.Paths = append(fds, int(f.Fd())), append(loan.Paths, f.Path)
+	}
+	lender, borrower, err := setup.SocketPair(unix.SOCK_SEQPACKET)
+	if !w.OK(err) {
+		return 0
+	}
+	// A spare user has no rights to root's files. A program that is sealed, or is running, cannot be written.
+	if owner.Spare || files[0].Path == "" {
+		defer lender.Close()
+		w.OK(unix.Sendmsg(int(lender.Fd()), []byte{0}, unix.UnixRights(fds...), nil, unix.MSG_NOSIGNAL))
+	} else {
+		loan.To = w.filesParcel.Add(lender)
+		w.files.Loans = append(w.files.Loans, loan)
+	}
+	return w.kernelParcel.Add(borrower)
 }
 
 func (w *wiring) mounts(files *jail.Process, spec *wall.Spec) {

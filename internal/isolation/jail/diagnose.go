@@ -20,7 +20,7 @@ func Probe() error {
 	if err != nil {
 		return err
 	}
-	p, err := Start(helper.Probe, owner, isolation.Labels{})
+	p, err := Start(helper.Probe, owner, isolation.Options{})
 	if err != nil {
 		return err
 	}
@@ -31,8 +31,8 @@ func Probe() error {
 	return nil
 }
 
-func explainStart(err error, owner *Identity) error {
-	if info, statErr := os.Stat(selfExe); owner.Spare && statErr == nil && info.Mode()&0o005 != 0o005 {
+func explainStart(err error, owner *Identity, program helper.File) error {
+	if info, statErr := program.Stat(); owner.Spare && statErr == nil && info.Mode()&0o005 != 0o005 {
 		return fmt.Errorf("a sandbox that root starts runs as a spare user, who must be able to run this program: chmod o+rx %s", executablePath())
 	}
 	const usual = 1024 // over roomFD
@@ -89,20 +89,20 @@ func executablePath() string {
 }
 
 // labelNextExec has the next program that this thread starts run under the labels.
-func labelNextExec(labels isolation.Labels) error {
-	if labels.AppArmor != "" {
-		if err := writeAttribute("apparmor/exec", "exec "+labels.AppArmor); err != nil {
-			return errclass.Unsupported("the AppArmor profile %q cannot be applied (%w); enable AppArmor and load it with apparmor_parser", labels.AppArmor, err)
+func labelNextExec(options isolation.Options) error {
+	if options.AppArmor != "" {
+		if err := writeAttribute("apparmor/exec", "exec "+options.AppArmor); err != nil {
+			return errclass.Unsupported("the AppArmor profile %q cannot be applied (%w); enable AppArmor and load it with apparmor_parser", options.AppArmor, err)
 		}
 	}
-	if labels.SELinux != "" {
+	if options.SELinux != "" {
 		// Another module, or none, would take the write and mean something else by it.
 		enforcing, err := os.ReadFile("/sys/fs/selinux/enforce")
 		if err != nil || string(enforcing) != "1" {
-			return errclass.Unsupported("the SELinux label %q cannot be applied, as this host does not enforce SELinux", labels.SELinux)
+			return errclass.Unsupported("the SELinux label %q cannot be applied, as this host does not enforce SELinux", options.SELinux)
 		}
-		if err := writeAttribute("exec", labels.SELinux); err != nil {
-			return errclass.Unsupported("the SELinux label %q cannot be applied: %w", labels.SELinux, err)
+		if err := writeAttribute("exec", options.SELinux); err != nil {
+			return errclass.Unsupported("the SELinux label %q cannot be applied: %w", options.SELinux, err)
 		}
 	}
 	return nil

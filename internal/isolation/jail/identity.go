@@ -99,7 +99,7 @@ func (id *Identity) attributes(uid, gid int) *syscall.SysProcAttr {
 }
 
 // view returns a user namespace through which files of one owner belong to the identity.
-func (id *Identity) view(of owner) (*os.File, error) {
+func (id *Identity) view(of owner, program helper.File) (*os.File, error) {
 	if view, ok := id.views[of]; ok {
 		return view, nil
 	}
@@ -109,14 +109,17 @@ func (id *Identity) view(of owner) (*os.File, error) {
 	defer runtime.UnlockOSThread()
 	attr := id.attributes(of.uid, of.gid)
 	attr.Ptrace, attr.Pdeathsig = true, syscall.SIGKILL
-	holder, err := os.StartProcess(selfExe, []string{string(helper.Probe)}, &os.ProcAttr{Env: []string{}, Sys: attr})
+	start := func() (*os.Process, error) {
+		return os.StartProcess(helper.ExecPath(0), []string{string(helper.Probe)}, &os.ProcAttr{Env: []string{}, Files: []*os.File{program.File}, Sys: attr})
+	}
+	holder, err := start()
 	if errors.Is(err, unix.EPERM) {
-		// We are being traced ourselves. The probe then runs, but stays ours until waited for.
+		// We are being traced ourselves. It then runs and finds itself in no jail, but stays ours until waited for.
 		attr.Ptrace = false
-		holder, err = os.StartProcess(selfExe, []string{string(helper.Probe)}, &os.ProcAttr{Env: []string{}, Sys: attr})
+		holder, err = start()
 	}
 	if err != nil {
-		return nil, explainStart(err, id)
+		return nil, explainStart(err, id, program)
 	}
 	view, err := os.Open(fmt.Sprintf("/proc/%d/ns/user", holder.Pid))
 	_ = holder.Kill() // it may have ended already

@@ -36,18 +36,27 @@ var setUpCapabilities = []uintptr{
 // when it ends, everything in it does.
 type Process struct {
 	*setup.Channel
-	Owner  *Identity
-	Labels isolation.Labels
+	Owner   *Identity
+	Options isolation.Options
 
+	program helper.File
 	process *os.Process
 	done    chan struct{}
 	state   *os.ProcessState // set before done closes
 	stderr  []byte           // likewise
 }
 
-// Start runs this executable in a new jail, under a role that some package's
-// init takes up.
-func Start(role helper.Program, owner *Identity, labels isolation.Labels) (*Process, error) {
+// Start runs a helper in a new jail.
+func Start(role helper.Program, owner *Identity, options isolation.Options) (_ *Process, err error) {
+	program, err := role.Open(options.State)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			program.Close()
+		}
+	}()
 	ours, theirs, err := setup.SocketPair(unix.SOCK_SEQPACKET)
 	if err != nil {
 		return nil, err
@@ -60,7 +69,7 @@ func Start(role helper.Program, owner *Identity, labels isolation.Labels) (*Proc
 	}
 	defer errorsIn.Close()
 
-	p := &Process{Channel: setup.NewChannel(ours), Owner: owner, Labels: labels, done: make(chan struct{})}
+	p := &Process{Channel: setup.NewChannel(ours), Owner: owner, Options: options, program: program, done: make(chan struct{})}
 	started := make(chan error)
 	go func() {
 		// The kernel kills the jail when the thread that forked it ends, so that
@@ -68,7 +77,7 @@ func Start(role helper.Program, owner *Identity, labels isolation.Labels) (*Proc
 		// carry a label.
 		runtime.LockOSThread()
 		defer errorsOut.Close()
-		err := p.fork(role, labels, theirs, errorsIn)
+		err := p.fork(role, options, theirs, errorsIn)
 		started <- err
 		if err != nil {
 			return
@@ -85,8 +94,8 @@ func Start(role helper.Program, owner *Identity, labels isolation.Labels) (*Proc
 	return p, nil
 }
 
-func (p *Process) fork(role helper.Program, labels isolation.Labels, channel, stderr *os.File) error {
-	if err := labelNextExec(labels); err != nil {
+func (p *Process) fork(role helper.Program, options isolation.Options, channel, stderr *os.File) error {
+	if err := labelNextExec(options); err != nil {
 		return err
 	}
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
@@ -95,10 +104,10 @@ func (p *Process) fork(role helper.Program, labels isolation.Labels, channel, st
 	}
 	defer null.Close()
 	files := make([]*os.File, setup.ProgramFD+1)
-	files[0], files[1], files[2], files[setup.ChannelFD], files[setup.ProgramFD] = null, null, stderr, channel, null
+	files[0], files[1], files[2], files[setup.ChannelFD], files[setup.ProgramFD] = null, null, stderr, channel, p.program.File
 
 	uid, gid := rootfs.UID, rootfs.GID
-	if labels.RootOwned || p.Owner.Nested {
+	if options.RootOwned || p.Owner.Nested {
 		uid, gid = 0, 0 // only a number: the host sees the same owner, and Keep leaves it no more rights
 	}
 	attr := p.Owner.attributes(uid, gid)
@@ -115,17 +124,12 @@ func (p *Process) fork(role helper.Program, labels isolation.Labels, channel, st
 	attr.Pdeathsig = syscall.SIGKILL
 	// In a build with cgo, more arenas would have the C library open files that a jail's filter refuses.
 	env := append(fault.Environ(), "MALLOC_ARENA_MAX=1")
-	p.process, err = os.StartProcess(selfExe, []string{string(role)}, &os.ProcAttr{Dir: "/", Env: env, Files: files, Sys: attr})
+	p.process, err = os.StartProcess(helper.ExecPath(setup.ProgramFD), []string{string(role)}, &os.ProcAttr{Dir: "/", Env: env, Files: files, Sys: attr})
 	if err != nil {
-		return explainStart(err, p.Owner)
+		return explainStart(err, p.Owner, p.program)
 	}
 	return nil
 }
-
-const selfExe = "/proc/self/exe"
-
-// Executable opens the program that is running.
-func Executable() (*os.File, error) { return os.Open(selfExe) }
 
 // PID is the jail's process id on the host.
 func (p *Process) PID() int { return p.process.Pid }
@@ -143,6 +147,7 @@ func (p *Process) Destroy() {
 	p.Kill()
 	<-p.done
 	p.Close()
+	p.program.Close()
 }
 
 // Cause ends the jail and says why it had stopped working.

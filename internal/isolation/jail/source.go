@@ -45,7 +45,7 @@ func (p *Process) Source(parcel *setup.Parcel, path string, ownership Ownership)
 	if err := unix.Fstat(fd, &stat); err != nil {
 		return setup.Source{}, err
 	}
-	view, err := p.Owner.view(owner{int(stat.Uid), int(stat.Gid)})
+	view, err := p.Owner.view(owner{int(stat.Uid), int(stat.Gid)}, p.program)
 	if err != nil {
 		return setup.Source{}, err
 	}

@@ -30,8 +30,6 @@ type Options struct {
 	Kernel string
 	// Path is where to look for programs.
 	Path string
-	// CacheState, if set, keeps the initramfs in place of the Spec's Spill.
-	CacheState string
 }
 
 type instance struct {
@@ -51,7 +49,7 @@ type instance struct {
 }
 
 // Launch starts the two jails.
-func (o Options) Launch(labels isolation.Labels) (isolation.Instance, error) {
+func (o Options) Launch(options isolation.Options) (isolation.Instance, error) {
 	v := &instance{Options: o, alarm: jail.NewAlarm()}
 	if err := v.findParts(); err != nil {
 		return nil, errclass.Unsupported("this host cannot run `isolation: microvm`\n%w", err)
@@ -60,11 +58,11 @@ func (o Options) Launch(labels isolation.Labels) (isolation.Instance, error) {
 	if err != nil {
 		return nil, err
 	}
-	labels.RootOwned = false // the monitor chooses which owners to show
-	if v.monitor, err = jail.Start(helper.Monitor, owner, labels); err != nil {
+	options.RootOwned = false // the monitor chooses which owners to show
+	if v.monitor, err = jail.Start(helper.Monitor, owner, options); err != nil {
 		return nil, err
 	}
-	if v.files, err = jail.Start(helper.Files, owner, labels); err != nil {
+	if v.files, err = jail.Start(helper.Files, owner, options); err != nil {
 		v.monitor.Destroy()
 		return nil, err
 	}

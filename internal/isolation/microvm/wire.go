@@ -1,7 +1,6 @@
 package microvm
 
 import (
-	"cmp"
 	"context"
 	"net"
 	"os"
@@ -13,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/container"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/gofer"
@@ -59,7 +59,7 @@ type wiring struct {
 
 func (v *instance) wire(ctx context.Context, spec *wall.Spec) (*wiring, error) {
 	defer v.files.Owner.Close()
-	image, err := v.kernels.Image(filepath.Join(cmp.Or(v.CacheState, spec.Spill), bootimage.CacheFolder))
+	image, err := v.kernels.Image(filepath.Join(v.files.Options.State, bootimage.CacheFolder))
 	if err != nil {
 		return nil, err
 	}
@@ -78,8 +78,8 @@ func (v *instance) wire(ctx context.Context, spec *wall.Spec) (*wiring, error) {
 	w.monitor.Root, err = v.monitor.Root(&w.monitorParcel, root)
 	w.OK(err)
 
-	if program, err := jail.Executable(); w.OK(err) {
-		w.monitor.Program = w.monitorParcel.Add(program)
+	if program, err := helper.Machine.Open(v.files.Options.State); w.OK(err) {
+		w.monitor.Program = w.monitorParcel.Add(program.File)
 	}
 
 	// In the order of QEMU's descriptors.

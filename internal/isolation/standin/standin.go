@@ -14,7 +14,7 @@ type Hooks struct {
 	Network upstream.Network
 	// ImageState is the state folder that has the policy's image.
 	ImageState string
-	// CacheState is the state folder that caches what a microVM boots.
+	// CacheState is the state folder that has the helpers, and what a microVM boots.
 	CacheState string
 	// Launched is given the jails' process ids.
 	Launched func(pids []int)

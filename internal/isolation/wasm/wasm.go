@@ -40,13 +40,13 @@ type instance struct {
 }
 
 // Launch starts a module's jail.
-func Launch(labels isolation.Labels, cache Cache) (isolation.Instance, error) {
+func Launch(options isolation.Options, cache Cache) (isolation.Instance, error) {
 	owner, err := jail.NewIdentity()
 	if err != nil {
 		return nil, err
 	}
 	w := &instance{alarm: jail.NewAlarm(), cache: cache}
-	if w.jail, err = jail.Start(helper.Wasm, owner, labels); err != nil {
+	if w.jail, err = jail.Start(helper.Wasm, owner, options); err != nil {
 		return nil, err
 	}
 	return w, nil

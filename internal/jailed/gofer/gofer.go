@@ -54,8 +54,10 @@ func run(jail *jailed.Jail) error {
 	if s.MountOnly != nil {
 		return sendMount(jail, s.MountOnly)
 	}
-	if err := lend(jail, s.Loan); err != nil {
-		return err
+	for _, loan := range s.Loans {
+		if err := lend(jail, loan); err != nil {
+			return err
+		}
 	}
 	folders, err := build(jail, s)
 	if err != nil {

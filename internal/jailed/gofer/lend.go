@@ -13,9 +13,6 @@ import (
 )
 
 func lend(jail *jailed.Jail, l setup.Loan) error {
-	if l.To == 0 {
-		return nil
-	}
 	defer unix.Close(jail.FD(l.To))
 	var fds []int
 	for _, path := range l.Paths {

@@ -70,8 +70,12 @@ func run(jail *jailed.Jail) error {
 	}
 	_ = unix.SetsockoptInt(jail.FD(s.Packets), unix.SOL_SOCKET, unix.SO_SNDBUF, netplan.SocketBuffer)
 
+	guestInit, err := borrowProgram(jail.FD(s.Init))
+	if err != nil {
+		return err
+	}
 	args := boot.Args{
-		ID: containerID, Conf: conf, ControllerFD: controllerFD, ProcSelfFD: ownFDsFD, ExecFD: jail.FD(s.Init),
+		ID: containerID, Conf: conf, ControllerFD: controllerFD, ProcSelfFD: ownFDsFD, ExecFD: guestInit,
 		PassFDs: []sentryapi.FDMapping{{Host: jail.FD(s.Control), Guest: guest.ControlFD}},
 		NumCPU:  s.Limits.CPUs, TotalMem: uint64(s.Limits.Memory), StartupTimer: starttime.Timer(string(helper.Kernel)),
 		NvidiaHostSettings: &nvconf.HostSettings{},
@@ -129,6 +133,16 @@ func run(jail *jailed.Jail) error {
 		return fmt.Errorf("the guest init ended: %v", status)
 	}
 	return nil
+}
+
+func borrowProgram(lender int) (int, error) {
+	defer unix.Close(lender)
+	_, files, err := recv(lender)
+	if len(files) != 1 {
+		return -1, errors.Join(errors.New("the guest init's program did not arrive"), err)
+	}
+	defer files[0].Close()
+	return unix.Dup(int(files[0].Fd()))
 }
 
 // leaveHost moves to an empty root and keeps only the right to trace the

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
 )
 
 const module = "github.com/glassroom-sandbox/glassroom"
@@ -43,8 +45,15 @@ func Main(m *testing.M) int {
 	return m.Run()
 }
 
-// Binary returns the glassroom binary, built once from this checkout.
+// Binary returns the glassroom binary, built once from this checkout, with its helpers embedded.
 func Binary(t testing.TB) string { return Build(t, "cmd/glassroom") }
+
+// shareHelpers spares each test the unpacking of them: its state folder gets a link to its user's.
+func (h *Host) shareHelpers() {
+	shared := filepath.Join(programs, fmt.Sprint(helper.Folder, "-", h.UID))
+	h.Must(errors.Join(os.MkdirAll(shared, 0o700), os.Chown(shared, h.UID, h.GID), os.Mkdir(h.State, 0o700)))
+	h.Must(os.Symlink(shared, filepath.Join(h.State, helper.Folder)))
+}
 
 // Build returns a static program of this module, in a folder of its own that
 // can be shared with a sandbox. It is built once for each set of tags.
@@ -61,6 +70,9 @@ func Build(t testing.TB, pkg string, tags ...string) string {
 		return out
 	}
 	build := exec.Command("go", "build", "-ldflags=-w", "-tags="+strings.Join(tags, ","), "-o", out, module+"/"+pkg)
+	if pkg == "cmd/glassroom" && len(tags) == 0 {
+		build = exec.Command("sh", "-c", `"$(dirname "$(go env GOMOD)")/packaging/build" "$0"`, out)
+	}
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("building %s: %v\n%s", pkg, err, output)

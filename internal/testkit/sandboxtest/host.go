@@ -108,6 +108,7 @@ func New(t *testing.T, kind string, root bool) *Host {
 	}
 	h.Must(os.Chmod(dir, 0o755))
 	h.Must(os.MkdirAll(h.Project, 0o755))
+	h.shareHelpers()
 	h.Own(dir)
 	return h
 }

@@ -23,7 +23,7 @@ type Files struct {
 	MaxWatches int
 	AsRoot     bool
 	Limits     wall.Limits
-	Loan       Loan
+	Loans      []Loan
 	// MountPoints are made in the root, for a kernel that cannot imagine them.
 	MountPoints []MountPoint
 

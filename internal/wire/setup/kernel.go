@@ -24,7 +24,7 @@ type Kernel struct {
 	// Daemon and ScratchHome are those of wall.Spec.
 	Daemon, ScratchHome bool
 
-	// Init is the guest init's executable, and Control its socket.
+	// Init is a socket on which the guest init's program arrives, as a Loan. Control is that program's socket.
 	Init, Control FD
 	Packets       FD
 	Observations  FD
