@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/cluster"
 )
 
@@ -23,6 +24,19 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 
 // target is the flags that choose a cluster.
 type target struct{ kubeconfig, namespace string }
+
+func keyCommand(t *target) *cobra.Command {
+	group := &cobra.Command{Use: "key", Short: "Manage the cluster's API keys", Args: cobra.NoArgs}
+	group.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	group.AddCommand(keys.Commands("glassroom-kube", func() (keys.Store, error) {
+		c, err := cluster.Connect(t.kubeconfig, t.namespace)
+		if err != nil {
+			return nil, err
+		}
+		return cluster.Keys{ConfigMaps: c.ConfigMaps}, nil
+	})...)
+	return group
+}
 
 // with gives a command its cluster.
 func (t *target) with(run func(cmd *cobra.Command, c *cluster.Client, args []string) error) func(*cobra.Command, []string) error {

@@ -8,14 +8,13 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b"
-	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/listen"
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/cluster"
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/front"
 )
 
 func serveCommand(t *target) *cobra.Command {
-	var where listen.Flags
-	var config front.Config
+	var where e2b.ListenFlags
+	var config front.Options
 	var keyFile string
 	cmd := &cobra.Command{
 		Use:   "serve",
@@ -24,7 +23,7 @@ func serveCommand(t *target) *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: t.with(func(cmd *cobra.Command, c *cluster.Client, _ []string) (err error) {
 			config.Client, config.Notice = c, func(text string) { cmd.PrintErrln("glassroom-kube:", plain.Text(text)) }
-			if config.Seed, err = os.ReadFile(keyFile); err != nil {
+			if config.Secret, err = os.ReadFile(keyFile); err != nil {
 				return fmt.Errorf("--key-file: %w", err)
 			}
 			f, err := front.Open(config)
@@ -35,10 +34,11 @@ func serveCommand(t *target) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			serving := e2b.Config{Domain: at.Domain, OpenMetrics: at.Loopback, Instead: "; this is a cluster, and docs/kubernetes.md says how that is done here"}
-			serving.Notice = config.Notice
 			config.Notice("serving on " + at.URL)
-			return e2b.Over(f, serving).Serve(cmd.Context(), at.Listener)
+			return e2b.New(f, e2b.Config{
+				Notice: config.Notice, Domain: at.Domain, OpenMetrics: at.Loopback,
+				UnsupportedHint: "; this is a cluster, and docs/kubernetes.md says how that is done here",
+			}).Serve(cmd.Context(), at.Listener)
 		}),
 	}
 	flags := cmd.Flags()

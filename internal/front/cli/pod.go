@@ -4,15 +4,17 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strconv"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
-	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/runner"
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/output"
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/pod"
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/wire"
@@ -47,13 +49,16 @@ func podCommand() *cobra.Command {
 		// From here on a signal ends the sandbox, and leaves time for its record.
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 		defer stop()
-		defer func() { warnOf(cmd, pod.HandOver(st, p, os.Getenv)) }()
+		defer func() { warnOf(cmd, pod.ExportRecord(st, p, os.Getenv)) }()
 		if len(task) > 0 {
 			status, err := pod.RunTask(ctx, append([]string{"run", "--policy", file, "--workspace=none", "--"}, task...), stdout, stderr)
 			return cmp.Or(err, error(exitStatus(status)))
 		}
-		err = pod.Serve(ctx, fleet.Config{
-			Store: st, Policy: p, PolicyFile: file, Environ: os.Environ(), Notice: func(text string) { cmd.PrintErrln("glassroom:", plain.Text(text)) },
+		notice := func(text string) { cmd.PrintErrln("glassroom:", plain.Text(text)) }
+		err = pod.Serve(ctx, pod.Config{
+			Config:   runner.Config{Store: st, Policy: p, PolicyFile: file, Environ: os.Environ(), Notice: notice},
+			SetupDir: wire.SetupDir, Dir: wire.PodDir,
+			Listen: func() (net.Listener, error) { return net.Listen("tcp", ":"+strconv.Itoa(wire.Port)) },
 		})
 		if err != nil { // Kubernetes would otherwise keep the end of it, and the cause comes first
 			_ = os.WriteFile("/dev/termination-log", fmt.Appendf(nil, "%.1000s", err), 0o600)

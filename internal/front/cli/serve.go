@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -14,14 +15,18 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
-	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/listen"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/local"
+	"github.com/glassroom-sandbox/glassroom/internal/front/web"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 type serveOptions struct {
 	policy policyFlags
-	listen listen.Flags
-	config e2b.Config
+	listen e2b.ListenFlags
+	config local.Config
+	// names are those under which the dashboard answers.
+	names []string
 }
 
 func serveCommand() *cobra.Command {
@@ -42,7 +47,7 @@ func serveCommand() *cobra.Command {
 	flags.IntVar(&o.config.MaxSandboxes, "max-sandboxes", 128, "run at most `N` sandboxes at once")
 	flags.IntVar(&o.config.Warm, "warm", 2, "keep `N` unused sandboxes started, for each template in use")
 	flags.IntVar(&o.config.KeepRecords, "keep-records", 500, "keep the records of each key's last `N` runs; 0 keeps all")
-	addUINameFlag(cmd, &o.config.Dashboard.Names)
+	addUINameFlag(cmd, &o.names)
 	return cmd
 }
 
@@ -57,7 +62,8 @@ func (o *serveOptions) run(cmd *cobra.Command, _ []string) (err error) {
 	if config.Store, err = openStore(); err != nil {
 		return err
 	}
-	if config.Dashboard.Token, err = dashboardToken(); err != nil {
+	token, err := dashboardToken()
+	if err != nil {
 		return err
 	}
 	at, err := o.listen.Listen()
@@ -65,33 +71,55 @@ func (o *serveOptions) run(cmd *cobra.Command, _ []string) (err error) {
 		return err
 	}
 	defer at.Listener.Close()
-	config.PolicyFile, config.Environ, config.Domain, config.OpenMetrics = o.policy.used, os.Environ(), at.Domain, at.Loopback
-	config.Dashboard.Names = append(config.Dashboard.Names, at.Names()...)
+	config.PolicyFile, config.Environ = o.policy.used, os.Environ()
 	config.Notice = func(text string) { cmd.PrintErrln("glassroom:", plain.Text(text)) }
 
-	ring := keys.Open(config.Store)
-	existing, err := ring.List()
+	folder := keys.Open(config.Store)
+	existing, err := folder.List(cmd.Context())
 	if err != nil {
 		return err
 	}
 	ctx, stop := untilStopped(cmd.Context(), config.Notice)
 	defer stop()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a reader of our output may leave
-	s, err := e2b.Open(ctx, *config)
+	backend, err := local.Open(*config)
 	if err != nil {
 		return err
 	}
+	if err := backend.Begin(ctx); err != nil {
+		return err
+	}
+	s := e2b.New(backend, e2b.Config{Notice: config.Notice, Domain: at.Domain, OpenMetrics: at.Loopback})
+	s.SetDashboard(web.New(web.Config{Store: config.Store, Names: append(o.names, at.Names()...), Authorize: dashboardAccess(s, token)}))
 	secret := ""
 	if len(existing) == 0 {
-		secret, _, err = ring.Create("first", keys.DefaultQuota())
+		secret, _, err = keys.Create(ctx, folder, "first", keys.DefaultQuota())
 		warnOf(cmd, err)
 	}
-	greet(cmd, at, config.Policy, secret, dashboardLink(config.Dashboard.Token, at.URL))
+	greet(cmd, at, config.Policy, secret, dashboardLink(token, at.URL))
 	return s.Serve(ctx, at.Listener)
 }
 
+// dashboardAccess shows a key its own runs, and the operator those of every key. The
+// other runs in the state folder stay off the network.
+func dashboardAccess(s *e2b.Server, operator web.Token) func(token string) (web.Access, error) {
+	return func(token string) (web.Access, error) {
+		if operator.Is(token) {
+			return web.Access{Sees: func(info store.Info) bool { return info.Sandbox != "" }, Decides: true}, nil
+		}
+		key, err := s.Authenticate(context.Background(), token)
+		if errors.Is(err, keys.ErrUnknown) {
+			err = web.ErrUnknownToken
+		}
+		if err != nil {
+			return web.Access{}, err
+		}
+		return web.Access{Sees: func(info store.Info) bool { return info.Owner == key.ID }}, nil
+	}
+}
+
 // greet says what sandboxes get on stderr, and prints the variables for a shell on stdout.
-func greet(cmd *cobra.Command, at listen.Endpoint, p *policy.Policy, secret, dashboard string) {
+func greet(cmd *cobra.Command, at e2b.Endpoint, p *policy.Policy, secret, dashboard string) {
 	network := "no internet until --allow or --use grants some"
 	if n := len(p.Network.Allow); n > 0 {
 		var hosts []string

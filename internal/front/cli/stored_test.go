@@ -11,8 +11,9 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/authoring/trust"
-	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/local"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/runner"
 	"github.com/glassroom-sandbox/glassroom/internal/record/seal"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/store/snapshot"
@@ -145,10 +146,14 @@ func TestAServersStateOfFormat1Opens(t *testing.T) {
 		t.Errorf("the key is %+v", key)
 	}
 
-	served, err := fleet.Open(fleet.Config{Store: f.st, Policy: policy.Default(policy.Standard), Notice: func(text string) { t.Error(text) }})
+	config := runner.Config{Store: f.st, Policy: policy.Default(policy.Standard), Notice: func(text string) { t.Error(text) }}
+	served, err := local.Open(local.Config{Config: config})
 	f.check(err)
 	defer served.Close()
-	sandboxes, snapshots := served.List(key), served.Snapshots(key)
+	sandboxes, err := served.List(t.Context(), key)
+	f.check(err)
+	snapshots, err := served.ListSnapshots(t.Context(), key, "")
+	f.check(err)
 	if len(sandboxes) != 1 || len(snapshots) != 1 {
 		t.Fatalf("the key has %d sandboxes and %d snapshots", len(sandboxes), len(snapshots))
 	}

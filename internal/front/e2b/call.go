@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 )
@@ -21,7 +22,7 @@ type call struct {
 	w   http.ResponseWriter
 	key keys.Key
 	// sandbox is the key's own that the path names, if it names one.
-	sandbox Sandbox
+	sandbox fleet.Sandbox
 }
 
 func (s *Server) authenticate(r *http.Request) (keys.Key, error) {
@@ -31,13 +32,14 @@ func (s *Server) authenticate(r *http.Request) (keys.Key, error) {
 	}
 	key, err := s.fleet.Key(r.Context(), secret)
 	if errors.Is(err, keys.ErrUnknown) {
-		err = refusal.New(http.StatusUnauthorized, "the API key is missing, unknown or revoked; set E2B_API_KEY to one from `glassroom key create`")
+		err = refusal.New(http.StatusUnauthorized,
+			"the API key is missing, unknown or revoked; set E2B_API_KEY to one from `glassroom key create`")
 	}
 	return key, err
 }
 
-// keyed puts the guards in front of a route.
-func (s *Server) keyed(serve func(*call) error) http.HandlerFunc {
+// withKey puts the guards in front of a route.
+func (s *Server) withKey(serve func(*call) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		c := &call{Request: r, w: w}
 		var err error
@@ -45,7 +47,7 @@ func (s *Server) keyed(serve func(*call) error) http.HandlerFunc {
 			err = s.rates.take(c.key)
 		}
 		if err == nil && s.draining.Load() {
-			err = errDraining()
+			err = fleet.ErrShuttingDown
 		}
 		if id := r.PathValue("sandbox"); err == nil && id != "" {
 			c.sandbox, err = s.fleet.Get(r.Context(), c.key, id)
@@ -57,25 +59,21 @@ func (s *Server) keyed(serve func(*call) error) http.HandlerFunc {
 	}
 }
 
-func errDraining() error {
-	return refusal.New(http.StatusServiceUnavailable, "the server is shutting down")
-}
-
 func badRequest(format string, args ...any) error {
 	return refusal.New(http.StatusBadRequest, format, args...)
 }
 
-// read decodes a call's body, which may be empty. Unknown fields are let pass, as newer clients send them.
+// read decodes a call's body, which may be empty. Unknown fields are ignored, as newer clients send them.
 func read[T any](c *call) (body T, err error) {
-	control := http.NewResponseController(c.w)
-	_ = control.SetReadDeadline(time.Now().Add(headTimeout)) // every connection of ours has deadlines
+	conn := http.NewResponseController(c.w)
+	_ = conn.SetReadDeadline(time.Now().Add(headerTimeout)) // every connection of ours has deadlines
 	data, err := io.ReadAll(http.MaxBytesReader(c.w, c.Body, maxControlBody))
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
 		return body, tooLarge(maxControlBody)
 	} else if err != nil {
 		return body, badRequest("the request's body broke off")
 	}
-	_ = control.SetReadDeadline(time.Time{})
+	_ = conn.SetReadDeadline(time.Time{})
 	if len(bytes.TrimSpace(data)) == 0 {
 		return body, nil
 	}
@@ -119,10 +117,10 @@ func (s *Server) fail(w http.ResponseWriter, r *http.Request, err error) {
 	_ = reply(w, refused.Code, refused)
 }
 
-// explain keeps an error that may hold details of the host from the client.
+// explain keeps an error that may have details of the host from the client.
 func (s *Server) explain(r *http.Request, err error) *refusal.Error {
 	if refused, ok := errors.AsType[*refusal.Error](err); ok && refused.Code == http.StatusNotImplemented {
-		return &refusal.Error{Code: refused.Code, Message: refused.Message + s.config.Instead}
+		return &refusal.Error{Code: refused.Code, Message: refused.Message + s.config.UnsupportedHint}
 	} else if ok {
 		return refused
 	}

@@ -9,12 +9,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/egress"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/templates"
-	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
 // seconds is a timeout as clients send it.
@@ -32,21 +33,22 @@ func (s seconds) duration() (time.Duration, error) {
 	return time.Duration(*s.Timeout) * time.Second, nil
 }
 
-// outbound is the part of the network options that can be replaced later.
-type outbound struct {
+// egressOptions is the part of the network options that can be replaced later.
+type egressOptions struct {
 	egress.Options
 	EgressProxy *struct{} `json:"egressProxy,omitempty"`
 }
 
-func (o outbound) check() error {
+func (o egressOptions) check() error {
 	if o.EgressProxy != nil {
-		return unsupported("network.egressProxy is not supported; set HTTPS_PROXY or ALL_PROXY for the server, and every sandbox's traffic goes through it")
+		return unsupported("network.egressProxy is not supported; " +
+			"set HTTPS_PROXY or ALL_PROXY for the server, and every sandbox's traffic goes through it")
 	}
 	return nil
 }
 
 type network struct {
-	outbound
+	egressOptions
 	AllowPublicTraffic *bool  `json:"allowPublicTraffic"`
 	MaskRequestHost    string `json:"maskRequestHost,omitempty"`
 	HTTPSPorts         []int  `json:"httpsPorts,omitempty"`
@@ -56,10 +58,11 @@ func (n network) check() error {
 	if !httpguts.ValidHostHeader(strings.ReplaceAll(n.MaskRequestHost, portVariable, "1")) || len(n.MaskRequestHost) > 300 {
 		return badRequest("network.maskRequestHost is not a host, such as localhost:%s", portVariable)
 	}
-	if len(n.HTTPSPorts) > 256 || slices.ContainsFunc(n.HTTPSPorts, func(port int) bool { return !validPort(port) || isOurs(port) }) {
-		return badRequest("network.httpsPorts takes up to 256 ports, other than %d and %d", supervisor.DaemonPort, supervisor.InterpreterPort)
+	refused := func(port int) bool { return !validPort(port) || control.IsDaemonPort(port) }
+	if len(n.HTTPSPorts) > 256 || slices.ContainsFunc(n.HTTPSPorts, refused) {
+		return badRequest("network.httpsPorts takes up to 256 ports, other than %d and %d", control.DaemonPort, control.InterpreterPort)
 	}
-	return n.outbound.check()
+	return n.egressOptions.check()
 }
 
 type newSandbox struct {
@@ -88,7 +91,7 @@ func (n newSandbox) settings() (fleet.Settings, error) {
 	}
 	for name, value := range n.EnvVars {
 		if name == "" || strings.ContainsAny(name, "=\x00") || strings.Contains(value, "\x00") {
-			err = badRequest("envVars: %.100q is not a variable's name, or its value holds a NUL byte", name)
+			err = badRequest("envVars: %.100q is not a variable's name, or its value has a NUL byte", name)
 		}
 	}
 	switch {
@@ -120,13 +123,15 @@ func (s *Server) create(c *call) error {
 	if err != nil {
 		return err
 	}
-	attempt := c.Header.Get("Idempotency-Key")
-	if len(attempt) > 255 {
+	idempotencyKey := c.Header.Get("Idempotency-Key")
+	if len(idempotencyKey) > 255 {
 		return badRequest("Idempotency-Key may have 255 characters")
 	}
-	info, err := s.fleet.Create(c.Context(), c.key, settings, attempt)
+	timer := prometheus.NewTimer(s.metrics.creates)
+	info, err := s.fleet.Create(c.Context(), c.key, settings, idempotencyKey)
 	if err != nil {
 		return err
 	}
+	timer.ObserveDuration()
 	return reply(c.w, http.StatusCreated, s.handleOf(info))
 }

@@ -13,8 +13,8 @@ import (
 
 // docs/serve.md states each of these.
 const (
-	maxHeader   = 64 << 10
-	headTimeout = 30 * time.Second
+	maxHeader     = 64 << 10
+	headerTimeout = 30 * time.Second
 	// maxControlBody bounds a request to the control plane, and maxMetadata a sandbox's labels.
 	maxControlBody = 1 << 20
 	maxMetadata    = 64 << 10
@@ -30,7 +30,7 @@ const (
 	maxTimeout         = 365 * 24 * time.Hour
 )
 
-// rates holds each key to its requests a second, with a burst of twice that.
+// rates limits each key to its requests a second, with a burst of twice that.
 type rates struct {
 	mu    sync.Mutex
 	byKey map[string]*rate.Limiter
@@ -59,22 +59,22 @@ func (r *rates) take(key keys.Key) error {
 // traffic counts each sandbox's requests under way.
 type traffic struct {
 	mu     sync.Mutex
-	counts map[lane]int
+	counts map[trafficKey]int
 }
 
-// lane keeps calls to the daemon and the interpreter apart from visits to other
+// trafficKey keeps calls to the daemon and the interpreter apart from visits to other
 // ports, which anyone may be able to reach.
-type lane struct {
+type trafficKey struct {
 	sandbox string
 	ours    bool
 }
 
 // add returns the new count.
-func (t *traffic) add(l lane, n int) int {
+func (t *traffic) add(l trafficKey, n int) int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.counts == nil {
-		t.counts = map[lane]int{}
+		t.counts = map[trafficKey]int{}
 	}
 	if t.counts[l] += n; t.counts[l] == 0 {
 		delete(t.counts, l)

@@ -1,33 +1,79 @@
 package e2b
 
 import (
-	"fmt"
 	"net/http"
-	"os"
-	"runtime"
-	"strings"
-	"sync/atomic"
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
 )
 
-// statusCounts counts answers by their status.
-type statusCounts [600]atomic.Int64
-
-type counters struct {
-	control, traffic statusCounts
-	underWay         atomic.Int64
+// metrics name no key and no sandbox.
+type metrics struct {
+	handler   http.Handler
+	requests  *prometheus.CounterVec
+	durations *prometheus.HistogramVec
+	creates   prometheus.Histogram
 }
 
-// statusWriter counts the status of one answer.
+func newMetrics(s *Server) *metrics {
+	buckets := prometheus.ExponentialBuckets(0.001, 2, 17) // 1 ms to 66 s
+	m := &metrics{
+		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "glassroom_requests_total", Help: "Answers, by plane and status.",
+		}, []string{"plane", "code"}),
+		durations: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "glassroom_request_duration_seconds", Help: "Time to answer a request to the control plane, by route.", Buckets: buckets,
+		}, []string{"route"}),
+		creates: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "glassroom_create_duration_seconds", Help: "Time of the creates that succeeded.", Buckets: buckets,
+		}),
+	}
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(m.requests, m.durations, m.creates, prometheus.CollectorFunc(s.collect),
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	return m
+}
+
+// collect reports the numbers that the backend keeps.
+func (s *Server) collect(out chan<- prometheus.Metric) {
+	const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
+	report := func(name, help string, kind prometheus.ValueType, labels prometheus.Labels, n int64) {
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("glassroom_"+name, help, nil, labels), kind, float64(n))
+	}
+	c := s.fleet.Counts()
+	for state, n := range map[string]int{"running": c.Running, "paused": c.Paused, "warm": c.Warm} {
+		report("sandboxes", "Sandboxes, by state.", gauge, prometheus.Labels{"state": state}, int64(n))
+	}
+	if c.Capacity > 0 {
+		report("sandboxes_max", "Sandboxes that may run at once.", gauge, nil, int64(c.Capacity))
+	}
+	for start, n := range map[string]int64{"warm": c.WarmStarts.Load(), "cold": c.ColdStarts.Load()} {
+		report("creates_total", "Creates from a template, by whether the pool had a sandbox.", counter, prometheus.Labels{"start": start}, n)
+	}
+	report("snapshots", "Stored snapshots.", gauge, nil, int64(c.Snapshots))
+	report("pauses_total", "Sandboxes paused.", counter, nil, c.Pauses.Load())
+	report("resumes_total", "Sandboxes resumed.", counter, nil, c.Resumes.Load())
+	report("start_failures_total", "Sandboxes that failed to start or resume.", counter, nil, c.Failures.Load())
+	report("requests_in_flight", "Requests under way.", gauge, nil, s.inFlight.Load())
+}
+
+// statusWriter counts an answer as it begins. Prometheus's own would miss a stream that breaks off.
 type statusWriter struct {
 	http.ResponseWriter
-	counts  *statusCounts
-	counted bool
+	requests *prometheus.CounterVec
+	plane    string
+	counted  bool
 }
 
 func (w *statusWriter) count(status int) {
-	if !w.counted && status >= 200 && status < len(w.counts) {
+	if !w.counted && status >= 200 && status < 600 {
 		w.counted = true
-		w.counts[status].Add(1)
+		w.requests.WithLabelValues(w.plane, strconv.Itoa(status)).Inc()
 	}
 }
 
@@ -46,66 +92,18 @@ func (w *statusWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (s *Server) health(w http.ResponseWriter, r *http.Request) {
 	if s.draining.Load() {
-		s.fail(w, r, errDraining())
+		s.fail(w, r, fleet.ErrShuttingDown)
 		return
 	}
 	_ = reply(w, http.StatusOK, map[string]string{"status": "ok"})
 }
 
-// metrics answers in Prometheus's text format. It names no key and no sandbox.
-func (s *Server) metrics(w http.ResponseWriter, r *http.Request) {
+func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request) {
 	if !s.config.OpenMetrics {
 		if _, err := s.authenticate(r); err != nil {
 			s.fail(w, r, err)
 			return
 		}
 	}
-	var out strings.Builder
-	var name string
-	family := func(family, kind, help string) {
-		name = family
-		fmt.Fprintf(&out, "# HELP %s %s\n# TYPE %[1]s %[3]s\n", name, help, kind)
-	}
-	value := func(labels string, n int64) { fmt.Fprintf(&out, "%s%s %d\n", name, labels, n) }
-	single := func(name, kind, help string, n int64) { family(name, kind, help); value("", n) }
-
-	c := s.fleet.Counts()
-	family("glassroom_sandboxes", "gauge", "Sandboxes, by state.")
-	value(`{state="running"}`, int64(c.Running))
-	value(`{state="paused"}`, int64(c.Paused))
-	value(`{state="warm"}`, int64(c.Warm))
-	if c.Capacity > 0 { // a cluster's is not known
-		single("glassroom_sandboxes_max", "gauge", "Sandboxes that may run at once.", int64(c.Capacity))
-	}
-	single("glassroom_snapshots", "gauge", "Stored snapshots.", int64(c.Snapshots))
-	family("glassroom_creates_total", "counter", "Creates from a template, by whether the pool had a sandbox.")
-	value(`{start="warm"}`, c.WarmHits)
-	value(`{start="cold"}`, c.ColdStarts)
-	single("glassroom_pauses_total", "counter", "Sandboxes paused.", c.Pauses)
-	single("glassroom_resumes_total", "counter", "Sandboxes resumed.", c.Resumes)
-	single("glassroom_start_failures_total", "counter", "Sandboxes that failed to start or resume.", c.Failures)
-	single("glassroom_requests_in_flight", "gauge", "Requests under way.", s.counters.underWay.Load())
-	family("glassroom_requests_total", "counter", "Answers, by plane and status.")
-	for _, plane := range []struct {
-		name   string
-		counts *statusCounts
-	}{{"control", &s.counters.control}, {"sandbox", &s.counters.traffic}} {
-		for status := range plane.counts {
-			if n := plane.counts[status].Load(); n > 0 {
-				value(fmt.Sprintf(`{plane=%q,code="%d"}`, plane.name, status), n)
-			}
-		}
-	}
-	single("go_goroutines", "gauge", "Goroutines of the server.", int64(runtime.NumGoroutine()))
-	if open, err := os.ReadDir("/proc/self/fd"); err == nil {
-		single("process_open_fds", "gauge", "Open descriptors of the server.", int64(len(open)))
-	}
-	var size, resident int64
-	if statm, err := os.ReadFile("/proc/self/statm"); err == nil {
-		if _, err := fmt.Sscan(string(statm), &size, &resident); err == nil {
-			single("process_resident_memory_bytes", "gauge", "Resident memory of the server.", resident*int64(os.Getpagesize()))
-		}
-	}
-	w.Header().Set("Content-Type", "text/plain; version=0.0.4")
-	_, _ = w.Write([]byte(out.String())) // it fails only if the client has left
+	s.metrics.handler.ServeHTTP(w, r)
 }

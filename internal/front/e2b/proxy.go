@@ -16,6 +16,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
 // portVariable stands for the port in maskRequestHost.
@@ -35,56 +36,56 @@ func (b *buffers) Get() []byte {
 
 func (b *buffers) Put(used []byte) { b.pool.Put((*buffer)(used)) }
 
-// carry takes a request to a sandbox's port, and streams back the answer.
-func (s *Server) carry(w http.ResponseWriter, r *http.Request, to addressee) (err error) {
-	sandbox, err := s.admit(r, to)
+// proxy takes a request to a sandbox's port, and streams back the answer.
+func (s *Server) proxy(w http.ResponseWriter, r *http.Request, to target) (err error) {
+	sandbox, err := s.authorize(r, to)
 	if err != nil {
 		return err
 	}
 	limit := int64(maxUpload)
-	if isOurs(to.port) && r.URL.Path != filesPath && !strings.HasSuffix(r.URL.Path, "/StreamInput") {
+	if control.IsDaemonPort(to.port) && r.URL.Path != filesPath && !strings.HasSuffix(r.URL.Path, "/StreamInput") {
 		limit = maxCallBody
 	}
-	way := lane{sandbox.Info().ID, isOurs(to.port)}
-	defer s.traffic.add(way, -1)
+	counted := trafficKey{sandbox.Info().ID, control.IsDaemonPort(to.port)}
+	defer s.traffic.add(counted, -1)
 	switch {
-	case s.traffic.add(way, 1) > maxSandboxRequests:
+	case s.traffic.add(counted, 1) > maxSandboxRequests:
 		return refusal.New(http.StatusTooManyRequests, "the sandbox has %d requests under way already", maxSandboxRequests)
 	case r.ContentLength > limit:
 		return tooLarge(limit)
 	case s.draining.Load():
-		return errDraining()
+		return fleet.ErrShuttingDown
 	}
-	run, err := sandbox.Reach(r.Context())
+	run, err := s.fleet.Ports(r.Context(), sandbox)
 	if err != nil {
-		return asTraffic(err)
+		return asBadGateway(err)
 	}
 	r.Body = http.MaxBytesReader(w, r.Body, limit)
-	if r.ContentLength < 0 || !isOurs(to.port) {
+	if r.ContentLength < 0 || !control.IsDaemonPort(to.port) {
 		_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is
 	}
 	info := sandbox.Info()
-	proxy := httputil.ReverseProxy{
+	reverse := httputil.ReverseProxy{
 		Transport:  run,
 		BufferPool: &s.buffers,
 		Rewrite:    func(p *httputil.ProxyRequest) { s.rewrite(p, to, info) },
 		ModifyResponse: func(resp *http.Response) error {
-			explainBreaks(resp, to.port, func() error { return whyOver(r.Context(), run, endPatience) })
-			return tame(resp, to)
+			reportEndInStream(resp, to.port, func() error { return whyEnded(r.Context(), run, endDelay) })
+			return sanitize(resp, to)
 		},
 		ErrorLog: log.New(io.Discard, "", 0),
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, cause error) {
 			_, over := errors.AsType[*http.MaxBytesError](cause)
 			refused, isRefusal := errors.AsType[*refusal.Error](cause)
-			patience := time.Duration(0)
-			if isOurs(to.port) && !over {
-				patience = endPatience // these ports fail only with their sandbox
+			wait := time.Duration(0)
+			if control.IsDaemonPort(to.port) && !over {
+				wait = endDelay // these ports fail only with their sandbox
 			}
-			switch ended := whyOver(r.Context(), run, patience); {
+			switch ended := whyEnded(r.Context(), run, wait); {
 			case over:
 				err = tooLarge(limit)
 			case ended != nil:
-				err = asTraffic(ended)
+				err = asBadGateway(ended)
 			case isRefusal:
 				err = refused
 			default:
@@ -92,35 +93,36 @@ func (s *Server) carry(w http.ResponseWriter, r *http.Request, to addressee) (er
 			}
 		},
 	}
-	proxy.ServeHTTP(w, r)
+	reverse.ServeHTTP(w, r)
 	return err
 }
 
-// endPatience is how long after a connection broke the end of its sandbox may come to be known.
-const endPatience = 2 * time.Second
+// endDelay is how long after a connection broke the end of its sandbox may come to be known.
+const endDelay = 2 * time.Second
 
-func whyOver(ctx context.Context, run Ports, patience time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func whyEnded(ctx context.Context, run fleet.Ports, wait time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	return run.Over(ctx)
+	return run.WhyEnded(ctx)
 }
 
 // rewrite addresses a request to its port, and takes out what is the host's to know.
-func (s *Server) rewrite(p *httputil.ProxyRequest, to addressee, info fleet.Info) {
+func (s *Server) rewrite(p *httputil.ProxyRequest, to target, info fleet.Info) {
 	port := strconv.Itoa(to.port)
 	p.Out.URL.Scheme, p.Out.URL.Host = "http", "localhost:"+port
 	p.SetXForwarded()
 	p.Out.Header.Del(trafficHeader)
+	isCredential := func(value string) bool { return value == info.AccessToken || s.isKey(p.In.Context(), value) }
 	for _, name := range []string{accessHeader, "X-Api-Key", "Authorization"} {
 		// A program on a port may have its own use for these headers, so only our credentials go.
-		if slices.ContainsFunc(p.Out.Header.Values(name), func(value string) bool { return value == info.AccessToken || s.isKey(p.In.Context(), value) }) {
+		if slices.ContainsFunc(p.Out.Header.Values(name), isCredential) {
 			p.Out.Header.Del(name)
 		}
 	}
 	if !to.ownOrigin {
 		p.Out.Header.Del("Cookie")
 	}
-	if isOurs(to.port) {
+	if control.IsDaemonPort(to.port) {
 		return
 	}
 	p.Out.URL.RawQuery = p.In.URL.RawQuery // as it came, even if Go cannot parse it
@@ -141,14 +143,14 @@ func (s *Server) isKey(ctx context.Context, value string) bool {
 	return !errors.Is(err, keys.ErrUnknown)
 }
 
-// tame keeps an answer from acting on the client, or in the server's origin.
-func tame(resp *http.Response, to addressee) error {
+// sanitize keeps an answer from acting on the client, or in the server's origin.
+func sanitize(resp *http.Response, to target) error {
 	status := resp.StatusCode
-	if isOurs(to.port) && (status < 200 || status/100 == 3 && status != http.StatusNotModified) {
+	if control.IsDaemonPort(to.port) && (status < 200 || status/100 == 3 && status != http.StatusNotModified) {
 		// The SDKs follow redirects, with their headers, to wherever they lead.
 		return errors.New("the daemon may not redirect or switch protocols")
 	}
-	if to.ownOrigin && !isOurs(to.port) {
+	if to.ownOrigin && !control.IsDaemonPort(to.port) {
 		return nil
 	}
 	for _, name := range []string{"Set-Cookie", "Clear-Site-Data", "Service-Worker-Allowed", "Strict-Transport-Security", "Alt-Svc", "Refresh"} {

@@ -3,18 +3,25 @@ package e2b
 import (
 	"net/http"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 )
 
 // The alternatives to what E2B has and we lack.
 const (
-	noBuilds    = "template builds are not supported; build an image with any OCI tool and have the server's operator run `glassroom template create NAME --image IMAGE`, or set a sandbox up and take a snapshot of it"
-	noVolumes   = "volumes are not supported; keep files in a paused sandbox or a snapshot, or share a host folder with `glassroom serve --ro` or `--rw`"
+	noBuilds = "template builds are not supported; build an image with any OCI tool and have the " +
+		"server's operator run `glassroom template create NAME --image IMAGE`, or set a sandbox up and take a snapshot of it"
+	noVolumes = "volumes are not supported; keep files in a paused sandbox or a snapshot, " +
+		"or share a host folder with `glassroom serve --ro` or `--rw`"
 	noSecrets   = "stored secrets are not supported; bind one to a host with `glassroom serve --secret NAME@HOST`, and sandboxes get a placeholder"
 	noLogs      = "E2B's logs and events are not supported; each run's record is under /glassroom/v1/runs, and in `glassroom log`"
 	noKeys      = "keys and teams cannot be managed over the API; use `glassroom key`"
 	noDashboard = "this server has no dashboard and keeps no runs; read the records where the policy's audit.sinks send them"
 )
+
+const dashboardPath = "/glassroom/"
 
 func unsupported(why string) error { return refusal.New(http.StatusNotImplemented, "%s", why) }
 
@@ -38,7 +45,8 @@ func (s *Server) route() {
 		"GET /snapshots":                       s.listSnapshots,
 		"DELETE /templates/{snapshot}":         s.deleteSnapshot,
 	} {
-		s.mux.Handle(pattern, s.keyed(serve))
+		durations := s.metrics.durations.MustCurryWith(prometheus.Labels{"route": pattern})
+		s.mux.Handle(pattern, promhttp.InstrumentHandlerDuration(durations, s.withKey(serve)))
 	}
 	for why, paths := range map[string][]string{
 		noBuilds:  {"/templates", "/v2/templates", "/v3/templates"},
@@ -48,15 +56,22 @@ func (s *Server) route() {
 		noKeys:    {"/teams", "/api-keys", "/access-tokens"},
 	} {
 		for _, path := range paths {
-			lacking := s.keyed(func(*call) error { return unsupported(why) })
-			s.mux.Handle(path, lacking)
-			s.mux.Handle(path+"/", lacking)
+			refuse := s.withKey(func(*call) error { return unsupported(why) })
+			s.mux.Handle(path, refuse)
+			s.mux.Handle(path+"/", refuse)
 		}
 	}
 	// A volume's content is asked for with a token that we never issue.
 	s.mux.HandleFunc("/volumecontent/", func(w http.ResponseWriter, r *http.Request) { s.fail(w, r, unsupported(noVolumes)) })
+	s.mux.HandleFunc(dashboardPath, func(w http.ResponseWriter, r *http.Request) {
+		if s.dashboard == nil {
+			s.fail(w, r, unsupported(noDashboard))
+			return
+		}
+		s.dashboard.ServeHTTP(w, r)
+	})
 	s.mux.HandleFunc("GET /health", s.health)
-	s.mux.HandleFunc("GET /metrics", s.metrics)
+	s.mux.HandleFunc("GET /metrics", s.serveMetrics)
 	s.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		s.fail(w, r, refusal.New(http.StatusNotFound, "there is no route %.10s %.200s", r.Method, r.URL.Path))
 	})

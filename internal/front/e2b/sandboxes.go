@@ -24,7 +24,7 @@ func (s *Server) connect(c *call) error {
 	if err = errors.Join(err, timeoutErr); err != nil {
 		return err
 	}
-	resumed, err := c.sandbox.Connect(c.Context(), c.key, timeout, isFalse(body.Memory))
+	resumed, err := s.fleet.Connect(c.Context(), c.key, c.sandbox, timeout, isFalse(body.Memory))
 	if err != nil {
 		return err
 	}
@@ -44,18 +44,18 @@ func (s *Server) setTimeout(c *call) error {
 	if body.Timeout == nil {
 		return badRequest("timeout is missing")
 	}
-	return c.done(c.sandbox.SetTimeout(c.Context(), timeout))
+	return c.done(s.fleet.SetTimeout(c.Context(), c.sandbox, timeout))
 }
 
 func (s *Server) setNetwork(c *call) error {
 	body, err := read[struct {
-		outbound
+		egressOptions
 		Internet *bool `json:"allow_internet_access"`
 	}](c)
 	if err = errors.Join(err, body.check()); err != nil {
 		return err
 	}
-	return c.done(c.sandbox.SetEgress(c.Context(), body.Options, body.Internet))
+	return c.done(s.fleet.SetEgress(c.Context(), c.sandbox, body.Options, body.Internet))
 }
 
 type metric struct {

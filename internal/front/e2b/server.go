@@ -13,68 +13,77 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/net/netutil"
-
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
-	"github.com/glassroom-sandbox/glassroom/internal/front/web"
 )
 
 // Config is what a server needs.
 type Config struct {
-	fleet.Config
+	// Notice is told what the operator should know, from any goroutine.
+	Notice func(text string)
 	// Domain, with a port if it needs one, is what follows PORT-ID. in a preview link.
 	Domain string
 	// OpenMetrics serves /metrics to callers without a key.
 	OpenMetrics bool
-	// Instead is added to each refusal of what is not supported.
-	Instead string
-	// Dashboard says who opens it, and under which names.
-	Dashboard Dashboard
+	// UnsupportedHint is added to each refusal of what is not supported.
+	UnsupportedHint string
 }
 
 // Server is safe for concurrent use.
 type Server struct {
-	config   Config
-	fleet    Fleet
-	mux      *http.ServeMux
-	rates    rates
-	traffic  traffic
-	buffers  buffers
-	counters counters
-	draining atomic.Bool
+	config    Config
+	fleet     *fleet.Fleet
+	mux       *http.ServeMux
+	dashboard http.Handler // or nil
+	rates     rates
+	traffic   traffic
+	buffers   buffers
+	metrics   *metrics
+	inFlight  atomic.Int64
+	draining  atomic.Bool
 }
 
-// Over serves a fleet that is elsewhere. Of config.Config it takes only Notice,
-// and it has no dashboard.
-func Over(f Fleet, config Config) *Server {
-	s := newServer(config, f)
-	s.mux.HandleFunc(web.Prefix, func(w http.ResponseWriter, r *http.Request) { s.fail(w, r, unsupported(noDashboard)) })
-	return s
-}
-
-func newServer(config Config, f Fleet) *Server {
-	s := &Server{config: config, fleet: f, mux: http.NewServeMux()}
+// New returns a server for a backend's sandboxes. Serve closes the backend.
+func New(backend fleet.Backend, config Config) *Server {
+	s := &Server{config: config, fleet: &fleet.Fleet{Backend: backend}, mux: http.NewServeMux()}
+	s.metrics = newMetrics(s)
 	s.route()
 	return s
 }
 
 // ServeHTTP sends a request to a sandbox if it names one, and else to the control plane.
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	to, isTraffic := s.addressee(r)
-	counted := &statusWriter{ResponseWriter: w, counts: &s.counters.control}
+	to, isTraffic := s.target(r)
+	counted := &statusWriter{ResponseWriter: w, requests: s.metrics.requests, plane: "control"}
 	if isTraffic {
-		counted.counts = &s.counters.traffic
+		counted.plane = "sandbox"
 	}
-	defer s.counters.underWay.Add(-1)
+	defer s.inFlight.Add(-1)
 	switch {
-	case s.counters.underWay.Add(1) > maxRequests:
+	case s.inFlight.Add(1) > maxRequests:
 		s.fail(counted, r, refusal.New(http.StatusServiceUnavailable, "the server has %d requests under way already", maxRequests))
 	case isTraffic:
-		s.fail(counted, r, s.carry(counted, r, to))
+		s.fail(counted, r, s.proxy(counted, r, to))
 	default:
 		s.mux.ServeHTTP(counted, r)
 	}
+}
+
+// SetDashboard serves a dashboard under /glassroom/. Call it before Serve. It shares the
+// server's origin, which is safe only while sanitize keeps a sandbox's answers from running there.
+func (s *Server) SetDashboard(dashboard http.Handler) {
+	s.dashboard = dashboard
+	s.mux.Handle("GET /{$}", http.RedirectHandler(dashboardPath, http.StatusFound))
+}
+
+// Authenticate returns the key of a secret, or keys.ErrUnknown, and counts a request against its rate.
+func (s *Server) Authenticate(ctx context.Context, secret string) (keys.Key, error) {
+	key, err := s.fleet.Key(ctx, secret)
+	if err != nil {
+		return key, err
+	}
+	return key, s.rates.take(key)
 }
 
 // drainTime is how long requests under way have to finish at a shutdown.
@@ -86,7 +95,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	server := &http.Server{
 		Handler:           s,
 		MaxHeaderBytes:    maxHeader,
-		ReadHeaderTimeout: headTimeout,
+		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       10 * time.Minute,
 		ErrorLog:          log.New(noticeWriter(s.config.Notice), "", 0),
 	}
@@ -107,15 +116,10 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	return errors.Join(err, server.Close())
 }
 
-func (s *Server) awaitRequests(patience time.Duration) {
-	for end := time.Now().Add(patience); s.counters.underWay.Load() > 0 && time.Now().Before(end); {
+func (s *Server) awaitRequests(wait time.Duration) {
+	for end := time.Now().Add(wait); s.inFlight.Load() > 0 && time.Now().Before(end); {
 		time.Sleep(10 * time.Millisecond)
 	}
-}
-
-// Limit bounds the connections that a listener has open. More wait their turn.
-func Limit(listener net.Listener) net.Listener {
-	return netutil.LimitListener(listener, 2*maxRequests)
 }
 
 type noticeWriter func(string)

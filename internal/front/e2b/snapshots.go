@@ -10,17 +10,17 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 )
 
-type saving struct {
+type saveOptions struct {
 	Name   string `json:"name"`
 	Memory *bool  `json:"memory"`
 }
 
 func (s *Server) pause(c *call) error {
-	body, err := read[saving](c)
+	body, err := read[saveOptions](c)
 	if err != nil {
 		return err
 	}
-	return c.done(c.sandbox.Pause(c.Context(), c.key, isFalse(body.Memory)))
+	return c.done(s.fleet.Pause(c.Context(), c.key, c.sandbox, isFalse(body.Memory)))
 }
 
 type forkResult struct {
@@ -44,7 +44,7 @@ func (s *Server) fork(c *call) error {
 	if count < 1 || count > maxForks {
 		return badRequest("count must be from 1 to %d", maxForks)
 	}
-	forks, err := c.sandbox.Fork(c.Context(), c.key, count, timeout)
+	forks, err := s.fleet.Fork(c.Context(), c.key, c.sandbox, count, timeout)
 	if err != nil {
 		return err
 	}
@@ -73,11 +73,11 @@ func snapshotViewOf(snapshot *fleet.Snapshot) snapshotView {
 }
 
 func (s *Server) snapshot(c *call) error {
-	body, err := read[saving](c)
+	body, err := read[saveOptions](c)
 	if err != nil {
 		return err
 	}
-	snapshot, err := c.sandbox.Snapshot(c.Context(), c.key, body.Name, isFalse(body.Memory))
+	snapshot, err := s.fleet.Snapshot(c.Context(), c.key, c.sandbox, body.Name, isFalse(body.Memory))
 	if err != nil {
 		return err
 	}
@@ -86,7 +86,7 @@ func (s *Server) snapshot(c *call) error {
 
 func (s *Server) listSnapshots(c *call) error {
 	sandbox, name := c.URL.Query().Get("sandboxID"), c.URL.Query().Get("name")
-	snapshots, err := s.fleet.Snapshots(c.Context(), c.key)
+	snapshots, err := s.fleet.Snapshots(c.Context(), c.key, "")
 	if err != nil {
 		return err
 	}
@@ -94,7 +94,8 @@ func (s *Server) listSnapshots(c *call) error {
 		named := name == "" || snapshot.ID == name || strings.HasPrefix(snapshot.ID, name+":")
 		return !named || sandbox != "" && snapshot.Sandbox != sandbox
 	})
-	return replyPage(c, snapshots, func(snapshot *fleet.Snapshot) string { return position(snapshot.Created, snapshot.Folder) }, snapshotViewOf)
+	positionOf := func(snapshot *fleet.Snapshot) string { return position(snapshot.Created, snapshot.Folder) }
+	return replyPage(c, snapshots, positionOf, snapshotViewOf)
 }
 
 func (s *Server) deleteSnapshot(c *call) error {

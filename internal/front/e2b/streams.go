@@ -9,14 +9,14 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
 // This file tells an attached client why its sandbox ended, in the last message
 // of its stream. Of a connection that merely breaks, the SDKs guess a timeout.
 
-// maxHeld bounds what is held back of a message until it is whole. A larger one is passed on as it comes.
-const maxHeld = 256 << 10
+// maxBuffered bounds what is buffered of a message until it is whole. A larger one is passed on as it comes.
+const maxBuffered = 256 << 10
 
 // connectError is an error of the Connect protocol, which the daemon speaks.
 type connectError struct {
@@ -27,7 +27,7 @@ type connectError struct {
 func unavailable(cause error) connectError { return connectError{"unavailable", cause.Error()} }
 
 func isUnaryCall(r *http.Request) bool {
-	return r.Header.Get("Connect-Protocol-Version") != "" && strings.HasPrefix(r.Header.Get("Content-Type"), "application/json")
+	return r.Header.Get("Connect-Protocol-Version") != "" && !strings.HasPrefix(r.Header.Get("Content-Type"), "application/connect+")
 }
 
 // framing is how a stream is divided into messages.
@@ -85,61 +85,61 @@ func (lines) whole(data []byte) int {
 }
 
 func (lines) last(cause error) []byte {
-	line, _ := json.Marshal(map[string]string{"type": "error", "name": "SandboxStopped", "value": cause.Error(), "traceback": ""}) // likewise
+	line, _ := json.Marshal(map[string]string{"type": "error", "name": "SandboxStopped", "value": cause.Error(), "traceback": ""})
 	return append(line, '\n')
 }
 
-// explainBreaks makes an answer that is a stream end with what why returns, should it break off.
-func explainBreaks(resp *http.Response, port int, why func() error) {
+// reportEndInStream makes an answer that is a stream end with what why returns, should it break off.
+func reportEndInStream(resp *http.Response, port int, why func() error) {
 	switch {
 	case resp.StatusCode != http.StatusOK || resp.ContentLength >= 0:
-	case port == supervisor.DaemonPort && resp.Header.Get("Content-Type") == "application/connect+json":
-		resp.Body = &explained{ReadCloser: resp.Body, framing: &envelopes{}, why: why}
-	case port == supervisor.InterpreterPort && resp.Request.URL.Path == "/execute":
-		resp.Body = &explained{ReadCloser: resp.Body, framing: lines{}, why: why}
+	case port == control.DaemonPort && strings.HasPrefix(resp.Header.Get("Content-Type"), "application/connect+"):
+		resp.Body = &messageReader{ReadCloser: resp.Body, framing: &envelopes{}, why: why}
+	case port == control.InterpreterPort && resp.Request.URL.Path == "/execute":
+		resp.Body = &messageReader{ReadCloser: resp.Body, framing: lines{}, why: why}
 	}
 }
 
-// explained passes on whole messages, so that there is room for one of ours.
-type explained struct {
+// messageReader passes on whole messages, so that there is room for one of ours.
+type messageReader struct {
 	io.ReadCloser
 	framing framing
 	why     func() error
 
-	held  bytes.Buffer
-	ready int   // of held
-	torn  bool  // the start of a large message has been passed on
-	err   error // comes after what is ready
+	buffered bytes.Buffer
+	ready    int   // of buffered
+	partial  bool  // the start of a large message has been passed on
+	err      error // comes after what is ready
 }
 
-func (e *explained) Read(p []byte) (int, error) {
+func (e *messageReader) Read(p []byte) (int, error) {
 	for e.ready == 0 && e.err == nil && len(p) > 0 {
 		e.fill(p)
 	}
 	if e.ready == 0 {
 		return 0, e.err
 	}
-	n := copy(p, e.held.Next(min(e.ready, len(p))))
+	n := copy(p, e.buffered.Next(min(e.ready, len(p))))
 	e.ready -= n
 	return n, nil
 }
 
-func (e *explained) fill(scratch []byte) {
+func (e *messageReader) fill(scratch []byte) {
 	n, err := e.ReadCloser.Read(scratch)
 	if end := e.framing.whole(scratch[:n]); end >= 0 {
-		e.ready, e.torn = e.held.Len()+end, false
+		e.ready, e.partial = e.buffered.Len()+end, false
 	}
-	e.held.Write(scratch[:n])
-	e.torn = e.torn || e.held.Len()-e.ready > maxHeld
+	e.buffered.Write(scratch[:n])
+	e.partial = e.partial || e.buffered.Len()-e.ready > maxBuffered
 	e.err = err
-	if err != nil && !errors.Is(err, io.EOF) && !e.torn {
+	if err != nil && !errors.Is(err, io.EOF) && !e.partial {
 		if cause := e.why(); cause != nil {
-			e.held.Truncate(e.ready)
-			e.held.Write(e.framing.last(cause))
+			e.buffered.Truncate(e.ready)
+			e.buffered.Write(e.framing.last(cause))
 			e.err = io.EOF
 		}
 	}
-	if e.torn || e.err != nil {
-		e.ready = e.held.Len()
+	if e.partial || e.err != nil {
+		e.ready = e.buffered.Len()
 	}
 }

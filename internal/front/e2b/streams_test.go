@@ -15,7 +15,7 @@ var errPaused = errors.New("paused")
 // broken reads a stream that breaks off after data, in pieces of a size.
 func broken(data []byte, f framing, piece int, cause error) (got []byte, err error) {
 	body := io.NopCloser(io.MultiReader(bytes.NewReader(data), iotest.ErrReader(io.ErrUnexpectedEOF)))
-	stream, buffer := &explained{ReadCloser: body, framing: f, why: func() error { return cause }}, make([]byte, piece)
+	stream, buffer := &messageReader{ReadCloser: body, framing: f, why: func() error { return cause }}, make([]byte, piece)
 	for err == nil {
 		var n int
 		n, err = stream.Read(buffer)
@@ -29,7 +29,7 @@ func FuzzBrokenStream(f *testing.F) {
 	f.Add([]byte("\x00\xff\xff\xff\xff"), uint8(0))
 	f.Add([]byte("{}\n{}\n{"), uint8(200))
 	f.Fuzz(func(t *testing.T, data []byte, piece uint8) {
-		data = data[:min(len(data), maxHeld)]
+		data = data[:min(len(data), maxBuffered)]
 		messages := 0
 		for rest := data; len(rest) >= 5 && int64(len(rest)-5) >= int64(binary.BigEndian.Uint32(rest[1:])); rest = data[messages:] {
 			messages += 5 + int(binary.BigEndian.Uint32(rest[1:]))
@@ -47,9 +47,9 @@ func FuzzBrokenStream(f *testing.F) {
 }
 
 func TestALargeMessageIsNotHeldBack(t *testing.T) {
-	large := bytes.Repeat([]byte("x"), 2*maxHeld)
+	large := bytes.Repeat([]byte("x"), 2*maxBuffered)
 	if got, err := broken(large, lines{}, 4096, errPaused); !errors.Is(err, io.ErrUnexpectedEOF) || !bytes.Equal(got, large) {
-		t.Errorf("a torn message gave %d bytes and %v", len(got), err)
+		t.Errorf("a partial message gave %d bytes and %v", len(got), err)
 	}
 	large = append(large, '\n')
 	if got, _ := broken(append(large, "half"...), lines{}, 4096, errPaused); !bytes.Equal(got, append(large, lines{}.last(errPaused)...)) {

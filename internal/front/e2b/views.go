@@ -79,7 +79,8 @@ func (s *Server) detailOf(info fleet.Info) detail {
 	d := detail{
 		listed: listedOf(info), access: s.handleOf(info).access, Internet: info.Internet,
 		Network: network{
-			outbound: outbound{Options: info.Egress}, AllowPublicTraffic: new(!info.Private), MaskRequestHost: info.MaskHost, HTTPSPorts: info.HTTPSPorts,
+			egressOptions: egressOptions{Options: info.Egress}, AllowPublicTraffic: new(!info.Private),
+			MaskRequestHost: info.MaskHost, HTTPSPorts: info.HTTPSPorts,
 		},
 		Lifecycle: lifecycle{OnTimeout: "kill", AutoResume: info.AutoResume},
 	}

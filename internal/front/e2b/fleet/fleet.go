@@ -1,267 +1,303 @@
-// Package fleet holds a server's sandboxes: it starts, pauses, resumes, copies
-// and ends them, within each key's quota. It runs on the host.
+// Package fleet is the model of a server's sandboxes, and the rules that apply to them
+// wherever they run: what a request may ask for, quotas, snapshots and forks. It runs on
+// the host. Its two backends are e2b/local, on one machine, and kube/front, on Kubernetes.
 //
-// A sandbox is a series of runs with one id. Only what is not running is stored:
-//
-//	server/lock                  held by the one server of a state folder
-//	server/paused/ID/            about.json, written last, and state/; also what a restart interrupted
-//	server/snapshots/ID/         likewise
-//	server/scratch/              forks' snapshots and what is being deleted
+// An error reaches a client only if it is a *refusal.Error.
 package fleet
 
 import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"maps"
 	"net/http"
-	"os"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/egress"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/templates"
-	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// Config is what a fleet needs. Every field is required, but for the numbers.
-type Config struct {
-	Store *store.Store
-	// Policy is the ceiling, and has passed templates.Check.
-	Policy     *policy.Policy
-	PolicyFile string
-	Environ    []string
-	// MaxSandboxes bounds those that run at once, without the warm ones.
-	MaxSandboxes int
-	// Warm is how many unused sandboxes wait, for each template in use.
-	Warm int
-	// KeepRecords is how many ended runs are kept for each key. Zero keeps all.
-	KeepRecords int
-	// Notice is told what the operator should know, from any goroutine.
-	Notice func(text string)
-}
-
-// Fleet is safe for concurrent use.
+// Fleet applies the rules to a backend. It is safe for concurrent use.
 type Fleet struct {
-	config    Config
-	keys      keys.Ring
-	templates templates.Shelf
-	lock      *filelock.File
-	lastStart time.Time // of the server before this one
-	pool      pool
-	records   records
-	endings   endings
-	solo      *Solo // nil on a server
-	// starts holds a token for each run that is starting.
-	starts chan struct{}
-	// closing ends when Close begins.
-	closing context.Context
-	stop    context.CancelFunc
-	// work counts what Close waits for: operations, runs and the fleet's own goroutines.
-	work sync.WaitGroup
-
-	warmHits, coldStarts, pauses, resumes, failures atomic.Int64
-
-	// mu is taken after a Sandbox's locks, never before.
-	mu        sync.Mutex
-	sandboxes map[string]*Sandbox
-	snapshots map[string]*Snapshot
-	running   map[string]int // by key
-	stored    map[string]int // by key
-	total     int            // the sum of running
+	Backend
+	// creating has a channel for each owner and idempotency key, which closes when the create under way ends.
+	creating sync.Map
 }
 
-// Open takes over a state folder's paused sandboxes and snapshots, and cleans
-// up after a server that died.
-func Open(config Config) (*Fleet, error) { return open(config, nil) }
-
-func open(config Config, solo *Solo) (*Fleet, error) {
-	f := &Fleet{
-		config: config, solo: solo, keys: keys.Open(config.Store), templates: templates.Open(config.Store),
-		starts:    make(chan struct{}, 2*runtime.NumCPU()),
-		sandboxes: map[string]*Sandbox{}, snapshots: map[string]*Snapshot{}, running: map[string]int{}, stored: map[string]int{},
+// CheckRunning refuses a key one more running sandbox, beside the n that it has.
+func CheckRunning(key keys.Key, n int) error {
+	if n >= key.Quota.Sandboxes {
+		return refusal.New(http.StatusTooManyRequests, "this key may run %d sandboxes at once; kill or pause one", key.Quota.Sandboxes)
 	}
-	f.closing, f.stop = context.WithCancel(context.Background())
-	if err := f.takeLock(); err != nil {
-		return nil, err
-	}
-	if err := f.load(); err != nil {
-		f.lock.Close()
-		return nil, err
-	}
-	f.work.Go(f.patrol)
-	return f, nil
-}
-
-func (f *Fleet) path(elem ...string) string {
-	return f.config.Store.Path(append([]string{"server"}, elem...)...)
-}
-
-func (f *Fleet) takeLock() (err error) {
-	if err := os.MkdirAll(f.path(), 0o700); err != nil {
-		return err
-	}
-	if f.lock, err = filelock.Try(f.path("lock"), os.O_RDWR|os.O_CREATE); errors.Is(err, filelock.ErrBusy) {
-		return fmt.Errorf("another server is using %s; stop it, or set GLASSROOM_HOME to another folder", f.config.Store.Dir())
-	} else if err != nil {
-		return err
-	}
-	// The lock's time is that of a server's start. It only spares the log old news.
-	if info, err := f.lock.Stat(); err == nil {
-		f.lastStart = info.ModTime()
-	}
-	_ = os.Chtimes(f.lock.Name(), time.Time{}, time.Now())
 	return nil
 }
 
-// warn tells the operator of an error that no client waits for.
-func (f *Fleet) warn(doing string, err error) {
-	if err != nil {
-		f.config.Notice(doing + ": " + err.Error())
+// CheckStored refuses a key one more paused sandbox or snapshot, beside the n that it has.
+func CheckStored(key keys.Key, n int) error {
+	if n >= key.Quota.Stored {
+		return refusal.New(http.StatusTooManyRequests, "this key may store %d paused sandboxes and snapshots; delete one", key.Quota.Stored)
 	}
-}
-
-// NewID has 100 random bits, as it is all that guards a public port.
-func NewID() string { return strings.ToLower(rand.Text()[:20]) }
-
-func errClosing() error {
-	return refusal.New(http.StatusServiceUnavailable, "the server is shutting down")
-}
-
-// ErrPaused refuses a call that needs a running sandbox.
-func ErrPaused(id string, code int) error {
-	return refusal.New(code, "sandbox %s is paused, so a running one was not found; connect to it first", id)
-}
-
-// NotFound refuses a call to a sandbox that is gone, or another key's.
-func NotFound(id string) error {
-	return refusal.New(http.StatusNotFound, "sandbox %.64q was not found", id)
-}
-
-// begin counts an operation, unless the fleet is closing. End it with f.work.Done.
-func (f *Fleet) begin() error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.closing.Err() != nil {
-		return errClosing()
-	}
-	f.work.Add(1)
 	return nil
 }
 
-// Find returns any key's sandbox, or nil. It is for traffic, which has tokens in place of a key.
-func (f *Fleet) Find(id string) *Sandbox {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.sandboxes[id]
-}
-
-// Get returns a key's sandbox. Another key's is not found.
-func (f *Fleet) Get(key keys.Key, id string) (*Sandbox, error) {
-	if s := f.Find(id); s != nil && s.owner == key.ID {
-		return s, nil
+// checkTimeout refuses a time that a client chose and the policy does not give.
+func checkTimeout(timeout time.Duration, p *policy.Policy) error {
+	if limit := p.Limits.Time; limit > 0 && timeout > limit.Std() && timeout != DefaultTimeout {
+		return refusal.New(http.StatusForbidden,
+			"the server's policy lets a sandbox run for %s at a stretch (limits.time); ask for a shorter timeout", limit)
 	}
-	if end, ok := f.endings.get(id); ok && end.owner == key.ID {
-		return nil, errEnded(id, end.cause)
+	return nil
+}
+
+// checkTimeoutOf lets a sandbox go on while the operator's settings are broken. Its own policy still limits its end.
+func (f *Fleet) checkTimeoutOf(s Sandbox, timeout time.Duration) error {
+	if p, err := f.Policy(s.Info().Template); err == nil {
+		return checkTimeout(timeout, p)
 	}
-	return nil, NotFound(id)
+	return nil
 }
 
-// All returns every key's sandboxes, in no order.
-func (f *Fleet) All() []*Sandbox {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return slices.Collect(maps.Values(f.sandboxes))
-}
-
-// List describes a key's sandboxes, in no order.
-func (f *Fleet) List(key keys.Key) (list []Info) {
-	for _, s := range f.All() {
-		if s.owner == key.ID {
-			list = append(list, s.Info())
-		}
+// refusePaused gives ErrPaused the status that E2B's API has for the call.
+func refusePaused(s Sandbox, status int, err error) error {
+	if errors.Is(err, ErrPaused) {
+		return refusal.New(status, "sandbox %s is paused, so a running one was not found; connect to it first", s.Info().ID)
 	}
-	return list
+	return err
 }
 
-// patrolEvery is how often sandboxes are sampled and keys looked at.
-const patrolEvery = 2 * time.Second
-
-// patrol ends what belongs to revoked keys, and samples the rest.
-func (f *Fleet) patrol() {
-	for tick := time.Tick(patrolEvery); ; {
-		select {
-		case <-f.closing.Done():
-			return
-		case <-tick:
-		}
-		revoked := map[string]bool{}
-		f.mu.Lock()
-		for _, counts := range []map[string]int{f.running, f.stored} {
-			for owner := range counts {
-				revoked[owner] = f.solo == nil && f.keys.Revoked(owner)
-			}
-		}
-		snapshots := slices.Collect(maps.Values(f.snapshots))
-		f.mu.Unlock()
+// Create starts a sandbox from one of the key's snapshots, or else a template. All of a
+// key's calls with one idempotencyKey, unless that is empty, get one sandbox while it lasts.
+func (f *Fleet) Create(ctx context.Context, key keys.Key, settings Settings, idempotencyKey string) (Info, error) {
+	if idempotencyKey != "" {
+		defer f.lockCreate(key.ID + "/" + idempotencyKey)()
 		for _, s := range f.All() {
-			if revoked[s.owner] {
-				s.Kill(reasonRevoked)
-			} else if r := s.current(); r != nil {
-				r.sample(sampleEvery)
+			if info := s.Info(); info.Owner == key.ID && info.IdempotencyKey == idempotencyKey {
+				if s, err := f.Get(ctx, key, info.ID); err == nil {
+					return s.Info(), nil
+				}
 			}
 		}
-		for _, snapshot := range snapshots {
-			if revoked[snapshot.Owner] {
-				f.dropSnapshot(snapshot)
+	}
+	about := About{Settings: settings, IdempotencyKey: idempotencyKey}
+	for tried := ""; ; {
+		found, err := f.Snapshots(ctx, key, SnapshotID(settings.TemplateID))
+		if err != nil {
+			return Info{}, err
+		}
+		if len(found) == 0 || found[0].Folder == tried {
+			break
+		}
+		info, err := f.createFrom(ctx, key, about, found[0])
+		if !errors.Is(err, ErrSnapshotGone) {
+			return info, err
+		}
+		tried = found[0].Folder // a newer one may have replaced it
+	}
+	t, err := f.template(settings.TemplateID)
+	if errors.Is(err, templates.ErrNotFound) {
+		return Info{}, refusal.New(http.StatusNotFound,
+			"template %.140q was not found; the operator can add it with `glassroom template create`, or on a cluster in settings.yaml",
+			settings.TemplateID)
+	} else if err != nil {
+		return Info{}, err
+	}
+	about.Template, about.TemplateID = t, t.Name
+	return f.create(ctx, key, about, nil)
+}
+
+func (f *Fleet) lockCreate(name string) (unlock func()) {
+	done := make(chan struct{})
+	for {
+		other, busy := f.creating.LoadOrStore(name, done)
+		if !busy {
+			return func() {
+				f.creating.Delete(name)
+				close(done)
 			}
 		}
-		f.pool.tend(f)
-		f.records.removeStrays(f)
+		<-other.(chan struct{})
 	}
 }
 
-// Close stores the running sandboxes for Restore, and waits until nothing is left running.
-func (f *Fleet) Close() error {
-	f.mu.Lock()
-	f.stop()
-	f.mu.Unlock()
-	f.pool.close()
-	f.interruptAll()
-	f.work.Wait()
-	f.records.removeStrays(f)
-	return errors.Join(store.RemoveTree(f.path("scratch")), f.lock.Close())
+func (f *Fleet) template(name string) (templates.Template, error) {
+	return f.Template(strings.TrimSuffix(name, ":"+defaultTag))
 }
 
-// Counts are the fleet's numbers, for monitoring.
-type Counts struct {
-	Running, Paused, Warm, Snapshots, Capacity      int
-	WarmHits, ColdStarts, Pauses, Resumes, Failures int64
+// createFrom gives the sandbox the snapshot's template, and its variables under the client's own.
+func (f *Fleet) createFrom(ctx context.Context, key keys.Key, about About, from *Snapshot) (Info, error) {
+	env := map[string]string{}
+	maps.Copy(env, from.Env)
+	maps.Copy(env, about.Env)
+	about.Template, about.Env = from.Template, env
+	return f.create(ctx, key, about, from)
 }
 
-// Counts returns the numbers of this moment.
-func (f *Fleet) Counts() Counts {
-	c := Counts{
-		Warm: f.pool.size(), Capacity: f.config.MaxSandboxes,
-		WarmHits: f.warmHits.Load(), ColdStarts: f.coldStarts.Load(), Pauses: f.pauses.Load(), Resumes: f.resumes.Load(), Failures: f.failures.Load(),
+// create checks a sandbox's settings, and starts it with an id and tokens of its own.
+func (f *Fleet) create(ctx context.Context, key keys.Key, about About, from *Snapshot) (Info, error) {
+	p, err := f.Policy(about.Template)
+	if err != nil {
+		return Info{}, err
 	}
-	for _, s := range f.All() {
-		if s.Info().Paused {
-			c.Paused++
-		} else {
-			c.Running++
+	if _, err := about.Filter(); err != nil {
+		return Info{}, err
+	}
+	if err := checkTimeout(about.Timeout, p); err != nil {
+		return Info{}, err
+	}
+	// A pause at the timeout is never refused, so its quota is checked now.
+	if about.AutoPause {
+		if err := CheckStored(key, f.CountStored(key)); err != nil {
+			return Info{}, err
 		}
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	c.Snapshots = len(f.snapshots)
-	return c
+	about.V, about.ID, about.Owner = Version, NewID(), key.ID
+	about.AccessToken, about.TrafficToken = rand.Text(), rand.Text()
+	return f.Start(ctx, key, about, p, from)
+}
+
+// SetTimeout moves a running sandbox's end to a time from now, earlier or later.
+func (f *Fleet) SetTimeout(ctx context.Context, s Sandbox, timeout time.Duration) error {
+	if err := f.checkTimeoutOf(s, timeout); err != nil {
+		return err
+	}
+	return refusePaused(s, http.StatusNotFound, s.SetTimeout(ctx, timeout, false))
+}
+
+// SetEgress replaces a running sandbox's network options.
+func (f *Fleet) SetEgress(ctx context.Context, s Sandbox, options egress.Options, internet *bool) error {
+	return refusePaused(s, http.StatusConflict, s.SetEgress(ctx, options, internet))
+}
+
+// Pause stores a running sandbox.
+func (f *Fleet) Pause(ctx context.Context, key keys.Key, s Sandbox, filesOnly bool) error {
+	err := s.Pause(ctx, key, filesOnly)
+	if errors.Is(err, ErrPaused) {
+		return refusal.New(http.StatusConflict, "sandbox %s is paused already", s.Info().ID)
+	}
+	return err
+}
+
+// Connect resumes a paused sandbox. A running one's end moves only to a later time.
+func (f *Fleet) Connect(ctx context.Context, key keys.Key, s Sandbox, timeout time.Duration, filesOnly bool) (resumed bool, err error) {
+	if err := f.checkTimeoutOf(s, timeout); err != nil {
+		return false, err
+	}
+	for { // another client may pause it between the two calls
+		if err := s.Resume(ctx, key, timeout, filesOnly); !errors.Is(err, ErrRunning) {
+			return err == nil, err
+		}
+		if err := s.SetTimeout(ctx, timeout, true); !errors.Is(err, ErrPaused) {
+			return false, err
+		}
+	}
+}
+
+// Ports returns the way to a sandbox's ports, and first resumes a paused one that has AutoResume.
+func (f *Fleet) Ports(ctx context.Context, s Sandbox) (Ports, error) {
+	ports, err := s.Ports(ctx)
+	info := s.Info()
+	if !errors.Is(err, ErrPaused) || !info.AutoResume || info.FilesOnly {
+		return ports, refusePaused(s, http.StatusNotFound, err)
+	}
+	key, err := f.KeyByID(info.Owner)
+	if err != nil {
+		return nil, errors.Join(NotFound(info.ID), err)
+	}
+	if err := s.Resume(ctx, key, max(info.Timeout, DefaultTimeout), false); err != nil && !errors.Is(err, ErrRunning) {
+		return nil, err
+	}
+	ports, err = s.Ports(ctx)
+	return ports, refusePaused(s, http.StatusNotFound, err)
+}
+
+// Snapshot stores a copy of a running sandbox, in place of the key's snapshot of that name. The name may be empty.
+func (f *Fleet) Snapshot(ctx context.Context, key keys.Key, s Sandbox, name string, filesOnly bool) (*Snapshot, error) {
+	snapshot := newSnapshot(s.Info())
+	snapshot.FilesOnly = filesOnly
+	if name != "" {
+		snapshot.ID, snapshot.Named = SnapshotID(name), true
+	}
+	if base, tag, _ := strings.Cut(snapshot.ID, ":"); !templates.ValidName(base) || !templates.ValidName(tag) {
+		return nil, refusal.New(http.StatusBadRequest,
+			"%.140q cannot name a snapshot: write NAME or NAME:TAG, in letters, digits, dots, dashes and underscores", name)
+	}
+	if err := s.Save(ctx, key, snapshot); err != nil {
+		return nil, refusePaused(s, http.StatusConflict, err)
+	}
+	_, err := f.Snapshots(context.WithoutCancel(ctx), key, snapshot.ID) // it removes the older one
+	return snapshot, err
+}
+
+func newSnapshot(of Info) *Snapshot {
+	folder := NewID()
+	return &Snapshot{
+		V: Version, ID: SnapshotID(folder), Folder: folder, Owner: of.Owner, Sandbox: of.ID,
+		Created: time.Now().UTC(), Template: of.Template, Env: of.Env,
+	}
+}
+
+// Snapshots returns a key's snapshots, or the one with an id unless that is empty.
+// Of two with one id it removes the older, also if a crash has left that behind.
+func (f *Fleet) Snapshots(ctx context.Context, key keys.Key, id string) (newest []*Snapshot, err error) {
+	all, err := f.ListSnapshots(ctx, key, id)
+	slices.SortFunc(all, func(a, b *Snapshot) int { return b.Created.Compare(a.Created) })
+	seen := map[string]bool{}
+	for _, snapshot := range all {
+		if seen[snapshot.ID] {
+			err = errors.Join(err, f.RemoveSnapshot(ctx, snapshot))
+		} else if id == "" || snapshot.ID == id {
+			newest = append(newest, snapshot)
+		}
+		seen[snapshot.ID] = true
+	}
+	return newest, err
+}
+
+// DeleteSnapshot removes one of a key's snapshots by its name.
+func (f *Fleet) DeleteSnapshot(ctx context.Context, key keys.Key, name string) error {
+	found, err := f.Snapshots(ctx, key, SnapshotID(name))
+	if err != nil {
+		return err
+	}
+	if len(found) > 0 {
+		return f.RemoveSnapshot(ctx, found[0])
+	}
+	if _, err := f.template(name); err == nil {
+		return refusal.New(http.StatusForbidden, "%s is a template of the server; only its operator can remove it", name)
+	}
+	return refusal.New(http.StatusNotFound, "snapshot %.140q was not found", name)
+}
+
+// Forked is one copy that Fork made, or why it could not.
+type Forked struct {
+	Info Info
+	Err  error
+}
+
+// Fork starts copies of a running sandbox as it is now. Each has its own id, tokens and run.
+func (f *Fleet) Fork(ctx context.Context, key keys.Key, s Sandbox, copies int, timeout time.Duration) ([]Forked, error) {
+	if err := f.checkTimeoutOf(s, timeout); err != nil {
+		return nil, err
+	}
+	snapshot := newSnapshot(s.Info())
+	snapshot.Temporary = true
+	if err := s.Save(ctx, key, snapshot); err != nil {
+		return nil, refusePaused(s, http.StatusConflict, err)
+	}
+	about := About{Settings: s.Info().Settings}
+	about.Timeout = timeout
+	forks := make([]Forked, copies)
+	var starting sync.WaitGroup
+	for i := range forks {
+		starting.Go(func() { forks[i].Info, forks[i].Err = f.createFrom(ctx, key, about, snapshot) })
+	}
+	starting.Wait()
+	_ = f.RemoveSnapshot(context.WithoutCancel(ctx), snapshot) // a backend cleans up the temporary ones that are left
+	return forks, nil
 }

@@ -1,10 +1,8 @@
 // Package keys keeps a server's API keys, as hashes. It runs on the host.
-//
-// Each key is a file that is read at every use, so a running server sees a new
-// or revoked key at once.
 package keys
 
 import (
+	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
@@ -13,15 +11,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
-	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
@@ -51,16 +46,6 @@ type Key struct {
 	Quota   Quota     `json:"quota"`
 }
 
-// ErrSandboxes refuses one more running sandbox.
-func (q Quota) ErrSandboxes() error {
-	return refusal.New(http.StatusTooManyRequests, "this key may run %d sandboxes at once; kill or pause one", q.Sandboxes)
-}
-
-// ErrStored refuses one more paused sandbox or snapshot.
-func (q Quota) ErrStored() error {
-	return refusal.New(http.StatusTooManyRequests, "this key may store %d paused sandboxes and snapshots; delete one", q.Stored)
-}
-
 // Stored is a key as it is kept.
 type Stored struct {
 	V int `json:"v"`
@@ -68,13 +53,23 @@ type Stored struct {
 	SHA256 string `json:"sha256"`
 }
 
-// Ring is the keys of one state folder.
-type Ring struct{ dir string }
+// Store keeps keys: in a Folder, or in a cluster.
+type Store interface {
+	Put(ctx context.Context, key Stored) error
+	// List returns the keys in no order.
+	List(ctx context.Context) ([]Key, error)
+	// Remove returns fs.ErrNotExist if no key has the id. It also removes a key that is damaged.
+	Remove(ctx context.Context, id string) error
+}
+
+// Folder is the keys of one state folder. Each is a file that is read at every
+// use, so a running server sees a new or revoked key at once.
+type Folder struct{ dir string }
 
 // Open returns the keys of a store.
-func Open(st *store.Store) Ring { return Ring{st.Path("server", "keys")} }
+func Open(st *store.Store) Folder { return Folder{st.Path("server", "keys")} }
 
-func (r Ring) path(id string) string { return filepath.Join(r.dir, id+".json") }
+func (r Folder) path(id string) string { return filepath.Join(r.dir, id+".json") }
 
 // A key has 160 random bits, so a fast hash is enough.
 func hash(secret string) string {
@@ -90,36 +85,31 @@ func (f Stored) Matches(secret string) bool {
 	return f.V == version && subtle.ConstantTimeCompare([]byte(hash(secret)), []byte(f.SHA256)) == 1
 }
 
-// New makes a key and its secret, which is kept nowhere.
-func New(name string, quota Quota) (string, Stored, error) {
+// Create stores a new key and returns its secret, which is kept nowhere.
+func Create(ctx context.Context, in Store, name string, quota Quota) (string, Key, error) {
 	if quota.Sandboxes < 1 || quota.Stored < 0 || quota.Rate < 1 {
-		return "", Stored{}, errors.New("a key needs at least 1 sandbox, 0 stored and 1 request a second")
+		return "", Key{}, errors.New("a key needs at least 1 sandbox, 0 stored and 1 request a second")
 	}
 	var random [20]byte
 	rand.Read(random[:])
 	secret := "e2b_" + hex.EncodeToString(random[:]) // older SDKs take no other form
-	f := Stored{V: version, SHA256: hash(secret)}
-	f.Key = Key{ID: f.SHA256[:idLength], Name: name, Created: time.Now().UTC(), Quota: quota}
-	return secret, f, nil
-}
-
-// Create stores a new key and returns its secret.
-func (r Ring) Create(name string, quota Quota) (string, Key, error) {
-	secret, f, err := New(name, quota)
-	if err != nil {
-		return "", Key{}, err
-	}
-	data, err := json.Marshal(f)
-	if err = errors.Join(err, os.MkdirAll(r.dir, 0o700)); err == nil {
-		err = atomicfile.Write(r.path(f.ID), data)
-	}
-	if err != nil {
+	key := Key{ID: IDOf(secret), Name: name, Created: time.Now().UTC(), Quota: quota}
+	if err := in.Put(ctx, Stored{V: version, Key: key, SHA256: hash(secret)}); err != nil {
 		return "", Key{}, fmt.Errorf("store the key: %w", err)
 	}
-	return secret, f.Key, nil
+	return secret, key, nil
 }
 
-func (r Ring) read(id string) (f Stored, err error) {
+// Put stores a key.
+func (r Folder) Put(_ context.Context, key Stored) error {
+	data, err := json.Marshal(key)
+	if err = errors.Join(err, os.MkdirAll(r.dir, 0o700)); err != nil {
+		return err
+	}
+	return atomicfile.Write(r.path(key.ID), data)
+}
+
+func (r Folder) read(id string) (f Stored, err error) {
 	data, err := os.ReadFile(r.path(id))
 	if err != nil {
 		return f, err
@@ -134,7 +124,7 @@ func (r Ring) read(id string) (f Stored, err error) {
 var ErrUnknown = errors.New("no such key")
 
 // Find returns the key of a secret.
-func (r Ring) Find(secret string) (Key, error) {
+func (r Folder) Find(secret string) (Key, error) {
 	f, err := r.read(IDOf(secret))
 	switch {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
@@ -146,19 +136,19 @@ func (r Ring) Find(secret string) (Key, error) {
 }
 
 // Get returns the key with an id.
-func (r Ring) Get(id string) (Key, error) {
+func (r Folder) Get(id string) (Key, error) {
 	f, err := r.read(id)
 	return f.Key, err
 }
 
 // Revoked reports whether a key is known to be gone.
-func (r Ring) Revoked(id string) bool {
+func (r Folder) Revoked(id string) bool {
 	_, err := os.Lstat(r.path(id))
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-// List returns the keys, oldest first.
-func (r Ring) List() ([]Key, error) {
+// List returns the keys.
+func (r Folder) List(context.Context) ([]Key, error) {
 	entries, err := os.ReadDir(r.dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -173,28 +163,19 @@ func (r Ring) List() ([]Key, error) {
 			list = append(list, key)
 		}
 	}
-	slices.SortFunc(list, func(a, b Key) int { return a.Created.Compare(b.Created) })
 	return list, nil
 }
 
-// Revoke removes the key that ref names, by id, name or secret, and returns its id.
-func (r Ring) Revoke(ref string) (string, error) {
-	for _, id := range []string{IDOf(ref), ref} {
-		if len(id) == idLength && strings.Trim(id, "0123456789abcdef") == "" && !r.Revoked(id) {
-			return id, os.Remove(r.path(id))
+// Remove deletes a key.
+func (r Folder) Remove(_ context.Context, id string) error { return os.Remove(r.path(id)) }
+
+// Remember returns a function that asks about each key only once.
+func Remember(ask func(id string) bool) func(id string) bool {
+	answers := map[string]bool{}
+	return func(id string) bool {
+		if _, asked := answers[id]; !asked {
+			answers[id] = ask(id)
 		}
+		return answers[id]
 	}
-	list, err := r.List()
-	if err != nil {
-		return "", err
-	}
-	list = slices.DeleteFunc(list, func(key Key) bool { return ref == "" || key.Name != ref })
-	switch len(list) {
-	case 0:
-		// ref is not quoted back: it may be a secret.
-		return "", errors.New("no key has that id or name; `glassroom key ls` lists them")
-	case 1:
-		return list[0].ID, os.Remove(r.path(list[0].ID))
-	}
-	return "", fmt.Errorf("%d keys are named %q; give the id that `glassroom key ls` shows", len(list), ref)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// Check refuses the keys of a policy that a server could not hold.
+// Check refuses the keys of a policy that a server could not enforce.
 func Check(p *policy.Policy) error {
 	var errs []error
 	refuse := func(set bool, key, why string) {
@@ -26,9 +26,9 @@ func Check(p *policy.Policy) error {
 	return errors.Join(errs...)
 }
 
-// Under returns the policy of the template's sandboxes on a server, and refuses
+// PolicyWithin returns the policy of the template's sandboxes on a server, and refuses
 // a template that allows more than the server does.
-func (t Template) Under(ceiling *policy.Policy) (*policy.Policy, error) {
+func (t Template) PolicyWithin(ceiling *policy.Policy) (*policy.Policy, error) {
 	p := cmp.Or(t.Policy, ceiling).Clone()
 	if t.Policy != nil {
 		p.Image = ceiling.Image
@@ -37,9 +37,10 @@ func (t Template) Under(ceiling *policy.Policy) (*policy.Policy, error) {
 			return nil, err
 		}
 		if len(changes) > 0 && changes[0].Effect == policydiff.Widens {
-			// The detail may hold a host's path, so the client gets only the key.
+			// The detail may have a host's path, so the client gets only the key.
 			return nil, refusal.New(http.StatusForbidden,
-				"template %s allows more than the server's policy, in %s; the server's operator can compare them with `glassroom policy diff`", t.Name, changes[0].Key)
+				"template %s allows more than the server's policy, in %s; the server's operator can compare them with `glassroom policy diff`",
+				t.Name, changes[0].Key)
 		}
 	}
 	p.Image = cmp.Or(t.Image, p.Image)

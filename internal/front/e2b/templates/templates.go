@@ -2,7 +2,6 @@
 package templates
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,7 +25,7 @@ const (
 	Interpreter = "code-interpreter-v1"
 )
 
-// Template is a recipe for sandboxes. The zero value is Base.
+// Template says how to make sandboxes. The zero value is Base.
 type Template struct {
 	V       int       `json:"v"`
 	Name    string    `json:"name"`
@@ -40,21 +39,21 @@ type Template struct {
 	Ready string `json:"ready,omitempty"`
 }
 
-// Recipe is the same for templates whose sandboxes can stand in for each other.
-func (t Template) Recipe() string {
+// PoolID is the same for templates whose sandboxes can stand in for each other.
+func (t Template) PoolID() string {
 	if t.Created.IsZero() {
 		return Base
 	}
 	return t.Name + "@" + t.Created.Format(time.RFC3339Nano)
 }
 
-// Shelf is the templates of one state folder.
-type Shelf struct{ dir string }
+// Folder is the templates of one state folder.
+type Folder struct{ dir string }
 
 // Open returns the templates of a store.
-func Open(st *store.Store) Shelf { return Shelf{st.Path("server", "templates")} }
+func Open(st *store.Store) Folder { return Folder{st.Path("server", "templates")} }
 
-func (s Shelf) path(name string) string { return filepath.Join(s.dir, name+".json") }
+func (s Folder) path(name string) string { return filepath.Join(s.dir, name+".json") }
 
 // ValidName reports whether a template or a snapshot may be called name.
 func ValidName(name string) bool {
@@ -65,9 +64,10 @@ func ValidName(name string) bool {
 func builtIn(name string) bool { return name == Base || name == Interpreter }
 
 // Put stores a template, in place of any of its name.
-func (s Shelf) Put(t Template) error {
+func (s Folder) Put(t Template) error {
 	if !ValidName(t.Name) {
-		return fmt.Errorf("%.140q cannot name a template: use up to 128 letters, digits, dots, dashes and underscores, starting with a letter or digit", t.Name)
+		return fmt.Errorf("%.140q cannot name a template: use up to 128 letters, digits, dots, dashes and underscores, "+
+			"starting with a letter or digit", t.Name)
 	}
 	t.V, t.Created = version, time.Now().UTC()
 	data, err := json.Marshal(t)
@@ -81,7 +81,7 @@ func (s Shelf) Put(t Template) error {
 var ErrNotFound = errors.New("no such template")
 
 // Get returns a template. A stored one beats a built-in one of its name.
-func (s Shelf) Get(name string) (t Template, err error) {
+func (s Folder) Get(name string) (t Template, err error) {
 	if !ValidName(name) {
 		return t, ErrNotFound
 	}
@@ -100,7 +100,7 @@ func (s Shelf) Get(name string) (t Template, err error) {
 }
 
 // List returns every template, by name.
-func (s Shelf) List() ([]Template, error) {
+func (s Folder) List() ([]Template, error) {
 	entries, err := os.ReadDir(s.dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -111,7 +111,7 @@ func (s Shelf) List() ([]Template, error) {
 			names = append(names, name)
 		}
 	}
-	slices.SortFunc(names, cmp.Compare)
+	slices.Sort(names)
 	var list []Template
 	for _, name := range slices.Compact(names) {
 		t, err := s.Get(name)
@@ -124,7 +124,7 @@ func (s Shelf) List() ([]Template, error) {
 }
 
 // Remove deletes a stored template. Its sandboxes and snapshots keep their copy of it.
-func (s Shelf) Remove(name string) error {
+func (s Folder) Remove(name string) error {
 	err := fs.ErrNotExist
 	if ValidName(name) {
 		err = os.Remove(s.path(name))

@@ -24,8 +24,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 )
 
-// requestPatience bounds each request but a watch or a log.
-const requestPatience = 20 * time.Second
+// requestTimeout bounds each request but a watch or a log.
+const requestTimeout = 20 * time.Second
 
 // Client reaches one namespace.
 type Client struct {
@@ -50,43 +50,44 @@ func Connect(kubeconfig, namespace string) (*Client, error) {
 	}
 	scheme := runtime.NewScheme()
 	metav1.AddToGroupVersion(scheme, corev1.SchemeGroupVersion) // for the Status of an error
-	config.GroupVersion, config.NegotiatedSerializer = &corev1.SchemeGroupVersion, serializer.NewCodecFactory(scheme).WithoutConversion()
+	config.GroupVersion = &corev1.SchemeGroupVersion
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 	config.UserAgent, config.ContentType = "glassroom-kube", runtime.ContentTypeJSON
-	config.QPS = -1 // the API server's own fairness holds
+	config.QPS = -1 // the API server's own fairness applies
 	client, err := rest.RESTClientFor(config)
 	if err != nil {
 		return nil, fmt.Errorf("reach the cluster: %w", err)
 	}
-	core := func(name string) place { return place{client, "/api/v1", namespace, name} }
+	core := func(name string) endpoint { return endpoint{client, "/api/v1", namespace, name} }
 	return &Client{
 		Namespace: namespace,
 		Pods:      Resource[corev1.Pod]{core("pods")}, PodTemplates: Resource[corev1.PodTemplate]{core("podtemplates")},
 		ConfigMaps: Resource[corev1.ConfigMap]{core("configmaps")}, Secrets: Resource[corev1.Secret]{core("secrets")},
-		Events: Resource[corev1.Event]{core("events")}, Jobs: Resource[batchv1.Job]{place{client, "/apis/batch/v1", namespace, "jobs"}},
+		Events: Resource[corev1.Event]{core("events")}, Jobs: Resource[batchv1.Job]{endpoint{client, "/apis/batch/v1", namespace, "jobs"}},
 	}, nil
 }
 
-type place struct {
+type endpoint struct {
 	client                    *rest.RESTClient
 	prefix, namespace, plural string
 }
 
-func (p place) request(verb string) *rest.Request {
+func (p endpoint) request(verb string) *rest.Request {
 	return p.client.Verb(verb).AbsPath(p.prefix).Namespace(p.namespace).Resource(p.plural)
 }
 
 // Resource is the objects of one kind. Its errors are those of apimachinery's errors package.
-type Resource[T any] struct{ place }
+type Resource[T any] struct{ endpoint }
 
 // Selector picks objects, in the syntax of kubectl's selectors.
 type Selector struct{ Labels, Fields string }
 
-func (p place) selecting(s Selector) *rest.Request {
+func (p endpoint) selecting(s Selector) *rest.Request {
 	return p.request("GET").Param("labelSelector", s.Labels).Param("fieldSelector", s.Fields)
 }
 
 func receive[T any](ctx context.Context, req *rest.Request) (*T, error) {
-	result := req.Timeout(requestPatience).Do(ctx)
+	result := req.Timeout(requestTimeout).Do(ctx)
 	if err := result.Error(); err != nil {
 		return nil, err
 	}

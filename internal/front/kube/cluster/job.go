@@ -36,16 +36,16 @@ func Labels(kind string) map[string]string {
 	return map[string]string{KindLabel: kind, VersionLabel: Version}
 }
 
-// BerthLabel is on a Job and its pod. A berth is the two, with a Secret and a
-// folder of the shared volume. Its name is random, and never used again.
-const BerthLabel = "glassroom/berth"
+// PodIDLabel is on a Job and its pod. Its value is random and never used again,
+// and also names the pod's Secret and its folder of the shared volume.
+const PodIDLabel = "glassroom/berth"
 
 // The names in deploy/sandbox.yaml, and the folders of the shared volume that pods get.
 const (
 	TemplateName  = "glassroom-sandbox"
 	containerName = "glassroom"
 	sharedVolume  = "shared"
-	BerthsFolder  = "berths"
+	PodsFolder    = "berths"
 	BudgetsFolder = "budgets"
 )
 
@@ -54,7 +54,7 @@ const supervisorMemory = 256 << 20
 
 // Plan is what sets one Job apart from the pod template.
 type Plan struct {
-	Name, Kind, Berth string
+	Name, Kind, PodID string
 	// Labels are the Job's, and not its pod's.
 	Labels map[string]string
 	// Image may be empty, for the template's.
@@ -81,11 +81,11 @@ func CheckTemplate(t *corev1.PodTemplateSpec) error {
 func Seconds(d time.Duration) int64 { return int64(math.Ceil(d.Seconds())) }
 
 // Job fills in a template that has passed CheckTemplate. Its pod runs once, and
-// waits for the Secret that GiveSetup makes.
+// waits for the Secret that CreateSetup makes.
 func (p Plan) Job(template *corev1.PodTemplateSpec) *batchv1.Job {
 	t := template.DeepCopy()
 	ours := Labels(p.Kind)
-	ours[BerthLabel] = p.Berth
+	ours[PodIDLabel] = p.PodID
 	t.Labels = merged(t.Labels, ours)
 	t.Spec.RestartPolicy = corev1.RestartPolicyNever
 	p.fillContainer(&t.Spec.Containers[0])
@@ -114,13 +114,13 @@ func (p Plan) fillContainer(c *corev1.Container) {
 	}
 	c.Command, c.Args = []string{"/usr/local/bin/glassroom", "pod", "--"}, nil
 	for _, word := range p.Command {
-		c.Args = append(c.Args, unexpanded.Replace(word))
+		c.Args = append(c.Args, escapeDollars.Replace(word))
 	}
 	c.Env = append(c.Env, corev1.EnvVar{Name: "GLASSROOM_HOME", Value: wire.StateDir + "/own"})
 	if p.Command != nil {
 		c.StartupProbe, c.ReadinessProbe, c.LivenessProbe, c.Ports = nil, nil, nil, nil
 	}
-	// A pod has no cgroup to give, so its own limits stand behind the watchdog's.
+	// A pod has no cgroup to give, so its own limits back up the watchdog's.
 	limit := func(name corev1.ResourceName, amount *resource.Quantity) {
 		if _, set := c.Resources.Limits[name]; set {
 			return
@@ -142,11 +142,11 @@ func (p Plan) fillContainer(c *corev1.Container) {
 
 // addVolumes gives the pod no more of the shared volume than it needs.
 func (p Plan) addVolumes(spec *corev1.PodSpec) {
-	spec.Volumes = append(spec.Volumes,
-		corev1.Volume{Name: "setup", VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: secretName(p.Berth)}}})
+	setup := corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: secretName(p.PodID)}}
+	spec.Volumes = append(spec.Volumes, corev1.Volume{Name: "setup", VolumeSource: setup})
 	mounts := []corev1.VolumeMount{{Name: "setup", MountPath: wire.SetupDir, ReadOnly: true}}
 	if p.Command == nil {
-		mounts = append(mounts, corev1.VolumeMount{Name: sharedVolume, MountPath: wire.BerthDir, SubPath: BerthsFolder + "/" + p.Berth})
+		mounts = append(mounts, corev1.VolumeMount{Name: sharedVolume, MountPath: wire.PodDir, SubPath: PodsFolder + "/" + p.PodID})
 	}
 	if p.Policy.Budget.Per != policy.PerRun {
 		mounts = append(mounts, corev1.VolumeMount{Name: sharedVolume, MountPath: wire.BudgetsDir, SubPath: BudgetsFolder})
@@ -181,18 +181,20 @@ func orNew[T any](field **T) *T {
 	return *field
 }
 
-func secretName(berth string) string { return "setup-" + berth }
+func secretName(podID string) string { return "setup-" + podID }
 
 // OwnedBy makes Kubernetes delete an object with a Job.
 func OwnedBy(job string, uid types.UID) []metav1.OwnerReference {
 	return []metav1.OwnerReference{{APIVersion: "batch/v1", Kind: "Job", Name: job, UID: uid}}
 }
 
-// GiveSetup lets a Job's pod start, with these files in wire.SetupDir. If that fails, it deletes the Job.
-func (c *Client) GiveSetup(ctx context.Context, job *batchv1.Job, files map[string][]byte) error {
+// CreateSetup lets a Job's pod start, with these files in wire.SetupDir. If that fails, it deletes the Job.
+func (c *Client) CreateSetup(ctx context.Context, job *batchv1.Job, files map[string][]byte) error {
 	_, err := c.Secrets.Create(ctx, &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: secretName(job.Labels[BerthLabel]), Labels: Labels("setup"), OwnerReferences: OwnedBy(job.Name, job.UID)},
-		Immutable:  new(true), Data: files,
+		ObjectMeta: metav1.ObjectMeta{
+			Name: secretName(job.Labels[PodIDLabel]), Labels: Labels("setup"), OwnerReferences: OwnedBy(job.Name, job.UID),
+		},
+		Immutable: new(true), Data: files,
 	})
 	if err != nil {
 		err = errors.Join(err, c.DeleteJob(context.WithoutCancel(ctx), job.Name, job.UID))
@@ -209,5 +211,5 @@ func (c *Client) DeleteJob(ctx context.Context, name string, uid types.UID) erro
 	return err
 }
 
-// unexpanded keeps Kubernetes from expanding $(NAME) in an argument.
-var unexpanded = strings.NewReplacer("$", "$$")
+// escapeDollars keeps Kubernetes from expanding $(NAME) in an argument.
+var escapeDollars = strings.NewReplacer("$", "$$")

@@ -3,17 +3,16 @@ package cluster
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"slices"
+	"io/fs"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
 )
 
-// An API key is a ConfigMap that holds its hash and its quota.
+// An API key is a ConfigMap with its hash and its quota.
 const (
 	keyKind  = "key"
 	keyEntry = "key.json"
@@ -33,48 +32,37 @@ func ViewKey(object *corev1.ConfigMap) (key keys.Stored) {
 	return key
 }
 
-// CreateKey returns the new key's secret, which is kept nowhere.
-func (c *Client) CreateKey(ctx context.Context, name string, quota keys.Quota) (string, error) {
-	secret, key, err := keys.New(name, quota)
-	if err != nil {
-		return "", err
-	}
+// Keys is the keys.Store of a namespace.
+type Keys struct{ ConfigMaps Resource[corev1.ConfigMap] }
+
+// Put stores a key.
+func (k Keys) Put(ctx context.Context, key keys.Stored) error {
 	data, err := json.Marshal(key)
 	if err != nil {
-		return "", err
+		return err
 	}
-	_, err = c.ConfigMaps.Create(ctx, &corev1.ConfigMap{
+	_, err = k.ConfigMaps.Create(ctx, &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: KeyName(key.ID), Labels: Labels(keyKind)}, Data: map[string]string{keyEntry: string(data)},
 	})
-	return secret, err
+	return err
 }
 
-// Keys lists the keys, oldest first.
-func (c *Client) Keys(ctx context.Context) ([]keys.Key, error) {
-	objects, err := c.ConfigMaps.List(ctx, AllKeys())
+// List returns the keys.
+func (k Keys) List(ctx context.Context) ([]keys.Key, error) {
+	objects, err := k.ConfigMaps.List(ctx, AllKeys())
 	list := []keys.Key{}
 	for _, object := range objects {
 		if key := ViewKey(&object); key.ID != "" {
 			list = append(list, key.Key)
 		}
 	}
-	slices.SortFunc(list, func(a, b keys.Key) int { return a.Created.Compare(b.Created) })
 	return list, err
 }
 
-// RevokeKey removes the key that ref names, by id, name or secret, and returns its id.
-func (c *Client) RevokeKey(ctx context.Context, ref string) (string, error) {
-	list, err := c.Keys(ctx)
-	if err != nil {
-		return "", err
+// Remove deletes a key.
+func (k Keys) Remove(ctx context.Context, id string) error {
+	if _, err := k.ConfigMaps.Get(ctx, KeyName(id)); apierrors.IsNotFound(err) {
+		return fs.ErrNotExist
 	}
-	list = slices.DeleteFunc(list, func(key keys.Key) bool {
-		return ref == "" || key.ID != ref && key.Name != ref && key.ID != keys.IDOf(ref)
-	})
-	if len(list) == 0 {
-		return "", errors.New("no key has that id or name; `glassroom-kube key ls` lists them") // ref may be a secret
-	} else if len(list) > 1 {
-		return "", fmt.Errorf("%d keys are named %q; give the id that `glassroom-kube key ls` shows", len(list), ref)
-	}
-	return list[0].ID, c.ConfigMaps.Delete(ctx, KeyName(list[0].ID), metav1.DeleteOptions{})
+	return k.ConfigMaps.Delete(ctx, KeyName(id), metav1.DeleteOptions{})
 }

@@ -26,7 +26,7 @@ func TestOnlyOurContainerIsThePodsState(t *testing.T) {
 	type view struct {
 		started, ended bool
 		exit           int
-		trouble        string
+		problem        string
 	}
 	type list = []corev1.ContainerStatus
 	creating := waiting(containerName, "PodInitializing")
@@ -47,8 +47,8 @@ func TestOnlyOurContainerIsThePodsState(t *testing.T) {
 	} {
 		p := ViewPod(&corev1.Pod{Status: corev1.PodStatus{Phase: c.phase, InitContainerStatuses: c.init, ContainerStatuses: c.containers}})
 		got := view{p.Started, p.Ended, p.Exit, ""}
-		if p.Trouble != nil {
-			got.trouble = p.Trouble.Reason
+		if p.Problem != nil {
+			got.problem = p.Problem.Reason
 		}
 		if got != c.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
@@ -58,21 +58,21 @@ func TestOnlyOurContainerIsThePodsState(t *testing.T) {
 
 func TestAFailedPullIsWaitedOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pulls, backOff := Pulls{Patience: time.Minute}, &Trouble{"ImagePullBackOff", `Back-off pulling image "a"`}
+		pulls, backOff := PullWaiter{Timeout: time.Minute}, &Problem{"ImagePullBackOff", `Back-off pulling image "a"`}
 		time.Sleep(time.Hour) // the wait for a node does not count
-		for _, trouble := range []*Trouble{nil, {"ErrImagePull", "pull QPS exceeded"}, backOff} {
-			if err := pulls.Judge(trouble); err != nil {
+		for _, problem := range []*Problem{nil, {"ErrImagePull", "pull QPS exceeded"}, backOff} {
+			if err := pulls.Check(problem); err != nil {
 				t.Fatalf("gave up at %v", err)
 			}
 			time.Sleep(30 * time.Second)
 		}
-		if err := pulls.Judge(backOff); err == nil || !strings.Contains(err.Error(), "QPS") {
+		if err := pulls.Check(backOff); err == nil || !strings.Contains(err.Error(), "QPS") {
 			t.Errorf("in the end: %v", err)
 		}
 	})
-	missing := &Trouble{"ErrImagePull", `failed to resolve reference "a:1": a:1: not found`}
-	for _, final := range []*Trouble{{"InvalidImageName", ""}, {Unschedulable, ""}, missing} {
-		if err := (&Pulls{Patience: time.Minute}).Judge(final); err == nil {
+	missing := &Problem{"ErrImagePull", `failed to resolve reference "a:1": a:1: not found`}
+	for _, final := range []*Problem{{"InvalidImageName", ""}, {Unschedulable, ""}, missing} {
+		if err := (&PullWaiter{Timeout: time.Minute}).Check(final); err == nil {
 			t.Errorf("waits out %v", final)
 		}
 	}

@@ -1,8 +1,8 @@
-// Package front is a server's fleet on Kubernetes, with a pod for each sandbox. It
-// runs in the fronts' pods, which hold no state: any number serve one namespace.
+// Package front is the backend of a fleet on Kubernetes, with a pod for each sandbox. It runs in
+// the fronts' pods, outside every sandbox. They keep no state, so any number serve one namespace.
 //
-//	a sandbox, a snapshot   a ConfigMap, sealed under the fronts' key
-//	a berth                 a Job, its pod, its Secret and a folder of the shared volume
+//	a sandbox, a snapshot   a record: a ConfigMap, encrypted under the fronts' secret
+//	a running sandbox       also a Job, its pod, its Secret and a folder of the shared volume
 //	what is saved           a folder of the shared volume
 //
 // Fronts never talk to each other. Each change is one conditional write to the
@@ -23,46 +23,46 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/glassroom-sandbox/glassroom/internal/front/e2b"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/cluster"
 )
 
-// Config is what a front needs.
-type Config struct {
+// Options are what a front needs.
+type Options struct {
 	Client *cluster.Client
-	// Seed is the secret that all fronts of a namespace share.
-	Seed []byte
+	// Secret is what all fronts of a namespace share.
+	Secret []byte
 	// Volume is where the shared volume is mounted.
 	Volume string
 	// Notice is told what the operator should know, from any goroutine.
 	Notice func(text string)
 }
 
-// Front is a e2b.Fleet.
+// Front is a fleet.Backend, which documents its methods.
 type Front struct {
 	client *cluster.Client
 	notice func(string)
-	seed   seed
+	secret secret
 	volume volume
-	links  links
+	conns  conns
 
-	settings *cluster.Mirror[settings]
-	template *cluster.Mirror[*corev1.PodTemplateSpec]
-	keys     *cluster.Mirror[keys.Stored]
-	records  *cluster.Mirror[mirrored]
-	jobs     *cluster.Mirror[job]
-	pods     *cluster.Mirror[cluster.Pod] // by berth
+	settings *cluster.Cache[settings]
+	podSpec  *cluster.Cache[*corev1.PodTemplateSpec]
+	keys     *cluster.Cache[keys.Stored]
+	records  *cluster.Cache[cached]
+	jobs     *cluster.Cache[job]
+	pods     *cluster.Cache[cluster.Pod] // by id
 
-	// misses bounds the reads that anyone can cause by naming what no mirror has.
+	// misses bounds the reads that anyone can cause by naming what no cache has.
 	misses *rate.Limiter
-	// refill wakes the pool's keeper.
+	// refill wakes maintainPoolsLoop.
 	refill chan struct{}
+	// fronts is how many are ready.
 	fronts atomic.Int64
 
-	warmHits, coldStarts, pauses, resumes, failures atomic.Int64
+	counters fleet.Counters
 
 	closing context.Context
 	stop    context.CancelFunc
@@ -70,15 +70,13 @@ type Front struct {
 	starts sync.RWMutex
 }
 
-var _ e2b.Fleet = (*Front)(nil)
-
 // Open reads the namespace, and starts to keep the pool and to clean up.
-func Open(config Config) (_ *Front, err error) {
+func Open(options Options) (_ *Front, err error) {
 	f := &Front{
-		client: config.Client, notice: config.Notice, volume: volume(config.Volume),
+		client: options.Client, notice: options.Notice, volume: volume(options.Volume),
 		misses: rate.NewLimiter(100, 200), refill: make(chan struct{}, 1),
 	}
-	if f.seed, err = newSeed(config.Seed); err != nil {
+	if f.secret, err = newSecret(options.Secret); err != nil {
 		return nil, err
 	}
 	if err := f.volume.prepare(); err != nil {
@@ -86,31 +84,32 @@ func Open(config Config) (_ *Front, err error) {
 	}
 	f.closing, f.stop = context.WithCancel(context.Background())
 	if err = f.watch(); err == nil {
-		_, err = f.plans()
+		_, err = f.config()
 	}
 	if err != nil {
 		f.stop()
 		return nil, err
 	}
-	go f.keepPool()
-	go f.patrol()
+	go f.maintainPoolsLoop()
+	go f.cleanUp()
 	return f, nil
 }
 
 func (f *Front) watch() error {
 	var errs [6]error
+	withName := func(name string) cluster.Selector { return cluster.Selector{Fields: "metadata.name=" + name} }
 	ctx, c, warn := f.closing, f.client, func(err error) { f.notice(err.Error()) }
-	f.settings, errs[0] = cluster.Watch(ctx, c.ConfigMaps, cluster.Selector{Fields: "metadata.name=" + settingsName}, byName(viewSettings), warn)
-	f.template, errs[1] = cluster.Watch(ctx, c.PodTemplates, cluster.Selector{Fields: "metadata.name=" + cluster.TemplateName},
+	f.settings, errs[0] = cluster.Watch(ctx, c.ConfigMaps, withName(settingsName), byName(viewSettings), warn)
+	f.podSpec, errs[1] = cluster.Watch(ctx, c.PodTemplates, withName(cluster.TemplateName),
 		byName(func(t *corev1.PodTemplate) *corev1.PodTemplateSpec { return &t.Template }), warn)
 	f.keys, errs[2] = cluster.Watch(ctx, c.ConfigMaps, cluster.AllKeys(), byName(cluster.ViewKey), warn)
 	f.records, errs[3] = cluster.Watch(ctx, c.ConfigMaps, allRecords(),
-		cluster.Viewer[corev1.ConfigMap, mirrored]{Key: (*corev1.ConfigMap).GetName, View: f.viewRecord}, warn)
+		cluster.Viewer[corev1.ConfigMap, cached]{Key: (*corev1.ConfigMap).GetName, View: f.viewRecord}, warn)
 	f.jobs, errs[4] = cluster.Watch(ctx, c.Jobs, cluster.Selector{Labels: cluster.KindLabel + "=" + sandboxKind}, byName(viewJob), warn)
 	ours := cluster.Selector{Labels: fmt.Sprintf("%s in (%s,%s,%s)", cluster.KindLabel, sandboxKind, cluster.TaskKind, frontKind)}
 	f.pods, errs[5] = cluster.Watch(ctx, c.Pods, ours,
 		cluster.Viewer[corev1.Pod, cluster.Pod]{
-			Key:  func(pod *corev1.Pod) string { return cmp.Or(pod.Labels[cluster.BerthLabel], pod.Name) },
+			Key:  func(pod *corev1.Pod) string { return cmp.Or(pod.Labels[cluster.PodIDLabel], pod.Name) },
 			View: func(pod *corev1.Pod, _ cluster.Pod, _ uint64) cluster.Pod { return cluster.ViewPod(pod) },
 		}, warn)
 	return cmp.Or(errs[:]...)
@@ -143,8 +142,8 @@ func (f *Front) warn(doing string, err error) {
 	}
 }
 
-// lookBeyond allows a read of something that a mirror lacks, as it may be newer.
-func (f *Front) lookBeyond() error {
+// allowCacheMiss allows a read of something that a cache lacks, as it may be newer.
+func (f *Front) allowCacheMiss() error {
 	if !f.misses.Allow() {
 		return refusal.New(http.StatusServiceUnavailable, "too many requests name an unknown key or sandbox; try again")
 	}
@@ -156,7 +155,7 @@ func (f *Front) Key(ctx context.Context, secret string) (keys.Key, error) {
 	name := cluster.KeyName(keys.IDOf(secret))
 	key, known := f.keys.Get(name)
 	if !known && strings.HasPrefix(secret, "e2b_") {
-		if err := f.lookBeyond(); err != nil {
+		if err := f.allowCacheMiss(); err != nil {
 			return keys.Key{}, err
 		}
 		object, err := f.client.ConfigMaps.Get(ctx, name)
@@ -173,11 +172,16 @@ func (f *Front) Key(ctx context.Context, secret string) (keys.Key, error) {
 	return key.Key, nil
 }
 
+func (f *Front) KeyByID(id string) (keys.Key, error) {
+	if key, known := f.keys.Get(cluster.KeyName(id)); known {
+		return key.Key, nil
+	}
+	return keys.Key{}, keys.ErrUnknown
+}
+
 // Counts has the whole namespace's sandboxes, and this front's own starts and pauses.
 func (f *Front) Counts() fleet.Counts {
-	c := fleet.Counts{
-		WarmHits: f.warmHits.Load(), ColdStarts: f.coldStarts.Load(), Pauses: f.pauses.Load(), Resumes: f.resumes.Load(), Failures: f.failures.Load(),
-	}
+	c := fleet.Counts{Counters: &f.counters}
 	for _, r := range f.records.All() {
 		switch r.Phase {
 		case running:

@@ -25,20 +25,20 @@ func must(t *testing.T, errs ...error) {
 }
 
 func TestARecordOpensOnlyWhereItWasSealed(t *testing.T) {
-	f := &Front{seed: seed("one")}
+	f := &Front{secret: secret("one")}
 	object, err := f.seal(record{Phase: running, About: fleet.About{ID: "a", AccessToken: "the-token"}})
 	must(t, err)
 	if r, err := f.unseal(object); err != nil || r.About.AccessToken != "the-token" || strings.Contains(string(object.BinaryData[sealedEntry]), "the-token") {
 		t.Fatalf("got %+v: %v", r, err)
 	}
 	for name, spoil := range map[string]func(*Front, *corev1.ConfigMap){
-		"another key":     func(f *Front, _ *corev1.ConfigMap) { f.seed = seed("two") },
-		"another sandbox": func(_ *Front, o *corev1.ConfigMap) { o.Name = sandboxName("b") },
+		"another key":     func(f *Front, _ *corev1.ConfigMap) { f.secret = secret("two") },
+		"another sandbox": func(_ *Front, o *corev1.ConfigMap) { o.Name = sandboxName("ref") },
 		"a changed byte":  func(_ *Front, o *corev1.ConfigMap) { o.BinaryData[sealedEntry][20]++ },
 		"no data":         func(_ *Front, o *corev1.ConfigMap) { o.BinaryData = nil },
 		"a newer version": func(_ *Front, o *corev1.ConfigMap) { o.Labels[cluster.VersionLabel] = "2" },
 	} {
-		f, object := &Front{seed: f.seed}, object.DeepCopy()
+		f, object := &Front{secret: f.secret}, object.DeepCopy()
 		spoil(f, object)
 		if r, err := f.unseal(object); r.exists() || err == nil || !strings.Contains(err.Error(), "is damaged, of a newer Glassroom") {
 			t.Errorf("%s: got %+v: %v", name, r, err)
@@ -53,7 +53,7 @@ func TestSettings(t *testing.T) {
 		"version: 2":                "version: 1",
 		"version: 1\nwarm_life: 1s": "at least 10s",
 		"version: 1\ntemplates: {web: {policy: a}}": "field policy not found",
-		"version: 1\ntemplates: {a/b: {}}":          `template "a/b"`,
+		"version: 1\ntemplates: {a/ref: {}}":        `template "a/ref"`,
 		"version: 1\ntemplates: {web: {warm: -1}}":  "from 0 to 1000",
 	} {
 		err := viewSettings(&corev1.ConfigMap{Data: map[string]string{wire.PolicyFile: "version: 1", settingsFile: text}}).err
@@ -67,8 +67,8 @@ func TestAPodsLinksLeadAFrontNowhere(t *testing.T) {
 	v := volume(t.TempDir())
 	must(t, v.prepare(), v.open("honest"), v.open("sly"), v.open("next"))
 	memory := snapshot.MemoryNames()
-	state := v.path(cluster.BerthsFolder, "honest", wire.PausedFolder)
-	must(t, os.Mkdir(state, 0o700), os.WriteFile(v.path(cluster.BerthsFolder, "honest", wire.RecordFile), nil, 0o600))
+	state := v.path(cluster.PodsFolder, "honest", wire.PausedFolder)
+	must(t, os.Mkdir(state, 0o700), os.WriteFile(v.path(cluster.PodsFolder, "honest", wire.RecordFile), nil, 0o600))
 	for _, name := range append(memory[:], snapshot.ManifestName, snapshot.FilesName) {
 		must(t, os.WriteFile(filepath.Join(state, name), []byte("theirs"), 0o600))
 	}
@@ -80,16 +80,16 @@ func TestAPodsLinksLeadAFrontNowhere(t *testing.T) {
 
 	theirs := v.path(savedFolder, "honest")
 	for _, name := range []string{wire.PausedFolder, wire.RestoreFolder, wire.RecordFile} {
-		must(t, os.Symlink(theirs, v.path(cluster.BerthsFolder, "sly", name)))
+		must(t, os.Symlink(theirs, v.path(cluster.PodsFolder, "sly", name)))
 	}
 	if found, _ := v.collect("sly", wire.PausedFolder, "sly"); found {
 		t.Error("a link was taken for a saved state")
 	}
-	if err := v.lend("honest", "sly"); err == nil {
+	if err := v.linkInto("honest", "sly"); err == nil {
 		t.Error("a state was lent through a link")
 	}
-	must(t, v.discard("sly"), v.clear("sly"), v.clear("honest"), v.lend("honest", "next"))
-	lent, err := os.ReadFile(v.path(cluster.BerthsFolder, "next", wire.RestoreFolder, snapshot.FilesName))
+	must(t, v.discard("sly"), v.clear("sly"), v.clear("honest"), v.linkInto("honest", "next"))
+	lent, err := os.ReadFile(v.path(cluster.PodsFolder, "next", wire.RestoreFolder, snapshot.FilesName))
 	records, _ := filepath.Glob(v.path(recordsFolder, "*"))
 	if string(lent) != "theirs" || len(records) != 1 || filepath.Base(records[0]) != "honest.jsonl" {
 		t.Errorf("the state has %q (%v), and the records are %q", lent, err, records)
@@ -110,7 +110,7 @@ func TestARecordOfFormat1Opens(t *testing.T) {
 	data, err := os.ReadFile("../../../../testdata/v1/sandbox-configmap.json")
 	var object corev1.ConfigMap
 	must(t, err, json.Unmarshal(data, &object))
-	r, err := (&Front{seed: seed("one")}).unseal(&object)
+	r, err := (&Front{secret: secret("one")}).unseal(&object)
 	if err != nil || r.Phase != paused || r.About.Env["A"] != "1" || r.Saved != "folder" || r.Lineage != "lineage" || r.StoreTicket != "ticket" {
 		t.Errorf("got %+v: %v", r, err)
 	}

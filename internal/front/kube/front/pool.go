@@ -21,7 +21,7 @@ import (
 // The labels of a sandbox's Job. The last two are on those that began in the pool.
 const (
 	sandboxLabel = "glassroom/sandbox" // an id, or unclaimed
-	recipeLabel  = "glassroom/recipe"
+	poolLabel    = "glassroom/recipe"
 	numberLabel  = "glassroom/number"
 	unclaimed    = "none"
 )
@@ -33,7 +33,7 @@ const refillDelay = 200 * time.Millisecond
 type job struct {
 	name, version          string
 	uid                    types.UID
-	berth, sandbox, recipe string
+	podID, sandbox, poolID string
 	number                 int
 	created                time.Time
 	deadline               int64 // in seconds from created, or a moment after
@@ -44,7 +44,7 @@ func viewJob(object *batchv1.Job) job {
 	number, _ := strconv.Atoi(labels[numberLabel]) // zero for a cold one
 	return job{
 		name: object.Name, version: object.ResourceVersion, uid: object.UID, created: object.CreationTimestamp.Time,
-		berth: labels[cluster.BerthLabel], sandbox: labels[sandboxLabel], recipe: labels[recipeLabel], number: number,
+		podID: labels[cluster.PodIDLabel], sandbox: labels[sandboxLabel], poolID: labels[poolLabel], number: number,
 		deadline: *cmp.Or(object.Spec.ActiveDeadlineSeconds, new(int64)),
 	}
 }
@@ -60,7 +60,7 @@ func (f *Front) isWarm(j job) bool {
 	if j.sandbox != unclaimed || j.stale() {
 		return false
 	}
-	pod, _ := f.pods.Get(j.berth)
+	pod, _ := f.pods.Get(j.podID)
 	return pod.Ready && !pod.Ended && pod.Due.IsZero()
 }
 
@@ -71,75 +71,77 @@ func (f *Front) wakePool() {
 	}
 }
 
-func (f *Front) keepPool() {
-	seldom := rate.Sometimes{Interval: 30 * time.Second} // a fault tends to last
+func (f *Front) maintainPoolsLoop() {
+	rarely := rate.Sometimes{Interval: 30 * time.Second} // a fault tends to last
 	for {
-		if err := f.tendPool(f.closing); err != nil {
-			seldom.Do(func() { f.warn("keeping the warm pool", err) })
+		if err := f.maintainPools(f.closing); err != nil {
+			rarely.Do(func() { f.warn("keeping the warm pool", err) })
 		}
 		select {
 		case <-f.closing.Done():
 			return
 		case <-f.refill:
 			time.Sleep(refillDelay)
-		case <-time.After(patrolEvery):
+		case <-time.After(cleanUpEvery):
 		}
 	}
 }
 
-// stock is the pool of one recipe.
-type stock struct {
+// pool is the warm Jobs of templates that can stand in for each other.
+type pool struct {
 	template templates.Template
 	wanted   int
 	// have counts the unclaimed Jobs, and last is the highest number of any.
 	have, last int
 }
 
-// tendPool deletes the unclaimed Jobs that are of no use, and makes those that are missing.
-func (f *Front) tendPool(ctx context.Context) error {
-	p, err := f.plans()
+// maintainPools deletes the unclaimed Jobs that are of no use, and makes those that are missing.
+func (f *Front) maintainPools(ctx context.Context) error {
+	p, err := f.config()
 	if err != nil {
 		return err
 	}
-	stocks := map[string]*stock{}
+	pools := map[string]*pool{}
 	for name, listed := range p.Templates {
-		t, _ := p.templateNamed(name) // it is listed
-		if s := stocks[p.recipe(t)]; s == nil || s.wanted < listed.Warm {
-			stocks[p.recipe(t)] = &stock{template: t, wanted: listed.Warm}
+		t, _ := p.template(name) // it is listed
+		if s := pools[p.poolID(t)]; s == nil || s.wanted < listed.Warm {
+			pools[p.poolID(t)] = &pool{template: t, wanted: listed.Warm}
 		}
 	}
 	jobs := f.jobs.All()
 	slices.SortFunc(jobs, func(a, b job) int { return a.number - b.number })
 	for _, j := range jobs {
-		s := cmp.Or(stocks[j.recipe], &stock{})
-		if s.last = j.number; j.sandbox != unclaimed {
+		s := cmp.Or(pools[j.poolID], &pool{})
+		s.last = j.number
+		if j.sandbox != unclaimed {
 			continue
 		}
-		pod, _ := f.pods.Get(j.berth)
-		if pod.Trouble != nil && pod.Trouble.Reason != cluster.Unschedulable {
-			err = fmt.Errorf("template %s: %w", s.template.Name, pod.Trouble)
+		pod, _ := f.pods.Get(j.podID)
+		if pod.Problem != nil && pod.Problem.Reason != cluster.Unschedulable {
+			err = fmt.Errorf("template %s: %w", s.template.Name, pod.Problem)
 		}
-		if s.have < s.wanted && !j.stale() && (pod.Ready || time.Since(j.created) < startPatience) {
+		if s.have < s.wanted && !j.stale() && (pod.Ready || time.Since(j.created) < startTimeout) {
 			s.have++
 			continue
 		}
 		// With the version, so that a claim wins over this.
-		if err := f.client.Jobs.Delete(ctx, j.name, *metav1.NewRVDeletionPrecondition(j.version)); err != nil && !apierrors.IsConflict(err) {
+		unchanged := metav1.NewRVDeletionPrecondition(j.version)
+		if err := f.client.Jobs.Delete(ctx, j.name, *unchanged); err != nil && !apierrors.IsConflict(err) {
 			return err
 		}
 	}
-	for recipe, s := range stocks {
-		err = cmp.Or(f.fill(ctx, p, recipe, s), err)
+	for poolID, s := range pools {
+		err = cmp.Or(f.fill(ctx, p, poolID, s), err)
 	}
 	return err
 }
 
 // fill numbers its Jobs, so that fronts which see the same gap do not each fill it.
-func (f *Front) fill(ctx context.Context, p plans, recipe string, s *stock) error {
+func (f *Front) fill(ctx context.Context, p config, poolID string, s *pool) error {
 	for n := s.last + 1; n <= s.last+s.wanted-s.have && ctx.Err() == nil; n++ {
-		_, err := f.build(ctx, p, s.template, cluster.Plan{
-			Name: fmt.Sprintf("sandbox-%s-%d", recipe, n), Deadline: p.WarmLife,
-			Labels: map[string]string{sandboxLabel: unclaimed, recipeLabel: recipe, numberLabel: strconv.Itoa(n)},
+		_, err := f.createJob(ctx, p, s.template, cluster.Plan{
+			Name: fmt.Sprintf("sandbox-%s-%d", poolID, n), Deadline: p.WarmLife,
+			Labels: map[string]string{sandboxLabel: unclaimed, poolLabel: poolID, numberLabel: strconv.Itoa(n)},
 		})
 		if err != nil && !apierrors.IsAlreadyExists(err) {
 			return err

@@ -3,6 +3,7 @@ package front
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,83 +11,66 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
 )
 
-// mirrored is a record, with the moments at which it drew its tickets. One that
+// cached is a record, with the seq of the write that gave it each ticket. One that
 // cannot be read does not exist.
-type mirrored struct {
+type cached struct {
 	record
-	runMoment, storeMoment uint64
+	runSeq, storeSeq uint64
 }
 
-func (f *Front) viewRecord(object *corev1.ConfigMap, last mirrored, moment uint64) mirrored {
+func (f *Front) viewRecord(object *corev1.ConfigMap, last cached, seq uint64) cached {
 	r, err := f.unseal(object)
 	f.warn("reading the namespace", err)
 	if r.RunTicket != last.RunTicket {
-		last.runMoment = moment
+		last.runSeq = seq
 	}
 	if r.StoreTicket != last.StoreTicket {
-		last.storeMoment = moment
+		last.storeSeq = seq
 	}
 	last.record = r
 	return last
 }
 
-// A quota says how a record counts against it: its ticket, and when that was drawn.
-type quota func(mirrored) (ticket string, moment uint64)
+// A quota says how a record counts against it: its ticket, and the seq of that.
+type quota func(cached) (ticket string, seq uint64)
 
-func runQuota(m mirrored) (string, uint64) {
+func runQuota(m cached) (string, uint64) {
 	if m.Phase == running && time.Now().After(m.About.End) {
 		return "", 0 // it is about to go
 	}
-	return m.RunTicket, m.runMoment
+	return m.RunTicket, m.runSeq
 }
 
-func storeQuota(m mirrored) (string, uint64) { return m.StoreTicket, m.storeMoment }
+func storeQuota(m cached) (string, uint64) { return m.StoreTicket, m.storeSeq }
 
-// held counts a key's tickets that were drawn by a moment.
-func (f *Front) held(q quota, owner string, by uint64) int {
-	return len(f.records.Where(func(m mirrored) bool {
-		if m.owner() != owner {
-			return false
-		}
-		ticket, moment := q(m)
-		return ticket != "" && moment <= by
+// count counts a key's tickets up to a seq.
+func (f *Front) count(q quota, owner string, upTo uint64) int {
+	return len(f.records.Where(func(m cached) bool {
+		ticket, seq := q(m)
+		return m.owner() == owner && ticket != "" && seq <= upTo
 	}))
 }
 
-// admit reports whether the ticket that was just written to a record is within a limit.
+func (f *Front) CountStored(key keys.Key) int { return f.count(storeQuota, key.ID, math.MaxUint64) }
+
+// checkTicket passes check the number of the key's tickets that came before the one just written to a record.
 //
-// Every front sees the writes in one order. So once its mirror shows this one, it
+// Every front sees the writes in one order. So once its cache shows this one, it
 // has all that came before, and of racing callers the first ones get the places.
-func (f *Front) admit(ctx context.Context, q quota, r record, limit int) (bool, error) {
-	wanted, _ := q(mirrored{record: r})
+func (f *Front) checkTicket(ctx context.Context, key keys.Key, r record, q quota, check func(keys.Key, int) error) error {
+	wanted, _ := q(cached{record: r})
 	for late := time.After(20 * time.Second); ; {
 		changed := f.records.Changed()
 		m, _ := f.records.Get(r.name())
-		if ticket, moment := q(m); ticket == wanted {
-			return f.held(q, r.owner(), moment) <= limit, nil
+		if ticket, seq := q(m); ticket == wanted {
+			return check(key, f.count(q, key.ID, seq)-1)
 		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return false, context.Cause(ctx)
+			return context.Cause(ctx)
 		case <-late:
-			return false, errors.New("the watch of ConfigMaps is behind, so the key's quota cannot be counted")
+			return errors.New("the watch of ConfigMaps is behind, so the key's quota cannot be counted")
 		}
 	}
-}
-
-func (f *Front) admitRun(ctx context.Context, key keys.Key, r record) error {
-	ok, err := f.admit(ctx, runQuota, r, key.Quota.Sandboxes)
-	if !ok && err == nil {
-		return key.Quota.ErrSandboxes()
-	}
-	return err
-}
-
-func (f *Front) admitStored(ctx context.Context, key keys.Key, r record) error {
-	ok, err := f.admit(ctx, storeQuota, r, key.Quota.Stored)
-	if !ok && err == nil {
-		return key.Quota.ErrStored()
-	}
-	return err
 }

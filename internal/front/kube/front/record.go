@@ -59,15 +59,15 @@ type record struct {
 	Since    time.Time       `json:"since"`
 	About    fleet.About     `json:"about,omitzero"`
 	Snapshot *fleet.Snapshot `json:"snapshot,omitempty"`
-	// Berth is set while the sandbox runs, and Revision is that of its last word.
-	Berth    berth `json:"berth,omitzero"`
-	Revision int64 `json:"revision,omitempty"`
+	// Pod is set while the sandbox runs, and Revision is that of the pod's last State.
+	Pod      podRef `json:"berth,omitzero"`
+	Revision int64  `json:"revision,omitempty"`
 	// EgressRevision orders racing changes to the network options.
 	EgressRevision int64 `json:"egress_revision,omitempty"`
 	// Saved names the folder that it resumes from, and Lineage that folder's key.
 	Saved   string `json:"saved,omitempty"`
 	Lineage string `json:"lineage,omitempty"`
-	// Each ticket is set while the record counts against that quota; see admit.
+	// Each ticket is random, and is set while the record counts against that quota; see checkTicket.
 	RunTicket   string `json:"run_ticket,omitempty"`
 	StoreTicket string `json:"store_ticket,omitempty"`
 
@@ -75,6 +75,8 @@ type record struct {
 }
 
 func sandboxName(id string) string { return sandboxKind + "-" + id }
+
+func snapshotName(s *fleet.Snapshot) string { return snapshotKind + "-" + s.Folder }
 
 func (r record) kind() string {
 	if r.Snapshot != nil {
@@ -85,7 +87,7 @@ func (r record) kind() string {
 
 func (r record) name() string {
 	if r.Snapshot != nil {
-		return snapshotKind + "-" + r.Snapshot.Folder
+		return snapshotName(r.Snapshot)
 	}
 	return sandboxName(r.About.ID)
 }
@@ -104,13 +106,13 @@ func (r record) exists() bool { return r.Phase != "" }
 func (r record) mayPause() bool { return r.About.AutoPause || r.StoreTicket != "" }
 
 // folder names the one folder of the shared volume that a record refers to, if it
-// does. A paused sandbox's is named for its last berth.
-func (r record) folder() string { return cmp.Or(r.Berth.Name, r.Saved) }
+// does. A paused sandbox's is named for its last pod.
+func (r record) folder() string { return cmp.Or(r.Pod.ID, r.Saved) }
 
 func (r record) info() fleet.Info { return fleet.Info{About: r.About, Paused: r.Phase != running} }
 
-// adopt takes a pod's word, unless the record has a later one.
-func (r *record) adopt(s wire.State) {
+// applyState takes a pod's State, unless the record has a later one.
+func (r *record) applyState(s wire.State) {
 	if s.Revision > r.Revision {
 		r.Revision, r.About.Started, r.About.End, r.About.Size = s.Revision, s.Started, s.End, s.Size
 	}
@@ -118,7 +120,8 @@ func (r *record) adopt(s wire.State) {
 
 func checkSize(settings fleet.Settings) error {
 	if data, err := json.Marshal(settings); err != nil || len(data) > maxSettings {
-		return refusal.New(http.StatusRequestEntityTooLarge, "a sandbox's variables, metadata and network options may have %d KiB in all", maxSettings>>10)
+		return refusal.New(http.StatusRequestEntityTooLarge,
+			"a sandbox's variables, metadata and network options may have %d KiB in all", maxSettings>>10)
 	}
 	return nil
 }
@@ -134,20 +137,21 @@ func (f *Front) seal(r record) (*corev1.ConfigMap, error) {
 	}
 	object := &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: r.name(), ResourceVersion: r.version, Labels: cluster.Labels(r.kind())},
-		BinaryData: map[string][]byte{sealedEntry: f.seed.box(r.name()).Seal(nil, nil, data, nil)},
+		BinaryData: map[string][]byte{sealedEntry: f.secret.cipherFor(r.name()).Seal(nil, nil, data, nil)},
 	}
 	object.Labels[ownerLabel], object.Labels[phaseLabel] = r.owner(), string(r.Phase)
-	object.Labels[cluster.BerthLabel] = r.folder() // so that a sweep need not read every record
+	object.Labels[cluster.PodIDLabel] = r.folder() // so that a sweep need not read every record
 	if r.Phase == running && !r.mayPause() {
-		object.OwnerReferences = cluster.OwnedBy(r.Berth.Job, r.Berth.JobUID) // so it goes with no front's help
+		object.OwnerReferences = cluster.OwnedBy(r.Pod.Job, r.Pod.JobUID) // so it goes with no front's help
 	}
 	return object, nil
 }
 
 func (f *Front) unseal(object *corev1.ConfigMap) (r record, err error) {
-	data, err := f.seed.box(object.Name).Open(nil, nil, object.BinaryData[sealedEntry], nil)
+	data, err := f.secret.cipherFor(object.Name).Open(nil, nil, object.BinaryData[sealedEntry], nil)
 	if err != nil || object.Labels[cluster.VersionLabel] != cluster.Version || json.Unmarshal(data, &r) != nil {
-		return record{}, fmt.Errorf("the ConfigMap %s is damaged, of a newer Glassroom, or sealed under another key; restore the key, or delete it", object.Name)
+		return record{}, fmt.Errorf("the ConfigMap %s is damaged, of a newer Glassroom, or sealed under another key; "+
+			"restore the key, or delete it", object.Name)
 	}
 	r.version = object.ResourceVersion
 	return r, nil
@@ -181,22 +185,22 @@ func (f *Front) insert(ctx context.Context, r record) (record, error) {
 		object, err = f.client.ConfigMaps.Create(ctx, object)
 	}
 	if err != nil {
-		return record{}, explain(err)
+		return record{}, asRefusal(err)
 	}
 	r.version = object.ResourceVersion
 	return r, nil
 }
 
-// errMoved says that another caller changed a record first.
-var errMoved = errors.New("the sandbox was changed meanwhile")
+// errChanged says that another caller changed a record first.
+var errChanged = errors.New("the sandbox was changed meanwhile")
 
-// change writes what edit makes of a record, starting over if another write comes
-// between. If edit declines or the record is gone, it returns what is there, and errMoved.
-func (f *Front) change(ctx context.Context, r record, edit func(*record) bool) (record, error) {
+// update writes what edit makes of a record, starting over if another write comes
+// between. If edit declines or the record is gone, it returns what is there, and errChanged.
+func (f *Front) update(ctx context.Context, r record, edit func(*record) bool) (record, error) {
 	for {
 		next := r
 		if !r.exists() || !edit(&next) {
-			return r, errMoved
+			return r, errChanged
 		}
 		object, err := f.seal(next)
 		if err == nil {
@@ -215,13 +219,13 @@ func (f *Front) change(ctx context.Context, r record, edit func(*record) bool) (
 	}
 }
 
-// remove deletes a record while it is still as meant, and then all that it held.
-// Otherwise it returns what is there, and errMoved.
-func (f *Front) remove(ctx context.Context, r record, meant func(record) bool) (record, error) {
-	for r.exists() && meant(r) {
+// remove deletes a record while it still matches, and then its Job and its saved state.
+// Otherwise it returns what is there, and errChanged.
+func (f *Front) remove(ctx context.Context, r record, matches func(record) bool) (record, error) {
+	for r.exists() && matches(r) {
 		err := f.client.ConfigMaps.Delete(ctx, r.name(), *metav1.NewRVDeletionPrecondition(r.version))
 		if err == nil {
-			f.vacate(ctx, r.Berth)
+			f.deleteJob(ctx, r.Pod)
 			f.warn("deleting a saved state", f.volume.discard(r.Saved))
 			return record{}, nil
 		} else if !apierrors.IsConflict(err) {
@@ -231,14 +235,14 @@ func (f *Front) remove(ctx context.Context, r record, meant func(record) bool) (
 			return r, err
 		}
 	}
-	return r, errMoved
+	return r, errChanged
 }
 
 func always(record) bool { return true }
 
-// lenient takes another caller's change for as good as one's own.
-func lenient(r record, err error) (record, error) {
-	if errors.Is(err, errMoved) {
+// ignoreChanged is for a write that another caller may as well have made first.
+func ignoreChanged(r record, err error) (record, error) {
+	if errors.Is(err, errChanged) {
 		return r, nil
 	}
 	return r, err

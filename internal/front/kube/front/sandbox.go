@@ -10,7 +10,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/glassroom-sandbox/glassroom/internal/front/e2b"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/egress"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
@@ -18,10 +17,10 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/wire"
 )
 
-// savePatience bounds a call that saves a sandbox, or waits for that.
-const savePatience = 6 * time.Minute
+// saveTimeout bounds a call that saves a sandbox, or waits for that.
+const saveTimeout = 6 * time.Minute
 
-// sandbox is one request's view of a record.
+// sandbox is a fleet.Sandbox: one request's view of a record.
 type sandbox struct {
 	front *Front
 	id    string
@@ -30,8 +29,7 @@ type sandbox struct {
 
 func (f *Front) sandboxOf(r record) *sandbox { return &sandbox{f, r.About.ID, r} }
 
-// Get returns a key's sandbox. Another key's is not found.
-func (f *Front) Get(ctx context.Context, key keys.Key, id string) (e2b.Sandbox, error) {
+func (f *Front) Get(ctx context.Context, key keys.Key, id string) (fleet.Sandbox, error) {
 	if !validID(id) {
 		return nil, fleet.NotFound(id)
 	}
@@ -42,24 +40,25 @@ func (f *Front) Get(ctx context.Context, key keys.Key, id string) (e2b.Sandbox, 
 	return f.sandboxOf(r), err
 }
 
-// Find asks the API server only for a sandbox that the mirror does not have yet.
-func (f *Front) Find(ctx context.Context, id string) (e2b.Sandbox, error) {
+// Find asks the API server only for a sandbox that the cache does not have yet.
+func (f *Front) Find(ctx context.Context, id string) (fleet.Sandbox, error) {
 	if !validID(id) {
-		return nil, nil
-	} else if m, _ := f.records.Get(sandboxName(id)); m.exists() {
+		return nil, fleet.NotFound(id)
+	}
+	if m, _ := f.records.Get(sandboxName(id)); m.exists() {
 		return f.sandboxOf(m.record), nil
-	} else if err := f.lookBeyond(); err != nil {
+	}
+	if err := f.allowCacheMiss(); err != nil {
 		return nil, err
 	}
 	r, err := f.read(ctx, sandboxName(id))
 	if !r.exists() {
-		return nil, err
+		return nil, cmp.Or(err, fleet.NotFound(id))
 	}
 	return f.sandboxOf(r), nil
 }
 
-// All is a moment behind the cluster.
-func (f *Front) All() (all []e2b.Sandbox) {
+func (f *Front) All() (all []fleet.Sandbox) {
 	for _, m := range f.records.All() {
 		if m.exists() && m.kind() == sandboxKind {
 			all = append(all, f.sandboxOf(m.record))
@@ -75,7 +74,7 @@ func (f *Front) List(ctx context.Context, key keys.Key) (list []fleet.Info, err 
 		if r.Phase == running && !r.mayPause() && time.Now().After(r.About.End) {
 			continue
 		}
-		if r, err = f.settle(ctx, r); err != nil {
+		if r, err = f.reconcile(ctx, r); err != nil {
 			return nil, err
 		} else if r.Phase == running || r.Saved != "" {
 			list = append(list, r.info())
@@ -93,12 +92,13 @@ func (s *sandbox) refresh(ctx context.Context) (err error) {
 	return err
 }
 
-// steadily repeats an operation for as long as others change the sandbox under it.
-func (s *sandbox) steadily(ctx context.Context, operation func() error) error {
+// retry repeats an operation for as long as others change the sandbox under it.
+func (s *sandbox) retry(ctx context.Context, operation func() error) error {
 	for {
-		if err := operation(); !errors.Is(err, errMoved) {
+		if err := operation(); !errors.Is(err, errChanged) {
 			return err
-		} else if err := s.refresh(ctx); err != nil {
+		}
+		if err := s.refresh(ctx); err != nil {
 			return err
 		}
 	}
@@ -106,58 +106,58 @@ func (s *sandbox) steadily(ctx context.Context, operation func() error) error {
 
 func (s *sandbox) errLost() error {
 	return refusal.New(http.StatusBadGateway,
-		"sandbox %s does not answer: its node %s may be lost, and a running sandbox is lost with it; create another", s.id, s.Berth.Node)
+		"sandbox %s does not answer: its node %s may be lost, and a running sandbox is lost with it; create another", s.id, s.Pod.Node)
 }
 
-// ask calls the pod of a running sandbox. If the sandbox turns out to be over, it returns errMoved.
-func (s *sandbox) ask(ctx context.Context, req wire.Request) (wire.Reply, error) {
+// call calls the pod of a running sandbox. If the sandbox turns out to be over, it returns errChanged.
+func (s *sandbox) call(ctx context.Context, req wire.Request) (wire.Reply, error) {
 	f := s.front
-	asking, cancel := context.WithTimeout(ctx, savePatience)
+	asking, cancel := context.WithTimeout(ctx, saveTimeout)
 	defer cancel()
-	reply, err := f.linkTo(s.Berth).call(asking, req)
+	reply, err := f.connTo(s.Pod).call(asking, req)
 	switch {
 	case errors.Is(err, errUnreachable):
-		return reply, s.explainSilence(ctx, err)
+		return reply, s.explainUnreachable(ctx, err)
 	case err != nil:
 		return reply, err
 	case !reply.Over:
 		return reply, reply.Err()
 	}
-	_, err = f.conclude(ctx, s.record, true)
-	return reply, cmp.Or(err, errMoved)
+	_, err = f.finishRun(ctx, s.record, true)
+	return reply, cmp.Or(err, errChanged)
 }
 
-// explainSilence returns errMoved if the pod was right not to answer.
-func (s *sandbox) explainSilence(ctx context.Context, silence error) error {
-	f, b := s.front, s.Berth
-	if failed, ok := errors.AsType[*net.OpError](silence); !ok || failed.Op != "dial" {
-		_, silence = f.linkTo(b).connect()
+// explainUnreachable returns errChanged if the pod is unreachable because its sandbox has stopped.
+func (s *sandbox) explainUnreachable(ctx context.Context, cause error) error {
+	f, ref := s.front, s.Pod
+	if failed, ok := errors.AsType[*net.OpError](cause); !ok || failed.Op != "dial" {
+		_, cause = f.connTo(ref).connect()
 	}
 	// A pod that has just ended refuses connections before its node reports that.
-	ending := silence == nil || errors.Is(silence, syscall.ECONNREFUSED)
-	late := time.Now().Add(dialPatience)
+	ending := cause == nil || errors.Is(cause, syscall.ECONNREFUSED)
+	late := time.Now().Add(dialTimeout)
 	return poll(ctx, 200*time.Millisecond, func() (bool, error) {
 		r, err := f.current(ctx, s.id)
 		switch {
 		case err != nil:
 			return false, err
-		case !runsAt(b)(r):
-			return false, errMoved
+		case !runsAt(ref)(r):
+			return false, errChanged
 		case ending && time.Now().Before(late):
 			return false, nil
 		case ending:
 			return false, refusal.New(http.StatusBadGateway, "the connection to the pod of sandbox %s broke; try again", s.id)
 		}
-		f.links.suspect(b.Node)
+		f.conns.suspect(ref.Node)
 		return false, s.errLost()
 	})
 }
 
-// whileRunning does an operation, or refuses a paused sandbox with a status.
-func (s *sandbox) whileRunning(ctx context.Context, status int, operation func() error) error {
-	return s.steadily(ctx, func() error {
+// whileRunning is retry for an operation that needs a pod.
+func (s *sandbox) whileRunning(ctx context.Context, operation func() error) error {
+	return s.retry(ctx, func() error {
 		if s.Phase != running {
-			return fleet.ErrPaused(s.id, status)
+			return fleet.ErrPaused
 		}
 		return operation()
 	})
@@ -166,53 +166,31 @@ func (s *sandbox) whileRunning(ctx context.Context, status int, operation func()
 func (s *sandbox) Kill(ctx context.Context, reason string) error {
 	ctx = context.WithoutCancel(ctx)
 	if s.Phase == running {
-		// If the pod does not hear this, it ends with its Job.
-		asking, cancel := context.WithTimeout(ctx, dialPatience)
+		// If the pod does not get this, it ends with its Job.
+		asking, cancel := context.WithTimeout(ctx, dialTimeout)
 		defer cancel()
-		_, _ = s.front.linkTo(s.Berth).call(asking, wire.Request{Op: wire.OpKill, Reason: reason})
+		_, _ = s.front.connTo(s.Pod).call(asking, wire.Request{Op: wire.OpKill, Reason: reason})
 	}
-	_, err := lenient(s.front.remove(ctx, s.record, always))
+	_, err := ignoreChanged(s.front.remove(ctx, s.record, always))
 	return err
 }
 
-// moveEnd has the pod move the sandbox's end, once its Job is sure to last that long.
-func (s *sandbox) moveEnd(ctx context.Context, op wire.Op, timeout time.Duration) error {
-	f := s.front
-	if p, err := f.plans(); err == nil { // the pod checks it too, but the Job would last too long
-		if err := fleet.CheckTimeout(timeout, p.policy.Limits.Time); err != nil {
+// SetTimeout has the pod move the sandbox's end, once its Job is sure to last that long.
+func (s *sandbox) SetTimeout(ctx context.Context, timeout time.Duration, onlyLater bool) error {
+	req := wire.Request{Op: wire.OpSetTimeout, Timeout: timeout}
+	if onlyLater {
+		req.Op = wire.OpExtend
+	}
+	return s.whileRunning(ctx, func() error {
+		if err := s.front.extendDeadline(ctx, s.Pod, time.Now().Add(timeout)); err != nil {
 			return err
 		}
-	}
-	if err := f.prolong(ctx, s.Berth, time.Now().Add(timeout)); err != nil {
-		return err
-	}
-	reply, err := s.ask(context.WithoutCancel(ctx), wire.Request{Op: op, Timeout: timeout})
-	if err != nil {
-		return err
-	}
-	_, err = f.note(ctx, s.record, reply.State)
-	return err
-}
-
-func (s *sandbox) SetTimeout(ctx context.Context, timeout time.Duration) error {
-	return s.whileRunning(ctx, http.StatusNotFound, func() error { return s.moveEnd(ctx, wire.OpSetTimeout, timeout) })
-}
-
-func (s *sandbox) Connect(ctx context.Context, key keys.Key, timeout time.Duration, filesOnly bool) (resumed bool, err error) {
-	err = s.steadily(ctx, func() error {
-		if resumed = s.Phase != running; !resumed {
-			return s.moveEnd(ctx, wire.OpExtend, timeout)
-		}
-		p, err := s.front.plans()
+		reply, err := s.call(context.WithoutCancel(ctx), req)
 		if err == nil {
-			err = fleet.CheckTimeout(timeout, p.policy.Limits.Time)
-		}
-		if err == nil {
-			s.record, err = s.front.resume(ctx, key, s.record, timeout, filesOnly)
+			_, err = s.front.saveState(ctx, s.record, reply.State)
 		}
 		return err
 	})
-	return resumed, err
 }
 
 func (s *sandbox) SetEgress(ctx context.Context, options egress.Options, internet *bool) error {
@@ -221,19 +199,19 @@ func (s *sandbox) SetEgress(ctx context.Context, options egress.Options, interne
 	if err := checkSize(settings); err != nil {
 		return err
 	}
-	return s.whileRunning(ctx, http.StatusConflict, func() error {
-		reply, err := s.ask(ctx, wire.Request{Op: wire.OpSetEgress, Egress: options, Internet: internet})
+	return s.whileRunning(ctx, func() error {
+		reply, err := s.call(ctx, wire.Request{Op: wire.OpSetEgress, Egress: options, Internet: internet})
 		if err != nil {
 			return err
 		}
 		// A resume takes its options from the record, so they go there even if a pause has come between.
-		b := s.Berth
-		now, err := s.front.change(ctx, s.record, func(next *record) bool {
-			later := next.Berth == b && next.EgressRevision > reply.State.Revision
+		ref := s.Pod
+		now, err := s.front.update(ctx, s.record, func(next *record) bool {
+			later := next.Pod == ref && next.EgressRevision > reply.State.Revision
 			next.About.Settings, next.EgressRevision = settings, reply.State.Revision
-			return !later && (next.Berth == b || next.Phase == paused && next.Saved == b.Name)
+			return !later && (next.Pod == ref || next.Phase == paused && next.Saved == ref.ID)
 		})
-		if errors.Is(err, errMoved) && now.Berth == b {
+		if errors.Is(err, errChanged) && now.Pod == ref {
 			return nil
 		}
 		return err
@@ -241,11 +219,11 @@ func (s *sandbox) SetEgress(ctx context.Context, options egress.Options, interne
 }
 
 func (s *sandbox) Samples(ctx context.Context) (samples []fleet.Sample, err error) {
-	err = s.steadily(ctx, func() error {
+	err = s.retry(ctx, func() error {
 		if s.Phase != running {
 			return nil
 		}
-		reply, err := s.ask(ctx, wire.Request{Op: wire.OpSamples})
+		reply, err := s.call(ctx, wire.Request{Op: wire.OpSamples})
 		samples = reply.Samples
 		return err
 	})
@@ -255,29 +233,27 @@ func (s *sandbox) Samples(ctx context.Context) (samples []fleet.Sample, err erro
 // Pause first frees the record from its Job, so that it outlives the pod whatever becomes of this front.
 func (s *sandbox) Pause(ctx context.Context, key keys.Key, filesOnly bool) error {
 	f, ctx := s.front, context.WithoutCancel(ctx)
-	return s.steadily(ctx, func() (err error) {
-		if s.Phase != running {
-			return fleet.ErrPausedAlready(s.id)
-		}
-		b, ticket := s.Berth, rand.Text()
-		if s.record, err = f.change(ctx, s.record, func(next *record) bool {
+	return s.whileRunning(ctx, func() (err error) {
+		ref, ticket := s.Pod, rand.Text()
+		if s.record, err = f.update(ctx, s.record, func(next *record) bool {
 			next.StoreTicket, next.Since, next.About.FilesOnly = cmp.Or(next.StoreTicket, ticket), time.Now(), filesOnly
-			return runsAt(b)(*next)
+			return runsAt(ref)(*next)
 		}); err != nil {
 			return err
 		}
 		var reply wire.Reply
-		if err = f.admitStored(ctx, key, s.record); err == nil {
-			if reply, err = s.ask(ctx, wire.Request{Op: wire.OpPause}); reply.Err() == nil {
+		if err = f.checkTicket(ctx, key, s.record, storeQuota, fleet.CheckStored); err == nil {
+			reply, err = s.call(ctx, wire.Request{Op: wire.OpPause, FilesOnly: filesOnly})
+			if reply.Err() == nil {
 				// Without a refusal, the pod has saved it or may yet.
-				if reply.Over && errors.Is(err, errMoved) {
+				if reply.Over && errors.Is(err, errChanged) {
 					return nil
 				}
 				return err
 			}
 		}
-		_, undoErr := lenient(f.change(ctx, s.record, func(next *record) bool {
-			ours := runsAt(b)(*next) && next.StoreTicket == ticket
+		_, undoErr := ignoreChanged(f.update(ctx, s.record, func(next *record) bool {
+			ours := runsAt(ref)(*next) && next.StoreTicket == ticket
 			next.StoreTicket = ""
 			return ours
 		}))

@@ -7,21 +7,19 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/templates"
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/cluster"
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/wire"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// The operator's ConfigMap holds wire.PolicyFile and settingsFile.
+// The operator's ConfigMap has wire.PolicyFile and settingsFile.
 const (
 	settingsName = "glassroom"
 	settingsFile = "settings.yaml"
@@ -30,8 +28,8 @@ const (
 
 // settings is the operator's ConfigMap, or why it cannot be used.
 type settings struct {
-	Version   int                 `yaml:"version"`
-	Templates map[string]template `yaml:"templates"`
+	Version   int                         `yaml:"version"`
+	Templates map[string]templateSettings `yaml:"templates"`
 	// WarmLife is how long an unclaimed pod lives.
 	WarmLife time.Duration `yaml:"warm_life"`
 	// KeepRecords is how long a record that reached no sink stays on the volume.
@@ -42,7 +40,7 @@ type settings struct {
 	err        error
 }
 
-type template struct {
+type templateSettings struct {
 	Image string `yaml:"image"`
 	Start string `yaml:"start"`
 	Ready string `yaml:"ready"`
@@ -74,43 +72,56 @@ func (s *settings) read(text string) error {
 	}
 	for name, t := range s.Templates {
 		if !templates.ValidName(name) || t.Warm < 0 || t.Warm > maxWarm {
-			return fmt.Errorf("template %.140q: a name has letters, digits, dots, dashes and underscores, and warm is from 0 to %d", name, maxWarm)
+			return fmt.Errorf("template %.140q: a name has letters, digits, dots, dashes and underscores, and warm is from 0 to %d",
+				name, maxWarm)
 		}
 	}
 	return nil
 }
 
-// plans is all that the operator has said, at one moment.
-type plans struct {
+// config is all that the operator has said, at one moment.
+type config struct {
 	settings
 	pod *corev1.PodTemplateSpec
 }
 
-func (f *Front) plans() (plans, error) {
+func (f *Front) config() (config, error) {
 	s, hasSettings := f.settings.Get(settingsName)
-	pod, hasPod := f.template.Get(cluster.TemplateName)
+	pod, hasPod := f.podSpec.Get(cluster.TemplateName)
 	if !hasSettings || !hasPod {
-		return plans{}, fmt.Errorf("the ConfigMap %s or the PodTemplate %s is missing; apply deploy/", settingsName, cluster.TemplateName)
+		return config{}, fmt.Errorf("the ConfigMap %s or the PodTemplate %s is missing; apply deploy/", settingsName, cluster.TemplateName)
 	} else if s.err != nil {
-		return plans{}, fmt.Errorf("the ConfigMap %s: %w", settingsName, s.err)
+		return config{}, fmt.Errorf("the ConfigMap %s: %w", settingsName, s.err)
 	}
-	return plans{s, pod}, cluster.CheckTemplate(pod)
+	return config{s, pod}, cluster.CheckTemplate(pod)
 }
 
-// templateNamed copies a template. Its image is settled, so that a paused sandbox
+func (f *Front) Template(name string) (templates.Template, error) {
+	p, err := f.config()
+	if err != nil {
+		return templates.Template{}, err
+	}
+	return p.template(name)
+}
+
+// Policy is the same for all templates. Its presets are not applied: each pod does that.
+func (f *Front) Policy(templates.Template) (*policy.Policy, error) {
+	p, err := f.config()
+	return p.policy, err
+}
+
+// template copies a template. Its image is filled in, so that a paused sandbox
 // resumes on the files that it had.
-func (p plans) templateNamed(name string) (templates.Template, error) {
-	name = strings.TrimSuffix(name, ":default")
+func (p config) template(name string) (templates.Template, error) {
 	t, ok := p.Templates[name]
 	if !ok && name != templates.Base && name != templates.Interpreter {
-		return templates.Template{}, refusal.New(http.StatusNotFound,
-			"template %.140q was not found; in place of `glassroom template create`, the operator lists it in the ConfigMap %s", name, settingsName)
+		return templates.Template{}, templates.ErrNotFound
 	}
 	return templates.Template{Name: name, Image: cmp.Or(t.Image, p.pod.Spec.Containers[0].Image), Start: t.Start, Ready: t.Ready}, nil
 }
 
-// recipe is the same for pods that can stand in for each other.
-func (p plans) recipe(t templates.Template) string {
+// poolID is the same for pods that can stand in for each other.
+func (p config) poolID(t templates.Template) string {
 	pod, _ := json.Marshal(p.pod) // it was decoded from JSON
 	sum := sha256.Sum256(fmt.Appendf(pod, "%d %q", wire.Version, []string{p.policyText, t.Image, t.Start, t.Ready}))
 	return hex.EncodeToString(sum[:8])

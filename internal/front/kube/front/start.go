@@ -5,7 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"math"
+	"io/fs"
 	"net/http"
 	"path"
 	"time"
@@ -16,16 +16,17 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/wire"
+	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 const (
-	// startPatience bounds a start, with the pull of its image and its template's commands.
-	startPatience = 5 * time.Minute
-	// pullPatience ends before the SDKs' 60 s, so that a client that waits is answered and the log has the cause.
-	pullPatience = 50 * time.Second
+	// startTimeout bounds a start, with the pull of its image and its template's commands.
+	startTimeout = 5 * time.Minute
+	// pullTimeout ends before the SDKs' 60 s, so that a client that waits is answered and the log has the cause.
+	pullTimeout = 50 * time.Second
 	// A front renews Since while it starts a sandbox. Others give up one that it has abandoned.
-	heartbeat    = 5 * time.Second
-	abandonedAge = 30 * time.Second
+	heartbeatEvery = 5 * time.Second
+	abandonedAge   = 30 * time.Second
 )
 
 // origin is what a sandbox starts from. The zero value is nothing.
@@ -34,167 +35,169 @@ type origin struct {
 	filesOnly      bool
 }
 
-// Create starts a sandbox from one of the key's snapshots, or else a template.
-func (f *Front) Create(ctx context.Context, key keys.Key, settings fleet.Settings, attempt string) (fleet.Info, error) {
-	p, err := f.plans()
-	if err != nil {
+func (f *Front) Start(ctx context.Context, key keys.Key, a fleet.About, p *policy.Policy, snapshot *fleet.Snapshot) (fleet.Info, error) {
+	if err := checkSize(a.Settings); err != nil {
 		return fleet.Info{}, err
 	}
-	t, templateErr := p.templateNamed(settings.TemplateID)
-	var from record
-	if templateErr != nil || f.mayHaveSnapshot(key, settings.TemplateID) {
-		if from, err = f.findSnapshot(ctx, key, settings.TemplateID); err != nil {
-			return fleet.Info{}, err
+	// The pod checks this too, but would be spent. Only a pod knows what presets allow.
+	if _, err := a.FilterWithin(p); err != nil && len(p.Use) == 0 {
+		return fleet.Info{}, err
+	}
+	var from origin
+	if snapshot != nil {
+		r, err := f.read(ctx, snapshotName(snapshot))
+		if !r.exists() {
+			return fleet.Info{}, cmp.Or(err, fleet.ErrSnapshotGone)
 		}
+		from = origin{r.Saved, r.Lineage, snapshot.FilesOnly}
 	}
-	var about fleet.About
-	if from.exists() {
-		about = fleet.NewAbout(key, from.Snapshot.Under(settings), from.Snapshot.Template)
-	} else if settings.TemplateID = t.Name; templateErr == nil {
-		about = fleet.NewAbout(key, settings, t)
-	} else {
-		return fleet.Info{}, templateErr
-	}
-	if attempt != "" {
-		about.ID = f.seed.sandboxID(key.ID, attempt)
-	}
-	return f.create(ctx, key, p, about, from.asOrigin())
-}
-
-func (f *Front) create(ctx context.Context, key keys.Key, p plans, about fleet.About, from origin) (fleet.Info, error) {
-	_, err := about.Egress.Compile(true) // the pod checks it too, but would be spent
-	if err = errors.Join(err, checkSize(about.Settings), fleet.CheckTimeout(about.Timeout, p.policy.Limits.Time)); err != nil {
-		return fleet.Info{}, err
-	}
-	// A pause at the timeout is never refused, so the quota is held here.
-	if about.AutoPause && f.held(storeQuota, key.ID, math.MaxUint64) >= key.Quota.Stored {
-		return fleet.Info{}, key.Quota.ErrStored()
+	if a.IdempotencyKey != "" {
+		a.ID = f.secret.sandboxID(key.ID, a.IdempotencyKey)
 	}
 	for {
-		r, err := f.insert(context.WithoutCancel(ctx), record{Phase: starting, Since: time.Now(), About: about, RunTicket: rand.Text()})
+		r, err := f.insert(context.WithoutCancel(ctx), record{Phase: starting, Since: time.Now(), About: a, RunTicket: rand.Text()})
 		if err == nil {
-			r, err = f.start(ctx, key, p, r, from, about.Timeout)
-		} else if apierrors.IsAlreadyExists(err) { // the same attempt, made before
-			if r, err = f.current(ctx, about.ID); err == nil && !r.exists() {
+			r, err = f.start(ctx, key, r, from, a.Timeout)
+		} else if apierrors.IsAlreadyExists(err) { // another front has had the same request
+			if r, err = f.current(ctx, a.ID); err == nil && !r.exists() {
 				continue
 			}
+		}
+		if snapshot != nil && errors.Is(err, fs.ErrNotExist) {
+			err = errors.Join(fleet.ErrSnapshotGone, err)
 		}
 		return r.info(), err
 	}
 }
 
 // start gives a record that this caller has set starting a running sandbox, or else undoes that.
-func (f *Front) start(ctx context.Context, key keys.Key, p plans, r record, from origin, timeout time.Duration) (record, error) {
+func (f *Front) start(ctx context.Context, key keys.Key, r record, from origin, timeout time.Duration) (record, error) {
 	f.starts.RLock()
 	defer f.starts.RUnlock()
 	detached := context.WithoutCancel(ctx)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(f.closing, func() { cancel(refusal.New(http.StatusServiceUnavailable, "the front is shutting down; try again")) })()
+	defer context.AfterFunc(f.closing, func() { cancel(fleet.ErrShuttingDown) })()
 	ours := func(now record) bool { return now.Phase == starting && now.RunTicket == r.RunTicket }
-	go f.vouch(ctx, cancel, r, ours)
+	go f.sendHeartbeats(ctx, cancel, r, ours)
 
-	b, state, err := f.launch(ctx, key, p, r, from, timeout)
+	ref, state, err := f.launch(ctx, key, r, from, timeout)
 	var now record
 	if err == nil {
-		now, err = f.change(detached, r, func(next *record) bool {
+		now, err = f.update(detached, r, func(next *record) bool {
 			was := *next
-			next.Phase, next.Berth, next.Saved, next.StoreTicket = running, b, "", ""
-			next.Lineage, next.Revision, next.EgressRevision = cmp.Or(from.lineage, b.Name), 0, 0
-			next.adopt(state)
+			next.Phase, next.Pod, next.Saved, next.StoreTicket = running, ref, "", ""
+			next.Lineage, next.Revision, next.EgressRevision = cmp.Or(from.lineage, ref.ID), 0, 0
+			next.applyState(state)
 			return ours(was)
 		})
-		// After any other error the write may have been made, so the patrol decides.
+		// After any other error the write may have been made, so cleanUp decides.
 		if err == nil {
 			f.warn("deleting a saved state", f.volume.discard(r.Saved))
 			return now, nil
-		} else if !errors.Is(err, errMoved) {
+		} else if !errors.Is(err, errChanged) {
 			return r, err
 		}
 		err = fleet.NotFound(r.About.ID)
 	}
-	if _, refused := errors.AsType[*refusal.Error](err); !refused && ctx.Err() == nil {
-		f.failures.Add(1)
-	}
-	f.vacate(detached, b)
-	_, undoErr := lenient(f.giveUp(detached, r, ours))
+	f.counters.CountFailure(ctx, err)
+	f.deleteJob(detached, ref)
+	_, undoErr := ignoreChanged(f.undoStart(detached, r, ours))
 	f.warn("undoing a start", undoErr)
 	return r, err
 }
 
-// vouch keeps a start from being taken for abandoned, and cancels one that is killed or too slow.
-func (f *Front) vouch(ctx context.Context, cancel context.CancelCauseFunc, r record, ours func(record) bool) {
-	for id, late := r.About.ID, time.After(startPatience); ; {
+// sendHeartbeats keeps a start from being taken for abandoned, and cancels one that is killed or too slow.
+func (f *Front) sendHeartbeats(ctx context.Context, cancel context.CancelCauseFunc, r record, ours func(record) bool) {
+	for id, late := r.About.ID, time.After(startTimeout); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-late:
-			cancel(refusal.New(http.StatusServiceUnavailable, "the sandbox's pod did not start within %s; try again later", startPatience))
-		case <-time.After(heartbeat):
+			cancel(refusal.New(http.StatusServiceUnavailable, "the sandbox's pod did not start within %s; try again later", startTimeout))
+		case <-time.After(heartbeatEvery):
 			var err error
-			if r, err = f.change(ctx, r, func(next *record) bool { next.Since = time.Now(); return ours(*next) }); errors.Is(err, errMoved) {
+			r, err = f.update(ctx, r, func(next *record) bool {
+				next.Since = time.Now()
+				return ours(*next)
+			})
+			if errors.Is(err, errChanged) {
 				cancel(fleet.NotFound(id))
 			}
 		}
 	}
 }
 
-// launch returns a berth even if it fails in it.
-func (f *Front) launch(ctx context.Context, key keys.Key, p plans, r record, from origin, timeout time.Duration) (b berth, _ wire.State, err error) {
-	if err = f.admitRun(ctx, key, r); err == nil {
-		b, err = f.obtain(ctx, p, r.About, timeout)
+// launch returns the pod even if it fails in it.
+func (f *Front) launch(ctx context.Context, key keys.Key, r record, from origin, timeout time.Duration) (podRef, wire.State, error) {
+	p, err := f.config()
+	if err == nil {
+		err = f.checkTicket(ctx, key, r, runQuota, fleet.CheckRunning)
 	}
 	if err != nil {
-		return b, wire.State{}, err
+		return podRef{}, wire.State{}, err
+	}
+	ref, warm, err := f.acquirePod(ctx, p, r.About, timeout)
+	switch {
+	case err != nil:
+		return ref, wire.State{}, err
+	case from.saved != "":
+	case warm:
+		f.counters.WarmStarts.Add(1)
+	default:
+		f.counters.ColdStarts.Add(1)
 	}
 	about := r.About
-	about.AccessToken, about.TrafficToken, about.Metadata = "", "", nil // these are the fronts' business
-	req := wire.Request{Op: wire.OpLaunch, Launch: &fleet.Launch{About: about, Timeout: timeout, FilesOnly: from.filesOnly, Resume: r.Saved != ""}}
+	about.AccessToken, about.TrafficToken, about.IdempotencyKey, about.Metadata = "", "", "", nil // only the fronts need these
+	req := wire.Request{Op: wire.OpLaunch, Launch: &wire.Launch{About: about, Timeout: timeout, FilesOnly: from.filesOnly}}
+	req.Launch.Resume = r.Saved != ""
 	if from.saved != "" {
-		req.Launch.From, req.SnapshotKey = path.Join(wire.BerthDir, wire.RestoreFolder), f.seed.snapshotKey(from.lineage)
-		if err := f.volume.lend(from.saved, b.Name); err != nil {
-			return b, wire.State{}, err
+		req.Launch.From, req.SnapshotKey = path.Join(wire.PodDir, wire.RestoreFolder), f.secret.snapshotKey(from.lineage)
+		if err := f.volume.linkInto(from.saved, ref.ID); err != nil {
+			return ref, wire.State{}, err
 		}
 	}
-	reply, err := f.linkTo(b).call(ctx, req)
+	reply, err := f.connTo(ref).call(ctx, req)
 	if err = cmp.Or(err, reply.Err()); err != nil {
-		return b, wire.State{}, err
+		return ref, wire.State{}, err
 	}
 	// The claim allowed a minute for the start.
 	if time.Since(r.Since) > time.Minute {
-		err = f.prolong(ctx, b, reply.State.End)
+		err = f.extendDeadline(ctx, ref, reply.State.End)
 	}
-	return b, reply.State, err
+	return ref, reply.State, err
 }
 
-// giveUp undoes a start: a sandbox that was paused is so again, and a new one is gone.
-func (f *Front) giveUp(ctx context.Context, r record, meant func(record) bool) (record, error) {
+// undoStart undoes a start: a sandbox that was paused is so again, and a new one is gone.
+func (f *Front) undoStart(ctx context.Context, r record, matches func(record) bool) (record, error) {
 	if r.Saved == "" {
-		return f.remove(ctx, r, meant)
+		return f.remove(ctx, r, matches)
 	}
-	return f.change(ctx, r, func(next *record) bool {
+	return f.update(ctx, r, func(next *record) bool {
 		was := *next
 		next.Phase, next.RunTicket = paused, ""
-		return meant(was)
+		return matches(was)
 	})
 }
 
-// resume returns errMoved if another caller is first.
-func (f *Front) resume(ctx context.Context, key keys.Key, r record, timeout time.Duration, filesOnly bool) (record, error) {
-	p, err := f.plans()
-	if err != nil {
-		return r, err
-	}
-	r, err = f.change(context.WithoutCancel(ctx), r, func(next *record) bool {
-		was := next.Phase
-		next.Phase, next.Since, next.RunTicket = starting, time.Now(), rand.Text()
-		return was == paused
+func (s *sandbox) Resume(ctx context.Context, key keys.Key, timeout time.Duration, filesOnly bool) error {
+	f := s.front
+	return s.retry(ctx, func() error {
+		if s.Phase == running {
+			return fleet.ErrRunning
+		}
+		r, err := f.update(context.WithoutCancel(ctx), s.record, func(next *record) bool {
+			was := next.Phase
+			next.Phase, next.Since, next.RunTicket = starting, time.Now(), rand.Text()
+			return was == paused
+		})
+		if err == nil {
+			r, err = f.start(ctx, key, r, origin{r.Saved, r.Lineage, filesOnly || r.About.FilesOnly}, timeout)
+		}
+		if err == nil {
+			s.record = r
+			f.counters.Resumes.Add(1)
+		}
+		return err
 	})
-	if err != nil {
-		return r, err
-	}
-	if r, err = f.start(ctx, key, p, r, origin{r.Saved, r.Lineage, filesOnly || r.About.FilesOnly}, timeout); err == nil {
-		f.resumes.Add(1)
-	}
-	return r, err
 }

@@ -13,34 +13,35 @@ import (
 // sweep removes the folders of the shared volume that nothing refers to.
 //
 // What refers to a folder is made before it. So the folders are listed first, and
-// then the API server is asked, not a mirror, whether anything still does.
+// then the API server is asked, not a cache, whether anything still does.
 func (f *Front) sweep(ctx context.Context) error {
-	berths, berthsErr := os.ReadDir(f.volume.path(cluster.BerthsFolder))
+	pods, podsErr := os.ReadDir(f.volume.path(cluster.PodsFolder))
 	saved, savedErr := os.ReadDir(f.volume.path(savedFolder))
-	if err := errors.Join(berthsErr, savedErr); err != nil {
+	if err := errors.Join(podsErr, savedErr); err != nil {
 		return err
 	}
-	used := map[string]bool{} // by the name of a berth or a saved state
+	used := map[string]bool{} // by the name of a pod's folder or a saved state
 	unused := func(folders []os.DirEntry) []os.DirEntry {
-		return slices.DeleteFunc(folders, func(folder os.DirEntry) bool { return used[strings.TrimSuffix(folder.Name(), lendingSuffix)] })
+		return slices.DeleteFunc(folders, func(folder os.DirEntry) bool { return used[strings.TrimSuffix(folder.Name(), stagingSuffix)] })
 	}
 	for _, j := range f.jobs.All() {
-		used[j.berth] = true
+		used[j.podID] = true
 	}
 	for _, pod := range f.pods.All() {
-		used[pod.Berth] = true
+		used[pod.ID] = true
 	}
 	for _, m := range f.records.All() {
 		used[m.folder()] = true
 	}
-	if berths, saved = unused(berths), unused(saved); len(berths)+len(saved) == 0 {
+	pods, saved = unused(pods), unused(saved)
+	if len(pods)+len(saved) == 0 {
 		return nil
 	}
-	if err := f.markUsed(ctx, slices.Concat(berths, saved), used); err != nil {
+	if err := f.markUsed(ctx, slices.Concat(pods, saved), used); err != nil {
 		return err
 	}
 	var errs []error
-	for _, folder := range unused(berths) {
+	for _, folder := range unused(pods) {
 		errs = append(errs, f.volume.clear(folder.Name()))
 	}
 	for _, folder := range unused(saved) {
@@ -53,14 +54,14 @@ func (f *Front) sweep(ctx context.Context) error {
 func (f *Front) markUsed(ctx context.Context, folders []os.DirEntry, used map[string]bool) error {
 	var names []string
 	for _, folder := range folders {
-		if name := strings.TrimSuffix(folder.Name(), lendingSuffix); validID(name) {
+		if name := strings.TrimSuffix(folder.Name(), stagingSuffix); validID(name) {
 			names = append(names, name)
 		} else {
 			used[name] = true // it is not ours
 		}
 	}
 	for some := range slices.Chunk(names, 200) {
-		selector := cluster.Selector{Labels: cluster.BerthLabel + " in (" + strings.Join(some, ",") + ")"}
+		selector := cluster.Selector{Labels: cluster.PodIDLabel + " in (" + strings.Join(some, ",") + ")"}
 		jobs, jobsErr := f.client.Jobs.List(ctx, selector)
 		pods, podsErr := f.client.Pods.List(ctx, selector)
 		records, recordsErr := f.client.ConfigMaps.List(ctx, selector)
@@ -68,13 +69,13 @@ func (f *Front) markUsed(ctx context.Context, folders []os.DirEntry, used map[st
 			return err
 		}
 		for _, object := range jobs {
-			used[object.Labels[cluster.BerthLabel]] = true
+			used[object.Labels[cluster.PodIDLabel]] = true
 		}
 		for _, object := range pods {
-			used[object.Labels[cluster.BerthLabel]] = true
+			used[object.Labels[cluster.PodIDLabel]] = true
 		}
 		for _, object := range records {
-			used[object.Labels[cluster.BerthLabel]] = true
+			used[object.Labels[cluster.PodIDLabel]] = true
 		}
 	}
 	return nil
@@ -82,9 +83,9 @@ func (f *Front) markUsed(ctx context.Context, folders []os.DirEntry, used map[st
 
 // sweepRecords removes the records that have had their time on the volume.
 func (f *Front) sweepRecords() error {
-	p, err := f.plans()
+	p, err := f.config()
 	if err != nil {
-		return nil // the pool's keeper tells of that
+		return nil // maintainPoolsLoop logs that
 	}
 	return f.volume.expireRecords(p.KeepRecords)
 }

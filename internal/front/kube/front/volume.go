@@ -15,7 +15,7 @@ import (
 
 // volume is the path of the shared volume:
 //
-//	berths/BERTH/    all that one pod sees of it, but for the budgets
+//	berths/POD_ID/   all that one pod sees of it, but for the budgets
 //	budgets/         the day and month ledgers
 //	saved/NAME/      paused sandboxes and snapshots, which no pod sees
 //	records/NAME     records that reached no sink
@@ -33,20 +33,20 @@ func (v volume) path(elem ...string) string {
 }
 
 func (v volume) prepare() (err error) {
-	for _, folder := range []string{cluster.BerthsFolder, cluster.BudgetsFolder, savedFolder, recordsFolder} {
+	for _, folder := range []string{cluster.PodsFolder, cluster.BudgetsFolder, savedFolder, recordsFolder} {
 		err = errors.Join(err, os.MkdirAll(v.path(folder), 0o700))
 	}
 	return err
 }
 
-// open makes a berth's folder, which the kubelet would make for root.
-func (v volume) open(berth string) error { return os.Mkdir(v.path(cluster.BerthsFolder, berth), 0o700) }
+// open makes a pod's folder, which the kubelet would make for root.
+func (v volume) open(podID string) error { return os.Mkdir(v.path(cluster.PodsFolder, podID), 0o700) }
 
 // collect moves a folder that a pod has saved out of its reach, and reports whether
 // it is there now. Any number of fronts may try.
-func (v volume) collect(berth, folder, name string) (bool, error) {
+func (v volume) collect(podID, folder, name string) (bool, error) {
 	to := v.path(savedFolder, name)
-	moveErr := os.Rename(v.path(cluster.BerthsFolder, berth, folder), to)
+	moveErr := os.Rename(v.path(cluster.PodsFolder, podID, folder), to)
 	info, err := os.Lstat(to)
 	switch {
 	case err == nil:
@@ -57,10 +57,10 @@ func (v volume) collect(berth, folder, name string) (bool, error) {
 	return false, errors.Join(moveErr, err)
 }
 
-// lend gives a berth a saved state, as hard links.
-func (v volume) lend(name, berth string) error {
+// linkInto gives a pod a saved state, as hard links.
+func (v volume) linkInto(name, podID string) error {
 	// The links are made where the pod cannot lead them astray.
-	staged := v.path(savedFolder, berth+lendingSuffix)
+	staged := v.path(savedFolder, podID+stagingSuffix)
 	err := os.Mkdir(staged, 0o700)
 	memory := snapshot.MemoryNames()
 	for _, file := range append(memory[:], snapshot.ManifestName, snapshot.FilesName) {
@@ -69,7 +69,7 @@ func (v volume) lend(name, berth string) error {
 		}
 	}
 	if err == nil {
-		err = os.Rename(staged, v.path(cluster.BerthsFolder, berth, wire.RestoreFolder))
+		err = os.Rename(staged, v.path(cluster.PodsFolder, podID, wire.RestoreFolder))
 	}
 	if err != nil {
 		return errors.Join(fmt.Errorf("giving a pod its saved state: %w", err), os.RemoveAll(staged))
@@ -77,7 +77,7 @@ func (v volume) lend(name, berth string) error {
 	return nil
 }
 
-const lendingSuffix = ".lending"
+const stagingSuffix = ".lending"
 
 // discard takes an empty name for none.
 func (v volume) discard(name string) error {
@@ -87,15 +87,15 @@ func (v volume) discard(name string) error {
 	return os.RemoveAll(v.path(savedFolder, name))
 }
 
-// clear removes the folder of a berth that is gone, and keeps a record that is in it.
-func (v volume) clear(berth string) error {
-	record := v.path(cluster.BerthsFolder, berth, wire.RecordFile)
+// clear removes the folder of a pod that is gone, and keeps a record that is in it.
+func (v volume) clear(podID string) error {
+	record := v.path(cluster.PodsFolder, podID, wire.RecordFile)
 	if info, err := os.Lstat(record); err == nil && info.Mode().IsRegular() {
-		if err := os.Rename(record, v.path(recordsFolder, berth+".jsonl")); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := os.Rename(record, v.path(recordsFolder, podID+".jsonl")); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
-	return os.RemoveAll(v.path(cluster.BerthsFolder, berth))
+	return os.RemoveAll(v.path(cluster.PodsFolder, podID))
 }
 
 func (v volume) expireRecords(age time.Duration) error {

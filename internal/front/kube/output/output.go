@@ -1,7 +1,7 @@
 // Package output carries a task's streams from its pod to its caller. Both ends
 // are outside the sandbox.
 //
-// The way is the pod's log, which merges streams, holds back part of a line, and
+// The way is the pod's log, which merges streams, buffers part of a line, and
 // may be rotated. So each write is a line of its own:
 //
 //	12 out "text, quoted as in Go\n"

@@ -9,103 +9,148 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
-	"strconv"
-	"sync"
 	"time"
 
 	"golang.org/x/net/netutil"
 
-	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/runner"
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/wire"
 	"github.com/glassroom-sandbox/glassroom/internal/store/snapshot"
 )
 
 const (
 	maxConnections = 256
-	// linger lets the fronts hear from the pod itself that its sandbox is over.
+	// linger lets the fronts learn from the pod itself that its sandbox has stopped.
 	linger = 500 * time.Millisecond
 )
 
-// pod answers the fronts.
-type pod struct {
-	config fleet.Config
-	setup  wire.Setup
-	solo   *fleet.Solo
-	// failed is closed if the launch fails.
-	failed chan struct{}
-
-	mu       sync.Mutex
-	claimed  bool
-	sandbox  *fleet.Sandbox // nil until it is launched
-	revision int64
+// Config is what a pod needs.
+type Config struct {
+	runner.Config
+	// SetupDir and Dir are where wire.SetupDir and wire.PodDir are mounted.
+	SetupDir, Dir string
+	// Listen opens wire.Port, which tells the kubelet that the pod is ready. Serve leaves it open.
+	Listen func() (net.Listener, error)
 }
 
 // Serve returns when the sandbox has ended or paused. If ctx ends first, the
 // sandbox does whichever its client chose for the timeout.
-func Serve(ctx context.Context, config fleet.Config) error {
-	p := &pod{config: config, failed: make(chan struct{})}
-	data, err := os.ReadFile(filepath.Join(wire.SetupDir, wire.SetupFile))
+func Serve(ctx context.Context, config Config) error {
+	s := &sandbox{config: config}
+	data, err := os.ReadFile(filepath.Join(config.SetupDir, wire.SetupFile))
 	if err != nil {
 		return fmt.Errorf("%w; this command is for the pods that glassroom-kube makes", err)
 	}
-	if json.Unmarshal(data, &p.setup) != nil || p.setup.V != wire.Version || len(p.setup.Key) != ed25519.PrivateKeySize {
+	if json.Unmarshal(data, &s.setup) != nil || s.setup.V != wire.Version || len(s.setup.Key) != ed25519.PrivateKeySize {
 		return errors.New("the front is of another version than this image; build the image again")
 	}
-	if err := snapshot.SetKey(config.Store, p.setup.SnapshotKey); err != nil {
+	if err := snapshot.SetKey(config.Store, s.setup.SnapshotKey); err != nil {
 		return err
 	}
-	if p.solo, err = fleet.OpenSolo(config, p.setup.Template, filepath.Join(wire.BerthDir, wire.PausedFolder)); err != nil {
-		return err
+	ctx, s.finish = context.WithCancel(ctx)
+	defer s.finish()
+	if s.setup.Warm {
+		if s.warm, err = s.start(ctx, runner.Origin{}); err != nil {
+			return err
+		}
+		s.warm.WarmUp(ctx)
 	}
-	err = errors.Join(p.serve(ctx), p.solo.Close())
+	listener, err := config.Listen()
+	if err == nil {
+		go s.accept(netutil.LimitListener(listener, maxConnections))
+		s.sampleUntil(ctx)
+	}
+	err = errors.Join(err, s.stop())
 	time.Sleep(linger)
 	return err
 }
 
-func (p *pod) serve(ctx context.Context) error {
-	if p.setup.Warm {
-		if err := p.solo.Warm(ctx); err != nil {
-			return err
+func (s *sandbox) sampleUntil(ctx context.Context) {
+	for tick := time.Tick(2 * time.Second); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+		if r := s.run.Load(); r != nil {
+			r.Sample()
 		}
 	}
-	// The open port tells the kubelet that the pod is ready. It closes with the process.
-	listener, err := net.Listen("tcp", ":"+strconv.Itoa(wire.Port))
-	if err != nil {
-		return err
-	}
-	go p.accept(netutil.LimitListener(listener, maxConnections))
-	select {
-	case <-ctx.Done():
-	case <-p.solo.Done():
-	case <-p.failed:
-	}
-	return nil
 }
 
-func (p *pod) accept(listener net.Listener) {
+func (s *sandbox) accept(listener net.Listener) {
 	for {
 		conn, err := listener.Accept()
-		if err != nil {
-			p.config.Notice(err.Error())
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil:
+			s.config.Notice(err.Error())
 			time.Sleep(time.Second)
-			continue
+		default:
+			go s.serveFront(conn)
 		}
-		go func() {
-			session, err := wire.Server(context.Background(), conn, p.setup.Key, p.setup.Front)
-			if err != nil {
-				return // the kubelet's probe, or a stranger
-			}
-			defer session.Close()
-			for {
-				stream, err := session.Accept()
-				if err != nil {
-					return
-				}
-				go p.answer(stream)
-			}
-		}()
 	}
+}
+
+func (s *sandbox) serveFront(conn net.Conn) {
+	session, err := wire.Server(context.Background(), conn, s.setup.Key, s.setup.Front)
+	if err != nil {
+		return // the kubelet's probe, or a stranger
+	}
+	defer session.Close()
+	for {
+		stream, err := session.Accept()
+		if err != nil {
+			return
+		}
+		go s.serveStream(stream)
+	}
+}
+
+// serveStream answers one request. It goes on if its front dies, so that no change is left half done.
+func (s *sandbox) serveStream(stream net.Conn) {
+	defer stream.Close()
+	req, err := wire.Read[wire.Request](stream)
+	if err != nil {
+		return
+	}
+	ctx, r := context.Background(), s.run.Load()
+	var reply wire.Reply
+	if req.Op == wire.OpSamples && r != nil {
+		reply.Samples = r.Samples(ctx)
+	} else {
+		reply, err = s.change(ctx, req)
+	}
+	var port net.Conn
+	if req.Op == wire.OpDial && err == nil {
+		port, err = s.run.Load().DialPort(ctx, req.Port)
+		reply.Over = s.run.Load().Ended()
+	}
+	if refused, ok := errors.AsType[*refusal.Error](err); ok {
+		reply.Refusal = refused
+	} else if err != nil {
+		reply.Failure = err.Error()
+	}
+	_ = wire.Write(stream, reply) // after a failure, the reads of join fail too
+	if port != nil {
+		join(stream, port)
+	}
+}
+
+// join copies between a front and a port. The front's end of input means that its client has left.
+func join(stream, port net.Conn) {
+	go func() {
+		_, _ = io.Copy(stream, port) // a broken connection is an ended one
+		stream.Close()
+	}()
+	_, _ = io.Copy(port, stream)
+	port.Close()
+	_ = stream.SetWriteDeadline(time.Now())
+	_, _ = io.Copy(io.Discard, stream) // unread data would block the front's writes
 }

@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	startPatience = 5 * time.Minute
-	pullPatience  = 2 * time.Minute
+	startTimeout = 5 * time.Minute
+	pullTimeout  = 2 * time.Minute
 	// linger is how long the Job and its output outlast a caller that has died.
 	linger = 10 * time.Minute
 )
@@ -56,11 +56,11 @@ func (t Task) Run(ctx context.Context, c *cluster.Client) (status int, err error
 	if err != nil {
 		return 0, err
 	}
-	if err := c.GiveSetup(ctx, job, map[string][]byte{wire.PolicyFile: t.Policy}); err != nil {
+	if err := c.CreateSetup(ctx, job, map[string][]byte{wire.PolicyFile: t.Policy}); err != nil {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, c.DeleteJob(context.WithoutCancel(ctx), job.Name, job.UID)) }()
-	return t.attend(ctx, c, job)
+	return t.wait(ctx, c, job)
 }
 
 func (t Task) plan() (cluster.Plan, error) {
@@ -68,33 +68,36 @@ func (t Task) plan() (cluster.Plan, error) {
 	if err != nil {
 		return cluster.Plan{}, err
 	}
-	berth := fleet.NewID()
-	plan := cluster.Plan{Name: "task-" + berth, Kind: cluster.TaskKind, Berth: berth, Image: t.Image, Policy: p, Command: t.Command, Linger: linger}
+	id := fleet.NewID()
+	plan := cluster.Plan{
+		Name: "task-" + id, Kind: cluster.TaskKind, PodID: id,
+		Image: t.Image, Policy: p, Command: t.Command, Linger: linger,
+	}
 	if p.Limits.Time > 0 {
-		plan.Deadline = startPatience + p.Limits.Time.Std() + time.Minute // the pod ends the command itself, with 124
+		plan.Deadline = startTimeout + p.Limits.Time.Std() + time.Minute // the pod ends the command itself, with 124
 	}
 	return plan, nil
 }
 
-func (t Task) attend(ctx context.Context, c *cluster.Client, job *batchv1.Job) (int, error) {
+func (t Task) wait(ctx context.Context, c *cluster.Client, job *batchv1.Job) (int, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	pods, err := c.WatchPod(ctx, cluster.Selector{Labels: cluster.BerthLabel + "=" + job.Labels[cluster.BerthLabel]})
+	pods, err := c.WatchPod(ctx, cluster.Selector{Labels: cluster.PodIDLabel + "=" + job.Labels[cluster.PodIDLabel]})
 	if err != nil {
 		return 0, err
 	}
-	late, pulls := time.Now().Add(startPatience), cluster.Pulls{Patience: pullPatience}
+	late, pulls := time.Now().Add(startTimeout), cluster.PullWaiter{Timeout: pullTimeout}
 	pod, err := pods.Await(ctx, func(pod cluster.Pod, exists bool) (bool, error) {
 		if !exists {
-			pod.Trouble = c.WhyNoPod(ctx, job.UID)
+			pod.Problem = c.WhyNoPod(ctx, job.UID)
 		}
-		switch err := pulls.Judge(pod.Trouble); {
+		switch err := pulls.Check(pod.Problem); {
 		case pod.Started:
 			return true, nil
 		case err != nil:
 			return false, err
 		case time.Now().After(late):
-			return false, fmt.Errorf("the pod did not start within %s; see `kubectl get events`", startPatience)
+			return false, fmt.Errorf("the pod did not start within %s; see `kubectl get events`", startTimeout)
 		}
 		return false, nil
 	})
@@ -121,8 +124,8 @@ func (t Task) attend(ctx context.Context, c *cluster.Client, job *batchv1.Job) (
 		return 0, fmt.Errorf("the command exited %d, but its output is not whole: %w", pod.Exit, err)
 	}
 	// Any other reason is the cluster's, and not in the output.
-	if pod.Trouble != nil && pod.Trouble.Reason != "Error" && pod.Trouble.Reason != "OOMKilled" {
-		return 0, pod.Trouble
+	if pod.Problem != nil && pod.Problem.Reason != "Error" && pod.Problem.Reason != "OOMKilled" {
+		return 0, pod.Problem
 	}
 	return pod.Exit, nil
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// CheckPolicy refuses the keys of a policy that a pod could not hold.
+// CheckPolicy refuses the keys of a policy that a pod could not enforce.
 func CheckPolicy(p *policy.Policy) error {
 	var errs []error
 	refuse := func(set bool, key, why string) {
@@ -25,7 +25,7 @@ func CheckPolicy(p *policy.Policy) error {
 	for key, paths := range map[string][]string{"filesystem.read": p.Filesystem.Read, "filesystem.write": p.Filesystem.Write} {
 		for i, path := range paths {
 			refuse(subpath.Within(path, Home) || path == "/", fmt.Sprintf("%s[%d]", key, i),
-				Home+" holds the pod's keys, and relative paths start there; name another path of the pod")
+				Home+" has the pod's keys, and relative paths start there; name another path of the pod")
 		}
 	}
 	return errors.Join(errs...)

@@ -15,8 +15,8 @@ import (
 	"github.com/hashicorp/yamux"
 )
 
-// handshakePatience is for a pod that is short of CPU.
-const handshakePatience = 20 * time.Second
+// handshakeTimeout is for a pod that is short of CPU.
+const handshakeTimeout = 20 * time.Second
 
 // Client is a front's end of a connection, and Server a pod's. Each proves its
 // own key with TLS 1.3 and accepts only the peer's. They close conn if that fails.
@@ -33,7 +33,7 @@ func open(
 	ctx context.Context, conn net.Conn, own ed25519.PrivateKey, peer ed25519.PublicKey,
 	secure func(net.Conn, *tls.Config) *tls.Conn, multiplex func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, error),
 ) (*yamux.Session, error) {
-	ctx, cancel := context.WithTimeout(ctx, handshakePatience)
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	certificate, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{}, &x509.Certificate{}, own.Public(), own)
 	secured := secure(conn, &tls.Config{

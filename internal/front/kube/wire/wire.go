@@ -17,7 +17,8 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/templates"
 )
 
-// Version is that of Setup and of the calls.
+// Version is that of Setup and of the calls. A paused sandbox resumes on the image that
+// it had, so a front must go on speaking this version to it.
 const Version = 1
 
 // Port is where a pod listens for fronts.
@@ -30,11 +31,11 @@ const (
 	SetupFile  = "setup.json"
 	PolicyFile = "policy.yaml"
 	StateDir   = Home + "/state"
-	BerthDir   = Home + "/berth"   // the pod's own folder of the shared volume
+	PodDir     = Home + "/berth"   // the pod's own folder of the shared volume
 	BudgetsDir = Home + "/budgets" // the ledgers, which all pods share
 )
 
-// The names in BerthDir, besides the folders that OpSave is asked for.
+// The names in PodDir, besides the folders that OpSave is asked for.
 const (
 	PausedFolder  = "paused"
 	RestoreFolder = "restore"
@@ -73,16 +74,28 @@ const (
 
 // Request opens a stream. Each Op reads the fields that it needs.
 type Request struct {
-	Op     Op            `json:"op"`
-	Launch *fleet.Launch `json:"launch,omitempty"`
+	Op     Op      `json:"op"`
+	Launch *Launch `json:"launch,omitempty"`
 	// SnapshotKey is that of the lineage which Launch restores, if it does.
 	SnapshotKey []byte         `json:"snapshot_key,omitempty"`
 	Timeout     time.Duration  `json:"timeout,omitempty"`
 	Egress      egress.Options `json:"egress,omitzero"`
 	Internet    *bool          `json:"internet,omitempty"`
 	Reason      string         `json:"reason,omitempty"`
+	FilesOnly   bool           `json:"files_only,omitempty"`
 	Folder      string         `json:"folder,omitempty"`
 	Port        int            `json:"port,omitempty"`
+}
+
+// Launch is how a pod's sandbox starts.
+type Launch struct {
+	About   fleet.About   `json:"about"`
+	Timeout time.Duration `json:"timeout"`
+	// From is empty, or RestoreFolder in PodDir.
+	From      string `json:"from,omitempty"`
+	FilesOnly bool   `json:"files_only,omitempty"`
+	// Resume spares the network options a second check against the policy.
+	Resume bool `json:"resume,omitempty"`
 }
 
 // Reply answers a Request.

@@ -1,4 +1,4 @@
-package fleet
+package runner
 
 import (
 	"bytes"
@@ -13,21 +13,20 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/templates"
-	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
-	"github.com/glassroom-sandbox/glassroom/policy"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
 const (
-	// daemonPatience bounds the host's own requests to a daemon.
-	daemonPatience = 30 * time.Second
-	// readyPatience is how long a template's ready command may keep failing.
-	readyPatience = 2 * time.Minute
-	maxEvent      = 1 << 20
+	// daemonTimeout bounds the host's own requests to a daemon.
+	daemonTimeout = 30 * time.Second
+	// readyTimeout is how long a template's ready command may keep failing.
+	readyTimeout = 2 * time.Minute
+	maxEvent     = 1 << 20
 )
 
 // call makes a request of the daemon, whose answer is hostile.
 func (r *Run) call(ctx context.Context, method, path, contentType string, body []byte) (io.ReadCloser, error) {
-	req, err := http.NewRequestWithContext(ctx, method, fmt.Sprintf("http://localhost:%d%s", supervisor.DaemonPort, path), bytes.NewReader(body))
+	req, err := http.NewRequestWithContext(ctx, method, fmt.Sprintf("http://localhost:%d%s", control.DaemonPort, path), bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +48,7 @@ func (r *Run) setVariables(ctx context.Context, env map[string]string) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, daemonPatience)
+	ctx, cancel := context.WithTimeout(ctx, daemonTimeout)
 	defer cancel()
 	reply, err := r.call(ctx, http.MethodPost, "/init", "application/json", body)
 	if err != nil {
@@ -58,10 +57,21 @@ func (r *Run) setVariables(ctx context.Context, env map[string]string) error {
 	return reply.Close()
 }
 
-// prepare runs a template's commands. They go through the daemon, so that they
-// are part of a snapshot, and a client can list them.
-func (r *Run) prepare(ctx context.Context, t templates.Template) error {
-	ctx, cancel := context.WithTimeout(ctx, readyPatience)
+// Prepare runs a template's commands, unless the run has their processes from a snapshot. If they fail, the run is gone.
+func (r *Run) Prepare(ctx context.Context, t templates.Template) error {
+	if r.Resumed() {
+		return nil
+	}
+	err := r.runCommands(ctx, t)
+	if err != nil {
+		r.End("its template's commands failed")
+	}
+	return err
+}
+
+// runCommands goes through the daemon, so that the commands are part of a snapshot, and a client can list them.
+func (r *Run) runCommands(ctx context.Context, t templates.Template) error {
+	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
 	defer cancel()
 	if t.Start != "" {
 		if _, err := r.shell(ctx, t.Start, false); err != nil {
@@ -74,7 +84,8 @@ func (r *Run) prepare(ctx context.Context, t templates.Template) error {
 		case ok:
 			return nil
 		case errors.Is(ctx.Err(), context.DeadlineExceeded):
-			return refusal.New(http.StatusInternalServerError, "the ready command of template %s did not succeed within %s", t.Name, readyPatience)
+			return refusal.New(http.StatusInternalServerError,
+				"the ready command of template %s did not succeed within %s", t.Name, readyTimeout)
 		case err != nil:
 			return fmt.Errorf("the ready command of template %s: %w", t.Name, err)
 		}
@@ -83,13 +94,13 @@ func (r *Run) prepare(ctx context.Context, t templates.Template) error {
 	return nil
 }
 
-// warmUp loads the shell that clients' commands run in, so that the first finds
+// WarmUp loads the shell that clients' commands run in, so that the first finds
 // it cached. A sandbox without one is of use all the same.
-func (r *Run) warmUp(ctx context.Context, p *policy.Policy) {
-	if p.Commands.Restricted() {
+func (r *Run) WarmUp(ctx context.Context) {
+	if r.Policy.Commands.Restricted() {
 		return // it might be recorded as blocked
 	}
-	ctx, cancel := context.WithTimeout(ctx, daemonPatience)
+	ctx, cancel := context.WithTimeout(ctx, daemonTimeout)
 	defer cancel()
 	_, _ = r.shell(ctx, ": warm-up", true)
 }
@@ -107,7 +118,11 @@ func (r *Run) shell(ctx context.Context, command string, wait bool) (bool, error
 		return false, err
 	}
 	defer events.Close()
-	return readEvents(events, wait)
+	succeeded, err := readEvents(events, wait)
+	if wait && err == nil {
+		_, _ = io.CopyN(io.Discard, events, maxEvent) // read to its end, the connection serves the next request
+	}
+	return succeeded, err
 }
 
 // readEvents reads a process's Connect stream up to its start, or its end if wait is set.

@@ -1,5 +1,4 @@
-// Package listen opens the socket of a server, as its flags say. It runs on the host.
-package listen
+package e2b
 
 import (
 	"cmp"
@@ -13,19 +12,19 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+	"golang.org/x/net/netutil"
 
-	"github.com/glassroom-sandbox/glassroom/internal/front/e2b"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// Flags say where and how a server is reached.
-type Flags struct {
+// ListenFlags say where and how a server is reached.
+type ListenFlags struct {
 	address, domain, certificate, key string
 	insecure                          bool
 }
 
 // Register adds the flags to a command's.
-func (f *Flags) Register(flags *pflag.FlagSet) {
+func (f *ListenFlags) Register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.address, "listen", "127.0.0.1:8790", "listen on `HOST:PORT`; port 0 takes any free one")
 	flags.StringVar(&f.domain, "domain", "", "serve preview links as PORT-ID.`NAME[:PORT]` (default: localhost)")
 	flags.StringVar(&f.certificate, "tls-cert", "", "serve HTTPS with the certificate chain in `FILE`")
@@ -47,7 +46,7 @@ func (at Endpoint) Names() []string {
 }
 
 // Listen refuses plain HTTP beyond loopback, unless --insecure is set.
-func (f *Flags) Listen() (at Endpoint, err error) {
+func (f *ListenFlags) Listen() (at Endpoint, err error) {
 	address, err := net.ResolveTCPAddr("tcp", f.address)
 	if err != nil || f.address == "" {
 		return at, fmt.Errorf("--listen: %q is not an address such as 127.0.0.1:8790", f.address)
@@ -61,13 +60,14 @@ func (f *Flags) Listen() (at Endpoint, err error) {
 		return at, err
 	}
 	if at.Loopback = address.IP.IsLoopback(); !at.Loopback && secure == nil && !f.insecure {
-		return at, fmt.Errorf("%s is not on loopback, where keys would cross the network unencrypted; pass --tls-cert and --tls-key, or --insecure", f.address)
+		return at, fmt.Errorf("%s is not on loopback, where keys would cross the network unencrypted; "+
+			"pass --tls-cert and --tls-key, or --insecure", f.address)
 	}
 	listener, err := net.ListenTCP("tcp", address)
 	if err != nil {
 		return at, fmt.Errorf("%w; choose another address with --listen", err)
 	}
-	at.Listener, at.Scheme = e2b.Limit(listener), "http"
+	at.Listener, at.Scheme = netutil.LimitListener(listener, 2*maxRequests), "http" // more connections wait their turn
 	port, usualPort := listener.Addr().(*net.TCPAddr).Port, 80
 	if secure != nil {
 		at.Listener, at.Scheme, usualPort = tls.NewListener(at.Listener, secure), "https", 443
@@ -89,7 +89,7 @@ func (f *Flags) Listen() (at Endpoint, err error) {
 }
 
 // tls returns nil if no certificate is given.
-func (f *Flags) tls(domain string) (*tls.Config, error) {
+func (f *ListenFlags) tls(domain string) (*tls.Config, error) {
 	if f.certificate == "" && f.key == "" {
 		return nil, nil
 	} else if f.certificate == "" || f.key == "" {

@@ -10,25 +10,25 @@ import (
 	"time"
 )
 
-// Mirror follows some objects, a moment behind the cluster, and keeps a view of
+// Cache follows some objects, a moment behind the cluster, and keeps a view of
 // each. While the API server is away it keeps what it had.
-type Mirror[V any] struct {
+type Cache[V any] struct {
 	mu      sync.RWMutex
 	views   map[string]V
 	changed chan struct{}
 }
 
-// Viewer says what a Mirror keeps of an object, and under which key.
+// Viewer says what a Cache keeps of an object, and under which key.
 type Viewer[T, V any] struct {
 	Key func(object *T) string
-	// View gets the last view, or the zero value. The moment grows in the order
+	// View gets the last view, or the zero value. seq grows in the order
 	// in which the cluster stored its changes; those of unknown order share one.
-	View func(object *T, last V, moment uint64) V
+	View func(object *T, last V, seq uint64) V
 }
 
-// Watch returns a Mirror that is up to date, and keeps it so until ctx ends.
-func Watch[T, V any](ctx context.Context, r Resource[T], s Selector, viewer Viewer[T, V], warn func(error)) (*Mirror[V], error) {
-	w := &watcher[T, V]{Mirror: &Mirror[V]{changed: make(chan struct{})}, Viewer: viewer, resource: r, selector: s}
+// Watch returns a Cache that is up to date, and keeps it so until ctx ends.
+func Watch[T, V any](ctx context.Context, r Resource[T], s Selector, viewer Viewer[T, V], warn func(error)) (*Cache[V], error) {
+	w := &watcher[T, V]{Cache: &Cache[V]{changed: make(chan struct{})}, Viewer: viewer, resource: r, selector: s}
 	if err := w.list(ctx); err != nil {
 		return nil, fmt.Errorf("list %s in the namespace %s: %w", r.plural, r.namespace, err)
 	}
@@ -48,11 +48,11 @@ func Watch[T, V any](ctx context.Context, r Resource[T], s Selector, viewer View
 			}
 		}
 	}()
-	return w.Mirror, nil
+	return w.Cache, nil
 }
 
 // Get returns the zero value and false for an unknown key.
-func (m *Mirror[V]) Get(key string) (V, bool) {
+func (m *Cache[V]) Get(key string) (V, bool) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	view, ok := m.views[key]
@@ -60,10 +60,10 @@ func (m *Mirror[V]) Get(key string) (V, bool) {
 }
 
 // All returns the views, in no order.
-func (m *Mirror[V]) All() []V { return m.Where(func(V) bool { return true }) }
+func (m *Cache[V]) All() []V { return m.Where(func(V) bool { return true }) }
 
-// Where returns the views that are wanted, in no order. wanted must not use the same Mirror.
-func (m *Mirror[V]) Where(wanted func(V) bool) (views []V) {
+// Where returns the views that are wanted, in no order. wanted must not use the same Cache.
+func (m *Cache[V]) Where(wanted func(V) bool) (views []V) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	for _, view := range m.views {
@@ -75,13 +75,13 @@ func (m *Mirror[V]) Where(wanted func(V) bool) (views []V) {
 }
 
 // Changed is closed at the next change. Ask for it before looking.
-func (m *Mirror[V]) Changed() <-chan struct{} {
+func (m *Cache[V]) Changed() <-chan struct{} {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.changed
 }
 
-func (m *Mirror[V]) change(edit func()) {
+func (m *Cache[V]) change(edit func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	edit()
@@ -89,22 +89,22 @@ func (m *Mirror[V]) change(edit func()) {
 	m.changed = make(chan struct{})
 }
 
-// watcher is the one writer of a Mirror.
+// watcher is the one writer of a Cache.
 type watcher[T, V any] struct {
-	*Mirror[V]
+	*Cache[V]
 	Viewer[T, V]
 	resource Resource[T]
 	selector Selector
 	version  string // empty if changes were missed
-	moment   uint64
+	seq      uint64
 }
 
 func (w *watcher[T, V]) list(ctx context.Context) (err error) {
-	w.moment++
+	w.seq++
 	views := map[string]V{}
 	w.version, err = w.resource.each(ctx, w.selector, func(object *T) {
 		key := w.Key(object)
-		views[key] = w.View(object, w.views[key], w.moment)
+		views[key] = w.View(object, w.views[key], w.seq)
 	})
 	if err == nil {
 		w.change(func() { w.views = views })
@@ -159,11 +159,11 @@ func (w *watcher[T, V]) apply(kind string, data []byte) error {
 		return err
 	}
 	key := w.Key(object)
-	if w.moment++; kind == "DELETED" {
+	if w.seq++; kind == "DELETED" {
 		w.change(func() { delete(w.views, key) })
 		return nil
 	}
-	view := w.View(object, w.views[key], w.moment)
+	view := w.View(object, w.views[key], w.seq)
 	w.change(func() { w.views[key] = view })
 	return nil
 }

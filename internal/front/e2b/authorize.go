@@ -16,7 +16,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
-	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
 const (
@@ -27,8 +27,8 @@ const (
 	filesPath     = "/files"
 )
 
-// addressee is the port of a sandbox that a request is for.
-type addressee struct {
+// target is the port of a sandbox that a request is for.
+type target struct {
 	id   string // empty for a signed URL, whose signature tells
 	port int    // zero if it is no number
 	// ownOrigin says that the request came to the port's own host name, so that
@@ -38,11 +38,6 @@ type addressee struct {
 
 func validPort(port int) bool { return port >= 1 && port <= 65535 }
 
-// isOurs reports whether a port is the daemon's or the interpreter's.
-func isOurs(port int) bool {
-	return port == supervisor.DaemonPort || port == supervisor.InterpreterPort
-}
-
 func hostOf(authority string) string {
 	if host, _, err := net.SplitHostPort(authority); err == nil {
 		authority = host
@@ -50,51 +45,53 @@ func hostOf(authority string) string {
 	return strings.ToLower(strings.TrimSuffix(authority, "."))
 }
 
-// addressee reports false for a request to the server itself.
-func (s *Server) addressee(r *http.Request) (addressee, bool) {
+// target reports false for a request to the server itself.
+func (s *Server) target(r *http.Request) (target, bool) {
 	label, domain, _ := strings.Cut(hostOf(r.Host), ".")
 	text, id, _ := strings.Cut(label, "-")
 	if port, err := strconv.Atoi(text); err == nil && id != "" && domain == hostOf(s.config.Domain) {
-		return addressee{id: id, port: port, ownOrigin: true}, true
+		return target{id: id, port: port, ownOrigin: true}, true
 	}
 	if id := r.Header.Get(sandboxHeader); id != "" {
-		port, _ := strconv.Atoi(cmp.Or(r.Header.Get(portHeader), strconv.Itoa(supervisor.DaemonPort)))
-		return addressee{id: id, port: port}, true
+		port, _ := strconv.Atoi(cmp.Or(r.Header.Get(portHeader), strconv.Itoa(control.DaemonPort)))
+		return target{id: id, port: port}, true
 	}
-	return addressee{port: supervisor.DaemonPort}, r.URL.Path == filesPath
+	return target{port: control.DaemonPort}, r.URL.Path == filesPath
 }
 
 func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
 
-// asTraffic gives the refusal of a sandbox that is not running the status by which clients know that.
-func asTraffic(err error) error {
+// asBadGateway gives the refusal of a sandbox that is not running the status by which clients know that.
+func asBadGateway(err error) error {
 	if refused, ok := errors.AsType[*refusal.Error](err); ok && refused.Code == http.StatusNotFound {
 		return refusal.New(http.StatusBadGateway, "%s", refused.Message)
 	}
 	return err
 }
 
-// admit returns the sandbox that a request may go to.
-func (s *Server) admit(r *http.Request, to addressee) (Sandbox, error) {
+// authorize returns the sandbox that a request may go to.
+func (s *Server) authorize(r *http.Request, to target) (fleet.Sandbox, error) {
 	if !validPort(to.port) {
 		return nil, badRequest("a port is a number from 1 to 65535")
 	}
 	if to.id == "" {
-		return signer(r, s.fleet.All()...)
+		return findSigner(r, s.fleet.All()...)
 	}
 	sandbox, err := s.fleet.Find(r.Context(), to.id)
-	if err != nil || sandbox == nil {
-		return nil, asTraffic(cmp.Or(err, fleet.NotFound(to.id)))
+	if err != nil {
+		return nil, asBadGateway(err)
 	}
 	info := sandbox.Info()
-	hasAccess, hasTraffic := same(r.Header.Get(accessHeader), info.AccessToken), same(r.Header.Get(trafficHeader), info.TrafficToken)
+	hasAccess := same(r.Header.Get(accessHeader), info.AccessToken)
+	hasTraffic := same(r.Header.Get(trafficHeader), info.TrafficToken)
 	switch {
-	case to.port == supervisor.InterpreterPort && !hasTraffic, !isOurs(to.port) && info.Private && !hasTraffic:
-		return nil, refusal.New(http.StatusForbidden, "port %d needs the sandbox's traffic access token in the header %s", to.port, trafficHeader)
-	case to.port != supervisor.DaemonPort:
+	case to.port == control.InterpreterPort && !hasTraffic, !control.IsDaemonPort(to.port) && info.Private && !hasTraffic:
+		return nil, refusal.New(http.StatusForbidden,
+			"port %d needs the sandbox's traffic access token in the header %s", to.port, trafficHeader)
+	case to.port != control.DaemonPort:
 		return sandbox, nil
 	case !hasAccess && r.URL.Path == filesPath && r.URL.Query().Has("signature"):
-		return signer(r, sandbox)
+		return findSigner(r, sandbox)
 	case !hasAccess:
 		return nil, refusal.New(http.StatusUnauthorized, "the header %s is missing, or is not the sandbox's access token", accessHeader)
 	case !isClientRoute(r.URL):
@@ -112,8 +109,8 @@ func isClientRoute(u *url.URL) bool {
 	return slices.Contains([]string{"/health", filesPath}, u.EscapedPath())
 }
 
-// signer returns the one of the sandboxes whose token signed a request for a file.
-func signer(r *http.Request, sandboxes ...Sandbox) (Sandbox, error) {
+// findSigner returns the one of the sandboxes whose token signed a request for a file.
+func findSigner(r *http.Request, sandboxes ...fleet.Sandbox) (fleet.Sandbox, error) {
 	unsigned := refusal.New(http.StatusUnauthorized, "the URL's signature is missing or wrong, or its sandbox is gone")
 	operation := map[string]string{http.MethodGet: "read", http.MethodHead: "read", http.MethodPost: "write"}[r.Method]
 	query, err := url.ParseQuery(r.URL.RawQuery)
@@ -122,7 +119,7 @@ func signer(r *http.Request, sandboxes ...Sandbox) (Sandbox, error) {
 	if err != nil || operation == "" || strings.Contains(user, ":") || len(path)+len(user)+len(expiry) > 8<<10 {
 		return nil, unsigned
 	}
-	i := slices.IndexFunc(sandboxes, func(sandbox Sandbox) bool {
+	i := slices.IndexFunc(sandboxes, func(sandbox fleet.Sandbox) bool {
 		return same(query.Get("signature"), signature(path, operation, user, sandbox.Info().AccessToken, expiry))
 	})
 	if i < 0 {

@@ -11,16 +11,17 @@ import (
 	"slices"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/runner"
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/wire"
 	"github.com/glassroom-sandbox/glassroom/internal/record/sinks"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
-	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// sinkPatience is how long a pod outlives its sandbox for the sake of a sink. It
+// sinkTimeout is how long a pod outlives its sandbox for the sake of a sink. It
 // is within the grace period of deploy/sandbox.yaml.
-const sinkPatience = 30 * time.Second
+const sinkTimeout = 30 * time.Second
 
 // ShareLedgers makes the state folder's day and month budgets those of the whole cluster.
 func ShareLedgers(st *store.Store, p *policy.Policy) error {
@@ -33,31 +34,33 @@ func ShareLedgers(st *store.Store, p *policy.Policy) error {
 	return os.Symlink(wire.BudgetsDir, st.Path("budgets"))
 }
 
-// HandOver gets the records out of the pod, once its runs have ended: to the
+// ExportRecord gets the records out of the pod, once its runs have ended: to the
 // policy's sinks, or failing that to the pod's folder of the shared volume.
-func HandOver(st *store.Store, p *policy.Policy, getenv func(string) string) error {
-	crashErr := supervisor.Recover(st) // a task's supervisor may have been killed
+func ExportRecord(st *store.Store, p *policy.Policy, getenv func(string) string) error {
+	state := glassroom.State{Dir: st.Dir()}
+	crashErr := state.Recover() // a task's supervisor may have been killed
 	runs, err := st.List()
+	runs = slices.DeleteFunc(runs, func(run *store.Run) bool { return run.Info().Owner == runner.Unassigned && !run.Info().Evidence })
 	if err != nil || len(runs) == 0 {
 		return errors.Join(crashErr, err)
 	}
-	// Beside its client's run, a pod keeps at most an unused one that is evidence.
+	// The client's run comes before an unused one that is evidence.
 	run := runs[max(slices.IndexFunc(runs, func(run *store.Run) bool { return run.Info().Sandbox != "" }), 0)]
 	if len(p.Audit.Sinks) > 0 || p.Alerts.Webhook != "" {
-		if err = drain(run, getenv); err == nil && len(p.Audit.Sinks) > 0 && !sinks.Lost(st.SpoolDir()) {
+		if err = drain(state, run, getenv); err == nil && len(p.Audit.Sinks) > 0 && !sinks.Lost(st.SpoolDir()) {
 			return crashErr
 		}
 	}
-	return errors.Join(crashErr, err, shelve(run))
+	return errors.Join(crashErr, err, copyToVolume(run))
 }
 
-func drain(run *store.Run, getenv func(string) string) error {
-	ctx, cancel := context.WithTimeout(context.Background(), sinkPatience)
+func drain(state glassroom.State, run *store.Run, getenv func(string) string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), sinkTimeout)
 	defer cancel()
 	for {
-		err := supervisor.SendSpool(ctx, run, getenv)
+		err := state.SendEvents(ctx, run.ID, getenv)
 		pause, again := sinks.RetryIn(err)
-		if !again || pause > sinkPatience {
+		if !again || pause > sinkTimeout {
 			return err
 		}
 		select {
@@ -68,7 +71,7 @@ func drain(run *store.Run, getenv func(string) string) error {
 	}
 }
 
-func shelve(run *store.Run) error {
+func copyToVolume(run *store.Run) error {
 	record, err := os.Open(run.RecordPath())
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // the run never began
@@ -76,7 +79,7 @@ func shelve(run *store.Run) error {
 		return err
 	}
 	defer record.Close()
-	copied, err := os.OpenFile(filepath.Join(wire.BerthDir, wire.RecordFile), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	copied, err := os.OpenFile(filepath.Join(wire.PodDir, wire.RecordFile), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, fs.ErrNotExist) { // a task has no folder
 		return errors.New("the record reached no sink, and ends with this pod; see audit.sinks")
 	} else if err != nil {

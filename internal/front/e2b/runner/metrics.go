@@ -1,0 +1,94 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+	"math"
+	"net/http"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
+	"github.com/glassroom-sandbox/glassroom/policy"
+)
+
+const (
+	sampleEvery = 5 * time.Second
+	maxSamples  = 600
+)
+
+// usage is what a run has used lately.
+type usage struct {
+	mu      sync.Mutex
+	samples []fleet.Sample
+	cpu     time.Duration // at the last sample
+	sampled time.Time
+}
+
+func sizeOf(p *policy.Policy) fleet.Size {
+	var host unix.Sysinfo_t
+	_ = unix.Sysinfo(&host) // it fails only for a bad pointer
+	memory := int64(host.Totalram) * int64(host.Unit)
+	return fleet.Size{
+		CPUs:   min(cmp.Or(int(math.Ceil(p.Limits.CPUs)), runtime.NumCPU()), runtime.NumCPU()),
+		Memory: min(cmp.Or(int64(p.Limits.Memory), memory), memory),
+		Disk:   int64(p.Limits.Disk),
+	}
+}
+
+// Sample adds a sample if one is due. Call it every few seconds.
+func (r *Run) Sample() { r.sample(sampleEvery) }
+
+// sample adds a sample, unless the last is younger than age.
+func (r *Run) sample(age time.Duration) {
+	u := &r.usage
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if len(u.samples) > 0 && time.Since(u.sampled) < age || r.Ended() {
+		return
+	}
+	now, used := time.Now(), r.Usage()
+	share := float64(used.CPU-u.cpu) / float64(now.Sub(u.sampled)) / float64(r.Size.CPUs)
+	sample := fleet.Sample{Time: now, CPU: math.Round(min(max(share, 0), 1)*1e4) / 100, Memory: used.Memory}
+	if n := len(u.samples); n > 0 {
+		sample.Disk = u.samples[n-1].Disk
+	}
+	if len(u.samples) == maxSamples {
+		u.samples = slices.Delete(u.samples, 0, 1)
+	}
+	u.samples, u.cpu, u.sampled = append(u.samples, sample), used.CPU, now
+}
+
+// Samples returns the run's samples, oldest first, with a fresh one at the end.
+func (r *Run) Samples(ctx context.Context) []fleet.Sample {
+	r.sample(time.Second)
+	disk, known := r.diskUsed(ctx)
+	u := &r.usage
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if n := len(u.samples); n > 0 && known {
+		u.samples[n-1].Disk = disk
+	}
+	return slices.Clone(u.samples)
+}
+
+func (r *Run) diskUsed(ctx context.Context) (int64, bool) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	reply, err := r.call(ctx, http.MethodGet, "/metrics", "application/json", nil)
+	if err != nil {
+		return 0, false
+	}
+	defer reply.Close()
+	var metrics struct {
+		DiskUsed int64 `json:"disk_used"`
+	}
+	err = json.NewDecoder(io.LimitReader(reply, 4<<10)).Decode(&metrics)
+	return max(metrics.DiskUsed, 0), err == nil
+}
