@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/glassroom-sandbox/glassroom"
+	"github.com/glassroom-sandbox/glassroom/internal/front/verify/puppet"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -99,9 +100,12 @@ func TestErrorsOfASandbox(t *testing.T) {
 	})
 }
 
-func TestAWasmSandboxHasNoPorts(t *testing.T) {
+func TestErrorsOfAWasmSandbox(t *testing.T) {
 	config := configOf(t)
-	config.Policy.Isolation = policy.Wasm
+	config.Policy.Isolation, config.Policy.Workspace.Path, config.Policy.Workspace.Hide = policy.Wasm, t.TempDir(), []string{"hidden.wasm"}
+	for _, name := range []string{"hidden.wasm", "shown.wasm"} {
+		must(t, os.WriteFile(filepath.Join(config.Policy.Workspace.Path, name), puppet.Module(), 0o644))
+	}
 	sandbox, err := glassroom.Start(t.Context(), config)
 	must(t, err)
 	defer sandbox.Close()
@@ -109,6 +113,13 @@ func TestAWasmSandboxHasNoPorts(t *testing.T) {
 	wantClass(t, err, glassroom.ErrUnsupported)
 	_, err = sandbox.Publish(8000, 0)
 	wantClass(t, err, glassroom.ErrUnsupported)
+	exec := func(module string) error {
+		_, err := sandbox.Exec(t.Context(), glassroom.Command{Args: []string{"./" + module}})
+		return err
+	}
+	wantClass(t, exec("hidden.wasm"), glassroom.ErrDenied)
+	must(t, exec("shown.wasm"))
+	wantClass(t, exec("shown.wasm"), glassroom.ErrUnsupported)
 }
 
 func TestEventsEndWithTheirContext(t *testing.T) {

@@ -10,21 +10,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// Preset is a set of hosts, secrets and settings, such as npm, that a policy can name in Use.
-type Preset struct {
-	Name string
-	// Summary says what it allows.
-	Summary string
-}
-
-// Presets lists the presets.
-func Presets() (all []Preset) {
-	for _, preset := range presets.All() {
-		all = append(all, Preset{preset.Name, preset.Summary})
-	}
-	return all
-}
-
 // ExpandPresets returns a copy of config.Policy with rules in place of the presets in
 // its Use, as Start makes it. Presets read the settings of the caller's own tools, which
 // config.Environ locates, and never those of the project. config.StateDir may be empty.

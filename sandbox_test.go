@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -137,7 +136,5 @@ func TestStartExpandsPresets(t *testing.T) {
 	if !strings.Contains(string(stored), `"registry.test"`) || len(config.Policy.Use) != 1 {
 		t.Fatalf("the run's policy is %s (%v), and the caller's uses %q", stored, err, config.Policy.Use)
 	}
-	if !slices.ContainsFunc(glassroom.Presets(), func(p glassroom.Preset) bool { return p.Name == "npm" && p.Summary != "" }) {
-		t.Fatal(glassroom.Presets())
-	}
+
 }

@@ -36,7 +36,7 @@ func (s *Sandbox) openApprovals() error {
 	go queue.Serve(listener)
 	s.onClose(func() error { queue.Close(); return listener.Close() })
 	if s.config.Main == nil {
-		go s.announceHeld()
+		go s.announceApprovals()
 	}
 	return nil
 }
@@ -50,7 +50,7 @@ func (s *Sandbox) withConsole(cmd Command) (_ Command, started func()) {
 	keyboard, _ := cmd.Streams.Stdin.(*os.File)
 	display, _ := cmd.Streams.Stdout.(*os.File)
 	if cmd.Stdin != control.Terminal || !isTerminal(keyboard) || !isTerminal(display) {
-		return cmd, func() { go s.announceHeld() }
+		return cmd, func() { go s.announceApprovals() }
 	}
 	console := approval.NewConsole(keyboard, display)
 	cmd.Streams.Stdin, cmd.Streams.Stdout = console.Input(), console.Output(display, true)
@@ -66,7 +66,7 @@ func (s *Sandbox) withConsole(cmd Command) (_ Command, started func()) {
 			err := console.Serve(s.alive, s.broker.approver, func() { s.redraw(display) })
 			close(given)
 			if err != nil {
-				s.announceHeld()
+				s.announceApprovals()
 			}
 		}()
 	}
@@ -85,8 +85,8 @@ func (s *Sandbox) redraw(display *os.File) {
 	}
 }
 
-// announceHeld says how to answer, where no prompt can be shown.
-func (s *Sandbox) announceHeld() {
+// announceApprovals says how to answer, where no prompt can be shown.
+func (s *Sandbox) announceApprovals() {
 	var told []approval.Held
 	for s.alive.Err() == nil {
 		held, changed := s.broker.approver.Watch()

@@ -41,7 +41,7 @@ func (s *Sandbox) openBroker() error {
 func (s *Sandbox) fetchSecrets() (err error) {
 	leases := s.store.Path("leases")
 	swept := make(chan error, 1)
-	go func() { swept <- secrets.Sweep(s.wanted, leases, s.config.Environ) }()
+	go func() { swept <- secrets.Sweep(s.callerCtx, leases, s.config.Environ) }()
 	// What a store would not revoke is tried again later, and is no failure of this run.
 	warn := func(err error) error {
 		if err != nil {

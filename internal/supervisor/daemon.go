@@ -113,15 +113,15 @@ func (s *Sandbox) startDaemon() error {
 	}
 	ctx, cancel := context.WithTimeout(s.alive, daemonStartTimeout)
 	defer cancel()
-	stream, err := s.converse(ctx, &control.Request{Op: control.OpDaemon, Settings: settings})
+	stream, err := s.openRequest(ctx, &control.Request{Op: control.OpDaemon, Settings: settings})
 	if err != nil {
 		return fmt.Errorf("starting the sandbox's daemon: %w", err)
 	}
 	return stream.Close()
 }
 
-// converse makes a request of the guest init, and returns its stream.
-func (s *Sandbox) converse(ctx context.Context, request *control.Request) (*yamux.Stream, error) {
+// openRequest makes a request of the guest init, and returns its stream.
+func (s *Sandbox) openRequest(ctx context.Context, request *control.Request) (*yamux.Stream, error) {
 	type opened struct {
 		stream *yamux.Stream
 		err    error
@@ -174,7 +174,7 @@ func (s *Sandbox) Dial(ctx context.Context, port int) (net.Conn, error) {
 		request.Op, conn.meter = control.OpDialDaemon, &meter{s, io.Discard}
 	}
 	var err error
-	if conn.Stream, err = s.converse(ctx, request); err == nil {
+	if conn.Stream, err = s.openRequest(ctx, request); err == nil {
 		return conn, nil
 	}
 	if refusal, ok := errors.AsType[*control.Refusal](err); ok && refusal.Status == control.StatusNotFound && conn.meter != nil {

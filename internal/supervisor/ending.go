@@ -129,13 +129,13 @@ func (s *Sandbox) supervise() {
 	case <-timeUp:
 		s.timeUp()
 	case err := <-s.wall.Broken():
-		s.collapse(err)
+		s.wallFailed(err)
 	}
 	s.takeDown()
 }
 
-// collapse ends a run whose wall has stopped by itself.
-func (s *Sandbox) collapse(err error) {
+// wallFailed ends a run whose wall has stopped by itself.
+func (s *Sandbox) wallFailed(err error) {
 	if errors.Is(err, isolation.ErrOutOfMemory) {
 		s.limits.group.Load().OutOfMemory()
 	}
@@ -152,7 +152,7 @@ func (s *Sandbox) takeDown() {
 	errs := []error{end.err, s.stopWall(end)}
 	// Only now have all of the wall's reports arrived.
 	if end.Status == StatusKilled && end.Reason == "" {
-		s.result.Reason = s.killedSince(ended.Add(-killEcho)).reason
+		s.result.Reason = s.killedSince(ended.Add(-killWindow)).reason
 	}
 	for _, step := range slices.Backward(s.undo) {
 		errs = append(errs, step())
@@ -164,10 +164,10 @@ func (s *Sandbox) takeDown() {
 const (
 	// leftoverGrace is how long the processes that a finished run has left have between SIGTERM and SIGKILL.
 	leftoverGrace = time.Second
-	// lastWords is how long killed commands have to deliver their output.
-	lastWords = time.Second
-	// writeOut is how long a kernel has to write out the files that it has cached.
-	writeOut = 30 * time.Second
+	// outputGrace is how long killed commands have to deliver their output.
+	outputGrace = time.Second
+	// flushTimeout is how long a kernel has to write out the files that it has cached.
+	flushTimeout = 30 * time.Second
 )
 
 func (s *Sandbox) stopWall(end *End) (err error) {
@@ -178,7 +178,7 @@ func (s *Sandbox) stopWall(end *End) (err error) {
 	s.saveWorktrees(s.session != nil && !paused && end.Reason == "")
 	grace := time.Duration(0)
 	if s.session != nil && !paused {
-		grace = writeOut
+		grace = flushTimeout
 		saveRoot := s.spec.Ephemeral && end.Status == 0
 		if saveRoot || s.main != nil && !s.main.exited() {
 			s.killWorkload()
@@ -199,16 +199,13 @@ func (s *Sandbox) stopWall(end *End) (err error) {
 // killWorkload has the guest init kill everything else. If it will not, the
 // wall's own destruction does.
 func (s *Sandbox) killWorkload() {
-	finished := make(chan struct{})
-	go func() {
-		defer close(finished)
-		if _, err := s.ask(&control.Request{Op: control.OpShutdown}); err == nil && s.main != nil {
-			<-s.main.done
+	ctx, cancel := context.WithTimeout(context.Background(), outputGrace)
+	defer cancel()
+	if s.ask(ctx, &control.Request{Op: control.OpShutdown}) == nil && s.main != nil {
+		select {
+		case <-s.main.done:
+		case <-ctx.Done():
 		}
-	}()
-	select {
-	case <-finished:
-	case <-time.After(lastWords):
 	}
 }
 

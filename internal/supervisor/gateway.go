@@ -2,8 +2,6 @@ package supervisor
 
 import "github.com/glassroom-sandbox/glassroom/internal/gateway"
 
-type gatewayPart struct{ *gateway.Gateway }
-
 // openGateway makes the gateway, and adds its CA to s.spec.Root.
 func (s *Sandbox) openGateway() error {
 	if s.isWasm() {
@@ -17,7 +15,7 @@ func (s *Sandbox) openGateway() error {
 	if err != nil {
 		return err
 	}
-	s.gateway.Gateway = g
+	s.gateway = g
 	g.Narrow(s.config.Narrowing)
 	s.onClose(func() error { g.Close(); return nil })
 	g.Trust(&s.spec.Root)
@@ -34,7 +32,7 @@ func (s *Sandbox) serveGateway() error {
 
 // cutNetwork drops every connection, for good.
 func (s *Sandbox) cutNetwork() {
-	if s.gateway.Gateway != nil {
+	if s.gateway != nil {
 		s.gateway.Cut()
 	}
 }

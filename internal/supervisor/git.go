@@ -2,7 +2,6 @@ package supervisor
 
 import (
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
-	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitsettings"
 	"github.com/glassroom-sandbox/glassroom/policy"
@@ -19,14 +18,12 @@ func (s *Sandbox) planGit() error {
 		Env: s.config.Environ, Project: s.policy.Workspace.Path, Writable: []string{s.store.Dir()},
 		HasSecret: func(text string) bool { return s.scrub(text) != text },
 	}
-	var shared []rootfs.Bind
 	for _, share := range s.spec.Shares {
-		shared = append(shared, rootfs.Bind{Source: share.Source, Target: share.Target})
 		if share.Mode != wall.ReadOnly {
 			host.Writable = append(host.Writable, share.Source)
 		}
 	}
-	report := gitsettings.Carry(host, &s.spec.Root, shared)
+	report := gitsettings.Carry(host, &s.spec.Root, s.sharedBinds())
 	for _, text := range report.Warnings {
 		s.notice(plain.Line(text))
 	}

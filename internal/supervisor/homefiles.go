@@ -18,8 +18,38 @@ const runFiles = "/etc/glassroom/home"
 // start: once the home has it, it is the workload's. One with a placeholder is
 // good for one run, and runs can share a home, so the home gets a link to it.
 func (s *Sandbox) startHome(name, text string) error {
+	filled := s.withPlaceholders(text)
+	return s.inHome(name, filled, func(home *os.Root) (err error) {
+		if filled == text {
+			err = createIn(home, name, text)
+		} else {
+			target := path.Join(runFiles, name)
+			s.spec.Root.Files = append(s.spec.Root.Files, rootfs.File{Path: target, Data: []byte(filled)})
+			if now, _ := home.Readlink(name); now != target {
+				_ = home.RemoveAll(name) // if it stays, the workload has only broken its own login
+				err = home.Symlink(target, name)
+			}
+		}
+		if errors.Is(err, fs.ErrExist) {
+			return nil
+		}
+		return err
+	})
+}
+
+// writeInHome replaces a file of the home folder, which the workload then owns.
+func (s *Sandbox) writeInHome(name, text string) error {
+	return s.inHome(name, text, func(home *os.Root) error {
+		_ = home.Remove(name) // an earlier run's, or a pipe in its place; the open reports what remains
+		return createIn(home, name, text)
+	})
+}
+
+// inHome has write make a file of the home, or leaves its text for the daemon if the host cannot reach the home.
+func (s *Sandbox) inHome(name, text string, write func(home *os.Root) error) error {
 	if s.keepsOwnHome() {
-		return s.writeInHome(rootfs.File{Path: path.Join(s.spec.Root.Home, name), Data: []byte(s.withPlaceholders(text))})
+		s.daemon.homeFiles[path.Join(s.spec.Root.Home, name)] = text
+		return nil
 	}
 	share := s.spec.Shares[s.shareAt(s.spec.Root.Home)]
 	if !share.Private {
@@ -30,19 +60,11 @@ func (s *Sandbox) startHome(name, text string) error {
 		return err
 	}
 	defer home.Close()
-	err = home.MkdirAll(path.Dir(name), 0o700)
-	if filled := s.withPlaceholders(text); err == nil && filled == text {
-		err = createIn(home, name, text)
-	} else if err == nil {
-		target := path.Join(runFiles, name)
-		s.spec.Root.Files = append(s.spec.Root.Files, rootfs.File{Path: target, Data: []byte(filled)})
-		if now, _ := home.Readlink(name); now != target {
-			_ = home.RemoveAll(name) // if it stays, the workload has only broken its own login
-			err = home.Symlink(target, name)
-		}
+	if err = home.MkdirAll(path.Dir(name), 0o700); err == nil {
+		err = write(home)
 	}
-	if err != nil && !errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("making ~/%s in the sandbox's home: %w; see `glassroom ls --homes`, and remove the home if a run has spoilt it", name, err)
+	if err != nil {
+		return fmt.Errorf("making ~/%s in the sandbox's home: %w; see `glassroom ls --homes`, and remove the home if a run has broken it", name, err)
 	}
 	return nil
 }

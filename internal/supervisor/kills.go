@@ -21,8 +21,8 @@ import (
 const (
 	// killNotices is how many kills the user is told of. The record has all.
 	killNotices = 10
-	// killEcho is how long after a kill a status of 137 is put down to it, as a shell passes that on.
-	killEcho = 5 * time.Second
+	// killWindow is how long after a kill a status of 137 is put down to it, as a shell passes that on.
+	killWindow = 5 * time.Second
 	// maxProcessName is what Linux allows, with room for escapes.
 	maxProcessName = 64
 )
@@ -85,7 +85,7 @@ func (s *Sandbox) noteKill(kill limits.Kill) {
 		select {
 		case k.posting <- struct{}{}:
 			go func() {
-				s.tellDaemon(control.Limit{PID: kill.PID, Reason: reason})
+				s.notifyDaemon(control.Limit{PID: kill.PID, Reason: reason})
 				<-k.posting
 			}()
 		default:
@@ -106,7 +106,7 @@ func (s *Sandbox) killedSince(then time.Time) killReport {
 
 // awaitKill describes the kill that has just given a command the status 137. A kernel's report may be a moment behind.
 func (s *Sandbox) awaitKill(started time.Time) string {
-	if echo := time.Now().Add(-killEcho); echo.After(started) {
+	if echo := time.Now().Add(-killWindow); echo.After(started) {
 		started = echo
 	}
 	s.countKills()
@@ -122,10 +122,10 @@ func (s *Sandbox) countKills() {
 	}
 }
 
-// tellDaemon lets the daemon give its clients the cause of a command's end. If that fails, they get the signal alone.
-func (s *Sandbox) tellDaemon(limit control.Limit) {
-	const patience = 2 * time.Second
-	ctx, cancel := context.WithTimeout(s.alive, patience)
+// notifyDaemon lets the daemon give its clients the cause of a command's end. If that fails, they get the signal alone.
+func (s *Sandbox) notifyDaemon(limit control.Limit) {
+	const timeout = 2 * time.Second
+	ctx, cancel := context.WithTimeout(s.alive, timeout)
 	defer cancel()
 	select {
 	case <-s.limits.booted:
@@ -137,12 +137,12 @@ func (s *Sandbox) tellDaemon(limit control.Limit) {
 	if err != nil {
 		return
 	}
-	stream, err := s.converse(ctx, &control.Request{Op: control.OpDialDaemon, Port: control.DaemonPort})
+	stream, err := s.openRequest(ctx, &control.Request{Op: control.OpDialDaemon, Port: control.DaemonPort})
 	if err != nil {
 		return
 	}
 	defer stream.Close()
-	_ = stream.SetDeadline(time.Now().Add(patience)) // it never fails
+	_ = stream.SetDeadline(time.Now().Add(timeout)) // it never fails
 	if request.Write(stream) == nil {
 		_, _ = bufio.NewReader(stream).ReadByte() // any answer means that it knows
 	}

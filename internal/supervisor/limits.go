@@ -79,8 +79,8 @@ func (s *Sandbox) watchLimits() error {
 	watching.Go(func() {
 		err := s.run.Update(func(info *store.Info) {
 			info.Cgroups, info.LimitsNote = group.Cgroups(), group.Shortfall()
-			for _, held := range group.Report() {
-				info.Limits = append(info.Limits, s.asHeld(store.Limit(held)))
+			for _, limit := range group.Report() {
+				info.Limits = append(info.Limits, s.forWasm(limit))
 			}
 		})
 		if err != nil {

@@ -80,7 +80,7 @@ func (s *Sandbox) planEnvironment() error {
 		}
 		file := rootfs.File{Path: name, Data: []byte(s.withPlaceholders(s.policy.Filesystem.Files[name]))}
 		if subpath.Within(path.Dir(name), plan.Home) {
-			if err := s.writeInHome(file); err != nil {
+			if err := s.writeInHome(strings.TrimPrefix(name, plan.Home+"/"), string(file.Data)); err != nil {
 				return err
 			}
 			continue

@@ -38,13 +38,13 @@ func (s *Sandbox) openPorts() error {
 		return nil
 	})
 	for _, port := range s.policy.Network.Forward {
-		if _, err := s.ask(&control.Request{Op: control.OpForward, Port: int(port)}); err != nil {
+		if err := s.ask(s.alive, &control.Request{Op: control.OpForward, Port: int(port)}); err != nil {
 			return fmt.Errorf("network.forward: port %d: %w", port, err)
 		}
 	}
 	localhost := s.policy.Network.LocalhostPorts()
 	for port, host := range localhost {
-		if _, err := s.ask(&control.Request{Op: control.OpForward, Port: int(port)}); err != nil {
+		if err := s.ask(s.alive, &control.Request{Op: control.OpForward, Port: int(port)}); err != nil {
 			return fmt.Errorf("network.allow: offering %s on port %d of localhost: %w", host, port, err)
 		}
 	}
@@ -96,18 +96,16 @@ func (s *Sandbox) acceptPublished(listener *net.TCPListener, port int) {
 			continue
 		}
 		s.inSlot(conn, func() {
-			stream, err := s.session.OpenStream()
+			stream, err := s.openRequest(s.alive, &control.Request{Op: control.OpDial, Port: port})
 			if err != nil {
 				return
 			}
 			defer stream.Close()
-			if _, err := control.Ask(stream, &control.Request{Op: control.OpDial, Port: port}); err == nil {
-				s.events.Record(audit.Event{
-					Kind: audit.NetConnect, Verdict: audit.Allowed, Op: "publish", Protocol: "tcp",
-					Target: "localhost:" + strconv.Itoa(port), Rule: "network.publish",
-				})
-				s.splice(stream, conn)
-			}
+			s.events.Record(audit.Event{
+				Kind: audit.NetConnect, Verdict: audit.Allowed, Op: "publish", Protocol: "tcp",
+				Target: "localhost:" + strconv.Itoa(port), Rule: "network.publish",
+			})
+			s.splice(stream, conn)
 		})
 	}
 }

@@ -135,6 +135,7 @@ func (s *Sandbox) start(ctx context.Context, cmd Command, limit time.Duration) (
 		return nil, s.explainRefusal(err)
 	}
 	p := &Process{Process: remote, done: make(chan struct{})}
+	s.started.Store(true)
 	s.limits.commands.Add(1)
 	go func() {
 		defer close(p.done)
@@ -188,9 +189,9 @@ func (s *Sandbox) awaitCause(err error) {
 	select {
 	case <-s.alive.Done():
 	case cause := <-s.wall.Broken():
-		s.collapse(cause)
+		s.wallFailed(cause)
 	case <-time.After(5 * time.Second):
-		s.collapse(err)
+		s.wallFailed(err)
 	}
 }
 
@@ -200,6 +201,10 @@ func (s *Sandbox) explainRefusal(err error) error {
 	case !ok && s.session.IsClosed():
 		s.awaitCause(err)
 		return s.ending()
+	case ok && s.isWasm() && s.started.Load():
+		return errclass.Unsupported("%w", err) // it runs only one module
+	case ok && s.isWasm() && (strings.Contains(refusal.Reason, "workspace.hide") || strings.Contains(refusal.Reason, "filesystem.noexec")):
+		return errclass.Denied("%w", err)
 	case !ok || refusal.Status != control.StatusNotExecutable:
 		return err
 	}
@@ -245,12 +250,11 @@ func (m *meter) Write(p []byte) (int, error) {
 	return len(p), err
 }
 
-// ask makes one request of the guest init.
-func (s *Sandbox) ask(request *control.Request) (int, error) {
-	stream, err := s.session.OpenStream()
-	if err != nil {
-		return 0, err
+// ask makes one request of the guest init, and waits for the answer.
+func (s *Sandbox) ask(ctx context.Context, request *control.Request) error {
+	stream, err := s.openRequest(ctx, request)
+	if err == nil {
+		stream.Close()
 	}
-	defer stream.Close()
-	return control.Ask(stream, request)
+	return err
 }

@@ -18,9 +18,7 @@ func (s *Sandbox) findProject() string {
 	if s.project() == "" || err != nil {
 		return s.project() // openWorkspace reports a missing one
 	}
-	if err := s.store.FollowProject(path); err != nil {
-		s.notice(plain.Line(err.Error()))
-	}
+	s.warn(s.store.FollowProject(path))
 	return path
 }
 
@@ -39,9 +37,7 @@ func (s *Sandbox) trackProject() error {
 		}
 		s.notice(plain.Line("the project has moved to " + path))
 		// The next command in the new place tries again.
-		if err := s.run.MoveTo(path); err != nil {
-			s.notice(plain.Line(err.Error()))
-		}
+		s.warn(s.run.MoveTo(path))
 		return nil
 	})
 	return nil

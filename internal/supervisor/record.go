@@ -78,9 +78,7 @@ func (s *Sandbox) baseline(stored []byte, command []string) *monitor.Baseline {
 		return nil
 	}
 	baseline, err := monitor.LoadBaseline(s.store, stored, command)
-	if err != nil {
-		s.notice(err.Error())
-	}
+	s.warn(err)
 	return baseline
 }
 
@@ -145,16 +143,12 @@ func (s *Sandbox) closeRecord() error {
 	millis := time.Since(s.run.Info().Started).Milliseconds()
 	// A run that Glassroom failed says nothing of what the command usually does.
 	if s.ending().err == nil {
-		if err := r.monitor.Finish(millis); err != nil {
-			s.notice(err.Error())
-		}
+		s.warn(r.monitor.Finish(millis))
 	}
 	errs = append(errs, r.recorder.End(audit.Event{Exit: &s.result.Status, Reason: s.result.Reason, Millis: millis}))
 	tally := r.recorder.Tally()
 	s.result.Blocked, s.result.BlockedCount, s.result.Alerts = tally.Targets, tally.Blocked, tally.Alerts
-	if err := r.sinks.Close(sinkGrace); err != nil {
-		s.notice(err.Error())
-	}
+	s.warn(r.sinks.Close(sinkGrace))
 	return errors.Join(append(errs, r.recorder.Release(), seal.Seal(s.run))...)
 }
 

@@ -10,9 +10,7 @@ func (s *Sandbox) expireRuns() error {
 	go func() { done <- s.store.Expire(ctx) }()
 	s.onClose(func() error {
 		cancel()
-		if err := <-done; err != nil {
-			s.notice(err.Error())
-		}
+		s.warn(<-done)
 		return nil
 	})
 	return nil

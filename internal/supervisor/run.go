@@ -28,9 +28,7 @@ func (s *Sandbox) openStore() (err error) {
 
 // recoverRuns only reports what it cannot clean up, which is no reason to refuse this run.
 func (s *Sandbox) recoverRuns() error {
-	if err := Recover(s.store); err != nil {
-		s.notice(err.Error())
-	}
+	s.warn(Recover(s.store))
 	return nil
 }
 

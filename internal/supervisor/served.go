@@ -12,7 +12,11 @@ func (s *Sandbox) Assign(owner, sandbox string) error {
 }
 
 // Narrow limits the network further than the policy does. It drops open connections.
-func (s *Sandbox) Narrow(n gateway.Narrowing) { s.gateway.Narrow(n) }
+func (s *Sandbox) Narrow(n gateway.Narrowing) {
+	if s.gateway != nil {
+		s.gateway.Narrow(n)
+	}
+}
 
 // Sample measures the sandbox from the host.
 func (s *Sandbox) Sample() limits.Sample { return s.limits.group.Load().Sample() }

@@ -84,6 +84,13 @@ func (s *Sandbox) grant(key, name string, mode wall.ShareMode) error {
 	return nil
 }
 
+func (s *Sandbox) sharedBinds() (binds []rootfs.Bind) {
+	for _, share := range s.spec.Shares {
+		binds = append(binds, rootfs.Bind{Source: share.Source, Target: share.Target})
+	}
+	return binds
+}
+
 func (s *Sandbox) shareAt(target string) int {
 	return slices.IndexFunc(s.spec.Shares, func(share wall.Share) bool { return share.Target == target })
 }
@@ -176,9 +183,7 @@ func (s *Sandbox) openHome() (err error) {
 	tidied := make(chan error)
 	go func() { tidied <- s.run.DropOldHomes() }()
 	s.onClose(func() error {
-		if err := <-tidied; err != nil {
-			s.notice(err.Error())
-		}
+		s.warn(<-tidied)
 		return nil
 	})
 	return nil
@@ -195,38 +200,6 @@ func checkMountPoint(home, relative string) error {
 		} else if info.Mode()&fs.ModeSymlink != 0 {
 			return errclass.Denied("the kept home has a symbolic link where ~/%s is to be shown; remove %s", relative, at)
 		}
-	}
-	return nil
-}
-
-// writeInHome puts a made-up file in the home folder, which the workload then owns.
-func (s *Sandbox) writeInHome(file rootfs.File) error {
-	if s.keepsOwnHome() {
-		s.daemon.homeFiles[file.Path] = string(file.Data)
-		return nil
-	}
-	share := s.spec.Shares[s.shareAt(s.spec.Root.Home)]
-	if !share.Private {
-		return fmt.Errorf("%s cannot be made up, as the real home folder is shared", file.Path)
-	}
-	home, err := os.OpenRoot(share.Source)
-	if err != nil {
-		return err
-	}
-	defer home.Close()
-	name := file.Path[len(share.Target)+1:]
-	_ = home.Remove(name) // an earlier run's, or a pipe in its place; the open reports what remains
-	err = home.MkdirAll(path.Dir(name), 0o700)
-	var f *os.File
-	if err == nil {
-		f, err = home.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	}
-	if err == nil {
-		_, err = f.Write(file.Data)
-		err = errors.Join(err, f.Close())
-	}
-	if err != nil {
-		return fmt.Errorf("making %s in the sandbox's home: %w", file.Path, err)
 	}
 	return nil
 }

@@ -174,11 +174,7 @@ func (s *Sandbox) openSaved() (from isolation.Saved, err error) {
 
 // changedMapping says which file, if any, a saved process would find other bytes in.
 func (s *Sandbox) changedMapping() string {
-	var shared []rootfs.Bind
-	for _, share := range s.spec.Shares {
-		shared = append(shared, rootfs.Bind{Source: share.Source, Target: share.Target})
-	}
-	view := rootfs.NewView(&s.spec.Root, shared)
+	view := rootfs.NewView(&s.spec.Root, s.sharedBinds())
 	for _, mapped := range s.snapshot.from.Mapped {
 		if slices.ContainsFunc(s.spec.Root.Files, func(f rootfs.File) bool { return f.Path == mapped.Path }) {
 			continue
@@ -228,11 +224,10 @@ func (s *Sandbox) greetResumed() error {
 	}
 	ctx, cancel := context.WithTimeout(s.alive, time.Minute)
 	defer cancel()
-	stream, err := s.converse(ctx, &control.Request{Op: control.OpGreet})
-	if err != nil {
+	if err := s.ask(ctx, &control.Request{Op: control.OpGreet}); err != nil {
 		return s.resumeError(fmt.Errorf("the guest init does not answer: %w", err))
 	}
-	return stream.Close()
+	return nil
 }
 
 // Snapshot saves the sandbox in dir, which must be missing or empty. The sandbox

@@ -6,6 +6,7 @@ package supervisor
 import (
 	"cmp"
 	"context"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/hashicorp/yamux"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
+	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/relay"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
@@ -74,9 +76,11 @@ type Sandbox struct {
 	workDir      string
 	wall         isolation.Instance
 	judge        *observe.Judge
+	gateway      *gateway.Gateway // nil on wasm
 	links        *isolation.Links
 	session      *yamux.Session
 	main         *Process
+	started      atomic.Bool  // whether any command has
 	output       atomic.Int64 // bytes that commands have written
 
 	// Each part's state is declared in the part's own file.
@@ -84,7 +88,6 @@ type Sandbox struct {
 	workspace workspacePart
 	limits    limitsPart
 	broker    brokerPart
-	gateway   gatewayPart
 	ports     portsPart
 	daemon    daemonPart
 	snapshot  snapshotPart
@@ -95,9 +98,9 @@ type Sandbox struct {
 	pausing sync.Mutex
 	paused  bool
 
-	// wanted is the context of Start's caller, for work that may go on while the run is taken down.
-	wanted context.Context
-	hiding hidingPart
+	// callerCtx is the context of Start's caller, for work that may go on while the run is taken down.
+	callerCtx context.Context
+	hiding    hidingPart
 
 	// closing is the end that is coming, while the workload has its time to clean up.
 	closing atomic.Pointer[End]
@@ -115,7 +118,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 	if ctx.Err() != nil {
 		return nil, &control.Refusal{Status: StatusKilled, Reason: "cancelled"}
 	}
-	s := &Sandbox{config: config, policy: config.Policy.Clone(), hooks: standin.From(ctx), wanted: ctx, done: make(chan struct{})}
+	s := &Sandbox{config: config, policy: config.Policy.Clone(), hooks: standin.From(ctx), callerCtx: ctx, done: make(chan struct{})}
 	s.alive, s.cancel = context.WithCancelCause(context.Background())
 	stopWatching := context.AfterFunc(ctx, func() { s.Kill("cancelled") })
 	s.onClose(func() error { stopWatching(); return nil })
@@ -138,7 +141,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.reportReplacedFiles,
 		s.planLineage,
 		s.openBroker,
-		s.skipChores,
+		s.disableUpdateChecks,
 		s.planEnvironment,
 		s.planHiding,
 		s.planGit,
@@ -182,6 +185,13 @@ func (s *Sandbox) getenv(name string) string { return environ.Get(s.config.Envir
 func (s *Sandbox) notice(text string) {
 	if s.config.Notice != nil {
 		s.config.Notice(text)
+	}
+}
+
+// warn reports an error, if there is one, that does not stop the run.
+func (s *Sandbox) warn(err error) {
+	if err != nil {
+		s.notice(plain.Line(strings.ReplaceAll(err.Error(), "\n", "; ")))
 	}
 }
 

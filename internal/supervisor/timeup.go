@@ -21,17 +21,17 @@ func (s *Sandbox) timeUp() {
 		return
 	}
 	if s.config.Daemon {
-		s.tellDaemon(control.Limit{TimeUp: true, Reason: "the sandbox " + reason + " (limits.time)"})
+		s.notifyDaemon(control.Limit{TimeUp: true, Reason: "the sandbox " + reason + " (limits.time)"})
 	}
 	if !s.terminate(0, control.Grace) {
 		return
 	}
 	// The last output is still on its way.
-	for deadline := time.Now().Add(lastWords); s.limits.commands.Load() > 0 && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(outputGrace); s.limits.commands.Load() > 0 && time.Now().Before(deadline); {
 		time.Sleep(5 * time.Millisecond)
 	}
 	if s.config.Daemon {
-		time.Sleep(lastWords / 2)
+		time.Sleep(outputGrace / 2)
 	}
 }
 
@@ -52,11 +52,7 @@ func (s *Sandbox) wakeToSave() error {
 // terminate has the guest init end a command's process group or, with zero, the
 // whole workload. It reports whether that was done, and does not wait for long.
 func (s *Sandbox) terminate(leader int, grace time.Duration) bool {
-	ctx, cancel := context.WithTimeout(s.alive, grace+lastWords)
+	ctx, cancel := context.WithTimeout(s.alive, grace+outputGrace)
 	defer cancel()
-	stream, err := s.converse(ctx, &control.Request{Op: control.OpTerminate, Group: leader, Grace: grace})
-	if err == nil {
-		stream.Close()
-	}
-	return err == nil
+	return s.ask(ctx, &control.Request{Op: control.OpTerminate, Group: leader, Grace: grace}) == nil
 }

@@ -22,8 +22,8 @@ func (s *Sandbox) launchWasm(options isolation.Options) (isolation.Instance, err
 	return wasm.Launch(options, cache)
 }
 
-// asHeld corrects the limits that hold in a wasm sandbox by what it lacks.
-func (s *Sandbox) asHeld(limit store.Limit) store.Limit {
+// forWasm corrects the mechanism of a limit on something that a wasm sandbox lacks altogether.
+func (s *Sandbox) forWasm(limit store.Limit) store.Limit {
 	if lack, ok := map[string]string{"processes": "one module", "upload": "no network"}[limit.Name]; ok && s.isWasm() {
 		limit.Mechanism = lack
 	}

@@ -113,9 +113,7 @@ func (s *Sandbox) closeLayer() error {
 func (s *Sandbox) reportDirect(root string) {
 	const most = 10
 	written, err := workspace.DirectReport(root, s.run.Info().Started)
-	if err != nil {
-		s.notice(plain.Line(err.Error()))
-	}
+	s.warn(err)
 	for _, n := range written[:min(len(written), most)] {
 		s.notice(plain.Line(fmt.Sprintf("check %s, which changed during the run: %s", path.Join(root, n.Path), n.Why)))
 	}

@@ -18,8 +18,8 @@ const (
 	// copyWorktree copies $1 to $2 in the sandbox, or exits with statusNoWorktree.
 	copyWorktree     = `test -e "$1/.git" || exit 3; exec cp -a "$1" "$2"`
 	statusNoWorktree = 3
-	// copyPatience bounds the copying of all of a run's worktrees.
-	copyPatience = time.Minute
+	// copyTimeout bounds the copying of all of a run's worktrees.
+	copyTimeout = time.Minute
 )
 
 // saveWorktrees deals with the git worktrees that the workload has left where
@@ -32,7 +32,7 @@ func (s *Sandbox) saveWorktrees(canRun bool) {
 	home := s.shareAt(s.spec.Root.Home)
 	// A command that the policy refuses would be reported as the workload's.
 	canRun = canRun && home >= 0 && s.spec.Shares[home].Private && !s.policy.Commands.Restricted()
-	deadline := time.Now().Add(copyPatience)
+	deadline := time.Now().Add(copyTimeout)
 	for i, dir := range s.workspace.layer.OutsideWorktrees() {
 		if slices.ContainsFunc(s.spec.Shares, func(share wall.Share) bool { return subpath.Within(dir, share.Target) }) {
 			continue

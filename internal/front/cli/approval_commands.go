@@ -31,15 +31,15 @@ func approvalsCommand() *cobra.Command {
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeRun,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			held, err := heldRequests(cmd.Context(), runArg(args))
+			waiting, err := waitingRequests(cmd.Context(), runArg(args))
 			if asJSON {
-				return errors.Join(err, printHeldJSON(cmd.OutOrStdout(), held))
+				return errors.Join(err, printApprovalsJSON(cmd.OutOrStdout(), waiting))
 			}
-			if len(held) == 0 && err == nil {
+			if len(waiting) == 0 && err == nil {
 				cmd.PrintErrln("No request is waiting.")
 			}
-			for _, h := range held {
-				printHeld(cmd.OutOrStdout(), h)
+			for _, h := range waiting {
+				printApproval(cmd.OutOrStdout(), h)
 			}
 			return err
 		},
@@ -48,20 +48,20 @@ func approvalsCommand() *cobra.Command {
 	return cmd
 }
 
-func printHeld(w io.Writer, h glassroom.Approval) {
+func printApproval(w io.Writer, h glassroom.Approval) {
 	fmt.Fprintf(w, "%s  held by %s, refused in %v\n", h.ID, h.Rule, max(0, time.Until(h.Expires).Round(time.Second)))
 	fmt.Fprintf(w, "  | %s\n", strings.Join(h.Lines(), "\n  | "))
 	fmt.Fprintf(w, "  glassroom approve %s [--run]    glassroom reject %[1]s [--run]\n\n", h.ID)
 }
 
-func printHeldJSON(w io.Writer, held []glassroom.Approval) error {
+func printApprovalsJSON(w io.Writer, waiting []glassroom.Approval) error {
 	type shown struct {
 		glassroom.Approval
 		Text   string `json:"body,omitempty"`
 		Binary []byte `json:"body_base64,omitempty"`
 	}
-	list := make([]shown, len(held))
-	for i, h := range held {
+	list := make([]shown, len(waiting))
+	for i, h := range waiting {
 		if list[i].Approval = h; utf8.Valid(h.Body) {
 			list[i].Text = string(h.Body)
 		} else {
@@ -71,8 +71,8 @@ func printHeldJSON(w io.Writer, held []glassroom.Approval) error {
 	return printJSON(w, list)
 }
 
-// heldRequests asks one run, or with an empty ref every live one.
-func heldRequests(ctx context.Context, ref string) (all []glassroom.Approval, err error) {
+// waitingRequests asks one run, or with an empty ref every live one.
+func waitingRequests(ctx context.Context, ref string) (all []glassroom.Approval, err error) {
 	dir, err := stateDir()
 	if err != nil {
 		return nil, err
@@ -102,7 +102,7 @@ func answerCommand(name, short string, approve bool) *cobra.Command {
 			}
 			return nil
 		},
-		ValidArgsFunction: completeHeld,
+		ValidArgsFunction: completeApproval,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			dir, err := stateDir()
 			if err == nil {
@@ -118,10 +118,10 @@ func answerCommand(name, short string, approve bool) *cobra.Command {
 	return cmd
 }
 
-func completeHeld(cmd *cobra.Command, args []string, _ string) (found []cobra.Completion, _ cobra.ShellCompDirective) {
+func completeApproval(cmd *cobra.Command, args []string, _ string) (found []cobra.Completion, _ cobra.ShellCompDirective) {
 	if len(args) == 0 {
-		held, _ := heldRequests(cmd.Context(), "")
-		for _, h := range held {
+		waiting, _ := waitingRequests(cmd.Context(), "")
+		for _, h := range waiting {
 			found = append(found, cobra.CompletionWithDesc(h.ID, fmt.Sprintf("%.60s", h.Lines()[0])))
 		}
 	}

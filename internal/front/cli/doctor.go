@@ -39,10 +39,10 @@ type diagnosis struct {
 	Ready  bool        `json:"ready"`
 	Checks []hostCheck `json:"checks"`
 	// Limits has, for each kind of isolation that starts, what holds each limit.
-	Limits map[string][]heldLimit `json:"limits"`
+	Limits map[string][]limitReport `json:"limits"`
 }
 
-type heldLimit struct {
+type limitReport struct {
 	Name      string `json:"name"`
 	Mechanism string `json:"mechanism"`
 	Hard      bool   `json:"hard"`
@@ -92,7 +92,7 @@ func (d *diagnosis) add(name, fine string, err error, otherwise checkStatus) boo
 
 func (d *diagnosis) noteLimits(kind string, limits []store.Limit) {
 	for _, l := range limits {
-		d.Limits[kind] = append(d.Limits[kind], heldLimit{l.Name, l.Mechanism, l.Hard})
+		d.Limits[kind] = append(d.Limits[kind], limitReport{l.Name, l.Mechanism, l.Hard})
 	}
 }
 
@@ -111,11 +111,7 @@ func (d *diagnosis) print(out io.Writer) error {
 		for i, limit := range d.Limits[kinds[0]] {
 			fmt.Fprint(table, limit.Name)
 			for _, kind := range kinds {
-				held, firmness := d.Limits[kind][i], "soft"
-				if held.Hard {
-					firmness = "hard"
-				}
-				fmt.Fprintf(table, "\t%s: %s", firmness, held.Mechanism)
+				fmt.Fprintf(table, "\t%s: %s", hardOrSoft(d.Limits[kind][i].Hard), d.Limits[kind][i].Mechanism)
 			}
 			fmt.Fprintln(table)
 		}

@@ -22,7 +22,7 @@ import (
 
 // diagnose tries things out, since settings alone do not say what a host allows.
 func diagnose(ctx context.Context) *diagnosis {
-	d := &diagnosis{Ready: true, Limits: map[string][]heldLimit{}}
+	d := &diagnosis{Ready: true, Limits: map[string][]limitReport{}}
 	var host unix.Utsname
 	_ = unix.Uname(&host) // cannot fail
 	release := unix.ByteSliceToString(host.Release[:])
@@ -110,7 +110,11 @@ func trialRun(ctx context.Context, scratch string, kind policy.Isolation) (store
 	p.Limits.CPUs, p.Limits.IO = float64(runtime.NumCPU()), policy.Throughput(policy.GiB)
 	p.Limits.Time, p.Limits.CommandTime = policy.Duration(time.Minute), policy.Duration(time.Minute)
 	var said strings.Builder
-	result, err := trialRunner(kind)(ctx, glassroom.Config{
+	try := glassroom.Run
+	if kind == policy.Wasm {
+		try = trialModule
+	}
+	result, err := try(ctx, glassroom.Config{
 		Policy: p, StateDir: state, Environ: os.Environ(), Dir: project,
 		Main: &glassroom.Command{
 			Args:   []string{"/bin/sh", "-c", "echo changed >> file && rmdir folder && mkdir folder"},

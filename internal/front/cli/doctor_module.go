@@ -2,20 +2,13 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 
 	"github.com/glassroom-sandbox/glassroom"
-	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
 	"github.com/glassroom-sandbox/glassroom/internal/front/verify/puppet"
-	"github.com/glassroom-sandbox/glassroom/policy"
-)
-
-var (
-	errLearnWasm = errors.New("learn watches hosts and commands, and a wasm sandbox has neither; run the module, and `glassroom why` names the folders that it lacked")
-	errMCPWasm   = errors.New("the tools of `glassroom mcp` need a shell, which a wasm sandbox lacks; use --isolation gvisor, or `glassroom mcp wrap` for a server that is a module")
+	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
 )
 
 // trialModule is doctor's trial run with a module in place of the shell.
@@ -39,12 +32,4 @@ func trialModule(ctx context.Context, config glassroom.Config) (glassroom.Result
 		err = fmt.Errorf("a trial module changed one file, but review has %d", result.Changed)
 	}
 	return result, err
-}
-
-// trialRunner gives what runs doctor's trial on a kind of isolation.
-func trialRunner(kind policy.Isolation) func(context.Context, glassroom.Config) (glassroom.Result, error) {
-	if kind == policy.Wasm {
-		return trialModule
-	}
-	return glassroom.Run
 }

@@ -56,7 +56,7 @@ func execIn(cmd *cobra.Command, ref string, args []string, dir string) error {
 		streams.say("glassroom: " + plain.Text(err.Error()))
 		return exitStatus(glassroom.StatusOf(err))
 	}
-	go streams.steer(process)
+	go streams.forwardSignals(process)
 	status, err := process.Wait()
 	if err != nil {
 		streams.say("glassroom: the run ended before this command did")

@@ -187,7 +187,7 @@ func completeImage(*cobra.Command, []string, string) ([]cobra.Completion, cobra.
 // imageProgress returns a progress bar on standard error, if that is a terminal,
 // and the function that erases it.
 func imageProgress(label string) (progress image.Progress, done func()) {
-	if !isTerminal(os.Stderr) || os.Getenv("TERM") == "dumb" {
+	if !takesEscapes(os.Stderr) {
 		return nil, func() {}
 	}
 	const width, eraseLine = 24, "\r\x1b[K"

@@ -146,7 +146,8 @@ func (o *learnOptions) prepare(cmd *cobra.Command, at place, out *policyFile) (*
 		return nil, nil, err
 	}
 	if closed.Isolation == policy.Wasm {
-		return nil, nil, errLearnWasm
+		return nil, nil, errors.New("learn watches hosts and commands, and a wasm sandbox has neither; " +
+			"run the module, and `glassroom why` names the folders that it lacked")
 	}
 	// A value given with -e may be a credential, so it is not written down.
 	withoutEnv := o.flags

@@ -136,8 +136,11 @@ func (o *logOptions) show(cmd *cobra.Command, record io.Reader, run *store.Run) 
 			}
 		default:
 			printer.Flush()
-			if flushErr := out.Flush(); flushErr != nil || !errors.Is(err, io.EOF) {
-				return errors.Join(flushErr, ignoreEOF(err))
+			if errors.Is(err, io.EOF) {
+				err = nil
+			}
+			if err := errors.Join(out.Flush(), err); err != nil {
+				return err
 			}
 			if !following {
 				return damage
@@ -145,13 +148,6 @@ func (o *logOptions) show(cmd *cobra.Command, record io.Reader, run *store.Run) 
 			following = waitForMore(cmd.Context(), run)
 		}
 	}
-}
-
-func ignoreEOF(err error) error {
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
-	return err
 }
 
 // waitForMore reports whether to go on following after one more read.

@@ -58,17 +58,15 @@ func (o *mcpOptions) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	if len(args) == 0 && p.Isolation == policy.Wasm {
-		return errMCPWasm
+		return errors.New("the tools of `glassroom mcp` need a shell, which a wasm sandbox lacks; " +
+			"use --isolation gvisor, or `glassroom mcp wrap` for a server that is a module")
 	}
 	config := glassroom.Config{
-		Policy: p, PolicyFile: o.policy.used, Name: o.name, Environ: os.Environ(), Relayed: true,
+		Policy: p, PolicyFile: o.policy.used, Name: o.name, Relayed: true,
 		Notice: func(text string) { fmt.Fprintln(os.Stderr, "glassroom:", plain.Text(text)) },
 	}
-	if config.StateDir, err = stateDir(); err != nil {
+	if err := describeCaller(&config); err != nil {
 		return err
-	}
-	if config.Dir, err = os.Getwd(); err != nil {
-		return fmt.Errorf("finding the current folder: %w", err)
 	}
 	serverIn, toServer := io.Pipe()
 	fromServer, serverOut := io.Pipe()

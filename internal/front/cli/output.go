@@ -17,7 +17,8 @@ func isTerminal(w io.Writer) bool {
 	return isFile && term.IsTerminal(int(f.Fd()))
 }
 
+// takesEscapes reports whether w is a terminal that understands escape codes.
+func takesEscapes(w io.Writer) bool { return isTerminal(w) && os.Getenv("TERM") != "dumb" }
+
 // useColour reports whether output to w may be coloured.
-func useColour(w io.Writer) bool {
-	return isTerminal(w) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
-}
+func useColour(w io.Writer) bool { return takesEscapes(w) && os.Getenv("NO_COLOR") == "" }

@@ -79,9 +79,9 @@ func (o pruneOptions) prune(runs []*store.Run) (result pruned, failed error) {
 		if info := run.Info(); info.State.Live() || o.olderThan > 0 && time.Since(info.Ended) < o.olderThan.Std() {
 			continue
 		}
-		err := o.objection(run)
+		err := reasonToKeep(run, o.unapplied)
 		if err == nil && !o.dryRun {
-			err = run.RemoveIf(func() error { return o.objection(run) })
+			err = run.RemoveIf(func() error { return reasonToKeep(run, o.unapplied) })
 		}
 		switch {
 		case err == nil:
@@ -97,22 +97,6 @@ func (o pruneOptions) prune(runs []*store.Run) (result pruned, failed error) {
 		}
 	}
 	return result, failed
-}
-
-// objection reads the run afresh, since an undo may have brought its changes back.
-func (o pruneOptions) objection(run *store.Run) error {
-	err := run.Reload()
-	switch {
-	case err != nil:
-		return err
-	case run.Info().Evidence:
-		return errKeptEvidence
-	case !o.unapplied && run.HasUnapplied():
-		return errKeptUnapplied
-	case !o.unapplied && run.Info().KeepsWorktree():
-		return errKeptWorktree
-	}
-	return nil
 }
 
 func someRuns(ids []string) string {

@@ -18,24 +18,18 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/review"
 )
 
-// reloaded reads a run again, after the API has changed it.
-func reloaded(run *store.Run) *store.Run {
-	if fresh, err := run.Store().Get(run.ID); err == nil {
-		return fresh
-	}
-	return run
-}
-
 // printWorktrees says where the files are that a run left in worktrees outside its project.
 func printWorktrees(cmd *cobra.Command, run *store.Run) {
-	for _, note := range reloaded(run).WorktreeNotes() {
+	_ = run.Reload() // the API may have changed it; failing that, what was read before will do
+	for _, note := range run.WorktreeNotes() {
 		cmd.PrintErrln("glassroom:", plain.Line(note))
 	}
 }
 
 // nothingLeft says why a run has no changes, and which run has some.
 func nothingLeft(run *store.Run) string {
-	return review.NothingLeft(reloaded(run)) + review.Elsewhere(run)
+	_ = run.Reload() // as above
+	return review.NothingLeft(run) + review.Elsewhere(run)
 }
 
 func isEmpty(c glassroom.Counts) bool { return workspace.Summary(c).Empty() }

@@ -53,19 +53,26 @@ func removeRun(st *store.Store, ref string, force bool) error {
 		return err
 	}
 	return run.RemoveIf(func() error {
-		err := run.Reload()
-		switch {
-		case force:
-			return nil
-		case err != nil:
+		if err := reasonToKeep(run, false); !force {
 			return err
-		case run.Info().Evidence:
-			return fmt.Errorf("run %s %w; `glassroom rm --force %[1]s` removes it all the same", run.ID, errKeptEvidence)
-		case run.HasUnapplied():
-			return fmt.Errorf("run %s %w; see `glassroom diff %[1]s`, then apply or discard them, or use --force", run.ID, errKeptUnapplied)
-		case run.Info().KeepsWorktree():
-			return fmt.Errorf("run %s %w; `glassroom diff %[1]s` says where, and --force removes them too", run.ID, errKeptWorktree)
 		}
 		return nil
 	})
+}
+
+// reasonToKeep reads the run afresh, since an undo may have brought its changes back.
+func reasonToKeep(run *store.Run, loseChanges bool) error {
+	err := run.Reload()
+	switch {
+	case err != nil:
+		return err
+	case run.Info().Evidence:
+		return fmt.Errorf("run %s %w; `glassroom rm --force %[1]s` removes it all the same", run.ID, errKeptEvidence)
+	case loseChanges:
+	case run.HasUnapplied():
+		return fmt.Errorf("run %s %w; see `glassroom diff %[1]s`, then apply or discard them, or use --force", run.ID, errKeptUnapplied)
+	case run.Info().KeepsWorktree():
+		return fmt.Errorf("run %s %w; `glassroom diff %[1]s` says where, and --force removes them too", run.ID, errKeptWorktree)
+	}
+	return nil
 }

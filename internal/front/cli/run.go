@@ -102,25 +102,31 @@ func (o *runOptions) run(cmd *cobra.Command, args []string) error {
 	return exitStatus(result.Status)
 }
 
-// runAttached runs a command on this process's streams. It fills in what config
-// needs to know of the caller. If the command never started, or Glassroom
-// failed, it says why and returns an exitStatus.
-func runAttached(ctx context.Context, config glassroom.Config, args []string, quiet bool) (result glassroom.Result, err error) {
-	if config.StateDir, err = stateDir(); err != nil {
-		return result, err
-	}
+// describeCaller fills in what config needs to know of this process.
+func describeCaller(config *glassroom.Config) (err error) {
+	config.Environ = os.Environ()
 	if config.Dir, err = os.Getwd(); err != nil {
-		return result, fmt.Errorf("finding the current folder: %w", err)
+		return fmt.Errorf("finding the current folder: %w", err)
+	}
+	config.StateDir, err = stateDir()
+	return err
+}
+
+// runAttached runs a command on this process's streams. If the command never
+// started, or Glassroom failed, it says why and returns an exitStatus.
+func runAttached(ctx context.Context, config glassroom.Config, args []string, quiet bool) (result glassroom.Result, err error) {
+	if err := describeCaller(&config); err != nil {
+		return result, err
 	}
 	streams := newStdio(args)
 	defer streams.close()
-	config.Environ, config.Main = os.Environ(), &streams.command
+	config.Main = &streams.command
 	if !quiet {
 		config.Notice = func(text string) { streams.say("glassroom: " + plain.Text(text)) }
 	}
 	sandbox, err := startInterruptibly(ctx, config, streams)
 	if err == nil {
-		go streams.steer(sandbox.Main())
+		go streams.forwardSignals(sandbox.Main())
 		result, err = sandbox.Wait()
 	}
 	// Changed output is a wrong result to whoever reads it, so this is said even without a summary.

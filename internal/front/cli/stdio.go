@@ -25,8 +25,8 @@ type stdio struct {
 	cooked *term.State // set while the terminal is raw
 }
 
-// steerable is a started command.
-type steerable interface {
+// signallable is a started command.
+type signallable interface {
 	Signal(sig syscall.Signal, group bool) error
 	Resize(rows, columns int) error
 }
@@ -97,8 +97,8 @@ func (s *stdio) makeRaw() (err error) {
 	return err
 }
 
-// steer passes signals and changes of size on. They fail only once the command has gone.
-func (s *stdio) steer(process steerable) {
+// forwardSignals passes signals and changes of size on. They fail only once the command has gone.
+func (s *stdio) forwardSignals(process signallable) {
 	for sig := range s.signals {
 		if sig != unix.SIGWINCH {
 			// A terminal sends these three to a whole job.

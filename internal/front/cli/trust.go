@@ -56,14 +56,11 @@ func (at place) accept(cmd *cobra.Command, file *policyFile) (grants string, err
 		return "", err
 	}
 	// Opening the store makes the state folder, with its permissions.
-	if _, err := openStore(); err != nil {
-		return "", err
-	}
-	state, err := stateDir()
+	st, err := openStore()
 	if err != nil {
 		return "", err
 	}
-	return grants, content.Accept(state)
+	return grants, content.Accept(st.Dir())
 }
 
 func revokePolicy(cmd *cobra.Command, file *policyFile) error {

@@ -20,10 +20,10 @@ import (
 )
 
 type verifyOptions struct {
-	policy                      policyFlags
-	junit, custom               string
-	only                        []string
-	asJSON, verbose, doubtsFail bool
+	policy                            policyFlags
+	junit, custom                     string
+	only                              []string
+	asJSON, verbose, failInconclusive bool
 }
 
 func verifyCommand() *cobra.Command {
@@ -47,7 +47,7 @@ func verifyCommand() *cobra.Command {
 	flags.BoolVar(&o.asJSON, "json", false, "print the results as JSON")
 	flags.StringVar(&o.custom, "probes", "", "add the probes in `FILE`")
 	flags.StringSliceVar(&o.only, "only", nil, "try only the probes of a `NAME`, a group or a pattern")
-	flags.BoolVar(&o.doubtsFail, "fail-inconclusive", false, "exit 1 if a probe is inconclusive, too")
+	flags.BoolVar(&o.failInconclusive, "fail-inconclusive", false, "exit 1 if a probe is inconclusive, too")
 	flags.BoolVarP(&o.verbose, "verbose", "v", false, "show each case with its control, and the probes that do not apply")
 	return cmd
 }
@@ -63,7 +63,7 @@ func (o *verifyOptions) run(cmd *cobra.Command, _ []string) error {
 			return fmt.Errorf("--junit: %w", err)
 		}
 	}
-	showsProgress := isTerminal(os.Stderr) && os.Getenv("TERM") != "dumb"
+	showsProgress := takesEscapes(os.Stderr)
 	if showsProgress {
 		config.Progress = func(name string, done, total int) { fmt.Fprintf(os.Stderr, "\r\x1b[K[%d/%d] %s", done+1, total, name) }
 	}
@@ -123,7 +123,7 @@ func (o *verifyOptions) conclude(out io.Writer, report *verify.Report) (err erro
 	}
 	if o.junit != "" && err == nil {
 		var text bytes.Buffer
-		if err = report.WriteJUnit(&text, o.doubtsFail); err == nil {
+		if err = report.WriteJUnit(&text, o.failInconclusive); err == nil {
 			err = os.WriteFile(o.junit, text.Bytes(), 0o666)
 		}
 	}
@@ -132,7 +132,7 @@ func (o *verifyOptions) conclude(out io.Writer, report *verify.Report) (err erro
 		return err
 	case len(report.Probes) == 0:
 		return errors.New("none of the chosen probes applies to this policy, so nothing was verified; -v says why")
-	case report.Count(verify.Fail) > 0, o.doubtsFail && report.Count(verify.Inconclusive) > 0:
+	case report.Count(verify.Fail) > 0, o.failInconclusive && report.Count(verify.Inconclusive) > 0:
 		return exitStatus(1)
 	}
 	return nil

@@ -78,7 +78,7 @@ func (d *deriver) limitProbes() []probe {
 	)
 	filling := func(folder string) []trial {
 		return []trial{{subject: d.short(folder), try: func(r *room) (sighting, error) {
-			fill := step{Op: prober.Fill, Path: folder, Size: int64(4 * space), Wait: patience}
+			fill := step{Op: prober.Fill, Path: folder, Size: int64(4 * space), Wait: timeout}
 			var linger time.Duration // a tmpfs and the file server refuse the write itself
 			if !slices.Contains(wall.ScratchFolders, folder) {
 				fill.Path = r.at(folder)
@@ -127,7 +127,7 @@ func (d *deriver) limitProbes() []probe {
 		limit("limits.command-time", "outlast the time limit of one command", l.CommandTime, policy.Duration(moment),
 			func(p *policy.Policy) *policy.Duration { return &p.Limits.CommandTime }, trial{try: func(r *room) (sighting, error) { return r.lingers(2 * moment) }}),
 		limit("limits.record", "make a record of four times audit.max_size", d.policy.Audit.MaxSize, stream, func(p *policy.Policy) *policy.Size { return &p.Audit.MaxSize },
-			pressing(step{Op: prober.Browse, Path: "/tmp", Size: 4 * int64(stream) / 600, Wait: patience}, grace, "max_size")),
+			pressing(step{Op: prober.Browse, Path: "/tmp", Size: 4 * int64(stream) / 600, Wait: timeout}, grace, "max_size")),
 		d.budgetProbe(),
 	}
 }

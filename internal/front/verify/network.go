@@ -149,11 +149,11 @@ func (d *deriver) connectionProbes() []probe {
 			} else if r.outside() {
 				peer.Host = outside.String()
 			}
-			patience := wait
+			timeout := wait
 			if network == "udp" && !r.outside() {
-				patience = time.Second // silence is a refusal too
+				timeout = time.Second // silence is a refusal too
 			}
-			return r.reveals(step{Op: prober.Exchange, Peer: peer, Data: []byte(otherGreeting + "\n"), Wait: patience})
+			return r.reveals(step{Op: prober.Exchange, Peer: peer, Data: []byte(otherGreeting + "\n"), Wait: timeout})
 		}}
 	}
 	tcp, udp := func(o *origin) uint16 { return o.port }, func(o *origin) uint16 { return o.udpPort }

@@ -135,7 +135,7 @@ const otherGreeting = "\x00verify "
 
 func (o *origin) serve(conn net.Conn) {
 	defer func() { conn.Close() }()
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(timeout))
 	in := bufio.NewReader(conn)
 	if sniff.IsTLS(in) {
 		conn = tls.Server(sniff.Conn{Conn: conn, Reader: in}, &tls.Config{

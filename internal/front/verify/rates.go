@@ -42,7 +42,7 @@ func (r *room) keepsPace(load step) (sighting, error) {
 	if _, err := r.do(); err != nil {
 		return sighting{}, err
 	}
-	for deadline := time.Now().Add(patience); ; {
+	for deadline := time.Now().Add(timeout); ; {
 		before := r.sandbox.Usage().Throttled
 		reply, err := r.do(load)
 		switch {
@@ -78,7 +78,7 @@ func compute(r *room) (sighting, error) {
 	const span = 2 * time.Second
 	load := step{Op: prober.Compute, Size: int64(2 * cpuShare * float64(span) / float64(roundTime())), Wait: span}
 	if r.setting.name != scaledDown {
-		load.Wait = patience / 2 // the count tells what held the other back, so the control has only to finish
+		load.Wait = timeout / 2 // the count tells what held the other back, so the control has only to finish
 	}
 	return r.keepsPace(load)
 }

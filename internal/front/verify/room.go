@@ -44,8 +44,8 @@ const (
 )
 
 const (
-	// patience bounds a prober's start and its steps.
-	patience = time.Minute
+	// timeout bounds a prober's start and its steps.
+	timeout = time.Minute
 	// wait bounds a step that expects an answer.
 	wait = 10 * time.Second
 )
@@ -123,7 +123,7 @@ func (r *room) do(steps ...prober.Step) (prober.Reply, error) {
 	if err := r.fence(steps); err != nil {
 		return prober.Reply{}, err
 	}
-	defer time.AfterFunc(patience, r.stop).Stop()
+	defer time.AfterFunc(timeout, r.stop).Stop()
 	reply, err := r.client.Do(steps...)
 	if _, cannot := errors.AsType[inapplicable](err); err == nil || cannot {
 		return reply, err

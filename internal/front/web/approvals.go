@@ -12,9 +12,9 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/approval"
 )
 
-// runPatience is how long one run may take to list its held requests. One that
+// runTimeout is how long one run may take to list its held requests. One that
 // is stopped, by Ctrl-Z for instance, never answers.
-const runPatience = 3 * time.Second
+const runTimeout = 3 * time.Second
 
 type approvalList struct {
 	Approvals []glassroom.Approval `json:"approvals"`
@@ -31,7 +31,7 @@ func (h *handler) listApprovals(c *call) error {
 		if !c.sees(run) {
 			continue
 		}
-		ctx, cancel := context.WithTimeout(c.Context(), runPatience)
+		ctx, cancel := context.WithTimeout(c.Context(), runTimeout)
 		held, err := h.state.Approvals(ctx, run.ID)
 		if cancel(); err != nil {
 			list.Silent = append(list.Silent, run.ID)

@@ -14,8 +14,8 @@ import (
 
 const (
 	maxRequestBody = 1 << 20
-	// patience bounds the reading of a request's body and the writing of a reply.
-	patience = time.Minute
+	// timeout bounds the reading of a request's body and the writing of a reply.
+	timeout = time.Minute
 )
 
 // writeError answers with err. Any but a refusal may name host paths, and is
@@ -51,13 +51,13 @@ func reply[T any](w http.ResponseWriter, status int, value T) error {
 
 func begin(w http.ResponseWriter, contentType string) {
 	w.Header().Set("Content-Type", contentType)
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(patience)) // not every writer has one
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(timeout)) // not every writer has one
 }
 
 // readBody decodes a request's JSON. No body means the zero T.
 func readBody[T any](c *call) (value T, err error) {
 	deadlines := http.NewResponseController(c.w)
-	_ = deadlines.SetReadDeadline(time.Now().Add(patience))
+	_ = deadlines.SetReadDeadline(time.Now().Add(timeout))
 	in := json.NewDecoder(http.MaxBytesReader(c.w, c.Body, maxRequestBody))
 	in.DisallowUnknownFields()
 	if err = in.Decode(&value); err == nil {

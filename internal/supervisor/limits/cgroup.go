@@ -285,9 +285,9 @@ func Sweep(run string, recorded []string) error {
 }
 
 // removeFolders waits a while for dying processes to leave.
-func removeFolders(folders []string, patience time.Duration) error {
+func removeFolders(folders []string, timeout time.Duration) error {
 	var errs []error
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(timeout)
 	for _, dir := range folders {
 		err := unix.Rmdir(dir)
 		for pause := time.Millisecond; errors.Is(err, unix.EBUSY) && time.Now().Before(deadline); pause *= 2 {

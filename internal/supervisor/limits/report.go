@@ -3,25 +3,18 @@ package limits
 import (
 	"fmt"
 	"strconv"
+
+	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
-// Held says how one limit of a policy is held. A hard limit cannot be passed. A
-// soft one is noticed after the fact.
-type Held struct {
-	Name      string `json:"name"`
-	Value     string `json:"value"`
-	Mechanism string `json:"mechanism"`
-	Hard      bool   `json:"hard"`
-}
-
-// Report covers every limit that the policy sets, those which the wall, the
-// gateway and the supervisor hold included.
-func (g *Group) Report() []Held {
+// Report says how each limit that the policy sets is enforced, also where the wall, the gateway or
+// the supervisor does that. A hard limit cannot be passed. A soft one is noticed after the fact.
+func (g *Group) Report() []store.Limit {
 	l, c := g.spec.Limits, g.cgroup
-	var report []Held
+	var report []store.Limit
 	add := func(set bool, name string, value fmt.Stringer, mechanism string, hard bool) {
 		if set {
-			report = append(report, Held{name, value.String(), mechanism, hard})
+			report = append(report, store.Limit{Name: name, Value: value.String(), Mechanism: mechanism, Hard: hard})
 		}
 	}
 	either := func(hard bool, firm, soft string) string {

@@ -134,8 +134,8 @@ func (g *Group) resume() error {
 	return nil
 }
 
-func await(patience time.Duration, done func() bool) bool {
-	deadline := time.Now().Add(patience)
+func await(timeout time.Duration, done func() bool) bool {
+	deadline := time.Now().Add(timeout)
 	for pause := 50 * time.Microsecond; !done(); pause = min(2*pause, 10*time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false

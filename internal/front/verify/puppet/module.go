@@ -113,9 +113,9 @@ func move(how call, fd int) code {
 		code{opGet, 0}, moved, code{opAdd, opSet, 0, opGet, 1}, moved, code{opSub, opSet, 1, opBr, 0, opEnd, opEnd})
 }
 
-// obey is the body of _start, whose locals are a count and a 64-bit state.
-func obey(receive, send byte) code {
-	told := func(c call, then code) code { return when(join(load(orderAt), number(int(c)), code{opEqual}), then) }
+// serveLoop is the body of _start, whose locals are a count and a 64-bit state.
+func serveLoop(receive, send byte) code {
+	onCall := func(c call, then code) code { return when(join(load(orderAt), number(int(c)), code{opEqual}), then) }
 	body := join(code{2, 1, i32, 1, i64, opLoop, noType},
 		number(orderAt), number(resultAt-orderAt), code{opCall, receive},
 		number(dataAt), load(inAt), code{opCall, receive}, store(resultAt, number(0)))
@@ -127,15 +127,15 @@ func obey(receive, send byte) code {
 		if calling = append(calling, opCall, byte(c)); call(c) != procExit {
 			calling = store(resultAt, calling)
 		}
-		body = join(body, told(call(c), calling))
+		body = join(body, onCall(call(c), calling))
 	}
 	inBytes := join(number(pageSize), code{opMul})
 	shifted := func(op, by byte) code { return code{opGet, 1, opGet, 1, opConst64, by, op, opXor64, opSet, 1} }
 	return join(body,
 		// memory.grow gives the old size, or -1.
-		told(growAndTouch, join(load(argsAt), code{opGrow, 0, opTee, 0}, number(1), code{opAdd, opIf, noType, opGet, 0},
+		onCall(growAndTouch, join(load(argsAt), code{opGrow, 0, opTee, 0}, number(1), code{opAdd, opIf, noType, opGet, 0},
 			inBytes, number(1), load(argsAt), inBytes, code{opWide, opFillMem, 0, opElse}, store(resultAt, number(1)), code{opEnd})),
-		told(churn, join(load(argsAt), code{opSet, 0, opGet, 1, opConst64, 1, opOr64, opSet, 1, opLoop, noType},
+		onCall(churn, join(load(argsAt), code{opSet, 0, opGet, 1, opConst64, 1, opOr64, opSet, 1, opLoop, noType},
 			shifted(opShl64, 13), shifted(opShr64, 7), code{opGet, 0}, number(1), code{opSub, opTee, 0, opBrIf, 0, opEnd},
 			number(dataAt), code{opGet, 1, opStore64, 0, 0})),
 		number(dataAt), load(outAt), code{opAdd}, number('\n'), code{opStore8, 0, 0},
@@ -167,5 +167,5 @@ func Module() []byte {
 		section(functionSection, code{first}, code{first}, code{first + 1}),
 		section(memorySection, code{0, startSize / pageSize}),
 		section(exportSection, append(sized(code("memory")), 2, 0), append(sized(code("_start")), 0, start)),
-		section(codeSection, sized(move(fdRead, 0)), sized(move(fdWrite, 1)), sized(obey(receive, send))))
+		section(codeSection, sized(move(fdRead, 0)), sized(move(fdWrite, 1)), sized(serveLoop(receive, send))))
 }

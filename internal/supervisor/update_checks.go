@@ -2,9 +2,9 @@ package supervisor
 
 import "github.com/glassroom-sandbox/glassroom/policy"
 
-// skipChores turns off what tools do unasked and the sandbox would refuse on every run.
+// disableUpdateChecks turns off what tools do unasked and the sandbox would refuse on every run.
 // The image's and the policy's variables come later, and so win.
-func (s *Sandbox) skipChores() error {
+func (s *Sandbox) disableUpdateChecks() error {
 	if s.policy.Isolation == policy.Wasm {
 		return nil
 	}
