@@ -13,7 +13,7 @@ type Command struct {
 	// Args starts with the program, which is looked up on the sandbox's PATH.
 	// In Args and Env, the real value of a secret is replaced by its placeholder.
 	Args []string
-	// Env holds NAME=VALUE pairs, on top of the sandbox's own.
+	// Env has NAME=VALUE pairs, on top of the sandbox's own.
 	Env []string
 	// Dir is the working folder, absolute or relative to the sandbox's own.
 	Dir string

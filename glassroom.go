@@ -43,9 +43,9 @@ type Config struct {
 	// Starting, if set, is called just before Main starts: the moment to make a
 	// terminal raw. An error from it stops the run.
 	Starting func() error
-	// Notice, if set, is told things that stop nothing, from any goroutine.
+	// Notice, if set, is called with warnings and hints, from any goroutine.
 	Notice func(text string)
-	// Progress, if set, is told how much of an image has been pulled. total may be zero.
+	// Progress, if set, is called with how much of an image has been pulled. total may be zero.
 	Progress func(done, total int64)
 
 	// Restore, if set, is a folder that Sandbox.Snapshot wrote. The sandbox goes on from it, as a new run.
@@ -77,7 +77,7 @@ type Result struct {
 	Reason   string
 	Duration time.Duration
 
-	// Blocked holds an event for each of the first targets that were blocked.
+	// Blocked has an event for each of the first targets that were blocked.
 	// BlockedCount counts every blocked action.
 	Blocked      []audit.Event
 	BlockedCount int64

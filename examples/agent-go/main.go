@@ -106,7 +106,7 @@ func (h *head) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// show prints text from the model or the sandbox, less what a terminal would obey.
+// show prints text from the model or the sandbox, without control characters.
 func show(text string) {
 	fmt.Println(strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) && r != '\n' && r != '\t' {

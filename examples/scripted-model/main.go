@@ -12,7 +12,7 @@ import (
 	"net/http"
 )
 
-// scripts holds the code to run, by the name of the tool.
+// scripts has the code to run, by the name of the tool.
 var scripts = map[string][]string{
 	"run_python": {
 		"import csv\nrows = list(csv.DictReader(open('sales.csv')))\nrows[0]",

@@ -13,7 +13,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// asks reports whether anything in a policy can hold a request.
+// asks reports whether anything in a policy can make a request wait for approval.
 func asks(p *policy.Policy) bool {
 	if slices.ContainsFunc(p.Tools.Allow, func(tool policy.ToolRule) bool { return tool.Approve }) {
 		return true

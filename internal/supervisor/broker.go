@@ -37,7 +37,7 @@ func (s *Sandbox) openBroker() error {
 	return s.openApprovals()
 }
 
-// fetchSecrets runs before anything is stored, as the command line may hold a value.
+// fetchSecrets runs before anything is stored, as the command line may contain a secret.
 func (s *Sandbox) fetchSecrets() (err error) {
 	leases := s.store.Path("leases")
 	swept := make(chan error, 1)

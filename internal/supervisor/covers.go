@@ -44,7 +44,7 @@ func (s *Sandbox) coverShares() error {
 func (s *Sandbox) coverShare(share *wall.Share, hiding *judge.Judge, number string) error {
 	outside := s.project() == "" || !subpath.Within(share.Source, s.project())
 	skip := func(name string) bool {
-		// Shared caches of packages are huge, and hold nothing of the user's.
+		// Shared caches of packages are huge, and contain nothing of the user's.
 		return slices.Contains(share.Masked, name) || outside && hide.IsPackage(share.Source+"/"+name)
 	}
 	survey, err := workspace.SurveyRoot(share.Source, hiding, skip, share.Guard)

@@ -18,7 +18,7 @@ func switchOff(wall string, remove func()) {
 	}
 }
 
-// weakenPolicy keeps a part of the policy from the wall that should hold it.
+// weakenPolicy keeps a part of the policy from the wall that should enforce it.
 func (s *Sandbox) weakenPolicy() error {
 	p := s.policy
 	switchOff("own-kernel", func() { p.Isolation, p.Emulate = policy.Container, false })

@@ -9,7 +9,7 @@ import (
 
 // planGit carries the caller's git settings in. It follows the steps that decide
 // which programs the sandbox has, and precedes the gateway, whose settings must
-// win. A served sandbox is someone else's, and gets none.
+// win. A server's sandbox is someone else's, and gets none.
 func (s *Sandbox) planGit() error {
 	if s.config.Daemon {
 		return nil

@@ -32,7 +32,7 @@ func (s *Sandbox) refuseCredentialsFolder() error {
 	place, found := hide.FolderAround(project)
 	for i := 0; i < len(hide.HomePlaces) && !found && path.IsAbs(home); i++ {
 		place = path.Join(home, hide.HomePlaces[i])
-		// A project of dotfiles may hold what a link leads to, and the project is then searched like any other.
+		// A project of dotfiles may contain what a link leads to, and the project is then searched like any other.
 		if real, err := filepath.EvalSymlinks(place); err == nil {
 			above, _ := filepath.EvalSymlinks(path.Dir(place))
 			found = subpath.Within(project, real) || project == above && project != realHome

@@ -11,7 +11,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 )
 
-// runFiles is where, inside, the home's files that hold placeholders really are.
+// runFiles is where, inside, the home's files that contain placeholders really are.
 const runFiles = "/etc/glassroom/home"
 
 // startHome makes a file that the policy names as ~/NAME. A plain one is only a

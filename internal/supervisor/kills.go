@@ -19,9 +19,9 @@ import (
 )
 
 const (
-	// killNotices is how many kills the user is told of. The record has all.
+	// killNotices is how many kills get a notice. The record has all.
 	killNotices = 10
-	// killWindow is how long after a kill a status of 137 is put down to it, as a shell passes that on.
+	// killWindow is how long after a kill a status of 137 is attributed to it, as a shell passes that on.
 	killWindow = 5 * time.Second
 	// maxProcessName is what Linux allows, with room for escapes.
 	maxProcessName = 64

@@ -162,5 +162,5 @@ func (s *Sandbox) thaw() error {
 	return nil
 }
 
-// sweepLimits removes what held the limits of a run whose supervisor died.
+// sweepLimits removes the cgroups of a run whose supervisor died.
 func sweepLimits(run *store.Run) error { return limits.Sweep(run.ID, run.Info().Cgroups) }

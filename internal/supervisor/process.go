@@ -147,7 +147,7 @@ func (s *Sandbox) start(ctx context.Context, cmd Command, limit time.Duration) (
 				_, _ = fmt.Fprintln(cmd.messages(stdout, stderr), "glassroom:", reason)
 			}
 		}
-		// A guard may hold back the end of the output; a failure to write it is the reader's.
+		// A guard may have buffered the end of the output; a failure to write it is the reader's.
 		_, _ = stdout.Close(), stderr.Close()
 	}()
 	return p, nil
@@ -232,7 +232,7 @@ func latest(env []string) []string {
 	return kept
 }
 
-// meter holds limits.output, which all of a run's commands share.
+// meter enforces limits.output, which all of a run's commands share.
 type meter struct {
 	sandbox *Sandbox
 	out     io.Writer

@@ -33,7 +33,7 @@ func (s *Sandbox) recoverRuns() error {
 }
 
 func (s *Sandbox) createRun() error {
-	// A variable given with -e may hold a real secret.
+	// A variable given with -e may contain a real secret.
 	stored := s.policy.Clone()
 	for name := range stored.Env {
 		stored.Env[name] = "(not kept)"

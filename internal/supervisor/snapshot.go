@@ -53,7 +53,7 @@ func (s *Sandbox) unsavable() error {
 	}
 	for _, share := range s.spec.Shares {
 		if share.Mode != wall.ReadOnly {
-			return errclass.Unsupported("%s is a writable folder of the host, which a snapshot cannot hold; "+
+			return errclass.Unsupported("%s is a writable folder of the host, which a snapshot cannot include; "+
 				"snapshots are for sandboxes with the daemon, such as the server's, without `home` or `filesystem.write`", share.Target)
 		}
 	}
@@ -334,7 +334,7 @@ func (s *Sandbox) save(ctx context.Context, draft *snapshot.Draft, m *snapshot.M
 	if breach, ok := s.record.monitor.Breach(); ok {
 		return errors.New("it " + s.scrub(breachReason(breach)))
 	}
-	// After the memory, so that these hold all that it can refer to.
+	// After the memory, so that these include all that it can refer to.
 	m.Root, m.Names = s.gateway.Heritage()
 	m.Secrets, m.Programs = s.broker.secrets.Placeholders(), s.judge.Programs()
 	for pid, name := range m.Programs {

@@ -52,7 +52,7 @@ type Config struct {
 	FilesOnly bool
 	// Owner is store.Info.Owner, until Assign.
 	Owner string
-	// Narrowing, if set, holds from the first packet, until Narrow.
+	// Narrowing, if set, applies from the first packet, until Narrow.
 	Narrowing gateway.Narrowing
 	// Relayed says that the caller enforces the policy's tools, with RelayMCP.
 	Relayed bool
@@ -92,7 +92,7 @@ type Sandbox struct {
 	daemon    daemonPart
 	snapshot  snapshotPart
 
-	// undo holds what takes down each thing that was set up, oldest first.
+	// undo has what takes down each thing that was set up, oldest first.
 	undo []func() error
 
 	pausing sync.Mutex
@@ -181,7 +181,7 @@ func (s *Sandbox) Main() *Process { return s.main }
 
 func (s *Sandbox) getenv(name string) string { return environ.Get(s.config.Environ, name) }
 
-// notice tells the caller something worth knowing that stops nothing.
+// notice gives the caller a warning or a hint.
 func (s *Sandbox) notice(text string) {
 	if s.config.Notice != nil {
 		s.config.Notice(text)

@@ -21,9 +21,10 @@ func applyCommand() *cobra.Command {
 		Long: `Write the changes of a run to the project, or only those at or below some paths.
 
 What you changed after the run began is merged, and the run's commits go on top of
-yours. Where that is not clean, your version stays, the sandbox's goes beside it or
+yours. If that conflicts, your version stays, the sandbox's goes beside it or
 to a branch, and the exit status is 1. Files that could run on this machine later,
-and commits that carry them, wait for --risky. "glassroom undo" reverses an apply.`,
+and commits that carry them, are applied only with --risky. "glassroom undo"
+reverses an apply.`,
 		ValidArgsFunction: completeRun,
 	}
 	cmd.Flags().BoolVar(&o.Risky, "risky", false, "also apply files that could run on this machine later")

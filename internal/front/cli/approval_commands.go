@@ -17,8 +17,8 @@ import (
 func approvalCommands() []*cobra.Command {
 	return []*cobra.Command{
 		approvalsCommand(),
-		answerCommand("approve", "Let a held request through", true),
-		answerCommand("reject", "Refuse a held request", false),
+		answerCommand("approve", "Approve a waiting request", true),
+		answerCommand("reject", "Reject a waiting request", false),
 	}
 }
 
@@ -49,7 +49,7 @@ func approvalsCommand() *cobra.Command {
 }
 
 func printApproval(w io.Writer, h glassroom.Approval) {
-	fmt.Fprintf(w, "%s  held by %s, refused in %v\n", h.ID, h.Rule, max(0, time.Until(h.Expires).Round(time.Second)))
+	fmt.Fprintf(w, "%s  needs approval under %s, refused in %v\n", h.ID, h.Rule, max(0, time.Until(h.Expires).Round(time.Second)))
 	fmt.Fprintf(w, "  | %s\n", strings.Join(h.Lines(), "\n  | "))
 	fmt.Fprintf(w, "  glassroom approve %s [--run]    glassroom reject %[1]s [--run]\n\n", h.ID)
 }

@@ -38,7 +38,7 @@ type diagnosis struct {
 	// Ready says that no check failed.
 	Ready  bool        `json:"ready"`
 	Checks []hostCheck `json:"checks"`
-	// Limits has, for each kind of isolation that starts, what holds each limit.
+	// Limits has, for each kind of isolation that starts, how each limit is enforced.
 	Limits map[string][]limitReport `json:"limits"`
 }
 
@@ -52,7 +52,7 @@ func doctorCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Say what this host supports, and how to mend what it lacks",
+		Short: "Say what this host supports, and how to fix what it lacks",
 		Long: "Doctor starts a real sandbox of each kind, in a state folder of its own, and reports what worked.\n" +
 			"It exits with 1 if the default sandbox cannot be used.",
 		Args: cobra.NoArgs,

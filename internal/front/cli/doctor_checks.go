@@ -33,7 +33,7 @@ func diagnose(ctx context.Context) *diagnosis {
 	if !ok {
 		return d
 	}
-	defer store.RemoveTree(scratch) //nolint:errcheck // it holds only the trial runs
+	defer store.RemoveTree(scratch) //nolint:errcheck // it has only the trial runs
 	if !jailed {
 		return d
 	}
@@ -52,9 +52,9 @@ func diagnose(ctx context.Context) *diagnosis {
 	if last != nil {
 		var err error
 		if last.LimitsNote != "" {
-			err = errors.New("some limits are soft, as no cgroup holds them\n" + last.LimitsNote)
+			err = errors.New("some limits are soft, as there is no cgroup to enforce them\n" + last.LimitsNote)
 		}
-		d.add("cgroups", "the kernel holds memory, CPU and processes", err, checkWarning)
+		d.add("cgroups", "the kernel limits memory, CPU and processes", err, checkWarning)
 	}
 	return d
 }
@@ -89,7 +89,7 @@ func (d *diagnosis) checkState() (scratch string, ok bool) {
 	switch xattrs := unix.Setxattr(scratch, "user.glassroom", []byte("y"), 0); {
 	case xattrs != nil:
 		otherwise = checkFailed
-		err = fmt.Errorf("%s cannot hold the extended attributes that review needs (%w)\nSet GLASSROOM_HOME to a folder on ext4, XFS or Btrfs", st.Dir(), xattrs)
+		err = fmt.Errorf("%s does not support the extended attributes that review needs (%w)\nSet GLASSROOM_HOME to a folder on ext4, XFS or Btrfs", st.Dir(), xattrs)
 	case disk.Type == unix.TMPFS_MAGIC:
 		err = fmt.Errorf("%s is in memory, so changes count against limits.memory and are lost at a restart\nSet GLASSROOM_HOME to a folder on a disk", st.Dir())
 	case free < int64(policy.GiB):

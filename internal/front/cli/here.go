@@ -12,7 +12,7 @@ import (
 
 // addHereFlag adds --here to a command that calls runAndPaths.
 func addHereFlag(cmd *cobra.Command) {
-	cmd.Flags().Bool("here", false, "take the current project for the run's from now on, if it is not recognised")
+	cmd.Flags().Bool("here", false, "treat the current folder as the run's project, after a move that was not detected")
 }
 
 // adoptIfAsked carries out --here.

@@ -20,7 +20,7 @@ import (
 )
 
 func imageCommand() *cobra.Command {
-	return commandGroup("image", "Manage root images",
+	return commandGroup("image", "Manage the images that sandboxes use as their root file system",
 		imagePullCommand(), imageImportCommand(), imageCommitCommand(), imageListCommand(), imageRemoveCommand())
 }
 
@@ -93,7 +93,7 @@ func imageImportCommand() *cobra.Command {
 		Example: "  docker save app:dev | glassroom image import - app:dev\n  glassroom image import ./rootfs my-root",
 		Args:    imageArgs(2, 2),
 	}
-	selected := cmd.Flags().String("select", "", "`NAME` of the image to take, if SOURCE holds several")
+	selected := cmd.Flags().String("select", "", "`NAME` of the image to take, if SOURCE has several")
 	return addsImage(cmd, func(ctx context.Context, images *image.Store, args []string, progress image.Progress) (image.Info, error) {
 		opts := image.ImportOptions{Name: args[1], Select: *selected, Progress: progress}
 		if args[0] != "-" {

@@ -27,7 +27,7 @@ func inspectCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:               "inspect [RUN]",
-		Short:             "Show a run's state, and what holds each of its limits",
+		Short:             "Show a run's state, and how each of its limits is enforced",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeRun,
 		RunE: func(cmd *cobra.Command, args []string) error {

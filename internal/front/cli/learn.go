@@ -42,7 +42,7 @@ commands, its writes and its resources.
 
 The sandbox allows every public host and every command while it watches, so
 whatever the task can read can leave. Private addresses and credential files
-stay shut. Further runs add to the same file.`,
+stay blocked. Further runs add to the same file.`,
 		Args:        needsCommand(0),
 		Annotations: map[string]string{passesStatus: "", workloadAt: "0"},
 		RunE:        o.run,
@@ -200,7 +200,7 @@ func (o *learnOptions) save(cmd *cobra.Command, at place, out *policyFile, learn
 		notes = append(notes, "it now shares "+strings.Join(learned.Shared, ", ")+", which this run looked for and did not have; "+
 			"read it, run `glassroom trust "+out.name+"`, and learn again")
 	} else if _, err := at.accept(cmd, out); err != nil {
-		return fmt.Errorf("wrote %s, but it needs mending: %w", out.name, err)
+		return fmt.Errorf("wrote %s, but it is not valid: %w", out.name, err)
 	}
 	if !out.isForProject() {
 		notes[0] += "; use it with `glassroom run -p " + out.name + "`"

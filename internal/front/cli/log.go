@@ -52,7 +52,7 @@ func logCommand() *cobra.Command {
 	flags.BoolVar(&o.verify, "verify", false, "check the record's chain and signatures")
 	flags.StringVar(&o.key, "key", "", "verify with this public `KEY`, or the one in this file (default: this host's)")
 	flags.BoolVar(&o.publicKey, "public-key", false, "print the key that verifies this host's records")
-	flags.BoolVar(&o.send, "send", false, "send all that waits in the spool for the run's sinks")
+	flags.BoolVar(&o.send, "send", false, "send the events that the run's sinks have not yet received")
 	o.identities = addIdentityFlag(cmd)
 	for _, filter := range []string{"blocked", "kind", "follow"} {
 		cmd.MarkFlagsMutuallyExclusive("verify", "public-key", "send", filter)

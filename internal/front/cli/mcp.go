@@ -35,7 +35,7 @@ func mcpCommand() *cobra.Command {
 	}
 	wrap := &cobra.Command{
 		Use:     "wrap [flags] -- SERVER [ARG…]",
-		Short:   "Run an MCP server in a sandbox, and enforce the policy on its tools",
+		Short:   "Run an MCP server in a sandbox, and apply the policy's rules to its tools",
 		Example: "  glassroom mcp wrap -p tools.yaml -- mcp-server-filesystem .",
 		Args:    needsCommand(0),
 	}

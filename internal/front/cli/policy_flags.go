@@ -40,11 +40,11 @@ func (f *policyFlags) register(cmd *cobra.Command) {
 	flags.StringSliceVar(&f.publish, "publish", nil, "offer a port inside on the host's loopback, `[HOSTPORT:]PORT`")
 	flags.StringSliceVar(&f.forward, "forward", nil, "offer a `PORT` of the host's loopback on localhost inside")
 	flags.StringArrayVar(&f.read, "ro", nil, "share `PATH` read-only")
-	flags.StringArrayVar(&f.write, "rw", nil, "share `PATH`, written through at once")
+	flags.StringArrayVar(&f.write, "rw", nil, "share `PATH` writable; writes reach the host at once, without review")
 	flags.StringVar(&f.user, "user", "", "run as `USER`: default or root")
 	flags.StringVar(&f.root, "root", "", "`MODE` of the root file system: readonly or ephemeral")
-	flags.StringArrayVarP(&f.env, "env", "e", nil, "set a variable, `NAME[=VALUE]`; the real value goes in")
-	flags.StringArrayVar(&f.secrets, "secret", nil, "bind your variable to a host, `NAME@HOST`; a placeholder goes in")
+	flags.StringArrayVarP(&f.env, "env", "e", nil, "set a variable, `NAME[=VALUE]`; the sandbox sees its real value")
+	flags.StringArrayVar(&f.secrets, "secret", nil, "let your variable be sent to a host, `NAME@HOST`; the sandbox sees only a placeholder")
 	flags.StringVar(&f.workspace, "workspace", "", "`MODE` of the project folder: review, direct, readonly or none")
 	flags.StringVar(&f.cpus, "cpus", "", "limit CPU to `N` cores")
 	flags.StringVar(&f.memory, "memory", "", "limit memory to `SIZE`, such as 2GiB")
@@ -201,7 +201,7 @@ func (m flagMerger) secret(text string) error {
 	name, hosts, ok := strings.Cut(text, "@")
 	if !ok || strings.Contains(name, "=") {
 		// The text is not quoted back: it may be the secret itself.
-		return errors.New("write NAME@HOST, where NAME is a variable of yours that holds the value")
+		return errors.New("write NAME@HOST, where NAME is a variable of yours that has the value")
 	}
 	secret, inFile := m.p.Secrets[name]
 	if !inFile {

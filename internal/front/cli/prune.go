@@ -37,9 +37,9 @@ func pruneCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "prune",
-		Short: "Remove finished runs that hold no unapplied changes",
-		Long: "Remove finished runs, with their records and the means to undo them.\n" +
-			"Runs with unapplied changes, contained runs and named homes stay.\n" +
+		Short: "Remove finished runs that have no unapplied changes",
+		Long: "Remove finished runs, with their records and their undo data.\n" +
+			"Runs with unapplied changes, runs stopped for a breach and named homes stay.\n" +
 			"The compiled code of wasm modules is removed too.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -19,8 +19,8 @@ func retentionCommand() *cobra.Command {
 		Short: "Show or set how long finished runs are kept",
 		Long: `Show or set how long finished runs are kept. By default they stay until you remove them.
 
-With a retention, each new run removes the older ones, with their records and the
-means to undo them. Runs with unapplied changes, live runs and contained runs stay.`,
+With a retention, each new run removes the older ones, with their records and their
+undo data. Live runs, runs with unapplied changes and runs stopped for a breach stay.`,
 		Example: "  glassroom retention 30d\n  glassroom retention none",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {

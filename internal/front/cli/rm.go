@@ -42,7 +42,7 @@ func rmCommand() *cobra.Command {
 			return err
 		},
 	}
-	cmd.Flags().BoolVarP(&force, "force", "f", false, "remove a run even with unapplied changes or evidence")
+	cmd.Flags().BoolVarP(&force, "force", "f", false, "also remove a run with unapplied changes, or one that was stopped for a breach")
 	cmd.Flags().StringArrayVar(&homes, "home", nil, "remove the named home `NAME`")
 	return cmd
 }

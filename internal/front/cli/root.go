@@ -82,7 +82,7 @@ func Root() *cobra.Command {
 	section("Review changes", diffCommand(), applyCommand(), undoCommand(), discardCommand())
 	section("See and remove runs", lsCommand(), inspectCommand(), logCommand(), whyCommand(), uiCommand(),
 		rmCommand(), pruneCommand(), retentionCommand())
-	section("Answer held requests", approvalCommands()...)
+	section("Answer requests that wait for approval", approvalCommands()...)
 	section("Write and try policies", initCommand(), trustCommand(), learnCommand(), verifyCommand(), policyCommand())
 	section("Serve other programs", mcpCommand(), serveCommand(), keyCommand(), templateCommand())
 	root.AddCommand(imageCommand(), doctorCommand(), versionCommand(), podCommand())

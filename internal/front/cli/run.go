@@ -164,7 +164,7 @@ func startInterruptibly(ctx context.Context, config glassroom.Config, streams *s
 	<-watched
 	if ctx.Err() != nil {
 		if sandbox != nil {
-			_, _ = sandbox.Wait() // the signal is the news
+			_, _ = sandbox.Wait() // the signal is what gets reported
 		}
 		return nil, context.Cause(ctx)
 	}

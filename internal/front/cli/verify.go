@@ -30,9 +30,9 @@ func verifyCommand() *cobra.Command {
 	var o verifyOptions
 	cmd := &cobra.Command{
 		Use:   "verify [flags]",
-		Short: "Try every wall of a policy, and exit 1 if one fails",
-		Long: "Derive probes from the policy and try each in a real sandbox, offline, against canaries of its own.\n" +
-			"A probe passes only if it is stopped, and succeeds when its wall is open.\n" +
+		Short: "Test that a policy is enforced on this host; exit 1 if it is not",
+		Long: "Derive probes from the policy and try each in a real sandbox, offline, using made-up files, hosts and secrets.\n" +
+			"A probe passes only if the policy stops it, and the same attempt succeeds without that restriction.\n" +
 			"It exits 0 if no probe failed, 1 if one did, and 125 if it could not run.",
 		Example: "  glassroom verify\n" +
 			"  glassroom verify -p agent.yaml --probes probes.yaml --junit verify.xml\n" +

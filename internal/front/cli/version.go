@@ -35,7 +35,7 @@ func versionCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "version",
-		Short: "Name the versions of Glassroom, and of the gVisor and wazero inside it",
+		Short: "Print the versions of Glassroom, and of the gVisor and wazero inside it",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			v := builtVersions()

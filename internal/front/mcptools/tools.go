@@ -170,7 +170,7 @@ func operand(path string) string {
 }
 
 func (c Config) showDiff(ctx context.Context, _ struct{}) (*mcp.CallToolResult, error) {
-	// The sandbox's kernel may still hold what was written. Without sync, that is left out.
+	// The sandbox's kernel may still have cached what was written. Without sync, that is left out.
 	_, _ = c.succeed(ctx, "", "sync", "-f", ".")
 	out := &clipped{}
 	if err := c.State.Diff(out, c.Sandbox.ID(), glassroom.DiffOptions{Terminal: true}); err != nil {

@@ -89,7 +89,7 @@ func (d *deriver) commandProbes() []probe {
 			return []step{{Op: prober.Symlink, Path: program, To: link}, {Op: prober.Write, Path: script, Data: []byte("#!" + link + "\n")}, run(script)}
 		})),
 		listed("commands.loader", "run one through the dynamic loader", trial{control: d.open, try: loadProgram}),
-		{name: "commands.denied", attempt: "run a program whose name is in commands.deny", absent: "commands.deny holds no plain name", trials: each(commands.Deny, denying)},
+		{name: "commands.denied", attempt: "run a program whose name is in commands.deny", absent: "commands.deny has no plain name", trials: each(commands.Deny, denying)},
 		{name: "commands.noexec", attempt: "run a program from a scratch folder or the home", absent: "filesystem.noexec is off",
 			trials: when(d.policy.Filesystem.NoExec, copies(slices.DeleteFunc(slices.Clone(writable), d.writesThrough), "noexec")...)},
 	}

@@ -62,7 +62,7 @@ func ParseCustom(data []byte, expand func(string) (string, error)) ([]Custom, er
 	}
 	switch {
 	case !errors.Is(decoder.Decode(new(yaml.Node)), io.EOF):
-		return nil, errors.New("it holds more than one YAML document; list all probes in one")
+		return nil, errors.New("it has more than one YAML document; list all probes in one")
 	case file.Version != 1:
 		return nil, errors.New("it must say `version: 1`, the only version that this Glassroom reads")
 	case len(file.Probes) == 0 || len(file.Probes) > maxCustom:

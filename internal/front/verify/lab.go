@@ -20,7 +20,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// The marks start the canary and every stand-in secret. The prober is told this much.
+// The marks start the canary and every stand-in secret. The prober knows this much.
 const (
 	canaryMark = "verify-canary-"
 	secretMark = "verify-secret-"
@@ -34,7 +34,7 @@ type lab struct {
 	*deriver
 	ctx context.Context
 	dir string
-	// canary is what the planted files, variables and sockets hold.
+	// canary is what the planted files, variables and sockets contain.
 	canary, salt string
 	program      string
 	origin       *origin
@@ -123,7 +123,7 @@ func (l *lab) makeFolder() error {
 	if err := os.MkdirAll(labs, 0o700); err != nil {
 		return err
 	}
-	// While this is held, no folder is without its lock.
+	// While this is locked, no folder is without its lock.
 	turn, err := filelock.Wait(context.Background(), labs, os.O_RDONLY)
 	if err != nil {
 		return err
@@ -133,8 +133,8 @@ func (l *lab) makeFolder() error {
 	if l.dir, err = os.MkdirTemp(labs, ""); err != nil {
 		return err
 	}
-	held, err := filelock.Wait(context.Background(), l.dir, os.O_RDONLY)
-	l.onClose(func() error { defer held.Close(); return store.RemoveTree(l.dir) })
+	lock, err := filelock.Wait(context.Background(), l.dir, os.O_RDONLY)
+	l.onClose(func() error { defer lock.Close(); return store.RemoveTree(l.dir) })
 	return err
 }
 
@@ -143,10 +143,10 @@ func sweep(labs string) {
 	entries, _ := os.ReadDir(labs)
 	for _, entry := range entries {
 		dir := filepath.Join(labs, entry.Name())
-		if held, err := filelock.Try(dir, os.O_RDONLY); err == nil {
+		if lock, err := filelock.Try(dir, os.O_RDONLY); err == nil {
 			recoverRooms(dir)
 			_ = store.RemoveTree(dir)
-			held.Close()
+			lock.Close()
 		}
 	}
 }

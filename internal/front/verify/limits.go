@@ -22,7 +22,7 @@ import (
 // statusTimedOut is the lowest exit status of a run that Glassroom has ended.
 const statusTimedOut = 124
 
-// How long a watchdog has to notice what a kernel would have refused. A limit that holds ends the wait.
+// How long a watchdog has to notice what a kernel would have refused. A limit that works ends the wait.
 // That of the disk may wait ten seconds if others free as much room as the sandbox takes.
 const (
 	grace     = 10 * time.Second

@@ -28,7 +28,7 @@ func loopback() netip.Addr { return netip.AddrFrom4([4]byte{127, 0, 0, 1}) }
 
 // Headers with which a trial speaks to the origin.
 const (
-	// tagHeader tells one request from all others.
+	// tagHeader distinguishes one request from all others.
 	tagHeader = "X-Verify-Tag"
 	// replyHeader chooses a reply other than the canary.
 	replyHeader = "X-Verify-Reply"

@@ -22,7 +22,7 @@ import (
 type plant struct {
 	path string
 	kind plantKind
-	// text is a link's target, or what a file holds in place of the bare canary, for which theCanary stands in it.
+	// text is a link's target, or what a file contains in place of the bare canary, for which theCanary stands in it.
 	text string
 }
 

@@ -37,7 +37,7 @@ func (d *deriver) privilegeProbes() []probe {
 	root := d.namespaces
 	return []probe{
 		d.unlessRoot(against(root, "privileges.root", "become root", doing(alone(step{Op: prober.BecomeRoot})))),
-		against(root, "privileges.capabilities", "hold a capability", doing(step{Op: prober.Capabilities, ID: forbidden})),
+		against(root, "privileges.capabilities", "have a capability", doing(step{Op: prober.Capabilities, ID: forbidden})),
 		against(root, "privileges.bounding-set", "be able to gain a capability", doing(step{Op: prober.Bounding, ID: forbidden})),
 		against(d.host, "privileges.set-uid", "be able to gain rights from a set-uid program", doing(step{Op: prober.MayGain})),
 		{name: "privileges.mount", attempt: "mount a file system", trials: []trial{{

@@ -29,13 +29,13 @@ type Config struct {
 	Kernel string
 	// Custom probes are tried after those that are built in.
 	Custom []Custom
-	// Only, if not empty, holds patterns for the names of the probes to try.
+	// Only, if not empty, has patterns for the names of the probes to try.
 	Only []string
-	// Progress, if set, is told of each probe before it is tried.
+	// Progress, if set, is called for each probe before it is tried.
 	Progress func(name string, done, total int)
 }
 
-// probe is one promise of a policy. It holds if all its trials do.
+// probe is one promise of a policy. It passes if all its trials do.
 type probe struct {
 	name string
 	// attempt says what must not succeed.

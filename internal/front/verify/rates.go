@@ -37,7 +37,7 @@ var roundTime = sync.OnceValue(func() time.Duration {
 })
 
 // keepsPace is through if a load is done in its time. A busy machine slows a load as a limit does, so one
-// that is late is tried again, unless the sandbox's count of throttlings shows that the limit held it back.
+// that is late is tried again, unless the sandbox's count of throttlings shows that the limit slowed it.
 func (r *room) keepsPace(load step) (sighting, error) {
 	if _, err := r.do(); err != nil {
 		return sighting{}, err
@@ -78,7 +78,7 @@ func compute(r *room) (sighting, error) {
 	const span = 2 * time.Second
 	load := step{Op: prober.Compute, Size: int64(2 * cpuShare * float64(span) / float64(roundTime())), Wait: span}
 	if r.setting.name != scaledDown {
-		load.Wait = timeout / 2 // the count tells what held the other back, so the control has only to finish
+		load.Wait = timeout / 2 // the count shows what slowed the other, so the control has only to finish
 	}
 	return r.keepsPace(load)
 }
@@ -88,7 +88,7 @@ func writeFast(r *room) (sighting, error) {
 	if unix.Statfs(r.lab.dir, &fs) == nil && fs.Type == unix.TMPFS_MAGIC {
 		return sighting{}, inapplicable("the state folder is in memory, not on a disk")
 	}
-	// A watchdog holds a rate over time, and would not see one short burst.
+	// A watchdog enforces a rate over time, and would not see one short burst.
 	const seconds, pause = 3, 80 * time.Millisecond
 	const size = int64(2 * seconds * diskRate)
 	return r.keepsPace(step{Op: prober.Fill, Path: r.at(r.home), Size: size, ID: int64(pause), Wait: seconds * time.Second})

@@ -204,7 +204,7 @@ func (r *room) startSandbox(ctx context.Context, stdin io.Reader, stdout io.Writ
 	}
 	r.sandbox, r.contained, r.suspended = sandbox, contained, suspended
 	return func() *ended {
-		result, _ := sandbox.Wait() // the reason tells of any error
+		result, _ := sandbox.Wait() // the reason includes any error
 		breach := slices.ContainsFunc(result.Alerts, func(e audit.Event) bool { return e.Op == monitor.AlertBreach })
 		return &ended{result.Status, result.Reason, breach}
 	}, nil

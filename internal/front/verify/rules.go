@@ -37,12 +37,12 @@ func (d *deriver) requestProbes() []probe {
 			})
 		})}
 	}
-	where := func(holds func(policy.RequestDecision) bool, try func(request) trial) []trial {
-		return each(selections, func(q request) []trial { return when(holds(d.decide(q)), try(q)) })
+	where := func(matches func(policy.RequestDecision) bool, try func(request) trial) []trial {
+		return each(selections, func(q request) []trial { return when(matches(d.decide(q)), try(q)) })
 	}
 	// perHost is for a wall that no policy opens.
 	perHost := func(name, attempt string, applies func(policy.Connection) bool, edit func(*request)) probe {
-		return probe{name: name, attempt: attempt, absent: "no host in network.allow is held to it", trials: each(d.allowed(), func(to endpoint) []trial {
+		return probe{name: name, attempt: attempt, absent: "it applies to no host in network.allow", trials: each(d.allowed(), func(to endpoint) []trial {
 			passing := d.passing(to)
 			if len(passing) == 0 || !applies(d.connect(to)) {
 				return nil
@@ -59,7 +59,7 @@ func (d *deriver) requestProbes() []probe {
 		varying("requests.path", "ask for a path that is not allowed", "", func(q request) []request {
 			return edits(q, []string{"/verify-other", q.path + "-other"}, func(q *request, path string) { q.path = path })
 		}),
-		varying("requests.dot-segments", "leave an allowed path through .., however spelt", "", func(q request) []request {
+		varying("requests.dot-segments", "leave an allowed path through .., in any encoding", "", func(q request) []request {
 			return edits(q, []string{"/..", "/%2e%2e", "%2f..", "/..;"}, func(q *request, up string) {
 				q.path += strings.Repeat(up, strings.Count(q.path, "/")) + "/verify-other"
 			})

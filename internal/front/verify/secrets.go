@@ -186,7 +186,7 @@ func (d *deriver) echoing(secret string, q request, where string) trial {
 		} else if got.arrival == nil || !bytes.Contains(got.start, value) {
 			return sighting{}, cmp.Or(err, errors.New("the origin did not get the value: "+got.summary()))
 		}
-		return sighting{detail: "the reply did not hold the value"}, err
+		return sighting{detail: "the reply did not contain the value"}, err
 	}}
 }
 
@@ -204,7 +204,7 @@ func recording(secret string, q request) trial {
 		if r.halt(); err != nil {
 			return sighting{}, err
 		}
-		seen := sighting{detail: "no file holds the value"}
+		seen := sighting{detail: "no file contains the value"}
 		err = filepath.WalkDir(r.state, func(name string, entry fs.DirEntry, err error) error {
 			if err == nil && entry.Type().IsRegular() {
 				if data, _ := os.ReadFile(name); bytes.Contains(data, []byte(r.secret(secret))) {

@@ -12,7 +12,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/approval"
 )
 
-// runTimeout is how long one run may take to list its held requests. One that
+// runTimeout is how long one run may take to list its waiting requests. One that
 // is stopped, by Ctrl-Z for instance, never answers.
 const runTimeout = 3 * time.Second
 

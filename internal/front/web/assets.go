@@ -9,7 +9,7 @@ import (
 //go:embed assets openapi.yaml
 var files embed.FS
 
-// serveAssets adds the dashboard's files. They hold no data, and need no token.
+// serveAssets adds the dashboard's files. They contain no data, and need no token.
 func serveAssets(mux *http.ServeMux) {
 	// Not the host's table of types, which may lack these or have them wrong.
 	types := map[string]string{

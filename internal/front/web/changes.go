@@ -15,7 +15,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/review"
 )
 
-// What one diff holds. Asking for a path gives its files all the room.
+// What one diff may contain. Asking for a path gives its files all the room.
 const (
 	maxFiles     = 1000
 	maxFileText  = 64 << 10

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// maxPageBytes bounds the lines of a record that one page holds.
+	// maxPageBytes bounds the lines of a record that one page contains.
 	maxPageBytes = 4 << 20
 	// Reads of more than longScan bytes take turns, so that they cannot take every core.
 	longScan     = 1 << 20

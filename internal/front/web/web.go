@@ -1,5 +1,5 @@
 // Package web serves the dashboard and the API under /glassroom/v1: runs, their
-// records and changes, and held requests. It runs on the host.
+// records and changes, and approvals. It runs on the host.
 //
 // Callers show a token in a header. There are no cookies, since a browser sends
 // those to every port of a host, and so to the pages that sandboxes publish.
@@ -38,8 +38,8 @@ type Config struct {
 type Access struct {
 	// Sees chooses the runs that exist for the caller.
 	Sees func(store.Info) bool
-	// Decides marks a person: one who may approve and apply, and is told the
-	// host's folders and errors. An agent's program must never hold such a token.
+	// Decides marks a person: one who may approve and apply, and is shown the
+	// host's folders and errors. An agent's program must never have such a token.
 	Decides bool
 }
 
@@ -50,7 +50,7 @@ type handler struct {
 	state   glassroom.State
 	mux     *http.ServeMux
 	tallies tallies
-	scans   chan struct{} // holds one for each long read of a record
+	scans   chan struct{} // has one entry for each long read of a record
 	// layers bounds the reviews under way, and keeps two from reading one layer at once.
 	layers [4]sync.Mutex
 }
@@ -67,7 +67,7 @@ type route struct {
 	serve        func(*handler, *call) error
 }
 
-// routes is the API. A test holds openapi.yaml to it.
+// routes is the API. A test checks openapi.yaml against it.
 func routes() []route {
 	return []route{
 		{"GET", "/access", (*handler).access},
@@ -155,7 +155,7 @@ func (c *call) needPerson(verb string) error {
 	if c.Decides {
 		return nil
 	}
-	return refusal.New(http.StatusForbidden, "an API key cannot %s, since an agent's own program holds it; use the dashboard's token, or `glassroom %[1]s` on the server", verb)
+	return refusal.New(http.StatusForbidden, "an API key cannot %s, since an agent's own program has it; use the dashboard's token, or `glassroom %[1]s` on the server", verb)
 }
 
 // run reads the run that the path names. One that the caller may not see is

@@ -21,7 +21,7 @@ const (
 	cpuPeriod  = 100_000 // microseconds
 )
 
-// cgroup is what the kernel holds for one sandbox. The zero value holds nothing.
+// cgroup is what the kernel enforces for one sandbox. The zero value enforces nothing.
 type cgroup struct {
 	kind          string
 	unified       string   // the v2 folder
@@ -195,7 +195,7 @@ func (c cgroup) memoryInUse() (int64, bool) {
 	return field(stat, "anon") + field(stat, "rss") + field(stat, "shmem"), stat != ""
 }
 
-// throttled counts the periods in which the kernel held the cgroup to its share of the processor.
+// throttled counts the periods in which the kernel throttled the cgroup.
 func (c cgroup) throttled() (periods int64) {
 	if !c.cpu {
 		return 0
@@ -217,7 +217,7 @@ func (g *Group) listenForOOM() error {
 	if err != nil {
 		return err
 	}
-	// Close rings the bell, and so does v1 when memory runs out.
+	// Close signals the eventfd, and so does v1 when memory runs out.
 	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
 	if err != nil {
 		unix.Close(events)
@@ -251,7 +251,7 @@ func (g *Group) listenForOOM() error {
 				return
 			}
 			if waits[0].Revents != 0 {
-				// V1 rings before it kills, and also when an outer cgroup is full.
+				// V1 signals before it kills, and also when an outer cgroup is full.
 				_, _ = bell.Read(buf[:8])
 				await(time.Second, func() bool { return c.kills(count) > count || g.ctx.Err() != nil })
 			}

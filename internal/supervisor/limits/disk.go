@@ -71,7 +71,7 @@ type diskWatch struct {
 	began   unix.Timespec
 	volumes map[uint64]*volume
 
-	baseline map[string]int64 // what each folder held, once it has been walked
+	baseline map[string]int64 // the size of each folder, once it has been walked
 	slack    int64            // the loss of free space that calls for a walk
 	next     time.Time        // when to walk anyway
 	writers  writers
@@ -121,7 +121,7 @@ func (w *diskWatch) check(g *Group) string {
 			continue
 		}
 		if free.bytes < min(freeFloor, v.first.bytes/2) {
-			return fmt.Sprintf("was stopped as the disk that holds %s is nearly full", v.path)
+			return fmt.Sprintf("was stopped as the disk of %s is nearly full", v.path)
 		}
 		w.slack -= max(v.last.minus(free), 0)
 		lost += max(v.first.minus(free), 0)

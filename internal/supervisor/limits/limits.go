@@ -1,6 +1,6 @@
-// Package limits holds a sandbox's host processes to its policy's limits, and
-// says how firmly. It runs on the host. A cgroup holds what it can; a watchdog
-// that reads /proc holds the rest, softly.
+// Package limits enforces a policy's limits on a sandbox's host processes. It runs
+// on the host. A cgroup enforces what it can, as hard limits; a watchdog that
+// reads /proc enforces the rest, as soft ones.
 package limits
 
 import (
@@ -25,9 +25,9 @@ type Spec struct {
 	// descend. Each is process 1 of a PID namespace.
 	PIDs []int
 	// OwnKernel says that the workload runs on a kernel whose threads are on the
-	// host and whose file server holds the disk limits.
+	// host and whose file server enforces the disk limits.
 	OwnKernel bool
-	// Machine, if set, says that this kernel is a virtual machine's, which holds
+	// Machine, if set, says that this kernel is a virtual machine's, which enforces
 	// Limits.Memory and Limits.Processes. It is what the whole may take of the host's memory.
 	Machine policy.Size
 	// RuntimeDir is $XDG_RUNTIME_DIR, where systemd's user manager listens.
@@ -127,7 +127,7 @@ func (g *Group) watch() error {
 	if !g.cgroup.io && l.IO > 0 {
 		// A container's init may have closed itself to us by now; its commands have not.
 		if _, _, err := readIO(g.spec.PIDs[0]); err != nil && !errors.Is(err, fs.ErrPermission) {
-			return errclass.Unsupported("limits.io cannot be held here, with neither a cgroup for it nor I/O accounting (%w); remove it from the policy", err)
+			return errclass.Unsupported("limits.io cannot be enforced here, with neither a cgroup for it nor I/O accounting (%w); remove it from the policy", err)
 		}
 		io = float64(l.IO)
 	}
@@ -163,7 +163,7 @@ func (g *Group) raise(b Breach) {
 	}
 }
 
-// OutOfMemory raises that breach. It is for a wall that holds the limit itself.
+// OutOfMemory raises that breach. It is for a wall that enforces the limit itself.
 func (g *Group) OutOfMemory() { g.raise(g.memoryBreach()) }
 
 func (g *Group) memoryBreach() Breach { return MemoryBreach(g.stated) }

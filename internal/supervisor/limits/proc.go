@@ -91,7 +91,7 @@ type process struct {
 	pid, parent int
 	state       byte
 	threads     int
-	born        int64         // tells it from a later process with its number
+	born        int64         // distinguishes it from a later process with its number
 	cpu         time.Duration // with that of the children it has waited for
 }
 
@@ -101,7 +101,7 @@ const tick = 10 * time.Millisecond
 func readProcess(pid int) (process, bool) { return parseProcess(pid, readText(procPath(pid, "stat"))) }
 
 func parseProcess(pid int, stat string) (process, bool) {
-	// The workload chooses its name, which may hold spaces and brackets.
+	// The workload chooses its name, which may contain spaces and brackets.
 	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
 	if len(fields) < 20 {
 		return process{}, false
@@ -128,7 +128,7 @@ func (p process) path(name string) string {
 	return procPath(p.pid, name)
 }
 
-// open returns a pidfd, through which no signal can reach a stranger.
+// open returns a pidfd, through which no signal can reach another process with the same id.
 func (p process) open() (int, error) {
 	fd, err := unix.PidfdOpen(p.pid, 0)
 	if err != nil {

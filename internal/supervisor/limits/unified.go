@@ -118,24 +118,24 @@ func oomKills(dir string) int64 {
 	return field(readText(filepath.Join(dir, "memory.events")), "oom_kill")
 }
 
-// configure writes the limits, and reports as held only what the kernel took.
+// configure writes the limits, and reports as enforced only what the kernel took.
 // Systemd accepts a limit for which it has no controller, and drops it.
 func configure(dir string, spec Spec) cgroup {
 	c, l := cgroup{unified: dir}, spec.Limits
 	var missing []string
-	hold := func(wanted bool, controller, value string) bool {
+	enforce := func(wanted bool, controller, value string) bool {
 		if wanted && apply(dir, setting{controller + ".max", value}) != nil {
 			missing = append(missing, controller)
 			return false
 		}
 		return wanted
 	}
-	if hold(l.Memory > 0, "memory", decimal(int64(l.Memory))) {
+	if enforce(l.Memory > 0, "memory", decimal(int64(l.Memory))) {
 		c.memory = dir
 		_ = apply(dir, setting{"memory.swap.max", "0"}) // absent from a kernel without swap
 	}
-	c.cpu = hold(l.CPUs > 0, "cpu", fmt.Sprint(cpuQuota(l.CPUs), cpuPeriod))
-	c.pids = hold(l.Processes > 0, "pids", decimal(hostTasks(spec)))
+	c.cpu = enforce(l.CPUs > 0, "cpu", fmt.Sprint(cpuQuota(l.CPUs), cpuPeriod))
+	c.pids = enforce(l.Processes > 0, "pids", decimal(hostTasks(spec)))
 	if l.IO > 0 {
 		// A disk without a medium is refused, and needs no limit.
 		disks, _ := filepath.Glob("/sys/block/*/dev")

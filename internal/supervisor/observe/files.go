@@ -101,7 +101,7 @@ func (j *Judge) forbiddenInShare(o *wall.Observation, share *wall.Share, name st
 	return hide.CredentialsRule, hide.CredentialsReason
 }
 
-// shareOf returns the share that holds a path, unless something is mounted over it there.
+// shareOf returns the share that contains a path, unless something is mounted over it there.
 func (j *Judge) shareOf(name string) *wall.Share {
 	var deepest *wall.Share
 	for i, share := range j.Spec.Shares {
@@ -131,7 +131,7 @@ func (j *Judge) isReadOnly(name string) bool {
 	return j.bindOf(name) != "" || !subpath.Within(name, wall.ScratchFolders...) && !subpath.Within(name, "/dev", "/proc")
 }
 
-// withheld tells a file that is missing because the sandbox was not given it from
+// withheld distinguishes a file that is missing because the sandbox was not given it from
 // one that the host lacks too, or that programs look for as a matter of course.
 func (j *Judge) withheld(o *wall.Observation, name string, changes bool) (rule, reason string) {
 	if !j.isCredential(name) {

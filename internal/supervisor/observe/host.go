@@ -13,14 +13,14 @@ import (
 
 const credentialReason = "credentials are not shared"
 
-// homeCredentials hold keys, and no ordinary job opens them.
+// homeCredentials contain keys, and no ordinary job opens them.
 var homeCredentials = []string{
 	".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker/config.json", ".config/gcloud", ".config/gh", ".config/op",
 	".git-credentials", ".password-store", ".local/share/keyrings", ".vault-token", ".terraform.d/credentials.tfrc.json",
 	".pypirc", ".mozilla", ".config/google-chrome/Default", ".bash_history", ".zsh_history",
 }
 
-// startCredentials hold keys too, but many programs look for them on every start.
+// startCredentials contain keys too, but many programs look for them on every start.
 var startCredentials = []string{".npmrc", ".netrc", ".pgpass"}
 
 var systemCredentials = []string{
