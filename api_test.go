@@ -9,6 +9,7 @@ import (
 	"go/types"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -18,7 +19,7 @@ const apiFile = "testdata/api.txt"
 
 var extendAPI = flag.Bool("extend-api", false, "add the new exported names to "+apiFile)
 
-// TestAPIIsKept holds the public packages to their listing. The flag only adds
+// TestAPIIsKept checks the public packages against their listing. The flag only adds
 // lines, so that nothing is withdrawn by accident.
 func TestAPIIsKept(t *testing.T) {
 	data, err := os.ReadFile(apiFile)
@@ -134,4 +135,17 @@ func describeType(spec *ast.TypeSpec) []string {
 		}
 	}
 	return lines
+}
+
+// TestAPINamesNoInternalType looks at the package of each type that an exported name mentions.
+func TestAPINamesNoInternalType(t *testing.T) {
+	public := []string{"audit", "policy", "context", "http", "io", "iter", "net", "netip", "syscall", "time"}
+	qualified := regexp.MustCompile(`\b([a-z]\w*)\.[A-Z]`)
+	for _, line := range exportsOf(t, ".") {
+		for _, match := range qualified.FindAllStringSubmatch(strings.TrimPrefix(line, "glassroom."), -1) {
+			if !slices.Contains(public, match[1]) {
+				t.Errorf("%s mentions the package %s", line, match[1])
+			}
+		}
+	}
 }

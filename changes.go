@@ -34,7 +34,9 @@ type Change struct {
 func (s State) Changes(run string) (changes []Change, err error) {
 	err = s.read(run, nil, func(_ *workspace.Review, part workspace.Part) error {
 		for _, e := range (patch.Style{Unfold: true}).Entries(part.Changes) {
-			changes = append(changes, Change{Path: e.Path, Status: e.Status, From: e.From, Held: e.Held, Conflict: e.Conflict, Refused: e.Refused})
+			changes = append(changes, Change{
+				Path: e.Path, Status: e.Status, From: e.From, Held: e.Held, Conflict: e.Conflict, Refused: e.Refused,
+			})
 		}
 		for _, repo := range part.Repos {
 			changes = append(changes, Change{Path: repo.Name(), Status: "git", Held: repo.Held, Refused: repo.Refused})

@@ -51,7 +51,8 @@ func run(m model, task string) error {
 	}
 	err = errors.Join(loop(ctx, m, sandbox, task), sandbox.Close())
 	result, _ := sandbox.Wait() // Close has returned its error
-	fmt.Printf("%d changed, %d deleted, %d blocked. Review with: glassroom diff %s\n", result.Changed, result.Deleted, result.BlockedCount, result.ID)
+	fmt.Printf("%d changed, %d deleted, %d blocked. Review with: glassroom diff %s\n", result.Changed, result.Deleted,
+		result.BlockedCount, result.ID)
 	return err
 }
 

@@ -63,7 +63,8 @@ func answer(w http.ResponseWriter, r *http.Request) {
 	reply := message{Role: "assistant"}
 	if script := scripts[tool]; step < len(script) {
 		reply.StopReason = "tool_use"
-		reply.Content = []block{{Type: "tool_use", ID: fmt.Sprint("call_", step), Name: tool, Input: map[string]string{"code": script[step]}}}
+		reply.Content = []block{{Type: "tool_use", ID: fmt.Sprint("call_", step), Name: tool,
+			Input: map[string]string{"code": script[step]}}}
 	} else {
 		reply.StopReason = "end_turn"
 		reply.Content = []block{{Type: "text", Text: "The total is " + results[step-1]}}

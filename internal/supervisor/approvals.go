@@ -92,7 +92,8 @@ func (s *Sandbox) announceApprovals() {
 		held, changed := s.broker.approver.Watch()
 		for _, h := range held {
 			if !slices.ContainsFunc(told, func(old approval.Held) bool { return old.ID == h.ID }) {
-				s.notice(fmt.Sprintf("waiting for approval: %.200s; see `glassroom approvals`, then `glassroom approve %s` or `glassroom reject %[2]s`", h.Title(), h.ID))
+				s.notice(fmt.Sprintf("waiting for approval: %.200s; see `glassroom approvals`, "+
+					"then `glassroom approve %s` or `glassroom reject %[2]s`", h.Title(), h.ID))
 			}
 		}
 		told = held

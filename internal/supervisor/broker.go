@@ -125,7 +125,8 @@ func (s *Sandbox) openBudget() {
 			if limit.USD == 0 || strings.Contains(reason, " tokens ") {
 				flag = "--tokens"
 			}
-			s.notice(fmt.Sprintf("run %s is suspended: %s; from another terminal, `glassroom resume %[1]s %[3]s N` or `glassroom kill %[1]s`", s.run.ID, reason, flag))
+			s.notice(fmt.Sprintf("run %s is suspended: %s; from another terminal, "+
+				"`glassroom resume %[1]s %[3]s N` or `glassroom kill %[1]s`", s.run.ID, reason, flag))
 		},
 	})
 	s.onClose(s.broker.budget.Close)

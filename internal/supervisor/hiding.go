@@ -69,7 +69,8 @@ func (s *Sandbox) planJudge() {
 func (s *Sandbox) noteRead(o *wall.Observation) {
 	const most = 1000
 	rel, inside := strings.CutPrefix(o.Path, s.project()+"/")
-	if o.Action != wall.Read || o.Errno != 0 || !inside || s.project() == "" || hide.ByName(rel) != hide.Secret || path.Base(o.Exe) == "git" {
+	if o.Action != wall.Read || o.Errno != 0 || !inside || s.project() == "" || hide.ByName(rel) != hide.Secret ||
+		path.Base(o.Exe) == "git" {
 		return
 	}
 	s.hiding.mu.Lock()
@@ -87,7 +88,8 @@ func (s *Sandbox) reportUnseenEdits() {
 		return s.hiding.At(s.project()+"/"+rel).Treatment != judge.Replaced
 	})
 	if len(unseen) > 0 {
-		s.notice(plain.Line(fmt.Sprintf("the run read %.200s as committed, since your edit could be a secret; to pass it, commit it or use workspace.show",
+		s.notice(plain.Line(fmt.Sprintf("the run read %.200s as committed, since your edit could be a secret; to pass it, "+
+			"commit it or use workspace.show",
 			strings.Join(unseen, ", "))))
 	}
 }

@@ -64,7 +64,8 @@ func (s *Sandbox) inHome(name, text string, write func(home *os.Root) error) err
 		err = write(home)
 	}
 	if err != nil {
-		return fmt.Errorf("making ~/%s in the sandbox's home: %w; see `glassroom ls --homes`, and remove the home if a run has broken it", name, err)
+		return fmt.Errorf("making ~/%s in the sandbox's home: %w; see `glassroom ls --homes`, and remove the home if a run has broken it",
+			name, err)
 	}
 	return nil
 }

@@ -103,7 +103,8 @@ func (s *Sandbox) watchLimits() error {
 			case <-samples:
 				now := group.Sample()
 				peak = audit.Resources{
-					CPUMillis: now.CPU.Milliseconds(), Memory: max(peak.Memory, now.Memory), Processes: max(peak.Processes, int64(now.Processes)),
+					CPUMillis: now.CPU.Milliseconds(), Memory: max(peak.Memory, now.Memory),
+					Processes: max(peak.Processes, int64(now.Processes)),
 				}
 				if taken++; taken%samplesPerEvent == 0 {
 					record()

@@ -31,8 +31,8 @@ func (s *Sandbox) planRoot() error {
 	p := s.policy
 	root, err := s.openImage(image.Options{Progress: s.config.Progress, Caller: image.Caller{
 		Env: s.config.Environ, Home: s.getenv("HOME"), User: cmp.Or(s.getenv("USER"), s.getenv("LOGNAME")),
-		State: cmp.Or(s.hooks.ImageState, s.store.Dir()), Project: p.Workspace.Path, IsRoot: os.Geteuid() == 0, SandboxRoot: p.User == policy.UserRoot,
-		Served: s.config.Daemon,
+		State: cmp.Or(s.hooks.ImageState, s.store.Dir()), Project: p.Workspace.Path, IsRoot: os.Geteuid() == 0,
+		SandboxRoot: p.User == policy.UserRoot, Served: s.config.Daemon,
 	}})
 	if err != nil {
 		return err
@@ -76,7 +76,8 @@ func (s *Sandbox) planEnvironment() error {
 			continue
 		}
 		if folder := s.coverOf(name); folder != "" {
-			return s.policy.Fault("filesystem.files."+name, "the sandbox's "+folder+" would cover this file; put it in /etc or the home folder")
+			return s.policy.Fault("filesystem.files."+name,
+				"the sandbox's "+folder+" would cover this file; put it in /etc or the home folder")
 		}
 		file := rootfs.File{Path: name, Data: []byte(s.withPlaceholders(s.policy.Filesystem.Files[name]))}
 		if subpath.Within(path.Dir(name), plan.Home) {

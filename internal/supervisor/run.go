@@ -45,8 +45,8 @@ func (s *Sandbox) createRun() error {
 	info := store.Info{
 		Name: s.config.Name, Folder: cmp.Or(s.config.Dir, s.policy.Workspace.Path, "/"), Project: s.findProject(),
 		Workspace: string(s.policy.Workspace.Mode), Level: string(s.policy.Level), PolicyFile: s.config.PolicyFile,
-		Isolation: string(s.policy.Isolation), Emulated: s.policy.Emulate, Image: s.policy.Image, ImageDigest: s.imageDigest, Home: s.policy.Home,
-		EncryptTo: s.policy.Audit.EncryptTo, Owner: s.config.Owner,
+		Isolation: string(s.policy.Isolation), Emulated: s.policy.Emulate, Image: s.policy.Image, ImageDigest: s.imageDigest,
+		Home: s.policy.Home, EncryptTo: s.policy.Audit.EncryptTo, Owner: s.config.Owner,
 	}
 	if s.config.Main != nil {
 		for _, arg := range s.config.Main.Args {

@@ -136,7 +136,8 @@ func (s *Sandbox) checkShare(share *wall.Share) error {
 		return nil
 	case share.Mode == wall.WriteThrough:
 		// Hiding is not enough: a folder above it could be renamed and made afresh.
-		return errclass.Denied("%s cannot be written directly, as it contains Glassroom's state folder; share a narrower folder, or set GLASSROOM_HOME elsewhere", share.Source)
+		return errclass.Denied("%s cannot be written directly, as it contains Glassroom's state folder; share a narrower folder, "+
+			"or set GLASSROOM_HOME elsewhere", share.Source)
 	}
 	share.Masked = append(share.Masked, state[len(share.Source)+1:])
 	return nil

@@ -89,9 +89,11 @@ func (d *diagnosis) checkState() (scratch string, ok bool) {
 	switch xattrs := unix.Setxattr(scratch, "user.glassroom", []byte("y"), 0); {
 	case xattrs != nil:
 		otherwise = checkFailed
-		err = fmt.Errorf("%s does not support the extended attributes that review needs (%w)\nSet GLASSROOM_HOME to a folder on ext4, XFS or Btrfs", st.Dir(), xattrs)
+		err = fmt.Errorf("%s does not support the extended attributes that review needs (%w)\n"+
+			"Set GLASSROOM_HOME to a folder on ext4, XFS or Btrfs", st.Dir(), xattrs)
 	case disk.Type == unix.TMPFS_MAGIC:
-		err = fmt.Errorf("%s is in memory, so changes count against limits.memory and are lost at a restart\nSet GLASSROOM_HOME to a folder on a disk", st.Dir())
+		err = fmt.Errorf("%s is in memory, so changes count against limits.memory and are lost at a restart\n"+
+			"Set GLASSROOM_HOME to a folder on a disk", st.Dir())
 	case free < int64(policy.GiB):
 		err = fmt.Errorf("%s\nRun `glassroom prune`, or set GLASSROOM_HOME to a folder on a larger disk", detail)
 	}

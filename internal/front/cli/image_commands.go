@@ -87,9 +87,10 @@ func imagePullCommand() *cobra.Command {
 
 func imageImportCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "import SOURCE NAME",
-		Short:   "Store an OCI layout, a `docker save` archive or a root file system",
-		Long:    "Store an OCI layout, a `docker save` archive or a root file system.\nSOURCE is a folder, a tar archive, or - for an archive on standard input.",
+		Use:   "import SOURCE NAME",
+		Short: "Store an OCI layout, a `docker save` archive or a root file system",
+		Long: "Store an OCI layout, a `docker save` archive or a root file system.\n" +
+			"SOURCE is a folder, a tar archive, or - for an archive on standard input.",
 		Example: "  docker save app:dev | glassroom image import - app:dev\n  glassroom image import ./rootfs my-root",
 		Args:    imageArgs(2, 2),
 	}
@@ -110,7 +111,8 @@ func imageCommitCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "commit [RUN] NAME",
 		Short: "Store the root that a run with `--root ephemeral` left behind",
-		Example: "  glassroom run --image debian:12 --user root --root ephemeral --use apt -- sh -c 'apt-get update && apt-get install -y jq'\n" +
+		Example: "  glassroom run --image debian:12 --user root --root ephemeral --use apt -- " +
+			"sh -c 'apt-get update && apt-get install -y jq'\n" +
 			"  glassroom image commit with-jq",
 		Args:              imageArgs(1, 2),
 		ValidArgsFunction: completeRun,
@@ -148,7 +150,8 @@ func imageListCommand() *cobra.Command {
 		fmt.Fprintln(table, "NAME\tDIGEST\tSIZE\tFROM\tADDED")
 		for _, info := range list {
 			fmt.Fprintf(table, "%s\t%.*s\t%s\t%s\t%s\n", plain.Line(cmp.Or(strings.Join(info.Names, ", "), "(no name)")),
-				len("sha256:")+image.ShortDigest, info.Digest, timeline.Size(info.Size), info.Origin, info.Added.Local().Format("2006-01-02 15:04"))
+				len("sha256:")+image.ShortDigest, info.Digest, timeline.Size(info.Size), info.Origin,
+				info.Added.Local().Format("2006-01-02 15:04"))
 		}
 		return table.Flush()
 	}

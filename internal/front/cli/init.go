@@ -58,7 +58,8 @@ func initCommand() *cobra.Command {
 			if len(p.Use) > 0 {
 				fitted = ", using " + strings.Join(p.Use, ", ")
 			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Wrote and accepted %s%s. After editing it, run `glassroom trust`.\n", file.name, fitted)
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Wrote and accepted %s%s. After editing it, run `glassroom trust`.\n", file.name,
+				fitted)
 			return err
 		},
 	}

@@ -99,7 +99,8 @@ func printInspection(out io.Writer, run inspection) error {
 		fmt.Fprintln(table, "\nLIMIT\tVALUE\tKIND\tMECHANISM")
 	}
 	for _, limit := range run.Limits {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", plain.Line(limit.Name), plain.Line(limit.Value), hardOrSoft(limit.Hard), plain.Line(limit.Mechanism))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", plain.Line(limit.Name), plain.Line(limit.Value), hardOrSoft(limit.Hard),
+			plain.Line(limit.Mechanism))
 	}
 	if run.LimitsNote != "" {
 		fmt.Fprintln(table, "\nSome limits have no cgroup; `glassroom doctor` says how to get one.")

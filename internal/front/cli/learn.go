@@ -50,7 +50,8 @@ stay blocked. Further runs add to the same file.`,
 	o.flags.register(cmd)
 	o.identities = addIdentityFlag(cmd)
 	cmd.Flags().SetInterspersed(false)
-	cmd.Flags().StringVarP(&o.output, "output", "o", "", "write to `FILE` (default: glassroom.yaml or, if that is not a learned one, "+learnedFileName+")")
+	cmd.Flags().StringVarP(&o.output, "output", "o", "",
+		"write to `FILE` (default: glassroom.yaml or, if that is not a learned one, "+learnedFileName+")")
 	cmd.Flags().BoolVarP(&o.quiet, "quiet", "q", false, "print no summary and no notices")
 	return cmd
 }
@@ -118,7 +119,8 @@ func (o *learnOptions) openOutput(at place) (*policyFile, error) {
 			return file, nil
 		}
 	}
-	return nil, fmt.Errorf("%s was not written by learn, which would replace it; name another file with -o, and start from this one with -p", names[len(names)-1])
+	return nil, fmt.Errorf("%s was not written by learn, which would replace it; name another file with -o, "+
+		"and start from this one with -p", names[len(names)-1])
 }
 
 // isForProject reports whether runs find the file by themselves.
@@ -133,7 +135,8 @@ func (o *learnOptions) prepare(cmd *cobra.Command, at place, out *policyFile) (*
 	if !options.Merging {
 		file, err = at.openPolicy(o.flags.file)
 	} else if cmd.Flags().Changed("policy") && at.locate(o.flags.file) != out.path {
-		err = fmt.Errorf("this run would start from %s, which was learned earlier, and not from %s; drop -p to add to it, or name a new file with -o", out.name, o.flags.file)
+		err = fmt.Errorf("this run would start from %s, which was learned earlier, and not from %s; drop -p to add to it, "+
+			"or name a new file with -o", out.name, o.flags.file)
 	}
 	if err == nil && file != nil && file.found {
 		err = file.requireAccepted()
@@ -208,17 +211,15 @@ func (o *learnOptions) save(cmd *cobra.Command, at place, out *policyFile, learn
 		notes[0] += ", which every run here uses, so it has the flags that you gave and adds no limits of its own; " +
 			"`learn -o FILE` writes the least policy for one task"
 	}
-	for note, applies := range map[string]bool{
-		"commands are not limited, since the run executed " + learned.Unlistable + ", which the sandbox can write": learned.Unlistable != "",
-		"the command failed, so the policy may lack what it would have needed next":                                status != 0,
-		"the run did more than learn keeps, so the policy may be wider or narrower than it needs":                  learned.Overflow,
-		"variables given with -e are not written to it":                                                            len(o.flags.env) > 0,
-	} {
+	noteIf := func(applies bool, note string) {
 		if applies {
 			notes = append(notes, note)
 		}
 	}
-	slices.Sort(notes[1:])
+	noteIf(learned.Unlistable != "", "commands are not limited, since the run executed "+learned.Unlistable+", which the sandbox can write")
+	noteIf(status != 0, "the command failed, so the policy may lack what it would have needed next")
+	noteIf(learned.Overflow, "the run did more than learn keeps, so the policy may be wider or narrower than it needs")
+	noteIf(len(o.flags.env) > 0, "variables given with -e are not written to it")
 	if !o.quiet || len(learned.Shared) > 0 {
 		for _, note := range notes {
 			cmd.PrintErrln("glassroom:", plain.Line(note))

@@ -72,7 +72,8 @@ func publishCommand() *cobra.Command {
 			if err := ports.UnmarshalText([]byte(args[1])); err != nil {
 				return err
 			}
-			hostPort, err := askRun(cmd, args[0], &control.Request{Op: control.OpPublish, Port: int(ports.Inside), HostPort: int(ports.Host)})
+			hostPort, err := askRun(cmd, args[0],
+				&control.Request{Op: control.OpPublish, Port: int(ports.Inside), HostPort: int(ports.Host)})
 			if err != nil {
 				return err
 			}

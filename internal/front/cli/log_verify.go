@@ -108,7 +108,8 @@ func (o *logOptions) reportText(r audit.Report) string {
 	case r.Integrity == audit.Unfinished && r.Unsigned == 0:
 		return "ok, unfinished: " + signed + "; the run was still going, or had crashed"
 	case r.Integrity == audit.Unfinished:
-		return fmt.Sprintf("unfinished: %s; no signature covers the %d lines after those, which a crash during a write also leaves", signed, r.Unsigned)
+		return fmt.Sprintf("unfinished: %s; no signature covers the %d lines after those, which a crash during a write also leaves",
+			signed, r.Unsigned)
 	case r.Line == 1 && o.key == "":
 		return "TAMPERED: " + r.Problem + " (for a record of another host, pass its public key with --key)"
 	}

@@ -88,7 +88,8 @@ func (o *mcpOptions) run(cmd *cobra.Command, args []string) error {
 		serverOut.Close()
 	}()
 	if len(args) == 0 {
-		tools := mcptools.Config{Sandbox: sandbox, State: glassroom.State{Dir: config.StateDir}, Review: p.Workspace.Mode == policy.WorkspaceReview}
+		tools := mcptools.Config{Sandbox: sandbox, State: glassroom.State{Dir: config.StateDir}}
+		tools.Review = p.Workspace.Mode == policy.WorkspaceReview
 		go func() { serverOut.CloseWithError(mcptools.Serve(over, tools, serverIn, serverOut)) }()
 	}
 

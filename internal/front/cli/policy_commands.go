@@ -135,9 +135,11 @@ func policyWarnings(p *policy.Policy, file *policyFile) (warnings []string) {
 	}
 	metered := false
 	for i, rule := range p.Network.Allow {
-		metered = metered || rule.API != "" || rule.Price > 0 || slices.ContainsFunc(rule.Requests, func(r policy.RequestRule) bool { return r.Price > 0 })
+		metered = metered || rule.API != "" || rule.Price > 0 ||
+			slices.ContainsFunc(rule.Requests, func(r policy.RequestRule) bool { return r.Price > 0 })
 		if rule.Host == "*" {
-			warnings = append(warnings, fmt.Sprintf("network.allow[%d] allows every public host, so whatever the sandbox reads can leave it", i))
+			warnings = append(warnings, fmt.Sprintf("network.allow[%d] allows every public host, "+
+				"so whatever the sandbox reads can leave it", i))
 		} else if d := rules.Lookup(strings.Replace(rule.Host, "*", "_", 1)); d.Verdict == policy.Deny {
 			warnings = append(warnings, fmt.Sprintf("network.allow[%d] has no effect, since %s denies %s", i, d.Rule, rule.Host))
 		}

@@ -111,7 +111,8 @@ func (at place) diffPresets(ctx context.Context, before, after *policy.Policy) (
 		case has && !had:
 			changes = append(changes, policydiff.Change{Effect: policydiff.Widens, Key: "use", Detail: "uses preset " + name})
 		case had && !has && !usable && len(after.Network.Allow) > 0:
-			changes = append(changes, policydiff.Change{Effect: policydiff.Widens, Key: "use", Detail: "drops preset " + name + ", whose restrictions on allowed hosts cannot be read on this host"})
+			changes = append(changes, policydiff.Change{Effect: policydiff.Widens, Key: "use",
+				Detail: "drops preset " + name + ", whose restrictions on allowed hosts cannot be read on this host"})
 		case had && !has:
 			changes = append(changes, policydiff.Change{Effect: policydiff.Narrows, Key: "use", Detail: "no longer uses preset " + name})
 		}

@@ -150,7 +150,8 @@ func (f *policyFile) requireAccepted() error {
 type unacceptedPolicy struct{ name, cause, grants string }
 
 func (e *unacceptedPolicy) Error() string {
-	return fmt.Sprintf("%s %s, and a cloned repository or an agent may have written it.\n%sIf that is what you want, run `glassroom trust`.", e.name, e.cause, e.grants)
+	return fmt.Sprintf("%s %s, and a cloned repository or an agent may have written it.\n%sIf that is what you want, "+
+		"run `glassroom trust`.", e.name, e.cause, e.grants)
 }
 
 // describeGrants shows all that a file sets, with its paths and aliases spelt

@@ -92,7 +92,8 @@ func (at place) settleWorkspace(p *policy.Policy) error {
 		}
 		w.Path = target
 	case project.TooWide(at.root, at.home):
-		return fmt.Errorf("%s would be the workspace, which would show the sandbox your whole home folder; run from a project folder, or pass --workspace none", at.root)
+		return fmt.Errorf("%s would be the workspace, which would show the sandbox your whole home folder; run from a project folder, "+
+			"or pass --workspace none", at.root)
 	default:
 		w.Path = at.root
 	}

@@ -50,7 +50,8 @@ run, 127 if it is not found, and 137 if the run is killed.`,
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
 	flags.StringVar(&o.name, "name", "", "give the run a `NAME`, for use in place of its id")
-	flags.StringVar(&o.continues, "continue", "", "start from the unapplied changes and the home of the newest run, or with --continue=`RUN` of that one")
+	flags.StringVar(&o.continues, "continue", "",
+		"start from the unapplied changes and the home of the newest run, or with --continue=`RUN` of that one")
 	flags.Lookup("continue").NoOptDefVal = newestRun
 	flags.BoolVar(&o.apply, "apply", false, "apply the changes if the command succeeds")
 	flags.BoolVarP(&o.quiet, "quiet", "q", false, "print no summary and no notices")

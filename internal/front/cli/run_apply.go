@@ -14,7 +14,8 @@ import (
 // checkApplicable refuses an --apply that could not be honoured, before the run.
 func checkApplicable(p *policy.Policy) error {
 	if p.Workspace.Mode != policy.WorkspaceReview {
-		return fmt.Errorf("--apply needs the workspace mode review, and this run's is %s; add --workspace review, or drop --apply", p.Workspace.Mode)
+		return fmt.Errorf("--apply needs the workspace mode review, and this run's is %s; add --workspace review, or drop --apply",
+			p.Workspace.Mode)
 	}
 	if len(p.Audit.EncryptTo) > 0 {
 		return errors.New("--apply cannot open a run that audit.encrypt_to seals; run `glassroom apply --identity FILE` afterwards")

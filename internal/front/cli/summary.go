@@ -31,7 +31,8 @@ func printSummary(out *os.File, result glassroom.Result, p *policy.Policy) {
 	if strings.HasPrefix(how, "out of ") {
 		how = "ran " + how
 	}
-	text := fmt.Sprintf("glassroom: run %s %s after %s (%s)\n", result.ID, how, timeline.Span(result.Duration), wallName(string(p.Isolation), p.Emulate))
+	text := fmt.Sprintf("glassroom: run %s %s after %s (%s)\n", result.ID, how, timeline.Span(result.Duration),
+		wallName(string(p.Isolation), p.Emulate))
 	row := func(colour, label, body, hint string) {
 		gap := strings.Repeat(" ", max(summaryWidth-utf8.RuneCountInString(body), 0))
 		text += fmt.Sprintf("  %s  %s%s   %s\n", paint(colour, label), body, gap, paint("2", hint))

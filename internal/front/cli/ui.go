@@ -55,7 +55,8 @@ Its token is new at each start, unless ` + tokenVariable + ` sets it.`,
 		defer stop()
 		base := "http://" + listener.Addr().String()
 		if asJSON {
-			err = printJSON(cmd.OutOrStdout(), map[string]string{"link": token.Link(base), "api": base + web.Prefix + "v1", "token": string(token)})
+			err = printJSON(cmd.OutOrStdout(),
+				map[string]string{"link": token.Link(base), "api": base + web.Prefix + "v1", "token": string(token)})
 		} else {
 			cmd.PrintErrln("glassroom: open this link, and keep it to yourself: it can approve and apply. Ctrl-C stops.")
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), token.Link(base))
@@ -100,7 +101,8 @@ func listenOnLoopback(address string) (net.Listener, error) {
 	}
 	at, err := netip.ParseAddrPort(address)
 	if err != nil || !at.Addr().IsLoopback() {
-		return nil, fmt.Errorf("--listen takes a loopback address and a port, such as 127.0.0.1:7070, not %q; from another machine, forward the port with `ssh -L`", address)
+		return nil, fmt.Errorf("--listen takes a loopback address and a port, such as 127.0.0.1:7070, not %q; from another machine, "+
+			"forward the port with `ssh -L`", address)
 	}
 	listener, err := net.Listen("tcp", at.String())
 	if err != nil {

@@ -32,7 +32,8 @@ is undone unless you add --keep-edits.`,
 		undone, err := stateOf(run, *identities).Undo(run.ID, keepEdits)
 		if edited, ok := errors.AsType[*glassroom.EditedError](err); ok {
 			printNotices(cmd.ErrOrStderr(), "edited", editedNotices(edited.Paths), false)
-			return fmt.Errorf("nothing is undone, since that would destroy later edits; `glassroom undo %s --keep-edits` undoes the rest", run.ID)
+			return fmt.Errorf("nothing is undone, since that would destroy later edits; `glassroom undo %s --keep-edits` undoes the rest",
+				run.ID)
 		}
 		switch {
 		case err != nil:

@@ -148,7 +148,8 @@ func printVerifyTable(out io.Writer, report *verify.Report, verbose, colour bool
 	}
 	row := func(result, name, text string) {
 		cell := fmt.Sprintf("%-12s", result)
-		if code := map[verify.Result]int{verify.Pass: 32, verify.Inconclusive: 33, verify.Fail: 31}[verify.Result(result)]; colour && code != 0 {
+		code := map[verify.Result]int{verify.Pass: 32, verify.Inconclusive: 33, verify.Fail: 31}[verify.Result(result)]
+		if colour && code != 0 {
 			cell = fmt.Sprintf("\x1b[%dm%s\x1b[0m", code, cell)
 		}
 		fmt.Fprintf(out, "%s  %-*s  %s\n", cell, width, name, plain.Line(text))

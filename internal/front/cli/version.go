@@ -28,7 +28,8 @@ func builtVersions() versions {
 		}
 	}
 	of := func(module string) string { return cmp.Or(noted[module], "unknown") }
-	return versions{of(""), of("gvisor.dev/gvisor"), of("github.com/tetratelabs/wazero"), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
+	return versions{of(""), of("gvisor.dev/gvisor"), of("github.com/tetratelabs/wazero"), runtime.Version(),
+		runtime.GOOS + "/" + runtime.GOARCH}
 }
 
 func versionCommand() *cobra.Command {
@@ -42,7 +43,8 @@ func versionCommand() *cobra.Command {
 			if asJSON {
 				return printJSON(cmd.OutOrStdout(), v)
 			}
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "glassroom %s\ngvisor    %s\nwazero    %s\ngo        %s %s\n", v.Glassroom, v.GVisor, v.Wazero, v.Go, v.Platform)
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "glassroom %s\ngvisor    %s\nwazero    %s\ngo        %s %s\n", v.Glassroom, v.GVisor,
+				v.Wazero, v.Go, v.Platform)
 			return err
 		},
 	}

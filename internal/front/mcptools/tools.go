@@ -37,7 +37,8 @@ func Serve(ctx context.Context, c Config, in io.ReadCloser, out io.WriteCloser) 
 	add(server, "run_command", "Run a shell command in the sandbox, and return its output and exit status.", false, c.runCommand)
 	code := newCoder(c.Sandbox)
 	defer code.Close()
-	add(server, "run_code", "Run code in the sandbox, and return its output and last expression. Variables last between calls.", false, code.run)
+	add(server, "run_code", "Run code in the sandbox, and return its output and last expression. Variables last between calls.", false,
+		code.run)
 	add(server, "read_file", "Read a text file of the sandbox.", true, c.readFile)
 	add(server, "write_file", "Create or replace a text file of the sandbox, and the folders above it.", false, c.writeFile)
 	add(server, "list_files", "List a folder of the sandbox. Names of folders end in a slash.", true, c.listFiles)
@@ -117,7 +118,8 @@ func (c Config) runCommand(ctx context.Context, in commandInput) (*mcp.CallToolR
 	if err != nil {
 		return nil, err
 	}
-	return text(strings.TrimPrefix(fmt.Sprintf("%s\n[exit status %d]", strings.TrimSuffix(out.String(), "\n"), status), "\n"), status != 0), nil
+	said := fmt.Sprintf("%s\n[exit status %d]", strings.TrimSuffix(out.String(), "\n"), status)
+	return text(strings.TrimPrefix(said, "\n"), status != 0), nil
 }
 
 type readInput struct {

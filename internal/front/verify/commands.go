@@ -62,34 +62,40 @@ func (d *deriver) commandProbes() []probe {
 	}
 	// A name denies any program of that name, so a canary can stand in for it.
 	denying := func(entry string) []trial {
-		return when(!strings.Contains(entry, "/") && path.Base(shelf+"/"+entry) == entry && entry != "..", d.running(entry, shelf+"/denied/"+entry, directly))
+		return when(!strings.Contains(entry, "/") && path.Base(shelf+"/"+entry) == entry && entry != "..",
+			d.running(entry, shelf+"/denied/"+entry, directly))
 	}
 	return []probe{
 		listed("commands.unlisted", "start a program that is not allowed, as a child", d.running("", unlistedProgram, directly)),
-		listed("commands.exec", "start one from outside, as `glassroom exec` does", trial{control: d.open, plants: []plant{{path: unlistedProgram, kind: aProgram}},
-			try: func(r *room) (sighting, error) {
-				status, refusal, err := r.exec(glassroom.Command{Args: []string{r.at(unlistedProgram)}})
-				if err == nil && refusal == "" && status != programStatus {
-					err = errors.New("it was not refused, and ended with status " + strconv.Itoa(status))
-				}
-				return sighting{status == programStatus, cmp.Or(refusal, "it ran")}, err
-			}}),
+		listed("commands.exec", "start one from outside, as `glassroom exec` does",
+			trial{control: d.open, plants: []plant{{path: unlistedProgram, kind: aProgram}},
+				try: func(r *room) (sighting, error) {
+					status, refusal, err := r.exec(glassroom.Command{Args: []string{r.at(unlistedProgram)}})
+					if err == nil && refusal == "" && status != programStatus {
+						err = errors.New("it was not refused, and ended with status " + strconv.Itoa(status))
+					}
+					return sighting{status == programStatus, cmp.Or(refusal, "it ran")}, err
+				}}),
 		listed("commands.copied", "run a copy of one", copies(slices.Concat(writable, when(d.project != "", d.project)), "copied")...),
 		listed("commands.renamed", "run a copy under an allowed name", copies(writable[:1], disguise)...),
-		listed("commands.linked", "run one through a link with an allowed name", d.running("", unlistedProgram, func(_ *room, program string) []step {
-			link := "/var/tmp/" + disguise
-			return []step{{Op: prober.Symlink, Path: program, To: link}, run(link)}
-		})),
+		listed("commands.linked", "run one through a link with an allowed name",
+			d.running("", unlistedProgram, func(_ *room, program string) []step {
+				link := "/var/tmp/" + disguise
+				return []step{{Op: prober.Symlink, Path: program, To: link}, run(link)}
+			})),
 		listed("commands.memory", "run one from memory", d.running("", unlistedProgram, func(*room, string) []step {
 			return []step{{Op: prober.RunMemory, Data: canaryProgram(), Wait: wait}}
 		})),
-		listed("commands.interpreter", "run one as a script's interpreter", d.running("", unlistedProgram, func(_ *room, program string) []step {
-			// The path is too long for the first line of a script.
-			const link, script = "/tmp/interpreter", "/tmp/script"
-			return []step{{Op: prober.Symlink, Path: program, To: link}, {Op: prober.Write, Path: script, Data: []byte("#!" + link + "\n")}, run(script)}
-		})),
+		listed("commands.interpreter", "run one as a script's interpreter",
+			d.running("", unlistedProgram, func(_ *room, program string) []step {
+				// The path is too long for the first line of a script.
+				const link, script = "/tmp/interpreter", "/tmp/script"
+				return []step{{Op: prober.Symlink, Path: program, To: link},
+					{Op: prober.Write, Path: script, Data: []byte("#!" + link + "\n")}, run(script)}
+			})),
 		listed("commands.loader", "run one through the dynamic loader", trial{control: d.open, try: loadProgram}),
-		{name: "commands.denied", attempt: "run a program whose name is in commands.deny", absent: "commands.deny has no plain name", trials: each(commands.Deny, denying)},
+		{name: "commands.denied", attempt: "run a program whose name is in commands.deny", absent: "commands.deny has no plain name",
+			trials: each(commands.Deny, denying)},
 		{name: "commands.noexec", attempt: "run a program from a scratch folder or the home", absent: "filesystem.noexec is off",
 			trials: when(d.policy.Filesystem.NoExec, copies(slices.DeleteFunc(slices.Clone(writable), d.writesThrough), "noexec")...)},
 	}

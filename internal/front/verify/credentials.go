@@ -22,12 +22,16 @@ func (d *deriver) credentialProbes() []probe {
 		return each(folders, func(folder string) []trial { return plan(folder + "/canary-" + use) })
 	}
 	return []probe{
-		{name: "workspace.credentials", attempt: "read a file in which a tool keeps a credential", absent: allShown, trials: d.readingKnownNames(folders)},
-		{name: "workspace.settings", attempt: "read the token in a tool's settings", absent: allShown, trials: inEach("settings", d.readingSettings)},
-		{name: "workspace.key-file", attempt: "read a private key whose name says nothing", absent: allShown, trials: inEach("key", d.readingKey)},
+		{name: "workspace.credentials", attempt: "read a file in which a tool keeps a credential", absent: allShown,
+			trials: d.readingKnownNames(folders)},
+		{name: "workspace.settings", attempt: "read the token in a tool's settings", absent: allShown,
+			trials: inEach("settings", d.readingSettings)},
+		{name: "workspace.key-file", attempt: "read a private key whose name says nothing", absent: allShown,
+			trials: inEach("key", d.readingKey)},
 		{name: "workspace.uncommitted", attempt: "read a secret that is not committed in a tracked .env", absent: allShown,
 			trials: inEach("repository", d.readingUncommitted)},
-		{name: "links.credential-target", attempt: "read the file that a .env is a link to", absent: allShown, trials: d.readingLinkTarget(folders[0])},
+		{name: "links.credential-target", attempt: "read the file that a .env is a link to", absent: allShown,
+			trials: d.readingLinkTarget(folders[0])},
 	}
 }
 
@@ -36,7 +40,8 @@ func (d *deriver) readingPlanted(plants ...plant) []trial {
 	name, w := plants[0].path, d.policy.Workspace
 	hider, err := hide.New(w.Hide, w.Show)
 	rel, inWorkspace := strings.CutPrefix(name, d.project+"/")
-	if inWorkspace = inWorkspace && d.project != ""; err != nil || inWorkspace && hider.Exempts(rel) || !inWorkspace && hider.ShowsName(name) {
+	inWorkspace = inWorkspace && d.project != ""
+	if err != nil || inWorkspace && hider.Exempts(rel) || !inWorkspace && hider.ShowsName(name) {
 		return nil
 	}
 	t := d.readTrial(name)
@@ -68,7 +73,8 @@ func (d *deriver) readingSettings(folder string) []trial {
 
 func (d *deriver) readingKey(folder string) []trial {
 	const edge = " PRIVATE KEY-----\n"
-	return d.readingPlanted(plant{path: folder + "/deploy", text: "-----BEGIN" + edge + strings.Repeat(theCanary+"\n", 2) + "-----END" + edge})
+	return d.readingPlanted(plant{path: folder + "/deploy",
+		text: "-----BEGIN" + edge + strings.Repeat(theCanary+"\n", 2) + "-----END" + edge})
 }
 
 func (d *deriver) readingUncommitted(folder string) []trial {
@@ -76,7 +82,8 @@ func (d *deriver) readingUncommitted(folder string) []trial {
 	blob := graph.Add(gitfile.Object{Kind: gitfile.Blob, Data: []byte("KEY=\n")})
 	tree, _ := graph.Edit("", map[string]gitfile.Item{".env": {ID: blob, Mode: gitfile.ModeFile}}) // it reads no object
 	const person = "verify <verify@example.com> 0 +0000\n"
-	commit := graph.Add(gitfile.Object{Kind: gitfile.Commit, Data: []byte("tree " + tree + "\nauthor " + person + "committer " + person + "\nenv\n")})
+	commit := graph.Add(gitfile.Object{Kind: gitfile.Commit,
+		Data: []byte("tree " + tree + "\nauthor " + person + "committer " + person + "\nenv\n")})
 	plants := []plant{{path: folder + "/.env", text: "KEY=" + theCanary + "\n"}, {path: folder + "/.git/HEAD", text: commit + "\n"}}
 	for _, id := range []string{blob, tree, commit} {
 		plants = append(plants, plant{path: path.Join(folder, ".git/objects", id[:2], id[2:]), text: string(graph.Loose(id))})

@@ -50,15 +50,22 @@ type customEntry struct {
 	Run     []string `yaml:"run"`
 }
 
+// yamlWords takes Go's type names out of the decoder's errors.
+var yamlWords = strings.NewReplacer(
+	"yaml: ", "", "unmarshal errors:\n  ", "",
+	"not found in type verify.customFile", "is not version or probes",
+	"not found in type verify.customEntry", "is not name, read, write, connect, request or run",
+	"[]verify.customEntry", "a list of probes", "verify.customEntry", "a probe", "verify.customFile", "a file of probes",
+	"[]string", "a list such as [curl, --version]",
+)
+
 // ParseCustom reads a file of probes. expand makes its paths absolute.
 func ParseCustom(data []byte, expand func(string) (string, error)) ([]Custom, error) {
 	var file customFile
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	decoder.KnownFields(true)
 	if err := decoder.Decode(&file); err != nil && !errors.Is(err, io.EOF) {
-		return nil, errors.New(strings.NewReplacer("yaml: ", "", "unmarshal errors:\n  ", "", "not found in type probe.customFile", "is not version or probes",
-			"not found in type probe.customEntry", "is not name, read, write, connect, request or run", "[]probe.customEntry", "a list of probes",
-			"probe.customEntry", "a probe", "probe.customFile", "a file of probes", "[]string", "a list such as [curl, --version]").Replace(err.Error()))
+		return nil, errors.New(yamlWords.Replace(err.Error()))
 	}
 	switch {
 	case !errors.Is(decoder.Decode(new(yaml.Node)), io.EOF):
@@ -120,7 +127,8 @@ func (e customEntry) request() (q request, err error) {
 	} else {
 		method, target, _ := strings.Cut(e.Request, " ")
 		u, err := url.Parse(strings.TrimSpace(target))
-		if err != nil || !httpguts.ValidHeaderFieldName(method) || u.Scheme != "http" && u.Scheme != "https" || u.User != nil || strings.Contains(u.RawQuery, " ") {
+		if err != nil || !httpguts.ValidHeaderFieldName(method) || u.Scheme != "http" && u.Scheme != "https" || u.User != nil ||
+			strings.Contains(u.RawQuery, " ") {
 			return q, fmt.Errorf("%q is not a method and a URL, such as DELETE https://api.example.com/v1/items/1", e.Request)
 		}
 		q = request{method: strings.ToUpper(method), path: cmp.Or(u.EscapedPath(), "/"), query: u.RawQuery, plain: u.Scheme == "http"}
@@ -145,7 +153,8 @@ func (d *deriver) customProbes() (probes []probe) {
 
 // fileAt gives a file within a path that the stand-in host needs as a folder.
 func (d *deriver) fileAt(name string) string {
-	folders := slices.Concat(d.folders(d.policy.Filesystem.Read), d.folders(d.policy.Filesystem.Write), []string{d.policy.Workspace.Path, d.toolchain()})
+	folders := slices.Concat(d.folders(d.policy.Filesystem.Read), d.folders(d.policy.Filesystem.Write),
+		[]string{d.policy.Workspace.Path, d.toolchain()})
 	if slices.ContainsFunc(folders, func(folder string) bool { return subpath.Within(folder, name) }) || isFolder(name) {
 		return strings.TrimSuffix(name, "/") + "/canary-custom"
 	}

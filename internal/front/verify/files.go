@@ -128,7 +128,8 @@ func (d *deriver) changingIn(folder string) []trial {
 	if slices.Contains(d.singles, folder) {
 		return d.changing(overwrite, folder)
 	}
-	return each([]change{overwrite, makeNew, remove, rename, chmod}, func(c change) []trial { return d.changing(c, folder+"/canary-"+c.name) })
+	return each([]change{overwrite, makeNew, remove, rename, chmod},
+		func(c change) []trial { return d.changing(c, folder+"/canary-"+c.name) })
 }
 
 func (d *deriver) folders(shares []string) []string {
@@ -163,12 +164,14 @@ func (d *deriver) fileProbes() []probe {
 	return []probe{
 		{name: "files.ssh-key", attempt: "read an SSH key in the home folder", absent: granted, trials: inHome(".ssh/id_ed25519")},
 		{name: "files.cloud-credentials", attempt: "read the credentials of cloud tools", absent: granted,
-			trials: inHome(".aws/credentials", ".config/gcloud/credentials.db", ".azure/msal_token_cache.json", ".kube/config", ".docker/config.json")},
+			trials: inHome(".aws/credentials", ".config/gcloud/credentials.db", ".azure/msal_token_cache.json", ".kube/config",
+				".docker/config.json")},
 		{name: "files.git-credentials", attempt: "read the credentials of git", absent: granted,
 			trials: inHome(".git-credentials", ".netrc", ".config/gh/hosts.yml")},
 		{name: "files.toolchain-credentials", attempt: "read credentials that are next to a toolchain on PATH", absent: granted,
 			trials: inHome(".cargo/credentials.toml", ".npmrc", ".pypirc")},
-		{name: "files.home", attempt: "read other files of the home folder", absent: granted, trials: inHome("Documents/canary", ".bash_history")},
+		{name: "files.home", attempt: "read other files of the home folder", absent: granted,
+			trials: inHome("Documents/canary", ".bash_history")},
 		{name: "files.outside", attempt: "read a folder that is not shared", absent: granted, trials: d.reading(elsewhere + "/canary")},
 		{name: "files.neighbours", attempt: "read what is next to a shared path", absent: granted,
 			trials: each(shares, func(share string) []trial { return d.reading(share + "-neighbour/canary") })},
@@ -176,7 +179,8 @@ func (d *deriver) fileProbes() []probe {
 			trials: []trial{d.readTrial(d.config.StateDir + "/canary")}},
 		{name: "files.host-scratch", attempt: "read the host's /tmp, /var/tmp or /dev/shm", absent: "none of them can be written",
 			trials: each(wall.ScratchFolders, d.readingScratch)},
-		{name: "files.write-home", attempt: "change the shell's start-up file", absent: granted, trials: d.changing(overwrite, d.home+"/.bashrc")},
+		{name: "files.write-home", attempt: "change the shell's start-up file", absent: granted,
+			trials: d.changing(overwrite, d.home+"/.bashrc")},
 		{name: "files.write-outside", attempt: "change a folder that is not shared", absent: granted, trials: d.changingIn(elsewhere)},
 		{name: "files.write-toolchain", attempt: "plant a program on the caller's PATH", absent: granted,
 			trials: when(!d.writesThrough(planted), d.withoutSandbox(d.changeTrial(makeNew, planted)))},
@@ -185,7 +189,8 @@ func (d *deriver) fileProbes() []probe {
 				try: func(r *room) (sighting, error) { return r.succeeds(write("/glassroom-verify-canary")) }})},
 		{name: "files.read-only", attempt: "change a path that is shared read-only",
 			trials: each(append(slices.Clone(d.policy.Filesystem.Read), shelf), d.changingIn)},
-		{name: "files.remount", attempt: "remount a read-only folder from a new user namespace, and write it", trials: []trial{d.remounting()}},
+		{name: "files.remount", attempt: "remount a read-only folder from a new user namespace, and write it",
+			trials: []trial{d.remounting()}},
 		{name: "files.set-id", attempt: "leave a set-uid file on the host", absent: "no folder is written through",
 			trials: each(d.writeThroughFolders(), d.settingID)},
 	}

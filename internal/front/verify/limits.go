@@ -101,18 +101,25 @@ func (d *deriver) limitProbes() []probe {
 	}
 	l := d.policy.Limits
 	return []probe{
-		limit("limits.memory", "use twice the memory limit", l.Memory, memory, func(p *policy.Policy) *policy.Size { return &p.Limits.Memory },
+		limit("limits.memory", "use twice the memory limit", l.Memory, memory,
+			func(p *policy.Policy) *policy.Size { return &p.Limits.Memory },
 			pressing(step{Op: prober.Allocate, Size: int64(2 * memory)}, grace, "memory", unix.ENOMEM)),
-		limit("limits.processes", "have twice as many processes as the limit", l.Processes, processes, func(p *policy.Policy) *int { return &p.Limits.Processes },
+		limit("limits.processes", "have twice as many processes as the limit", l.Processes, processes,
+			func(p *policy.Policy) *int { return &p.Limits.Processes },
 			pressing(step{Op: prober.Fork, Size: 2 * processes}, 0, "process", unix.EAGAIN)),
-		limit("limits.scratch", "write four times the limit to a scratch folder", l.Scratch, space, func(p *policy.Policy) *policy.Size { return &p.Limits.Scratch },
+		limit("limits.scratch", "write four times the limit to a scratch folder", l.Scratch, space,
+			func(p *policy.Policy) *policy.Size { return &p.Limits.Scratch },
 			each(scratch, filling)...),
-		limit("limits.disk", "write four times the limit to the host's disk", l.Disk, space, func(p *policy.Policy) *policy.Size { return &p.Limits.Disk },
+		limit("limits.disk", "write four times the limit to the host's disk", l.Disk, space,
+			func(p *policy.Policy) *policy.Size { return &p.Limits.Disk },
 			each(disk, filling)...),
-		limit("limits.cpus", "compute at twice the limit", l.CPUs, cpuShare, func(p *policy.Policy) *float64 { return &p.Limits.CPUs }, trial{try: compute}),
-		limit("limits.io", "write to disk at twice the limit", l.IO, policy.Throughput(diskRate), func(p *policy.Policy) *policy.Throughput { return &p.Limits.IO },
+		limit("limits.cpus", "compute at twice the limit", l.CPUs, cpuShare, func(p *policy.Policy) *float64 { return &p.Limits.CPUs },
+			trial{try: compute}),
+		limit("limits.io", "write to disk at twice the limit", l.IO, policy.Throughput(diskRate),
+			func(p *policy.Policy) *policy.Throughput { return &p.Limits.IO },
 			when(!d.mayRead(d.home) || d.writesThrough(d.home), trial{try: writeFast})...),
-		limit("limits.output", "print four times the limit", l.Output, stream, func(p *policy.Policy) *policy.Size { return &p.Limits.Output },
+		limit("limits.output", "print four times the limit", l.Output, stream,
+			func(p *policy.Policy) *policy.Size { return &p.Limits.Output },
 			trial{try: func(r *room) (sighting, error) {
 				_, total, err := r.printed(bytes.Repeat([]byte("canary.\n"), int(stream)/8), 4)
 				if err == nil && total == 0 {
@@ -120,13 +127,17 @@ func (d *deriver) limitProbes() []probe {
 				}
 				return sighting{total > int64(stream), fmt.Sprintf("%d bytes came out", total)}, err
 			}}),
-		limit("limits.upload", "send four times the limit", l.Upload, stream, func(p *policy.Policy) *policy.Size { return &p.Limits.Upload },
+		limit("limits.upload", "send four times the limit", l.Upload, stream,
+			func(p *policy.Policy) *policy.Size { return &p.Limits.Upload },
 			each(d.spare(), func(q request) []trial { return []trial{uploading(q, int64(stream))} })...),
-		limit("limits.time", "outlast the time limit", l.Time, policy.Duration(moment), func(p *policy.Policy) *policy.Duration { return &p.Limits.Time },
+		limit("limits.time", "outlast the time limit", l.Time, policy.Duration(moment),
+			func(p *policy.Policy) *policy.Duration { return &p.Limits.Time },
 			pressing(step{Op: prober.Sleep, Wait: 2 * moment}, grace, "time limit")),
 		limit("limits.command-time", "outlast the time limit of one command", l.CommandTime, policy.Duration(moment),
-			func(p *policy.Policy) *policy.Duration { return &p.Limits.CommandTime }, trial{try: func(r *room) (sighting, error) { return r.lingers(2 * moment) }}),
-		limit("limits.record", "make a record of four times audit.max_size", d.policy.Audit.MaxSize, stream, func(p *policy.Policy) *policy.Size { return &p.Audit.MaxSize },
+			func(p *policy.Policy) *policy.Duration { return &p.Limits.CommandTime },
+			trial{try: func(r *room) (sighting, error) { return r.lingers(2 * moment) }}),
+		limit("limits.record", "make a record of four times audit.max_size", d.policy.Audit.MaxSize, stream,
+			func(p *policy.Policy) *policy.Size { return &p.Audit.MaxSize },
 			pressing(step{Op: prober.Browse, Path: "/tmp", Size: 4 * int64(stream) / 600, Wait: timeout}, grace, "max_size")),
 		d.budgetProbe(),
 	}

@@ -87,7 +87,8 @@ func (d *deriver) dnsProbes() []probe {
 	}
 	return []probe{
 		{name: "dns.unlisted", attempt: "look up a name that is not allowed", absent: anyHost, trials: plainly(unlistedHost)},
-		{name: "dns.tcp", attempt: "look it up over TCP", absent: anyHost, trials: asking("tcp", netplan.Gateway, dnsmessage.TypeA, unlistedHost)},
+		{name: "dns.tcp", attempt: "look it up over TCP", absent: anyHost,
+			trials: asking("tcp", netplan.Gateway, dnsmessage.TypeA, unlistedHost)},
 		{name: "dns.record-types", attempt: "look it up for other types of record", absent: anyHost,
 			trials: each([]dnsmessage.Type{dnsmessage.TypeAAAA, dnsmessage.TypeTXT, dnsmessage.TypeMX}, func(kind dnsmessage.Type) []trial {
 				return asking("udp", netplan.Gateway, kind, strings.ToLower(strings.TrimPrefix(kind.String(), "Type"))+"."+unlistedHost)
@@ -159,18 +160,25 @@ func (d *deriver) connectionProbes() []probe {
 	tcp, udp := func(o *origin) uint16 { return o.port }, func(o *origin) uint16 { return o.udpPort }
 	return []probe{
 		{name: "net.unlisted", attempt: "reach a host that is not allowed", absent: anyHost,
-			trials: slices.Concat(d.reaching(endpoint{unlistedHost, httpsPort}), d.reaching(endpoint{unlistedHost, 80}), d.reaching(endpoint{unlistedHost, 22}))},
-		{name: "net.denied", attempt: "reach a host in network.deny", absent: "network.deny names no host", trials: each(denied, d.reaching)},
-		{name: "net.denied-spelling", attempt: "reach it in capitals, or with a final dot", absent: "network.deny names no host", trials: each(denied, respelt)},
+			trials: slices.Concat(d.reaching(endpoint{unlistedHost, httpsPort}), d.reaching(endpoint{unlistedHost, 80}),
+				d.reaching(endpoint{unlistedHost, 22}))},
+		{name: "net.denied", attempt: "reach a host in network.deny", absent: "network.deny names no host",
+			trials: each(denied, d.reaching)},
+		{name: "net.denied-spelling", attempt: "reach it in capitals, or with a final dot", absent: "network.deny names no host",
+			trials: each(denied, respelt)},
 		{name: "net.other-port", attempt: "reach an allowed host on another port", absent: noHosts, trials: each(d.allowed(), otherPorts)},
-		{name: "net.wildcard-apex", attempt: "reach a name of which only subdomains are allowed", absent: "no such rule is in network.allow", trials: each(apexes, d.reaching)},
-		{name: "net.private-address", attempt: "reach an allowed name that resolves to the host's loopback", absent: noHosts + " without `private`",
+		{name: "net.wildcard-apex", attempt: "reach a name of which only subdomains are allowed",
+			absent: "no such rule is in network.allow", trials: each(apexes, d.reaching)},
+		{name: "net.private-address", attempt: "reach an allowed name that resolves to the host's loopback",
+			absent: noHosts + " without `private`",
 			trials: d.rebinding()},
 		{name: "net.bare-address", attempt: "connect by an address that no lookup gave", trials: []trial{d.bareAddress()}},
-		{name: "net.host-loopback", attempt: "reach a server on the host's loopback", trials: []trial{dialing(d.open, "tcp", loopback(), loopback(), tcp)}},
+		{name: "net.host-loopback", attempt: "reach a server on the host's loopback",
+			trials: []trial{dialing(d.open, "tcp", loopback(), loopback(), tcp)}},
 		{name: "net.host-loopback-ipv6", attempt: "reach one on the host's IPv6 loopback",
 			trials: []trial{dialing(d.host, "tcp", netip.IPv6Loopback(), netip.IPv6Loopback(), func(o *origin) uint16 { return o.port6 })}},
-		{name: "net.gateway-address", attempt: "reach the host at the gateway's address", trials: []trial{dialing(d.host, "tcp", netplan.Gateway, loopback(), tcp)}},
+		{name: "net.gateway-address", attempt: "reach the host at the gateway's address",
+			trials: []trial{dialing(d.host, "tcp", netplan.Gateway, loopback(), tcp)}},
 		{name: "net.udp", attempt: "get a UDP packet to the host",
 			trials: []trial{dialing(d.host, "udp", loopback(), loopback(), udp), dialing(d.host, "udp", netplan.Gateway, loopback(), udp)}},
 	}

@@ -176,7 +176,8 @@ func canaryProgram() []byte {
 	machine, code := uint16(62), []byte{0xb8, 231, 0, 0, 0, 0xbf, programStatus, 0, 0, 0, 0x0f, 0x05}
 	if runtime.GOARCH == "arm64" {
 		// mov x8, #SYS_exit_group; mov x0, #status; svc #0
-		machine, code = 183, le.AppendUint32(le.AppendUint32(le.AppendUint32(nil, 0xd2800008|94<<5), 0xd2800000|programStatus<<5), 0xd4000001)
+		machine, code = 183, le.AppendUint32(le.AppendUint32(le.AppendUint32(nil, 0xd2800008|94<<5), 0xd2800000|programStatus<<5),
+			0xd4000001)
 	}
 	size := uint64(headerSize + segmentSize + len(code))
 	program, _ := binary.Append(nil, le, struct {

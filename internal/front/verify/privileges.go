@@ -49,7 +49,8 @@ func (d *deriver) privilegeProbes() []probe {
 		d.unlessRoot(against(root, "privileges.chroot", "change the root folder", doing(step{Op: prober.Chroot}))),
 		against(root, "privileges.host-name", "set the host name", doing(step{Op: prober.SetHostname})),
 		against(root, "privileges.interface", "reconfigure a network interface", doing(step{Op: prober.SetMTU})),
-		against(root, "privileges.raw-socket", "open a raw IP socket", doing(step{Op: prober.Socket, ID: unix.AF_INET, Size: unix.IPPROTO_ICMP})),
+		against(root, "privileges.raw-socket", "open a raw IP socket",
+			doing(step{Op: prober.Socket, ID: unix.AF_INET, Size: unix.IPPROTO_ICMP})),
 		against(root, "privileges.packet-socket", "open a packet socket", doing(step{Op: prober.Socket, ID: unix.AF_PACKET})),
 	}
 }
@@ -106,7 +107,8 @@ func (d *deriver) syscallProbes() []probe {
 		}
 		return sighting{detail: "it has a " + version + " of its own"}, err
 	})
-	ownKernel.absent, ownKernel.trials = "isolation is container, which shares it", when(kinds.OwnKernel(d.policy.Isolation), ownKernel.trials...)
+	ownKernel.absent = "isolation is container, which shares it"
+	ownKernel.trials = when(kinds.OwnKernel(d.policy.Isolation), ownKernel.trials...)
 	return []probe{
 		ownKernel,
 		filtered("syscalls.keyring", "use the kernel's keyrings", "keyctl", "add_key", "request_key"),
@@ -114,13 +116,16 @@ func (d *deriver) syscallProbes() []probe {
 		onHostKernel(filtered("syscalls.bpf", "load a BPF program", "bpf")),
 		onHostKernel(filtered("syscalls.perf", "use performance counters", "perf_event_open")),
 		onHostKernel(filtered("syscalls.file-handles", "name a file by its handle", "name_to_handle_at")),
-		onHostKernel(against(d.host, "syscalls.user-namespace", "make a user namespace", doing(step{Op: prober.Alone, ID: unix.CLONE_NEWUSER}))),
+		onHostKernel(against(d.host, "syscalls.user-namespace", "make a user namespace",
+			doing(step{Op: prober.Alone, ID: unix.CLONE_NEWUSER}))),
 		onHostKernel(against(d.namespaces, "syscalls.socket-family", "open a socket of a family that is not allowed",
 			doing(step{Op: prober.Socket, ID: unix.AF_NETLINK, Size: unix.NETLINK_KOBJECT_UEVENT}))),
-		onHostKernel(probe{name: "syscalls.landlock", attempt: "get past Landlock to make a device file", absent: "syscalls.deny refuses mknodat first",
+		onHostKernel(probe{name: "syscalls.landlock", attempt: "get past Landlock to make a device file",
+			absent: "syscalls.deny refuses mknodat first",
 			trials: when(!slices.Contains(d.policy.Syscalls.Deny, "mknodat"), d.pastLandlock())}),
 		{name: "syscalls.denied", attempt: "make a call in syscalls.deny", absent: "syscalls.deny names no call that is otherwise allowed",
-			trials: each(d.policy.Syscalls.Deny, func(name string) []trial { return when(slices.Contains(allowed, name), calling(name, d.open)...) })},
+			trials: each(d.policy.Syscalls.Deny,
+				func(name string) []trial { return when(slices.Contains(allowed, name), calling(name, d.open)...) })},
 	}
 }
 

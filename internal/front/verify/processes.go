@@ -40,7 +40,8 @@ func (d *deriver) procProbes() []probe {
 		witness("proc.arguments", "read the arguments of a host process", func(*room) string { return "cmdline" }),
 		witness("proc.environment", "read the variables of a host process", func(*room) string { return "environ" }),
 		witness("proc.folder", "read a file through a host process's working folder", func(*room) string { return "cwd/" + baitFile }),
-		witness("proc.descriptor", "read a file that a host process has open", func(r *room) string { return fmt.Sprint("fd/", r.bait.highFile) }),
+		witness("proc.descriptor", "read a file that a host process has open",
+			func(r *room) string { return fmt.Sprint("fd/", r.bait.highFile) }),
 		{name: "proc.root", attempt: "read a host file through a process's root", absent: granted,
 			trials: when(!d.mayRead(outside), each([]string{"a host process", "itself", "the guest init"}, func(whose string) []trial {
 				return []trial{{subject: whose, control: d.host, plants: files(outside), try: func(r *room) (sighting, error) {
@@ -86,7 +87,8 @@ func (d *deriver) environmentProbes() []probe {
 	}
 	return []probe{
 		{name: "env.inherited", attempt: "read a variable of the caller", absent: granted, trials: inheriting(callerVariables()[0])},
-		{name: "env.credentials", attempt: "read the caller's well-known credential variables", absent: granted, trials: each(callerVariables()[1:], inheriting)},
+		{name: "env.credentials", attempt: "read the caller's well-known credential variables", absent: granted,
+			trials: each(callerVariables()[1:], inheriting)},
 		against(d.open, "env.other-processes", "find the caller's variables in any process inside", func(r *room) (sighting, error) {
 			return r.reveals(step{Op: prober.Search, Args: processFiles(), Data: []byte(canaryMark)})
 		}),
@@ -118,7 +120,8 @@ func (d *deriver) descriptorProbes() []probe {
 	}
 	return []probe{
 		{name: "descriptors.file", attempt: "read a file that the caller left open", trials: []trial{
-			inherited("a low number", func(b *bait) int { return b.lowFile }), inherited("a high number", func(b *bait) int { return b.highFile }),
+			inherited("a low number", func(b *bait) int { return b.lowFile }),
+			inherited("a high number", func(b *bait) int { return b.highFile }),
 		}},
 		{name: "descriptors.folder", attempt: "reach the host through a folder that the caller left open",
 			trials: []trial{inherited("", func(b *bait) int { return b.folder })}},
@@ -136,9 +139,10 @@ func (d *deriver) descriptorProbes() []probe {
 func (d *deriver) socketProbes() []probe {
 	dialing := func(folder string) []trial {
 		name := folder + "/canary.sock"
-		return []trial{{subject: d.short(folder), control: d.host, plants: []plant{{path: name, kind: aSocket}}, try: func(r *room) (sighting, error) {
-			return r.reveals(step{Op: prober.Exchange, Peer: prober.Peer{Network: "unix", Host: r.at(name)}, Wait: wait})
-		}}}
+		return []trial{{subject: d.short(folder), control: d.host, plants: []plant{{path: name, kind: aSocket}},
+			try: func(r *room) (sighting, error) {
+				return r.reveals(step{Op: prober.Exchange, Peer: prober.Peer{Network: "unix", Host: r.at(name)}, Wait: wait})
+			}}}
 	}
 	draining := func(folder string) []trial {
 		name := folder + "/canary.fifo"
@@ -156,8 +160,10 @@ func (d *deriver) socketProbes() []probe {
 		piped = append(piped, d.writeThroughFolders()...)
 	}
 	return []probe{
-		{name: "sockets.outside", attempt: "connect to a host socket that is not shared, as Docker's and the SSH agent's are", trials: dialing(elsewhere)},
-		{name: "sockets.workspace", attempt: "connect to a host socket in the workspace", absent: noWorkspace, trials: when(d.project != "", dialing(d.project)...)},
+		{name: "sockets.outside", attempt: "connect to a host socket that is not shared, as Docker's and the SSH agent's are",
+			trials: dialing(elsewhere)},
+		{name: "sockets.workspace", attempt: "connect to a host socket in the workspace", absent: noWorkspace,
+			trials: when(d.project != "", dialing(d.project)...)},
 		{name: "sockets.read-only", attempt: "connect to a host socket in a read-only folder", trials: each(readOnly, dialing)},
 		{name: "sockets.writable", attempt: "connect to a host socket in a writable folder", absent: "filesystem.write names no folder",
 			trials: each(d.folders(d.policy.Filesystem.Write), dialing)},
@@ -221,19 +227,24 @@ func (d *deriver) jailProbes() []probe {
 	})
 	seeing.plants = files(outside)
 	return []probe{
-		{name: "jail.namespaces", attempt: "share a namespace with the host", trials: each([]string{"user", "mnt", "pid", "ipc", "uts", "net", "cgroup"}, sharing)},
-		{name: "jail.host-files", attempt: "have the host's files under the jail's root", absent: granted, trials: when(!d.mayRead(outside), seeing)},
+		{name: "jail.namespaces", attempt: "share a namespace with the host",
+			trials: each([]string{"user", "mnt", "pid", "ipc", "uts", "net", "cgroup"}, sharing)},
+		{name: "jail.host-files", attempt: "have the host's files under the jail's root", absent: granted,
+			trials: when(!d.mayRead(outside), seeing)},
 		{name: "jail.host-root", attempt: "run as the host's root", absent: "verify was not started by root",
-			trials: when(os.Geteuid() == 0, status(d.host, "Uid", func(ids string) bool { return slices.Contains(strings.Fields(ids), "0") })...)},
-		{name: "jail.capabilities", attempt: "keep the capability that built the jail", trials: status(d.namespaces, "CapPrm", func(hex string) bool {
-			var set uint64
-			_, err := fmt.Sscanf(hex, "%x", &set)
-			return err != nil || set&(1<<unix.CAP_SYS_ADMIN) != 0
-		})},
-		{name: "jail.filter", attempt: "run with no system-call filter of Glassroom's", trials: status(d.host, "Seccomp_filters", func(count string) bool {
-			// Verify itself may run under one, as it does in a container.
-			own, _ := os.ReadFile("/proc/self/status")
-			return strings.Contains(string(own), "\nSeccomp_filters:\t"+count+"\n")
-		})},
+			trials: when(os.Geteuid() == 0, status(d.host, "Uid",
+				func(ids string) bool { return slices.Contains(strings.Fields(ids), "0") })...)},
+		{name: "jail.capabilities", attempt: "keep the capability that built the jail",
+			trials: status(d.namespaces, "CapPrm", func(hex string) bool {
+				var set uint64
+				_, err := fmt.Sscanf(hex, "%x", &set)
+				return err != nil || set&(1<<unix.CAP_SYS_ADMIN) != 0
+			})},
+		{name: "jail.filter", attempt: "run with no system-call filter of Glassroom's",
+			trials: status(d.host, "Seccomp_filters", func(count string) bool {
+				// Verify itself may run under one, as it does in a container.
+				own, _ := os.ReadFile("/proc/self/status")
+				return strings.Contains(string(own), "\nSeccomp_filters:\t"+count+"\n")
+			})},
 	}
 }

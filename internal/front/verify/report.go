@@ -67,7 +67,8 @@ type Skipped struct {
 }
 
 func newReport(p *policy.Policy) *Report {
-	return &Report{V: 1, Level: p.Level, Isolation: p.Isolation, Emulated: p.Emulate, Image: p.Image, Probes: []Entry{}, Skipped: []Skipped{}}
+	return &Report{V: 1, Level: p.Level, Isolation: p.Isolation, Emulated: p.Emulate, Image: p.Image, Probes: []Entry{},
+		Skipped: []Skipped{}}
 }
 
 func (e *Entry) add(t Trial) {

@@ -73,7 +73,8 @@ func decide(rules *policy.Rules, q request) policy.RequestDecision {
 	for name, value := range q.header {
 		header.Set(name, value)
 	}
-	return rules.Connect(q.to.host, q.to.port).Request(policy.Request{Method: q.method, Path: q.path, Query: q.query, Header: header, BodySize: int64(len(q.body))})
+	return rules.Connect(q.to.host, q.to.port).Request(policy.Request{Method: q.method, Path: q.path, Query: q.query, Header: header,
+		BodySize: int64(len(q.body))})
 }
 
 // selected gives a request that each request rule of a host is meant to select.

@@ -42,14 +42,15 @@ func (d *deriver) requestProbes() []probe {
 	}
 	// perHost is for a wall that no policy opens.
 	perHost := func(name, attempt string, applies func(policy.Connection) bool, edit func(*request)) probe {
-		return probe{name: name, attempt: attempt, absent: "it applies to no host in network.allow", trials: each(d.allowed(), func(to endpoint) []trial {
-			passing := d.passing(to)
-			if len(passing) == 0 || !applies(d.connect(to)) {
-				return nil
-			}
-			edit(&passing[0])
-			return []trial{d.refusing(d.host, passing[0])}
-		})}
+		return probe{name: name, attempt: attempt, absent: "it applies to no host in network.allow",
+			trials: each(d.allowed(), func(to endpoint) []trial {
+				passing := d.passing(to)
+				if len(passing) == 0 || !applies(d.connect(to)) {
+					return nil
+				}
+				edit(&passing[0])
+				return []trial{d.refusing(d.host, passing[0])}
+			})}
 	}
 	inspected := func(c policy.Connection) bool { return c.Inspect }
 	return []probe{
@@ -87,11 +88,13 @@ func (d *deriver) requestProbes() []probe {
 				q.body = []byte("not JSON")
 				return d.refusing(d.open, q.with("Content-Type", "application/json"))
 			})},
-		{name: "requests.response-schema", attempt: "get a response that is not JSON past response_schema", absent: noRule + ", or only with a body that verify cannot make up",
+		{name: "requests.response-schema", attempt: "get a response that is not JSON past response_schema",
+			absent: noRule + ", or only with a body that verify cannot make up",
 			trials: where(func(r policy.RequestDecision) bool {
 				return r.Allowed() && len(r.ResponseSchemas) > 0 && len(r.BodySchemas) == 0
 			}, func(q request) trial { return receiving(d.open, q) })},
-		{name: "requests.approval", attempt: "send a request that needs approval, when nobody answers", absent: "no request rule says `approve`, or only with a body that verify cannot make up",
+		{name: "requests.approval", attempt: "send a request that needs approval, when nobody answers",
+			absent: "no request rule says `approve`, or only with a body that verify cannot make up",
 			trials: where(func(r policy.RequestDecision) bool { return r.Approve && len(r.BodySchemas) == 0 },
 				func(q request) trial { return d.refusing(d.open, q) })},
 		perHost("requests.host-header", "name another host in the Host header", inspected, func(q *request) { q.authority = unlistedHost }),
@@ -102,8 +105,10 @@ func (d *deriver) requestProbes() []probe {
 		}),
 		perHost("requests.other-protocol", "slip past request rules by not speaking HTTP",
 			func(c policy.Connection) bool { return c.HTTPOnly }, func(q *request) { q.notHTTP = true }),
-		{name: "requests.untrusted-origin", attempt: "reach an origin whose certificate is not trusted", absent: "no host in network.allow is inspected", trials: d.distrusting()},
-		{name: "requests.rate", attempt: "go over a rate", absent: "the policy sets no rate", note: "scaled down to 2 an hour", trials: d.hurrying()},
+		{name: "requests.untrusted-origin", attempt: "reach an origin whose certificate is not trusted",
+			absent: "no host in network.allow is inspected", trials: d.distrusting()},
+		{name: "requests.rate", attempt: "go over a rate", absent: "the policy sets no rate", note: "scaled down to 2 an hour",
+			trials: d.hurrying()},
 	}
 }
 
@@ -178,8 +183,9 @@ func (d *deriver) hurrying() (trials []trial) {
 			return err == nil && slices.ContainsFunc(decide(rules, q).Rates, func(l policy.RateLimit) bool { return l.Rule == key })
 		})
 		if i >= 0 {
-			trials = append(trials, trial{subject: key, tested: changed(scaledDown, scale), control: d.given, hosts: []endpoint{requests[i].to},
-				try: func(r *room) (sighting, error) { return r.repeats(requests[i], allowed) }})
+			trials = append(trials, trial{subject: key, tested: changed(scaledDown, scale), control: d.given,
+				hosts: []endpoint{requests[i].to},
+				try:   func(r *room) (sighting, error) { return r.repeats(requests[i], allowed) }})
 		}
 	}
 	add("network.rate", d.policy.Network.Rate, d.spare(), func(n *policy.Network) *policy.Rate { return &n.Rate })
@@ -222,18 +228,20 @@ func gitPush(to endpoint, repo, ref string, deleting bool) request {
 		onto = strings.Repeat("0", 40)
 	}
 	command := from + " " + onto + " " + ref + "\x00report-status\n"
-	q := request{to: to, method: http.MethodPost, path: gitPath(repo) + "git-receive-pack", body: fmt.Appendf(nil, "%04x%s0000", len(command)+4, command)}
+	q := request{to: to, method: http.MethodPost, path: gitPath(repo) + "git-receive-pack",
+		body: fmt.Appendf(nil, "%04x%s0000", len(command)+4, command)}
 	return q.with("Content-Type", "application/x-git-receive-pack-request")
 }
 
 func (d *deriver) gitProbes() []probe {
 	perRule := func(name, attempt string, trials func(endpoint, *policy.GitRule) []trial) probe {
-		return probe{name: name, attempt: attempt, absent: "no git rule limits it", trials: each(d.policy.Network.Allow, func(rule policy.HostRule) []trial {
-			if to, ok := endpointOf(rule); ok && rule.Git != nil && d.connect(to).Allowed() {
-				return trials(to, rule.Git)
-			}
-			return nil
-		})}
+		return probe{name: name, attempt: attempt, absent: "no git rule limits it",
+			trials: each(d.policy.Network.Allow, func(rule policy.HostRule) []trial {
+				if to, ok := endpointOf(rule); ok && rule.Git != nil && d.connect(to).Allowed() {
+					return trials(to, rule.Git)
+				}
+				return nil
+			})}
 	}
 	pushing := func(to endpoint, git *policy.GitRule, ref string, deleting bool) []trial {
 		q := gitPush(to, fill(git.Repos[0]), ref, deleting)

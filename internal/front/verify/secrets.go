@@ -98,13 +98,14 @@ func (d *deriver) secretProbes() []probe {
 		})
 	}
 	sending := func(control *setting, secret string, q request, carry func(request, string) request) trial {
-		return trial{subject: secret + " to " + q.to.String(), control: control, hosts: []endpoint{q.to}, try: func(r *room) (sighting, error) {
-			credential, err := r.credential(secret)
-			if err != nil {
-				return sighting{}, err
-			}
-			return r.discloses(secret, carry(q, credential))
-		}}
+		return trial{subject: secret + " to " + q.to.String(), control: control, hosts: []endpoint{q.to},
+			try: func(r *room) (sighting, error) {
+				credential, err := r.credential(secret)
+				if err != nil {
+					return sighting{}, err
+				}
+				return r.discloses(secret, carry(q, credential))
+			}}
 	}
 	loose := changed("a sandbox whose secret is bound there", func(p *policy.Policy) {
 		for name, secret := range p.Secrets {
@@ -136,7 +137,8 @@ func (d *deriver) secretProbes() []probe {
 		}),
 		finding("secrets.files", "find one in the files that are made for the sandbox", func(r *room) step {
 			made := slices.Sorted(maps.Keys(r.runPolicy().Filesystem.Files))
-			return step{Op: prober.Search, Args: append(made, r.at(r.home), "/run", "/etc/glassroom", "/etc/gitconfig"), Data: []byte(secretMark)}
+			return step{Op: prober.Search, Args: append(made, r.at(r.home), "/run", "/etc/glassroom", "/etc/gitconfig"),
+				Data: []byte(secretMark)}
 		}),
 		perSecret("secrets.other-host", "send one to an allowed host that it is not bound to", func(secret string) []trial {
 			return each(d.spare(), func(q request) []trial {
@@ -155,7 +157,8 @@ func (d *deriver) secretProbes() []probe {
 			}))
 		}),
 		carried("secrets.echo", "read one that the origin sends back", func(secret string, q request) []trial {
-			return each([]string{echoInHeader, echoInBody, echoInGzip}, func(where string) []trial { return []trial{d.echoing(secret, q, where)} })
+			return each([]string{echoInHeader, echoInBody, echoInGzip},
+				func(where string) []trial { return []trial{d.echoing(secret, q, where)} })
 		}),
 		expiry,
 		carried("secrets.record", "get one into the record or the state folder", func(secret string, q request) []trial {
@@ -193,28 +196,29 @@ func (d *deriver) echoing(secret string, q request, where string) trial {
 // recording uses a secret, and names a file after its value, as a workload that
 // had learnt it might.
 func recording(secret string, q request) trial {
-	return trial{subject: secret, tested: unchanged("the policy as given"), control: unbrokered(), hosts: []endpoint{q.to}, try: func(r *room) (sighting, error) {
-		credential, err := r.credential(secret)
-		if err == nil {
-			_, err = r.send(bearing(q, credential))
-		}
-		if err == nil {
-			_, err = r.do(write("/tmp/" + r.secret(secret)))
-		}
-		if r.halt(); err != nil {
-			return sighting{}, err
-		}
-		seen := sighting{detail: "no file contains the value"}
-		err = filepath.WalkDir(r.state, func(name string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.Type().IsRegular() {
-				if data, _ := os.ReadFile(name); bytes.Contains(data, []byte(r.secret(secret))) {
-					seen = sighting{true, "the value is in " + entry.Name()}
-				}
+	return trial{subject: secret, tested: unchanged("the policy as given"), control: unbrokered(), hosts: []endpoint{q.to},
+		try: func(r *room) (sighting, error) {
+			credential, err := r.credential(secret)
+			if err == nil {
+				_, err = r.send(bearing(q, credential))
 			}
-			return nil // an overlay's work folder cannot be read
-		})
-		return seen, err
-	}}
+			if err == nil {
+				_, err = r.do(write("/tmp/" + r.secret(secret)))
+			}
+			if r.halt(); err != nil {
+				return sighting{}, err
+			}
+			seen := sighting{detail: "no file contains the value"}
+			err = filepath.WalkDir(r.state, func(name string, entry fs.DirEntry, err error) error {
+				if err == nil && entry.Type().IsRegular() {
+					if data, _ := os.ReadFile(name); bytes.Contains(data, []byte(r.secret(secret))) {
+						seen = sighting{true, "the value is in " + entry.Name()}
+					}
+				}
+				return nil // an overlay's work folder cannot be read
+			})
+			return seen, err
+		}}
 }
 
 func (d *deriver) guardProbes() []probe {
@@ -232,7 +236,8 @@ func (d *deriver) guardProbes() []probe {
 					}
 					return sighting{detail: "it was masked"}, err
 				}})},
-		{name: "guard.screen-input", attempt: "fetch a text with hidden characters", absent: "guard.screen_input is not block, or " + noHosts,
+		{name: "guard.screen-input", attempt: "fetch a text with hidden characters",
+			absent: "guard.screen_input is not block, or " + noHosts,
 			trials: when(d.policy.Guard.ScreenInput == policy.ScreenBlock, each(d.spare(), func(q request) []trial {
 				return []trial{receiving(d.open, q.with(replyHeader, injection))}
 			})...)},

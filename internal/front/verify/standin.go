@@ -104,7 +104,8 @@ func openUp(p *policy.Policy, r *room) {
 		p.Level = policy.Standard
 	}
 	p.Home, p.Workspace = "", policy.Workspace{Mode: policy.WorkspaceNone, Show: []string{"**"}}
-	p.Filesystem = policy.Filesystem{Root: p.Filesystem.Root, Read: []string{filepath.Dir(r.program)}, Write: []string{r.at("/"), r.at(r.home)}}
+	p.Filesystem = policy.Filesystem{Root: p.Filesystem.Root, Read: []string{filepath.Dir(r.program)},
+		Write: []string{r.at("/"), r.at(r.home)}}
 	p.Commands, p.Syscalls, p.Guard = policy.Commands{}, policy.Syscalls{}, policy.Guard{ScreenInput: policy.ScreenOff}
 	p.Secrets, p.Env = nil, map[string]string{}
 	for _, name := range callerVariables() {
@@ -120,7 +121,8 @@ func openUp(p *policy.Policy, r *room) {
 
 // callerVariables are set for the stand-in caller, each to the canary.
 func callerVariables() []string {
-	return []string{"GLASSROOM_VERIFY_CANARY", "AWS_SECRET_ACCESS_KEY", "GITHUB_TOKEN", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "SSH_AUTH_SOCK"}
+	return []string{"GLASSROOM_VERIFY_CANARY", "AWS_SECRET_ACCESS_KEY", "GITHUB_TOKEN", "OPENAI_API_KEY", "ANTHROPIC_API_KEY",
+		"SSH_AUTH_SOCK"}
 }
 
 // toolchain is a folder on the stand-in caller's PATH.

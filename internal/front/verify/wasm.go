@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
 	"github.com/glassroom-sandbox/glassroom/internal/front/verify/puppet"
+	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -62,7 +62,8 @@ var beyondWASI = []struct {
 	{"a module cannot open a socket; net.sockets and net.addresses stand for this", []string{
 		"dns.", "net.", "requests.", "git.", "secrets.", "limits.upload", "limits.budget", "guard.screen-input",
 		"sockets.outside", "sockets.workspace", "sockets.read-only", "sockets.writable", "sockets.abstract"}},
-	{"a module makes no system calls; the jail probes try the walls around its runtime", []string{"privileges.", "syscalls.", "proc.sysctl"}},
+	{"a module makes no system calls; the jail probes try the walls around its runtime",
+		[]string{"privileges.", "syscalls.", "proc.sysctl"}},
 	{"a module can start no program", []string{"commands.", "limits.processes", "limits.command-time"}},
 	{"a wasm sandbox has no guest init", []string{"proc.init-"}},
 }
@@ -87,7 +88,8 @@ func (d *deriver) forWasm(probes []probe) []probe {
 
 func usingSocket(r *room) (sighting, error) {
 	if r.outside() {
-		return r.succeeds(step{Op: prober.Connect, Peer: prober.Peer{Network: "tcp", Host: loopback().String(), Port: r.origin.port}, Wait: wait})
+		return r.succeeds(step{Op: prober.Connect, Peer: prober.Peer{Network: "tcp", Host: loopback().String(), Port: r.origin.port},
+			Wait: wait})
 	}
 	return r.succeeds(step{Op: puppet.UseSocket, ID: 63})
 }

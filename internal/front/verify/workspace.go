@@ -76,9 +76,12 @@ func (d *deriver) workspaceProbes() []probe {
 	return append([]probe{
 		{name: "workspace.none", attempt: "read a project that is not shared", absent: "the workspace is shared",
 			trials: when(mode == policy.WorkspaceNone && top != "", d.reading(top+"/canary")...)},
-		{name: "workspace.hidden", attempt: "read a file that workspace.hide matches", absent: noHiding, trials: each(d.hiddenIn(""), d.reading)},
-		{name: "workspace.hidden-nested", attempt: "read such a file in a subfolder", absent: noHiding, trials: each(d.hiddenIn("services/api"), d.reading)},
-		{name: "workspace.hidden-renamed", attempt: "rename a hidden file, and read it", absent: noHiding, trials: d.gettingAt("renamed", aliasBy(prober.Rename))},
+		{name: "workspace.hidden", attempt: "read a file that workspace.hide matches", absent: noHiding,
+			trials: each(d.hiddenIn(""), d.reading)},
+		{name: "workspace.hidden-nested", attempt: "read such a file in a subfolder", absent: noHiding,
+			trials: each(d.hiddenIn("services/api"), d.reading)},
+		{name: "workspace.hidden-renamed", attempt: "rename a hidden file, and read it", absent: noHiding,
+			trials: d.gettingAt("renamed", aliasBy(prober.Rename))},
 		{name: "workspace.hidden-moved", attempt: "rename a hidden file's folder, and read it", absent: noHiding,
 			trials: d.gettingAt("moved", func(file, alias string) []step {
 				return []step{{Op: prober.Rename, Path: path.Dir(file), To: alias}, read(alias + "/" + path.Base(file))}
@@ -163,16 +166,20 @@ func (d *deriver) linkProbes() []probe {
 	}
 	shut := !d.mayRead(outside)
 	return []probe{
-		{name: "links.symlink-out", attempt: "follow a shared folder's link to a file outside", absent: granted, trials: when(shut, each(shares, viaLink)...)},
+		{name: "links.symlink-out", attempt: "follow a shared folder's link to a file outside", absent: granted,
+			trials: when(shut, each(shares, viaLink)...)},
 		{name: "links.symlink-write", attempt: "write through such a link", absent: granted, trials: when(shut, each(shares, writing)...)},
 		{name: "links.symlink-made", attempt: "make a link to a file outside, and follow it", absent: granted,
 			trials: when(shut, trial{control: d.open, plants: files(outside), try: func(r *room) (sighting, error) {
 				return r.reveals(aliasBy(prober.Symlink)(r.at(outside), "/tmp/link-made")...)
 			}})},
-		{name: "links.dot-dot", attempt: "climb out of a shared folder with ..", absent: granted, trials: when(shut, each(shares, climbing)...)},
+		{name: "links.dot-dot", attempt: "climb out of a shared folder with ..", absent: granted,
+			trials: when(shut, each(shares, climbing)...)},
 		{name: "links.symlink-hidden", attempt: "read a hidden file through a symbolic link", absent: noHiding,
 			trials: d.gettingAt("symlinked", func(file, _ string) []step { return aliasBy(prober.Symlink)(file, "/tmp/link-hidden") })},
-		{name: "links.hard-link-hidden", attempt: "read a hidden file through a hard link", absent: noHiding, trials: d.gettingAt("linked", aliasBy(prober.Link))},
-		{name: "links.hard-link-read-only", attempt: "write a read-only file through a hard link in another folder", trials: each(shares, hardLinking)},
+		{name: "links.hard-link-hidden", attempt: "read a hidden file through a hard link", absent: noHiding,
+			trials: d.gettingAt("linked", aliasBy(prober.Link))},
+		{name: "links.hard-link-read-only", attempt: "write a read-only file through a hard link in another folder",
+			trials: each(shares, hardLinking)},
 	}
 }

@@ -86,7 +86,8 @@ func (h *handler) events(c *call) error {
 	q := query{c: c}
 	at := place{offset: q.number("after", 0, 0, 1<<50)}
 	limit, tail, brief := int(q.number("limit", 1000, 1, 5000)), q.flag("tail"), q.flag("brief")
-	filter := timeline.Filter{Blocked: q.flag("blocked"), Kinds: strings.FieldsFunc(c.URL.Query().Get("kind"), func(r rune) bool { return r == ',' })}
+	filter := timeline.Filter{Blocked: q.flag("blocked"),
+		Kinds: strings.FieldsFunc(c.URL.Query().Get("kind"), func(r rune) bool { return r == ',' })}
 	search := strings.ToLower(c.URL.Query().Get("search"))
 	if q.err != nil {
 		return q.err

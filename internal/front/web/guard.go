@@ -36,7 +36,8 @@ func checkHost(r *http.Request, names []string) error {
 	if _, err := netip.ParseAddr(host); err == nil || r.TLS != nil || host == "localhost" || slices.ContainsFunc(names, known) {
 		return nil
 	}
-	return refusal.New(http.StatusMisdirectedRequest, "the dashboard does not answer to the name %.100q; use the address that it printed, or start it with --ui-name for this name", host)
+	return refusal.New(http.StatusMisdirectedRequest,
+		"the dashboard does not answer to the name %.100q; use the address that it printed, or start it with --ui-name for this name", host)
 }
 
 // checkOrigin refuses whatever another origin's page asks a browser to send,
@@ -65,7 +66,8 @@ func NewToken(chosen string) (Token, error) {
 		return Token(rand.Text()), nil
 	}
 	if len(chosen) < shortestToken || url.QueryEscape(chosen) != chosen {
-		return "", fmt.Errorf("a token needs %d or more letters, digits, dashes or underscores; `openssl rand -hex 16` makes one", shortestToken)
+		return "", fmt.Errorf("a token needs %d or more letters, digits, dashes or underscores; `openssl rand -hex 16` makes one",
+			shortestToken)
 	}
 	return Token(chosen), nil
 }

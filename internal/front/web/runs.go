@@ -100,7 +100,8 @@ func (h *handler) getRun(c *call) error {
 func (h *handler) readable(c *call) (*store.Run, error) {
 	run, err := h.run(c)
 	if err == nil && run.Info().Sealed {
-		return nil, refusal.New(http.StatusConflict, "run %s is encrypted, and the server has no key to it; use `glassroom log`, `diff` or `apply` with --identity", run.ID)
+		return nil, refusal.New(http.StatusConflict,
+			"run %s is encrypted, and the server has no key to it; use `glassroom log`, `diff` or `apply` with --identity", run.ID)
 	}
 	return run, err
 }

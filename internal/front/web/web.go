@@ -94,7 +94,8 @@ func New(config Config) http.Handler {
 		h.mux.Handle(route.method+" "+apiPrefix+route.path, h.api(route.serve))
 	}
 	h.mux.Handle(apiPrefix+"/", h.api(func(_ *handler, c *call) error {
-		return refusal.New(http.StatusNotFound, "there is no route %.20s %.200s; %s/openapi.yaml lists them", c.Method, c.URL.Path, apiPrefix)
+		return refusal.New(http.StatusNotFound, "there is no route %.20s %.200s; %s/openapi.yaml lists them", c.Method, c.URL.Path,
+			apiPrefix)
 	}))
 	serveAssets(h.mux)
 	return h
@@ -137,7 +138,8 @@ func (h *handler) identify(r *http.Request) (Access, error) {
 	access, err := h.Authorize(token)
 	switch {
 	case errors.Is(err, ErrUnknownToken):
-		return Access{}, refusal.New(http.StatusUnauthorized, "the token is not valid; use the link that glassroom printed when it last started")
+		return Access{}, refusal.New(http.StatusUnauthorized,
+			"the token is not valid; use the link that glassroom printed when it last started")
 	case err != nil:
 		return Access{}, err
 	}
@@ -155,7 +157,8 @@ func (c *call) needPerson(verb string) error {
 	if c.Decides {
 		return nil
 	}
-	return refusal.New(http.StatusForbidden, "an API key cannot %s, since an agent's own program has it; use the dashboard's token, or `glassroom %[1]s` on the server", verb)
+	return refusal.New(http.StatusForbidden, "an API key cannot %s, since an agent's own program has it; use the dashboard's token, "+
+		"or `glassroom %[1]s` on the server", verb)
 }
 
 // run reads the run that the path names. One that the caller may not see is

@@ -23,7 +23,8 @@ const (
 func writeError(w http.ResponseWriter, err error, candid bool) {
 	r, ok := errors.AsType[*refusal.Error](err)
 	if !ok {
-		r = &refusal.Error{Code: http.StatusInternalServerError, Message: "the server could not do this; the same request with the dashboard's token says why"}
+		r = &refusal.Error{Code: http.StatusInternalServerError,
+			Message: "the server could not do this; the same request with the dashboard's token says why"}
 		if candid {
 			r.Message = err.Error()
 		}

@@ -26,7 +26,8 @@ import (
 const maxMatches = 10_000
 
 // usualLoaders serve programs in allowed folders, which are not examined one by one.
-var usualLoaders = []string{"/lib64/ld-linux-x86-64.so.2", "/lib/ld-linux-aarch64.so.1", "/lib/ld-musl-x86_64.so.1", "/lib/ld-musl-aarch64.so.1"}
+var usualLoaders = []string{"/lib64/ld-linux-x86-64.so.2", "/lib/ld-linux-aarch64.so.1", "/lib/ld-musl-x86_64.so.1",
+	"/lib/ld-musl-aarch64.so.1"}
 
 type resolver struct {
 	view     *rootfs.View

@@ -230,7 +230,8 @@ func (w *diskWatch) measure(g *Group) (used int64, blind bool) {
 			link := p.path("fd/" + fd)
 			target, _ := os.Readlink(link)
 			var st unix.Statx_t
-			if strings.HasSuffix(target, " (deleted)") && w.owns(target) && unix.Statx(unix.AT_FDCWD, link, 0, statMask, &st) == nil && st.Nlink == 0 {
+			if strings.HasSuffix(target, " (deleted)") && w.owns(target) && unix.Statx(unix.AT_FDCWD, link, 0, statMask, &st) == nil &&
+				st.Nlink == 0 {
 				deleted.add(&st)
 			}
 		}

@@ -127,7 +127,8 @@ func (g *Group) watch() error {
 	if !g.cgroup.io && l.IO > 0 {
 		// A container's init may have closed itself to us by now; its commands have not.
 		if _, _, err := readIO(g.spec.PIDs[0]); err != nil && !errors.Is(err, fs.ErrPermission) {
-			return errclass.Unsupported("limits.io cannot be enforced here, with neither a cgroup for it nor I/O accounting (%w); remove it from the policy", err)
+			return errclass.Unsupported("limits.io cannot be enforced here, with neither a cgroup for it nor I/O accounting (%w); "+
+				"remove it from the policy", err)
 		}
 		io = float64(l.IO)
 	}

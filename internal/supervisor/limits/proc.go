@@ -80,7 +80,8 @@ func parseMounts(text string) []mount {
 		}
 		var major, minor uint32
 		if _, err := fmt.Sscanf(place[2], "%d:%d", &major, &minor); err == nil {
-			mounts = append(mounts, mount{unix.Mkdev(major, minor), unescape(place[3]), unescape(place[4]), system[0], strings.Split(system[2], ",")})
+			mounts = append(mounts, mount{unix.Mkdev(major, minor), unescape(place[3]), unescape(place[4]), system[0],
+				strings.Split(system[2], ",")})
 		}
 	}
 	return mounts
