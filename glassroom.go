@@ -1,6 +1,10 @@
 // Package glassroom runs programs in sandboxes that have no rights but those
 // a policy grants. It runs on the host, on Linux.
 //
+// [Run] runs one command, and [Start] gives a [Sandbox] that takes many. A [State]
+// reads a run's events, answers its approvals, and applies its changes to the
+// project. Errors match [ErrDenied] or [ErrUnsupported] where one of those is the cause.
+//
 // A sandbox's helper processes are the calling program, started again under
 // other names. They take over while packages are being initialised, so main
 // needs to do nothing for them, but the init functions of some other packages
