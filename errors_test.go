@@ -113,13 +113,17 @@ func TestErrorsOfAWasmSandbox(t *testing.T) {
 	wantClass(t, err, glassroom.ErrUnsupported)
 	_, err = sandbox.Publish(8000, 0)
 	wantClass(t, err, glassroom.ErrUnsupported)
-	exec := func(module string) error {
+	exec := func(sandbox *glassroom.Sandbox, module string) error {
 		_, err := sandbox.Exec(t.Context(), glassroom.Command{Args: []string{"./" + module}})
 		return err
 	}
-	wantClass(t, exec("hidden.wasm"), glassroom.ErrDenied)
-	must(t, exec("shown.wasm"))
-	wantClass(t, exec("shown.wasm"), glassroom.ErrUnsupported)
+	must(t, exec(sandbox, "shown.wasm"))
+	wantClass(t, exec(sandbox, "shown.wasm"), glassroom.ErrUnsupported)
+
+	other, err := glassroom.Start(t.Context(), config)
+	must(t, err)
+	defer other.Close()
+	wantClass(t, exec(other, "hidden.wasm"), glassroom.ErrDenied)
 }
 
 func TestEventsEndWithTheirContext(t *testing.T) {

@@ -107,7 +107,8 @@ func (p *Policy) checkSandbox(f *faults) {
 	f.oneOf("isolation", p.Isolation)
 	f.oneOf("user", p.User)
 	f.require(p.Image != "" && only(p.Image, letters+digits+"._-/:@[]"), "image", "%q is not host, a registry reference or an imported name", p.Image)
-	f.require(len(p.Use) == 0, "use", "presets are applied by the command line; `glassroom policy show --json` prints a policy with them applied")
+	f.require(len(p.Use) == 0, "use", "presets are applied by the command line and by glassroom.ExpandPresets; "+
+		"`glassroom policy show --json` prints a policy with them applied")
 	f.name("home", p.Home)
 	if p.Isolation == Container {
 		f.require(p.User != UserRoot, "user", "root needs a kernel of the sandbox's own; use isolation: gvisor")

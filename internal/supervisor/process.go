@@ -123,6 +123,7 @@ func (s *Sandbox) start(ctx context.Context, cmd Command, limit time.Duration) (
 	stderr := s.guardOutput(cmd.Streams.Stderr, cmd.Stderr == control.Terminal)
 	streams := control.Streams{Stdin: cmd.Streams.Stdin, Stdout: &meter{s, stdout}, Stderr: &meter{s, stderr}}
 
+	again := s.triedCommand.Swap(true)
 	stream, err := s.session.OpenStream()
 	var remote control.Process
 	if err == nil {
@@ -132,10 +133,9 @@ func (s *Sandbox) start(ctx context.Context, cmd Command, limit time.Duration) (
 		stop()
 	}
 	if err != nil {
-		return nil, s.explainRefusal(err)
+		return nil, s.explainRefusal(err, again)
 	}
 	p := &Process{Process: remote, done: make(chan struct{})}
-	s.started.Store(true)
 	s.limits.commands.Add(1)
 	go func() {
 		defer close(p.done)
@@ -195,14 +195,14 @@ func (s *Sandbox) awaitCause(err error) {
 	}
 }
 
-func (s *Sandbox) explainRefusal(err error) error {
+func (s *Sandbox) explainRefusal(err error, again bool) error {
 	refusal, ok := errors.AsType[*control.Refusal](err)
 	switch {
 	case !ok && s.session.IsClosed():
 		s.awaitCause(err)
 		return s.ending()
-	case ok && s.isWasm() && s.started.Load():
-		return errclass.Unsupported("%w", err) // it runs only one module
+	case ok && s.isWasm() && again:
+		return errclass.Unsupported("%w", err) // it takes only one command
 	case ok && s.isWasm() && (strings.Contains(refusal.Reason, "workspace.hide") || strings.Contains(refusal.Reason, "filesystem.noexec")):
 		return errclass.Denied("%w", err)
 	case !ok || refusal.Status != control.StatusNotExecutable:

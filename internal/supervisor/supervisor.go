@@ -80,7 +80,7 @@ type Sandbox struct {
 	links        *isolation.Links
 	session      *yamux.Session
 	main         *Process
-	started      atomic.Bool  // whether any command has
+	triedCommand atomic.Bool
 	output       atomic.Int64 // bytes that commands have written
 
 	// Each part's state is declared in the part's own file.
