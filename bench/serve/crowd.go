@@ -7,6 +7,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/bench/kit"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/kubetest"
 )
 
 // The memory of one more sandbox is what the total grows by, for each, from few of them to many.
@@ -21,7 +22,7 @@ func crowd(l *kit.Lab, s *server, runsc kit.Runtime, count int) (err error) {
 	if err != nil {
 		return err
 	}
-	var all []sandbox
+	var all []kubetest.Sandbox
 	defer func() {
 		for _, b := range all {
 			err = errors.Join(err, s.kill(b))
@@ -66,6 +67,9 @@ func oneMore(grow func(to int) (mib float64, err error)) (kit.Samples, error) {
 
 // oneMoreOfRunsc counts the sandboxes' own processes: `runsc run`, which only waits, is left out.
 func oneMoreOfRunsc(runsc kit.Runtime, bundle string) (mib kit.Samples, err error) {
+	if err := kit.WriteBundle(bundle, "/bin/cat"); err != nil {
+		return nil, err
+	}
 	var stops []func() error
 	defer func() {
 		for _, stop := range stops {

@@ -1,6 +1,6 @@
-// Command serve measures `glassroom serve`: a warm create and a command beside
-// bare runsc's, many sandboxes at once, and what many cycles leave behind. It
-// runs on the host, as root, which runsc needs.
+// Command serve measures `glassroom serve`: a warm create, a command, many
+// sandboxes at once, and what many cycles leave behind. It runs on the
+// host, as root, which runsc needs.
 package main
 
 import (
@@ -23,9 +23,6 @@ func measure(l *kit.Lab, rounds, alive, cycles int) error {
 		return err
 	}
 	defer clean()
-	if err := kit.WriteBundle(l.Dir+"/cat", "/bin/cat"); err != nil {
-		return err
-	}
 	s, err := startServer(l.Glassroom, l.Dir+"/state", max(alive, 1))
 	if err != nil {
 		return err
