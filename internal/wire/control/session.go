@@ -1,6 +1,7 @@
 package control
 
 import (
+	"encoding/binary"
 	"io"
 	"math"
 	"net"
@@ -10,7 +11,7 @@ import (
 
 // Host and Guest multiplex conversations over the one socket that crosses the wall.
 func Host(conn io.ReadWriteCloser) (*yamux.Session, error) {
-	guarded := &guard{ReadWriteCloser: conn}
+	guarded := &guard{ReadWriteCloser: &wholeFrames{ReadWriteCloser: conn}}
 	session, err := yamux.Client(guarded, sessionConfig())
 	guarded.session.Store(session)
 	return session, err
@@ -18,7 +19,23 @@ func Host(conn io.ReadWriteCloser) (*yamux.Session, error) {
 
 // Guest is the sandbox's end of Host.
 func Guest(conn io.ReadWriteCloser) (*yamux.Session, error) {
-	return yamux.Server(conn, sessionConfig())
+	return yamux.Server(&wholeFrames{ReadWriteCloser: conn}, sessionConfig())
+}
+
+// wholeFrames joins a frame's header and body, which yamux writes apart. Each write wakes the other side.
+type wholeFrames struct {
+	io.ReadWriteCloser
+	frame []byte
+}
+
+func (w *wholeFrames) Write(p []byte) (int, error) {
+	w.frame = append(w.frame, p...)
+	if len(w.frame) == muxHeaderSize && w.frame[1] == muxData && binary.BigEndian.Uint32(w.frame[8:]) > 0 {
+		return len(p), nil
+	}
+	_, err := w.ReadWriteCloser.Write(w.frame)
+	w.frame = w.frame[:0]
+	return len(p), err
 }
 
 // sessionConfig has no time-outs: a sandbox may be suspended, or its laptop
