@@ -21,39 +21,28 @@ func (g *guest) startDaemon(settings []byte) error {
 	if err != nil {
 		return err
 	}
-	defer unix.Close(theirs)
+	g.daemon.Store(ours) // if the daemon does not start, the sandbox ends
 	input, stdin, err := child.OpenPipe(true)
-	if err != nil {
-		return errors.Join(err, ours.Close())
-	}
-	defer input.Close()
-	err = g.onMainThread(func() error {
-		_, err := syscall.ForkExec("/proc/self/exe", []string{control.DaemonRole}, &syscall.ProcAttr{
-			Dir: "/", Env: []string{"GOMAXPROCS=1"}, Sys: &syscall.SysProcAttr{Setsid: true},
-			Files: []uintptr{uintptr(stdin), 1, 2, control.DaemonFD: uintptr(theirs)},
+	if err == nil {
+		err = g.onMainThread(func() error {
+			_, err := syscall.ForkExec("/proc/self/exe", []string{control.DaemonRole}, &syscall.ProcAttr{
+				Dir: "/", Env: []string{"GOMAXPROCS=1"}, Sys: &syscall.SysProcAttr{Setsid: true},
+				Files: []uintptr{uintptr(stdin), 1, 2, control.DaemonFD: uintptr(theirs)},
+			})
+			return err
 		})
-		return err
-	})
+	}
 	unix.Close(stdin)
-	if err == nil {
-		_, err = input.Write(settings)
-		input.Close()
-	}
-	if err == nil {
-		err = awaitDaemon(ours)
-	}
+	unix.Close(theirs) // so that the read below ends if the daemon does
 	if err != nil {
-		return errors.Join(err, ours.Close())
+		return err
 	}
-	g.daemon.Store(ours)
-	return nil
-}
+	_, _ = input.Write(settings) // a daemon that has not read them says why
+	input.Close()
 
-// awaitDaemon reads the daemon's one message: a zero byte, or why it cannot run.
-func awaitDaemon(socket *net.UnixConn) error {
+	// The daemon's one message is a zero byte, or why it cannot run.
 	message := make([]byte, 1024)
-	n, _ := socket.Read(message)
-	switch {
+	switch n, _ := ours.Read(message); {
 	case n <= 0:
 		return errors.New("it ended at once")
 	case message[0] != 0:

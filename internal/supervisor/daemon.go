@@ -44,7 +44,7 @@ func CheckDaemon(p *policy.Policy) error {
 	case !kinds.OwnKernel(p.Isolation):
 		return fmt.Errorf("%w: isolation %s cannot run the E2B daemon; use gvisor or microvm", errors.ErrUnsupported, p.Isolation)
 	case p.Guard.ScrubOutput:
-		return fmt.Errorf("%w: guard.scrub_output cannot be enforced for the E2B daemon's commands and files; set it to false", errors.ErrUnsupported)
+		return fmt.Errorf("%w: guard.scrub_output cannot be enforced for the E2B daemon; set it to false", errors.ErrUnsupported)
 	}
 	return nil
 }
@@ -87,7 +87,8 @@ func (s *Sandbox) planDaemon() error {
 	if !slices.ContainsFunc(plan.Binds, func(bind rootfs.Bind) bool { return subpath.Within(bind.Target, "/root") }) {
 		plan.Files = append(plan.Files, rootfs.File{Path: "/root", Mode: fs.ModeDir | 0o700})
 	}
-	plan.Env = append(plan.Env, "HOME=/root", "USER=root", "LOGNAME=root", "PATH="+path.Dir(control.SudoPath)+":"+environ.Get(plan.Env, "PATH"))
+	search := path.Dir(control.SudoPath) + ":" + environ.Get(plan.Env, "PATH")
+	plan.Env = append(plan.Env, "HOME=/root", "USER=root", "LOGNAME=root", "PATH="+search)
 	return nil
 }
 

@@ -18,6 +18,7 @@ import (
 // for each signal. So this goes past the Go runtime, which still counts these signals as
 // its own, and therefore resets them in each child.
 func IgnoreSignals(signals ...unix.Signal) {
+	const maskSize = 8
 	ignore := struct{ handler, flags, restorer, mask uint64 }{handler: 1} // SIG_IGN
 	for _, sig := range signals {
 		if signal.Ignored(sig) { // since before the start, so the runtime has not taken it
@@ -25,7 +26,7 @@ func IgnoreSignals(signals ...unix.Signal) {
 			continue
 		}
 		// It fails only for a signal that does not exist.
-		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&ignore)), 0, unsafe.Sizeof(ignore.mask), 0, 0)
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&ignore)), 0, maskSize, 0, 0)
 	}
 }
 

@@ -1,6 +1,7 @@
 package child
 
 import (
+	"cmp"
 	"os"
 	"strconv"
 
@@ -28,13 +29,11 @@ func OpenTerminal(rows, columns int, translate bool) (*os.File, int, error) {
 	if err != nil {
 		return master, -1, err
 	}
-	if err = setModes(slave, translate); err == nil {
-		err = setSize(fd, rows, columns)
-	}
-	if err != nil {
+	if err := cmp.Or(setModes(slave, translate), setSize(fd, rows, columns)); err != nil {
 		unix.Close(slave)
+		return master, -1, err
 	}
-	return master, slave, err
+	return master, slave, nil
 }
 
 func setModes(slave int, translate bool) error {

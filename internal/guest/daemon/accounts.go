@@ -109,7 +109,8 @@ func (d *daemon) userNamed(name string) (*account, error) {
 	}
 	if !d.isRoot {
 		return nil, fail(connect.CodeUnauthenticated,
-			"this sandbox has only the user %q, not %q; for others, its policy needs `user: root` and `filesystem.root: ephemeral`", d.User, name)
+			"this sandbox has only the user %q, not %q; for others, its policy needs `user: root` and `filesystem.root: ephemeral`",
+			d.User, name)
 	}
 	if who := findAccount(name); who != nil {
 		return who, nil

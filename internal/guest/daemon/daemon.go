@@ -29,11 +29,11 @@ type daemon struct {
 	isRoot   bool
 	children *child.Table
 	limits   reachedLimits
-	watchers polledWatchers
 
 	mu        sync.Mutex
 	vars      child.Env // from /init
 	processes []*process
+	watchers  map[string]*polled // by id
 }
 
 // Main is the daemon's program, which is also the sandbox's sudo.
@@ -65,7 +65,7 @@ func run() error {
 	}
 	child.IgnoreSignals(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT, unix.SIGPIPE)
 	child.ReserveThreads(threads)
-	d := &daemon{isRoot: os.Geteuid() == 0, children: children}
+	d := &daemon{isRoot: os.Geteuid() == 0, children: children, watchers: map[string]*polled{}}
 	if err := json.NewDecoder(os.Stdin).Decode(&d.DaemonSettings); err != nil {
 		return fmt.Errorf("reading its settings: %w", err)
 	}

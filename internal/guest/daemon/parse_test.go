@@ -8,15 +8,18 @@ import (
 
 func TestSudoCommandLines(t *testing.T) {
 	for line, want := range map[string][]string{
-		"ls -u x":                     {"", "ls", "-u", "x"},
-		"-nEu bob A=b -- -odd":        {"bob", "-odd"},
-		"--user=bob ./a=b":            {"bob", "./a=b"},
-		"--user bob -p word -i a $B;": {"bob", "/bin/sh", "-l", "-c", `"a" "$B;"`},
-		"-v":                          {""},
-		"":                            nil,
-		"-u":                          nil,
-		"-g staff ls":                 nil,
-		"--background ls":             nil,
+		"ls -u x":                       {"", "ls", "-u", "x"},
+		"-nEu bob A=b -- -odd":          {"bob", "-odd"},
+		"--user=bob ./a=b":              {"bob", "./a=b"},
+		"--user bob -p word -i a $B;":   {"bob", "/bin/sh", "-l", "-c", `"a" "$B;"`},
+		"A=b -ubob --preserve-env=A ls": {"bob", "ls"},
+		"-- A=b":                        {"", "A=b"},
+		"A=b":                           nil,
+		"-v":                            {""},
+		"":                              nil,
+		"-u":                            nil,
+		"-g staff ls":                   nil,
+		"--background ls":               nil,
 	} {
 		var got []string
 		if call, err := parseSudo(strings.Fields(line)); err == nil {

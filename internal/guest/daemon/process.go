@@ -194,7 +194,8 @@ func (d *daemon) supervise(p *process, deadline time.Time) {
 
 // exitOf gives a signal the exit code -1, as E2B does.
 func exitOf(status unix.WaitStatus) *pb.Exit {
-	end := &pb.Exit{ExitCode: int32(status.ExitStatus()), Exited: status.Exited(), Status: fmt.Sprintf("exit status %d", status.ExitStatus())}
+	code := int32(status.ExitStatus())
+	end := &pb.Exit{ExitCode: code, Exited: status.Exited(), Status: fmt.Sprintf("exit status %d", code)}
 	if status.Signaled() {
 		end.Status = "signal: " + status.Signal().String()
 	}

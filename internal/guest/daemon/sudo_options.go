@@ -4,7 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/glassroom-sandbox/glassroom/internal/guest/child"
 )
 
 const sudoUsage = "usage: sudo [-EHinsS] [-u USER] [NAME=VALUE...] COMMAND..., or sudo -v"
@@ -13,92 +18,51 @@ const sudoUsage = "usage: sudo [-EHinsS] [-u USER] [NAME=VALUE...] COMMAND..., o
 type sudoCall struct {
 	user                            string
 	keepHome, setHome, login, shell bool
-	// needsNone says that an option makes sense without a command.
-	needsNone bool
-	vars      map[string]string
-	command   []string
+	vars                            child.Env
+	command                         []string
 }
 
 func parseSudo(args []string) (*sudoCall, error) {
-	c := &sudoCall{vars: map[string]string{}}
-	for len(args) > 0 {
-		arg := args[0]
-		name, value, assigns := strings.Cut(arg, "=")
-		var err error
-		switch {
-		case arg == "--":
-			c.command, args = args[1:], nil
-		case strings.HasPrefix(arg, "-"):
-			args, err = c.option(shortForm(arg), args[1:])
-		case assigns && name != "" && !strings.Contains(name, "/"):
-			c.vars[name], args = value, args[1:]
-		default:
-			c.command, args = args, nil
-		}
-		if err != nil {
-			return nil, err
-		}
+	c := &sudoCall{vars: child.Env{}}
+	flags := pflag.NewFlagSet("sudo", pflag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.SetInterspersed(false)
+	flags.StringVarP(&c.user, "user", "u", "", "")
+	flags.BoolVarP(&c.setHome, "set-home", "H", false, "")
+	flags.BoolVarP(&c.login, "login", "i", false, "")
+	flags.BoolVarP(&c.shell, "shell", "s", false, "")
+	flags.StringP("preserve-env", "E", "", "")
+	flags.Lookup("preserve-env").NoOptDefVal = "all"
+	// The rest are about a password, and there is none.
+	flags.StringP("prompt", "p", "", "")
+	for letter, name := range map[string]string{"n": "non-interactive", "S": "stdin", "A": "askpass"} {
+		flags.BoolP(name, letter, false, "")
 	}
-	if len(c.command) == 0 && !c.needsNone {
+	var needsNoCommand bool
+	for letter, name := range map[string]string{"v": "validate", "k": "reset-timestamp", "K": "remove-timestamp"} {
+		flags.BoolVarP(&needsNoCommand, name, letter, false, "")
+	}
+
+	// Options and assignments may alternate.
+	for len(args) > 0 {
+		if err := flags.Parse(args); err != nil {
+			return nil, fmt.Errorf("%w; %s", err, sudoUsage)
+		}
+		args = flags.Args()
+		if len(args) == 0 || flags.ArgsLenAtDash() == 0 {
+			break
+		}
+		name, value, assigns := strings.Cut(args[0], "=")
+		if !assigns || name == "" || strings.Contains(name, "/") {
+			break
+		}
+		c.vars[name], args = value, args[1:]
+	}
+	c.command, c.keepHome = args, flags.Changed("preserve-env")
+	if len(c.command) == 0 && !needsNoCommand && !c.login && !c.shell {
 		return nil, errors.New(sudoUsage)
 	}
 	return c, nil
-}
-
-// shortForm returns an option that it does not know as it is.
-func shortForm(option string) string {
-	switch name, value, _ := strings.Cut(option, "="); name {
-	case "--user":
-		return "-u" + value
-	case "--prompt":
-		return "-p" + value
-	case "--preserve-env":
-		return "-E"
-	case "--set-home":
-		return "-H"
-	case "--login":
-		return "-i"
-	case "--shell":
-		return "-s"
-	case "--non-interactive", "--stdin":
-		return "-n"
-	case "--validate", "--reset-timestamp", "--remove-timestamp":
-		return "-v"
-	}
-	return option
-}
-
-// option takes a run of letters, and returns the arguments that it has not used.
-func (c *sudoCall) option(letters string, rest []string) ([]string, error) {
-	for i := 1; i < len(letters); i++ {
-		switch letters[i] {
-		case 'E':
-			c.keepHome = true
-		case 'H':
-			c.setHome = true
-		case 'i':
-			c.login, c.needsNone = true, true
-		case 's':
-			c.shell, c.needsNone = true, true
-		case 'v', 'k', 'K':
-			c.needsNone = true
-		case 'n', 'S', 'A': // these are about a password, and there is none
-		case 'u', 'p':
-			value := letters[i+1:]
-			if value == "" && len(rest) == 0 {
-				return nil, fmt.Errorf("%s needs a value; %s", letters, sudoUsage)
-			} else if value == "" {
-				value, rest = rest[0], rest[1:]
-			}
-			if letters[i] == 'u' {
-				c.user = value
-			}
-			return rest, nil
-		default:
-			return nil, fmt.Errorf("the sandbox's sudo has no option %s; %s", letters, sudoUsage)
-		}
-	}
-	return rest, nil
 }
 
 // argv is the command, inside a shell if one was asked for.

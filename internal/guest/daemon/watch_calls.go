@@ -1,9 +1,9 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
-	"sync"
 
 	"connectrpc.com/connect"
 
@@ -45,12 +45,7 @@ const (
 	maxUnreported = 16384
 )
 
-// polledWatchers are for clients that cannot read a stream in the background.
-type polledWatchers struct {
-	mu   sync.Mutex // also for the fields of each
-	byID map[string]*polled
-}
-
+// polled is a watcher for a client that cannot read a stream in the background. daemon.mu guards it.
 type polled struct {
 	*watcher
 	changes []*pb.Change
@@ -62,37 +57,33 @@ func (d *daemon) createWatcher(ctx context.Context, request *pb.WatchRequest) (*
 	if err != nil {
 		return nil, err
 	}
-	all, p, id := &d.watchers, &polled{watcher: w}, rand.Text()
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if len(all.byID) == maxPolled {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if len(d.watchers) == maxPolled {
 		w.close()
 		return nil, fail(connect.CodeResourceExhausted, "the sandbox has %d watchers; stop some", maxPolled)
-	} else if all.byID == nil {
-		all.byID = map[string]*polled{}
 	}
-	all.byID[id] = p
-	go all.collect(p)
+	id := rand.Text()
+	d.watchers[id] = &polled{watcher: w}
+	go d.collect(d.watchers[id])
 	return &pb.Watcher{WatcherId: id}, nil
 }
 
-func (all *polledWatchers) collect(p *polled) {
+func (d *daemon) collect(p *polled) {
 	defer p.close()
 	err := p.run(func(c *pb.Change) {
-		all.mu.Lock()
-		defer all.mu.Unlock()
+		d.mu.Lock()
+		defer d.mu.Unlock()
 		if p.err == nil && len(p.changes) == maxUnreported {
-			p.err = fail(connect.CodeFailedPrecondition, "over %d changes were waiting, and later ones are lost; poll more often", maxUnreported)
+			p.err = fail(connect.CodeFailedPrecondition, "changes after the first %d are lost; poll more often", maxUnreported)
 			p.close()
 		} else if p.err == nil {
 			p.changes = append(p.changes, c)
 		}
 	})
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if p.err == nil {
-		p.err = err
-	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	p.err = cmp.Or(p.err, err)
 }
 
 func missingWatcher(id *pb.Watcher) error {
@@ -101,9 +92,9 @@ func missingWatcher(id *pb.Watcher) error {
 
 // getWatcherEvents gives all that a watcher has seen before it gives its failure.
 func (d *daemon) getWatcherEvents(_ context.Context, id *pb.Watcher) (*pb.ChangeList, error) {
-	d.watchers.mu.Lock()
-	defer d.watchers.mu.Unlock()
-	p := d.watchers.byID[id.WatcherId]
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	p := d.watchers[id.WatcherId]
 	switch {
 	case p == nil:
 		return nil, missingWatcher(id)
@@ -116,13 +107,13 @@ func (d *daemon) getWatcherEvents(_ context.Context, id *pb.Watcher) (*pb.Change
 }
 
 func (d *daemon) removeWatcher(_ context.Context, id *pb.Watcher) (*empty, error) {
-	d.watchers.mu.Lock()
-	defer d.watchers.mu.Unlock()
-	p := d.watchers.byID[id.WatcherId]
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	p := d.watchers[id.WatcherId]
 	if p == nil {
 		return nil, missingWatcher(id)
 	}
-	delete(d.watchers.byID, id.WatcherId)
+	delete(d.watchers, id.WatcherId)
 	p.close()
 	return &empty{}, nil
 }

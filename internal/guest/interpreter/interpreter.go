@@ -24,7 +24,7 @@ type Config = contexts.Config
 
 type server struct {
 	contexts   *contexts.Set
-	executions chan struct{} // holds a token for each
+	executions chan struct{} // has a token for each
 }
 
 // New starts no process until a request needs one.

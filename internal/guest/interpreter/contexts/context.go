@@ -14,7 +14,7 @@ type Context struct {
 	Dir      string
 
 	config Config
-	turn   chan struct{} // holds a token while a driver starts or runs code
+	turn   chan struct{} // has a token while a driver starts or runs code
 	count  int           // guarded by turn
 
 	mu      sync.Mutex
@@ -58,7 +58,7 @@ func (c *Context) Execute(ctx context.Context, request Request, emit func(Output
 	c.count++
 	failure, finished := d.run(ctx, c.Language.encode(request), c.config.Grace, emit)
 	if !finished {
-		c.forget(d)
+		c.clearDriver(d)
 		failure = &Failure{Name: Died, Value: "the context " + d.cause + "; its state is lost, and the next execution starts afresh"}
 	}
 	if errors.Is(context.Cause(ctx), errTimeout) {
@@ -71,7 +71,8 @@ func (c *Context) Execute(ctx context.Context, request Request, emit func(Output
 func (c *Context) Check(request Request) error { return request.check(c.Language) }
 
 func (c *Context) timedOut(interruption *Failure) *Failure {
-	failure := &Failure{Name: TimedOut, Value: fmt.Sprintf("reached the time limit of %s for one execution (limits.command_time)", c.config.Timeout)}
+	reason := fmt.Sprintf("reached the time limit of %s for one execution (limits.command_time)", c.config.Timeout)
+	failure := &Failure{Name: TimedOut, Value: reason}
 	if interruption != nil {
 		failure.Traceback = interruption.Traceback
 		if interruption.Name == Died {
@@ -110,17 +111,17 @@ func (c *Context) endTurn() { <-c.turn }
 
 // start needs the turn.
 func (c *Context) start(ctx context.Context) (*driver, error) {
-	if err := c.adopt(nil); err != nil {
+	if err := c.setDriver(nil); err != nil {
 		return nil, err
 	}
 	d, err := startDriver(c.config.Start, c.Language, c.Dir)
 	if err == nil {
-		if err = c.adopt(d); err == nil {
+		if err = c.setDriver(d); err == nil {
 			err = d.awaitReady(ctx)
 		}
 		if err != nil {
 			d.kill("did not start")
-			c.forget(d)
+			c.clearDriver(d)
 		}
 	}
 	if err != nil {
@@ -136,7 +137,7 @@ func (c *Context) current() *driver {
 	return c.driver
 }
 
-func (c *Context) adopt(d *driver) error {
+func (c *Context) setDriver(d *driver) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.removed {
@@ -146,7 +147,7 @@ func (c *Context) adopt(d *driver) error {
 	return nil
 }
 
-func (c *Context) forget(d *driver) {
+func (c *Context) clearDriver(d *driver) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.driver == d {

@@ -35,7 +35,7 @@ const (
 	defaultGrace = 5 * time.Second
 )
 
-// Errors that the caller can mend wrap one of these.
+// Errors that the caller can fix wrap one of these.
 var (
 	ErrInvalid  = errors.New("invalid request")
 	ErrNotFound = errors.New("no such context")
@@ -73,7 +73,7 @@ type Config struct {
 	Grace time.Duration
 }
 
-// Set holds the contexts of one sandbox. It is safe for concurrent use.
+// Set is the contexts of one sandbox. It is safe for concurrent use.
 type Set struct {
 	config Config
 
@@ -91,7 +91,7 @@ func New(config Config) *Set {
 // Create starts a context in dir, or if that is empty in Config.Dir.
 func (s *Set) Create(ctx context.Context, language Language, dir string) (*Context, error) {
 	if len(dir) > maxDir || strings.ContainsRune(dir, 0) {
-		return nil, fmt.Errorf("%w: the folder's name is over %d bytes or holds a NUL", ErrInvalid, maxDir)
+		return nil, fmt.Errorf("%w: the folder's name is over %d bytes or has a NUL", ErrInvalid, maxDir)
 	}
 	s.mu.Lock()
 	c, err := s.add(language, dir)

@@ -182,8 +182,8 @@ func TestRefusals(t *testing.T) {
 	}
 	for want, request := range map[string]Request{
 		"over 4 MiB":         {Code: strings.Repeat("x", MaxCode+1)},
-		"cannot hold a NUL":  {Code: "\x00"},
-		"holds a NUL":        {Env: map[string]string{"A": "\x00"}},
+		"cannot contain a NUL":  {Code: "\x00"},
+		"has a NUL":        {Env: map[string]string{"A": "\x00"}},
 		`"a b" cannot be`:    {Env: map[string]string{"a b": ""}},
 		`"1a" cannot be`:     {Env: map[string]string{"1a": ""}},
 		`"" cannot be the n`: {Env: map[string]string{"": ""}},

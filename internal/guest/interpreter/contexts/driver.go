@@ -1,6 +1,7 @@
 package contexts
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -22,8 +23,8 @@ const (
 // driver is the near end of one driver process.
 type driver struct {
 	process Process
-	stdin   *io.PipeWriter
-	input   chan []byte // what waits to be written to stdin
+	input   chan []byte // what waits for Read
+	unread  bytes.Reader
 	items   chan item
 
 	once  sync.Once
@@ -34,15 +35,13 @@ type driver struct {
 func startDriver(start Starter, language Language, dir string) (*driver, error) {
 	tag := strings.ToLower(rand.Text()[:16])
 	args, source := language.program(tag)
-	stdin, requests := io.Pipe()
-	d := &driver{stdin: requests, input: make(chan []byte, maxUnread), items: make(chan item), gone: make(chan struct{})}
+	d := &driver{input: make(chan []byte, maxUnread), items: make(chan item), gone: make(chan struct{})}
 	var err error
 	d.process, err = start(Command{
-		Args: args, Dir: dir, Stdin: stdin,
+		Args: args, Dir: dir, Stdin: d,
 		Stdout: newParser(tag, standardOutput, d.deliver), Stderr: newParser(tag, standardError, d.deliver),
 	})
 	if err != nil {
-		requests.Close()
 		return nil, err
 	}
 	go func() {
@@ -52,7 +51,6 @@ func startDriver(start Starter, language Language, dir string) (*driver, error) 
 		}
 		d.end(fmt.Sprintf("exited with status %d", status))
 	}()
-	go d.feed()
 	d.send([]byte(source))
 	return d, nil
 }
@@ -73,22 +71,23 @@ func (d *driver) send(data []byte) {
 	}
 }
 
-func (d *driver) feed() {
-	for {
+// Read is the driver's standard input.
+func (d *driver) Read(p []byte) (int, error) {
+	for d.unread.Len() == 0 {
 		select {
 		case data := <-d.input:
-			_, _ = d.stdin.Write(data) // fails only once the driver is gone
+			d.unread.Reset(data)
 		case <-d.gone:
-			return
+			return 0, io.EOF
 		}
 	}
+	return d.unread.Read(p)
 }
 
 func (d *driver) end(cause string) {
 	d.once.Do(func() {
 		d.cause = cause
 		close(d.gone)
-		d.stdin.Close()
 	})
 }
 
@@ -110,16 +109,16 @@ func (d *driver) kill(cause string) {
 
 // awaitReady treats start-up as an execution whose output matters only if it fails.
 func (d *driver) awaitReady(ctx context.Context) error {
-	const maxSaid = 2000
+	const maxStderr = 2000
 	defer context.AfterFunc(ctx, func() { d.kill("was not waited for") })()
 	defer time.AfterFunc(startTime, func() { d.kill(fmt.Sprintf("was not ready after %s", startTime)) }).Stop()
-	var said string
+	var stderr string
 	_, ready := d.collect(func() {}, func(output Output) {
-		said += output.Stderr
-		said = said[max(len(said)-maxSaid, 0):]
+		stderr += output.Stderr
+		stderr = stderr[max(len(stderr)-maxStderr, 0):]
 	})
 	if !ready {
-		return fmt.Errorf("it %s, and said %q", d.cause, strings.TrimSpace(said))
+		return fmt.Errorf("it %s, and said %q", d.cause, strings.TrimSpace(stderr))
 	}
 	return nil
 }
@@ -162,7 +161,7 @@ func (d *driver) watch(ctx context.Context, grace time.Duration, begun, over <-c
 
 // collect reads until both streams have ended the execution, or the driver is gone.
 func (d *driver) collect(begin func(), emit func(Output)) (failure *Failure, finished bool) {
-	allowed := allowance{emit: emit}
+	allowed := outputLimit{emit: emit}
 	var begun, ended [2]bool
 	for !ended[standardOutput] || !ended[standardError] {
 		select {

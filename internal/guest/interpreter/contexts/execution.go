@@ -9,7 +9,7 @@ import (
 // Request is code to run.
 type Request struct {
 	Code string
-	// Env holds variables that last for this execution only.
+	// Env is variables that last for this execution only.
 	Env map[string]string
 }
 
@@ -21,14 +21,14 @@ func (r Request) check(language Language) error {
 			return fmt.Errorf("%w: %.64q cannot be the name of a variable", ErrInvalid, name)
 		}
 		if strings.ContainsRune(value, 0) {
-			return fmt.Errorf("%w: the variable %.64q holds a NUL", ErrInvalid, name)
+			return fmt.Errorf("%w: the variable %.64q has a NUL", ErrInvalid, name)
 		}
 	}
 	if size > MaxCode {
 		return fmt.Errorf("%w: code and variables are over %d MiB; pass large data in a file", ErrInvalid, MaxCode>>20)
 	}
 	if language == Bash && strings.ContainsRune(r.Code, 0) {
-		return fmt.Errorf("%w: bash code cannot hold a NUL", ErrInvalid)
+		return fmt.Errorf("%w: bash code cannot contain a NUL", ErrInvalid)
 	}
 	return nil
 }
@@ -39,7 +39,7 @@ func isIdentifier(name string) bool {
 }
 
 // Output is a piece of what an execution shows. Exactly one field is set. Text is
-// valid UTF-8, but is the code's own and may hold control characters.
+// valid UTF-8, but is the code's own and may contain control characters.
 type Output struct {
 	Stdout, Stderr string
 	Result         *Result
@@ -63,7 +63,7 @@ type Result struct {
 	JSON json.RawMessage `json:"json,omitempty"`
 	// Data is a table: a list of values for each column's name.
 	Data json.RawMessage `json:"data,omitempty"`
-	// Extra holds any other forms, by media type.
+	// Extra is any other forms, by media type.
 	Extra json.RawMessage `json:"extra,omitempty"`
 }
 
@@ -90,8 +90,8 @@ const (
 	TimedOut = "TimeoutError"
 )
 
-// allowance passes output on until MaxOutput is spent, and then says so once.
-type allowance struct {
+// outputLimit passes output on until MaxOutput is spent, and then says so once.
+type outputLimit struct {
 	emit  func(Output)
 	spent int
 }
@@ -99,7 +99,7 @@ type allowance struct {
 // perOutput is charged for each piece, so that their number is bounded too.
 const perOutput = 64
 
-func (a *allowance) pass(output Output, size int) {
+func (a *outputLimit) pass(output Output, size int) {
 	if a.spent > MaxOutput {
 		return
 	}
@@ -109,5 +109,5 @@ func (a *allowance) pass(output Output, size int) {
 	a.emit(output)
 }
 
-// note is a word of our own among the code's output.
+// note is a message of our own among the code's output.
 func note(text string) Output { return Output{Stderr: "glassroom: " + text + "\n"} }

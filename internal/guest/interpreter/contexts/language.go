@@ -30,7 +30,8 @@ func ParseLanguage(name string) (Language, error) {
 }
 
 func unsupported(name string) error {
-	return fmt.Errorf("%w: the language %.32q is unsupported; use python, javascript or bash, or run its program as a command", ErrInvalid, name)
+	return fmt.Errorf("%w: the language %.32q is unsupported; use python, javascript or bash, or run its program as a command",
+		ErrInvalid, name)
 }
 
 var (
@@ -47,15 +48,19 @@ var (
 func (l Language) program(tag string) (args []string, source string) {
 	switch l {
 	case Python:
-		load := fmt.Sprintf(`import sys; exec(compile(sys.stdin.buffer.read(%d), "<glassroom>", "exec"), {"__name__": "glassroom"})`, len(pythonDriver))
+		load := fmt.Sprintf(`import sys; exec(compile(sys.stdin.buffer.read(%d), "<glassroom>", "exec"), {"__name__": "glassroom"})`,
+			len(pythonDriver))
 		return []string{"python3", "-c", load, tag}, pythonDriver
 	case JavaScript:
 		// Node cannot move a descriptor, and children must not read the requests.
-		load := fmt.Sprintf(`{const b = Buffer.alloc(%d); for (let n = 0; n < b.length;) n += fs.readSync(3, b, n, b.length - n) || process.exit(1); `+
-			`vm.compileFunction(String(b), ["require", "load"], {filename: "<glassroom>"})(require, (name, options) => import(name, options))}`, len(javaScriptDriver))
+		load := fmt.Sprintf(`{const b = Buffer.alloc(%d); for (let n = 0; n < b.length;) `+
+			`n += fs.readSync(3, b, n, b.length - n) || process.exit(1); `+
+			`vm.compileFunction(String(b), ["require", "load"], {filename: "<glassroom>"})(require, (name, options) => import(name, options))}`,
+			len(javaScriptDriver))
 		return []string{"sh", "-c", `exec node -e "$1" "$2" 3<&0 </dev/null`, "sh", load, tag}, javaScriptDriver
 	default:
-		load := fmt.Sprintf(`LC_ALL=C read -r -N %d __glassroom_driver; eval "$__glassroom_driver"; eval "$__glassroom_loop"`, len(bashDriver))
+		load := fmt.Sprintf(`LC_ALL=C read -r -N %d __glassroom_driver; eval "$__glassroom_driver"; eval "$__glassroom_loop"`,
+			len(bashDriver))
 		return []string{"bash", "-c", load, "bash", tag}, bashDriver
 	}
 }

@@ -53,14 +53,14 @@ type item struct {
 	failure *Failure
 }
 
-// parser splits one stream into items. Between writes it holds less than a frame,
+// parser splits one stream into items. Between writes it keeps less than a frame,
 // and a message of at most MaxResult.
 type parser struct {
 	marker  []byte
 	stream  stream
 	deliver func(item)
 
-	held     []byte // what may be the start of a frame or of a character
+	pending  []byte // what may be the start of a frame or of a character
 	message  []byte
 	oversize bool
 	idle     bool // between executions, when output is dropped
@@ -74,8 +74,8 @@ func newParser(tag string, from stream, deliver func(item)) *parser {
 // Write never fails, so that a background process is not hurt by having no reader.
 func (p *parser) Write(data []byte) (int, error) {
 	rest := data
-	if len(p.held) > 0 {
-		rest = append(p.held, data...)
+	if len(p.pending) > 0 {
+		rest = append(p.pending, data...)
 	}
 	for !p.garbled {
 		at := bytes.Index(rest, p.marker)
@@ -100,7 +100,7 @@ func (p *parser) Write(data []byte) (int, error) {
 	if p.garbled {
 		rest, p.message = nil, nil
 	}
-	p.held = bytes.Clone(rest)
+	p.pending = bytes.Clone(rest)
 	return len(data), nil
 }
 

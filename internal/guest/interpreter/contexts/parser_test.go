@@ -35,8 +35,8 @@ func parse(t *testing.T, input string, size int) string {
 		if n, err := p.Write(piece); n != len(piece) || err != nil {
 			t.Fatalf("wrote %d, %v", n, err)
 		}
-		if len(p.held) >= maxFrame || len(p.message) > MaxResult {
-			t.Fatalf("holds %d and %d bytes", len(p.held), len(p.message))
+		if len(p.pending) >= maxFrame || len(p.message) > MaxResult {
+			t.Fatalf("holds %d and %d bytes", len(p.pending), len(p.message))
 		}
 	}
 	return said.String()

@@ -35,7 +35,8 @@ func main() {
 }
 
 // optionalMethod matches a getter or a deprecated method, and captures its name.
-var optionalMethod = regexp.MustCompile(`(?s)\n(?:// Deprecated:[^\n]*\nfunc \(\*?\w+\) |func \(x \*\w+\) )(Get\w+|\w*Descriptor)\(.*?\n}\n`)
+var optionalMethod = regexp.MustCompile(
+	`(?s)\n(?:// Deprecated:[^\n]*\nfunc \(\*?\w+\) |func \(x \*\w+\) )(Get\w+|\w*Descriptor)\(.*?\n}\n`)
 
 // dropUnused leaves out those that the daemon does not call, which are a quarter of the code.
 func dropUnused(code []byte) []byte {
