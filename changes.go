@@ -114,7 +114,7 @@ func (s State) withLayer(run *store.Run, work func(*workspace.Workspace) error) 
 	if err != nil {
 		return err
 	}
-	release, err := run.Hold()
+	release, err := run.Lock()
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,7 @@ const Version = 1
 // Kind says what an event is about.
 type Kind string
 
-// The kinds of event. Each comment names what Target holds.
+// The kinds of event. Each comment names what Target is.
 const (
 	RunStart    Kind = "run.start"    // the command
 	RunEnd      Kind = "run.end"      // nothing

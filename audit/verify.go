@@ -9,7 +9,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/record/chain"
 )
 
-// Integrity is what Verify found. The zero value vouches for nothing.
+// Integrity is what Verify found. The zero value proves nothing.
 type Integrity string
 
 // The findings.
@@ -29,7 +29,7 @@ const (
 type Report struct {
 	Integrity Integrity `json:"integrity"`
 	Run       string    `json:"run,omitempty"`
-	// Signed counts the lines, from the first, that a signature vouches for.
+	// Signed counts the lines, from the first, that a signature covers.
 	Signed int `json:"signed"`
 	// Unsigned counts the lines after those in an Unfinished record. An
 	// interrupted write leaves such lines, but so could anyone.
@@ -89,7 +89,7 @@ func (v *verifier) check(e Event, line []byte) {
 	case v.end != "":
 		v.fail(n, "line %d was added after the end of the run")
 	case e.Seq != uint64(n):
-		v.fail(n, fmt.Sprintf("line %%d holds event %d: lines were dropped, added or reordered", e.Seq))
+		v.fail(n, fmt.Sprintf("line %%d contains event %d: lines were dropped, added or reordered", e.Seq))
 	case n == 1 && e.Key != chain.FormatKey(v.key):
 		v.fail(n, "line %d names another key: the record is from another host, or was rewritten")
 	case e.Prev != v.prev.String():

@@ -89,7 +89,7 @@ func TestPolicyCheckAgreesWithRun(t *testing.T) {
 		"tools: {allow: [a, a]}":                                          "tools.allow[1]: \"a\" has a rule already",
 		"syscalls: {deny: [ptrce]}":                                       `p.yaml:2:19: syscalls.deny[0]: "ptrce" is not a system call; did you mean "ptrace"?`,
 		"audit: {encrypt_to: age1x}":                                      "p.yaml:2:21: audit.encrypt_to",
-		"network: {allow: a.test, ca: junk}":                              "p.yaml:2:30: network.ca[0]: " + h.Path("junk") + " holds no certificate",
+		"network: {allow: a.test, ca: junk}":                              "p.yaml:2:30: network.ca[0]: " + h.Path("junk") + " contains no certificate",
 		"network: {allow: {host: a.test, requests: {body_schema: junk}}}": "p.yaml:2:57: network.allow[0].requests[0].body_schema",
 		`secrets: {A: {from: "login:me", hosts: a.test}}`:                 "p.yaml:2:21: secrets.A.from: use login:claude",
 	} {

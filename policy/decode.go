@@ -252,7 +252,7 @@ func (d *decoder) decodeStruct(node *yaml.Node, v reflect.Value, key, entry stri
 	}
 }
 
-// splitHost reads a host that holds a port or is a pasted URL.
+// splitHost reads a host that contains a port or is a pasted URL.
 func (d *decoder) splitHost(node *yaml.Node, rule *HostRule, key string) {
 	short, err := ParseHostRule(rule.Host)
 	switch {
@@ -272,7 +272,7 @@ func (d *decoder) splitHost(node *yaml.Node, rule *HostRule, key string) {
 func keyHint(name, section string, known []string) string {
 	switch {
 	case strings.Contains(name, "\u00a0"):
-		return "it holds a no-break space, as pasted from a web page; retype the line"
+		return "it contains a no-break space, as pasted from a web page; retype the line"
 	case section == "network.allow" && strings.Contains(name, "."):
 		return fmt.Sprintf("write %[1]s:PORT without a space, or `host: %[1]s` with its settings below", name)
 	case strings.Contains(name, ".") && keys()[join(section, name)].doc != "":

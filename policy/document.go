@@ -75,7 +75,7 @@ func decodeText(data []byte) string {
 	return text
 }
 
-// jsonAsYAML mends what JSON allows and YAML does not: tabs before a value,
+// jsonAsYAML repairs what JSON allows and YAML does not: tabs before a value,
 // escaped slashes and escaped surrogate pairs.
 func jsonAsYAML(text string) string {
 	text = strings.ReplaceAll(text, "\t", " ")

@@ -13,7 +13,7 @@ import (
 // folders and the home exist besides.
 //
 // A file with the name of a credential is denied. It goes by names alone, so it cannot know
-// that a sandbox gets such a file as git has committed it, and none that holds a key.
+// that a sandbox gets such a file as git has committed it, and none that contains a key.
 func (r *Rules) File(name string, isDir, write bool) Decision {
 	name = path.Clean(name)
 	d, depth := deny(DefaultRule, "not shared with the sandbox"), -1

@@ -54,7 +54,7 @@ func (g *GraphQL) Check(body []byte, known func(name, value string) bool) Operat
 }
 
 // decideGraphQL applies the rules for a path that has any with graphql. They
-// hold for every method, since a server may take its operations from any.
+// apply to every method, since a server may take its operations from any.
 func (c Connection) decideGraphQL(d *RequestDecision, req Request, path urlPath, selects func(*requestRule) bool) {
 	g := &GraphQL{query: req.Query}
 	for _, host := range c.group {

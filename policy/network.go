@@ -3,7 +3,7 @@ package policy
 // Network is what the sandbox may reach, and what may reach it.
 type Network struct {
 	Allow []HostRule `json:"allow,omitempty"`
-	// Deny holds HOST, HOST:PORT, address and CIDR patterns. It beats Allow.
+	// Deny lists HOST, HOST:PORT, address and CIDR patterns. It beats Allow.
 	Deny     []string `json:"deny,omitempty"`
 	Unlisted Unlisted `json:"unlisted"`
 	// Methods, when not empty, is the only HTTP methods on any host.
@@ -12,7 +12,7 @@ type Network struct {
 	Rate Rate `json:"rate,omitzero"`
 	// Hosts gives names fixed addresses.
 	Hosts map[string]string `json:"hosts,omitempty"`
-	// CA holds PEM files of extra roots for checking upstream servers.
+	// CA lists PEM files of extra roots for checking upstream servers.
 	CA []string `json:"ca,omitempty"`
 	// Publish offers ports inside on the host's loopback.
 	Publish []PortMap `json:"publish,omitempty"`
@@ -41,7 +41,7 @@ const (
 )
 
 // HostRule allows a host. Of the rules that cover a host and port, those with
-// the most specific Host decide, and the restrictions of all of those hold.
+// the most specific Host decide, and the restrictions of all of those apply.
 type HostRule struct {
 	// Host is a name, an address, "*.suffix" or "*".
 	Host string `json:"host"`
@@ -81,7 +81,7 @@ const (
 )
 
 // RequestRule allows the requests that its Method, Path, Query and LinkedFrom
-// select. Its other fields are conditions, which hold even where a wider rule
+// select. Its other fields are conditions, which apply even where a wider rule
 // also allows the request.
 type RequestRule struct {
 	// Method is the methods selected. Empty selects all.
@@ -97,7 +97,7 @@ type RequestRule struct {
 	// named: in a redirect, a Link header or a Git LFS batch.
 	LinkedFrom string `json:"linked_from,omitempty"`
 
-	// GraphQL is a GraphQL document that holds every field which requests to
+	// GraphQL is a GraphQL document that contains every field which requests to
 	// Path may ask for. The documents of several rules add up.
 	GraphQL string `json:"graphql,omitempty"`
 	// RequireHeaders maps header names to patterns for their values.
@@ -118,7 +118,7 @@ type RequestRule struct {
 type GitRule struct {
 	// Repos are patterns such as acme/site or acme/*, without ".git".
 	Repos []string `json:"repos"`
-	// Push holds patterns of refs, in which * also spans "/", as in a refspec.
+	// Push lists patterns of refs, in which * also spans "/", as in a refspec.
 	// Empty allows fetching only.
 	Push []string `json:"push,omitempty"`
 	// Delete lets the refs in Push be deleted.

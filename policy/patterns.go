@@ -18,7 +18,7 @@ func (d *decoder) patterns(items []*yaml.Node, key string) (patterns []*yaml.Nod
 		}
 	}
 	for _, item := range patterns {
-		if slip := slipIn(item); slip != "" {
+		if slip := likelyMistake(item); slip != "" {
 			d.fail(item, key, "%.80q %s", item.Value, slip)
 		}
 	}
@@ -34,8 +34,8 @@ func linesOf(block *yaml.Node) (lines []*yaml.Node) {
 	return lines
 }
 
-// slipIn takes quotes for a sign that a pattern is meant as it stands.
-func slipIn(item *yaml.Node) string {
+// likelyMistake takes quotes for a sign that a pattern is meant as it stands.
+func likelyMistake(item *yaml.Node) string {
 	text, quoted := strings.TrimSpace(item.Value), item.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0
 	outsideBraces := text
 	if from, to := strings.IndexByte(text, '{'), strings.LastIndexByte(text, '}'); 0 <= from && from < to {

@@ -34,7 +34,7 @@ type Policy struct {
 	Workspace  Workspace  `json:"workspace"`
 	Filesystem Filesystem `json:"filesystem"`
 	Network    Network    `json:"network"`
-	// Secrets is keyed by the variable that holds the placeholder inside.
+	// Secrets is keyed by the variable that contains the placeholder inside.
 	Secrets   map[string]Secret `json:"secrets,omitempty"`
 	Commands  Commands          `json:"commands,omitzero"`
 	Syscalls  Syscalls          `json:"syscalls,omitzero"`
@@ -79,7 +79,7 @@ type Workspace struct {
 	// Path appears inside at the same path. Empty shares no folder.
 	Path string        `json:"path,omitempty"`
 	Mode WorkspaceMode `json:"mode"`
-	// Hide holds patterns as in .gitignore: the last to match wins, and one that
+	// Hide lists patterns as in .gitignore: the last to match wins, and one that
 	// starts with "!" exempts. Show beats Hide, but only a pattern with a slash
 	// reaches into a hidden folder. Credentials are hidden besides, unless exempt or shown.
 	Hide []string `json:"hide,omitempty"`
@@ -213,7 +213,7 @@ type Approvals struct {
 	Timeout Duration `json:"timeout,omitzero"`
 }
 
-// Guard holds the checks on what passes in and out.
+// Guard lists the checks on what passes in and out.
 type Guard struct {
 	ScrubOutput bool   `json:"scrub_output"`
 	ScreenInput Screen `json:"screen_input"`
@@ -237,7 +237,7 @@ type Audit struct {
 	Sinks []Sink     `json:"sinks,omitempty"`
 	// MaxSize ends the run when its record reaches it. Zero sets no bound.
 	MaxSize Size `json:"max_size"`
-	// EncryptTo holds age recipients.
+	// EncryptTo lists age recipients.
 	EncryptTo []string `json:"encrypt_to,omitempty"`
 }
 
@@ -256,7 +256,7 @@ type Sink struct {
 	// URL is http(s):// for otlp and webhook. For syslog it is udp://, tcp://,
 	// tls:// or unix://, and empty means the host's own syslog.
 	URL string `json:"url,omitempty"`
-	// Token is env:NAME, the caller's variable that holds a bearer token.
+	// Token is env:NAME, the caller's variable that contains a bearer token.
 	Token string `json:"token,omitempty"`
 }
 

@@ -30,7 +30,7 @@ func isScalar(t reflect.Type) bool {
 func checkText(node *yaml.Node) error {
 	switch {
 	case strings.ContainsRune(node.Value, '\ufffd'):
-		return errors.New("it holds bytes that are not UTF-8; save the file as UTF-8")
+		return errors.New("it contains bytes that are not UTF-8; save the file as UTF-8")
 	case node.Style == 0 && strings.IndexAny(node.Value, "\u2018\u2019\u201c\u201d\u201e") == 0:
 		return errors.New(`it starts with a curly quote, which YAML does not take for a quote; retype it as "`)
 	}

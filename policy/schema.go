@@ -29,7 +29,7 @@ func Schema() []byte {
 	s := schemaOf(reflect.TypeFor[Policy](), "")
 	s.Dialect, s.Title, s.Type = "https://json-schema.org/draft/2020-12/schema", "Glassroom policy", []string{"object"}
 	s.Properties["version"].Const = Version
-	data, _ := json.MarshalIndent(s, "", "  ") // it holds nothing that can fail to encode
+	data, _ := json.MarshalIndent(s, "", "  ") // it contains nothing that can fail to encode
 	return append(data, '\n')
 }
 

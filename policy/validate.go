@@ -117,7 +117,7 @@ func (p *Policy) checkSandbox(f *faults) {
 	f.require(!p.Emulate || p.Isolation == MicroVM, "emulate", "only a microVM can be emulated; remove this, or use isolation: microvm")
 	for _, name := range sortedKeys(p.Env) {
 		f.require(name != "" && !strings.ContainsAny(name, "= \t\n\x00"), "env."+name, "%q is not a variable name", name)
-		f.require(!strings.Contains(p.Env[name], "\x00"), "env."+name, "the value holds a NUL byte")
+		f.require(!strings.Contains(p.Env[name], "\x00"), "env."+name, "the value contains a NUL byte")
 		p.checkSecretRefs(f, "env."+name, p.Env[name])
 	}
 	f.require(!strings.ContainsAny(p.Jail.AppArmor, "\x00\n"), "jail.apparmor", "not a profile name")
@@ -172,7 +172,7 @@ func (p *Policy) checkSecrets(f *faults) {
 		// The text is not quoted back: it may be a pasted secret.
 		switch kind, where, _ := strings.Cut(secret.From, ":"); {
 		case secret.From == FromValue:
-			f.require(secret.Value != "", key+".from", "the value is missing; a file cannot hold one, so use env:, file: or the preset that made this secret")
+			f.require(secret.Value != "", key+".from", "the value is missing; a file cannot contain one, so use env:, file: or the preset that made this secret")
 		case !slices.Contains([]string{"env", "file", "command", "vault", "aws", "login"}, kind) || strings.TrimSpace(where) == "":
 			f.add(key+".from", "must say where the value is: env:NAME, file:PATH, command:LINE, vault:PATH#FIELD or aws:ID[#KEY]")
 		case kind == "file":

@@ -133,9 +133,9 @@ func (r RequestRule) check(f *faults, key string) {
 		case r.Path[0] != '/':
 			f.add(key+".path", "%q must start with /", r.Path)
 		case strings.Contains(r.Path, "?"):
-			f.add(key+".path", "%q holds a query; put parameters under query", r.Path)
+			f.add(key+".path", "%q contains a query; put parameters under query", r.Path)
 		case strings.Contains(r.Path, "{"):
-			f.add(key+".path", "%q holds braces, which are not special; write * for any one segment", r.Path)
+			f.add(key+".path", "%q contains braces, which are not special; write * for any one segment", r.Path)
 		case err != nil:
 			f.add(key+".path", "%v", err)
 		}

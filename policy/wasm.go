@@ -1,7 +1,7 @@
 package policy
 
 // checkWasm refuses what a WASI module cannot be given. Keys that only restrict
-// the network, such as network.deny and the budget, hold because it has none.
+// the network, such as network.deny and the budget, are met because it has none.
 func (p *Policy) checkWasm(f *faults) {
 	if p.Isolation != Wasm {
 		return

@@ -49,10 +49,10 @@ type Config struct {
 	Now     func() time.Time
 }
 
-// Upstream holds the caller's settings for reaching the network.
+// Upstream has the caller's settings for reaching the network.
 type Upstream struct {
 	Proxy upstream.ProxySettings
-	// RootFile holds roots that are trusted besides the system's.
+	// RootFile has roots that are trusted besides the system's.
 	RootFile string
 }
 
@@ -91,9 +91,9 @@ type Gateway struct {
 	proxy     *proxy.Proxy
 
 	// ctx ends at Cut, and every connection ends with it.
-	ctx context.Context
-	cut context.CancelFunc
-	era atomic.Pointer[era]
+	ctx   context.Context
+	cut   context.CancelFunc
+	epoch atomic.Pointer[epoch]
 
 	// sending counts the unread connections whose clients may have more to say,
 	// and relayed the writes made for them.
@@ -130,7 +130,7 @@ func New(config Config) (*Gateway, error) {
 		}
 	}
 	g.ctx, g.cut = context.WithCancel(context.Background())
-	g.era.Store(g.newEra(nil))
+	g.epoch.Store(g.newEpoch(nil))
 	return g, nil
 }
 

@@ -16,7 +16,7 @@ func (g *Gateway) ServeLocalhost(stream io.ReadWriteCloser, host string, port ui
 		return
 	}
 	defer g.active.Done()
-	ctx := g.era.Load().ctx
+	ctx := g.epoch.Load().ctx
 	route := g.config.Rules.Connect(host, port)
 	if g.ctx.Err() != nil {
 		route.Decision = refusal(cutReason)

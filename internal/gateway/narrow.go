@@ -16,22 +16,22 @@ type Narrowing interface {
 	Headers(host string) http.Header
 }
 
-// era is the time between two calls of Narrow. Its connections end with it.
-type era struct {
+// epoch is the time between two calls of Narrow. Its connections end with it.
+type epoch struct {
 	narrowing Narrowing // nil in the first
 	ctx       context.Context
 	end       context.CancelFunc
 }
 
-func (g *Gateway) newEra(n Narrowing) *era {
-	e := &era{narrowing: n}
+func (g *Gateway) newEpoch(n Narrowing) *epoch {
+	e := &epoch{narrowing: n}
 	e.ctx, e.end = context.WithCancel(g.ctx)
 	return e
 }
 
 // Narrow replaces the narrowing, and drops the connections made under the last.
 func (g *Gateway) Narrow(n Narrowing) {
-	last := g.era.Swap(g.newEra(n))
+	last := g.epoch.Swap(g.newEpoch(n))
 	if g.proxy != nil {
 		g.proxy.ForgetOrigins()
 	}
@@ -39,14 +39,14 @@ func (g *Gateway) Narrow(n Narrowing) {
 }
 
 func (g *Gateway) gate(host string, addr netip.Addr) policy.Decision {
-	if n := g.era.Load().narrowing; n != nil {
+	if n := g.epoch.Load().narrowing; n != nil {
 		return n.Gate(host, addr)
 	}
 	return policy.Decision{Verdict: policy.Allow}
 }
 
 func (g *Gateway) headers(host string) http.Header {
-	if n := g.era.Load().narrowing; n != nil {
+	if n := g.epoch.Load().narrowing; n != nil {
 		return n.Headers(host)
 	}
 	return nil

@@ -104,7 +104,7 @@ func TestUnusableFilesStopTheRun(t *testing.T) {
 		`{`:                                 "is not a JSON Schema",
 		`{"$ref": "https://no.test/x"}`:     "stands alone",
 		`{"$schema": "https://no.test/v1"}`: "only drafts",
-		`{}`:                                "holds no certificate",
+		`{}`:                                "contains no certificate",
 	} {
 		p, file := policy.Default(policy.Standard), writeFile(t, text)
 		p.Network.Allow = only(policy.RequestRule{BodySchema: file})

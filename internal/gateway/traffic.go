@@ -79,7 +79,7 @@ func (t traffic) TCP(attempt *link.Attempt) {
 	}
 	defer t.active.Done()
 
-	ctx := t.era.Load().ctx // taken before the decision, so that no Narrow comes between
+	ctx := t.epoch.Load().ctx // taken before the decision, so that no Narrow comes between
 	addr, port := attempt.To.Addr(), attempt.To.Port()
 	host, named := t.host(addr)
 	c := t.config.Rules.Connect(host, port)
@@ -126,7 +126,7 @@ func (g *Gateway) lookup(name, kind string) bool {
 	decision := g.config.Rules.Lookup(name)
 	switch host, _ := hostname.Canonical(name); {
 	case g.config.Secrets.DecoysIn(name, name):
-		decision = policy.Decision{Rule: "guard.decoys", Reason: "the name holds a decoy credential"}
+		decision = policy.Decision{Rule: "guard.decoys", Reason: "the name contains a decoy credential"}
 	case g.ctx.Err() != nil:
 		decision = refusal(cutReason)
 	case decision.Verdict != policy.Deny && host != name:

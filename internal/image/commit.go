@@ -14,7 +14,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
-// RootChanges is the file in a run's folder that holds what the run changed in
+// RootChanges is the file in a run's folder that contains what the run changed in
 // an ephemeral root: an overlay's upper folder as a tar archive.
 const RootChanges = "root.tar"
 
@@ -50,7 +50,7 @@ func checkCommittable(run store.Info) error {
 }
 
 func (s *Store) commit(ctx context.Context, run *store.Run, opts CommitOptions) (Info, error) {
-	release, err := run.Hold()
+	release, err := run.Lock()
 	if err != nil {
 		return Info{}, err
 	}
@@ -69,7 +69,7 @@ func (s *Store) commit(ctx context.Context, run *store.Run, opts CommitOptions) 
 	if err != nil {
 		return Info{}, err
 	}
-	base, err := s.hold(ctx, run.Info().ImageDigest)
+	base, err := s.lockImage(ctx, run.Info().ImageDigest)
 	if err != nil {
 		return Info{}, fmt.Errorf("find the image that it ran on: %w", err)
 	}

@@ -61,13 +61,13 @@ func Open(ctx context.Context, name string, opts Options) (*Root, error) {
 		return nil, err
 	}
 	s := NewStore(state)
-	img, err := s.hold(ctx, name)
+	img, err := s.lockImage(ctx, name)
 	if errors.Is(err, ErrNotFound) && !strings.HasPrefix(name, digestPrefix) {
 		pulled, pullErr := s.Pull(ctx, name, opts)
 		if pullErr != nil {
 			return nil, fmt.Errorf("%s is not among `glassroom image ls`, and it cannot be fetched: %w", name, pullErr)
 		}
-		img, err = s.hold(ctx, pulled.Digest)
+		img, err = s.lockImage(ctx, pulled.Digest)
 	}
 	if err != nil {
 		return nil, err

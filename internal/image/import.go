@@ -16,7 +16,7 @@ import (
 // ImportOptions says what to make of an imported file or folder.
 type ImportOptions struct {
 	Name     string
-	Select   string // which image, if the source holds several
+	Select   string // which image, if the source contains several
 	Progress Progress
 }
 
@@ -70,8 +70,8 @@ func (s *Store) importFolder(ctx context.Context, dir string, opts ImportOptions
 	if info, err := s.importSaved(ctx, dir, opts); !errors.Is(err, source.ErrNotSaved) {
 		return info, err
 	}
-	if holdsFolder(dir, s.state.Dir()) {
-		return Info{}, errors.New("it holds Glassroom's state folder, which no sandbox may see; import a folder that is only a root file system")
+	if containsFolder(dir, s.state.Dir()) {
+		return Info{}, errors.New("it contains Glassroom's state folder, which no sandbox may see; import a folder that is only a root file system")
 	}
 	r, w := io.Pipe()
 	defer r.Close()
@@ -79,7 +79,7 @@ func (s *Store) importFolder(ctx context.Context, dir string, opts ImportOptions
 	return s.importArchive(ctx, r, 0, opts)
 }
 
-func holdsFolder(outer, inner string) bool {
+func containsFolder(outer, inner string) bool {
 	want, _ := os.Stat(outer)
 	for ; ; inner = filepath.Dir(inner) {
 		if got, _ := os.Stat(inner); os.SameFile(want, got) {

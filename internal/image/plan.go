@@ -14,7 +14,7 @@ import (
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // plan describes the image as the root of a sandbox that caller starts.
-func (h *held) plan(caller Caller) (rootfs.Plan, error) {
+func (h *lockedImage) plan(caller Caller) (rootfs.Plan, error) {
 	tree, err := unpack.Open(h.root, unpack.Limits{})
 	if err != nil {
 		return rootfs.Plan{}, err
@@ -49,7 +49,7 @@ func (h *held) plan(caller Caller) (rootfs.Plan, error) {
 
 // uses reports whether the image's settings point into dir, as they do when its
 // tools are installed under /root. An empty home folder must not cover that.
-func (h *held) uses(dir string) bool {
+func (h *lockedImage) uses(dir string) bool {
 	values := []string{h.Dir}
 	for _, pair := range h.Env {
 		if name, value, _ := strings.Cut(pair, "="); name != "HOME" {

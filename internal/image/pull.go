@@ -46,7 +46,7 @@ func (s *Store) add(ctx context.Context, img *source.Image, name, origin string,
 		return Info{}, err
 	}
 	defer lock.Close()
-	if have, err := s.hold(ctx, img.Digest); err == nil {
+	if have, err := s.lockImage(ctx, img.Digest); err == nil {
 		defer have.release()
 		have.Names = []string{name}
 		return have.Info, s.change(ctx, func(names map[string]string) error {

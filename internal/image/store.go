@@ -38,7 +38,7 @@ var (
 	ErrInUse    = errors.New("a run is using it")
 )
 
-// Store holds a user's images. Many processes may use it at once.
+// Store keeps a user's images. Many processes may use it at once.
 type Store struct {
 	state  *store.Store
 	limits unpack.Limits
@@ -166,14 +166,14 @@ func notFound(text string) error {
 	return fmt.Errorf("%w: %.200s; `glassroom image ls` lists them", ErrNotFound, text)
 }
 
-// held is an image that cannot be removed until release is called.
-type held struct {
+// lockedImage is an image that cannot be removed until release is called.
+type lockedImage struct {
 	Info
 	root    string
 	release func()
 }
 
-func (s *Store) hold(ctx context.Context, text string) (*held, error) {
+func (s *Store) lockImage(ctx context.Context, text string) (*lockedImage, error) {
 	names, err := s.names()
 	if err != nil {
 		return nil, err
@@ -194,7 +194,7 @@ func (s *Store) hold(ctx context.Context, text string) (*held, error) {
 		lock.Close()
 		return nil, err
 	}
-	return &held{Info: info, root: filepath.Join(dir, "root"), release: func() { lock.Close() }}, nil
+	return &lockedImage{Info: info, root: filepath.Join(dir, "root"), release: func() { lock.Close() }}, nil
 }
 
 // List returns the stored images, newest first.

@@ -72,7 +72,7 @@ func (f fixture) image(content string) v1.Image {
 // open uses a stored image, and never pulls.
 func (f fixture) open(name string) *Root {
 	f.Helper()
-	img, err := f.hold(f.Context(), name)
+	img, err := f.lockImage(f.Context(), name)
 	it.Check(f, err)
 	defer img.release()
 	root, err := Open(f.Context(), name, f.opts)
@@ -432,7 +432,7 @@ func TestPlanReadsAccountsInsideTheImage(t *testing.T) {
 
 func TestHomeDoesNotCoverAnImagesTools(t *testing.T) {
 	for path, want := range map[string]string{"/usr/bin": "/root", "/root/.cargo/bin:/usr/bin": "/home/glassroom"} {
-		img := held{Info: Info{Env: []string{"PATH=" + path, "HOME=/root/x"}}, root: t.TempDir()}
+		img := lockedImage{Info: Info{Env: []string{"PATH=" + path, "HOME=/root/x"}}, root: t.TempDir()}
 		plan, err := img.plan(Caller{Home: "/root", IsRoot: true})
 		if err != nil || plan.Home != want || !slices.Contains(plan.Env, "HOME="+want) {
 			t.Errorf("PATH=%s: got %+v, %v", path, plan, err)

@@ -27,7 +27,7 @@ func readNames(dir string) ([]string, error) {
 func hasEntries(dir string) bool {
 	f, err := os.Open(dir)
 	if err != nil {
-		// A folder that cannot be read may hold anything.
+		// A folder that cannot be read may contain anything.
 		return !errors.Is(err, fs.ErrNotExist)
 	}
 	defer f.Close()

@@ -71,7 +71,7 @@ func (s *Store) ids(dir string) ([]string, error) {
 }
 
 // Newest returns the newest run that was started in cwd, or whose project
-// holds cwd, and that want accepts. A nil want accepts any.
+// contains cwd, and that want accepts. A nil want accepts any.
 func (s *Store) Newest(cwd string, want func(*Run) bool) (*Run, error) {
 	folders := foldersAround(cwd)
 	cwd = folders[0]
@@ -177,7 +177,7 @@ func (r *Run) recover(cleanUp func(*Run) error) error {
 	if !r.began() {
 		return r.erase()
 	}
-	release, err := r.Hold()
+	release, err := r.Lock()
 	if errors.Is(err, ErrBusy) {
 		return nil
 	}

@@ -10,7 +10,7 @@ import (
 // Format 1 has no Identity. It is read, and keeps its number when it is updated.
 const infoVersion = 2
 
-// storedInfo is Info on disk. JSON would mend a path that is not UTF-8, so such
+// storedInfo is Info on disk. JSON would alter a path that is not UTF-8, so such
 // a path is there as bytes too.
 type storedInfo struct {
 	Info

@@ -197,11 +197,11 @@ func (r *Run) DropOldHomes() error {
 			continue
 		}
 		old := &Run{ID: id, store: r.store}
-		release, holdErr := old.Hold()
-		if errors.Is(holdErr, ErrBusy) {
+		release, lockErr := old.Lock()
+		if errors.Is(lockErr, ErrBusy) {
 			continue
 		}
-		if holdErr == nil {
+		if lockErr == nil {
 			if !old.HasUnapplied() && !old.Info().Evidence && !old.Info().KeepsWorktree() {
 				err = errors.Join(err, old.dropHome())
 			}

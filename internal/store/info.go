@@ -60,7 +60,7 @@ type Info struct {
 	Worktrees []Worktree `json:"worktrees,omitempty"`
 	// Evidence marks a run that was contained. Nothing of it is dropped unasked.
 	Evidence bool `json:"evidence,omitempty"`
-	// EncryptTo holds the age recipients of what is kept, and Sealed says that
+	// EncryptTo lists the age recipients of what is kept, and Sealed says that
 	// it has been encrypted.
 	EncryptTo []string `json:"encrypt_to,omitempty"`
 	Sealed    bool     `json:"sealed,omitempty"`
@@ -105,7 +105,7 @@ const (
 // Live reports whether the run's sandbox exists.
 func (s State) Live() bool { return s == Running || s == Suspended }
 
-// Limit says how one limit of the policy is held.
+// Limit says how one limit of the policy is enforced.
 type Limit struct {
 	Name      string `json:"name"`
 	Value     string `json:"value"`

@@ -14,7 +14,7 @@ import (
 // KeySize is the length of each of the host's keys.
 const KeySize = 32
 
-// ErrDamagedKey is for a key file that holds something else.
+// ErrDamagedKey is for a key file that contains something else.
 var ErrDamagedKey = errors.New("damaged or in an unknown format")
 
 // LoadKey reads a key of the host, making it on first use. Its file begins with prefix.

@@ -12,7 +12,7 @@ import (
 const (
 	lockAlive  = iota // the supervisor, for the life of the run
 	lockUpdate        // whoever is rewriting run.json
-	lockHold          // whoever is working on a finished run's files
+	lockFiles         // whoever is working on a finished run's files
 )
 
 func (r *Run) lock(which int64, wait bool) (*filelock.File, error) {
@@ -42,10 +42,10 @@ func (r *Run) Alive() bool {
 	return locked || err != nil
 }
 
-// Hold reserves a run's files until release is called: rm, prune and other
-// holders fail with ErrBusy meanwhile. It reloads Info.
-func (r *Run) Hold() (release func(), err error) {
-	f, err := r.lock(lockHold, false)
+// Lock reserves a run's files until release is called: rm, prune and other
+// callers fail with ErrBusy meanwhile. It reloads Info.
+func (r *Run) Lock() (release func(), err error) {
+	f, err := r.lock(lockFiles, false)
 	if err != nil {
 		return nil, err
 	}

@@ -62,7 +62,7 @@ func (s *Store) followKey(key, dir string) error {
 // moveRuns moves the runs indexed under one path to another that matches them better.
 // It removes link, which led to them, unless one has to wait.
 func (s *Store) moveRuns(link, from, to string) error {
-	// A second command must not see half of the runs, or find them held.
+	// A second command must not see half of the runs, or find them locked.
 	lock, err := OpenLocked(s.Path("projects.lock"), 0)
 	if err != nil {
 		return err
@@ -85,7 +85,7 @@ func (s *Store) moveRuns(link, from, to string) error {
 	}
 	moved := map[string]bool{}
 	for _, r := range runs {
-		release, err := r.Hold()
+		release, err := r.Lock()
 		if err == nil {
 			err = r.Update(func(info *Info) { info.moveTo(to) })
 			release()
@@ -111,7 +111,7 @@ func (r *Run) MoveTo(path string) error {
 
 // Adopt makes the folder at path the project of a finished run, on the user's word.
 func (r *Run) Adopt(path string) error {
-	release, err := r.Hold()
+	release, err := r.Lock()
 	if err != nil {
 		return err
 	}

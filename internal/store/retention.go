@@ -92,7 +92,7 @@ func (r *Run) expire(keep time.Duration) error {
 	if !r.Expired(keep) {
 		return nil
 	}
-	// An undo may have brought its changes back before it was held.
+	// An undo may have brought its changes back before it was locked.
 	err := r.RemoveIf(func() error {
 		if !r.Expired(keep) {
 			return errNotExpired

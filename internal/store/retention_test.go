@@ -26,7 +26,7 @@ func TestRetention(t *testing.T) {
 	}
 	kept[in(Applied)] = true
 	check(t, lateApply.Update(func(info *Info) { info.Changes.State = Applied }))
-	release, err := held.Hold()
+	release, err := held.Lock()
 	check(t, err)
 	defer release()
 	allStay := func(when string) {

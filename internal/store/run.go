@@ -126,7 +126,7 @@ func (r *Run) release() {
 	}
 }
 
-// Store returns the store that holds the run.
+// Store returns the store that contains the run.
 func (r *Run) Store() *Store { return r.store }
 
 // Dir returns the run's folder.
@@ -246,7 +246,7 @@ func (r *Run) Update(change func(*Info)) error {
 	return r.reindex(info)
 }
 
-// Reopen makes Recover offer a finished run that the caller holds, should the
+// Reopen makes Recover offer a finished run that the caller has locked, should the
 // caller die before it calls Finish.
 func (r *Run) Reopen() error { return r.mark(r.liveMarker()) }
 
@@ -295,11 +295,11 @@ func (r *Run) unapplied(info Info) bool {
 	})
 }
 
-// Remove deletes a run that is not alive, whatever it holds. The creator of a
+// Remove deletes a run that is not alive, whatever it contains. The creator of a
 // run may also remove it in place of Finish.
 func (r *Run) Remove() error { return r.RemoveIf(func() error { return nil }) }
 
-// RemoveIf is Remove once check, called with the run held, has not objected.
+// RemoveIf is Remove once check, called with the run locked, has not objected.
 func (r *Run) RemoveIf(check func() error) error {
 	r.mu.Lock()
 	own := r.alive != nil
@@ -307,7 +307,7 @@ func (r *Run) RemoveIf(check func() error) error {
 	if !own && r.Alive() {
 		return fmt.Errorf("run %s is still running; `glassroom kill %[1]s` ends it", r.ID)
 	}
-	f, err := r.lock(lockHold, false)
+	f, err := r.lock(lockFiles, false)
 	if err != nil {
 		return ignoreMissing(err)
 	}

@@ -8,7 +8,7 @@ import (
 )
 
 // withSocketPath calls use with a short path for a socket in the run's folder.
-// A socket's address holds 108 bytes, and the state folder may lie deeper.
+// A socket's address takes 108 bytes, and the state folder may lie deeper.
 func (r *Run) withSocketPath(name string, use func(path string) error) error {
 	dir, err := os.Open(r.Dir())
 	if err != nil {

@@ -178,7 +178,7 @@ func TestThrowAwayHomes(t *testing.T) {
 	changed := finished(t, s, p, "home/f", "layer/1/upper/f")
 	evidence := finished(t, s, Info{Project: "/p", Evidence: true}, "home/f")
 	elsewhere := finished(t, s, Info{Project: "/q"}, "home/f")
-	release, err := held.Hold()
+	release, err := held.Lock()
 	check(t, err)
 	defer release()
 	if err := held.Remove(); !errors.Is(err, ErrBusy) {

@@ -202,7 +202,7 @@ func (w *Workspace) transact(record journal.Record) (skipped []journal.Step, err
 		return skipped, nil
 	}
 	if undoErr := j.Undo(site, func(journal.Step) bool { return false }); undoErr != nil {
-		return nil, fmt.Errorf("%w; putting the project back failed too (%w); mend the cause, then run `glassroom apply %s` or `glassroom undo %[3]s`", err, undoErr, w.run.ID)
+		return nil, fmt.Errorf("%w; putting the project back failed too (%w); fix the cause, then run `glassroom apply %s` or `glassroom undo %[3]s`", err, undoErr, w.run.ID)
 	}
 	return nil, fmt.Errorf("%w; the project is as it was", err)
 }

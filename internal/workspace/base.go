@@ -138,7 +138,7 @@ func (v *view) readBases() error {
 	return err
 }
 
-// resumeAfter takes up what earlier applies have left over.
+// resumeAfter picks up what earlier applies have left over.
 func (v *view) resumeAfter(journals []*journal.Journal, reopenConflicts bool) {
 	if len(journals) == 0 {
 		return

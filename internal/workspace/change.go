@@ -10,7 +10,7 @@ import (
 const (
 	conflictEdited  = "you changed it after the run began"
 	conflictDeleted = "you deleted it after the run began"
-	conflictStays   = "the folder that it replaces holds files that stay"
+	conflictStays   = "the folder that it replaces contains files that stay"
 )
 
 // Change is one path that the sandbox left different from the project.

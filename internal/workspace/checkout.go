@@ -103,9 +103,9 @@ func (r *Repo) workTree(member string) string {
 	return ""
 }
 
-// outOfSight reports whether the host has a worktree whose files no sandbox could see.
+// isUnsharedWorktree reports whether the host has a worktree whose files no sandbox could see.
 // Git inside takes it for one that was removed, and prunes it.
-func (r *Repo) outOfSight(member string) bool {
+func (r *Repo) isUnsharedWorktree(member string) bool {
 	path := r.workTree(member)
 	_, err := os.Lstat(path + "/.git")
 	return path != "" && err == nil && !subpath.Within(path, r.review.views[0].Path)

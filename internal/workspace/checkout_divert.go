@@ -49,7 +49,7 @@ func (c *Checkout) holdFiles() {
 	if c.Stays != "" {
 		tip := c.tip()
 		c.Branch = cmp.Or(tip.branch, tip.commit)
-		why = "it is not committed, and waits until you have taken up " + shortName(c.Branch)
+		why = "it is not committed, and waits until you have switched to or merged " + shortName(c.Branch)
 	}
 	for _, file := range c.ownFiles() {
 		file.checkout, file.Waits = c, why
@@ -108,7 +108,7 @@ func (c *Checkout) diversion() journal.Diversion {
 	return d
 }
 
-// waitForEarlier keeps what an earlier apply left over out of a checkout that has yet to take up the run's commits.
+// waitForEarlier keeps what an earlier apply left over out of a checkout that has yet to merge the run's commits.
 func (r *Review) waitForEarlier(journals []*journal.Journal) {
 	for _, j := range journals {
 		for _, d := range j.Diverted {
@@ -140,7 +140,7 @@ func (c *Checkout) waitFor(d journal.Diversion) {
 	if taken && operation == "" {
 		return
 	}
-	c.Stays, c.earlier = "you have yet to take up the run's commits from "+shortName(d.On), true
+	c.Stays, c.earlier = "you have yet to merge the run's commits from "+shortName(d.On), true
 	if operation != "" {
 		c.Stays = "you are in the middle of a " + operation
 	}

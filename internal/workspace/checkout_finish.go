@@ -10,7 +10,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
-// Finish is a shell command that takes up work which went to a branch.
+// Finish is a shell command that merges work which went to a branch.
 type Finish struct {
 	// Dir is the full path of the folder to run it in.
 	Dir     string `json:"dir"`
@@ -33,9 +33,9 @@ func (c *Checkout) finish(more bool) Finish {
 		first, steps = tip.commit, []string{"git switch " + target}
 	case own != "" && own != c.hostBranch() && c.elsewhere() == nil && r.refs.host.Value(own) != "":
 		first = r.refs.host.Value(own)
-		steps = []string{"git switch " + branchWord(own), c.takeUp(cmp.Or(c.branch(), &Ref{}), first, tip)}
+		steps = []string{"git switch " + branchWord(own), c.joinCommand(cmp.Or(c.branch(), &Ref{}), first, tip)}
 	default:
-		steps = []string{c.takeUp(cmp.Or(c.branch(), c.head(), &Ref{}), c.at.host.commit, tip)}
+		steps = []string{c.joinCommand(cmp.Or(c.branch(), c.head(), &Ref{}), c.at.host.commit, tip)}
 	}
 	way := c.clearWay(first, tip.commit)
 	steps = slices.Concat(
@@ -53,7 +53,7 @@ func (c *Checkout) finish(more bool) Finish {
 
 // finishBranch is finish for a branch that the run has only committed on, and that the user now has checked out.
 func (c *Checkout) finishBranch(ref *Ref) Finish {
-	command := c.takeUp(ref, ref.Old, position{branch: ref.Beside, commit: ref.aside()})
+	command := c.joinCommand(ref, ref.Old, position{branch: ref.Beside, commit: ref.aside()})
 	return Finish{Dir: c.path, Command: command, After: c.busyClause()}
 }
 
@@ -87,8 +87,8 @@ func withPaths(command string, paths []string) []string {
 	return []string{command}
 }
 
-// takeUp returns the git command that joins the run's commits on a ref, which end in tip, with those that end in onto.
-func (c *Checkout) takeUp(ref *Ref, onto string, tip position) string {
+// joinCommand returns the git command that joins the run's commits on a ref, which end in tip, with those that end in onto.
+func (c *Checkout) joinCommand(ref *Ref, onto string, tip position) string {
 	r, start, target := c.repo, c.at.base.commit, branchWord(cmp.Or(tip.branch, tip.commit))
 	if r.hash.IsID(ref.was) {
 		start = ref.was
@@ -96,8 +96,8 @@ func (c *Checkout) takeUp(ref *Ref, onto string, tip position) string {
 	// A merge would bring back the commits that either side has rewritten.
 	userKept := r.hash.IsID(start) && c.busy() != "rebase" && r.graph.From(onto).Has(start)
 	switch {
-	case ref.mendedFrom != "" && r.isLine(ref.mendedFrom, tip.commit):
-		return "git cherry-pick " + ref.mendedFrom[:12] + ".." + target
+	case ref.repairedFrom != "" && r.isLine(ref.repairedFrom, tip.commit):
+		return "git cherry-pick " + ref.repairedFrom[:12] + ".." + target
 	case start == "":
 		return "git merge --ff --autostash --allow-unrelated-histories " + target
 	case !userKept && r.isLine(start, tip.commit):

@@ -85,7 +85,7 @@ func (c *Checkout) baseIndex() (gitfile.Index, error) {
 				return parseIndex(data, nil, r.hash)
 			}
 		}
-		// An index that apply or undo wrote is no conflict, but may hold what the user staged during the run.
+		// An index that apply or undo wrote is no conflict, but may contain what the user staged during the run.
 		if e, _ := r.view.project.Stat(path); r.view.later(e.CTime) {
 			return nil, errBothChanged
 		}
@@ -120,7 +120,7 @@ func (c *Checkout) mergeIndex() (why string) {
 	}
 	paths := slices.Clone(x.paths)
 	for _, d := range committed {
-		paths = append(paths, x.host.Holder(d.Path))
+		paths = append(paths, x.host.CoveringPath(d.Path))
 	}
 	edits := map[string]gitfile.Index{}
 	for _, path := range paths {
@@ -163,8 +163,8 @@ func (m indexMerge) entries(path string) (gitfile.Index, error) {
 		in.run = older
 	}
 	runStaged, runResolved := run.Item()
-	swept := runStaged != in.run && m.swept(path, runStaged, ever)
-	userCommitted := in.base != in.host || in.run != to || swept
+	isOnlyFromUsersCommit := runStaged != in.run && m.isOnlyFromUsersCommit(path, runStaged, ever)
+	userCommitted := in.base != in.host || in.run != to || isOnlyFromUsersCommit
 	staged, resolved := host.Item()
 	if !userCommitted && (x.baseKnown && host.Equal(base) || !x.baseKnown && resolved && staged == in.host) {
 		return run, nil
@@ -183,7 +183,7 @@ func (m indexMerge) entries(path string) (gitfile.Index, error) {
 	if err != nil {
 		return nil, err
 	}
-	if intended := len(run) > 0 && run[0].Intended(); runResolved && !intended && !swept && (!x.baseKnown || !run.Equal(base)) {
+	if intended := len(run) > 0 && run[0].Intended(); runResolved && !intended && !isOnlyFromUsersCommit && (!x.baseKnown || !run.Equal(base)) {
 		if both, err := items(path, in.run, item, runStaged); err == nil {
 			item = both
 		}

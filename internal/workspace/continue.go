@@ -12,13 +12,13 @@ import (
 )
 
 // Continue gives a new run the unapplied changes and the throw-away home of an
-// earlier one, which the caller must not hold. If there are no such changes,
+// earlier one, which the caller must not have locked. If there are no such changes,
 // the layer is a fresh one.
 // With no roots, there is no layer and only the home is taken.
 //
 // From here on the new run has the only copy: finish it, never remove it.
 func Continue(run, earlier *store.Run, o Options) (*Workspace, error) {
-	release, err := earlier.Hold()
+	release, err := earlier.Lock()
 	if err != nil {
 		return nil, err
 	}
@@ -82,8 +82,8 @@ func (w *Workspace) handOver(run *store.Run, o Options) (*Workspace, error) {
 	}
 	// What was applied must show through from the project again, and what was
 	// hidden must not be taken for deleted.
-	restate := len(journals) > 0 || !slices.Equal(o.Hide, w.meta.Hide) || !slices.Equal(o.Show, w.meta.Show)
-	if err := w.ready(restate); err != nil {
+	flattenInto := len(journals) > 0 || !slices.Equal(o.Hide, w.meta.Hide) || !slices.Equal(o.Show, w.meta.Show)
+	if err := w.ready(flattenInto); err != nil {
 		return nil, err
 	}
 	for _, root := range w.Roots() {
@@ -109,7 +109,7 @@ func (w *Workspace) handOver(run *store.Run, o Options) (*Workspace, error) {
 
 // ready leaves the layer with no more than its unapplied changes and their
 // bases, in the present format. restate rewrites it whatever its format.
-func (w *Workspace) ready(restate bool) error {
+func (w *Workspace) ready(flattenInto bool) error {
 	r, err := w.look()
 	if err != nil {
 		return err
@@ -119,7 +119,7 @@ func (w *Workspace) ready(restate bool) error {
 		if len(v.orphans) > 0 {
 			return fmt.Errorf("run %s cannot be continued because of %s: %s", w.run.ID, v.orphans[0].Name(), v.orphans[0].Refused)
 		}
-		restate = restate || slices.ContainsFunc(v.changes, func(c *Change) bool { return c.idle })
+		flattenInto = flattenInto || slices.ContainsFunc(v.changes, func(c *Change) bool { return c.idle })
 	}
 	if i := slices.IndexFunc(r.Changes, func(c *Change) bool { return c.Waits != "" }); i >= 0 {
 		return fmt.Errorf("run %s cannot be continued yet, since %s", w.run.ID, r.Changes[i].Waits)
@@ -129,7 +129,7 @@ func (w *Workspace) ready(restate bool) error {
 			return err
 		}
 	}
-	if restate || w.meta.V < metaVersion || r.hasRedirects() {
+	if flattenInto || w.meta.V < metaVersion || r.hasRedirects() {
 		err = w.flatten(r)
 	} else {
 		err = r.dropUnchanged()

@@ -27,7 +27,7 @@ func (w *Workspace) flatten(r *Review) error {
 		next := v.Upper + ".next"
 		err := errors.Join(store.RemoveTree(next), os.Mkdir(next, 0o700))
 		if err == nil {
-			err = v.restate(next)
+			err = v.flattenInto(next)
 		}
 		if err == nil {
 			err = unix.Renameat2(unix.AT_FDCWD, next, unix.AT_FDCWD, v.Upper, unix.RENAME_EXCHANGE)
@@ -39,8 +39,8 @@ func (w *Workspace) flatten(r *Review) error {
 	return nil
 }
 
-// restater builds the upper folder that is to replace a view's.
-type restater struct {
+// flattener builds the upper folder that is to replace a view's.
+type flattener struct {
 	*view
 	next *tree.Tree
 	top  tree.Entry
@@ -49,8 +49,8 @@ type restater struct {
 	copied bool
 }
 
-func (v *view) restate(path string) (err error) {
-	s := &restater{view: v}
+func (v *view) flattenInto(path string) (err error) {
+	s := &flattener{view: v}
 	if s.next, err = tree.Open(path); err != nil {
 		return err
 	}
@@ -82,7 +82,7 @@ func (v *view) restate(path string) (err error) {
 	return err
 }
 
-func (s *restater) addChanges() (err error) {
+func (s *flattener) addChanges() (err error) {
 	covered := "" // the last path that stands for all below it
 	for _, c := range s.changes {
 		if c.Path == "" || c.Skipped() || c.idle || covered != "" && subpath.Within(c.Path, covered) || !layer.ValidPath(c.Path) || s.inGitState(c.Path) {
@@ -98,7 +98,7 @@ func (s *restater) addChanges() (err error) {
 			}
 			continue
 		case c.unread:
-			// It stays refused, but what it holds is not lost.
+			// It stays refused, but what it contains is not lost.
 			if s.upper.Kind(c.Path) == tree.File || slices.Contains(s.orphans, c) {
 				err = s.linkAll(c.Path)
 			}
@@ -118,7 +118,7 @@ func (s *restater) addChanges() (err error) {
 	return nil
 }
 
-func (s *restater) addGitState(state *gitUnit) error {
+func (s *flattener) addGitState(state *gitUnit) error {
 	paths, err := s.entriesOf(state)
 	for _, dir := range state.dirs {
 		marks, markErr := s.marks(dir)
@@ -131,7 +131,7 @@ func (s *restater) addGitState(state *gitUnit) error {
 }
 
 // folder makes a folder and those above it.
-func (s *restater) folder(dir string) error {
+func (s *flattener) folder(dir string) error {
 	if _, made := s.modes[dir]; made {
 		return nil
 	}
@@ -150,7 +150,7 @@ func (s *restater) folder(dir string) error {
 	return s.mkdir(dir, now.Mode, layer.Marks{Implied: true})
 }
 
-func (s *restater) mkdir(dir string, mode uint32, marks layer.Marks) error {
+func (s *flattener) mkdir(dir string, mode uint32, marks layer.Marks) error {
 	s.modes[dir] = mode
 	if err := s.next.Mkdir(dir, 0o700); err != nil {
 		return err
@@ -158,7 +158,7 @@ func (s *restater) mkdir(dir string, mode uint32, marks layer.Marks) error {
 	return s.mark(dir, marks)
 }
 
-func (s *restater) mark(dir string, marks layer.Marks) error {
+func (s *flattener) mark(dir string, marks layer.Marks) error {
 	return s.next.With(dir, func(fd int) (err error) {
 		// A sandbox that root started may own its layer under another id.
 		_ = unix.Fchown(fd, int(s.top.UID), int(s.top.GID))
@@ -177,7 +177,7 @@ func (s *restater) mark(dir string, marks layer.Marks) error {
 }
 
 // linkAll carries over an entry of the layer, and all below it, as it is.
-func (s *restater) linkAll(path string) error {
+func (s *flattener) linkAll(path string) error {
 	e, err := s.upper.Stat(path)
 	switch {
 	case err != nil || e.Kind == tree.Special || !layer.ValidPath(path):

@@ -12,7 +12,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
-// bulk is what a folder holds, if a summary may stand for it.
+// bulk is what a folder contains, if a summary may stand for it.
 type bulk int
 
 const (
@@ -37,7 +37,7 @@ var (
 // fewOutputs is how many files a build may change or delete and still have each shown.
 const fewOutputs = 20
 
-// bulkAt says what a folder holds, if none above it is bulk. One with tracked files in it is none.
+// bulkAt says what a folder contains, if none above it is bulk. One with tracked files in it is none.
 func (v *view) bulkAt(dir string) (kind bulk) {
 	parent, name := subpath.Split(dir)
 	either := func(file string) bool { return v.now(file).Kind == tree.File || v.project.Kind(file) == tree.File }

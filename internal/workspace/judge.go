@@ -56,8 +56,8 @@ func (v *view) judgeEdit(path string, inGit bool, e Edit, linked aliases) (findi
 		if judge := risk.ByContent(name); judge != nil && e.After.Kind != tree.Dir && !deleted {
 			note(e.byContent(judge))
 		}
-		// Git needs little more than a HEAD to obey the settings beside it.
-		if parent, folder := subpath.Split(dir); risk.Steers(name) && v.hasHead(dir) || strings.EqualFold(folder, "hooks") && v.hasHead(parent) {
+		// Git needs little more than a HEAD to act on the settings beside it.
+		if parent, folder := subpath.Split(dir); risk.CanRunPrograms(name) && v.hasHead(dir) || strings.EqualFold(folder, "hooks") && v.hasHead(parent) {
 			hold("it is in a git repository, whose settings can run programs")
 		}
 	} else if name == "config" && !deleted {

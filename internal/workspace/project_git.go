@@ -31,7 +31,7 @@ func newProjectGit(project *tree.Tree) *projectGit {
 	return &projectGit{project: project, repos: map[string]*workTree{}, rules: map[string]gitfile.Rules{}}
 }
 
-// around returns the innermost work tree that holds a folder. In a project with no repository, its git folders are empty.
+// around returns the innermost work tree that contains a folder. In a project with no repository, its git folders are empty.
 func (g *projectGit) around(dir string) *workTree {
 	t := g.repos[dir]
 	switch {

@@ -61,9 +61,9 @@ func (r *Repo) path(rel string) string { return subpath.Join(r.Dir, rel) }
 
 func (r *Repo) refuse(why string) { r.Refused = cmp.Or(r.Refused, why) }
 
-// sortOutGit divides the changes into files and repositories. Whatever in a git
+// splitFilesAndRepos divides the changes into files and repositories. Whatever in a git
 // folder is not plain data stays a file, and is held.
-func (v *view) sortOutGit(review *Review) (files []*Change, repos []*Repo) {
+func (v *view) splitFilesAndRepos(review *Review) (files []*Change, repos []*Repo) {
 	owners := map[string]*Repo{}
 	var repoOf func(dir string) *Repo
 	repoOf = func(dir string) *Repo {
@@ -144,7 +144,7 @@ func (r *Repo) claim(c *Change) bool {
 	switch {
 	case c.Refused != "":
 		return false
-	case c.Deleted() && member != "" && hasHead("") && !hasHead(member) && r.outOfSight(member):
+	case c.Deleted() && member != "" && hasHead("") && !hasHead(member) && r.isUnsharedWorktree(member):
 		return true
 	case !hasHead("") || !hasHead(member):
 		if c.hold("it is part of a git repository or worktree that is being deleted"); !c.Deleted() {

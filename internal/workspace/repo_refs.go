@@ -40,8 +40,8 @@ type Ref struct {
 
 	// was is the value that the run began with, and to the one that the project is to get.
 	was, to string
-	// mended, if set, stands in for New in a conflict. It ends the commits that Repo.mend has made on top of mendedFrom.
-	mended, mendedFrom string
+	// repaired, if set, stands in for New in a conflict. It ends the commits that Repo.repair has made on top of repairedFrom.
+	repaired, repairedFrom string
 	// stashes is the list that the project is to get, and tips are the commits that the ref brings.
 	stashes []gitfile.LogEntry
 	tips    []string
@@ -194,7 +194,7 @@ func (ref *Ref) hold(why string) {
 }
 
 // aside returns the value that Beside gets.
-func (ref *Ref) aside() string { return cmp.Or(ref.mended, ref.New) }
+func (ref *Ref) aside() string { return cmp.Or(ref.repaired, ref.New) }
 
 // nameBesides names the refs that keep the sandbox's side of conflicts.
 func (r *Repo) nameBesides() {

@@ -58,16 +58,16 @@ func (r *Repo) replayOnUsers(ref *Ref, pinned map[string]string) error {
 	if err != nil {
 		return err
 	}
-	if mended, err := r.mend(ref, &l); err != nil {
+	if repaired, err := r.repair(ref, &l); err != nil {
 		return err
-	} else if !mended && l.start == ref.Old {
+	} else if !repaired && l.start == ref.Old {
 		ref.Conflict = ""
 		return nil
 	}
 	return r.replay(ref, l, ref.Old)
 }
 
-// replayInPlace mends the commits of a ref that only the run has moved, if they need that.
+// replayInPlace repairs the commits of a ref that only the run has moved, if they need that.
 func (r *Repo) replayInPlace(ref *Ref, pinned map[string]string) error {
 	if r.New || ref.Count == 0 || ref.Count > maxReplayed {
 		return nil
@@ -76,7 +76,7 @@ func (r *Repo) replayInPlace(ref *Ref, pinned map[string]string) error {
 	if err != nil {
 		return err
 	}
-	if mended, err := r.mend(ref, &l); !mended {
+	if repaired, err := r.repair(ref, &l); !repaired {
 		return err
 	}
 	return r.replay(ref, l, l.start)

@@ -73,7 +73,7 @@ func (r *Repo) settle(pinned map[string]string) {
 			}
 		case ref.Conflict == "" && (isBranch(ref.Name) || isHead(ref.Name)):
 			if err := r.replayInPlace(ref, pinned); err != nil {
-				ref.Conflict = "the run's commits lack what you committed while it had the files, and cannot be mended: " + err.Error()
+				ref.Conflict = "the run's commits lack what you committed while it had the files, and cannot be repaired: " + err.Error()
 			}
 		}
 		if isBranch(ref.Name) && ref.arrives() && r.hash.IsID(ref.Old) && r.hash.IsID(ref.to) {

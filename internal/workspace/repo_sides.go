@@ -115,7 +115,7 @@ func (r *Repo) openSides() bool {
 	return r.refs.host != nil
 }
 
-// baseValue returns what a ref held when the run began, or gitfile.Unreadable.
+// baseValue returns what a ref was when the run began, or gitfile.Unreadable.
 func (r *Repo) baseValue(name string) string {
 	v, value := r.view, r.refs.base.Value(name)
 	if r.state != nil || v.bases[r.path(name)] != nil || v.project.Kind(r.path(name)) == tree.File || value == "" {

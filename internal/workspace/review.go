@@ -164,7 +164,7 @@ func (w *Workspace) Review() (*Review, error) {
 	// But a flat layer lacks some of what is refused, which the user has yet to see.
 	refused := slices.ContainsFunc(r.Changes, func(c *Change) bool { return c.Refused != "" })
 	if r.hasRedirects() && !refused && w.finished() == nil && !w.run.Info().Evidence {
-		if release, err := w.run.Hold(); err == nil {
+		if release, err := w.run.Lock(); err == nil {
 			defer release()
 			r.Close()
 			if r, err = w.reviewFlat(); err == nil {
@@ -177,7 +177,7 @@ func (w *Workspace) Review() (*Review, error) {
 	return w.detail(r, nil)
 }
 
-// reviewFlat reviews a layer that does not depend on the project. The caller must hold the run.
+// reviewFlat reviews a layer that does not depend on the project. The caller must have locked the run.
 func (w *Workspace) reviewFlat() (*Review, error) {
 	r, err := w.look()
 	if err != nil || !r.hasRedirects() {
@@ -234,7 +234,7 @@ func (w *Workspace) look() (*Review, error) {
 		}
 	}
 	for _, v := range r.views {
-		files, repos := v.sortOutGit(r)
+		files, repos := v.splitFilesAndRepos(r)
 		for _, c := range files {
 			v.judge(c, r.linked)
 			if state := v.gitStateOf(c.Path); state != nil {

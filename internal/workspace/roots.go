@@ -54,7 +54,7 @@ func ownGitDir(project *tree.Tree) (string, error) {
 	return pointer(project, ".git", "gitdir: ")
 }
 
-// pointer resolves the path that a file holds after prefix.
+// pointer resolves the path that a file contains after prefix.
 func pointer(t *tree.Tree, name, prefix string) (string, error) {
 	data, err := t.Read(name, maxSmallFile)
 	if err != nil {
@@ -62,7 +62,7 @@ func pointer(t *tree.Tree, name, prefix string) (string, error) {
 	}
 	path, ok := strings.CutPrefix(strings.TrimRight(string(data), "\r\n"), prefix)
 	if !ok || path == "" {
-		return "", fmt.Errorf("%s holds no path", name)
+		return "", fmt.Errorf("%s contains no path", name)
 	}
 	return resolve(t.Path, path)
 }
@@ -79,7 +79,7 @@ func outsideGitDir(project *tree.Tree) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// A git folder in the project is shared already, and vouches for nothing.
+	// A git folder in the project is shared already, and proves nothing.
 	if subpath.Within(path, project.Path) {
 		return "", nil
 	}
@@ -91,7 +91,7 @@ func outsideGitDir(project *tree.Tree) (string, error) {
 	if dir.Kind("commondir") != tree.None {
 		common, _ := pointer(dir, "commondir", "")
 		if back, _ := pointer(dir, "gitdir", ""); back != filepath.Join(project.Path, ".git") {
-			return "", errors.New("it does not list this folder as its worktree; `git worktree repair` mends one that has moved")
+			return "", errors.New("it does not list this folder as its worktree; `git worktree repair` fixes one that has moved")
 		}
 		if filepath.Dir(path) != filepath.Join(common, "worktrees") {
 			return "", errors.New("it is not laid out as git lays out a worktree")

@@ -347,7 +347,7 @@ func (v *view) scanSubfolder(parent folder, name string, c *Change, movedIn bool
 	mark := len(v.changes)
 	err := v.scanFolder(f)
 	c.Implied = len(v.changes) > mark && c.Old.Kind == tree.None
-	if len(v.changes) == mark && (asFound || !v.wanted(c.Path) || v.holdsOnlyCaches(c, name)) {
+	if len(v.changes) == mark && (asFound || !v.wanted(c.Path) || v.containsOnlyCaches(c, name)) {
 		v.changes = v.changes[:mark-1]
 	}
 	return err

@@ -24,8 +24,8 @@ func (v *view) dropsCache(c *Change) bool {
 	return !v.runIndex.Has(c.Path) && (c.Old.Kind == tree.None || !v.git.tracked(c.Path))
 }
 
-// holdsOnlyCaches reports whether a new folder with no changes in it is there only for caches, as Vitest makes node_modules.
-func (v *view) holdsOnlyCaches(c *Change, name string) bool {
+// containsOnlyCaches reports whether a new folder with no changes in it is there only for caches, as Vitest makes node_modules.
+func (v *view) containsOnlyCaches(c *Change, name string) bool {
 	if c.Old.Kind != tree.None {
 		return false
 	}

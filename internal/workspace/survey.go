@@ -64,7 +64,7 @@ func SurveyRoot(root string, hiding *judge.Judge, skip func(path string) bool, g
 		inGit := folder == ".git" || guard != nil && slices.Contains(guard.GitDirs, dir)
 		if guard != nil && (f.Kind == tree.File || f.Kind == tree.Dir) {
 			covered := guard.Covers(f.Path) && (dir == "" || !guard.Covers(dir))
-			if covered || inGit && risk.Steers(name) || name == ".git" && f.Kind == tree.File {
+			if covered || inGit && risk.CanRunPrograms(name) || name == ".git" && f.Kind == tree.File {
 				note(&s.Protected, f.Path)
 			}
 		}
@@ -232,7 +232,7 @@ func directFinding(f found, inGit bool) (risk.Finding, risk.ContentJudge) {
 		return risk.Finding{}, risk.OfGitConfig
 	case folder == "hooks":
 		return risk.InGitDir("hooks/" + name), nil
-	case risk.Steers(name) || name == "git-rebase-todo":
+	case risk.CanRunPrograms(name) || name == "git-rebase-todo":
 		return risk.InGitDir(name), nil
 	}
 	return risk.Finding{}, nil

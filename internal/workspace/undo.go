@@ -89,7 +89,7 @@ func (w *Workspace) Undo(keepEdits bool) (undone Undone, err error) {
 	}
 	for _, j := range slices.Backward(journals) {
 		if err := w.undoJournal(j, site, edited); err != nil {
-			return Undone{}, fmt.Errorf("%w; mend the cause, then run `glassroom undo %s` again", err, w.run.ID)
+			return Undone{}, fmt.Errorf("%w; fix the cause, then run `glassroom undo %s` again", err, w.run.ID)
 		}
 	}
 	if w.settled() {

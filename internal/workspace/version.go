@@ -84,7 +84,7 @@ func (c *Change) baseVersion() Version {
 	return v
 }
 
-// Edit returns the run's own change, which never holds the reverse of the user's.
+// Edit returns the run's own change, which never contains the reverse of the user's.
 // Where the start of a conflict is not known, it is the making of the file beside.
 func (c *Change) Edit() Edit {
 	from := c

@@ -26,7 +26,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
 
-// What a run's layer folder holds besides its upper and work folders.
+// What a run's layer folder contains besides its upper and work folders.
 const (
 	metaFile    = "layer.json"
 	metaVersion = 2
@@ -53,7 +53,7 @@ type Options struct {
 type Root struct{ Path, Upper, Work string }
 
 // Workspace is the layer of one run. Whoever changes that of a finished run
-// must hold the run.
+// must have locked the run.
 type Workspace struct {
 	run  *store.Run
 	meta meta
@@ -78,7 +78,7 @@ type meta struct {
 }
 
 type rootMeta struct {
-	Path []byte `json:"path"` // a string would be mended into UTF-8
+	Path []byte `json:"path"` // a string would be forced into UTF-8
 	Mode uint32 `json:"mode"`
 }
 
@@ -268,11 +268,11 @@ func (w *Workspace) remember(projects []*tree.Tree, places []journal.Place) erro
 func (w *Workspace) Has(path string) bool {
 	return slices.ContainsFunc(w.Roots(), func(root Root) bool {
 		rel, inside := subpath.Rel(path, root.Path)
-		return inside && root.holds(rel)
+		return inside && root.contains(rel)
 	})
 }
 
-func (r Root) holds(path string) bool {
+func (r Root) contains(path string) bool {
 	upper, err := tree.Open(r.Upper)
 	if err != nil {
 		return false

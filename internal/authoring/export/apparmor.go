@@ -76,7 +76,7 @@ func (x *exporter) apparmor() (string, error) {
 		if !slices.ContainsFunc(write, func(other string) bool { return project.Contains(path, other) }) {
 			rule("deny %s wl", armorTree(path))
 		} else if project.Contains("/tmp", path) || slices.ContainsFunc(write, func(other string) bool { return project.Contains(other, path) }) {
-			x.unenforced(true, path, "it is writable, since it both lies in and holds a writable folder")
+			x.unenforced(true, path, "it is writable, since it is inside one writable folder and contains another")
 		}
 	}
 	for _, path := range write {

@@ -17,13 +17,13 @@ import (
 // Formats lists the targets.
 func Formats() []string { return []string{"docker", "seccomp", "apparmor", "kubernetes"} }
 
-// Options holds what a policy does not say.
+// Options are what a policy does not say.
 type Options struct {
 	// Name names the profile or the Job.
 	Name string
 	// Command is what the container runs. Empty leaves it to the image.
 	Command []string
-	// Path holds the folders in which names of commands are looked up.
+	// Path lists the folders in which names of commands are looked up.
 	Path []string
 }
 

@@ -35,7 +35,7 @@ func (x *exporter) kubernetes() (string, error) {
 	x.tighter(x.hasWorkspace() || len(x.Filesystem.Read)+len(x.Filesystem.Write) > 0, "workspace, filesystem", "no host folder is shared; put the project in the image")
 	x.tighter(x.User == policy.UserRoot, "user", "the workload is not root")
 	x.tighter(x.Filesystem.Root == policy.RootEphemeral, "filesystem.root", "the root is read-only")
-	x.unenforced(true, "network", "the NetworkPolicy holds only if the cluster's network plugin enforces it")
+	x.unenforced(true, "network", "the NetworkPolicy works only if the cluster's network plugin enforces it")
 	x.unenforced(x.Filesystem.NoExec, "filesystem.noexec", "programs run from the scratch folders")
 	x.unenforced(x.Commands.Restricted(), "commands", "any command runs; see the apparmor export")
 	x.unenforced(true, "syscalls", "the runtime's default filter applies; install the seccomp export on the nodes as a Localhost profile")

@@ -104,7 +104,7 @@ func New(closed *policy.Policy, options Options) (*Learner, error) {
 	}, err
 }
 
-// fits reports whether a map may hold a key.
+// fits reports whether a map may take a key.
 func fits[K comparable, V any](l *Learner, m map[K]V, key K, most int) bool {
 	_, known := m[key]
 	l.overflow = l.overflow || !known && len(m) >= most

@@ -26,7 +26,7 @@ func (r Result) File(options policy.ParseOptions) []byte {
 	base.Version, base.Level = 0, policy.Standard
 	comments := map[string]string{
 		"use":             "Presets; \"glassroom policy show\" prints what they add.",
-		"filesystem.read": "Read-only. Check that none holds a credential.",
+		"filesystem.read": "Read-only. Check that none contains a credential.",
 		"network.allow":   "In paths, * is one segment and ** is any number of them.",
 		"commands.allow":  "An interpreter here can do whatever the sandbox may.",
 		"limits":          "Learned limits are at least four times what was measured.",

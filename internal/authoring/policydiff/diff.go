@@ -103,7 +103,7 @@ type gains struct {
 	from, to side
 	reversed bool
 	changes  []Change
-	// judged holds the keys that have been compared by their meaning.
+	// judged has the keys that have been compared by their meaning.
 	judged map[string]bool
 }
 

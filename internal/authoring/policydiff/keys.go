@@ -28,7 +28,7 @@ func (g *gains) files() {
 	a, b := g.from, g.to
 	ranked(g, "workspace.mode", a.Workspace.Mode, b.Workspace.Mode,
 		policy.WorkspaceNone, policy.WorkspaceReadOnly, policy.WorkspaceReview, policy.WorkspaceDirect)
-	// A hide pattern holds only against the exemptions that come before it.
+	// A hide pattern applies only against the exemptions that come before it.
 	g.judge("workspace.hide")
 	for i, pattern := range a.Workspace.Hide {
 		if !strings.HasPrefix(pattern, "!") && !stillHides(pattern, a.Workspace.Hide[i:], b.Workspace.Hide) {

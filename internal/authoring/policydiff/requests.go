@@ -59,7 +59,7 @@ func requestGains(old, now hostRules) (gains []string) {
 		})
 		reach := rule
 		if rule.GraphQL != "" {
-			reach.Method = nil // it holds for every method
+			reach.Method = nil // it applies for every method
 		}
 		reachable := len(now.git) > 0 || slices.ContainsFunc(now.requests, func(other policy.RequestRule) bool {
 			return !disjoint(reach, other)

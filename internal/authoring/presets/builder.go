@@ -78,7 +78,7 @@ func (b *builder) ownRules(host string) []policy.HostRule {
 
 // endpoint is a server as the sandbox reaches it.
 type endpoint struct {
-	// url has no user information; user holds that.
+	// url has no user information; user has that.
 	url  url.URL
 	user *url.Userinfo
 	// rule has the host and port.
@@ -98,7 +98,7 @@ const loopbackName = "host.glassroom.internal"
 func (b *builder) endpoint(address string) (endpoint, error) {
 	u, err := url.Parse(strings.TrimSpace(address))
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" {
-		// The address is not quoted back: it may hold a password.
+		// The address is not quoted back: it may contain a password.
 		return endpoint{}, errors.New("a configured address is not an http:// or https:// URL")
 	}
 	e := endpoint{url: *u, user: u.User}

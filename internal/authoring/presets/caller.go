@@ -19,7 +19,7 @@ import (
 
 // Caller is the user whose tools and keys the presets go by.
 type Caller struct {
-	// Env holds the caller's NAME=VALUE pairs.
+	// Env has the caller's NAME=VALUE pairs.
 	Env  []string
 	Home string
 	// Project is the project's folder, free of symbolic links, or empty.
@@ -175,7 +175,7 @@ func (c Caller) netrc(host string) (login, password string) {
 	return login, password
 }
 
-// settings reads lines of key=value into a map, over what it holds. A key in a
+// settings reads lines of key=value into a map, over what it contains. A key in a
 // [section] is prefixed with "section.", and an indented line that follows a
 // key continues its value.
 func settings(into map[string]string, text string) {

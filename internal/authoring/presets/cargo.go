@@ -93,7 +93,7 @@ func (c Caller) cargoConfig() (cargoConfig, error) {
 	var config, credentials cargoConfig
 	for name, into := range map[string]*cargoConfig{"config": &config, "credentials": &credentials} {
 		if toml.Unmarshal([]byte(cmp.Or(c.read(home, name), c.read(home, name+".toml"))), into) != nil {
-			return config, fmt.Errorf("%s.toml in %s cannot be read; mend it until cargo accepts it", name, home)
+			return config, fmt.Errorf("%s.toml in %s cannot be read; fix it until cargo accepts it", name, home)
 		}
 	}
 	for _, pair := range c.Env {

@@ -60,7 +60,7 @@ func codex(b *builder) error {
 	_ = json.Unmarshal([]byte(b.read(dir, "auth.json")), &host) // what cannot be read is no login
 	var options codexOptions
 	if toml.Unmarshal([]byte(b.read(dir, "config.toml")), &options) != nil {
-		return fmt.Errorf("config.toml in %s cannot be read; mend it until codex accepts it", dir)
+		return fmt.Errorf("config.toml in %s cannot be read; fix it until codex accepts it", dir)
 	}
 
 	var auth codexAuth

@@ -26,7 +26,7 @@ type codexProvider struct {
 	IdleMillis    *int64            `toml:"stream_idle_timeout_ms,omitempty"`
 	Query         map[string]string `toml:"query_params,omitempty"`
 	Headers       map[string]string `toml:"http_headers,omitempty"`
-	// HeaderVariables maps headers to the variables that hold their values.
+	// HeaderVariables maps headers to the variables that contain their values.
 	HeaderVariables map[string]string `toml:"env_http_headers,omitempty"`
 
 	// Ways to log in that cannot be brokered.

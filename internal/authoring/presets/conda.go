@@ -74,7 +74,7 @@ func (b *builder) condaConfig() (condaConfig, error) {
 		earlier := config.Channels
 		config.Channels = nil
 		if yaml.Unmarshal([]byte(b.read(file)), &config) != nil {
-			return config, fmt.Errorf("%s cannot be read; mend it until conda accepts it", file)
+			return config, fmt.Errorf("%s cannot be read; fix it until conda accepts it", file)
 		}
 		config.Channels = append(config.Channels, earlier...)
 	}

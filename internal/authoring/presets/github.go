@@ -86,7 +86,7 @@ func (b *builder) githubGit(site githubSite, remotes []project.Remote) {
 		requests := slices.Concat(requestsTo("POST", lfs, "/objects/batch", "/locks/verify"), requestsTo("GET", lfs, "/locks"))
 		b.allow(policy.HostRule{Host: site.host, Private: site.private, Git: git, Requests: requests})
 	}
-	// These hosts hold everyone's objects, and take uploads for any account.
+	// These hosts contain everyone's objects, and take uploads for any account.
 	for _, host := range site.objects {
 		b.sideHost(policy.HostRule{Host: host, Private: site.private, Requests: []policy.RequestRule{
 			{Method: []string{"GET", "HEAD", "PUT", "POST"}, LinkedFrom: site.host},
@@ -108,7 +108,7 @@ func (b *builder) githubAPI(site githubSite, remotes []project.Remote) {
 			requests = append(requests, requestsTo("PATCH", repo, "/issues/*", "/pulls/*")...)
 		}
 	}
-	// A document holds beside any other rule, so it would close what the user has opened.
+	// A document applies beside any other rule, so it would close what the user has opened.
 	if !slices.ContainsFunc(b.ownRules(site.apiHost), func(rule policy.HostRule) bool {
 		return slices.ContainsFunc(rule.Requests, func(r policy.RequestRule) bool { return r.Path == site.graphQL && r.GraphQL == "" })
 	}) {

@@ -126,7 +126,7 @@ func (b *builder) mavenSource(source *mavenSource, servers []mavenServer) (serve
 		return server, nil
 	}
 	if source.Blocked || !strings.HasPrefix(address, "http") {
-		source.URL = "file:///dev/null" // it leads nowhere inside, and may hold a password
+		source.URL = "file:///dev/null" // it leads nowhere inside, and may contain a password
 		return server, nil
 	}
 	e, err := b.mirror(address)

@@ -171,7 +171,7 @@ func (c Caller) npmConfig() map[string]string {
 	return config
 }
 
-// npmLogin returns the lines that hold a placeholder for the caller's login at a registry.
+// npmLogin returns the lines that contain a placeholder for the caller's login at a registry.
 func (b *builder) npmLogin(e endpoint, config map[string]string, address string) []string {
 	inside := "//" + e.url.Host + strings.TrimRight(e.url.EscapedPath(), "/") + "/:"
 	if e.rule.Host == githubPackages {

@@ -36,7 +36,7 @@ func (x *Explainer) network(e audit.Event) Remedy {
 	case e.Rule == "network.methods" && !slices.Contains(x.policy.Network.Methods, e.Method):
 		r = Remedy{
 			Policy: adding(func(p *policy.Policy) { p.Network.Methods = []string{e.Method} }),
-			Advice: "That holds for every host; give each a list of requests to keep it narrow.",
+			Advice: "That applies to every host; give each a list of requests to keep it narrow.",
 		}
 	case strings.HasSuffix(e.Rule, ".graphql"):
 		r = graphQLRemedy(e, path)
@@ -46,7 +46,7 @@ func (x *Explainer) network(e audit.Event) Remedy {
 		rule.Requests = []policy.RequestRule{{Method: []string{e.Method}, Path: path}}
 		r = Remedy{Policy: alongside(conn, rule)}
 	case e.Rule == "network.rate" || strings.Count(e.Rule, ".") > 1:
-		return Remedy{Advice: "A rule's conditions hold whatever else allows the request, so only changing " + e.Rule + " would help."}
+		return Remedy{Advice: "A rule's conditions apply even if another rule allows the request, so only changing " + e.Rule + " would help."}
 	default:
 		return noRule
 	}
@@ -110,7 +110,7 @@ func (x *Explainer) unlisted(rule policy.HostRule, conn policy.Connection) Remed
 
 // alongside returns the YAML for a rule that adds to what a connection has. A
 // rule for the exact host takes over from a wildcard's, so those are copied.
-// It returns "" for a rule that is not valid or that holds a wildcard.
+// It returns "" for a rule that is not valid or that contains a wildcard.
 func alongside(conn policy.Connection, rule policy.HostRule) string {
 	var rules []policy.HostRule
 	for _, old := range conn.Deciding() {

@@ -89,7 +89,7 @@ func (x *Explainer) remedy(e audit.Event) Remedy {
 	list, _, _ := strings.Cut(e.Rule, "[")
 	switch {
 	case e.Truncated:
-		return Remedy{Advice: "The record holds only the start of this, so no rule can be given."}
+		return Remedy{Advice: "The record contains only the start of this, so no rule can be given."}
 	case e.Rule == "guard.decoys":
 		return Remedy{Warning: "The workload tried to send a decoy credential away. Treat it as hijacked, and allow nothing that it asked for."}
 	case list == "network.deny" || list == "commands.deny" || list == "syscalls.deny":
@@ -116,7 +116,7 @@ func (x *Explainer) remedy(e audit.Event) Remedy {
 	case audit.ToolCall:
 		return x.tool(e)
 	case audit.Approval:
-		return Remedy{Advice: "It was held and not approved. Answer with `glassroom approve` while the run waits."}
+		return Remedy{Advice: "It needed approval and got none. Answer with `glassroom approve` while the run waits."}
 	}
 	return noRule
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// variable holds the names of walls, with commas between them.
+// variable lists the names of walls, with commas between them.
 const variable = "GLASSROOM_WALLS_OFF"
 
 var off = os.Getenv(variable)

@@ -9,7 +9,7 @@ import (
 	"unicode/utf8"
 )
 
-// Line spells out everything in s that a terminal would obey or hide: control
+// Line spells out everything in s that a terminal would act on or hide: control
 // characters, line breaks, direction overrides and bytes that are not UTF-8.
 func Line(s string) string { return escape(s, "") }
 

@@ -16,7 +16,7 @@ func Expand(name, dir, home string) (string, error) {
 	case name == "":
 		return "", errors.New("the path is empty")
 	case strings.HasPrefix(name, "$") || strings.Contains(name, "${"):
-		return "", fmt.Errorf("%q holds a variable, and none are expanded; write ~ for the home folder, or the path itself", name)
+		return "", fmt.Errorf("%q contains a variable, and none are expanded; write ~ for the home folder, or the path itself", name)
 	case strings.HasPrefix(name, `.\`) || strings.HasPrefix(name, `..\`) || strings.HasPrefix(name[1:], `:\`):
 		return "", fmt.Errorf("%s is a Windows path; write a Linux path, with /", name)
 	case name[0] == '/':

@@ -153,7 +153,7 @@ func TestApplyHoldsBackRiskyFiles(t *testing.T) {
 	}
 	f.send(person, apply, strings.Repeat(" ", maxRequestBody+1)).is(413)
 	f.send(person, apply, `{"paths": ["a.txt", "../none"]}`).is(404)
-	release, err := run.Hold()
+	release, err := run.Lock()
 	f.must(err)
 	f.send(person, apply, "").is(409, "in use")
 	release()

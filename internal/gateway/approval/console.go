@@ -90,7 +90,7 @@ func (c consoleInput) Read(p []byte) (int, error) {
 	return c.input.Read(p)
 }
 
-// Output returns w, held still while a prompt is up. Even a pipe is, since it
+// Output returns w, paused while a prompt is up. Even a pipe is, since it
 // may lead to the terminal. isDisplay says that w is the terminal itself.
 func (c *Console) Output(w io.Writer, isDisplay bool) io.Writer {
 	return consoleOutput{c, w, isDisplay}

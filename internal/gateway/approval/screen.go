@@ -63,7 +63,7 @@ func (s *screen) apply(sequence string) {
 
 // enter returns what makes the terminal fit to show a prompt.
 func (s *screen) enter() string {
-	// End any sequence, printer mode and held frame.
+	// End any sequence, printer mode and unfinished frame.
 	out := "\x18\x1b\\" + "\x1b[4i" + "\x1b[?2026l"
 	if s.alternate {
 		out += "\x1b7"

@@ -15,7 +15,7 @@ const SocketName = "approvals.sock"
 
 const (
 	protocolVersion = 1
-	socketPatience  = 30 * time.Second
+	socketTimeout   = 30 * time.Second
 )
 
 // command is the one message that a client sends. Without an id it asks for the list.
@@ -48,13 +48,13 @@ func (q *Queue) Serve(listener net.Listener) {
 		}
 		go func() {
 			defer conn.Close()
-			_ = conn.SetDeadline(time.Now().Add(socketPatience))
-			_ = json.NewEncoder(conn).Encode(q.obey(conn))
+			_ = conn.SetDeadline(time.Now().Add(socketTimeout))
+			_ = json.NewEncoder(conn).Encode(q.serveCommand(conn))
 		}()
 	}
 }
 
-func (q *Queue) obey(client io.Reader) (r response) {
+func (q *Queue) serveCommand(client io.Reader) (r response) {
 	var c command
 	err := json.NewDecoder(io.LimitReader(client, 4<<10)).Decode(&c)
 	switch {
@@ -87,7 +87,7 @@ func Reply(conn net.Conn, id string, answer Answer) error {
 // exchange sends a command to the run at the other end of conn, and closes it.
 func exchange(conn net.Conn, c command) (r response, err error) {
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(socketPatience))
+	_ = conn.SetDeadline(time.Now().Add(socketTimeout))
 	c.Version = protocolVersion
 	if err = json.NewEncoder(conn).Encode(c); err == nil {
 		err = json.NewDecoder(conn).Decode(&r)

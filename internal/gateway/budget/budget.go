@@ -1,8 +1,8 @@
 // Package budget counts what a run spends on paid APIs and refuses calls past
 // its limit. It runs in the supervisor.
 //
-// Each call holds the most it is expected to cost until its reply says what it
-// did cost. A call starts only while spending and holds together are under the
+// Each call reserves the most it is expected to cost until its reply says what it
+// did cost. A call starts only while spending and reservations together are under the
 // limit, so concurrent calls and runs overshoot by one call, not one each.
 package budget
 
@@ -22,7 +22,7 @@ import (
 const (
 	// maxCalls bounds the paid calls of one run that are waiting or in flight.
 	maxCalls = 128
-	// recheck is how often a waiting call looks for holds that other runs ended.
+	// recheck is how often a waiting call looks for reservations that other runs ended.
 	recheck = 200 * time.Millisecond
 )
 
@@ -47,7 +47,7 @@ type Config struct {
 	Limit  Spend
 	Per    Period // empty means PerRun
 	Prices map[string]Price
-	// Dir holds the day and month ledgers. Runs with one Name share a ledger.
+	// Dir is the folder of the day and month ledgers. Runs with one Name share a ledger.
 	Dir, Name string
 	Sink      event.Sink
 	// Exhausted is called before the first refusal at the limit is returned, and
@@ -64,10 +64,10 @@ type Budget struct {
 
 	mu       sync.Mutex
 	limit    amount
-	ledger   *ledger // nil for PerRun
-	own      books   // used instead of a ledger
-	total    amount  // this run's share
-	owed     []*Call // settled, but not yet written to the ledger
+	ledger   *ledger     // nil for PerRun
+	own      ledgerState // used instead of a ledger
+	total    amount      // this run's share
+	owed     []*Call     // settled, but not yet written to the ledger
 	calls    int64
 	tripped  bool
 	unpriced bool          // the alert about a model without a price has been raised
@@ -150,11 +150,11 @@ func refuseUnmeterable(req *http.Request) *Refusal {
 	return &Refusal{Status: http.StatusForbidden, Reason: "the budget cannot count what this endpoint spends, since its reply does not say; make direct model calls"}
 }
 
-// reserve places c's hold, if it needs one, once there is room for it.
+// reserve places c's reservation, if it needs one, once there is room for it.
 func (b *Budget) reserve(ctx context.Context, c *Call) error {
 	for {
 		b.mu.Lock()
-		refusal := b.tryHold(c)
+		refusal := b.tryReserve(c)
 		first := refusal != nil && !b.tripped
 		if refusal != nil || c.id != 0 {
 			b.tripped = refusal != nil
@@ -172,7 +172,7 @@ func (b *Budget) reserve(ctx context.Context, c *Call) error {
 		if refusal != nil {
 			return refusal
 		}
-		if c.id != 0 || c.holdless() {
+		if c.id != 0 || c.needsNoReservation() {
 			return nil
 		}
 		select {
@@ -184,21 +184,21 @@ func (b *Budget) reserve(ctx context.Context, c *Call) error {
 	}
 }
 
-// tryHold refuses c, gives it an id and a hold, or leaves it to wait.
-func (b *Budget) tryHold(c *Call) (refusal *Refusal) {
+// tryReserve refuses c, gives it an id and a reservation, or leaves it to wait.
+func (b *Budget) tryReserve(c *Call) (refusal *Refusal) {
 	// A known price must fit whole. A call of unknown cost needs any room at all.
 	need := amount{Nano: max(1, nano(c.target.USD))}
 	if c.target.API != "" {
 		need.Tokens = 1
 	}
 	placed := false
-	err := b.update(func(k *books) bool {
+	err := b.update(func(k *ledgerState) bool {
 		spent := b.spentIn(k)
 		if reason := b.exceeded(spent, need); reason != "" {
 			refusal = &Refusal{Status: http.StatusTooManyRequests, Reason: reason + "; the user can raise it", detail: reason}
-		} else if placed = !c.holdless() && b.exceeded(spent.plus(k.held()), need) == ""; placed {
+		} else if placed = !c.needsNoReservation() && b.exceeded(spent.plus(k.reserved()), need) == ""; placed {
 			b.calls++
-			k.Holds = append(k.Holds, hold{Owner: b.owner(), Call: b.calls, Most: c.most})
+			k.Reservations = append(k.Reservations, reservation{Owner: b.owner(), Call: b.calls, Most: c.most})
 		}
 		return placed
 	})
@@ -234,7 +234,7 @@ func dollars(a amount) string {
 	return fmt.Sprintf("$%.2f", a.public().USD)
 }
 
-func (b *Budget) spentIn(k *books) amount {
+func (b *Budget) spentIn(k *ledgerState) amount {
 	if b.config.Per == PerMonth {
 		return k.Month.Spent
 	}
@@ -250,8 +250,8 @@ func (b *Budget) owner() int64 {
 
 // update enters what is owed in the books and then runs change. What cannot be
 // written stays owed, and no call is admitted until it has been. b.mu is held.
-func (b *Budget) update(change func(*books) (save bool)) (err error) {
-	both := func(k *books) bool {
+func (b *Budget) update(change func(*ledgerState) (save bool)) (err error) {
+	both := func(k *ledgerState) bool {
 		for _, c := range b.owed {
 			k.release(b.owner(), c.id)
 			k.charge(c.cost)
@@ -272,7 +272,7 @@ func (b *Budget) settle(c *Call) {
 	defer b.mu.Unlock()
 	b.total = b.total.plus(c.cost)
 	b.owed = append(b.owed, c)
-	_ = b.update(func(*books) bool { return false }) // a failure is met by the next call, and by Close
+	_ = b.update(func(*ledgerState) bool { return false }) // a failure is met by the next call, and by Close
 	b.wake()
 }
 
@@ -296,7 +296,7 @@ func (b *Budget) Raise(to Spend) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	var spent amount
-	if err := b.update(func(k *books) bool { spent = b.spentIn(k); return false }); err != nil {
+	if err := b.update(func(k *ledgerState) bool { spent = b.spentIn(k); return false }); err != nil {
 		return fmt.Errorf("keep the budget's ledger: %w", err)
 	}
 	old := b.limit
@@ -320,7 +320,7 @@ func (b *Budget) Spent() Spend {
 	return b.total.public()
 }
 
-// Close lets go of the ledger. A call not yet done is charged its whole hold.
+// Close lets go of the ledger. A call not yet done is charged its whole reservation.
 func (b *Budget) Close() (err error) {
 	if b == nil || b.ledger == nil {
 		return nil
@@ -328,7 +328,7 @@ func (b *Budget) Close() (err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if len(b.owed) > 0 {
-		err = b.update(func(*books) bool { return false })
+		err = b.update(func(*ledgerState) bool { return false })
 	}
 	b.ledger.close()
 	return err

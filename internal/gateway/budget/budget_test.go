@@ -169,7 +169,7 @@ func TestPeriodsTurn(t *testing.T) {
 		day, month int64
 	}{{"2030-01-30", 1, 1}, {"2030-01-30", 2, 2}, {"2030-01-31", 1, 3}, {"2030-01-30", 2, 4}, {"2030-02-01", 1, 1}} {
 		now, _ := time.Parse(time.DateOnly, step.date)
-		if err := l.update(now, func(k *books) bool {
+		if err := l.update(now, func(k *ledgerState) bool {
 			if k.charge(amount{Tokens: 1}); k.Day.Spent.Tokens != step.day || k.Month.Spent.Tokens != step.month {
 				t.Errorf("%+v: books %+v", step, k)
 			}

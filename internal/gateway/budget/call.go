@@ -21,15 +21,15 @@ const (
 
 // Call is an admitted request. A nil Call is a free one.
 type Call struct {
-	budget  *Budget
-	target  Target
-	class   class
-	order   order
-	body    *sentBody // nil if the request has none
-	most    amount
-	id      int64 // of its hold; zero if it has none
-	hasSlot bool
-	started time.Time
+	budget       *Budget
+	target       Target
+	class        class
+	modelRequest modelRequest
+	body         *sentBody // nil if the request has none
+	most         amount
+	id           int64 // of its reservation; zero if it has none
+	hasSlot      bool
+	started      time.Time
 
 	mu       sync.Mutex
 	status   int // zero until a response has come
@@ -44,10 +44,10 @@ func (c *Call) prepare(req *http.Request) (err error) {
 	if c.target.API == "" {
 		return nil
 	}
-	if c.order, c.body, err = c.budget.readOrder(req); err != nil {
+	if c.modelRequest, c.body, err = c.budget.readModelRequest(req); err != nil {
 		return fmt.Errorf("read the request: %w", err)
 	}
-	if c.class == other && c.order.model != "" {
+	if c.class == other && c.modelRequest.model != "" {
 		c.class = generation
 	}
 	if c.class == generation {
@@ -56,21 +56,21 @@ func (c *Call) prepare(req *http.Request) (err error) {
 	return nil
 }
 
-// holdless reports whether the call costs nothing itself, but leads to calls
+// needsNoReservation reports whether the call costs nothing itself, but leads to calls
 // that do. It is refused at the limit, and never waits.
-func (c *Call) holdless() bool { return c.class == socket && c.target.USD == 0 }
+func (c *Call) needsNoReservation() bool { return c.class == socket && c.target.USD == 0 }
 
 // worstCost relies on text never having more tokens than bytes, and on input
 // being dearest when it is written to the cache.
 func (c *Call) worstCost() amount {
-	t, _ := c.budget.tariffFor(c.target.Host, c.order.model)
-	worst := usage{output: c.order.outputAllowance()}
-	if prompt := min(c.order.size+c.order.earlier, maxPrompt); t.CacheWrite > 0 {
+	t, _ := c.budget.tariffFor(c.target.Host, c.modelRequest.model)
+	worst := usage{output: c.modelRequest.outputAllowance()}
+	if prompt := min(c.modelRequest.size+c.modelRequest.earlier, maxPrompt); t.CacheWrite > 0 {
 		worst.cacheWriteHour = prompt
 	} else {
 		worst.input = prompt
 	}
-	return t.cost(worst, c.order.tier)
+	return t.cost(worst, c.modelRequest.tier)
 }
 
 // Meter counts resp as its body, which must be decoded, is read.
@@ -119,8 +119,8 @@ func (c *Call) Done() {
 	c.done = true
 	b := c.budget
 	u, estimate := c.used()
-	t, by := b.tariffFor(c.target.Host, c.reply.model, c.order.model)
-	tier := cmp.Or(c.reply.tier, c.order.tier)
+	t, by := b.tariffFor(c.target.Host, c.reply.model, c.modelRequest.model)
+	tier := cmp.Or(c.reply.tier, c.modelRequest.tier)
 	if c.reply.report.Speed == "fast" {
 		tier = "fast"
 	}
@@ -136,7 +136,7 @@ func (c *Call) Done() {
 	}
 	event := audit.Event{
 		Kind: audit.Usage, Target: c.target.Host, Reason: estimate,
-		Model: cmp.Or(c.reply.model, c.order.model), USD: c.cost.public().USD,
+		Model: cmp.Or(c.reply.model, c.modelRequest.model), USD: c.cost.public().USD,
 		Tokens: audit.Tokens{
 			Input: u.input, Output: u.output, CacheRead: u.cacheRead, CacheWrite: u.cacheWrite + u.cacheWriteHour,
 			Estimated: estimate != "",
@@ -168,7 +168,7 @@ func (b *Budget) warnUnpriced(model string) {
 func (c *Call) used() (u usage, estimate string) {
 	u = c.reply.report.usage()
 	reported := u != usage{}
-	if u.searches = max(u.searches, c.reply.searches); c.order.search && c.status/100 == 2 {
+	if u.searches = max(u.searches, c.reply.searches); c.modelRequest.search && c.status/100 == 2 {
 		u.searches = 1
 	}
 	sent := int64(1)
@@ -176,23 +176,23 @@ func (c *Call) used() (u usage, estimate string) {
 		sent = c.body.read.Load()
 	}
 	switch {
-	case c.reply.final, reported && c.complete && c.reply.report.running() && !c.order.background:
+	case c.reply.final, reported && c.complete && c.reply.report.running() && !c.modelRequest.background:
 		return u, ""
 	case !reported && (c.class != generation || c.status >= 300 || c.status == 0 && sent == 0):
 		return u, "" // not a model call, refused by the server, or never sent
 	}
 	if u.prompt() == 0 {
-		u.input = min(max(sent, c.order.size)/bytesPerToken+1, maxPrompt)
-		u.cacheRead = c.order.earlier
+		u.input = min(max(sent, c.modelRequest.size)/bytesPerToken+1, maxPrompt)
+		u.cacheRead = c.modelRequest.earlier
 	}
 	seen := c.reply.textBytes/bytesPerToken + 1
-	if !c.order.background && (c.order.streamed || c.reply.events || c.complete && (c.reply.textBytes > 0 || c.order.immediate)) {
+	if !c.modelRequest.background && (c.modelRequest.streamed || c.reply.events || c.complete && (c.reply.textBytes > 0 || c.modelRequest.immediate)) {
 		// The model stopped when its stream did.
 		timed := int64(time.Since(c.started).Seconds() * tokensPerSecond)
-		u.output = max(u.output, min(max(seen, timed), c.order.outputAllowance()))
+		u.output = max(u.output, min(max(seen, timed), c.modelRequest.outputAllowance()))
 	} else {
 		// It may be working on unseen, as a background call does.
-		u.output = max(u.output, c.order.outputAllowance())
+		u.output = max(u.output, c.modelRequest.outputAllowance())
 	}
 	if c.complete && !reported {
 		return u, "the reply did not report its usage"

@@ -18,12 +18,12 @@ import (
 
 const ledgerVersion = 1
 
-// books is what has been spent, and what calls in flight may yet spend.
-type books struct {
-	Version int    `json:"version"`
-	Day     period `json:"day"`
-	Month   period `json:"month"`
-	Holds   []hold `json:"holds"`
+// ledgerState is what has been spent, and what calls in flight may yet spend.
+type ledgerState struct {
+	Version      int           `json:"version"`
+	Day          period        `json:"day"`
+	Month        period        `json:"month"`
+	Reservations []reservation `json:"holds"`
 }
 
 type period struct {
@@ -31,24 +31,24 @@ type period struct {
 	Spent amount `json:"spent"`
 }
 
-// hold is the most that one call is expected to cost. It is on disk before the
+// reservation is the most that one call is expected to cost. It is on disk before the
 // call is sent, and is charged in full if its run dies.
-type hold struct {
+type reservation struct {
 	Owner int64  `json:"owner"`
 	Call  int64  `json:"call"`
 	Most  amount `json:"most"`
 }
 
-func (k *books) charge(a amount) {
+func (k *ledgerState) charge(a amount) {
 	k.Day.Spent, k.Month.Spent = k.Day.Spent.plus(a), k.Month.Spent.plus(a)
 }
 
-func (k *books) release(owner, call int64) {
-	k.Holds = slices.DeleteFunc(k.Holds, func(h hold) bool { return h.Owner == owner && h.Call == call })
+func (k *ledgerState) release(owner, call int64) {
+	k.Reservations = slices.DeleteFunc(k.Reservations, func(h reservation) bool { return h.Owner == owner && h.Call == call })
 }
 
-func (k *books) held() (sum amount) {
-	for _, h := range k.Holds {
+func (k *ledgerState) reserved() (sum amount) {
+	for _, h := range k.Reservations {
 		sum = sum.plus(h.Most)
 	}
 	return sum
@@ -75,7 +75,7 @@ func newLedger(dir, name string) *ledger {
 }
 
 // update runs change on the current books and keeps the result if it asks to.
-func (l *ledger) update(now time.Time, change func(*books) (save bool)) error {
+func (l *ledger) update(now time.Time, change func(*ledgerState) (save bool)) error {
 	if err := l.open(); err != nil {
 		return err
 	}
@@ -89,7 +89,7 @@ func (l *ledger) update(now time.Time, change func(*books) (save bool)) error {
 		return err
 	}
 	// The dead are charged first: their calls belong to the period that they died in.
-	k.Holds = slices.DeleteFunc(k.Holds, func(h hold) bool {
+	k.Reservations = slices.DeleteFunc(k.Reservations, func(h reservation) bool {
 		dead := !l.alive(h.Owner)
 		if dead {
 			k.charge(h.Most)
@@ -126,15 +126,15 @@ func (l *ledger) open() error {
 	return nil
 }
 
-func (l *ledger) read() (books, error) {
+func (l *ledger) read() (ledgerState, error) {
 	data, err := os.ReadFile(l.path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return books{Version: ledgerVersion}, nil
+		return ledgerState{Version: ledgerVersion}, nil
 	}
 	if err != nil {
-		return books{}, err
+		return ledgerState{}, err
 	}
-	var k books
+	var k ledgerState
 	if err := json.Unmarshal(data, &k); err != nil {
 		return k, fmt.Errorf("%s is damaged (%w); delete it to count from zero", l.path, err)
 	}

@@ -103,7 +103,7 @@ func (r *reply) structure(c byte) {
 	case ',':
 		r.key = ""
 	case '{', '[':
-		if c == '{' && r.believed() && (r.key == "usage" || r.key == "usageMetadata") {
+		if c == '{' && r.isAtUsageDepth() && (r.key == "usage" || r.key == "usageMetadata") {
 			r.capture, r.captureDepth = []byte{c}, r.depth
 		}
 		r.depth++
@@ -117,14 +117,14 @@ func (r *reply) structure(c byte) {
 	}
 }
 
-func (r *reply) believed() bool {
+func (r *reply) isAtUsageDepth() bool {
 	return r.depth == 1 || r.depth == 2 && (r.outer == "message" || r.outer == "response" || r.outer == "interaction")
 }
 
 func (r *reply) endString() {
 	switch r.key {
 	case "model", "modelVersion":
-		if r.believed() {
+		if r.isAtUsageDepth() {
 			r.model = string(r.word)
 		}
 	case "type":
@@ -140,7 +140,7 @@ func (r *reply) endString() {
 			r.lane = string(r.word)
 		}
 	case "service_tier":
-		if r.believed() {
+		if r.isAtUsageDepth() {
 			r.tier = string(r.word)
 		}
 	case "text", "content", "delta", "thinking", "reasoning", "reasoning_content", "arguments", "partial_json":

@@ -22,7 +22,7 @@ const (
 	maxHead = 2 << 20
 	// maxInflated bounds what a compressed head is unpacked to.
 	maxInflated = 8 << 20
-	// maxPrompt and maxOutput are what one answer can hold on the largest models.
+	// maxPrompt and maxOutput are what one answer can contain on the largest models.
 	maxPrompt = 1 << 20
 	maxOutput = 128 << 10
 )
@@ -68,8 +68,8 @@ func classify(req *http.Request) class {
 	return other
 }
 
-// order is what a request asks of a model.
-type order struct {
+// modelRequest is what a request asks of a model.
+type modelRequest struct {
 	model   string
 	tier    string
 	limit   int64 // the most output tokens of one answer; zero when not given
@@ -89,7 +89,7 @@ type order struct {
 	earlier   int64 // the tokens in that part, as far as known
 }
 
-func (o order) outputAllowance() int64 {
+func (o modelRequest) outputAllowance() int64 {
 	if o.embedding {
 		return 0
 	}
@@ -99,9 +99,9 @@ func (o order) outputAllowance() int64 {
 	return o.limit * o.answers
 }
 
-// readOrder reads the head of req's body and puts an equal body in its place.
-func (b *Budget) readOrder(req *http.Request) (order, *sentBody, error) {
-	o := order{answers: 1}
+// readModelRequest reads the head of req's body and puts an equal body in its place.
+func (b *Budget) readModelRequest(req *http.Request) (modelRequest, *sentBody, error) {
+	o := modelRequest{answers: 1}
 	if _, rest, ok := strings.Cut(req.URL.Path, "/models/"); ok {
 		o.model, _, _ = strings.Cut(rest, ":")
 	}
@@ -137,7 +137,7 @@ func (b *Budget) readOrder(req *http.Request) (order, *sentBody, error) {
 }
 
 // readEndpoint notes what makes a call cheaper than one that writes text.
-func (o *order) readEndpoint(p string) {
+func (o *modelRequest) readEndpoint(p string) {
 	if strings.Contains(p, ";") {
 		return
 	}
@@ -151,7 +151,7 @@ func hasAnySuffix(p string, suffixes ...string) bool {
 	return slices.ContainsFunc(suffixes, func(s string) bool { return strings.HasSuffix(p, s) })
 }
 
-// inflate returns up to maxInflated bytes of what a compressed body holds.
+// inflate returns up to maxInflated bytes of what a compressed body contains.
 func inflate(coding string, packed []byte) (content []byte, whole bool) {
 	var r io.ReadCloser
 	var err error
@@ -175,7 +175,7 @@ func inflate(coding string, packed []byte) (content []byte, whole bool) {
 }
 
 // parseForm finds the model in a request that carries an image or a sound.
-func (o *order) parseForm(form *multipart.Reader) {
+func (o *modelRequest) parseForm(form *multipart.Reader) {
 	for o.model == "" {
 		part, err := form.NextRawPart()
 		if err != nil {
@@ -189,7 +189,7 @@ func (o *order) parseForm(form *multipart.Reader) {
 }
 
 // parse takes what it can from a body that may be cut short or not JSON at all.
-func (o *order) parse(head []byte) {
+func (o *modelRequest) parse(head []byte) {
 	var body struct {
 		Model      string `json:"model"`
 		Tier       string `json:"service_tier"`
@@ -221,7 +221,7 @@ func (o *order) parse(head []byte) {
 	o.answers = int64(min(max(1, body.N, body.Generation.N), 128))
 	o.background = !o.immediate && !slices.Contains([]string{"", "false", "null"}, string(body.Background))
 	o.lane, o.continues = body.Lane[:min(len(body.Lane), maxName)], body.Previous != ""
-	if err == nil { // else the part not read may hold a higher limit
+	if err == nil { // else the part not read may contain a higher limit
 		o.limit = int64(min(max(body.Max, body.MaxChat, body.MaxOutput, body.Generation.Max, body.Interaction.Max), maxPrompt))
 		o.kind, o.streamed = body.Kind, o.streamed || body.Stream
 	}

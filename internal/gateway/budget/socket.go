@@ -15,7 +15,7 @@ import (
 )
 
 // Socket meters the responses API over a WebSocket. Each "response.create"
-// that the client sends is a call, held and charged as one over HTTP is. The
+// that the client sends is a call, reserved and charged as one over HTTP is. The
 // server answers the calls of one lane ("stream_id") in order.
 type Socket struct {
 	budget *Budget
@@ -24,8 +24,8 @@ type Socket struct {
 	steered atomic.Bool
 
 	mu   sync.Mutex
-	open []*Call // oldest first
-	last order   // of the latest call to end, with all its tokens as the earlier part
+	open []*Call      // oldest first
+	last modelRequest // of the latest call to end, with all its tokens as the earlier part
 }
 
 // Socket charges the call that opened a WebSocket, and returns the meter for
@@ -49,11 +49,11 @@ func (s *Socket) Send(ctx context.Context, message io.Reader) (io.Reader, error)
 	if err != nil {
 		return nil, err
 	}
-	c := &Call{budget: s.budget, target: s.target, class: generation, order: order{size: int64(len(head))}}
+	c := &Call{budget: s.budget, target: s.target, class: generation, modelRequest: modelRequest{size: int64(len(head))}}
 	c.body = &sentBody{rest: io.MultiReader(bytes.NewReader(head), message)}
-	c.order.parse(head)
-	c.order.model, c.order.streamed = c.order.model[:min(len(c.order.model), maxName)], true
-	if c.order.kind != "" && c.order.kind != "response.create" {
+	c.modelRequest.parse(head)
+	c.modelRequest.model, c.modelRequest.streamed = c.modelRequest.model[:min(len(c.modelRequest.model), maxName)], true
+	if c.modelRequest.kind != "" && c.modelRequest.kind != "response.create" {
 		// It steers or stops a call under way.
 		s.steered.Store(true)
 		if c.class = socket; s.budget.limited() {
@@ -64,8 +64,8 @@ func (s *Socket) Send(ctx context.Context, message io.Reader) (io.Reader, error)
 
 	s.mu.Lock()
 	full := len(s.open) >= maxCalls
-	if c.order.continues {
-		c.order.earlier = s.last.earlier
+	if c.modelRequest.continues {
+		c.modelRequest.earlier = s.last.earlier
 	}
 	s.mu.Unlock()
 	if full {
@@ -129,8 +129,8 @@ func (s *Socket) count(event *reply) {
 	}
 	if c == nil {
 		// The server starts a response of its own after one that was steered.
-		c = &Call{budget: s.budget, target: s.target, class: generation, order: s.last, started: time.Now()}
-		c.order.lane, c.order.size, c.order.answers, c.order.streamed = event.lane, 0, 1, true
+		c = &Call{budget: s.budget, target: s.target, class: generation, modelRequest: s.last, started: time.Now()}
+		c.modelRequest.lane, c.modelRequest.size, c.modelRequest.answers, c.modelRequest.streamed = event.lane, 0, 1, true
 		s.open = append(s.open, c)
 	}
 	c.status = http.StatusOK
@@ -157,7 +157,7 @@ func (s *Socket) countError(lane string) {
 }
 
 func (s *Socket) oldest(lane string) *Call {
-	if i := slices.IndexFunc(s.open, func(c *Call) bool { return c.order.lane == lane }); i >= 0 {
+	if i := slices.IndexFunc(s.open, func(c *Call) bool { return c.modelRequest.lane == lane }); i >= 0 {
 		return s.open[i]
 	}
 	return nil
@@ -166,7 +166,7 @@ func (s *Socket) oldest(lane string) *Call {
 func (s *Socket) end(c *Call) {
 	s.open = slices.DeleteFunc(s.open, func(other *Call) bool { return other == c })
 	if c.Done(); c.cost.Tokens > 0 {
-		s.last = c.order
+		s.last = c.modelRequest
 		s.last.earlier = min(c.cost.Tokens, maxPrompt)
 	}
 }

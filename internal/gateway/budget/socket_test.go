@@ -119,8 +119,8 @@ func FuzzSocket(f *testing.F) {
 		if err := converse(t.Context(), s, strings.Split(conversation, "\n")...); err != nil && status(err) == 0 {
 			t.Fatal(err)
 		}
-		if s.Close(); len(b.slots) != 0 || len(b.own.Holds) != 0 || b.Spent().Tokens < 0 {
-			t.Errorf("left %d slots and %d holds, and spent %+v", len(b.slots), len(b.own.Holds), b.Spent())
+		if s.Close(); len(b.slots) != 0 || len(b.own.Reservations) != 0 || b.Spent().Tokens < 0 {
+			t.Errorf("left %d slots and %d holds, and spent %+v", len(b.slots), len(b.own.Reservations), b.Spent())
 		}
 	})
 }

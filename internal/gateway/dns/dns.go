@@ -27,7 +27,7 @@ const (
 // Server answers queries.
 type Server struct {
 	// Allow says whether a name may have an address. The name is in lower
-	// case, has no final dot, and may hold any bytes. kind is a record type
+	// case, has no final dot, and may contain any bytes. kind is a record type
 	// such as "A".
 	Allow func(name, kind string) bool
 	Names Names

@@ -25,7 +25,7 @@ import (
 // counting those that are still being made or are not yet fully closed.
 const MaxConnections = 1024
 
-// connectionBuffer is what one connection may hold in each direction.
+// connectionBuffer is what one connection may buffer in each direction.
 const connectionBuffer = 256 << 10
 
 const nic tcpip.NICID = 1

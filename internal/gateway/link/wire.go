@@ -13,7 +13,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
 )
 
-// maxFrame holds the largest IPv4 packet behind an Ethernet header.
+// maxFrame fits the largest IPv4 packet behind an Ethernet header.
 const maxFrame = 1<<16 + header.EthernetMinimumSize
 
 // wire reads and writes IPv4 packets on a link's descriptor.

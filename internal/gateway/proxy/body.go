@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// maxHeld bounds all the bodies that are in memory to be checked.
-	maxHeld = 64 << 20
+	// maxInMemory bounds all the bodies that are in memory to be checked.
+	maxInMemory = 64 << 20
 	// drainTime is how long a client that has been answered may go on sending.
 	drainTime = 5 * time.Second
 )
@@ -111,19 +111,19 @@ func (x *exchange) finishBody(broken bool) {
 	_, _ = io.Copy(io.Discard, x.in.Body)
 }
 
-// hold reads up to limit bytes, and one more if there are more, into memory
+// readToMemory reads up to limit bytes, and one more if there are more, into memory
 // that stays counted until the exchange ends.
-func (x *exchange) hold(r io.Reader, limit int64) ([]byte, error) {
+func (x *exchange) readToMemory(r io.Reader, limit int64) ([]byte, error) {
 	const step = 64 << 10
-	var held bytes.Buffer
+	var body bytes.Buffer
 	for r = io.LimitReader(r, limit+1); ; {
-		n, err := io.CopyN(&held, r, step)
-		x.holding += n
+		n, err := io.CopyN(&body, r, step)
+		x.ownInMemory += n
 		switch {
-		case x.held.Add(n) > maxHeld:
+		case x.inMemory.Add(n) > maxInMemory:
 			return nil, busy("too many bodies are being checked at once")
 		case errors.Is(err, io.EOF):
-			return held.Bytes(), nil
+			return body.Bytes(), nil
 		case err != nil:
 			return nil, err
 		}
@@ -138,7 +138,7 @@ func (x *exchange) judgeBody() error {
 	if len(d.BodySchemas) == 0 && !bounded {
 		return nil
 	}
-	body, err := x.hold(x.out.Body, schema.MaxBody)
+	body, err := x.readToMemory(x.out.Body, schema.MaxBody)
 	if err != nil {
 		return err
 	}
@@ -162,7 +162,7 @@ func (x *exchange) judgeBody() error {
 }
 
 // readsAsJSON refuses a body that the origin would take for something else. A
-// JSON string can hold a whole form, and curl calls every body a form.
+// JSON string can contain a whole form, and curl calls every body a form.
 func readsAsJSON(h http.Header, body []byte) error {
 	kind, params, _ := mime.ParseMediaType(h.Get("Content-Type"))
 	switch charset := strings.ToLower(params["charset"]); {

@@ -113,7 +113,7 @@ func isGRPC(h http.Header) bool {
 }
 
 // grpcScrubber scrubs each gRPC message by itself. Scrubbing the stream would
-// hold back the end of a message that looks like the start of a secret, and
+// delay the end of a message that looks like the start of a secret, and
 // stall a conversation.
 type grpcScrubber struct {
 	source  io.Reader
@@ -136,7 +136,7 @@ func (g *grpcScrubber) Read(p []byte) (int, error) {
 		}
 		// The high bit marks the trailers of gRPC-Web.
 		if head[0]&^0x80 != 0 {
-			return 0, unreadable("the response holds a compressed gRPC message, which cannot be checked")
+			return 0, unreadable("the response contains a compressed gRPC message, which cannot be checked")
 		}
 		content := &exactly{g.source, int64(binary.BigEndian.Uint32(head[1:]))}
 		g.message = io.MultiReader(bytes.NewReader(head[:]), g.set.Reader(content))

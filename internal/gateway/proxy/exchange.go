@@ -40,8 +40,8 @@ type exchange struct {
 	learn func(reply []byte)
 	// address is the string form of where the request went.
 	address atomic.Value
-	// holding is this exchange's part of Proxy.held.
-	holding int64
+	// ownInMemory is this exchange's part of Proxy.inMemory.
+	ownInMemory int64
 	// bound says that the host has a secret, which its responses must not show.
 	bound bool
 	// answered says that the client has been sent a status.
@@ -79,7 +79,7 @@ func (c *client) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	started := time.Now()
 	err := x.run()
 	x.call.Done()
-	c.held.Add(-x.holding)
+	c.inMemory.Add(-x.ownInMemory)
 	broken := err != nil && x.answered
 	if err != nil {
 		x.fail(err)

@@ -99,7 +99,7 @@ func (x *exchange) read(resp *http.Response) (*coding, error) {
 	}
 	x.call.Meter(resp)
 	if files := x.decision.ResponseSchemas; len(files) > 0 && resp.StatusCode/100 == 2 {
-		body, err := x.hold(resp.Body, schema.MaxBody)
+		body, err := x.readToMemory(resp.Body, schema.MaxBody)
 		if err != nil {
 			return nil, err
 		}

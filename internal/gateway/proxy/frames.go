@@ -27,7 +27,7 @@ type frameRelay struct {
 	in         *bufio.Reader
 	out        *bufio.Writer
 	fromClient bool
-	// through, if set, may hold each message back or refuse it, but not change it.
+	// through, if set, may delay each message or refuse it, but not change it.
 	through func(message io.Reader) (io.Reader, error)
 	// secrets are hidden, even one that is split among the fragments of a message.
 	secrets *scrub.Set
@@ -63,7 +63,7 @@ func (f *frameRelay) run() error {
 			return err
 		}
 		// A whole message keeps its frame. Fragments are cut anew, since bytes may
-		// be held back from one for the next.
+		// be carried over from one for the next.
 		first, size, whole := f.first, f.payload.n, f.first&frameFinal != 0
 		var message io.Reader = f
 		if f.through != nil {

@@ -20,7 +20,7 @@ func (x *exchange) judgeGraphQL() error {
 	if rules == nil {
 		return nil
 	}
-	body, err := x.hold(x.out.Body, policy.MaxGraphQL)
+	body, err := x.readToMemory(x.out.Body, policy.MaxGraphQL)
 	if err != nil {
 		return err
 	}

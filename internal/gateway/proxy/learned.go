@@ -15,7 +15,7 @@ import (
 // maxLearned is how many facts are sure to be remembered.
 const maxLearned = 50_000
 
-// learned holds what replies have said that later requests are judged by. It
+// learned is what replies have said that later requests are judged by. It
 // forgets the oldest facts, which can only cause refusals.
 type learned struct {
 	mu          sync.Mutex
@@ -46,7 +46,7 @@ func (x *exchange) learnFromBody(resp *http.Response) error {
 	if x.learn == nil || resp.StatusCode != http.StatusOK || !strings.Contains(resp.Header.Get("Content-Type"), "json") {
 		return nil
 	}
-	start, err := x.hold(resp.Body, schema.MaxBody)
+	start, err := x.readToMemory(resp.Body, schema.MaxBody)
 	if err != nil {
 		return err
 	}

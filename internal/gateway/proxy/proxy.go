@@ -74,8 +74,8 @@ type Proxy struct {
 	warm        sync.Once
 	// checking lets few bodies be parsed at once, since each swells as it is.
 	checking chan struct{}
-	// held is how many bytes of bodies are in memory to be checked.
-	held atomic.Int64
+	// inMemory is how many bytes of bodies are in memory to be checked.
+	inMemory atomic.Int64
 	// running is read-locked by each request, so that Close can wait for them.
 	running  sync.RWMutex
 	closed   bool
@@ -134,11 +134,11 @@ type client struct {
 func (p *Proxy) Serve(ctx context.Context, conn net.Conn, route policy.Connection) {
 	c := &client{Proxy: p, ctx: ctx, route: route}
 	web := route.Port == 80 || route.Port == 443
-	patience := greetingTimeout
+	timeout := greetingTimeout
 	if web {
-		patience = headTimeout
+		timeout = headTimeout
 	}
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(timeout))
 	in := bufio.NewReader(conn)
 	if _, err := in.Peek(1); err != nil {
 		if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() && !web {

@@ -13,7 +13,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// Rates holds a sliding window for each rate, so that no span of time ever has
+// Rates keeps a sliding window for each rate, so that no span of time ever has
 // more requests than the rate says. The zero value is ready for use.
 type Rates struct {
 	mu      sync.Mutex

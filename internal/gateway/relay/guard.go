@@ -23,7 +23,7 @@ func (r *Relay) refuseAsking(method string) error {
 // codeURLElicitation is the error with which a server has the client send its user to a page.
 const codeURLElicitation = -32042
 
-// asks reports whether an answer holds a question for the client's model or user.
+// asks reports whether an answer contains a question for the client's model or user.
 // A result that cannot be read is taken to.
 func asks(m *message) bool {
 	var problem struct {

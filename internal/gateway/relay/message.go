@@ -52,7 +52,7 @@ func validID(id jsontext.Value) bool {
 	return len(id) <= 256 && id.IsValid() && (id.Kind() == '"' || id.Kind() == '0')
 }
 
-// parseFromServer leaves no request waiting for an answer that has come. It mends
+// parseFromServer leaves no request waiting for an answer that has come. It repairs
 // broken Unicode, which a server makes when it cuts a text within a character, and
 // turns any other bad answer into an error.
 func parseFromServer(line []byte) (message, error) {
@@ -60,8 +60,8 @@ func parseFromServer(line []byte) (message, error) {
 	if err == nil {
 		return m, nil
 	}
-	if mended, mendErr := jsontext.AppendFormat(nil, line, jsontext.AllowInvalidUTF8(true)); mendErr == nil {
-		if m, err = parse(mended); err == nil {
+	if repaired, repairErr := jsontext.AppendFormat(nil, line, jsontext.AllowInvalidUTF8(true)); repairErr == nil {
+		if m, err = parse(repaired); err == nil {
 			return m, nil
 		}
 	}

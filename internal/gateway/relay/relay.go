@@ -1,5 +1,5 @@
 // Package relay stands between an MCP client and a server, on the stdio
-// transport, and holds their talk to the policy's tools and guards. It runs on
+// transport, and enforces on their messages the policy's tools and guards. It runs on
 // the host. The server is hostile, and the client's model may have been hijacked.
 package relay
 
@@ -54,7 +54,7 @@ type Relay struct {
 // request is a client's request that has no answer yet.
 type request struct {
 	cancel context.CancelFunc
-	sent   bool // the server cannot answer what is still being held
+	sent   bool // the server cannot answer what is still waiting for approval
 	answer chan message
 }
 
@@ -99,9 +99,9 @@ func (r *Relay) Run(ctx context.Context, guards Guards, client, server Stream) (
 	return err
 }
 
-// drain nudges the pending requests until none is left, or patience is.
-func (r *Relay) drain(patience time.Duration, nudge func(*request)) {
-	for began := time.Now(); time.Since(began) < patience; time.Sleep(2 * time.Millisecond) {
+// drain nudges the pending requests until none is left, or the timeout passes.
+func (r *Relay) drain(timeout time.Duration, nudge func(*request)) {
+	for began := time.Now(); time.Since(began) < timeout; time.Sleep(2 * time.Millisecond) {
 		r.mu.Lock()
 		left := len(r.pending)
 		for _, req := range r.pending {

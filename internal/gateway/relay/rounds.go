@@ -9,9 +9,9 @@ import (
 	"time"
 )
 
-// roundPatience is how long a client has to go on with a call. After that, the
+// roundTimeout is how long a client has to go on with a call. After that, the
 // same request is a new call.
-const roundPatience = time.Minute
+const roundTimeout = time.Minute
 
 // moreInput is a result with which a server has the client send the request again.
 type moreInput struct {
@@ -34,7 +34,7 @@ type round struct {
 	expires time.Time
 }
 
-// rounds holds the newest maxPending of them.
+// rounds keeps the newest maxPending of them.
 type rounds struct {
 	mu   sync.Mutex
 	open []round
@@ -53,7 +53,7 @@ func (p callParams) digest() [sha256.Size]byte {
 }
 
 func (r *rounds) expect(next callParams, call round) {
-	call.request, call.expires = next.digest(), time.Now().Add(roundPatience)
+	call.request, call.expires = next.digest(), time.Now().Add(roundTimeout)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.open = append(r.open[max(0, len(r.open)+1-maxPending):], call)

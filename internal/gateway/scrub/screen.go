@@ -22,7 +22,7 @@ const (
 type Flagged struct{ Reason string }
 
 func (f *Flagged) Error() string {
-	return "the text was withheld by guard.screen_input, because it holds " + f.Reason
+	return "the text was withheld by guard.screen_input, because it contains " + f.Reason
 }
 
 // Screen flags fetched text that seems aimed at a model. It is a heuristic,

@@ -94,7 +94,7 @@ func lowerEscapes(s string) string {
 	return string(b)
 }
 
-// mark masks in out every value that raw holds.
+// mark masks in out every value that raw contains.
 func (s *Set) mark(raw, out []byte) mask.Tail {
 	return mask.Values(s.load(), raw, out)
 }
@@ -116,7 +116,7 @@ func (s *Set) String(text string) string {
 	return string(out)
 }
 
-// Header masks the values in h, and drops a field whose name holds one.
+// Header masks the values in h, and drops a field whose name contains one.
 func (s *Set) Header(h http.Header) {
 	forms := s.load()
 	if len(forms) == 0 {

@@ -32,14 +32,14 @@ func (f *filter) push(chunk []byte) []byte {
 	return f.out[from:f.sent]
 }
 
-// release gives up what is held back. The rest of a match is still masked.
+// release gives up what is delayed. The rest of a match is still masked.
 func (f *filter) release() []byte {
 	held := f.out[f.sent:]
 	f.sent = len(f.out)
 	return held
 }
 
-// Reader returns r with the values masked. It holds back only bytes that may
+// Reader returns r with the values masked. It delays only bytes that may
 // be the start of a value, and drops those if r fails.
 func (s *Set) Reader(r io.Reader) io.Reader {
 	if s == nil {
@@ -90,12 +90,12 @@ func (r *reader) Read(p []byte) (int, error) {
 // AlertMasked is the Op of the alert that says that a workload's output was changed.
 const AlertMasked = "masked"
 
-// terminalPatience is how long output for a terminal is held back.
-const terminalPatience = 50 * time.Millisecond
+// terminalTimeout is how long output for a terminal is delayed.
+const terminalTimeout = 50 * time.Millisecond
 
 // Output returns a writer for a workload's output that masks the values and
-// well-known shapes of credential. Close releases what is held back and leaves
-// w open. For a terminal, where held bytes may be the echo of typing, they are
+// well-known shapes of credential. Close releases what is delayed and leaves
+// w open. For a terminal, where delayed bytes may be the echo of typing, they are
 // also released after a short silence. The first mask raises an alert in sink, if there is one.
 func (s *Set) Output(w io.Writer, terminal bool, sink event.Sink) io.WriteCloser {
 	masked := false
@@ -133,7 +133,7 @@ func (o *output) Write(p []byte) (int, error) {
 	}
 	if o.terminal && o.filter.sent < len(o.filter.out) {
 		// A failure of dest is met again by the next Write.
-		o.idle = time.AfterFunc(terminalPatience, func() { _ = o.Close() })
+		o.idle = time.AfterFunc(terminalTimeout, func() { _ = o.Close() })
 	}
 	return len(p), nil
 }

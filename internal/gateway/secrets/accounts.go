@@ -19,7 +19,7 @@ func (b *Broker) checkAccount(req *http.Request, host string, port uint16) error
 	}
 	for place, key := range modelKeys(req) {
 		if key != "" && !slices.ContainsFunc(b.secrets, func(s *secret) bool { return s.placeholder == key }) {
-			return fmt.Errorf("%s holds a key that is not one of the run's secrets; use the one that the run was given, "+
+			return fmt.Errorf("%s contains a key that is not one of the run's secrets; use the one that the run was given, "+
 				"or list this one under secrets", place)
 		}
 	}

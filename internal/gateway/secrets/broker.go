@@ -34,7 +34,7 @@ type Config struct {
 	Environ Environ
 	// LeaseDir is where leases are noted, so that Sweep finds them after a crash.
 	LeaseDir string
-	// Given are those of an earlier run, which the workload still holds.
+	// Given are those of an earlier run, which the workload still has.
 	Given Placeholders
 	// FileLogins swaps the placeholders in the settings files of Project too. Hosts is the policy's network.hosts.
 	FileLogins bool
@@ -47,7 +47,7 @@ type Environ []string
 
 func (e Environ) get(name string) string { return environ.Get(e, name) }
 
-// Broker holds the secrets of one run. A nil Broker has none.
+// Broker keeps the secrets of one run. A nil Broker has none.
 type Broker struct {
 	config  Config
 	secrets []*secret
@@ -72,7 +72,7 @@ type secret struct {
 	expires     time.Time // zero if it lasts as long as the run
 	source      source
 	first       string // the value that it started with
-	file        string // that holds it, if one does
+	file        string // that contains it, if one does
 	// server is set for a secret of a settings file, which that file binds and not the policy.
 	server *url.URL
 }
@@ -190,7 +190,7 @@ func (b *Broker) Expand(text string) string {
 	return text
 }
 
-// Scrubber masks every value that the broker has held.
+// Scrubber masks every value that the broker has had.
 func (b *Broker) Scrubber() *scrub.Set {
 	if b == nil {
 		return nil

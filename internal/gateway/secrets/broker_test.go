@@ -188,6 +188,7 @@ func TestSources(t *testing.T) {
 		"file:/no/such":                 "does not exist",
 		"file:/dev/zero":                "over 64 KiB",
 		"command:yes":                   "over 64 KiB",
+		"command:false":                 "its command failed (exit status 1)",
 		"command:true":                  "printed nothing",
 		"command:echo $REAL >&2; false": "exit status 1): *****",
 		"vault:a#b":                     "VAULT_ADDR is not set",
@@ -195,7 +196,8 @@ func TestSources(t *testing.T) {
 		"file:" + writeFile(t, filepath.Join(project, "value.txt"), "visible"): "the sandbox can read",
 	} {
 		_, err := start(t, configFor(t, append(env, "HOME="+t.TempDir()), nil, "A=env:REAL", "T="+from))
-		if err == nil || !strings.HasPrefix(err.Error(), "secret T: ") || !strings.Contains(err.Error(), want) {
+		if err == nil || !strings.HasPrefix(err.Error(), "secret T: ") || !strings.Contains(err.Error(), want) ||
+			strings.HasSuffix(err.Error(), ": ") {
 			t.Errorf("%s: %v", from, err)
 		}
 	}

@@ -52,7 +52,7 @@ func (b *Broker) Files() map[string]string {
 	}
 }
 
-// DecoysIn reports whether text, on its way to target, holds a decoy, and
+// DecoysIn reports whether text, on its way to target, contains a decoy, and
 // raises an alert if so.
 func (b *Broker) DecoysIn(text, target string) bool {
 	if b == nil || b.decoys == nil || b.decoys.values.String(text) == text {
@@ -65,7 +65,7 @@ func (b *Broker) DecoysIn(text, target string) bool {
 	return true
 }
 
-// Decoys fails if the head of req holds a decoy, and makes reading its body
+// Decoys fails if the head of req contains a decoy, and makes reading its body
 // fail if that does.
 func (b *Broker) Decoys(req *http.Request, host string) error {
 	if b == nil || b.decoys == nil {

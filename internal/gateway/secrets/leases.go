@@ -20,7 +20,7 @@ import (
 
 const (
 	journalVersion = 1
-	revokePatience = 5 * time.Second
+	revokeTimeout  = 5 * time.Second
 )
 
 type lease struct {
@@ -28,7 +28,7 @@ type lease struct {
 	Expires time.Time `json:"expires"`
 }
 
-// leases is a journal's file. It holds no token and no value.
+// leases is a journal's file. It has no token and no value.
 type leases struct {
 	Version   int     `json:"version"`
 	Address   string  `json:"address"`
@@ -94,7 +94,7 @@ func (j *journal) save() error {
 
 // revoke ends the leases that match, and keeps those that it could not end.
 func (j *journal) revoke(ctx context.Context, c *vaultClient, match func(lease) bool) (failed error) {
-	ctx, cancel := context.WithTimeout(ctx, revokePatience)
+	ctx, cancel := context.WithTimeout(ctx, revokeTimeout)
 	defer cancel()
 	j.mu.Lock()
 	defer j.mu.Unlock()

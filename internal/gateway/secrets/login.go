@@ -22,8 +22,8 @@ import (
 const (
 	// refreshMargin is under the agents' own five minutes, so that one running
 	// on the host refreshes first.
-	refreshMargin   = 2 * time.Minute
-	refreshPatience = 20 * time.Second
+	refreshMargin  = 2 * time.Minute
+	refreshTimeout = 20 * time.Second
 )
 
 // tokens is an OAuth grant.
@@ -80,7 +80,7 @@ func (l *login) read() (file object, t tokens, err error) {
 		}
 		if json.Unmarshal([]byte(text), &file) == nil {
 			if t = l.agent.decode(file); t.Access == "" {
-				err = absentError(l.agent.file + " holds no subscription login")
+				err = absentError(l.agent.file + " contains no subscription login")
 			}
 			break
 		}
@@ -187,7 +187,7 @@ func (l *login) exchange(ctx context.Context, refreshToken string) (fresh tokens
 	}
 	req.Header.Set("Content-Type", "application/json")
 	req.Header.Set("User-Agent", "glassroom")
-	resp, err := newHTTPClient(l.broker.config.Environ, nil, refreshPatience).Do(req)
+	resp, err := newHTTPClient(l.broker.config.Environ, nil, refreshTimeout).Do(req)
 	if err != nil {
 		return fresh, err
 	}

@@ -123,13 +123,13 @@ func put[T string | int64 | object](o object, name string, value T) {
 
 const (
 	// staleLock is Claude Code's rule, and longer than a refresh may take here.
-	staleLock    = time.Minute
-	lockPatience = staleLock + 5*time.Second
+	staleLock   = time.Minute
+	lockTimeout = staleLock + 5*time.Second
 )
 
 // lockFolder takes a lock that is held by making a folder.
 func lockFolder(path string) (unlock func(), err error) {
-	deadline := time.Now().Add(lockPatience)
+	deadline := time.Now().Add(lockTimeout)
 	for {
 		err := os.Mkdir(path, 0o700)
 		if err == nil {

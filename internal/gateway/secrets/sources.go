@@ -22,8 +22,8 @@ import (
 
 const (
 	maxValue = 64 << 10
-	// commandPatience leaves a person time to unlock a password manager.
-	commandPatience = 2 * time.Minute
+	// commandTimeout leaves a person time to unlock a password manager.
+	commandTimeout = 2 * time.Minute
 )
 
 // absentError says that a source is not there, which an optional secret allows.
@@ -86,7 +86,7 @@ func (b *Broker) checkUnshared(s *secret) error {
 // awaitText is readText for a path that may be a password manager's named pipe,
 // where even the open waits. It may leave that waiting.
 func awaitText(ctx context.Context, path string) (string, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, commandPatience, fmt.Errorf("no answer within %v", commandPatience))
+	ctx, cancel := context.WithTimeoutCause(ctx, commandTimeout, fmt.Errorf("no answer within %v", commandTimeout))
 	defer cancel()
 	var text string
 	done := make(chan error, 1)
@@ -121,7 +121,7 @@ func readText(path string) (string, error) {
 }
 
 func runCommand(ctx context.Context, line string, env Environ) (string, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, commandPatience, fmt.Errorf("no answer within %v", commandPatience))
+	ctx, cancel := context.WithTimeoutCause(ctx, commandTimeout, fmt.Errorf("no answer within %v", commandTimeout))
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", line)
 	cmd.Env = append([]string{}, env...)
@@ -138,6 +138,9 @@ func runCommand(ctx context.Context, line string, env Environ) (string, error) {
 		return "", fmt.Errorf("its command was stopped: %w", context.Cause(ctx))
 	case err != nil && !errors.Is(err, exec.ErrWaitDelay):
 		said := strings.TrimSpace(stderr.data.String())
+		if said == "" {
+			return "", fmt.Errorf("its command failed (%w)", err)
+		}
 		if value != "" {
 			said = strings.ReplaceAll(said, value, "***")
 		}

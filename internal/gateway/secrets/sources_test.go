@@ -31,7 +31,7 @@ func TestASilentSourceEndsWithTheContext(t *testing.T) {
 		config := configFor(t, env, nil, "T="+from)
 		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 		began := time.Now()
-		if _, err := Open(ctx, config); err == nil || ctx.Err() == nil || time.Since(began) > vaultPatience/2 {
+		if _, err := Open(ctx, config); err == nil || ctx.Err() == nil || time.Since(began) > vaultTimeout/2 {
 			t.Errorf("%s: %v after %v", from, err, time.Since(began))
 		}
 		cancel()

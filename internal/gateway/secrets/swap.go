@@ -81,7 +81,7 @@ func (b *Broker) Swap(req *http.Request, host string, port uint16, verifiedTLS b
 		case !s.expires.IsZero() && !time.Now().Before(s.expires):
 			use.Rule, use.Reason = decision.Rule+".ttl", "the placeholder has expired"
 		case count > maxSwaps:
-			use.Reason = fmt.Sprintf("the request holds the placeholder more than %d times", maxSwaps)
+			use.Reason = fmt.Sprintf("the request contains the placeholder more than %d times", maxSwaps)
 		case req.Method == http.MethodTrace:
 			use.Reason = "TRACE asks the server to send the secret back"
 		default:
@@ -112,7 +112,7 @@ func (b *Broker) Swap(req *http.Request, host string, port uint16, verifiedTLS b
 	})
 	for _, values := range req.Header {
 		if slices.ContainsFunc(values, func(v string) bool { return !httpguts.ValidHeaderFieldValue(v) }) {
-			return fmt.Errorf("a secret holds a line break or control character, which a header cannot carry")
+			return fmt.Errorf("a secret contains a line break or control character, which a header cannot carry")
 		}
 	}
 	for _, use := range uses {

@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	vaultPatience = 20 * time.Second
+	vaultTimeout = 20 * time.Second
 	// leaseGrace is how long a read that may issue a lease goes on once it is no longer wanted.
 	leaseGrace = 5 * time.Second
 	maxReply   = 4 << 20
@@ -52,7 +52,7 @@ func newVaultClient(env Environ) (*vaultClient, error) {
 	if path := env.get("VAULT_CACERT"); path != "" {
 		roots, err := os.ReadFile(path)
 		if security.RootCAs = x509.NewCertPool(); err != nil || !security.RootCAs.AppendCertsFromPEM(roots) {
-			return nil, fmt.Errorf("VAULT_CACERT: %w", cmp.Or(err, errors.New("the file holds no PEM certificate")))
+			return nil, fmt.Errorf("VAULT_CACERT: %w", cmp.Or(err, errors.New("the file contains no PEM certificate")))
 		}
 	}
 	if path := env.get("VAULT_CLIENT_CERT"); path != "" {
@@ -62,7 +62,7 @@ func newVaultClient(env Environ) (*vaultClient, error) {
 		}
 		security.Certificates = []tls.Certificate{pair}
 	}
-	c.http = newHTTPClient(env, security, vaultPatience)
+	c.http = newHTTPClient(env, security, vaultTimeout)
 	c.http.CheckRedirect = func(req *http.Request, via []*http.Request) error {
 		// A standby sends its client to the active server, once.
 		if len(via) > 1 || req.URL.Scheme != via[0].URL.Scheme {
@@ -158,7 +158,7 @@ func (c *vaultClient) read(ctx context.Context, path string) (vaultReply, error)
 	if kind != "kv" {
 		// A read that is abandoned may leave a lease that nobody knows of.
 		var cancel context.CancelFunc
-		ctx, cancel = outlast(ctx, leaseGrace)
+		ctx, cancel = withGrace(ctx, leaseGrace)
 		defer cancel()
 	}
 	reply, err := c.call(ctx, path, nil)
@@ -170,8 +170,8 @@ func (c *vaultClient) read(ctx context.Context, path string) (vaultReply, error)
 	return reply, err
 }
 
-// outlast returns a context that ends some time after ctx.
-func outlast(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+// withGrace returns a context that ends some time after ctx.
+func withGrace(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
 	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })
 	return longer, func() { stop(); cancel() }

@@ -20,7 +20,7 @@ import (
 // maxHello is far above any real ClientHello.
 const maxHello = 64 << 10
 
-// Conn is a connection that is read through Reader, which holds its first bytes.
+// Conn is a connection that is read through Reader, which contains its first bytes.
 type Conn struct {
 	net.Conn
 	Reader io.Reader
@@ -76,12 +76,12 @@ func CheckName(serverName, host string) error {
 }
 
 // CheckHello reads a ClientHello from in and checks its server name, which may
-// be absent unless required. It returns all that in held and has yet to give.
+// be absent unless required. It returns all that in had buffered and has yet to give.
 func CheckHello(in io.Reader, host string, required bool) (io.Reader, error) {
 	var read bytes.Buffer
 	verdict := errors.New("the TLS handshake is malformed")
 	// The handshake is abandoned as soon as the hello has been parsed.
-	_ = tls.Server(mute{Conn{Reader: io.TeeReader(io.LimitReader(in, maxHello), &read)}}, &tls.Config{
+	_ = tls.Server(readOnlyConn{Conn{Reader: io.TeeReader(io.LimitReader(in, maxHello), &read)}}, &tls.Config{
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			verdict = CheckName(hello.ServerName, host)
 			if _, notAddress := netip.ParseAddr(host); required && hello.ServerName == "" && notAddress != nil {
@@ -96,7 +96,7 @@ func CheckHello(in io.Reader, host string, required bool) (io.Reader, error) {
 	return io.MultiReader(&read, in), nil
 }
 
-// mute is a connection that can only be read.
-type mute struct{ Conn }
+// readOnlyConn is a connection that can only be read.
+type readOnlyConn struct{ Conn }
 
-func (mute) Write([]byte) (int, error) { return 0, io.ErrClosedPipe }
+func (readOnlyConn) Write([]byte) (int, error) { return 0, io.ErrClosedPipe }

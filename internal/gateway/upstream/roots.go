@@ -22,7 +22,7 @@ var systemBundles = []string{
 
 // Roots are the authorities against which upstream servers are checked.
 type Roots struct {
-	// Pool holds the system's roots and the extra ones. The first call is slow.
+	// Pool has the system's roots and the extra ones. The first call is slow.
 	Pool       func() *x509.CertPool
 	callerFile string
 	extra      [][]byte
@@ -103,7 +103,7 @@ func readCertificates(path string) ([][]byte, error) {
 		return found, nil
 	}
 	if _, err := x509.ParseCertificate(data); err != nil {
-		return nil, fmt.Errorf("%s holds no certificate: give a PEM file with BEGIN CERTIFICATE blocks", path)
+		return nil, fmt.Errorf("%s contains no certificate: give a PEM file with BEGIN CERTIFICATE blocks", path)
 	}
 	return [][]byte{data}, nil
 }

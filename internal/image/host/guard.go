@@ -10,10 +10,10 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 )
 
-// neverShown hold the machine's settings, devices and sockets.
+// neverShown contain the machine's settings, devices and sockets.
 var neverShown = []string{"/etc", "/proc", "/sys", "/dev", "/run", "/boot", "/snap"}
 
-// commonFolders hold many unrelated things, so none is one tool's own.
+// commonFolders contain many unrelated things, so none is one tool's own.
 var commonFolders = []string{
 	"/", "/home", "/root", "/opt", "/srv", "/mnt", "/media", "/tmp",
 	"/var", "/var/lib", "/var/tmp", "/var/log", "/var/home", "/nix",
@@ -68,7 +68,7 @@ func (p *planner) mayMountAt(target string) bool {
 		!within(p.project, target) && !within(target, p.project)
 }
 
-// secretsOfPrefix lists what may hold passwords and tokens in the folder that tools are installed in.
+// secretsOfPrefix lists what may contain passwords and tokens in the folder that tools are installed in.
 // A toolchain is too large to search, so that is its top and the folders where settings are kept.
 func (p *planner) secretsOfPrefix(prefix string) (secrets []string) {
 	var add func(dir string)

@@ -36,13 +36,13 @@ func planUnder(root string, caller identity.Caller) rootfs.Plan {
 	return p.plan
 }
 
-// planner holds a plan in the making. Its paths are real: free of links.
+// planner builds a plan in the making. Its paths are real: free of links.
 type planner struct {
 	*disk
 	caller               identity.Caller
 	plan                 rootfs.Plan
 	home, state, project string   // empty if there is none
-	private              []string // places that hold the caller's keys
+	private              []string // places that contain the caller's keys
 	managers             []foundManager
 	prefixes             []string        // installations to search for credentials
 	unwanted             []string        // other files to blank

@@ -34,7 +34,7 @@ var managers = []manager{
 	{variable: "UV_TOOL_DIR", folders: []string{"$DATA/uv/tools"}, sign: ".lock", installs: "*"},
 	{variable: "PIPX_HOME", folders: []string{"$DATA/pipx", "~/.local/pipx"}, sign: "venvs", parts: []string{"venvs", "shared"}, installs: "venvs/*"},
 	{variable: "SDKMAN_DIR", folders: []string{"~/.sdkman"}, sign: "candidates", parts: []string{"candidates"}, installs: "candidates/maven/*"},
-	// Homebrew's var and most of its etc hold the data and settings of servers.
+	// Homebrew's var and most of its etc contain the data and settings of servers.
 	{variable: "HOMEBREW_PREFIX", folders: []string{"/home/linuxbrew/.linuxbrew", "~/.linuxbrew"}, sign: "Cellar",
 		parts: []string{"bin", "sbin", "lib", "include", "share", "opt", "Cellar", "etc/openssl@3", "etc/ca-certificates"}},
 	{folders: []string{"/opt/google/chrome"}, sign: "chrome", command: "google-chrome"},
@@ -75,7 +75,7 @@ func (p *planner) findManagers() {
 	}
 }
 
-// showManagerOf shows the manager whose folder holds a real path, if one does.
+// showManagerOf shows the manager whose folder contains a real path, if one does.
 func (p *planner) showManagerOf(real string) bool {
 	i := slices.IndexFunc(p.managers, func(m foundManager) bool { return within(real, m.real) })
 	if i >= 0 {

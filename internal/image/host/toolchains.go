@@ -101,7 +101,7 @@ func (p *planner) showLoosePrograms(dir string) {
 	}
 }
 
-// wholeInstalls are signs of a folder that holds one toolchain and nothing
+// wholeInstalls are signs of a folder that contains one toolchain and nothing
 // else: conda, Go, a JDK and Maven.
 var wholeInstalls = []string{"conda-meta", "pkg/tool", "lib/jvm.cfg", "jre/lib/rt.jar", "bin/m2.conf"}
 

@@ -18,7 +18,7 @@ type Existing struct {
 	Passwd, Group, Gitconfig string
 }
 
-// Account holds the paths inside that belong to the sandbox's user.
+// Account contains the paths inside that belong to the sandbox's user.
 type Account struct {
 	Home, Shell string
 }

@@ -92,7 +92,7 @@ func (c Caller) Inherited() []string {
 	return env
 }
 
-// Settings returns those of the named variables that hold a short plain value,
+// Settings returns those of the named variables that contain a short plain value,
 // such as a version or a locale. An address, which may carry a password, is
 // never one.
 func (c Caller) Settings(names ...string) []string {

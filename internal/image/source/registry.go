@@ -74,8 +74,8 @@ func explain(err error, repo name.Repository) error {
 	return err
 }
 
-// patience is how long a registry may stay silent.
-const patience = time.Minute
+// silenceTimeout is how long a registry may stay silent.
+const silenceTimeout = time.Minute
 
 func newTransport(caller identity.Caller) http.RoundTripper {
 	either := func(name string) string { return cmp.Or(caller.Getenv(name), caller.Getenv(strings.ToLower(name))) }
@@ -89,15 +89,15 @@ func newTransport(caller identity.Caller) http.RoundTripper {
 			if err != nil {
 				return nil, err
 			}
-			return impatientConn{conn}, nil
+			return timeoutConn{conn}, nil
 		},
 	}}
 }
 
-type impatientConn struct{ net.Conn }
+type timeoutConn struct{ net.Conn }
 
-func (c impatientConn) Read(p []byte) (int, error) {
-	if err := c.SetReadDeadline(time.Now().Add(patience)); err != nil {
+func (c timeoutConn) Read(p []byte) (int, error) {
+	if err := c.SetReadDeadline(time.Now().Add(silenceTimeout)); err != nil {
 		return 0, err
 	}
 	return c.Conn.Read(p)

@@ -66,11 +66,11 @@ func choose[T any](entries []T, want string, names func(T) []string) ([]T, error
 	list := fmt.Sprintf("%.500s", strings.Join(known, ", "))
 	switch {
 	case len(entries) == 0:
-		return nil, errors.New("it holds no image")
+		return nil, errors.New("it contains no image")
 	case len(chosen) == 0:
-		return nil, fmt.Errorf("it holds no image named %s, only %s", want, list)
+		return nil, fmt.Errorf("it contains no image named %s, only %s", want, list)
 	case want == "" && len(known) > 1:
-		return nil, fmt.Errorf("it holds several images; choose one with --select: %s", list)
+		return nil, fmt.Errorf("it contains several images; choose one with --select: %s", list)
 	}
 	return chosen, nil
 }
@@ -109,7 +109,7 @@ type dockerImage struct {
 	Layers   []string
 }
 
-// read names the image by its configuration, as Docker does. That holds the
+// read names the image by its configuration, as Docker does. That contains the
 // digest of each layer.
 func (d dockerImage) read(dir *os.Root) (*Image, error) {
 	config, err := readDocument(openRegular(dir, d.Config))

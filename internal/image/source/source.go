@@ -169,7 +169,7 @@ func newImage(digest v1.Hash, config []byte, layers []Layer) (*Image, error) {
 	case len(strings.Join(c.Config.Env, " "))+len(c.Config.WorkingDir) > maxEnvironment:
 		return nil, fmt.Errorf("its environment is over %d KiB", maxEnvironment>>10)
 	case strings.Contains(c.Config.WorkingDir, "\x00"):
-		return nil, errors.New("its working folder holds a NUL byte")
+		return nil, errors.New("its working folder contains a NUL byte")
 	}
 	for i := range layers {
 		layers[i].diffID = c.RootFS.DiffIDs[i]

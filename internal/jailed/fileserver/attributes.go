@@ -125,7 +125,7 @@ func listXattrs(fd int) ([]string, error) {
 	return slices.DeleteFunc(names, func(name string) bool { return !sandboxXattr(name) }), err
 }
 
-// copyXattrs copies those attributes that fit and that the layer's disk can hold.
+// copyXattrs copies those attributes that fit and that the layer's disk can store.
 func copyXattrs(to, from int) {
 	names, _ := listXattrs(from)
 	room := maxXattrs / 2 // the origin needs some

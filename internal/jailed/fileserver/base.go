@@ -91,7 +91,7 @@ func (n *node) takeFolder() error {
 	// A copy that is bound to fail would leave the quota used up.
 	var needed int64
 	_ = walkFolder(n.lower, n.origin, func(path string, st *unix.Statx_t) (bool, error) {
-		if s.veil.class(path, rawfs.Kind(st)) == hide.Always {
+		if s.hider.class(path, rawfs.Kind(st)) == hide.Always {
 			return false, nil
 		}
 		if _, err := rawfs.StatAt(s.folders.Upper, path); err != nil {

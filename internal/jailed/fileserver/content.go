@@ -106,7 +106,7 @@ func (n *node) noteOthersWrites(fd int) (size int64, err error) {
 	}
 	st, err := rawfs.Stat(fd)
 	if err == nil {
-		s.quota.excuse(n.account, int64(st.Size))
+		s.quota.excludeGrowth(n.account, int64(st.Size))
 	}
 	return int64(st.Size), err
 }
@@ -124,10 +124,10 @@ func (n *node) sync() error {
 	return unix.Fsync(fd)
 }
 
-// donation returns a descriptor that the kernel may use directly, or none. Even a
-// read-only one lets its holder change modes and attributes, unless the mount is
+// descriptorForKernel returns a descriptor that the kernel may use directly, or none. Even a
+// read-only one lets whoever has it change modes and attributes, unless the mount is
 // read-only. It is called with the share's lock.
-func (n *node) donation() int {
+func (n *node) descriptorForKernel() int {
 	if n.upper != none || n.isDir() || !onReadOnlyMount(n.lower) {
 		return none
 	}

@@ -98,7 +98,7 @@ func (c *control) Open(flags uint32) (*lisafs.OpenFD, int, error) {
 	}
 	donated := none
 	if c.node.share.Mode == ReadOnly { // gVisor would go on reading it after a copy-up
-		donated = c.node.donation()
+		donated = c.node.descriptorForKernel()
 	}
 	return newFile(c, flags).FD(), donated, nil
 }

@@ -113,7 +113,7 @@ func (n *node) tryCopyUp(length int64, keep keeping) error {
 		st, err = rawfs.Stat(fd)
 	}
 	if err == nil && !n.gone {
-		err = n.parent.quietly(func() error {
+		err = n.parent.keepingTimes(func() error {
 			return unix.Renameat2(s.folders.Work, temp, n.parent.upper, n.name, unix.RENAME_NOREPLACE)
 		})
 	}
@@ -126,7 +126,7 @@ func (n *node) tryCopyUp(length int64, keep keeping) error {
 	}
 
 	s.quota.adopt(&st)
-	n.upper, n.id, n.account = fd, rawfs.IDOf(&st), s.quota.hold(&st)
+	n.upper, n.id, n.account = fd, rawfs.IDOf(&st), s.quota.acquire(&st)
 	s.aliases[n.id], n.implied, n.standIn = n.inode, n.isDir(), nil
 	reading := int32(none)
 	if n.kind == unix.S_IFREG {
@@ -159,9 +159,9 @@ func (n *node) checkCopy(copied int, from *unix.Statx_t, length int64) error {
 	return nil
 }
 
-// quietly adds an entry to the upper folder that the sandbox already saw there,
+// keepingTimes adds an entry to the upper folder that the sandbox already saw there,
 // so the folder's times stay as they were.
-func (n *node) quietly(add func() error) error {
+func (n *node) keepingTimes(add func() error) error {
 	before, err := rawfs.Stat(n.upper)
 	if err != nil {
 		return err
@@ -267,7 +267,7 @@ func (s *share) tempName() string {
 }
 
 // discard removes an entry of the work folder. If that is a folder, the sandbox
-// saw it as empty, so it holds only whiteouts, hidden copies and hollow folders.
+// saw it as empty, so it contains only whiteouts, hidden copies and hollow folders.
 // What cannot be removed stays until the run is: nothing reads the work folder.
 func (s *share) discard(temp string) { removeTree(s.folders.Work, temp) }
 

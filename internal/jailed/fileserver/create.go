@@ -56,7 +56,7 @@ func (n *node) link(dir *node, name string) (*node, error) {
 	if n.kind != unix.S_IFREG && n.kind != unix.S_IFLNK {
 		return nil, unix.EPERM
 	}
-	if err := dir.vacant(name); err != nil {
+	if err := dir.checkVacant(name); err != nil {
 		return nil, err
 	}
 	if err := n.prepareChange(keepData); err != nil {
@@ -73,9 +73,9 @@ func (n *node) link(dir *node, name string) (*node, error) {
 	}, false)
 }
 
-// vacant says why an entry cannot be made. One cannot stand in for a hidden
+// checkVacant says why an entry cannot be made. One cannot stand in for a hidden
 // file, since applying it would overwrite that file.
-func (n *node) vacant(name string) error {
+func (n *node) checkVacant(name string) error {
 	if n.gone {
 		return unix.ENOENT
 	}
@@ -93,7 +93,7 @@ func (n *node) vacant(name string) error {
 // and otherwise a link to one that is already charged for.
 func (n *node) create(name string, build maker, fresh bool) (*node, error) {
 	s := n.share
-	if err := n.vacant(name); err != nil {
+	if err := n.checkVacant(name); err != nil {
 		return nil, err
 	}
 	if n.isIndexLock(name) {
@@ -103,7 +103,7 @@ func (n *node) create(name string, build maker, fresh bool) (*node, error) {
 		}
 	} else if n.followsGit(name) {
 		// The host may have made the name just before git's state was copied.
-		if err := cmp.Or(n.claimGit(name), n.vacant(name)); err != nil {
+		if err := cmp.Or(n.claimGit(name), n.checkVacant(name)); err != nil {
 			return nil, err
 		}
 	}
@@ -132,8 +132,8 @@ func (n *node) create(name string, build maker, fresh bool) (*node, error) {
 		delete(s.aliases, rawfs.IDOf(&st))
 		s.quota.adopt(&st)
 	}
-	if !s.layered() && !s.veil.empty() {
-		s.veil.keepVisible(n.sourcePath(name), &st)
+	if !s.layered() && !s.hider.empty() {
+		s.hider.keepVisible(n.sourcePath(name), &st)
 	}
 	child := s.upperNode(fd, &st)
 	child.placeInGit(n, name, false)

@@ -22,7 +22,7 @@ type gitIndex struct {
 // listings, since a kernel may answer ENOENT for a name that a listing left out, and
 // git would take that for a deletion. It skips a file that gives EACCES. An
 // untracked one must not be listed, or `git add -A` would stop at it.
-func (v *veil) tracked(p string) bool {
+func (v *hider) tracked(p string) bool {
 	if v.masks(p) {
 		return false
 	}
@@ -40,7 +40,7 @@ func (v *veil) tracked(p string) bool {
 	return false
 }
 
-func (v *veil) readIndex(tree string) *gitIndex {
+func (v *hider) readIndex(tree string) *gitIndex {
 	dir := subpath.Join(tree, ".git")
 	pointer, err := v.readFile(dir)
 	switch {
@@ -66,7 +66,7 @@ func parseIndex(data []byte) (gitfile.Index, error) {
 	return gitfile.ParseIndex(data, gitfile.SHA256)
 }
 
-func (v *veil) readFile(p string) ([]byte, error) {
+func (v *hider) readFile(p string) ([]byte, error) {
 	pinned, st, err := openBeneath(v.source, p)
 	if err != nil {
 		return nil, err

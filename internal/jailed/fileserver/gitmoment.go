@@ -28,7 +28,7 @@ func (n *node) moment() moment {
 	for _, name := range []string{"HEAD", "index", "MERGE_HEAD"} {
 		add(subpath.Join(n.origin, name))
 	}
-	data, _ := s.veil.readFile(subpath.Join(n.origin, "HEAD"))
+	data, _ := s.hider.readFile(subpath.Join(n.origin, "HEAD"))
 	branch, symbolic := strings.CutPrefix(strings.TrimSpace(string(data)), gitfile.SymbolicPrefix)
 	if symbolic && gitfile.ValidRefName(branch) && !add(subpath.Join(common, branch)) {
 		add(subpath.Join(common, "packed-refs"))

@@ -87,7 +87,7 @@ func (n *node) pinGit() error {
 	for range 100 {
 		m, files := n.settledMoment(), map[string]*node{}
 		for path := range m {
-			files[path], _ = s.findPath(path) // which holds the file, however the host replaces it
+			files[path], _ = s.findPath(path) // which keeps the file open, however the host replaces it
 		}
 		var err error
 		steady := maps.Equal(m, n.moment())
@@ -137,7 +137,7 @@ func (n *node) settleIndexLock() {
 		return
 	}
 	for _, p := range r.pins {
-		if file := p.file; !file.gone && file.parent.quietly(func() error { return unix.Unlinkat(file.parent.upper, file.name, 0) }) == nil {
+		if file := p.file; !file.gone && file.parent.keepingTimes(func() error { return unix.Unlinkat(file.parent.upper, file.name, 0) }) == nil {
 			file.removed()
 		}
 		p.file.release()

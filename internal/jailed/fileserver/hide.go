@@ -13,20 +13,20 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 )
 
-// veil decides what of the source is hidden. Its paths are relative to the source.
-type veil struct {
+// hider decides what of the source is hidden. Its paths are relative to the source.
+type hider struct {
 	source, proc int
 	masked       []string
 	judge        *judge.Judge // nil if only masked is hidden
 	top          string       // the judge's path of the source, with a slash
-	// own holds the files that the sandbox made or changed in a write-through folder, and that
+	// own has the files that the sandbox made or changed in a write-through folder, and that
 	// could be taken for the user's credentials. Birth times tell them from later users of the number.
 	own     map[rawfs.ID]unix.StatxTimestamp
 	indexes map[string]*gitIndex // by work tree; nil for a folder that is none
 }
 
-func (s *Server) newVeil(settings Share, source int) *veil {
-	v := &veil{source: source, proc: s.proc, masked: settings.Masked, own: map[rawfs.ID]unix.StatxTimestamp{}, indexes: map[string]*gitIndex{}}
+func (s *Server) newHider(settings Share, source int) *hider {
+	v := &hider{source: source, proc: s.proc, masked: settings.Masked, own: map[rawfs.ID]unix.StatxTimestamp{}, indexes: map[string]*gitIndex{}}
 	if settings.Judged != "" {
 		v.judge, v.top = s.judge, settings.Judged+"/"
 	}
@@ -34,21 +34,21 @@ func (s *Server) newVeil(settings Share, source int) *veil {
 }
 
 // replace is for a source that the host has put in the place of the last.
-func (v *veil) replace(source int) {
+func (v *hider) replace(source int) {
 	if v.source = source; v.judge != nil {
 		v.judge.Replace(strings.TrimSuffix(v.top, "/"), source)
 	}
 }
 
-func (v *veil) empty() bool { return v.judge == nil && len(v.masked) == 0 }
+func (v *hider) empty() bool { return v.judge == nil && len(v.masked) == 0 }
 
-func (v *veil) masks(p string) bool {
+func (v *hider) masks(p string) bool {
 	return slices.ContainsFunc(v.masked, func(m string) bool {
 		return len(p) >= len(m) && strings.EqualFold(p[:len(m)], m) && (len(p) == len(m) || p[len(m)] == '/')
 	})
 }
 
-func (v *veil) class(p string, kind uint32) hide.Class {
+func (v *hider) class(p string, kind uint32) hide.Class {
 	if v.masks(p) {
 		return hide.Always
 	} else if v.judge == nil {
@@ -57,10 +57,10 @@ func (v *veil) class(p string, kind uint32) hide.Class {
 	return v.judge.Class(v.top+p, kind)
 }
 
-func (v *veil) hidesFolder(p string) bool { return v.class(p, unix.S_IFDIR) == hide.Always }
+func (v *hider) hidesFolder(p string) bool { return v.class(p, unix.S_IFDIR) == hide.Always }
 
 // examine decides on the file at p, of which open makes a descriptor.
-func (v *veil) examine(p string, class hide.Class, st *unix.Statx_t, open func() (int, error)) judge.Verdict {
+func (v *hider) examine(p string, class hide.Class, st *unix.Statx_t, open func() (int, error)) judge.Verdict {
 	switch {
 	case class == hide.Ordinary || v.owns(st):
 		return judge.Verdict{}
@@ -71,7 +71,7 @@ func (v *veil) examine(p string, class hide.Class, st *unix.Statx_t, open func()
 }
 
 // ofPinned decides on the very file that a descriptor pins.
-func (v *veil) ofPinned(p string, pinned int, st *unix.Statx_t) judge.Verdict {
+func (v *hider) ofPinned(p string, pinned int, st *unix.Statx_t) judge.Verdict {
 	class := v.class(p, rawfs.Kind(st))
 	if class == hide.Ordinary {
 		return judge.Verdict{}
@@ -80,7 +80,7 @@ func (v *veil) ofPinned(p string, pinned int, st *unix.Statx_t) judge.Verdict {
 }
 
 // ofEntry is for a listing, which gives no content and so need not pin what it asks about.
-func (v *veil) ofEntry(p string, dir int, e entry) judge.Treatment {
+func (v *hider) ofEntry(p string, dir int, e entry) judge.Treatment {
 	class := v.class(p, e.kind)
 	if class == hide.Ordinary {
 		return judge.Plain
@@ -96,7 +96,7 @@ func (v *veil) ofEntry(p string, dir int, e entry) judge.Treatment {
 }
 
 // hides reports whether what the source has at p is hidden, or would be by its name if it were there.
-func (v *veil) hides(p string, kind uint32) bool {
+func (v *hider) hides(p string, kind uint32) bool {
 	if v.class(p, kind) < hide.Secret {
 		return false
 	}
@@ -106,7 +106,7 @@ func (v *veil) hides(p string, kind uint32) bool {
 }
 
 // open opens a regular file of the source for reading.
-func (v *veil) open(p string) (int, error) {
+func (v *hider) open(p string) (int, error) {
 	pinned, st, err := openBeneath(v.source, p)
 	defer closeAll(pinned)
 	if err != nil || rawfs.Kind(&st) != unix.S_IFREG {
@@ -115,13 +115,13 @@ func (v *veil) open(p string) (int, error) {
 	return reopen(v.proc, pinned, unix.O_RDONLY)
 }
 
-func (v *veil) owns(st *unix.Statx_t) bool {
+func (v *hider) owns(st *unix.Statx_t) bool {
 	born, ok := v.own[rawfs.IDOf(st)]
 	return ok && born == st.Btime
 }
 
 // keepVisible lets the sandbox go on using a file that it writes at p.
-func (v *veil) keepVisible(p string, st *unix.Statx_t) {
+func (v *hider) keepVisible(p string, st *unix.Statx_t) {
 	if class := v.class(p, rawfs.Kind(st)); class != hide.Ordinary && class != hide.Reflog { // both sides write a log
 		v.own[rawfs.IDOf(st)] = st.Btime
 	}
@@ -139,7 +139,7 @@ func (n *node) sourcePath(name string) string {
 // copy of a hidden file that an earlier run made under a policy which did not hide it.
 func (n *node) hidesCopy(name string, kind uint32) bool {
 	s := n.share
-	if n.lower == none || kind != unix.S_IFREG || s.veil.class(n.sourcePath(name), kind) < hide.Secret {
+	if n.lower == none || kind != unix.S_IFREG || s.hider.class(n.sourcePath(name), kind) < hide.Secret {
 		return false
 	}
 	file, err := openToRead(n.upper, name)
@@ -154,8 +154,8 @@ func (n *node) hidesCopy(name string, kind uint32) bool {
 	if err != nil || origin.Path == "" {
 		return err != nil
 	}
-	_, err = rawfs.StatAt(s.veil.source, origin.Path)
-	return s.veil.hides(origin.Path, kind) && (err == nil || s.veil.class(origin.Path, kind) == hide.Always)
+	_, err = rawfs.StatAt(s.hider.source, origin.Path)
+	return s.hider.hides(origin.Path, kind) && (err == nil || s.hider.class(origin.Path, kind) == hide.Always)
 }
 
 // guarded refuses a change to a protected path of a write-through share.
@@ -173,31 +173,31 @@ func (s *share) guardedPath(p string) error {
 	return nil
 }
 
-// vetMove judges a rename in a write-through share. It lasts beyond the run, so it must not carry
+// checkMove judges a rename in a write-through share. It lasts beyond the run, so it must not carry
 // a credential to where it would not be known for one, nor anything to or from a protected path.
 // It returns a function to call once the move is made.
-func (s *share) vetMove(n *node, to string) (moved func(), err error) {
+func (s *share) checkMove(n *node, to string) (moved func(), err error) {
 	var kept []unix.Statx_t
 	moved = func() {
 		for i := range kept {
-			s.veil.own[rawfs.IDOf(&kept[i])] = kept[i].Btime
+			s.hider.own[rawfs.IDOf(&kept[i])] = kept[i].Btime
 		}
 	}
-	if s.Guard == nil && s.veil.empty() {
+	if s.Guard == nil && s.hider.empty() {
 		return moved, nil
 	}
 	from := n.path()
 	visit := func(below string, st *unix.Statx_t) (bool, error) {
 		before, after, kind := subpath.Join(from, below), subpath.Join(to, below), rawfs.Kind(st)
-		was, will := s.veil.class(before, kind), s.veil.class(after, kind)
-		verdict := s.veil.examine(before, was, st, func() (int, error) { return s.veil.open(before) })
+		was, will := s.hider.class(before, kind), s.hider.class(after, kind)
+		verdict := s.hider.examine(before, was, st, func() (int, error) { return s.hider.open(before) })
 		switch {
 		case !verdict.Withholds():
 			if will > was || verdict.Treatment == judge.Harmless && will != hide.Settings {
 				kept = append(kept, *st)
 			}
 		// The classes below Secret each look for another thing. A link is all that marks its target.
-		case will != was && will < max(was, hide.Secret), s.veil.masks(before), kind == unix.S_IFLNK:
+		case will != was && will < max(was, hide.Secret), s.hider.masks(before), kind == unix.S_IFLNK:
 			return false, s.refuse(Hidden, before)
 		}
 		if err := s.guardedPath(before); err != nil {

@@ -54,7 +54,7 @@ func (c *session) openToLend(path string) (fd int, e filewire.Entry) {
 	}
 	defer dir.release()
 	origin := subpath.Join(dir.origin, name)
-	class := c.veil.class(origin, unix.S_IFREG)
+	class := c.hider.class(origin, unix.S_IFREG)
 	if dir.gone || class > hide.Unknown || dir.upperHas(name) {
 		return none, e
 	}
@@ -68,7 +68,7 @@ func (c *session) openToLend(path string) (fd int, e filewire.Entry) {
 	}
 	opened, err := rawfs.Stat(fd)
 	if err != nil || rawfs.IDOf(&opened) != rawfs.IDOf(&st) || rawfs.Kind(&opened) != unix.S_IFREG ||
-		c.veil.examine(origin, class, &opened, func() (int, error) { return unix.Dup(fd) }).Treatment != judge.Plain {
+		c.hider.examine(origin, class, &opened, func() (int, error) { return unix.Dup(fd) }).Treatment != judge.Plain {
 		closeAll(fd)
 		return none, e
 	}

@@ -15,7 +15,7 @@ func (n *node) list() (listed []entry, partial bool, err error) {
 	s := n.share
 	here := n.sourcePath("")
 	add := func(e entry, treatment judge.Treatment) {
-		if e.treatment = treatment; e.hidden() && !s.veil.tracked(subpath.Join(here, e.name)) {
+		if e.treatment = treatment; e.hidden() && !s.hider.tracked(subpath.Join(here, e.name)) {
 			partial = true
 		} else {
 			listed = append(listed, e)
@@ -32,7 +32,7 @@ func (n *node) list() (listed []entry, partial bool, err error) {
 			switch {
 			case !shown:
 			case !s.layered():
-				add(e, s.veil.ofEntry(subpath.Join(here, e.name), n.upper, e))
+				add(e, s.hider.ofEntry(subpath.Join(here, e.name), n.upper, e))
 			case n.hidesCopy(e.name, e.kind):
 				add(e, judge.Hidden)
 			default:
@@ -58,7 +58,7 @@ func (n *node) list() (listed []entry, partial bool, err error) {
 		}
 		origin := subpath.Join(n.origin, e.name)
 		e.inode = s.lowerInode(rawfs.ID{Device: n.id.Device, Inode: e.inode}, origin)
-		add(e, s.veil.ofEntry(origin, n.lower, e))
+		add(e, s.hider.ofEntry(origin, n.lower, e))
 	}
 	return listed, partial, nil
 }

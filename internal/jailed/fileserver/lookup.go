@@ -49,7 +49,7 @@ func (n *node) find(name string) (*node, error) {
 	if known.isDir() && known.upper != none && n.share.layered() {
 		// Even if the host has replaced the folder beneath, changes in it belong here.
 		if known.inode != found.inode {
-			known.doubt()
+			known.markStale()
 		}
 		known.lower, found.lower = found.lower, known.lower
 		known.inode, known.origin, known.implied = found.inode, found.origin, found.implied
@@ -126,8 +126,8 @@ func (n *node) resolve(name string) (*node, error) {
 		return nil, err
 	}
 	var verdict judge.Verdict
-	if !s.layered() && !s.veil.empty() {
-		verdict = s.veil.ofPinned(n.sourcePath(name), fd, &st)
+	if !s.layered() && !s.hider.empty() {
+		verdict = s.hider.ofPinned(n.sourcePath(name), fd, &st)
 	}
 	switch {
 	case s.layered() && isWhiteout(&st):
@@ -149,7 +149,7 @@ func (n *node) resolve(name string) (*node, error) {
 		return child, nil
 	}
 	child.close()
-	if errors.Is(err, unix.ENOENT) && n.lowerHas(name) && n.dropHollow(name) == nil {
+	if errors.Is(err, unix.ENOENT) && n.lowerHas(name) && n.dropEmptyFolder(name) == nil {
 		return n.resolveLower(name)
 	}
 	return nil, err
@@ -157,7 +157,7 @@ func (n *node) resolve(name string) (*node, error) {
 
 func (s *share) upperNode(fd int, st *unix.Statx_t) *node {
 	n := s.newNode(st)
-	n.upper, n.account, n.inode = fd, s.quota.hold(st), s.upperInode(n.id)
+	n.upper, n.account, n.inode = fd, s.quota.acquire(st), s.upperInode(n.id)
 	return n
 }
 
@@ -168,7 +168,7 @@ func (n *node) resolveLower(name string) (*node, error) {
 		return nil, err
 	}
 	origin := subpath.Join(n.origin, name)
-	verdict := s.veil.ofPinned(origin, fd, &st)
+	verdict := s.hider.ofPinned(origin, fd, &st)
 	if verdict.Treatment == judge.Hidden {
 		closeAll(fd)
 		return nil, errHidden
@@ -195,42 +195,42 @@ func (n *node) merge(parent *node, name string) error {
 	origin := subpath.Join(parent.origin, name)
 	fd, st, err := parent.openLower(name)
 	switch {
-	case err == nil && rawfs.Kind(&st) == unix.S_IFDIR && !s.veil.hidesFolder(origin):
+	case err == nil && rawfs.Kind(&st) == unix.S_IFDIR && !s.hider.hidesFolder(origin):
 		n.lower, n.origin, n.inode, n.implied = fd, origin, s.lowerInode(rawfs.IDOf(&st), origin), marks.Implied
 		return nil
 	case err != nil && !errors.Is(err, unix.ENOENT):
 		return err
 	}
 	closeAll(fd)
-	if n.implied = marks.Implied; n.implied && s.hollow(n.upper) {
+	if n.implied = marks.Implied; n.implied && s.isEffectivelyEmpty(n.upper) {
 		return unix.ENOENT
 	}
 	return n.makeExplicit()
 }
 
-// hollow reports whether a folder of the layer holds only whiteouts and implied folders like it.
-func (s *share) hollow(dir int) bool {
+// isEffectivelyEmpty reports whether a folder of the layer contains only whiteouts and implied folders like it.
+func (s *share) isEffectivelyEmpty(dir int) bool {
 	entries, err := readFolder(dir)
 	for _, e := range entries {
-		if e.kind != unix.S_IFCHR && (e.kind != unix.S_IFDIR || !s.impliedAndHollow(dir, e.name)) {
+		if e.kind != unix.S_IFCHR && (e.kind != unix.S_IFDIR || !s.isImpliedAndEmpty(dir, e.name)) {
 			return false
 		}
 	}
 	return err == nil
 }
 
-func (s *share) impliedAndHollow(dir int, name string) bool {
+func (s *share) isImpliedAndEmpty(dir int, name string) bool {
 	fd, err := unix.Openat(dir, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return false
 	}
 	defer closeAll(fd)
 	marks, err := layer.ReadMarks(fd)
-	return err == nil && marks.Implied && s.hollow(fd)
+	return err == nil && marks.Implied && s.isEffectivelyEmpty(fd)
 }
 
-// dropHollow lets the file through that the host has put in the place of a folder.
-func (n *node) dropHollow(name string) error {
+// dropEmptyFolder lets the file through that the host has put in the place of a folder.
+func (n *node) dropEmptyFolder(name string) error {
 	s := n.share
 	temp := s.tempName()
 	defer s.discard(temp)

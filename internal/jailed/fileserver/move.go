@@ -37,7 +37,7 @@ func (n *node) remove(name string, folder bool) error {
 		child.keepBaseIfPossible(child.keepingInBulk())
 		err = layer.MakeWhiteout(n.upper, name)
 	case s.layered() && (folder || n.lowerHas(name)):
-		err = n.withdraw(name)
+		err = n.removeFromLayer(name)
 	case folder:
 		err = unix.Unlinkat(n.upper, name, unix.AT_REMOVEDIR)
 	default:
@@ -51,9 +51,9 @@ func (n *node) remove(name string, folder bool) error {
 	return nil
 }
 
-// withdraw takes an entry out of the layer in one step, leaving a whiteout if
+// removeFromLayer takes an entry out of the layer in one step, leaving a whiteout if
 // the source has the name.
-func (n *node) withdraw(name string) error {
+func (n *node) removeFromLayer(name string) error {
 	s := n.share
 	temp := s.tempName()
 	defer s.discard(temp)
@@ -87,10 +87,10 @@ func (n *node) removed() {
 	n.detach()
 	n.deleted = true
 	s := n.share
-	_, own := s.veil.own[n.id]
+	_, own := s.hider.own[n.id]
 	if _, aliased := s.aliases[n.id]; own || aliased {
 		if st, err := rawfs.Stat(n.top()); err == nil && st.Nlink == 0 {
-			delete(s.veil.own, n.id)
+			delete(s.hider.own, n.id)
 			delete(s.aliases, n.id)
 		}
 	}
@@ -187,13 +187,13 @@ func (m move) inSource(flags uint) error {
 			return unix.EACCES
 		}
 	}
-	moved, err := s.vetMove(m.source, subpath.Join(m.dir.path(), m.name))
+	moved, err := s.checkMove(m.source, subpath.Join(m.dir.path(), m.name))
 	if err != nil {
 		return err
 	}
 	movedBack := func() {}
 	if m.exchange {
-		if movedBack, err = s.vetMove(m.target, m.source.path()); err != nil {
+		if movedBack, err = s.checkMove(m.target, m.source.path()); err != nil {
 			return err
 		}
 	}
@@ -229,7 +229,7 @@ func (m move) inLayer() error {
 		if err := rename(unix.RENAME_EXCHANGE); err != nil {
 			return err
 		}
-		err := from.withdraw(name)
+		err := from.removeFromLayer(name)
 		if err != nil {
 			_ = rename(unix.RENAME_EXCHANGE) // back, if the disk allows
 		}

@@ -16,7 +16,7 @@ import (
 // share.mu guards it, but for the atomic fields.
 type node struct {
 	share    *share
-	parent   *node // held by one of refs; nil for the root
+	parent   *node // kept alive by one of refs; nil for the root
 	name     string
 	children map[string]*node
 	refs     int
@@ -57,13 +57,13 @@ func (s *share) openRoot(source *unix.Statx_t) (*node, error) {
 	case ReadOnly:
 		n.lower = s.folders.Source
 	case WriteThrough:
-		n.upper, n.account = s.folders.Source, s.quota.hold(source)
+		n.upper, n.account = s.folders.Source, s.quota.acquire(source)
 	case CopyOnWrite:
 		st, err := rawfs.Stat(s.folders.Upper)
 		if err != nil {
 			return nil, err
 		}
-		n.lower, n.upper, n.id, n.account = s.folders.Source, s.folders.Upper, rawfs.IDOf(&st), s.quota.hold(&st)
+		n.lower, n.upper, n.id, n.account = s.folders.Source, s.folders.Upper, rawfs.IDOf(&st), s.quota.acquire(&st)
 		marks, err := n.marks()
 		n.implied = marks.Implied
 		n.placeInGit(nil, "", marks.OwnsGit)

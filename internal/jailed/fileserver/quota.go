@@ -12,7 +12,7 @@ import (
 const (
 	block = 4096
 	// nameRoom covers a new entry, a new folder's first block, and the growth
-	// of the folder that holds it.
+	// of the folder that contains it.
 	nameRoom = 3 * block
 	// maxFileSize keeps sums of sizes far from overflow.
 	maxFileSize = 1 << 56
@@ -34,7 +34,7 @@ type quota struct {
 	accounts map[rawfs.ID]*account
 }
 
-// account is what one file is charged. It lasts while a node holds it or there
+// account is what one file is charged. It lasts while a node uses it or there
 // is something to give back.
 type account struct {
 	// io is held from a charge until the change that it paid for is made, so
@@ -96,8 +96,8 @@ func (q *quota) accountOf(st *unix.Statx_t) *account {
 	return a
 }
 
-// hold returns the account of a file, until release.
-func (q *quota) hold(st *unix.Statx_t) *account {
+// acquire returns the account of a file, until release.
+func (q *quota) acquire(st *unix.Statx_t) *account {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	a := q.accountOf(st)
@@ -105,8 +105,8 @@ func (q *quota) hold(st *unix.Statx_t) *account {
 	return a
 }
 
-// release ends a hold on the file that fd pins. A deleted file stays charged
-// until its last holder lets go, as that is when the disk gets its blocks back.
+// release undoes acquire for the file that fd pins. A deleted file stays charged
+// until its last user lets go, as that is when the disk gets its blocks back.
 func (q *quota) release(a *account, fd int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -161,8 +161,8 @@ func (q *quota) sizeOf(a *account) int64 {
 	return a.size
 }
 
-// excuse notes that another writer has given a file this length. What that added is not charged for.
-func (q *quota) excuse(a *account, size int64) {
+// excludeGrowth notes that another writer has given a file this length. What that added is not charged for.
+func (q *quota) excludeGrowth(a *account, size int64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	a.free += max(cost(size)-cost(a.size), 0)
@@ -190,7 +190,7 @@ func (q *quota) set(a *account, size int64) {
 	a.size, a.charged = size, charge
 }
 
-// count charges what the share held at the start. It is put off until the first
+// count charges what the share contained at the start. It is put off until the first
 // change, so that runs which only read do not pay for the scan.
 func (s *share) count() error {
 	if s.counted || s.Quota == "" || !s.layered() && !s.CountExisting || s.root.kind != unix.S_IFDIR {

@@ -1,7 +1,7 @@
 // Package fileserver serves host folders to a sandbox's kernel: to gVisor over
 // package filewire, and over lisafs to a machine or to a gVisor that can be saved.
 // It runs in a jail of its own, outside the inner wall, and takes the kernel for
-// hostile: hiding, the quota and the layer's format hold whatever is sent.
+// hostile: hiding, the quota and the layer's format are enforced whatever is sent.
 //
 // It reaches files only through the descriptors it is given, one name at a time
 // and never through a symbolic link. The host may change them at any time.
@@ -52,7 +52,7 @@ type Share struct {
 	Guard *risk.Guard `json:"guard,omitempty"`
 	// Quota is a key of Config.Quotas. Empty sets no bound.
 	Quota string `json:"quota,omitempty"`
-	// CountExisting charges what a WriteThrough source already holds, at the
+	// CountExisting charges what a WriteThrough source already contains, at the
 	// cost of a scan before the first write. Otherwise only growth counts. A
 	// layer is always counted whole.
 	CountExisting bool `json:"count_existing,omitempty"`
@@ -163,7 +163,7 @@ func (s *Server) newShare(settings Share, folders Folders, refused Refused) (*sh
 		return nil, fmt.Errorf("only a folder or a regular file can be shared")
 	}
 	sh.device = rawfs.IDOf(&source).Device
-	sh.veil = s.newVeil(settings, folders.Source)
+	sh.hider = s.newHider(settings, folders.Source)
 	if sh.root, err = sh.openRoot(&source); err != nil {
 		return nil, fmt.Errorf("opening the shared folder: %w", err)
 	}
@@ -184,7 +184,7 @@ type share struct {
 	// mu guards the rest and the tree of nodes. Every request holds it, but for
 	// reads, writes and syncs of files that are already open.
 	mu      sync.Mutex
-	veil    *veil
+	hider   *hider
 	aliases map[rawfs.ID]uint64 // the inode numbers that copied-up files keep
 	temps   uint64
 	counted bool
@@ -219,7 +219,7 @@ func (s *share) currentRoot() *node {
 	}
 	old := s.root
 	s.folders.Source = fd
-	s.veil.replace(fd)
+	s.hider.replace(fd)
 	s.root, _ = s.openRoot(&st) // only a layer can fail
 	old.detach()
 	old.release()

@@ -17,10 +17,10 @@ type session struct {
 	watcher
 	socket int
 	// lends says that the source is on a read-only mount. Otherwise even a read-only
-	// descriptor would let its holder change modes and attributes.
+	// descriptor would let whoever has it change modes and attributes.
 	lends bool
 
-	// recent are folders that are held, so that a path need not be looked up afresh.
+	// recent are folders that are kept open, so that a path need not be looked up afresh.
 	recent []*node
 	// listing is what is left of the last one, with its folder.
 	listing []entry
@@ -40,8 +40,8 @@ type sessionNotes struct {
 	held    bool // in recent
 }
 
-// doubt is for a folder that has come to lie over another of the source.
-func (n *node) doubt() {
+// markStale is for a folder that has come to lie over another of the source.
+func (n *node) markStale() {
 	n.watch = filewire.Unwatched
 	for _, child := range n.children {
 		child.checked = 0
@@ -142,7 +142,7 @@ func (c *session) target(request *filewire.Request) (n *node, err error) {
 	return n, nil
 }
 
-// parent returns the folder that holds a path, which the caller releases, and the name in it.
+// parent returns the folder that contains a path, which the caller releases, and the name in it.
 func (c *session) parent(path string) (dir *node, name string, err error) {
 	dir = c.root
 	dir.refs++

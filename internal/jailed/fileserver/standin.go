@@ -66,20 +66,20 @@ func (n *node) writable() error {
 // takeOver comes before the sandbox changes a file of a write-through share. What is in it from then on is its own.
 func (n *node) takeOver() error {
 	s := n.share
-	if s.Mode != WriteThrough || s.veil.judge == nil || n.kind != unix.S_IFREG {
+	if s.Mode != WriteThrough || s.hider.judge == nil || n.kind != unix.S_IFREG {
 		return nil
 	}
 	if err := n.writable(); err != nil {
 		return err
 	}
 	st, err := rawfs.Stat(n.upper)
-	if err != nil || s.veil.owns(&st) {
+	if err != nil || s.hider.owns(&st) {
 		return err
 	}
-	if verdict := s.veil.ofPinned(n.path(), n.upper, &st); verdict.Withholds() && !verdict.Writable {
+	if verdict := s.hider.ofPinned(n.path(), n.upper, &st); verdict.Withholds() && !verdict.Writable {
 		return s.refuse(Hidden, n.path())
 	}
-	s.veil.keepVisible(n.path(), &st)
+	s.hider.keepVisible(n.path(), &st)
 	return nil
 }
 
@@ -96,7 +96,7 @@ func (n *node) readLocked(buf []byte, offset int64) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if st, err := rawfs.Stat(n.upper); err != nil || n.share.veil.ofPinned(n.path(), n.upper, &st).Withholds() {
+	if st, err := rawfs.Stat(n.upper); err != nil || n.share.hider.ofPinned(n.path(), n.upper, &st).Withholds() {
 		return 0, n.share.refuse(Hidden, n.path())
 	}
 	return copy(buf, unchecked[:size]), nil

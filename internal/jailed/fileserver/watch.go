@@ -18,7 +18,7 @@ import (
 // A folder that cannot be watched is looked at afresh in every call.
 type watcher struct {
 	server  *Server
-	signal  int // an epoll descriptor that holds inotify
+	signal  int // an epoll descriptor that watches inotify
 	inotify int // none until it is started
 	// Closing inotify takes the host several milliseconds, which a short run is spared.
 	// It is started once there have been enough requests, or a watcher inside wants it.
@@ -217,9 +217,9 @@ func (c *session) note(change *filewire.Change) bool {
 	if isDir {
 		kind = unix.S_IFDIR
 	}
-	if change.Name != "" && c.veil.hides(subpath.Join(folder.path, change.Name), kind) {
+	if change.Name != "" && c.hider.hides(subpath.Join(folder.path, change.Name), kind) {
 		// It may be a file that the sandbox made, and so sees.
-		watched = watched && (change.Mask&filewire.NameEvents != 0 || len(c.veil.own) > 0)
+		watched = watched && (change.Mask&filewire.NameEvents != 0 || len(c.hider.own) > 0)
 		// The kernel learns only that it must look at the folder again.
 		change.Name, change.Mask = "", unix.IN_IGNORED
 	}

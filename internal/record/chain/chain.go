@@ -5,7 +5,7 @@
 // Each line names the hash of the one before, and the last line of each write
 // is signed. While a line is the last of an unfinished record, its signature
 // says so; the next write replaces that in place with an ordinary one. A crash
-// thus leaves a record whose last line vouches for being last, and a cut does not.
+// thus leaves a record whose last line proves that it is the last, and a cut does not.
 package chain
 
 import (
@@ -117,7 +117,7 @@ func ParseKey(text string) (ed25519.PublicKey, error) {
 }
 
 // AppendInert appends a line of JSON with every character that a terminal
-// would obey or hide written as an escape. Its meaning stays the same.
+// would act on or hide written as an escape. Its meaning stays the same.
 func AppendInert(dst, line []byte) []byte {
 	for len(line) > 0 {
 		plain := 0

@@ -31,7 +31,7 @@ type Baseline struct {
 	history history
 }
 
-// history is a baseline's file. It holds hashes of names, so it tells little
+// history is a baseline's file. It has hashes of names, so it tells little
 // of runs that were encrypted or removed.
 type history struct {
 	V           int       `json:"v"`

@@ -42,7 +42,7 @@ type Sandbox struct {
 // the judge lenient, never wrong.
 const maxRemembered = 10000
 
-// judge holds only what is known to have happened against a run. An attempt,
+// judge checks only what is known to have happened against a run. An attempt,
 // whose path a workload can fake, is never evidence.
 type judge struct {
 	Sandbox

@@ -32,7 +32,7 @@ type Config struct {
 	Next event.Sink
 	// Contain is called once, on a goroutine of its own, with the first breach.
 	Contain func(audit.Event)
-	// Baseline holds the earlier runs. It may be nil.
+	// Baseline has the earlier runs. It may be nil.
 	Baseline *Baseline
 }
 

@@ -20,7 +20,7 @@ const (
 	argCost = 4 // what an argument counts beyond its bytes
 )
 
-// clean makes an event fit to keep, and returns roughly the memory it holds.
+// clean makes an event fit to keep, and returns roughly the memory it takes.
 // Secrets are masked before anything is cut, or half of one could stay.
 func clean(e *audit.Event, scrub func(string) string) (size int) {
 	fit := func(s string, limit int) string {

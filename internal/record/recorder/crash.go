@@ -13,7 +13,7 @@ import (
 )
 
 // tornSuffix names the file that keeps what an interrupted write left after
-// the last signature. Nothing vouches for it, so it is not signed afterwards.
+// the last signature. Nothing authenticates it, so it is not signed afterwards.
 const tornSuffix = ".torn"
 
 // maxTorn is more than the largest write.

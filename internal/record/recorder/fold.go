@@ -51,15 +51,15 @@ func keyOf(e *audit.Event) (foldKey, bool) {
 
 // series is what is known of one foldKey.
 type series struct {
-	batch uint64 // its first event is in this batch,
-	index int    // at this place
-	seen  time.Time
-	hold  time.Duration
-	held  *held
+	batch   uint64 // its first event is in this batch,
+	index   int    // at this place
+	seen    time.Time
+	hold    time.Duration
+	repeats *repeats
 }
 
-// held is the repeats of a series that are not yet written.
-type held struct {
+// repeats is the repeats of a series that are not yet written.
+type repeats struct {
 	event *audit.Event
 	size  int
 	due   time.Time
@@ -78,10 +78,10 @@ func merge(into, e *audit.Event, now time.Time) {
 func (r *Recorder) fold(key foldKey, e *audit.Event, now time.Time) bool {
 	s := r.series[key]
 	switch {
-	case s == nil, s.held == nil && now.Sub(s.seen) > seriesGap:
+	case s == nil, s.repeats == nil && now.Sub(s.seen) > seriesGap:
 		return false
-	case s.held != nil:
-		merge(s.held.event, e, now)
+	case s.repeats != nil:
+		merge(s.repeats.event, e, now)
 	case s.batch == r.batch:
 		merge(r.queue[s.index], e, now)
 	default:
@@ -90,13 +90,13 @@ func (r *Recorder) fold(key foldKey, e *audit.Event, now time.Time) bool {
 			longest = maxBlockedHold
 		}
 		s.hold = min(max(2*s.hold, firstHold), longest)
-		s.held = &held{due: now.Add(s.hold)}
-		s.held.event, s.held.size = r.keep(e)
-		s.held.event.Repeat, s.held.event.Last = true, now.UTC()
+		s.repeats = &repeats{due: now.Add(s.hold)}
+		s.repeats.event, s.repeats.size = r.keep(e)
+		s.repeats.event.Repeat, s.repeats.event.Last = true, now.UTC()
 		if r.holding = append(r.holding, s); len(r.holding) == 1 {
 			r.wake()
 		}
-		if r.heldBytes += s.held.size; r.heldBytes > maxHeldBytes {
+		if r.heldBytes += s.repeats.size; r.heldBytes > maxHeldBytes {
 			r.release(now, true)
 		}
 	}
@@ -116,15 +116,15 @@ func (r *Recorder) remember(key foldKey, now time.Time) {
 
 // release queues the repeats that are due, or all, in the order they last happened.
 func (r *Recorder) release(now time.Time, all bool) {
-	var due []*held
+	var due []*repeats
 	r.holding = slices.DeleteFunc(r.holding, func(s *series) bool {
-		if !all && s.held.due.After(now) {
+		if !all && s.repeats.due.After(now) {
 			return false
 		}
-		due, s.held = append(due, s.held), nil
+		due, s.repeats = append(due, s.repeats), nil
 		return true
 	})
-	slices.SortStableFunc(due, func(a, b *held) int { return a.event.Last.Compare(b.event.Last) })
+	slices.SortStableFunc(due, func(a, b *repeats) int { return a.event.Last.Compare(b.event.Last) })
 	for _, h := range due {
 		h.event.Time = now.UTC()
 		r.heldBytes -= h.size

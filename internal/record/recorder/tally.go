@@ -16,11 +16,11 @@ const (
 type Tally struct {
 	// Blocked counts blocked actions, repeats included.
 	Blocked int64
-	// Targets holds the first blocked event of each target, oldest first, with
+	// Targets has the first blocked event of each target, oldest first, with
 	// Count covering all of that target. More says that there were others.
 	Targets []audit.Event
 	More    bool
-	// Alerts holds the first alerts.
+	// Alerts has the first alerts.
 	Alerts []audit.Event
 	// Lost counts events that are known to be missing from the record.
 	Lost int64

@@ -67,7 +67,7 @@ func ReadIdentities(paths []string) ([]age.Identity, error) {
 }
 
 // Seal encrypts whatever of a run is in the clear, if its policy asks for
-// that. The run's sandbox must be gone, and the caller its creator or holder.
+// that. The run's sandbox must be gone, and the caller its creator or have it locked.
 func Seal(run *store.Run) error {
 	recipients, err := ParseRecipients(run.Info().EncryptTo)
 	if err != nil || len(recipients) == 0 {
@@ -189,7 +189,7 @@ func OpenRecord(run *store.Run, identities []age.Identity) (io.ReadCloser, error
 	return r, err
 }
 
-// Open decrypts the folders of a run that the caller holds, in place, until
+// Open decrypts the folders of a run that the caller has locked, in place, until
 // reseal is called. If the caller dies first, the next command seals them. It
 // does nothing to a run that is not sealed.
 func Open(run *store.Run, identities []age.Identity) (reseal func() error, err error) {
@@ -224,7 +224,7 @@ func openInPlace(path, what string, identities []age.Identity) error {
 		return err
 	}
 	defer r.Close()
-	// Where a crash left both forms, they hold the same.
+	// Where a crash left both forms, they contain the same.
 	if _, err := os.Lstat(path); err != nil {
 		write := unpack
 		if isArchive(path) {

@@ -57,7 +57,7 @@ func Lost(spool string) bool {
 	return len(markers) > 0
 }
 
-func (c *courier) lose(first entry, why error, dropped, shortened int) error {
+func (c *sender) lose(first entry, why error, dropped, shortened int) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.losses.dropped += dropped
@@ -71,7 +71,7 @@ func (c *courier) lose(first entry, why error, dropped, shortened int) error {
 
 // sendBatch halves a batch that is refused for its content until it has found the
 // events at fault. The parcel advances with each part, so that none is sent twice.
-func (c *courier) sendBatch(ctx context.Context, p *parcel, batch []entry) error {
+func (c *sender) sendBatch(ctx context.Context, p *spooledRecord, batch []entry) error {
 	err := c.sendOnce(ctx, batch)
 	if r := contentRefusal(err); r != nil {
 		c.mu.Lock()
@@ -103,7 +103,7 @@ func contentRefusal(err error) *refusal {
 
 // sendSummary stands in for an event that was refused. Otherwise a workload could
 // keep a command from the sink by giving it a long argument.
-func (c *courier) sendSummary(ctx context.Context, e entry, why *refusal) error {
+func (c *sender) sendSummary(ctx context.Context, e entry, why *refusal) error {
 	if short := (entry{line: e.summary()}); len(short.line) < len(e.line) && json.Unmarshal(short.line, &short.Event) == nil {
 		err := c.sendOnce(ctx, []entry{short})
 		if err == nil {
@@ -120,7 +120,7 @@ func (c *courier) sendSummary(ctx context.Context, e entry, why *refusal) error 
 }
 
 // sendOnce makes one request, unless the sink has asked for a wait that is not over.
-func (c *courier) sendOnce(ctx context.Context, batch []entry) error {
+func (c *sender) sendOnce(ctx context.Context, batch []entry) error {
 	c.mu.Lock()
 	wait := c.wait
 	c.mu.Unlock()

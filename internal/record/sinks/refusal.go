@@ -26,7 +26,7 @@ const (
 )
 
 const (
-	// settingWait spares a sink that refuses everything, yet lets a long run notice that it was mended.
+	// settingWait spares a sink that refuses everything, yet lets a long run notice that it was fixed.
 	settingWait = 5 * time.Minute
 	// maxWait bounds Retry-After.
 	maxWait = time.Hour
@@ -41,7 +41,7 @@ type refusal struct {
 }
 
 func (r *refusal) Error() string {
-	return fmt.Sprintf("it answered %d %s%s", r.status, http.StatusText(r.status), aside(r.said))
+	return fmt.Sprintf("it answered %d %s%s", r.status, http.StatusText(r.status), inParentheses(r.said))
 }
 
 func (r *refusal) advice() string {
@@ -51,7 +51,7 @@ func (r *refusal) advice() string {
 	return "check that it takes events at that URL"
 }
 
-func aside(said string) string {
+func inParentheses(said string) string {
 	if said == "" {
 		return ""
 	}
@@ -119,7 +119,7 @@ type partial struct {
 	said     string
 }
 
-func (p *partial) Error() string { return "it took only part of a batch" + aside(p.said) }
+func (p *partial) Error() string { return "it took only part of a batch" + inParentheses(p.said) }
 
 func (p *poster) partialSuccess(reply []byte, sent int) error {
 	var answer struct {

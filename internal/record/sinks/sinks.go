@@ -59,13 +59,13 @@ type Config struct {
 	Spool    string // a folder, on the file system of the records
 	Sinks    []Sink
 	Hostname string
-	// Roots returns the authorities that vouch for sinks. Nil means the system's.
+	// Roots returns the authorities that sign the sinks' certificates. Nil means the system's.
 	Roots func() *x509.CertPool
 	// Proxy chooses the proxy for an HTTP sink. Nil means none.
 	Proxy func(*url.URL) (*url.URL, error)
 }
 
-// entry is an event, with the line that holds it.
+// entry is an event, with the line that contains it.
 type entry struct {
 	audit.Event
 	line []byte
@@ -79,8 +79,8 @@ type transport interface {
 	close()
 }
 
-// courier serves one sink.
-type courier struct {
+// sender serves one sink.
+type sender struct {
 	sink   Sink
 	dir    string
 	via    transport
@@ -94,22 +94,22 @@ type courier struct {
 	losses losses
 }
 
-func (c Config) courier(sink Sink) *courier {
+func (c Config) sender(sink Sink) *sender {
 	sum := sha256.Sum256([]byte(string(sink.Type) + " " + sink.URL))
-	courier := &courier{sink: sink, dir: filepath.Join(c.Spool, spoolFormat+hex.EncodeToString(sum[:12])), signal: make(chan struct{}, 1)}
+	sender := &sender{sink: sink, dir: filepath.Join(c.Spool, spoolFormat+hex.EncodeToString(sum[:12])), signal: make(chan struct{}, 1)}
 	if sink.Type == policy.SinkSyslog {
-		courier.via = newSyslog(c, sink)
+		sender.via = newSyslog(c, sink)
 	} else {
-		courier.via = newPoster(c, sink)
+		sender.via = newPoster(c, sink)
 	}
-	return courier
+	return sender
 }
 
 // Forwarder sends one run's events, and what earlier runs left for its sinks.
 // A nil Forwarder sends nothing.
 type Forwarder struct {
 	run      string
-	couriers []*courier
+	couriers []*sender
 	ending   chan struct{}
 	stop     context.CancelFunc
 	work     sync.WaitGroup
@@ -121,7 +121,7 @@ func Start(config Config, run, path string, contents io.ReaderAt) (*Forwarder, e
 	f := &Forwarder{run: run, ending: make(chan struct{}), stop: stop}
 	seen := map[string]bool{}
 	for _, sink := range config.Sinks {
-		c := config.courier(sink)
+		c := config.sender(sink)
 		if seen[c.dir] {
 			continue
 		}
@@ -172,7 +172,7 @@ func (f *Forwarder) Close(grace time.Duration) error {
 }
 
 // explain reports the courier's losses, and err as the reason why events wait.
-func (c *courier) explain(err error, next string) error {
+func (c *sender) explain(err error, next string) error {
 	lost := c.losses.report(c.sink)
 	if err == nil {
 		return lost
@@ -196,7 +196,7 @@ func RetryIn(err error) (pause time.Duration, waiting bool) {
 	return pause, errors.Is(err, errWaiting)
 }
 
-func (c *courier) serve(ctx context.Context, own *parcel, ending <-chan struct{}) error {
+func (c *sender) serve(ctx context.Context, own *spooledRecord, ending <-chan struct{}) error {
 	defer c.via.close()
 	defer own.close()
 	// The backlog has its own goroutine, so that it cannot delay an alert.
@@ -229,7 +229,7 @@ func (c *courier) serve(ctx context.Context, own *parcel, ending <-chan struct{}
 
 // persist repeats try until it works, or has failed once since ending closed.
 // A wait that the sink asks for is kept even then, if it ends before the deadline.
-func (c *courier) persist(ending <-chan struct{}, try func() error) error {
+func (c *sender) persist(ending <-chan struct{}, try func() error) error {
 	for delay := firstRetry; ; delay = min(2*delay, maxRetry) {
 		last := isClosed(ending)
 		err := try()
@@ -272,7 +272,7 @@ func isClosed(c <-chan struct{}) bool {
 func Drain(ctx context.Context, config Config) error {
 	var errs []error
 	for _, sink := range config.Sinks {
-		c := config.courier(sink)
+		c := config.sender(sink)
 		errs = append(errs, c.explain(c.drain(ctx), "run this again"))
 		c.via.close()
 	}

@@ -308,7 +308,7 @@ func (*keeper) close() {}
 func TestASpoolOfFormat1IsSent(t *testing.T) {
 	spool, sent := t.TempDir(), &keeper{}
 	check(t, os.CopyFS(spool, os.DirFS("../../../testdata/v1/state/spool")))
-	c := Config{Spool: spool}.courier(Sink{Type: policy.SinkWebhook, URL: "http://127.0.0.1:18473/events"})
+	c := Config{Spool: spool}.sender(Sink{Type: policy.SinkWebhook, URL: "http://127.0.0.1:18473/events"})
 	c.via = sent
 	check(t, c.drain(t.Context()))
 	if n := len(sent.got); n == 0 || sent.got[0].Kind != audit.RunStart || sent.got[n-1].Kind != audit.RunEnd || sent.got[n-1].Seq != uint64(n) {

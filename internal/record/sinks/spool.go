@@ -22,14 +22,14 @@ import (
 const (
 	spoolFormat  = "v1-"
 	recordSuffix = ".jsonl"
-	sentSuffix   = ".sent" // holds an offset in the record, and the sender's lock
+	sentSuffix   = ".sent" // contains an offset in the record, and the sender's lock
 
 	maxBatch      = 500
 	maxBatchBytes = 256 << 10 // unless one line is longer
 )
 
-// parcel is one record on its way to one sink.
-type parcel struct {
+// spooledRecord is one record on its way to one sink.
+type spooledRecord struct {
 	base     string // its path without a suffix
 	note     *filelock.File
 	contents io.ReaderAt
@@ -38,12 +38,12 @@ type parcel struct {
 	buf      []byte
 }
 
-func claim(base string, flag int) (*parcel, error) {
+func claim(base string, flag int) (*spooledRecord, error) {
 	note, err := filelock.Try(base+sentSuffix, os.O_RDWR|flag)
 	if err != nil {
 		return nil, err
 	}
-	p := &parcel{base: base, note: note}
+	p := &spooledRecord{base: base, note: note}
 	// Without a readable note, all is sent again.
 	if _, err := fmt.Fscan(note, &p.sent); err != nil || p.sent < 0 {
 		p.sent = 0
@@ -52,7 +52,7 @@ func claim(base string, flag int) (*parcel, error) {
 }
 
 // enqueue takes the lock before it makes the link that others look for.
-func enqueue(dir, run, path string, contents io.ReaderAt) (*parcel, error) {
+func enqueue(dir, run, path string, contents io.ReaderAt) (*spooledRecord, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -68,15 +68,15 @@ func enqueue(dir, run, path string, contents io.ReaderAt) (*parcel, error) {
 	return p, nil
 }
 
-func (p *parcel) close() { p.note.Close() }
+func (p *spooledRecord) close() { p.note.Close() }
 
-func (p *parcel) remove() error {
+func (p *spooledRecord) remove() error {
 	return errors.Join(os.Remove(p.base+recordSuffix), os.Remove(p.note.Name()))
 }
 
 // next returns the next events that the sink takes, and the bytes that they
 // and the lines between them span. No bytes means that all has been sent.
-func (p *parcel) next(alertsOnly bool) (batch []entry, span int, err error) {
+func (p *spooledRecord) next(alertsOnly bool) (batch []entry, span int, err error) {
 	if p.buf == nil {
 		p.buf = make([]byte, maxBatchBytes)
 	}
@@ -110,7 +110,7 @@ func (p *parcel) next(alertsOnly bool) (batch []entry, span int, err error) {
 }
 
 // deliver sends all of a parcel that has been written so far.
-func (c *courier) deliver(ctx context.Context, p *parcel) error {
+func (c *sender) deliver(ctx context.Context, p *spooledRecord) error {
 	for {
 		batch, span, err := p.next(c.sink.Type == Alerts)
 		if err != nil || span == 0 {
@@ -129,7 +129,7 @@ func (c *courier) deliver(ctx context.Context, p *parcel) error {
 }
 
 // advance notes that all before an offset is done with.
-func (p *parcel) advance(offset int64) error {
+func (p *spooledRecord) advance(offset int64) error {
 	if offset == p.sent {
 		return nil
 	}
@@ -139,7 +139,7 @@ func (p *parcel) advance(offset int64) error {
 }
 
 // drain sends the records that other runs left.
-func (c *courier) drain(ctx context.Context) error {
+func (c *sender) drain(ctx context.Context) error {
 	entries, err := os.ReadDir(c.dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -150,7 +150,7 @@ func (c *courier) drain(ctx context.Context) error {
 			continue
 		}
 		if failed := c.drainOne(ctx, filepath.Join(c.dir, run)); failed != nil {
-			// One record that the sink dislikes does not hold back the others.
+			// One record that the sink dislikes does not delay the others.
 			if _, refused := errors.AsType[*refusal](failed); !refused {
 				return failed
 			}
@@ -160,7 +160,7 @@ func (c *courier) drain(ctx context.Context) error {
 	return err
 }
 
-func (c *courier) drainOne(ctx context.Context, base string) error {
+func (c *sender) drainOne(ctx context.Context, base string) error {
 	p, err := claim(base, 0)
 	if errors.Is(err, filelock.ErrBusy) || errors.Is(err, fs.ErrNotExist) {
 		return nil

@@ -31,7 +31,7 @@ func join(separator string, parts ...string) string {
 	return strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), separator)
 }
 
-// when returns text if cond holds.
+// when returns text if cond is true.
 func when(cond bool, text string) string {
 	if cond {
 		return text
@@ -101,7 +101,7 @@ func State(info store.Info) string {
 }
 
 // Command writes arguments so that their bounds can be seen, as a shell would
-// take them. The result may still hold control characters.
+// take them. The result may still contain control characters.
 func Command(argv []string) string {
 	words := slices.Clone(argv)
 	for i, word := range words {

@@ -59,7 +59,7 @@ func (p *Printer) Print(e audit.Event) {
 	}
 }
 
-// Flush writes what Print has held back.
+// Flush writes what Print has buffered.
 func (p *Printer) Flush() {
 	r := p.reads
 	p.reads = reads{}

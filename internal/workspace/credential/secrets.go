@@ -48,7 +48,7 @@ var (
 	// An authorization header's value starts with one of these, and git's setting with the header's name.
 	scheme  = lazily(`^(?i)([\w-]+:[ \t]*)?((bearer|basic|token)[ \t]+)?`)
 	version = lazily(`^\d+\.\d+\.\d+(-\w+)?$`)
-	// A value that names a variable or a template holds nothing.
+	// A value that names a variable or a template contains nothing.
 	reference = lazily(`^(\$\{[\w.:?-]+\}|\$[A-Z_][A-Z\d_]*|\$[a-z_]+|%\w+%|\$?\{\{.*\}\}|\{env:\w+\}|\$\(.*|env\(.*)$`)
 )
 

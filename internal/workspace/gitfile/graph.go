@@ -11,7 +11,7 @@ import (
 )
 
 // maxSteps bounds the commits and tree entries that one Graph looks at. A few
-// small trees can name each other so as to hold billions of paths.
+// small trees can name each other so as to contain billions of paths.
 const maxSteps = 20_000_000
 
 // ErrTooMuch reports a history that is too large to go through.

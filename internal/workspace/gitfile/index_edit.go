@@ -30,8 +30,8 @@ func (index Index) Has(path string) bool {
 	return len(index.At(path)) > 0 || len(below) > 0 && strings.HasPrefix(below[0].Path, path+"/")
 }
 
-// Holder returns the path of the entry that stands for path: in a sparse index, that may be a folder above it.
-func (index Index) Holder(path string) string {
+// CoveringPath returns the path of the entry that stands for path: in a sparse index, that may be a folder above it.
+func (index Index) CoveringPath(path string) string {
 	if i := index.search(path); i > 0 && index[i-1].Mode == ModeTree && strings.HasPrefix(path, index[i-1].Path) {
 		return index[i-1].Path
 	}

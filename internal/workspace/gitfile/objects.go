@@ -71,7 +71,7 @@ func openLoose(file *bufio.Reader) (kind string, size int64, content io.Reader, 
 	return kind, size, in, nil
 }
 
-// VerifyLoose checks that a loose object's file holds the object with this id.
+// VerifyLoose checks that a loose object's file contains the object with this id.
 func VerifyLoose(file io.Reader, id string, h Hash) error {
 	in := bufio.NewReader(file)
 	kind, size, content, err := openLoose(in)
@@ -109,7 +109,7 @@ func (s *Store) packed(id string) (*Pack, int64) {
 	return nil, 0
 }
 
-// Has reports whether the store holds an object.
+// Has reports whether the store has an object.
 func (s *Store) Has(id string) bool {
 	if !s.Hash.IsID(id) {
 		return false

@@ -72,7 +72,7 @@ func (r *Refs) stack(worktree string) (s *stack, err error) {
 // inTable reports whether a ref is kept in a reftable. A merge's other side never is.
 func (r *Refs) inTable(name string) bool { return r.stacks != nil && path.Base(name) != "MERGE_HEAD" }
 
-// Value returns what a ref holds, valid or not. It is empty if there is no such ref.
+// Value returns what a ref is set to, valid or not. It is empty if there is no such ref.
 func (r *Refs) Value(name string) string {
 	if r.inTable(name) {
 		worktree, rest := SplitWorktree(name)
@@ -91,7 +91,7 @@ func (r *Refs) Value(name string) string {
 	return Unreadable
 }
 
-// Follow returns the last ref that a ref's value names, if any, and what that holds.
+// Follow returns the last ref that a ref's value names, if any, and what that is set to.
 func Follow(start string, value func(name string) string) (ref, end string) {
 	const mostSymbolic = 5 // as in git
 	end = start

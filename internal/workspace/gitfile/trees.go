@@ -65,14 +65,14 @@ func (o Object) Entries(h Hash) (entries []TreeEntry, err error) {
 			return nil, errObject
 		}
 		if name == "" || name == "." || name == ".." || strings.EqualFold(name, ".git") || strings.Contains(name, "/") {
-			return nil, fmt.Errorf("a tree holds the name %.80q", name)
+			return nil, fmt.Errorf("a tree contains the name %.80q", name)
 		}
 		entries, data = append(entries, TreeEntry{name, Item{hex.EncodeToString(rest[:h]), usualMode(uint32(mode))}}), rest[h:]
 	}
 	slices.SortFunc(entries, func(a, b TreeEntry) int { return strings.Compare(a.Name, b.Name) })
 	for i := 1; i < len(entries); i++ {
 		if entries[i].Name == entries[i-1].Name {
-			return nil, fmt.Errorf("a tree holds the name %.80q twice", entries[i].Name)
+			return nil, fmt.Errorf("a tree contains the name %.80q twice", entries[i].Name)
 		}
 	}
 	return entries, nil

@@ -5,10 +5,10 @@ import (
 	"strings"
 )
 
-// folders are made to hold credentials, wherever they are.
+// folders are made to contain credentials, wherever they are.
 var folders = []string{".ssh", ".gnupg", ".aws", ".kube", ".password-store"}
 
-// HomePlaces are the files and folders of a home folder that are known to hold credentials.
+// HomePlaces are the files and folders of a home folder that are known to contain credentials.
 var HomePlaces = slices.Concat(folders, []string{
 	".azure", ".docker", ".oci", ".pki", ".mozilla", ".m2", ".terraform.d/credentials.tfrc.json", ".vault-token",
 	".netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass", ".cargo/credentials.toml", ".gem/credentials", ".gradle/gradle.properties",

@@ -22,7 +22,7 @@ type Rules struct {
 	Hide, Show []string
 	// Named files are shared one by one, which is how a user says that the sandbox may have a credential.
 	Named []string
-	// MadeUp has the content that stands in for some files, whatever they hold.
+	// MadeUp has the content that stands in for some files, whatever they contain.
 	MadeUp map[string][]byte
 }
 

@@ -6,7 +6,7 @@ import (
 	"sync"
 )
 
-// Class says what a file may hold. A later one is stricter.
+// Class says what a file may contain. A later one is stricter.
 type Class uint8
 
 const (
@@ -20,14 +20,14 @@ const (
 	Settings
 	// Secret is nothing but a credential.
 	Secret
-	// Always is what workspace.hide matches, whatever it holds and whether or not git tracks it.
+	// Always is what workspace.hide matches, whatever it contains and whether or not git tracks it.
 	Always
 )
 
 // What a record says of a file that is hidden for its name or content, and not by a pattern.
 const (
 	CredentialsRule   = "workspace.hide"
-	CredentialsReason = "hidden, as it holds a credential"
+	CredentialsReason = "hidden, as it contains a credential"
 )
 
 // The lists are in lower case. A pattern has at most one "*". One with a slash names the folders just above

@@ -22,7 +22,7 @@ type Format struct {
 func (f Format) prefix() string { return "glassroom " + f.Name + " " }
 
 // WriteFile durably replaces a file with a header line and value. It uses gob
-// because JSON cannot hold a file name that is not UTF-8.
+// because JSON cannot represent a file name that is not UTF-8.
 func WriteFile[T any](path string, format Format, value *T) error {
 	err := atomicfile.Options{TempSuffix: ".tmp"}.Fill(path, func(f *os.File) error {
 		out := bufio.NewWriter(f)

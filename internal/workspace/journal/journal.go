@@ -5,7 +5,7 @@
 // record progress: the state that a path is in says whether its step is done,
 // and a path in neither state has been edited by the user and is left alone.
 //
-// On disk a journal is a folder. It holds the old files under their step's
+// On disk a journal is a folder. It contains the old files under their step's
 // number, and the list of steps in a file whose name is the journal's Status.
 package journal
 
@@ -140,7 +140,7 @@ type Base struct {
 	Content []byte
 }
 
-// Diversion is a checkout whose commits went to a branch that the user has yet to take up.
+// Diversion is a checkout whose commits went to a branch that the user has yet to merge.
 type Diversion struct {
 	GitDir   Place
 	Worktree string

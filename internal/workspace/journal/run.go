@@ -146,7 +146,7 @@ func (j *Journal) Edited(site Site, later map[Place]bool) (edited []Step, err er
 		ok := p.isBefore(i, now) || p.isAfter(i, now) || j.Status != Applied && step.between(now)
 		if ok && now.Kind == tree.Dir && step.Before.Kind != tree.Dir && step.Before.Kind != tree.None {
 			// A file is to come back where the user may have filled a folder.
-			ok = holdsOnly(project, step.Path, func(path string) bool { return made[Place{step.Root, path}] || p.isTemp(path) })
+			ok = containsOnly(project, step.Path, func(path string) bool { return made[Place{step.Root, path}] || p.isTemp(path) })
 		}
 		if parent := subpath.Parent(step.Path); ok && step.Before.Kind != tree.None && !made[Place{step.Root, parent}] {
 			ok = project.Kind(parent) == tree.Dir
@@ -158,11 +158,11 @@ func (j *Journal) Edited(site Site, later map[Place]bool) (edited []Step, err er
 	return edited, nil
 }
 
-func holdsOnly(t *tree.Tree, dir string, ours func(string) bool) bool {
+func containsOnly(t *tree.Tree, dir string, ours func(string) bool) bool {
 	names, err := t.List(dir)
 	return err == nil && !slices.ContainsFunc(names, func(name string) bool {
 		path := subpath.Join(dir, name)
-		return !ours(path) || t.Kind(path) == tree.Dir && !holdsOnly(t, path, ours)
+		return !ours(path) || t.Kind(path) == tree.Dir && !containsOnly(t, path, ours)
 	})
 }
 

@@ -300,7 +300,7 @@ func rename(t *tree.Tree, from, to string, replace bool) error {
 	})
 }
 
-// locked runs op under git's lock on the step's file. The lock holds the
+// locked runs op under git's lock on the step's file. The lock contains the
 // journal's token from its first moment, so that one left by a crash can be
 // told from git's own.
 func (p *pass) locked(i int, op func() error) error {

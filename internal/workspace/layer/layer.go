@@ -11,7 +11,7 @@
 //     A folder over anything but a folder replaces it.
 //
 // Modes and times are the entries' own. The work folder beside the upper one
-// holds half-made entries until they are renamed into place; it is never read.
+// contains half-made entries until they are renamed into place; it is never read.
 // [BaseFile] has what the changed entries started from.
 package layer
 
@@ -76,8 +76,8 @@ type Marks struct {
 	// Redirect is where a renamed folder is in the project, relative to the
 	// root. On disk it has a leading slash. Only layers of version 1 have them.
 	Redirect string
-	// Implied folders are in the layer only to hold entries. Their mode is the
-	// project's, and they go with the project's folder if they hold nothing.
+	// Implied folders are in the layer only to contain entries. Their mode is the
+	// project's, and they go with the project's folder if they contain nothing.
 	Implied bool
 	// OwnsGit marks a git folder in which no name for which IsGitState is true
 	// shows through. What the project had of them is in the layer and in BaseFile.
@@ -120,7 +120,7 @@ func ReadMarks(fd int) (Marks, error) {
 	return marks, nil
 }
 
-// SetImplied marks an upper folder as there only to hold entries.
+// SetImplied marks an upper folder as there only to contain entries.
 func SetImplied(fd int) error { return unix.Fsetxattr(fd, XattrImplied, []byte("y"), 0) }
 
 // SetOwnsGit marks an upper git folder as having all of git's state.

@@ -18,7 +18,7 @@ import (
 // maxRemembered bounds the maps that only save work.
 const maxRemembered = 1 << 15
 
-// keepFolders records the folders that the overlay is about to copy to hold a change.
+// keepFolders records the folders that the overlay is about to copy to contain a change.
 func (l *layered) keepFolders(dir string) error {
 	if dir == "" || l.keptFolders[dir] {
 		return nil

@@ -15,9 +15,9 @@ const (
 	// gitQuiet is how long git's state should have stood still. Between two steps of
 	// one command, such as writing the index and moving HEAD, git holds no lock.
 	gitQuiet = 50 * time.Millisecond
-	// gitPatience is how long to wait for that. A lock that lasts so long while nothing
+	// gitTimeout is how long to wait for that. A lock that lasts so long while nothing
 	// changes belongs to a git that has crashed, or that waits for an editor.
-	gitPatience = 2 * time.Second
+	gitTimeout = 2 * time.Second
 	// gitLimit is how long to try for a copy during which nothing changed.
 	gitLimit = 15 * time.Second
 )
@@ -32,7 +32,7 @@ type gitEntry struct {
 	entry
 }
 
-// moment is the state of some git folders. A folder comes before what it holds.
+// moment is the state of some git folders. A folder comes before what it contains.
 type moment struct {
 	entries []gitEntry
 	locked  bool
@@ -59,7 +59,7 @@ func (l *layered) atOneMoment(folders []string, take func(*moment) error) error 
 		}
 		// The second test is for a file system whose clock is ahead of ours.
 		quiet := time.Since(now.newest) > gitQuiet || time.Since(since) > gitQuiet
-		if now.locked && time.Since(since) < gitPatience || !quiet && time.Since(start) < gitPatience {
+		if now.locked && time.Since(since) < gitTimeout || !quiet && time.Since(start) < gitTimeout {
 			continue
 		}
 		failure := take(now)

@@ -120,7 +120,7 @@ func (l *layered) before(path string, call Call) error {
 	case call.Use == wall.UseRemove:
 		l.watches.release(path)
 	default:
-		l.holdIfWatched(path)
+		l.keepOpenIfWatched(path)
 	}
 	if call.Use == wall.UseChmod && seen.isDir() {
 		// Its mode is the run's from now on. Most folders have no such mark, or are not in the layer.
@@ -143,7 +143,7 @@ func (l *layered) refresh(path string) (*entry, error) {
 	if err != nil || !differs || l.owns(path) {
 		return seen, err
 	}
-	l.watches.release(path) // it was held for a change that never came
+	l.watches.release(path) // it was kept open for a change that never came
 	return l.lookAfresh(path)
 }
 

@@ -34,7 +34,7 @@ func (l *layered) beforeWatch(path string, seen *entry) error {
 	return nil
 }
 
-func (l *layered) holdIfWatched(path string) {
+func (l *layered) keepOpenIfWatched(path string) {
 	if _, held := l.watches.held[path]; held || !l.watches.files[path] || len(l.watches.held) >= maxHeld || l.upper.at(path).exists() {
 		return
 	}

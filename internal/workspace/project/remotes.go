@@ -84,6 +84,6 @@ func parseRemote(address string) (Remote, bool) {
 		return Remote{}, false
 	}
 	repo := strings.TrimSuffix(strings.Trim(u.Path, "/"), ".git")
-	// The path becomes a pattern in a rule, so it must hold no wildcard.
+	// The path becomes a pattern in a rule, so it must contain no wildcard.
 	return Remote{Host: strings.ToLower(u.Hostname()), Repo: repo}, u.Host != "" && repo != "" && !strings.Contains(repo, "*")
 }

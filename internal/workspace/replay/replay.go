@@ -52,7 +52,7 @@ func (r *Replayer) Commits(commits []*gitfile.CommitInfo, onto string) (tip stri
 	return onto, nil
 }
 
-// rewrite keeps a commit's message and people. It drops signatures, which no longer hold.
+// rewrite keeps a commit's message and people. It drops signatures, which are no longer valid.
 func rewrite(object gitfile.Object, c *gitfile.CommitInfo, tree string, parent *gitfile.CommitInfo) []byte {
 	out := fmt.Appendf(nil, "tree %s\nparent %s\n", tree, parent.ID)
 	for i, other := range c.Parents {

@@ -77,7 +77,7 @@ func ofManifest(before, after []byte, unread bool) Finding {
 }
 
 // ofHead catches a repository planted in plain sight: git takes any folder
-// with a HEAD for one, and obeys the settings beside it.
+// with a HEAD for one, and acts on the settings beside it.
 func ofHead(_, after []byte, unread bool) Finding {
 	text := strings.TrimSpace(string(after))
 	if unread || strings.HasPrefix(text, "ref:") || len(text) >= 40 && strings.Trim(strings.ToLower(text[:40]), "0123456789abcdef") == "" {

@@ -59,7 +59,7 @@ func OfGenerated(file string, isLink bool) Finding {
 	case folder == "node_modules" && slices.Contains([]string{".js", ".json", ".node"}, ext) && name[0] != '.':
 		return flagged("Node loads it in place of the package of that name")
 	case folder == ".hooks" || file == "vendor/modules.txt":
-		return flagged("a package manager runs or obeys it")
+		return flagged("a package manager runs it or acts on it")
 	case isLink && strings.HasPrefix(name, "python"): // every environment has these
 	case (folder == ".bin" || folder == "bin" && !inPackages) && isCommand(path.Base(file)):
 		return flagged("it runs in place of the command of that name")

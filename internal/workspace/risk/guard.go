@@ -37,7 +37,7 @@ func (g Guard) Covers(path string) bool {
 	inGit := false
 	for _, dir := range g.GitDirs {
 		if rest, ok := strings.CutPrefix(path, dir+"/"); ok || dir == "" {
-			if Steers(rest) {
+			if CanRunPrograms(rest) {
 				return true
 			}
 			inGit = true
@@ -49,9 +49,9 @@ func (g Guard) Covers(path string) bool {
 	return OfPath(path).Held
 }
 
-// Steers reports whether a path in a git folder is one through which git can
+// CanRunPrograms reports whether a path in a git folder is one through which git can
 // be made to run a program, and which everyday git commands do not write.
-func Steers(path string) bool {
+func CanRunPrograms(path string) bool {
 	top, _, _ := strings.Cut(strings.ToLower(path), "/")
 	return top == "hooks" || top == "config" || top == "config.worktree" || top == "commondir"
 }

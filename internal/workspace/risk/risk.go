@@ -1,4 +1,4 @@
-// Package risk knows the files that a tool on the host would run, or obey,
+// Package risk knows the files that a tool on the host would run, or act on,
 // without being asked to. It decides from names and content alone, and is
 // used on both sides of the wall.
 package risk
@@ -61,7 +61,7 @@ var flaggedRules = []rule{
 		".woodpecker", ".woodpecker.yml", ".forgejo/workflows", ".gitea/workflows", "jenkinsfile", "azure-pipelines.yml",
 		"bitbucket-pipelines.yml",
 	}},
-	{"a package manager runs or obeys it", []string{
+	{"a package manager runs it or acts on it", []string{
 		"setup.py", "build.rs", "binding.gyp", ".npmrc", ".yarnrc", ".yarnrc.yml", ".pnpmfile.cjs", ".cargo/config.toml",
 		".cargo/config", ".mvn",
 	}},
@@ -203,7 +203,7 @@ func InGitDir(path string) Finding {
 		rest == "" && slices.ContainsFunc(gitStatePrefixes, func(p string) bool { return strings.HasPrefix(top, p) }):
 		return Finding{}
 	}
-	return held("git or one of its extensions may obey it")
+	return held("git or one of its extensions may act on it")
 }
 
 var gitStatePrefixes = []string{"MERGE_", "BISECT_", "COMMIT_EDITMSG", "TAG_EDITMSG", "SQUASH_MSG", "AUTO_MERGE", "NOTES_", "EDIT_DESCRIPTION"}

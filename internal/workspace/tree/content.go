@@ -65,7 +65,7 @@ var (
 )
 
 // eachBlock visits the blocks of f that are not all zeros. It skips holes
-// without reading them, so a sparse terabyte costs what it holds.
+// without reading them, so a sparse terabyte costs what it contains.
 func eachBlock(f *os.File, size int64, visit func(offset int64, data []byte) error) error {
 	buf := blocks.Get().(*block)
 	defer blocks.Put(buf)

@@ -70,7 +70,7 @@ func (t *Tree) forced(fd int, bits uint32, op func() error) error {
 	return err
 }
 
-// At calls op with the folder that holds path, and the name in it. op may be
+// At calls op with the folder that contains path, and the name in it. op may be
 // called twice, and must not follow a link at name.
 func (t *Tree) At(path string, op func(dir int, name string) error) error {
 	parent, name := subpath.Split(path)

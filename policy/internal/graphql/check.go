@@ -20,7 +20,7 @@ type Known func(name, value string) bool
 type Checked struct {
 	// Fields lists the top-level fields, as "mutation.createIssue".
 	Fields []string
-	// Learns says that the reply may hold something to learn.
+	// Learns says that the reply may contain something to learn.
 	Learns bool
 
 	// reply is shared by the requests of a batch, whose replies may come in any order.
@@ -36,7 +36,7 @@ func (r Rule) Check(requests []Request, known Known) (*Checked, error) {
 			return nil, err
 		}
 	}
-	// What is kept while the reply is awaited must be small, and must not hold on to the documents.
+	// What is kept while the reply is awaited must be small, and must not keep the documents.
 	checked := c.Checked
 	places := checked.reply.prune()
 	checked.Learns = places > 0 && places <= maxPlaces

@@ -8,7 +8,7 @@ import (
 )
 
 // place is a key in a reply. Aliases let a request put several fields at one
-// place, and the reply does not say which of them it holds. So a value is
+// place, and the reply does not say which of them it contains. So a value is
 // learned only under the names that all of them have.
 type place struct {
 	keys map[string]*place

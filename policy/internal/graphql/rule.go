@@ -66,7 +66,7 @@ func (c *compiler) fields(set ast.SelectionSet, depth int) (fields []*field, err
 	err = eachField(c.doc, set, depth, &c.steps, func(f *ast.Field, depth int) error {
 		compiled := &field{name: f.Name}
 		if f.Alias != f.Name {
-			return fmt.Errorf("%s has an alias; a rule names fields, and holds under any alias", f.Name)
+			return fmt.Errorf("%s has an alias; a rule names fields, and applies under any alias", f.Name)
 		}
 		if (f.Name == anyLeaf || f.Name == anything) && len(f.Directives)+len(f.SelectionSet) > 0 {
 			return fmt.Errorf("%s takes no fields or directives", f.Name)

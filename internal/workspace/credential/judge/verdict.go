@@ -19,7 +19,7 @@ type Treatment uint8
 const (
 	// Plain is the file itself.
 	Plain Treatment = iota
-	// Harmless is a file that could hold a credential, and now has none that is not committed. Whoever
+	// Harmless is a file that could contain a credential, and now has none that is not committed. Whoever
 	// is given the file itself would see one that the host writes into it later.
 	Harmless
 	// Redacted is settings with placeholders for their secrets.
@@ -41,7 +41,7 @@ type Verdict struct {
 	Writable bool
 }
 
-// Differs reports whether the sandbox reads something else than the file holds.
+// Differs reports whether the sandbox reads something else than the file has.
 func (v Verdict) Differs() bool { return v.Treatment == Redacted || v.Treatment == Replaced }
 
 // Withholds reports whether the file has anything that the sandbox may not read.

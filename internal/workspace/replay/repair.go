@@ -8,9 +8,9 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 )
 
-// Mending says what in a line of commits is not the run's doing. A sandbox's files and
+// Repairs says what in a line of commits is not the run's doing. A sandbox's files and
 // its HEAD each follow the user's until it changes them, so they can be of different ages.
-type Mending struct {
+type Repairs struct {
 	// Older has the files that the run edited from before the commit that the line starts on.
 	// Its commits would undo what the user did to them in between.
 	Older map[string]gitfile.Item
@@ -20,15 +20,15 @@ type Mending struct {
 	Message string
 }
 
-// Mend makes commits again so that what each does to its parent is all the run's own. With Older
-// files they follow a new commit, start, that has those. again is nil if nothing needs mending.
-func (r *Replayer) Mend(commits []*gitfile.CommitInfo, m Mending) (start string, again []*gitfile.CommitInfo, err error) {
+// Repair makes commits again so that what each does to its parent is all the run's own. With Older
+// files they follow a new commit, start, that has those. again is nil if nothing needs repair.
+func (r *Replayer) Repair(commits []*gitfile.CommitInfo, m Repairs) (start string, again []*gitfile.CommitInfo, err error) {
 	first, err := r.Commit(commits[0].Parents[0])
 	if err != nil {
 		return "", nil, err
 	}
-	parent, was, mended := first, first.Tree, len(m.Older) > 0
-	if mended {
+	parent, was, repaired := first, first.Tree, len(m.Older) > 0
+	if repaired {
 		who := fmt.Sprintf("Glassroom <> %d +0000", first.Time)
 		object := gitfile.Object{Data: fmt.Appendf(nil, "author %s\ncommitter %[1]s\n\n%s", who, m.Message)}
 		if parent, err = r.edited(object, &gitfile.CommitInfo{Tree: first.Tree}, m.Older, first); err != nil {
@@ -48,7 +48,7 @@ func (r *Replayer) Mend(commits []*gitfile.CommitInfo, m Mending) (start string,
 		maps.Copy(edits, m.Older)
 		for _, d := range files {
 			if delete(edits, d.Path); m.Swept(c, d) {
-				edits[d.Path], mended = d.Before, true
+				edits[d.Path], repaired = d.Before, true
 			}
 		}
 		next, err := r.edited(object, c, edits, parent)
@@ -60,7 +60,7 @@ func (r *Replayer) Mend(commits []*gitfile.CommitInfo, m Mending) (start string,
 		}
 		was = c.Tree
 	}
-	if !mended {
+	if !repaired {
 		return "", nil, nil
 	}
 	return start, again, nil

@@ -14,8 +14,8 @@ import (
 // maxVisits bounds the user's commits that a file of the run's commits is looked for in.
 const maxVisits = 200
 
-// mend takes out of a line of commits what is not the run's doing, and reports whether there was any.
-func (r *Repo) mend(ref *Ref, l *line) (mended bool, err error) {
+// repair takes out of a line of commits what is not the run's doing, and reports whether there was any.
+func (r *Repo) repair(ref *Ref, l *line) (repaired bool, err error) {
 	if len(l.commits) == 0 || l.start == "" {
 		return false, nil
 	}
@@ -24,10 +24,10 @@ func (r *Repo) mend(ref *Ref, l *line) (mended bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	m := replay.Mending{
+	m := replay.Repairs{
 		Older: map[string]gitfile.Item{}, Message: "The files as run " + r.review.runID + " began to edit them\n",
 		Swept: func(commit *gitfile.CommitInfo, d gitfile.Difference) bool {
-			return c.swept(d.Path, d.After, commit.Time)
+			return c.isOnlyFromUsersCommit(d.Path, d.After, commit.Time)
 		},
 	}
 	for _, d := range files {
@@ -38,12 +38,12 @@ func (r *Repo) mend(ref *Ref, l *line) (mended bool, err error) {
 	if len(m.Older) == 0 && len(c.visits()) == 0 {
 		return false, nil
 	}
-	start, commits, err := c.replayer().Mend(l.commits, m)
+	start, commits, err := c.replayer().Repair(l.commits, m)
 	if commits == nil {
 		return false, err
 	}
-	if l.commits, ref.mendedFrom, ref.mended = commits, start, l.start; len(commits) > 0 {
-		ref.mended = commits[len(commits)-1].ID
+	if l.commits, ref.repairedFrom, ref.repaired = commits, start, l.start; len(commits) > 0 {
+		ref.repaired = commits[len(commits)-1].ID
 	}
 	return true, nil
 }
@@ -76,8 +76,8 @@ func (c *Checkout) visits() []visit {
 // ever is later than any commit.
 const ever = math.MaxInt64
 
-// swept reports whether the run never wrote a file, and has it as item only because the user had committed that by a time.
-func (c *Checkout) swept(path string, item gitfile.Item, by int64) bool {
+// isOnlyFromUsersCommit reports whether the run never wrote a file, and has it as item only because the user had committed that by a time.
+func (c *Checkout) isOnlyFromUsersCommit(path string, item gitfile.Item, by int64) bool {
 	if c.files == nil || c.change(path) != nil || c.files.bases[subpath.Join(c.dir, path)] != nil {
 		return false
 	}
