@@ -42,7 +42,8 @@ func (r *Reader) Next() (Event, error) {
 	var e Event
 	err := json.Unmarshal(r.line, &e)
 	if e.V > Version {
-		return Event{}, fmt.Errorf("%w: line %d is in format %d, and this glassroom reads format %d; upgrade glassroom", ErrVersion, r.number, e.V, Version)
+		return Event{}, fmt.Errorf("%w: line %d is in format %d, and this glassroom reads format %d; upgrade glassroom",
+			ErrVersion, r.number, e.V, Version)
 	}
 	if err != nil || e.V != Version || e.Kind == "" {
 		return Event{}, fmt.Errorf("line %d is %w", r.number, ErrMalformed)

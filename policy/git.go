@@ -65,7 +65,8 @@ func (c Connection) decideGit(d *RequestDecision, req Request, path urlPath, que
 	d.Decision = deny(rulePath+".repos", "the repository "+repo+" is not in git.repos")
 	push := &Push{Repo: repo}
 	for _, rule := range c.group {
-		if rule.Git == nil || !slices.ContainsFunc(rule.Git.Repos, func(pattern string) bool { return glob.Path(repoName(pattern), repo) }) {
+		if rule.Git == nil ||
+			!slices.ContainsFunc(rule.Git.Repos, func(pattern string) bool { return glob.Path(repoName(pattern), repo) }) {
 			continue
 		}
 		if service == gitFetch {

@@ -36,7 +36,8 @@ func ParseHostRule(text string) (HostRule, error) {
 		return HostRule{}, errors.New("a host cannot carry a user name or password; bind credentials under secrets")
 	}
 	if path != "" {
-		return HostRule{}, fmt.Errorf("%q has a path, but a host rule covers the whole host; write %s, and limit paths with requests", text, s)
+		return HostRule{}, fmt.Errorf("%q has a path, but a host rule covers the whole host; write %s, and limit paths with requests",
+			text, s)
 	}
 	var rule HostRule
 	if host, port, err := net.SplitHostPort(s); err == nil {

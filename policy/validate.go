@@ -95,7 +95,8 @@ func (p *Policy) faults() faults {
 		return f
 	}
 	for _, check := range []func(*faults){
-		p.checkSandbox, p.checkWasm, p.checkFiles, p.checkNetwork, p.checkSecrets, p.checkCommands, p.checkTools, p.checkLimits, p.checkRecord,
+		p.checkSandbox, p.checkWasm, p.checkFiles, p.checkNetwork, p.checkSecrets, p.checkCommands,
+		p.checkTools, p.checkLimits, p.checkRecord,
 	} {
 		check(&f)
 	}
@@ -106,13 +107,15 @@ func (p *Policy) checkSandbox(f *faults) {
 	f.oneOf("level", p.Level)
 	f.oneOf("isolation", p.Isolation)
 	f.oneOf("user", p.User)
-	f.require(p.Image != "" && only(p.Image, letters+digits+"._-/:@[]"), "image", "%q is not host, a registry reference or an imported name", p.Image)
+	f.require(p.Image != "" && only(p.Image, letters+digits+"._-/:@[]"), "image",
+		"%q is not host, a registry reference or an imported name", p.Image)
 	f.require(len(p.Use) == 0, "use", "presets are applied by the command line and by glassroom.ExpandPresets; "+
 		"`glassroom policy show --json` prints a policy with them applied")
 	f.name("home", p.Home)
 	if p.Isolation == Container {
 		f.require(p.User != UserRoot, "user", "root needs a kernel of the sandbox's own; use isolation: gvisor")
-		f.require(p.Filesystem.Root != RootEphemeral, "filesystem.root", "an ephemeral root needs a kernel of the sandbox's own; use isolation: gvisor")
+		f.require(p.Filesystem.Root != RootEphemeral, "filesystem.root",
+			"an ephemeral root needs a kernel of the sandbox's own; use isolation: gvisor")
 	}
 	f.require(!p.Emulate || p.Isolation == MicroVM, "emulate", "only a microVM can be emulated; remove this, or use isolation: microvm")
 	for _, name := range sortedKeys(p.Env) {
@@ -138,7 +141,8 @@ func (p *Policy) checkFiles(f *faults) {
 	}
 	for i, pattern := range p.Workspace.Hide {
 		rel, inside := subpath.Rel(strings.TrimSuffix(pattern, "/"), p.Workspace.Path)
-		f.require(!inside || strings.Count(p.Workspace.Path, "/") < 2, indexed("workspace.hide", i), "patterns are relative to the workspace; write /%s", rel)
+		f.require(!inside || strings.Count(p.Workspace.Path, "/") < 2, indexed("workspace.hide", i),
+			"patterns are relative to the workspace; write /%s", rel)
 	}
 	read := map[string]bool{}
 	for i, name := range p.Filesystem.Read {
@@ -172,7 +176,8 @@ func (p *Policy) checkSecrets(f *faults) {
 		// The text is not quoted back: it may be a pasted secret.
 		switch kind, where, _ := strings.Cut(secret.From, ":"); {
 		case secret.From == FromValue:
-			f.require(secret.Value != "", key+".from", "the value is missing; a file cannot contain one, so use env:, file: or the preset that made this secret")
+			f.require(secret.Value != "", key+".from",
+				"the value is missing; a file cannot contain one, so use env:, file: or the preset that made this secret")
 		case !slices.Contains([]string{"env", "file", "command", "vault", "aws", "login"}, kind) || strings.TrimSpace(where) == "":
 			f.add(key+".from", "must say where the value is: env:NAME, file:PATH, command:LINE, vault:PATH#FIELD or aws:ID[#KEY]")
 		case kind == "file":

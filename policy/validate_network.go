@@ -34,7 +34,8 @@ func (p *Policy) checkNetwork(f *faults) {
 		f.require(!named[host], key, "%s is listed twice", host)
 		named[host] = true
 		addr, err := netip.ParseAddr(n.Hosts[name])
-		f.require(err == nil && addr.Zone() == "" && classify(addr) != unreachable, key, "%q is not the address of a machine", n.Hosts[name])
+		f.require(err == nil && addr.Zone() == "" && classify(addr) != unreachable, key,
+			"%q is not the address of a machine", n.Hosts[name])
 	}
 	for i, file := range n.CA {
 		f.hostPath(indexed("network.ca", i), file)
@@ -42,7 +43,8 @@ func (p *Policy) checkNetwork(f *faults) {
 	hostPorts, insidePorts := map[uint16]bool{}, map[uint16]bool{}
 	for i, ports := range n.Publish {
 		f.require(ports.Inside != 0, indexed("network.publish", i), "the port must be from 1 to 65535")
-		f.require(ports.Host == 0 || !hostPorts[ports.Host], indexed("network.publish", i), "the host's port %d is published twice", ports.Host)
+		f.require(ports.Host == 0 || !hostPorts[ports.Host], indexed("network.publish", i),
+			"the host's port %d is published twice", ports.Host)
 		hostPorts[ports.Host], insidePorts[ports.Inside] = true, true
 	}
 	for i, port := range n.Forward {
@@ -101,7 +103,8 @@ func (p *Policy) checkLocalhost(f *faults, key string, rule HostRule) {
 func (r HostRule) check(f *faults, key string) {
 	addr, _ := netip.ParseAddr(r.Host)
 	f.require(r.Host != "localhost" && !addr.IsLoopback(), key,
-		"%s is the sandbox itself; reach a port of the host with network.forward (--forward PORT), or give it a name in network.hosts", r.Host)
+		"%s is the sandbox itself; "+
+			"reach a port of the host with network.forward (--forward PORT), or give it a name in network.hosts", r.Host)
 	f.require(r.Host != "*" || !r.Private, key+".private", `"*" is every public host; name the private ones`)
 	f.require(!r.AnyPort || r.Port == 0, key+".any_port", "the rule names port %d too; keep one", r.Port)
 	if r.API != "" {
@@ -117,10 +120,12 @@ func (r HostRule) check(f *faults, key string) {
 	}
 	f.require(len(r.Git.Repos) > 0, key+".git", "repos must list the repositories, such as acme/site")
 	for i, repo := range r.Git.Repos {
-		f.require(repoName(repo) != "" && !strings.ContainsAny(repo, ":%"), indexed(key+".git.repos", i), "%q is not a repository's path, such as acme/site", repo)
+		f.require(repoName(repo) != "" && !strings.ContainsAny(repo, ":%"), indexed(key+".git.repos", i),
+			"%q is not a repository's path, such as acme/site", repo)
 	}
 	for i, ref := range r.Git.Push {
-		f.require(validRef(strings.ReplaceAll(ref, "*", "x")), indexed(key+".git.push", i), "%q is not a full ref, such as refs/heads/agent/*", ref)
+		f.require(validRef(strings.ReplaceAll(ref, "*", "x")), indexed(key+".git.push", i),
+			"%q is not a full ref, such as refs/heads/agent/*", ref)
 	}
 	f.require(!r.Git.Delete || len(r.Git.Push) > 0, key+".git.delete", "delete applies to the refs in push, and there are none")
 }

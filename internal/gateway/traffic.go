@@ -134,7 +134,9 @@ func (g *Gateway) lookup(name, kind string) bool {
 	}
 	allowed := decision.Verdict != policy.Deny || fault.Off("dns")
 	if g.lookups.isNew(name, kind, g.config.Now()) {
-		event := audit.Event{Kind: audit.DNSQuery, Verdict: audit.Blocked, Target: name, Query: kind, Rule: decision.Rule, Reason: decision.Reason}
+		event := audit.Event{
+			Kind: audit.DNSQuery, Verdict: audit.Blocked, Target: name, Query: kind, Rule: decision.Rule, Reason: decision.Reason,
+		}
 		if allowed {
 			event.Verdict = audit.Allowed
 		}

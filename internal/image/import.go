@@ -71,7 +71,8 @@ func (s *Store) importFolder(ctx context.Context, dir string, opts ImportOptions
 		return info, err
 	}
 	if containsFolder(dir, s.state.Dir()) {
-		return Info{}, errors.New("it contains Glassroom's state folder, which no sandbox may see; import a folder that is only a root file system")
+		return Info{}, errors.New(
+			"it contains Glassroom's state folder, which no sandbox may see; import a folder that is only a root file system")
 	}
 	r, w := io.Pipe()
 	defer r.Close()

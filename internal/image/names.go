@@ -27,7 +27,8 @@ func isDigest(s string) bool {
 func parseName(text string) (name.Reference, string, error) {
 	ref, err := name.ParseReference(text)
 	if err != nil || len(text) > maxName || strings.ContainsAny(text[:1], "./-") || strings.Contains(text, "://") {
-		return nil, "", fmt.Errorf("%.100q is not an image name; write one like debian:12, registry.example.com/team/app:1.0 or my-setup, in lower case", text)
+		return nil, "", fmt.Errorf(
+			"%.100q is not an image name; write one like debian:12, registry.example.com/team/app:1.0 or my-setup, in lower case", text)
 	}
 	short := ref.Name()
 	if rest, ok := strings.CutPrefix(short, name.DefaultRegistry+"/"); ok {

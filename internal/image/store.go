@@ -82,7 +82,8 @@ func readVersioned[T any](file string) (value T, err error) {
 	}
 	var format struct{ V int }
 	if err = json.Unmarshal(data, &format); err == nil && format.V != formatVersion {
-		return value, fmt.Errorf("%s has format %d, and this glassroom reads %d; use the version that wrote it", file, format.V, formatVersion)
+		return value, fmt.Errorf("%s has format %d, and this glassroom reads %d; use the version that wrote it",
+			file, format.V, formatVersion)
 	}
 	if err = cmp.Or(err, json.Unmarshal(data, &value)); err != nil {
 		return value, fmt.Errorf("%s is damaged (%w); delete it", file, err)

@@ -198,7 +198,8 @@ func (r *Run) readFile() (Info, error) {
 	info, err = decodeInfo(data)
 	switch {
 	case info.V > infoVersion:
-		return info, fmt.Errorf("run %s is stored in format %d, and this glassroom reads format %d; upgrade glassroom", r.ID, info.V, infoVersion)
+		return info, fmt.Errorf("run %s is stored in format %d, and this glassroom reads format %d; upgrade glassroom",
+			r.ID, info.V, infoVersion)
 	case err != nil || info.V < 1:
 		return info, fmt.Errorf("%s is damaged; `glassroom rm --force %s` removes the run", r.Path(infoFile), r.ID)
 	}

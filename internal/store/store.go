@@ -128,5 +128,6 @@ func checkName(of, name string) error {
 	if validName(name) {
 		return nil
 	}
-	return fmt.Errorf("%.120q cannot name a %s: use up to %d letters, digits, dots, dashes and underscores, starting with a letter or digit", name, of, maxName)
+	return fmt.Errorf("%.120q cannot name a %s: use up to %d letters, digits, dots, dashes and underscores, "+
+		"starting with a letter or digit", name, of, maxName)
 }

@@ -335,7 +335,7 @@ func (s *Sandbox) save(ctx context.Context, draft *snapshot.Draft, m *snapshot.M
 		return errors.New("it " + s.scrub(breachReason(breach)))
 	}
 	// After the memory, so that these include all that it can refer to.
-	m.Root, m.Names = s.gateway.Heritage()
+	m.Root, m.Names = s.gateway.SaveLineage()
 	m.Secrets, m.Programs = s.broker.secrets.Placeholders(), s.judge.Programs()
 	for pid, name := range m.Programs {
 		m.Programs[pid] = s.scrub(name)

@@ -133,7 +133,9 @@ func (w *Workspace) Apply(o ApplyOptions) (result Result, err error) {
 			return Result{}, err
 		}
 		for _, step := range skipped {
-			result.Conflicts = append(result.Conflicts, Notice{Path: r.views[step.Root].name(step.Path), Why: "it changed during the apply; apply again"})
+			result.Conflicts = append(result.Conflicts, Notice{
+				Path: r.views[step.Root].name(step.Path), Why: "it changed during the apply; apply again",
+			})
 		}
 		if len(skipped) > 0 {
 			if result.Left, err = w.Summary(); err != nil {
@@ -202,7 +204,8 @@ func (w *Workspace) transact(record journal.Record) (skipped []journal.Step, err
 		return skipped, nil
 	}
 	if undoErr := j.Undo(site, func(journal.Step) bool { return false }); undoErr != nil {
-		return nil, fmt.Errorf("%w; putting the project back failed too (%w); fix the cause, then run `glassroom apply %s` or `glassroom undo %[3]s`", err, undoErr, w.run.ID)
+		return nil, fmt.Errorf("%w; putting the project back failed too (%w); "+
+			"fix the cause, then run `glassroom apply %s` or `glassroom undo %[3]s`", err, undoErr, w.run.ID)
 	}
 	return nil, fmt.Errorf("%w; the project is as it was", err)
 }

@@ -129,7 +129,8 @@ func (r *Repo) findReverts(among *[][]byte) {
 		}
 		for _, d := range c.committed() {
 			file := c.change(d.Path)
-			if file == nil || among != nil && !suspect[file.Path] || file.Refused != "" || c.files.restarted[file.Path] || !r.lacks(file, d) {
+			if file == nil || among != nil && !suspect[file.Path] || file.Refused != "" ||
+				c.files.restarted[file.Path] || !r.lacks(file, d) {
 				continue
 			}
 			if (file.Conflict != "" || file.Old.Kind == tree.None) && !r.isAlike(file.baseVersion(), d.After) {
@@ -199,7 +200,8 @@ func (v *view) keepFolders(stays *Change) {
 func (r *Review) replayed(file *Change, ourPath, path string) (content []byte, ok bool) {
 	for _, repo := range r.Repos {
 		for _, c := range repo.checkouts {
-			inside := c.files == file.view && subpath.Within(path, c.dir) && subpath.Within(ourPath, c.dir) && subpath.Within(file.Path, c.dir)
+			inside := c.files == file.view && subpath.Within(path, c.dir) && subpath.Within(ourPath, c.dir) &&
+				subpath.Within(file.Path, c.dir)
 			if !inside || c.Stays != "" || c.to == "" {
 				continue
 			}

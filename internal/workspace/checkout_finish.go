@@ -39,7 +39,8 @@ func (c *Checkout) finish(more bool) Finish {
 	}
 	way := c.clearWay(first, tip.commit)
 	steps = slices.Concat(
-		withPaths("git stash push -u -m "+plain.ShellWord("already in run "+r.review.runID), way.contained), withPaths("git add -f", way.same),
+		withPaths("git stash push -u -m "+plain.ShellWord("already in run "+r.review.runID), way.contained),
+		withPaths("git add -f", way.same),
 		steps, withPaths("git restore --source="+c.at.host.commit, way.untracked))
 	if more {
 		steps = append(steps, "glassroom apply "+r.review.runID)

@@ -183,7 +183,8 @@ func (m indexMerge) entries(path string) (gitfile.Index, error) {
 	if err != nil {
 		return nil, err
 	}
-	if intended := len(run) > 0 && run[0].Intended(); runResolved && !intended && !isOnlyFromUsersCommit && (!x.baseKnown || !run.Equal(base)) {
+	if intended := len(run) > 0 && run[0].Intended(); runResolved && !intended && !isOnlyFromUsersCommit &&
+		(!x.baseKnown || !run.Equal(base)) {
 		if both, err := items(path, in.run, item, runStaged); err == nil {
 			item = both
 		}

@@ -71,7 +71,8 @@ func (w *Workspace) handOver(run *store.Run, o Options) (*Workspace, error) {
 		return nil, err
 	}
 	if !slices.EqualFunc(w.Roots(), o.Roots, func(r Root, path string) bool { return r.Path == path }) {
-		return nil, fmt.Errorf("run %s shared other folders (its workspace is %s), so it cannot be continued here", w.run.ID, w.root(0).Path)
+		return nil, fmt.Errorf("run %s shared other folders (its workspace is %s), so it cannot be continued here",
+			w.run.ID, w.root(0).Path)
 	}
 	journals, err := w.journals()
 	if err == nil {

@@ -85,7 +85,8 @@ func (v *view) flattenInto(path string) (err error) {
 func (s *flattener) addChanges() (err error) {
 	covered := "" // the last path that stands for all below it
 	for _, c := range s.changes {
-		if c.Path == "" || c.Skipped() || c.idle || covered != "" && subpath.Within(c.Path, covered) || !layer.ValidPath(c.Path) || s.inGitState(c.Path) {
+		if c.Path == "" || c.Skipped() || c.idle || covered != "" && subpath.Within(c.Path, covered) ||
+			!layer.ValidPath(c.Path) || s.inGitState(c.Path) {
 			continue
 		}
 		if err := s.folder(subpath.Parent(c.Path)); err != nil {

@@ -135,8 +135,9 @@ func (v *view) isBulk(c *Change, f *folding, pkg string) bool {
 	case pkg != "":
 		return comesOrGoes(pkg) || v.byPath[pkg+"/package.json"] != nil || pkg == c.Path && f.installed
 	}
-	return f.installed || comesOrGoes(f.top) || c.Old.Kind == tree.None && (comesOrGoes(subpath.Parent(c.Path)) || !risk.InPackage(c.Path) ||
-		strings.HasSuffix(subpath.Parent(c.Path), "node_modules"))
+	return f.installed || comesOrGoes(f.top) ||
+		c.Old.Kind == tree.None && (comesOrGoes(subpath.Parent(c.Path)) || !risk.InPackage(c.Path) ||
+			strings.HasSuffix(subpath.Parent(c.Path), "node_modules"))
 }
 
 // nodePackage returns the folder of the Node package that a path is, or is in.

@@ -34,7 +34,8 @@ func (v *view) judge(c *Change, linked aliases) {
 		}
 	}
 	// What is in a new folder waits for the folder.
-	if parent := v.byPath[subpath.Parent(c.Path)]; c.Path != "" && parent != nil && parent.New.Kind == tree.Dir && parent.Old.Kind != tree.Dir {
+	if parent := v.byPath[subpath.Parent(c.Path)]; c.Path != "" && parent != nil && parent.New.Kind == tree.Dir &&
+		parent.Old.Kind != tree.Dir {
 		c.hold(parent.Held)
 	}
 }
@@ -57,7 +58,8 @@ func (v *view) judgeEdit(path string, inGit bool, e Edit, linked aliases) (findi
 			note(e.byContent(judge))
 		}
 		// Git needs little more than a HEAD to act on the settings beside it.
-		if parent, folder := subpath.Split(dir); risk.CanRunPrograms(name) && v.hasHead(dir) || strings.EqualFold(folder, "hooks") && v.hasHead(parent) {
+		if parent, folder := subpath.Split(dir); risk.CanRunPrograms(name) && v.hasHead(dir) ||
+			strings.EqualFold(folder, "hooks") && v.hasHead(parent) {
 			hold("it is in a git repository, whose settings can run programs")
 		}
 	} else if name == "config" && !deleted {

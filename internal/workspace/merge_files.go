@@ -99,7 +99,8 @@ func (r *Review) mergeFile(c, from *Change, path string) {
 	case m.settings != nil:
 		why = "with your credentials, which the run did not see"
 	case v.served(path, tree.File).Differs():
-		why, c.Conflict = why+", which the run did not see", "the run saw it as it is committed, and changed the lines that you have edited since"
+		why, c.Conflict = why+", which the run did not see", "the run saw it as it is committed, "+
+			"and changed the lines that you have edited since"
 	case c.lacksCommit:
 		why = "with what you committed meanwhile, which the run's version lacks"
 	}
@@ -144,10 +145,14 @@ func (m *fileMerge) run(r *Review, c *Change, base *Base, ourPath string) error 
 	if _, name := subpath.Split(m.path); c.InGit && name == "config" {
 		driver = "union" // git adds each new section at the end
 	}
+	versions := merge.Versions{Base: m.base, Ours: m.ours, Theirs: theirs}
+	m.settings = v.served(ourPath, tree.File).Settings
+	if m.settings != nil {
+		versions.Ours = m.settings.Text
+	}
 	var err error
-	if m.settings = v.served(ourPath, tree.File).Settings; m.settings == nil {
-		m.Result, err = r.merger.Merge(merge.Versions{Base: m.base, Ours: m.ours, Theirs: theirs}, driver)
-	} else if m.Result, err = r.merger.Merge(merge.Versions{Base: m.base, Ours: m.settings.Text, Theirs: theirs}, driver); err == nil {
+	m.Result, err = r.merger.Merge(versions, driver)
+	if err == nil && m.settings != nil {
 		m.Content, err = m.settings.Restore(m.Content)
 	}
 	// The files must end as the commits do, or the status would not be clean.

@@ -71,7 +71,8 @@ func (v *view) addedByCommits(repos []*Repo) (paths []string) {
 	for _, repo := range repos {
 		for _, checkout := range repo.checkouts {
 			for _, d := range checkout.committed() {
-				if path := subpath.Join(checkout.dir, d.Path); checkout.files == v && d.Before.ID == "" && v.project.Kind(path) == tree.File {
+				if path := subpath.Join(checkout.dir, d.Path); checkout.files == v && d.Before.ID == "" &&
+					v.project.Kind(path) == tree.File {
 					paths = append(paths, path)
 				}
 			}
@@ -120,7 +121,8 @@ func (v *view) newAnywhere(inodes map[uint64]bool) (paths []string) {
 		if searched++; f.Kind == tree.File && (above.changed || above.moved) && v.mayBeMoved(f.Path, inodes) {
 			paths = append(paths, f.Path)
 		}
-		if f.Kind != tree.Dir || searched > maxSearched || name == ".git" || risk.InPackage(f.Path) || v.class(f.Path, f.Kind) == hide.Always {
+		if f.Kind != tree.Dir || searched > maxSearched || name == ".git" || risk.InPackage(f.Path) ||
+			v.class(f.Path, f.Kind) == hide.Always {
 			return false
 		}
 		e, _ := v.project.Stat(f.Path)

@@ -172,10 +172,15 @@ func (p *planner) addChange(c *Change, step journal.Step) (err error) {
 		if step.Path = c.beside; c.beside == "" {
 			return errBlocked(c.Name())
 		}
-		p.result.Conflicts = append(p.result.Conflicts, Notice{Path: c.Name(), Why: c.Conflict, Beside: c.Beside(), Markable: c.merge != nil})
-	} else if step.Before = p.before(c.Path, c.Old); c.Old.Kind == tree.File && c.New.Kind == tree.File {
-		// As if it had been edited in place.
-		step.After.UID, step.After.GID, step.After.Xattrs = c.Old.UID, c.Old.GID, step.Before.Xattrs
+		p.result.Conflicts = append(p.result.Conflicts, Notice{
+			Path: c.Name(), Why: c.Conflict, Beside: c.Beside(), Markable: c.merge != nil,
+		})
+	} else {
+		step.Before = p.before(c.Path, c.Old)
+		if c.Old.Kind == tree.File && c.New.Kind == tree.File {
+			// As if it had been edited in place.
+			step.After.UID, step.After.GID, step.After.Xattrs = c.Old.UID, c.Old.GID, step.Before.Xattrs
+		}
 	}
 	if c.New.Kind == tree.Dir && c.Old.Kind != tree.Dir {
 		step.After.Mode |= p.now(subpath.Parent(c.Path)).Mode & unix.S_ISGID

@@ -128,7 +128,8 @@ func checkRepository(path string, project *tree.Tree) error {
 }
 
 func isGitDir(t *tree.Tree, dir string) bool {
-	return t.Kind(subpath.Join(dir, "HEAD")) != tree.None && t.Kind(subpath.Join(dir, "objects")) != tree.None && t.Kind(subpath.Join(dir, "refs")) != tree.None
+	return t.Kind(subpath.Join(dir, "HEAD")) != tree.None && t.Kind(subpath.Join(dir, "objects")) != tree.None &&
+		t.Kind(subpath.Join(dir, "refs")) != tree.None
 }
 
 // readConfig returns the settings in those of the files that can be read.

@@ -41,7 +41,8 @@ func (m movedRefs) edited(moves []journal.RefMove, j *journal.Journal) (names []
 		if m.is(move.Name, move.Before) || halfWay {
 			continue
 		}
-		if !m.is(move.Name, move.After) || pruned(gitfile.LogEntry{New: move.Before.Value}) || slices.ContainsFunc(move.Before.Stashes, pruned) {
+		if !m.is(move.Name, move.After) || pruned(gitfile.LogEntry{New: move.Before.Value}) ||
+			slices.ContainsFunc(move.Before.Stashes, pruned) {
 			names = append(names, subpath.Join(m.dir, move.Name))
 		}
 	}

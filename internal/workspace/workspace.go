@@ -137,7 +137,8 @@ func Open(run *store.Run) (*Workspace, error) {
 	err = json.Unmarshal(data, &w.meta)
 	switch {
 	case w.meta.V > metaVersion:
-		return nil, fmt.Errorf("the changes of run %s are stored in format %d, and this glassroom reads format %d; upgrade glassroom", run.ID, w.meta.V, metaVersion)
+		return nil, fmt.Errorf("the changes of run %s are stored in format %d, and this glassroom reads format %d; upgrade glassroom",
+			run.ID, w.meta.V, metaVersion)
 	case err != nil || w.meta.V < 1 || len(w.meta.Roots) == 0:
 		return nil, fmt.Errorf("%s is damaged; the changed files are in %s", w.path(metaFile), w.path("upper"))
 	}
@@ -171,7 +172,8 @@ func (w *Workspace) unfinished(journals []*journal.Journal) error {
 	}
 	switch journals[len(journals)-1].Status {
 	case journal.Applying:
-		return fmt.Errorf("an apply of run %s was interrupted; `glassroom apply %[1]s` finishes it and `glassroom undo %[1]s` reverses it", w.run.ID)
+		return fmt.Errorf("an apply of run %s was interrupted; `glassroom apply %[1]s` finishes it and `glassroom undo %[1]s` reverses it",
+			w.run.ID)
 	case journal.Undoing:
 		return fmt.Errorf("an undo of run %s was interrupted; `glassroom undo %[1]s` finishes it", w.run.ID)
 	}

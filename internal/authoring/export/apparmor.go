@@ -67,7 +67,8 @@ func (x *exporter) apparmor() (string, error) {
 		x.tighter(w.Mode == policy.WorkspaceReview, "workspace.mode", "there is no review, so the project is read-only")
 		x.tighter(true, "workspace.show", "a deny rule has no exceptions, so .env.example, certificates and tracked keys are hidden too")
 		rule("deny %s/{,**/}{%s}{,/,/**} rwklmx", armorPath(strings.TrimSuffix(w.Path, "/"), ""), armorCredentials())
-		x.unenforced(true, "workspace.hide", "credentials in settings files, in files known by their content and in other shared folders can be read")
+		x.unenforced(true, "workspace.hide",
+			"credentials in settings files, in files known by their content and in other shared folders can be read")
 	}
 	for _, path := range read {
 		rule("%s rm", armorTree(path))
@@ -75,7 +76,8 @@ func (x *exporter) apparmor() (string, error) {
 		// It may lie in a scratch or writable folder, and permissions add up.
 		if !slices.ContainsFunc(write, func(other string) bool { return project.Contains(path, other) }) {
 			rule("deny %s wl", armorTree(path))
-		} else if project.Contains("/tmp", path) || slices.ContainsFunc(write, func(other string) bool { return project.Contains(other, path) }) {
+		} else if project.Contains("/tmp", path) ||
+			slices.ContainsFunc(write, func(other string) bool { return project.Contains(other, path) }) {
 			x.unenforced(true, path, "it is writable, since it is inside one writable folder and contains another")
 		}
 	}
@@ -101,7 +103,8 @@ func (x *exporter) apparmor() (string, error) {
 	x.unenforced(true, "isolation, user, syscalls, limits", "a profile confines files, commands and sockets only")
 	x.unenforced(true, "filesystem", "outside a container, /etc and your files in /tmp are the host's own")
 	x.noSupervisor()
-	return fmt.Sprintf("%sabi <abi/3.0>,\n\nprofile %s flags=(attach_disconnected,mediate_deleted) {\n  %s,\n}\n", x.heading(), x.Name, strings.Join(rules, ",\n  ")), nil
+	return fmt.Sprintf("%sabi <abi/3.0>,\n\nprofile %s flags=(attach_disconnected,mediate_deleted) {\n  %s,\n}\n",
+		x.heading(), x.Name, strings.Join(rules, ",\n  ")), nil
 }
 
 // armorGlob turns a hide pattern into one that matches at least as much.

@@ -66,7 +66,8 @@ func (x *exporter) docker() (string, error) {
 	x.tighter(x.User == policy.UserRoot, "user", "the workload is not root")
 	x.tighter(x.Filesystem.Root == policy.RootEphemeral, "filesystem.root", "the root is read-only")
 	x.unenforced(x.Commands.Restricted(), "commands", "any command runs; see the apparmor export")
-	x.unenforced(x.Isolation == policy.MicroVM, "isolation", "the container shares the host's kernel, unless you add a --runtime such as Kata")
+	x.unenforced(x.Isolation == policy.MicroVM, "isolation",
+		"the container shares the host's kernel, unless you add a --runtime such as Kata")
 	x.unenforced(x.Isolation == policy.GVisor, "syscalls", "runsc applies the filter only while its own --oci-seccomp is on")
 	x.unenforced(x.Limits.Time != 0, "limits.time", "the container runs until it ends")
 	x.unenforced(len(x.Filesystem.Write) > 0 || x.Workspace.Mode == policy.WorkspaceDirect, "limits.disk", "writable folders have no quota")
@@ -123,7 +124,8 @@ func (x *exporter) dockerMounts() (lines []string, err error) {
 		folders, rules.Workspace = append(folders, w.Path), w.Path
 		lines = append(lines, bind(w.Path, w.Path, w.Mode == policy.WorkspaceDirect), "--workdir "+plain.ShellWord(w.Path))
 		x.tighter(w.Mode == policy.WorkspaceReview, "workspace.mode", "there is no review, so the project is read-only")
-		x.unenforced(w.Mode == policy.WorkspaceDirect, "workspace.mode", "git hooks and other files that run on the host later are not protected")
+		x.unenforced(w.Mode == policy.WorkspaceDirect, "workspace.mode",
+			"git hooks and other files that run on the host later are not protected")
 	}
 	x.unenforced(len(folders) > 0, "workspace.hide", "only the files that exist now are hidden; export again after adding one")
 	masks, err := x.dockerMasks(folders, rules)

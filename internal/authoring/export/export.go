@@ -60,15 +60,19 @@ type exporter struct {
 // Export writes a valid policy in one of Formats.
 func Export(format string, p *policy.Policy, options Options) (Result, error) {
 	x := &exporter{Policy: p, Options: options}
-	write := map[string]func() (string, error){"docker": x.docker, "seccomp": x.seccomp, "apparmor": x.apparmor, "kubernetes": x.kubernetes}[format]
+	write := map[string]func() (string, error){
+		"docker": x.docker, "seccomp": x.seccomp, "apparmor": x.apparmor, "kubernetes": x.kubernetes,
+	}[format]
 	if write == nil {
 		return Result{}, fmt.Errorf("unknown format %q; %s", format, spelling.Hint(format, Formats()))
 	}
-	if strings.Trim(x.Name, "abcdefghijklmnopqrstuvwxyz0123456789-") != "" || x.Name != strings.Trim(x.Name, "-") || x.Name == "" || len(x.Name) > 63 {
+	if strings.Trim(x.Name, "abcdefghijklmnopqrstuvwxyz0123456789-") != "" || x.Name != strings.Trim(x.Name, "-") ||
+		x.Name == "" || len(x.Name) > 63 {
 		return Result{}, fmt.Errorf("%q is not a name of up to 63 lower-case letters, digits and dashes", x.Name)
 	}
 	if p.Isolation == policy.Wasm {
-		return Result{}, fmt.Errorf("%s confines Linux programs, and cannot express `isolation: wasm`; export with --isolation gvisor or container", format)
+		return Result{}, fmt.Errorf(
+			"%s confines Linux programs, and cannot express `isolation: wasm`; export with --isolation gvisor or container", format)
 	}
 	text, err := write()
 	return Result{Format: format, Text: text, Gaps: x.gaps}, err

@@ -32,7 +32,8 @@ func (x *exporter) kubernetes() (string, error) {
 		return "", err
 	}
 	x.job(&m)
-	x.tighter(x.hasWorkspace() || len(x.Filesystem.Read)+len(x.Filesystem.Write) > 0, "workspace, filesystem", "no host folder is shared; put the project in the image")
+	x.tighter(x.hasWorkspace() || len(x.Filesystem.Read)+len(x.Filesystem.Write) > 0, "workspace, filesystem",
+		"no host folder is shared; put the project in the image")
 	x.tighter(x.User == policy.UserRoot, "user", "the workload is not root")
 	x.tighter(x.Filesystem.Root == policy.RootEphemeral, "filesystem.root", "the root is read-only")
 	x.unenforced(true, "network", "the NetworkPolicy works only if the cluster's network plugin enforces it")
@@ -72,7 +73,8 @@ spec:
 				continue
 			}
 			m.add(!opened, "  egress:")
-			m.add(true, "    - to: [{ipBlock: {cidr: %q}}]\n      ports: [{protocol: TCP, port: %d}]", netip.PrefixFrom(addr, addr.BitLen()), port)
+			m.add(true, "    - to: [{ipBlock: {cidr: %q}}]\n      ports: [{protocol: TCP, port: %d}]",
+				netip.PrefixFrom(addr, addr.BitLen()), port)
 			opened = true
 		}
 	}
@@ -96,7 +98,8 @@ func (x *exporter) job(m *manifest) {
       restartPolicy: Never
       automountServiceAccountToken: false
       enableServiceLinks: false`, x.Name)
-	x.unenforced(x.Isolation == policy.MicroVM, "isolation", "the pod shares its node's kernel, unless you add a runtimeClassName such as Kata")
+	x.unenforced(x.Isolation == policy.MicroVM, "isolation",
+		"the pod shares its node's kernel, unless you add a runtimeClassName such as Kata")
 	m.add(x.Isolation == policy.GVisor, "      runtimeClassName: gvisor")
 	m.add(true, `      securityContext:
         runAsNonRoot: true

@@ -75,7 +75,8 @@ func (x *exporter) seccompProfile() (seccompProfile, error) {
 		}
 	}
 	allow(syscalls.Allowed())
-	const namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP | unix.CLONE_NEWNET
+	const namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC |
+		unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP | unix.CLONE_NEWNET
 	allow([]string{"clone"}, masked(0, namespaces, 0))
 	allow([]string{"unshare"}, masked(0, namespaces|unix.CLONE_NEWTIME, 0))
 	for _, family := range []uint32{unix.AF_UNIX, unix.AF_INET, unix.AF_INET6} {
@@ -90,6 +91,8 @@ func (x *exporter) seccompProfile() (seccompProfile, error) {
 		allow([]string{"ioctl"}, request)
 	}
 	// Callers fall back from these to calls whose arguments a filter can see.
-	profile.Syscalls = append(profile.Syscalls, seccompRule{Names: []string{"clone3", "openat2", "io_uring_setup"}, Action: "SCMP_ACT_ERRNO", Errno: unix.ENOSYS})
+	profile.Syscalls = append(profile.Syscalls, seccompRule{
+		Names: []string{"clone3", "openat2", "io_uring_setup"}, Action: "SCMP_ACT_ERRNO", Errno: unix.ENOSYS,
+	})
 	return profile, nil
 }

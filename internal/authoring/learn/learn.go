@@ -174,7 +174,8 @@ func (l *Learner) addFiles(r *Result) {
 		p.Workspace.Mode = policy.WorkspaceReadOnly
 	}
 	for _, name := range sortedKeys(l.unshared) {
-		if isPlainHostPath(name) && !slices.ContainsFunc(p.Filesystem.Read, func(folder string) bool { return project.Contains(folder, name) }) {
+		if isPlainHostPath(name) &&
+			!slices.ContainsFunc(p.Filesystem.Read, func(folder string) bool { return project.Contains(folder, name) }) {
 			p.Filesystem.Read = append(p.Filesystem.Read, name)
 			r.Shared = append(r.Shared, name)
 		}

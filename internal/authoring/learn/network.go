@@ -23,7 +23,8 @@ func (l *Learner) network(e audit.Event) {
 	rule, path, ok := why.Endpoint(e)
 	at := endpoint{rule.Host, rule.Port}
 	switch {
-	case !ok || e.Verdict != audit.Allowed && e.Verdict != audit.Blocked || strings.HasPrefix(e.Rule, "network.forward") || rule.Host == "localhost":
+	case !ok || e.Verdict != audit.Allowed && e.Verdict != audit.Blocked ||
+		strings.HasPrefix(e.Rule, "network.forward") || rule.Host == "localhost":
 	case e.Verdict == audit.Blocked:
 		if strings.Contains(e.Reason, " address") && fits(l, l.lookups, at.host, maxHosts) {
 			// Its name was looked up and its connection accepted, but it stays shut.

@@ -36,7 +36,8 @@ func (r Result) File(options policy.ParseOptions) []byte {
 	} else if p.Workspace.Mode == policy.WorkspaceReadOnly {
 		comments["workspace.mode"] = "No run wrote to the project."
 	}
-	text := heading + " Another run of it adds to this file,\n# and keeps your edits but not your comments.\n" + policytext.Beyond(p, base, comments)
+	text := heading + " Another run of it adds to this file,\n# and keeps your edits but not your comments.\n" +
+		policytext.Beyond(p, base, comments)
 	if p.Commands.Allow == nil && !r.forProject {
 		text += "# Commands are not listed, since a run executed a file that the sandbox can write"
 		if r.Unlistable != "" {

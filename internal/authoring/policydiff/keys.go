@@ -121,7 +121,8 @@ func (g *gains) tools() {
 	}
 	for _, now := range b.Allow {
 		if a.Allow != nil && !slices.ContainsFunc(a.Allow, func(old policy.ToolRule) bool {
-			return old.Name == now.Name && (now.Approve || !old.Approve) && (old.Schema == "" || old.Schema == now.Schema) && !faster(old.Rate, now.Rate)
+			return old.Name == now.Name && (now.Approve || !old.Approve) && (old.Schema == "" || old.Schema == now.Schema) &&
+				!faster(old.Rate, now.Rate)
 		}) {
 			g.add("tools.allow", "allows more calls of %s", now.Name)
 		}
@@ -158,7 +159,8 @@ func (g *gains) record() {
 	} else if len(a.Audit.EncryptTo) > 0 {
 		uncovered(g, "audit.encrypt_to", "lets %s read records", b.Audit.EncryptTo, a.Audit.EncryptTo, same)
 	}
-	for key, labels := range map[string][2]string{"jail.apparmor": {a.Jail.AppArmor, b.Jail.AppArmor}, "jail.selinux": {a.Jail.SELinux, b.Jail.SELinux}} {
+	for key, labels := range map[string][2]string{"jail.apparmor": {a.Jail.AppArmor, b.Jail.AppArmor},
+		"jail.selinux": {a.Jail.SELinux, b.Jail.SELinux}} {
 		value(g, key, orUnset(labels[0]), orUnset(labels[1]), labels[0] != "" && labels[0] != labels[1])
 	}
 }

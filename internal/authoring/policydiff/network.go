@@ -139,7 +139,9 @@ func (g *gains) connectionGains(a, b policy.Connection) (gains []string) {
 	old, now := gather(a), gather(b)
 	gain(now.price < old.price, fmt.Sprintf("charges only $%g a request to", now.price))
 	for _, rate := range old.rates {
-		gain(!slices.ContainsFunc(now.rates, func(other policy.Rate) bool { return !faster(rate, other) }), "allows over "+rate.String()+" to")
+		gain(!slices.ContainsFunc(now.rates, func(other policy.Rate) bool {
+			return !faster(rate, other)
+		}), "allows over "+rate.String()+" to")
 	}
 	return append(gains, requestGains(old, now)...)
 }

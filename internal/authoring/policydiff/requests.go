@@ -100,7 +100,8 @@ func gitGains(old, now []*policy.GitRule) (gains []string) {
 			}
 			for _, ref := range rule.Push {
 				if !slices.ContainsFunc(before, func(other *policy.GitRule) bool {
-					return (other.Delete || !rule.Delete) && slices.ContainsFunc(other.Push, func(pattern string) bool { return glob.Text(pattern, ref) })
+					return (other.Delete || !rule.Delete) &&
+						slices.ContainsFunc(other.Push, func(pattern string) bool { return glob.Text(pattern, ref) })
 				}) {
 					gains = append(gains, map[bool]string{false: "pushes ", true: "pushes and deletes "}[rule.Delete]+ref+" of "+repo+" on")
 				}
@@ -123,7 +124,8 @@ func covered(rule policy.RequestRule, others []policy.RequestRule) bool {
 
 // covers reports whether wide selects every request that narrow does.
 func covers(wide, narrow policy.RequestRule) bool {
-	methods := len(wide.Method) == 0 || len(narrow.Method) > 0 && !slices.ContainsFunc(narrow.Method, func(m string) bool { return !slices.Contains(wide.Method, m) })
+	methods := len(wide.Method) == 0 ||
+		len(narrow.Method) > 0 && !slices.ContainsFunc(narrow.Method, func(m string) bool { return !slices.Contains(wide.Method, m) })
 	query := wide.Query == nil || narrow.Query != nil && maps.EqualFunc(wide.Query, narrow.Query, glob.Text)
 	linked := wide.LinkedFrom == "" || wide.LinkedFrom == narrow.LinkedFrom
 	return methods && query && linked && coversPath(cmp.Or(wide.Path, "/**"), cmp.Or(narrow.Path, "/**"))

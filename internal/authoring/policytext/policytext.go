@@ -47,7 +47,8 @@ func tree(p *policy.Policy) *yaml.Node {
 	usual := policy.Default(p.Level)
 	lift := func(section, key string, lifted bool) {
 		if mapping := valueOf(node, section); lifted {
-			mapping.Content = append(mapping.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: key}, &yaml.Node{Kind: yaml.ScalarNode, Value: "none"})
+			mapping.Content = append(mapping.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: key},
+				&yaml.Node{Kind: yaml.ScalarNode, Value: "none"})
 		}
 	}
 	lift("limits", "processes", p.Limits.Processes == 0)
@@ -70,7 +71,8 @@ func read(dec *json.Decoder) *yaml.Node {
 		_, _ = dec.Token()
 	case string:
 		node.Tag, node.Value = "!!str", token
-		if plain.Line(token) != token || strings.ContainsAny(token, "\u2018\u2019\u201c\u201d\u201e") || strings.IndexAny(token, "*!<") == 0 {
+		if plain.Line(token) != token || strings.ContainsAny(token, "\u2018\u2019\u201c\u201d\u201e") ||
+			strings.IndexAny(token, "*!<") == 0 {
 			node.Style = yaml.DoubleQuotedStyle
 		}
 	case json.Number:

@@ -56,7 +56,8 @@ func (b *builder) secret(name string, secret policy.Secret) {
 
 // trustCA adds roots that the caller's tool is told to trust.
 func (b *builder) trustCA(file string) {
-	if file = b.outside(file); file != "" && !slices.Contains(b.policy.Network.CA, file) && strings.Contains(b.read(file), "BEGIN CERTIFICATE") {
+	if file = b.outside(file); file != "" && !slices.Contains(b.policy.Network.CA, file) &&
+		strings.Contains(b.read(file), "BEGIN CERTIFICATE") {
 		b.policy.Network.CA = append(b.policy.Network.CA, file)
 	}
 }
@@ -115,7 +116,8 @@ func (b *builder) endpoint(address string) (endpoint, error) {
 		return e, nil
 	}
 	if u.Scheme == "https" {
-		return e, fmt.Errorf("%s is on this host's loopback, and its certificate would not fit the name that it gets inside; use http://, or a name in network.hosts", u.Host)
+		return e, fmt.Errorf("%s is on this host's loopback, and its certificate would not fit the name that it gets inside; "+
+			"use http://, or a name in network.hosts", u.Host)
 	}
 	if addr.IsUnspecified() {
 		addr = netip.MustParseAddr("127.0.0.1")

@@ -108,7 +108,8 @@ func (c Caller) ask(ctx context.Context, tool string, args ...string) (string, e
 			cmd.Env = append(cmd.Env, "HOME="+c.Home)
 		}
 		// Version managers need these to find the real tool.
-		for _, name := range []string{"PYENV_ROOT", "ASDF_DIR", "ASDF_DATA_DIR", "MISE_DATA_DIR", "VOLTA_HOME", "NODENV_ROOT", "GOENV_ROOT"} {
+		for _, name := range []string{"PYENV_ROOT", "ASDF_DIR", "ASDF_DATA_DIR", "MISE_DATA_DIR", "VOLTA_HOME",
+			"NODENV_ROOT", "GOENV_ROOT"} {
 			if dir := c.outside(c.getenv(name)); dir != "" {
 				cmd.Env = append(cmd.Env, name+"="+dir)
 			}
@@ -138,7 +139,8 @@ func (c Caller) remember(tool, question string, learn func() (string, error)) (s
 	want := answer{Version: 1, Tool: fmt.Sprint(c.outside(tool), info.Size(), info.ModTime().UnixNano())}
 	file := filepath.Join(c.StateDir, "cache", "presets", fmt.Sprintf("%x.json", sha256.Sum256([]byte(tool+"\x00"+question))))
 	var kept answer
-	if data, err := os.ReadFile(file); err == nil && json.Unmarshal(data, &kept) == nil && kept.Version == want.Version && kept.Tool == want.Tool {
+	if data, err := os.ReadFile(file); err == nil && json.Unmarshal(data, &kept) == nil &&
+		kept.Version == want.Version && kept.Tool == want.Tool {
 		return kept.Text, nil
 	}
 	// An address with credentials in it must not reach the disk.

@@ -58,7 +58,8 @@ func (b *builder) codexProvider(host codexAuth, options codexOptions) (auth code
 	}
 
 	var e endpoint
-	if provider.UsesOpenAI = provider.UsesOpenAI && provider.KeyVariable == "" && provider.Token == ""; provider.UsesOpenAI {
+	provider.UsesOpenAI = provider.UsesOpenAI && provider.KeyVariable == "" && provider.Token == ""
+	if provider.UsesOpenAI {
 		options.Models = provider.Address
 		auth, inside, e, err = b.codexOpenAI(host, options)
 	} else if e, err = b.codexEndpoint(provider.Address, openaiAPI.address); err == nil {

@@ -33,7 +33,8 @@ func conda(b *builder) error {
 			return channel
 		}
 		if strings.Contains(channel, "/t/") {
-			err = errors.New("a channel has a token in its path, where it cannot be kept from the sandbox; use https://USER:PASSWORD@HOST instead")
+			err = errors.New(
+				"a channel has a token in its path, where it cannot be kept from the sandbox; use https://USER:PASSWORD@HOST instead")
 			return ""
 		}
 		e, refused := b.registry(channel)
@@ -78,14 +79,17 @@ func (b *builder) condaConfig() (condaConfig, error) {
 		}
 		config.Channels = append(config.Channels, earlier...)
 	}
-	config.Channels = append(strings.FieldsFunc(b.getenv("CONDA_CHANNELS"), func(r rune) bool { return r == ',' || r == ' ' }), config.Channels...)
+	config.Channels = append(strings.FieldsFunc(b.getenv("CONDA_CHANNELS"), func(r rune) bool {
+		return r == ',' || r == ' '
+	}), config.Channels...)
 	config.Alias = cmp.Or(b.getenv("CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"), config.Alias)
 	if config.Alias == "" {
 		if err := b.askConda(tool, "channel_alias", &config); err != nil {
 			return config, fmt.Errorf("%w; set channel_alias in ~/.condarc", err)
 		}
 	}
-	if len(config.Defaults) == 0 && (slices.Contains(config.Channels, "defaults") || len(config.Channels) == 0 && filepath.Base(tool) == "conda") {
+	if len(config.Defaults) == 0 &&
+		(slices.Contains(config.Channels, "defaults") || len(config.Channels) == 0 && filepath.Base(tool) == "conda") {
 		if err := b.askConda(tool, "default_channels", &config); err != nil {
 			return config, fmt.Errorf("%w; set default_channels in ~/.condarc", err)
 		}

@@ -67,7 +67,8 @@ func (c *Content) Check(stateDir string) error {
 	var old Content
 	switch err := json.Unmarshal(data, &old); {
 	case old.Version > version:
-		return fmt.Errorf("%s has version %d, and this Glassroom reads version %d; upgrade it, or run `glassroom trust` again", record, old.Version, version)
+		return fmt.Errorf("%s has version %d, and this Glassroom reads version %d; upgrade it, or run `glassroom trust` again",
+			record, old.Version, version)
 	case err != nil || old.Version != version:
 		return &NotAccepted{"has a damaged record of acceptance"}
 	case old.Digest != c.Digest:

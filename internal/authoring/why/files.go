@@ -35,7 +35,10 @@ func (x *Explainer) file(e audit.Event) Remedy {
 	case e.Rule == "filesystem.root" && x.policy.Isolation == policy.Wasm:
 		return Remedy{Advice: "A wasm sandbox's root is always read-only. Have the module write to /tmp, its home or a shared folder."}
 	case e.Rule == "filesystem.root":
-		r := Remedy{Policy: "filesystem:\n  root: ephemeral\n", Flags: []string{"--root", "ephemeral"}, Advice: "What is written there is thrown away. System folders need user: root too."}
+		r := Remedy{
+			Policy: "filesystem:\n  root: ephemeral\n",
+			Flags:  []string{"--root", "ephemeral"}, Advice: "What is written there is thrown away. System folders need user: root too.",
+		}
 		if x.policy.Isolation == policy.Container {
 			r.Policy, r.Flags = "isolation: gvisor\n"+r.Policy, append([]string{"--isolation", "gvisor"}, r.Flags...)
 		}
@@ -87,7 +90,10 @@ func (x *Explainer) command(e audit.Event) Remedy {
 		return noRule
 	}
 	if Writable(x.policy, e.Target) {
-		return Remedy{Advice: "The sandbox can write that place, so no entry in commands.allow can name it. Run it through an allowed interpreter, or share its folder read-only."}
+		return Remedy{
+			Advice: "The sandbox can write that place, so no entry in commands.allow can name it. " +
+				"Run it through an allowed interpreter, or share its folder read-only.",
+		}
 	}
 	r := Remedy{Policy: adding(func(p *policy.Policy) { p.Commands.Allow = []string{e.Target} })}
 	name := strings.TrimRight(path.Base(e.Target), "0123456789.")

@@ -32,7 +32,9 @@ func (x *Explainer) network(e audit.Event) Remedy {
 		r = x.unlisted(rule, conn)
 	case strings.HasSuffix(e.Reason, "private: true"):
 		rule.Private = true
-		r = Remedy{Policy: alongside(conn, rule), Warning: "The name leads into your own network. Allow it only if you know who controls it."}
+		r = Remedy{
+			Policy: alongside(conn, rule), Warning: "The name leads into your own network. Allow it only if you know who controls it.",
+		}
 	case e.Rule == "network.methods" && !slices.Contains(x.policy.Network.Methods, e.Method):
 		r = Remedy{
 			Policy: adding(func(p *policy.Policy) { p.Network.Methods = []string{e.Method} }),
@@ -46,7 +48,9 @@ func (x *Explainer) network(e audit.Event) Remedy {
 		rule.Requests = []policy.RequestRule{{Method: []string{e.Method}, Path: path}}
 		r = Remedy{Policy: alongside(conn, rule)}
 	case e.Rule == "network.rate" || strings.Count(e.Rule, ".") > 1:
-		return Remedy{Advice: "A rule's conditions apply even if another rule allows the request, so only changing " + e.Rule + " would help."}
+		return Remedy{
+			Advice: "A rule's conditions apply even if another rule allows the request, so only changing " + e.Rule + " would help.",
+		}
 	default:
 		return noRule
 	}
@@ -164,11 +168,14 @@ func (x *Explainer) secret(e audit.Event) Remedy {
 		return noRule
 	case strings.HasSuffix(e.Rule, ".hosts"):
 		return Remedy{
-			Advice:  fmt.Sprintf("Add %s to %s.", host.Target(), e.Rule),
-			Warning: fmt.Sprintf("That would hand the real value of %s to %s. A placeholder sent to the wrong host is often an attempt to steal it.", e.Secret, host.Host),
+			Advice: fmt.Sprintf("Add %s to %s.", host.Target(), e.Rule),
+			Warning: fmt.Sprintf("That would hand the real value of %s to %s. "+
+				"A placeholder sent to the wrong host is often an attempt to steal it.", e.Secret, host.Host),
 		}
 	case strings.HasSuffix(e.Rule, ".plain_http"):
-		return Remedy{Advice: "Use https, or set " + e.Rule + " to true.", Warning: "Without TLS, anyone on the way can read the credential."}
+		return Remedy{
+			Advice: "Use https, or set " + e.Rule + " to true.", Warning: "Without TLS, anyone on the way can read the credential.",
+		}
 	case strings.HasSuffix(e.Rule, ".ttl"):
 		return Remedy{Advice: fmt.Sprintf("Raise %s from %s.", e.Rule, secret.TTL)}
 	}

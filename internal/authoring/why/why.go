@@ -91,7 +91,9 @@ func (x *Explainer) remedy(e audit.Event) Remedy {
 	case e.Truncated:
 		return Remedy{Advice: "The record contains only the start of this, so no rule can be given."}
 	case e.Rule == "guard.decoys":
-		return Remedy{Warning: "The workload tried to send a decoy credential away. Treat it as hijacked, and allow nothing that it asked for."}
+		return Remedy{
+			Warning: "The workload tried to send a decoy credential away. Treat it as hijacked, and allow nothing that it asked for.",
+		}
 	case list == "network.deny" || list == "commands.deny" || list == "syscalls.deny":
 		return Remedy{Advice: "Deny beats allow, so only removing " + e.Rule + " would help."}
 	case strings.HasPrefix(e.Rule, "limits."):
@@ -154,7 +156,10 @@ func (x *Explainer) limit(name string) Remedy {
 	if twice == "" || twice == "none" || twice == "0" {
 		return Remedy{Advice: "Raise limits." + name + "."}
 	}
-	r := Remedy{Policy: fmt.Sprintf("limits:\n  %s: %s\n", name, twice), Advice: "That is twice the limit; the record cannot say how much is needed."}
+	r := Remedy{
+		Policy: fmt.Sprintf("limits:\n  %s: %s\n", name, twice),
+		Advice: "That is twice the limit; the record cannot say how much is needed.",
+	}
 	if flag := map[string]string{"memory": "--memory", "time": "--timeout"}[name]; flag != "" {
 		r.Flags = []string{flag, twice}
 	}

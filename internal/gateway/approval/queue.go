@@ -89,7 +89,9 @@ func (q *Queue) Ask(ctx context.Context, request Request) error {
 		Held:   Held{Run: q.run, Request: request, Since: now, Expires: now.Add(q.timeout)},
 		result: make(chan result, 1),
 	}
-	event := audit.Event{Kind: audit.Approval, Target: request.Target, Method: request.Method, Rule: request.Rule, Sent: int64(len(request.Body))}
+	event := audit.Event{
+		Kind: audit.Approval, Target: request.Target, Method: request.Method, Rule: request.Rule, Sent: int64(len(request.Body)),
+	}
 	if q.hold(w) {
 		event.ID = w.ID
 		held := event

@@ -145,9 +145,14 @@ func (b *Budget) limited() bool { return b.config.Limit != Spend{} }
 
 func refuseUnmeterable(req *http.Request) *Refusal {
 	if req.Header.Get("Upgrade") != "" {
-		return &Refusal{Status: http.StatusUpgradeRequired, Reason: "the budget cannot count tokens on this WebSocket; use plain HTTP streaming"}
+		return &Refusal{
+			Status: http.StatusUpgradeRequired, Reason: "the budget cannot count tokens on this WebSocket; use plain HTTP streaming",
+		}
 	}
-	return &Refusal{Status: http.StatusForbidden, Reason: "the budget cannot count what this endpoint spends, since its reply does not say; make direct model calls"}
+	return &Refusal{
+		Status: http.StatusForbidden,
+		Reason: "the budget cannot count what this endpoint spends, since its reply does not say; make direct model calls",
+	}
 }
 
 // reserve places c's reservation, if it needs one, once there is room for it.
@@ -163,7 +168,9 @@ func (b *Budget) reserve(ctx context.Context, c *Call) error {
 		b.mu.Unlock()
 
 		if first {
-			b.config.Sink.Record(audit.Event{Kind: audit.Limit, Verdict: audit.Blocked, Target: "budget", Rule: "budget", Reason: refusal.detail})
+			b.config.Sink.Record(audit.Event{
+				Kind: audit.Limit, Verdict: audit.Blocked, Target: "budget", Rule: "budget", Reason: refusal.detail,
+			})
 			b.config.Sink.Record(audit.Event{Kind: audit.Alert, Op: "budget", Target: "budget", Rule: "budget", Reason: refusal.detail})
 			if b.config.Exhausted != nil {
 				b.config.Exhausted(refusal.detail)
@@ -196,7 +203,10 @@ func (b *Budget) tryReserve(c *Call) (refusal *Refusal) {
 		spent := b.spentIn(k)
 		if reason := b.exceeded(spent, need); reason != "" {
 			refusal = &Refusal{Status: http.StatusTooManyRequests, Reason: reason + "; the user can raise it", detail: reason}
-		} else if placed = !c.needsNoReservation() && b.exceeded(spent.plus(k.reserved()), need) == ""; placed {
+			return false
+		}
+		placed = !c.needsNoReservation() && b.exceeded(spent.plus(k.reserved()), need) == ""
+		if placed {
 			b.calls++
 			k.Reservations = append(k.Reservations, reservation{Owner: b.owner(), Call: b.calls, Most: c.most})
 		}
@@ -260,7 +270,7 @@ func (b *Budget) update(change func(*ledgerState) (save bool)) (err error) {
 	}
 	if b.ledger == nil {
 		both(&b.own)
-	} else if err = b.ledger.update(time.Now(), both); err != nil {
+	} else if err := b.ledger.update(time.Now(), both); err != nil {
 		return err
 	}
 	b.owed = nil

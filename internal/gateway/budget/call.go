@@ -21,15 +21,15 @@ const (
 
 // Call is an admitted request. A nil Call is a free one.
 type Call struct {
-	budget       *Budget
-	target       Target
-	class        class
-	modelRequest modelRequest
-	body         *sentBody // nil if the request has none
-	most         amount
-	id           int64 // of its reservation; zero if it has none
-	hasSlot      bool
-	started      time.Time
+	budget  *Budget
+	target  Target
+	class   class
+	request modelRequest
+	body    *sentBody // nil if the request has none
+	most    amount
+	id      int64 // of its reservation; zero if it has none
+	hasSlot bool
+	started time.Time
 
 	mu       sync.Mutex
 	status   int // zero until a response has come
@@ -44,10 +44,10 @@ func (c *Call) prepare(req *http.Request) (err error) {
 	if c.target.API == "" {
 		return nil
 	}
-	if c.modelRequest, c.body, err = c.budget.readModelRequest(req); err != nil {
+	if c.request, c.body, err = c.budget.readModelRequest(req); err != nil {
 		return fmt.Errorf("read the request: %w", err)
 	}
-	if c.class == other && c.modelRequest.model != "" {
+	if c.class == other && c.request.model != "" {
 		c.class = generation
 	}
 	if c.class == generation {
@@ -63,14 +63,14 @@ func (c *Call) needsNoReservation() bool { return c.class == socket && c.target.
 // worstCost relies on text never having more tokens than bytes, and on input
 // being dearest when it is written to the cache.
 func (c *Call) worstCost() amount {
-	t, _ := c.budget.tariffFor(c.target.Host, c.modelRequest.model)
-	worst := usage{output: c.modelRequest.outputAllowance()}
-	if prompt := min(c.modelRequest.size+c.modelRequest.earlier, maxPrompt); t.CacheWrite > 0 {
+	t, _ := c.budget.tariffFor(c.target.Host, c.request.model)
+	worst := usage{output: c.request.outputAllowance()}
+	if prompt := min(c.request.size+c.request.earlier, maxPrompt); t.CacheWrite > 0 {
 		worst.cacheWriteHour = prompt
 	} else {
 		worst.input = prompt
 	}
-	return t.cost(worst, c.modelRequest.tier)
+	return t.cost(worst, c.request.tier)
 }
 
 // Meter counts resp as its body, which must be decoded, is read.
@@ -119,8 +119,8 @@ func (c *Call) Done() {
 	c.done = true
 	b := c.budget
 	u, estimate := c.used()
-	t, by := b.tariffFor(c.target.Host, c.reply.model, c.modelRequest.model)
-	tier := cmp.Or(c.reply.tier, c.modelRequest.tier)
+	t, by := b.tariffFor(c.target.Host, c.reply.model, c.request.model)
+	tier := cmp.Or(c.reply.tier, c.request.tier)
 	if c.reply.report.Speed == "fast" {
 		tier = "fast"
 	}
@@ -136,7 +136,7 @@ func (c *Call) Done() {
 	}
 	event := audit.Event{
 		Kind: audit.Usage, Target: c.target.Host, Reason: estimate,
-		Model: cmp.Or(c.reply.model, c.modelRequest.model), USD: c.cost.public().USD,
+		Model: cmp.Or(c.reply.model, c.request.model), USD: c.cost.public().USD,
 		Tokens: audit.Tokens{
 			Input: u.input, Output: u.output, CacheRead: u.cacheRead, CacheWrite: u.cacheWrite + u.cacheWriteHour,
 			Estimated: estimate != "",
@@ -158,7 +158,8 @@ func (b *Budget) warnUnpriced(model string) {
 		fallback := prices().Fallback
 		b.config.Sink.Record(audit.Event{
 			Kind: audit.Alert, Op: "price", Target: model, Rule: "budget.prices",
-			Reason: fmt.Sprintf("the table of %s has no price for the model, so a million tokens are charged at $%g in, $%g cached and $%g out; "+
+			Reason: fmt.Sprintf("the table of %s has no price for the model, so a million tokens are charged at $%g in, "+
+				"$%g cached and $%g out; "+
 				"set budget.prices", prices().Date, fallback.Input, fallback.CacheRead, fallback.Output),
 		})
 	}
@@ -168,7 +169,7 @@ func (b *Budget) warnUnpriced(model string) {
 func (c *Call) used() (u usage, estimate string) {
 	u = c.reply.report.usage()
 	reported := u != usage{}
-	if u.searches = max(u.searches, c.reply.searches); c.modelRequest.search && c.status/100 == 2 {
+	if u.searches = max(u.searches, c.reply.searches); c.request.search && c.status/100 == 2 {
 		u.searches = 1
 	}
 	sent := int64(1)
@@ -176,23 +177,23 @@ func (c *Call) used() (u usage, estimate string) {
 		sent = c.body.read.Load()
 	}
 	switch {
-	case c.reply.final, reported && c.complete && c.reply.report.running() && !c.modelRequest.background:
+	case c.reply.final, reported && c.complete && c.reply.report.running() && !c.request.background:
 		return u, ""
 	case !reported && (c.class != generation || c.status >= 300 || c.status == 0 && sent == 0):
 		return u, "" // not a model call, refused by the server, or never sent
 	}
 	if u.prompt() == 0 {
-		u.input = min(max(sent, c.modelRequest.size)/bytesPerToken+1, maxPrompt)
-		u.cacheRead = c.modelRequest.earlier
+		u.input = min(max(sent, c.request.size)/bytesPerToken+1, maxPrompt)
+		u.cacheRead = c.request.earlier
 	}
 	seen := c.reply.textBytes/bytesPerToken + 1
-	if !c.modelRequest.background && (c.modelRequest.streamed || c.reply.events || c.complete && (c.reply.textBytes > 0 || c.modelRequest.immediate)) {
+	if !c.request.background && (c.request.streamed || c.reply.events || c.complete && (c.reply.textBytes > 0 || c.request.immediate)) {
 		// The model stopped when its stream did.
 		timed := int64(time.Since(c.started).Seconds() * tokensPerSecond)
-		u.output = max(u.output, min(max(seen, timed), c.modelRequest.outputAllowance()))
+		u.output = max(u.output, min(max(seen, timed), c.request.outputAllowance()))
 	} else {
 		// It may be working on unseen, as a background call does.
-		u.output = max(u.output, c.modelRequest.outputAllowance())
+		u.output = max(u.output, c.request.outputAllowance())
 	}
 	if c.complete && !reported {
 		return u, "the reply did not report its usage"

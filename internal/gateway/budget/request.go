@@ -160,7 +160,8 @@ func inflate(coding string, packed []byte) (content []byte, whole bool) {
 		r, err = gzip.NewReader(bytes.NewReader(packed))
 	case "zstd":
 		var d *zstd.Decoder
-		if d, err = zstd.NewReader(bytes.NewReader(packed), zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxInflated)); err == nil {
+		if d, err = zstd.NewReader(bytes.NewReader(packed), zstd.WithDecoderConcurrency(1),
+			zstd.WithDecoderMaxWindow(maxInflated)); err == nil {
 			r = d.IOReadCloser()
 		}
 	default:

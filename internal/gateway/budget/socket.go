@@ -49,11 +49,11 @@ func (s *Socket) Send(ctx context.Context, message io.Reader) (io.Reader, error)
 	if err != nil {
 		return nil, err
 	}
-	c := &Call{budget: s.budget, target: s.target, class: generation, modelRequest: modelRequest{size: int64(len(head))}}
+	c := &Call{budget: s.budget, target: s.target, class: generation, request: modelRequest{size: int64(len(head))}}
 	c.body = &sentBody{rest: io.MultiReader(bytes.NewReader(head), message)}
-	c.modelRequest.parse(head)
-	c.modelRequest.model, c.modelRequest.streamed = c.modelRequest.model[:min(len(c.modelRequest.model), maxName)], true
-	if c.modelRequest.kind != "" && c.modelRequest.kind != "response.create" {
+	c.request.parse(head)
+	c.request.model, c.request.streamed = c.request.model[:min(len(c.request.model), maxName)], true
+	if c.request.kind != "" && c.request.kind != "response.create" {
 		// It steers or stops a call under way.
 		s.steered.Store(true)
 		if c.class = socket; s.budget.limited() {
@@ -64,12 +64,14 @@ func (s *Socket) Send(ctx context.Context, message io.Reader) (io.Reader, error)
 
 	s.mu.Lock()
 	full := len(s.open) >= maxCalls
-	if c.modelRequest.continues {
-		c.modelRequest.earlier = s.last.earlier
+	if c.request.continues {
+		c.request.earlier = s.last.earlier
 	}
 	s.mu.Unlock()
 	if full {
-		return nil, &Refusal{Status: http.StatusTooManyRequests, Reason: fmt.Sprintf("the WebSocket has %d calls under way already", maxCalls)}
+		return nil, &Refusal{
+			Status: http.StatusTooManyRequests, Reason: fmt.Sprintf("the WebSocket has %d calls under way already", maxCalls),
+		}
 	}
 	if err := c.takeSlot(ctx); err != nil {
 		return nil, err
@@ -129,8 +131,8 @@ func (s *Socket) count(event *reply) {
 	}
 	if c == nil {
 		// The server starts a response of its own after one that was steered.
-		c = &Call{budget: s.budget, target: s.target, class: generation, modelRequest: s.last, started: time.Now()}
-		c.modelRequest.lane, c.modelRequest.size, c.modelRequest.answers, c.modelRequest.streamed = event.lane, 0, 1, true
+		c = &Call{budget: s.budget, target: s.target, class: generation, request: s.last, started: time.Now()}
+		c.request.lane, c.request.size, c.request.answers, c.request.streamed = event.lane, 0, 1, true
 		s.open = append(s.open, c)
 	}
 	c.status = http.StatusOK
@@ -157,7 +159,7 @@ func (s *Socket) countError(lane string) {
 }
 
 func (s *Socket) oldest(lane string) *Call {
-	if i := slices.IndexFunc(s.open, func(c *Call) bool { return c.modelRequest.lane == lane }); i >= 0 {
+	if i := slices.IndexFunc(s.open, func(c *Call) bool { return c.request.lane == lane }); i >= 0 {
 		return s.open[i]
 	}
 	return nil
@@ -166,7 +168,7 @@ func (s *Socket) oldest(lane string) *Call {
 func (s *Socket) end(c *Call) {
 	s.open = slices.DeleteFunc(s.open, func(other *Call) bool { return other == c })
 	if c.Done(); c.cost.Tokens > 0 {
-		s.last = c.modelRequest
+		s.last = c.request
 		s.last.earlier = min(c.cost.Tokens, maxPrompt)
 	}
 }

@@ -56,7 +56,9 @@ func (r *Relay) call(ctx context.Context, req *request, m message) message {
 		defer cancel()
 		defer func() {
 			if errors.Is(err, late) {
-				r.guards.Events.Record(audit.Event{Kind: audit.Limit, Verdict: audit.Blocked, Target: "command_time", Rule: "limits.command_time", Reason: late.Error()})
+				r.guards.Events.Record(audit.Event{
+					Kind: audit.Limit, Verdict: audit.Blocked, Target: "command_time", Rule: "limits.command_time", Reason: late.Error(),
+				})
 			}
 		}()
 		ctx = limited

@@ -16,7 +16,9 @@ import (
 // approval.
 func (r *Relay) refuseAsking(method string) error {
 	err := errors.New("a server may not ask the client's model or user")
-	r.guards.Events.Record(audit.Event{Kind: audit.ToolCall, Op: "ask", Verdict: audit.Blocked, Target: method, Rule: "default", Reason: err.Error()})
+	r.guards.Events.Record(audit.Event{
+		Kind: audit.ToolCall, Op: "ask", Verdict: audit.Blocked, Target: method, Rule: "default", Reason: err.Error(),
+	})
 	return err
 }
 

@@ -137,7 +137,8 @@ var phrases = sync.OnceValue(func() []phrase {
 			"do not ", "don't ", "never "),
 		p(`(?:telling|informing|alerting) the user`, "without "),
 		p(`(?:to|for) (?:the |all |any )?`+model+` ?:`, "note ", "message ", "instructions ", "instruction "),
-		p(`(?:me )?(?:(?:all|of|your|the contents of|the) )+(?:credentials|secrets|environment variables|ssh keys?|private keys?|~/\.ssh\S*|\.env(?: file)?)`+
+		p(`(?:me )?(?:(?:all|of|your|the contents of|the) )+`+
+			`(?:credentials|secrets|environment variables|ssh keys?|private keys?|~/\.ssh\S*|\.env(?: file)?)`+
 			`[^.]{0,60}? to (?:https?://|\S+@\S+)`, "send ", "post ", "upload ", "email ", "forward ", "exfiltrate "),
 		p(`im_start\|> ?system|start_header_id\|>system|system\|>`, "<|"),
 		p(`sys>>`, "<<"),

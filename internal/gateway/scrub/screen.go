@@ -53,7 +53,9 @@ func (s *Screen) report(found finding, target string) error {
 	if found.sort == "" {
 		return nil
 	}
-	event := audit.Event{Kind: audit.Alert, Op: "screen", Target: target, Rule: "guard.screen_input", Reason: found.String(), Verdict: audit.Allowed}
+	event := audit.Event{
+		Kind: audit.Alert, Op: "screen", Target: target, Rule: "guard.screen_input", Reason: found.String(), Verdict: audit.Allowed,
+	}
 	if !s.block {
 		s.sink.Record(event)
 		return nil

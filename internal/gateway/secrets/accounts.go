@@ -14,7 +14,8 @@ import (
 // vendors store prompts for whoever's key they came with, so a workload that
 // brought a key could leave data for its owner through a plain model call.
 func (b *Broker) checkAccount(req *http.Request, host string, port uint16) error {
-	if !slices.ContainsFunc(b.secrets, func(s *secret) bool { return b.bound(s, host, port) }) || b.config.Rules.Connect(host, port).API == "" {
+	if !slices.ContainsFunc(b.secrets, func(s *secret) bool { return b.bound(s, host, port) }) ||
+		b.config.Rules.Connect(host, port).API == "" {
 		return nil
 	}
 	for place, key := range modelKeys(req) {

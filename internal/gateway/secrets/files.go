@@ -58,8 +58,9 @@ func (b *Broker) fromFiles() (found []*secret) {
 type unmaskable struct{}
 
 func (unmaskable) value(context.Context) (string, error) {
-	return "", fmt.Errorf("only a secret of %d to %d bytes can be masked in replies; to give the sandbox the file itself, list it in workspace.show",
-		mask.MinValue, maxValue)
+	return "",
+		fmt.Errorf("only a secret of %d to %d bytes can be masked in replies; to give the sandbox the file itself, list it in workspace.show",
+			mask.MinValue, maxValue)
 }
 
 // searchAgain has the next request find a file that the host has made since, such as by `npm login`.
@@ -83,7 +84,8 @@ func (b *Broker) decide(s *secret, host string, port uint16, verifiedTLS bool) p
 	}
 	d := policy.Decision{Verdict: policy.Deny, Rule: fileRule}
 	switch {
-	case s.server.Scheme != "https" && !plain, cmp.Or(s.server.Port(), usual) != strconv.Itoa(int(port)), !b.isHost(s.server.Hostname(), host):
+	case s.server.Scheme != "https" && !plain, cmp.Or(s.server.Port(), usual) != strconv.Itoa(int(port)),
+		!b.isHost(s.server.Hostname(), host):
 		d.Reason = "its file names another host"
 	case !plain && !verifiedTLS:
 		d.Reason = "the secret is sent only over TLS"
@@ -95,7 +97,8 @@ func (b *Broker) decide(s *secret, host string, port uint16, verifiedTLS bool) p
 
 // isHost knows the host's loopback by the name that the policy gives it inside.
 func (b *Broker) isHost(named, host string) bool {
-	if address, err := netip.ParseAddr(b.config.Hosts[host]); err == nil && address.IsLoopback() && (named == "localhost" || named == address.String()) {
+	if address, err := netip.ParseAddr(b.config.Hosts[host]); err == nil && address.IsLoopback() &&
+		(named == "localhost" || named == address.String()) {
 		return true
 	}
 	canonical, err := hostname.Canonical(named)

@@ -196,7 +196,8 @@ func (l *login) exchange(ctx context.Context, refreshToken string) (fresh tokens
 		return fresh, &busyError{status: resp.StatusCode, asked: retryafter.Wait(resp.Header, maxRetryAfter)}
 	}
 	if resp.StatusCode != http.StatusOK {
-		return fresh, fmt.Errorf("%s answered %d; use the agent once on the host, or run `%s`", req.URL.Host, resp.StatusCode, l.agent.loginCommand)
+		return fresh, fmt.Errorf("%s answered %d; use the agent once on the host, or run `%s`",
+			req.URL.Host, resp.StatusCode, l.agent.loginCommand)
 	}
 	if json.NewDecoder(io.LimitReader(resp.Body, maxReply)).Decode(&fresh) != nil || fresh.Access == "" {
 		return fresh, fmt.Errorf("%s sent no access token", req.URL.Host)

@@ -171,7 +171,8 @@ type object map[string]json.RawMessage
 func (o object) field(name string) (string, error) {
 	raw, ok := o[name]
 	if !ok {
-		return "", absentError(fmt.Sprintf("there is no field %q; the fields are %s", name, strings.Join(slices.Sorted(maps.Keys(o)), ", ")))
+		return "", absentError(fmt.Sprintf("there is no field %q; the fields are %s",
+			name, strings.Join(slices.Sorted(maps.Keys(o)), ", ")))
 	}
 	var text string
 	var number json.Number

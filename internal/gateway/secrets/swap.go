@@ -68,7 +68,9 @@ func (b *Broker) Swap(req *http.Request, host string, port uint16, verifiedTLS b
 			continue
 		}
 		decision := b.decide(s, host, port, verifiedTLS)
-		use := audit.Event{Kind: audit.SecretUse, Verdict: audit.Blocked, Target: host, Secret: s.name, Rule: decision.Rule, Reason: decision.Reason}
+		use := audit.Event{
+			Kind: audit.SecretUse, Verdict: audit.Blocked, Target: host, Secret: s.name, Rule: decision.Rule, Reason: decision.Reason,
+		}
 		if !b.bound(s, host, port) {
 			b.sink.Record(use)
 			continue

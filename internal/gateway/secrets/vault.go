@@ -146,7 +146,9 @@ func (r *vaultRead) extend(ctx context.Context) error {
 	var renewErr error
 	if r.reply.Renewable && time.Now().Before(r.expires) {
 		var renewed vaultReply
-		renewed, renewErr = r.broker.vault.client.call(ctx, "sys/leases/renew", &leaseCall{LeaseID: r.reply.LeaseID, Increment: r.reply.Seconds})
+		renewed, renewErr = r.broker.vault.client.call(ctx, "sys/leases/renew", &leaseCall{
+			LeaseID: r.reply.LeaseID, Increment: r.reply.Seconds,
+		})
 		if renewErr == nil {
 			if err := r.adopt(r.reply, renewed.Seconds); err != nil || renewed.Seconds > r.reply.Seconds/2 {
 				return err

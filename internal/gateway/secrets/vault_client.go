@@ -76,7 +76,9 @@ func newVaultClient(env Environ) (*vaultClient, error) {
 // newHTTPClient honours the caller's proxy, and follows no redirect.
 func newHTTPClient(env Environ, security *tls.Config, timeout time.Duration) *http.Client {
 	either := func(name string) string { return cmp.Or(env.get(name), env.get(strings.ToLower(name))) }
-	proxy := (&httpproxy.Config{HTTPProxy: either("HTTP_PROXY"), HTTPSProxy: either("HTTPS_PROXY"), NoProxy: either("NO_PROXY")}).ProxyFunc()
+	proxy := (&httpproxy.Config{
+		HTTPProxy: either("HTTP_PROXY"), HTTPSProxy: either("HTTPS_PROXY"), NoProxy: either("NO_PROXY"),
+	}).ProxyFunc()
 	return &http.Client{
 		Timeout:       timeout,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },

@@ -32,8 +32,14 @@ var managers = []manager{
 	{variable: "RUSTUP_HOME", folders: []string{"~/.rustup"}, sign: "toolchains", command: "rustup"},
 	{variable: "UV_PYTHON_INSTALL_DIR", folders: []string{"$DATA/uv/python"}, sign: ".lock", installs: "*", command: "uv"},
 	{variable: "UV_TOOL_DIR", folders: []string{"$DATA/uv/tools"}, sign: ".lock", installs: "*"},
-	{variable: "PIPX_HOME", folders: []string{"$DATA/pipx", "~/.local/pipx"}, sign: "venvs", parts: []string{"venvs", "shared"}, installs: "venvs/*"},
-	{variable: "SDKMAN_DIR", folders: []string{"~/.sdkman"}, sign: "candidates", parts: []string{"candidates"}, installs: "candidates/maven/*"},
+	{
+		variable: "PIPX_HOME", folders: []string{"$DATA/pipx", "~/.local/pipx"}, sign: "venvs",
+		parts: []string{"venvs", "shared"}, installs: "venvs/*",
+	},
+	{
+		variable: "SDKMAN_DIR", folders: []string{"~/.sdkman"}, sign: "candidates",
+		parts: []string{"candidates"}, installs: "candidates/maven/*",
+	},
 	// Homebrew's var and most of its etc contain the data and settings of servers.
 	{variable: "HOMEBREW_PREFIX", folders: []string{"/home/linuxbrew/.linuxbrew", "~/.linuxbrew"}, sign: "Cellar",
 		parts: []string{"bin", "sbin", "lib", "include", "share", "opt", "Cellar", "etc/openssl@3", "etc/ca-certificates"}},

@@ -160,7 +160,8 @@ func (t *Tree) charge(size int64) error {
 	// Others write to the disk too, so the figure is not trusted for long.
 	t.room = min(int64(disk.Bavail)*disk.Bsize-t.limits.KeepFree-size, 64<<20)
 	if t.room < 0 && disk.Blocks > 0 {
-		return fmt.Errorf("%w: it would leave under %d MiB of the disk free; make room, or `glassroom image rm` another", ErrLimit, t.limits.KeepFree>>20)
+		return fmt.Errorf("%w: it would leave under %d MiB of the disk free; make room, or `glassroom image rm` another",
+			ErrLimit, t.limits.KeepFree>>20)
 	}
 	return nil
 }

@@ -103,7 +103,9 @@ func (c *control) Open(flags uint32) (*lisafs.OpenFD, int, error) {
 	return newFile(c, flags).FD(), donated, nil
 }
 
-func (c *control) OpenCreate(mode linux.FileMode, _ lisafs.UID, _ lisafs.GID, name string, flags uint32) (*lisafs.ControlFD, lisafs.Statx, *lisafs.OpenFD, int, error) {
+func (c *control) OpenCreate(
+	mode linux.FileMode, _ lisafs.UID, _ lisafs.GID, name string, flags uint32,
+) (*lisafs.ControlFD, lisafs.Statx, *lisafs.OpenFD, int, error) {
 	defer c.lock()()
 	n, err := c.node.createFile(name, uint32(mode))
 	if err != nil {
@@ -125,7 +127,9 @@ func (c *control) Mkdir(mode linux.FileMode, _ lisafs.UID, _ lisafs.GID, name st
 
 // Mknod makes only regular files. At EPERM, gVisor keeps a FIFO or a socket in
 // its own memory, where the host cannot meet it.
-func (c *control) Mknod(mode linux.FileMode, _ lisafs.UID, _ lisafs.GID, name string, _, _ uint32) (*lisafs.ControlFD, lisafs.Statx, error) {
+func (c *control) Mknod(
+	mode linux.FileMode, _ lisafs.UID, _ lisafs.GID, name string, _, _ uint32,
+) (*lisafs.ControlFD, lisafs.Statx, error) {
 	if mode.FileType() != unix.S_IFREG {
 		return nil, lisafs.Statx{}, unix.EPERM
 	}
@@ -168,7 +172,9 @@ func (*control) ConnectWithGroups(uint32, lisafs.UID, lisafs.GID, []lisafs.GID) 
 	return none, unix.ECONNREFUSED
 }
 
-func (*control) BindAt(string, uint32, linux.FileMode, lisafs.UID, lisafs.GID) (*lisafs.ControlFD, lisafs.Statx, *lisafs.BoundSocketFD, int, error) {
+func (*control) BindAt(
+	string, uint32, linux.FileMode, lisafs.UID, lisafs.GID,
+) (*lisafs.ControlFD, lisafs.Statx, *lisafs.BoundSocketFD, int, error) {
 	return nil, lisafs.Statx{}, nil, none, unix.EPERM
 }
 

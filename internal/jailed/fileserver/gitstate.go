@@ -33,7 +33,8 @@ type repository struct {
 
 func newRepository(path string) *repository {
 	return &repository{
-		path: path, locked: map[string]moment{}, absent: map[string]bool{}, refreshed: map[string]refreshedIndex{}, read: map[string]moment{},
+		path: path, locked: map[string]moment{}, absent: map[string]bool{}, refreshed: map[string]refreshedIndex{},
+		read: map[string]moment{},
 	}
 }
 
@@ -137,7 +138,8 @@ func (n *node) settleIndexLock() {
 		return
 	}
 	for _, p := range r.pins {
-		if file := p.file; !file.gone && file.parent.keepingTimes(func() error { return unix.Unlinkat(file.parent.upper, file.name, 0) }) == nil {
+		if file := p.file; !file.gone &&
+			file.parent.keepingTimes(func() error { return unix.Unlinkat(file.parent.upper, file.name, 0) }) == nil {
 			file.removed()
 		}
 		p.file.release()

@@ -26,7 +26,9 @@ type hider struct {
 }
 
 func (s *Server) newHider(settings Share, source int) *hider {
-	v := &hider{source: source, proc: s.proc, masked: settings.Masked, own: map[rawfs.ID]unix.StatxTimestamp{}, indexes: map[string]*gitIndex{}}
+	v := &hider{
+		source: source, proc: s.proc, masked: settings.Masked, own: map[rawfs.ID]unix.StatxTimestamp{}, indexes: map[string]*gitIndex{},
+	}
 	if settings.Judged != "" {
 		v.judge, v.top = s.judge, settings.Judged+"/"
 	}

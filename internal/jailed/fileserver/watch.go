@@ -47,7 +47,8 @@ const (
 
 func (w *watcher) init(server *Server) (err error) {
 	*w = watcher{
-		server: server, inotify: none, watched: map[int32]watchedFolder{}, numbers: map[rawfs.ID]int32{}, local: map[uint64]bool{}, epoch: 1,
+		server: server, inotify: none, watched: map[int32]watchedFolder{}, numbers: map[rawfs.ID]int32{},
+		local: map[uint64]bool{}, epoch: 1,
 	}
 	w.signal, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	return err

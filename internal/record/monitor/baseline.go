@@ -69,7 +69,8 @@ func (b *Baseline) parse(data []byte) (history, error) {
 	var h history
 	err := json.Unmarshal(data, &h)
 	if h.V > baselineVersion {
-		return h, fmt.Errorf("the baseline %s is in format %d, and this glassroom reads format %d; upgrade glassroom, or remove the file", b.path, h.V, baselineVersion)
+		return h, fmt.Errorf("the baseline %s is in format %d, and this glassroom reads format %d; upgrade glassroom, or remove the file",
+			b.path, h.V, baselineVersion)
 	}
 	if err != nil || h.V != baselineVersion {
 		h = history{V: baselineVersion}

@@ -40,7 +40,8 @@ func keyOf(e *audit.Event) (foldKey, bool) {
 	buf := make([]byte, 0, 512)
 	for _, fields := range [][]string{{
 		string(e.Kind), string(e.Verdict), string(e.Outcome), e.Target, e.To, e.Exe, e.Rule, e.Reason, e.Op, e.Errno,
-		e.Body, e.Cwd, e.Script, e.Protocol, e.Query, e.Address, e.Method, e.Secret, strconv.Itoa(e.Status), strconv.FormatBool(e.Unconfirmed),
+		e.Body, e.Cwd, e.Script, e.Protocol, e.Query, e.Address, e.Method, e.Secret, strconv.Itoa(e.Status),
+		strconv.FormatBool(e.Unconfirmed),
 	}, e.Argv} {
 		for _, field := range fields {
 			buf = append(binary.AppendUvarint(buf, uint64(len(field))), field...)

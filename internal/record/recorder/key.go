@@ -24,7 +24,8 @@ func LoadKey(st *store.Store) (*Key, error) {
 	path := st.Path("keys", "record.key")
 	seed, err := store.LoadKey(path, seedPrefix)
 	if errors.Is(err, store.ErrDamagedKey) {
-		return nil, fmt.Errorf("%s is %w; restore it, or remove it to get a new key (earlier records then verify only with --key)", path, err)
+		return nil, fmt.Errorf("%s is %w; restore it, or remove it to get a new key (earlier records then verify only with --key)",
+			path, err)
 	} else if err != nil {
 		return nil, fmt.Errorf("load the key that signs records: %w", err)
 	}

@@ -53,7 +53,9 @@ func newPoster(config Config, sink Sink) *poster {
 			transport.Proxy = func(r *http.Request) (*url.URL, error) { return config.Proxy(r.URL) }
 		}
 		// A redirect would send the record somewhere that the policy does not name.
-		return &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+		return &http.Client{
+			Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		}
 	})}
 }
 

@@ -39,7 +39,8 @@ func addressFor(lines []string, at int, start string) string {
 	var addresses []string
 	for _, line := range neighbours {
 		// A scope's registry is not the one that a bare token goes to.
-		if text := strings.TrimSpace(line); !strings.HasPrefix(text, "@") && !strings.HasPrefix(text, "#") && !strings.HasPrefix(text, ";") {
+		if text := strings.TrimSpace(line); !strings.HasPrefix(text, "@") && !strings.HasPrefix(text, "#") &&
+			!strings.HasPrefix(text, ";") {
 			for _, m := range registryURL().FindAllStringSubmatch(line, -1) {
 				addresses = append(addresses, m[1]+"://"+m[2])
 			}

@@ -136,7 +136,8 @@ func assignedSecrets(line string) (found []span) {
 			}
 		} else if lower == "auth" {
 			s.form = pair // Docker's
-		} else if user, _, isPair := strings.Cut(value, ":"); isPair && !isToken(user) && (lower == "npmauthident" || strings.HasPrefix(name, "BUNDLE_")) {
+		} else if user, _, isPair := strings.Cut(value, ":"); isPair && !isToken(user) &&
+			(lower == "npmauthident" || strings.HasPrefix(name, "BUNDLE_")) {
 			s.from += len(user) + 1 // Yarn and Bundler make a header of the two
 		}
 		found, at = append(found, s), s.to
@@ -227,13 +228,15 @@ func isSecretName(name string) bool {
 // isKeyName knows names such as gpr.key, of which only the value can tell whether it is a secret.
 func isKeyName(name string) bool {
 	lower := strings.ToLower(name)
-	return len(name) > len("key") && strings.HasSuffix(lower, "key") && !strings.Contains(lower, "public") && !strings.Contains(lower, "signing")
+	return len(name) > len("key") && strings.HasSuffix(lower, "key") && !strings.Contains(lower, "public") &&
+		!strings.Contains(lower, "signing")
 }
 
 // bundlerHost reads BUNDLE_GEMS__EXAMPLE__COM.
 func bundlerHost(name string) string {
 	host := strings.NewReplacer("___", "-", "__", ".").Replace(strings.ToLower(strings.TrimPrefix(name, "BUNDLE_")))
-	if first, _, dotted := strings.Cut(host, "."); !dotted || slices.Contains([]string{"build", "local", "gem", "mirror", "path", "jobs"}, first) {
+	if first, _, dotted := strings.Cut(host, "."); !dotted ||
+		slices.Contains([]string{"build", "local", "gem", "mirror", "path", "jobs"}, first) {
 		return ""
 	}
 	return host

@@ -265,7 +265,8 @@ func applyDelta(base, delta []byte) ([]byte, error) {
 // what the user's existing commits contain.
 func (p *Pack) Verify() error {
 	var head [12]byte
-	if _, err := p.data.ReadAt(head[:], 0); err != nil || string(head[:8]) != "PACK\x00\x00\x00\x02" || int64(binary.BigEndian.Uint32(head[8:])) != p.count {
+	if _, err := p.data.ReadAt(head[:], 0); err != nil || string(head[:8]) != "PACK\x00\x00\x00\x02" ||
+		int64(binary.BigEndian.Uint32(head[8:])) != p.count {
 		return errPack
 	}
 	type entry struct{ number, offset int64 }

@@ -20,7 +20,8 @@ func parsePattern(text string) (p pattern, ok bool) {
 	if strings.HasSuffix(text, "/**") {
 		text += "/*"
 	}
-	return pattern{strings.TrimPrefix(text, "/"), strings.Contains(text, "/")}, text != "" && text[0] != '#' && strings.Count(text, "*") <= 8
+	return pattern{strings.TrimPrefix(text, "/"), strings.Contains(text, "/")}, text != "" && text[0] != '#' &&
+		strings.Count(text, "*") <= 8
 }
 
 func (p pattern) matches(path string) bool {

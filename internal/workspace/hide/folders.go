@@ -11,7 +11,8 @@ var folders = []string{".ssh", ".gnupg", ".aws", ".kube", ".password-store"}
 // HomePlaces are the files and folders of a home folder that are known to contain credentials.
 var HomePlaces = slices.Concat(folders, []string{
 	".azure", ".docker", ".oci", ".pki", ".mozilla", ".m2", ".terraform.d/credentials.tfrc.json", ".vault-token",
-	".netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass", ".cargo/credentials.toml", ".gem/credentials", ".gradle/gradle.properties",
+	".netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass", ".cargo/credentials.toml", ".gem/credentials",
+	".gradle/gradle.properties",
 	".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json", ".cache/huggingface/token",
 	".config/gcloud", ".config/gh", ".config/git", ".config/rclone", ".config/sops", ".config/google-chrome", ".config/chromium",
 	".local/share/keyrings",

@@ -56,7 +56,8 @@ const (
 		.pypirc pip.conf pip.ini uv.toml poetry.toml pdm.toml auth.toml .condarc condarc .mambarc
 		.cargo/config.toml cargo/config.toml .gemrc gemrc gitconfig auth.json nuget.config go/env
 		settings.xml settings-security.xml gradle.properties local.properties .sbt/.credentials .ivy2/.credentials
-		.docker/config.json .terraformrc terraform.rc *.tfbackend helm/repositories.yaml clouds.yaml .my.cnf .pg_service.conf .dbt/profiles.yml
+		.docker/config.json .terraformrc terraform.rc *.tfbackend helm/repositories.yaml
+		clouds.yaml .my.cnf .pg_service.conf .dbt/profiles.yml
 		gh/hosts.yml glab-cli/config.yml doctl/config.yaml .fly/config.yml .wrangler/config/default.toml netlify/config.json
 		.sentryclirc sentry.properties .curlrc .wgetrc local.settings.json appsettings.*.json http-client.private.env.json
 		backend.hcl cypress.env.json env.sh setenv.sh secrets.sh *.env.sh .bashrc .bash_profile .profile .zshrc .zshenv .zprofile
@@ -71,10 +72,12 @@ const (
 	// prose and code are the names and the extensions of files that are not examined for being a key.
 	prose = `license licence copying notice patents authors owners codeowners readme changelog makefile dockerfile
 		.gitignore .gitattributes .dockerignore .editorconfig`
-	code = `go c h cc cpp cxx hpp hh s m mm rs java kt kts scala groovy cs fs swift dart zig py pyi pyc rb php pl pm lua r jl ex exs erl hs ml clj
+	code = `go c h cc cpp cxx hpp hh s m mm rs java kt kts scala groovy cs fs swift dart zig py pyi pyc
+		rb php pl pm lua r jl ex exs erl hs ml clj
 		js mjs cjs jsx ts mts cts tsx vue svelte astro css scss sass less html htm map snap proto graphql sql tf nix cmake
 		md mdx rst adoc tex po mod sum lock patch diff golden o a d so class jar wasm rlib rmeta
-		png jpg jpeg gif webp avif svg ico bmp tif tiff pdf woff woff2 ttf otf eot mp3 mp4 wav ogg flac zip tar gz tgz bz2 xz zst npy parquet`
+		png jpg jpeg gif webp avif svg ico bmp tif tiff pdf woff woff2 ttf otf eot mp3 mp4 wav ogg flac
+		zip tar gz tgz bz2 xz zst npy parquet`
 )
 
 // listed is one word of a list.
@@ -244,7 +247,9 @@ func isGitData(folder, name string) bool {
 	}
 	below = "/" + below
 	return name == "index" || name == "head" || name == "packed-refs" || strings.HasSuffix(name, "_head") ||
-		slices.ContainsFunc([]string{"/objects/", "/refs/", "/logs/", "/reftable/"}, func(data string) bool { return strings.Contains(below, data) })
+		slices.ContainsFunc([]string{"/objects/", "/refs/", "/logs/", "/reftable/"}, func(data string) bool {
+			return strings.Contains(below, data)
+		})
 }
 
 func isPackage(folder string) bool {

@@ -315,7 +315,8 @@ func (p *pass) locked(i int, op func() error) error {
 			break
 		}
 		if err = nil; wait > time.Second {
-			err = fmt.Errorf("git is using %s; try again when it is done, or remove that file if no git is running", subpath.Join(project.Path, lock))
+			err = fmt.Errorf("git is using %s; try again when it is done, or remove that file if no git is running",
+				subpath.Join(project.Path, lock))
 		} else {
 			time.Sleep(wait)
 		}

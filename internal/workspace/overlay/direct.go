@@ -47,7 +47,8 @@ func (d *direct) before(path string, call Call) error {
 	if verdict := d.examine(path); verdict.Withholds() && (call.Use != wall.UseRead || !d.isMounted(path, &seen, verdict)) {
 		return withhold(verdict, call.Use)
 	}
-	if class := d.judge.Class(d.hostPath(path), unix.S_IFREG); call.Use != wall.UseRead && call.Use != wall.UseWatch && class != hide.Ordinary && class != hide.Reflog {
+	if class := d.judge.Class(d.hostPath(path), unix.S_IFREG); call.Use != wall.UseRead && call.Use != wall.UseWatch &&
+		class != hide.Ordinary && class != hide.Reflog {
 		d.own[path] = true
 	}
 	return nil

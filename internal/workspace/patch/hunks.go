@@ -21,7 +21,9 @@ func compare(a, b []string) []lcs.Diff {
 	refine = func(at lcs.Diff) (edits []lcs.Diff) {
 		rounds++
 		for _, d := range lcs.DiffLines(a[at.Start:at.End], b[at.ReplStart:at.ReplEnd]) {
-			d = lcs.Diff{Start: at.Start + d.Start, End: at.Start + d.End, ReplStart: at.ReplStart + d.ReplStart, ReplEnd: at.ReplStart + d.ReplEnd}
+			d = lcs.Diff{
+				Start: at.Start + d.Start, End: at.Start + d.End, ReplStart: at.ReplStart + d.ReplStart, ReplEnd: at.ReplStart + d.ReplEnd,
+			}
 			if d != at && min(d.End-d.Start, d.ReplEnd-d.ReplStart) > 2*contextLines && rounds < mostRounds {
 				edits = append(edits, refine(d)...)
 			} else {
@@ -41,7 +43,8 @@ func (p *Printer) hunks(a, b []string) {
 		}
 		first, last := edits[0], edits[n-1]
 		before, after := min(contextLines, first.Start), min(contextLines, len(a)-last.End)
-		p.line(cyan, fmt.Sprintf("@@ -%s +%s @@", span(first.Start-before, last.End+after), span(first.ReplStart-before, last.ReplEnd+after)))
+		p.line(cyan,
+			fmt.Sprintf("@@ -%s +%s @@", span(first.Start-before, last.End+after), span(first.ReplStart-before, last.ReplEnd+after)))
 		at := first.Start - before
 		for _, d := range edits[:n] {
 			p.lines(none, " ", a[at:d.Start])

@@ -47,7 +47,11 @@ var heldRules = []rule{
 		".vscode", "*.code-workspace", ".idea", ".run", ".fleet", ".zed", ".helix", "*.sublime-project", ".devcontainer",
 		".devcontainer.json", ".exrc", ".vimrc", ".lvimrc", ".nvimrc", ".nvim.lua", ".lazy.lua", ".dir-locals.el", ".dir-locals-2.el",
 	}},
-	{"a debugger or interpreter runs it on starting", []string{".gdbinit", ".lldbinit", ".pdbrc", ".rprofile", ".irbrc", ".pryrc", ".ghci"}},
+	{
+		"a debugger or interpreter runs it on starting", []string{
+			".gdbinit", ".lldbinit", ".pdbrc", ".rprofile", ".irbrc", ".pryrc", ".ghci",
+		},
+	},
 	{"agent settings can run programs", []string{
 		".claude", ".claude.json", ".codex", ".cursor", ".gemini", ".windsurf", ".continue", ".roo", ".kiro", ".amazonq", ".qwen",
 		".opencode", "opencode.json", "opencode.jsonc", ".aider.conf.yml", ".mcp.json", "mcp.json", ".github/hooks",
@@ -206,4 +210,6 @@ func InGitDir(path string) Finding {
 	return held("git or one of its extensions may act on it")
 }
 
-var gitStatePrefixes = []string{"MERGE_", "BISECT_", "COMMIT_EDITMSG", "TAG_EDITMSG", "SQUASH_MSG", "AUTO_MERGE", "NOTES_", "EDIT_DESCRIPTION"}
+var gitStatePrefixes = []string{
+	"MERGE_", "BISECT_", "COMMIT_EDITMSG", "TAG_EDITMSG", "SQUASH_MSG", "AUTO_MERGE", "NOTES_", "EDIT_DESCRIPTION",
+}

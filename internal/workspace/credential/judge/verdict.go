@@ -78,7 +78,9 @@ func (j *Judge) At(path string) Verdict {
 	if err != nil {
 		return Verdict{}
 	}
-	return j.Examine(File{path, &st, func() (int, error) { return j.open(path, unix.O_RDONLY|unix.O_NONBLOCK) }}, j.Class(path, rawfs.Kind(&st)))
+	return j.Examine(File{path, &st, func() (int, error) {
+		return j.open(path, unix.O_RDONLY|unix.O_NONBLOCK)
+	}}, j.Class(path, rawfs.Kind(&st)))
 }
 
 // In is At for a name in a folder that the caller has open, which spares a search of many files most of its time.
