@@ -16,9 +16,9 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
-func (s *server) await(what string, holds func() bool) {
+func (s *server) await(what string, done func() bool) {
 	s.T.Helper()
-	if !sandboxtest.Eventually(holds) {
+	if !sandboxtest.Eventually(done) {
 		s.T.Fatal("it never came to be that " + what)
 	}
 }
@@ -49,7 +49,7 @@ func (s *server) jails() (pids []string) {
 	return pids
 }
 
-func TestServeRefusesWhatItCannotHold(t *testing.T) {
+func TestServeRefusesWhatItCannotEnforce(t *testing.T) {
 	h := sandboxtest.New(t, "gvisor", false)
 	plain, _ := certify(h, "preview.test")
 	for flags, cause := range map[string]string{
@@ -88,7 +88,8 @@ func TestServeKeysAndLimits(t *testing.T) {
 		t.Errorf("the sandbox sees the host's folders: %s", got)
 	}
 	other := s.As(newKey(h, "guest", "--stored=0"))
-	for _, route := range []string{"GET ", "DELETE ", "POST /connect", "POST /timeout", "POST /pause", "POST /fork", "POST /snapshots", "GET /metrics", "PUT /network"} {
+	for _, route := range []string{"GET ", "DELETE ", "POST /connect", "POST /timeout", "POST /pause", "POST /fork", "POST /snapshots",
+		"GET /metrics", "PUT /network"} {
 		method, below, _ := strings.Cut(route, " ")
 		other.Ask(method, mine.Path(below), `{"timeout": 1}`).Is(404, "was not found")
 		s.As("").Ask(method, mine.Path(below), `{"timeout": 1}`).Is(401)
@@ -118,12 +119,12 @@ func TestServeKeysAndLimits(t *testing.T) {
 
 	slow := s.As(newKey(h, "--rate=1"))
 	slow.Ask("GET", "/sandboxes", "").Is(200)
-	s.await("the rate holds", func() bool { return slow.Ask("GET", "/sandboxes", "").Status == 429 })
+	s.await("the rate is enforced", func() bool { return slow.Ask("GET", "/sandboxes", "").Status == 429 })
 	s.Ask("GET", "/sandboxes", "").Is(200, mine.ID)
 
 	h.Must(filepath.WalkDir(h.State, func(path string, entry fs.DirEntry, err error) error {
 		if data, _ := os.ReadFile(path); strings.Contains(string(data), s.Key[4:]) || strings.Contains(string(data), other.Key[4:]) {
-			t.Errorf("%s holds a key", path)
+			t.Errorf("%s contains a key", path)
 		}
 		return err
 	}))
@@ -146,11 +147,12 @@ func TestServeKeysAndLimits(t *testing.T) {
 	}
 }
 
-func TestServeHoldsAPolicyWithoutRoot(t *testing.T) {
+func TestServeEnforcesAPolicyWithoutRoot(t *testing.T) {
 	h := sandboxtest.New(t, "gvisor", false)
 	s := serve(h, h.Policy("user: default\nfilesystem: {root: readonly}\nlimits: {time: 4m}"), "--warm=0")
 	b := s.Create(`"timeout": 300`)
-	if got := b.Sh("sudo -n id -u 2>/dev/null; touch /usr/x; touch ~/x && echo home"); !strings.HasPrefix(got, "touch:") || !strings.HasSuffix(got, "\nhome") {
+	if got := b.Sh("sudo -n id -u 2>/dev/null; touch /usr/x; touch ~/x && echo home"); !strings.HasPrefix(got, "touch:") ||
+		!strings.HasSuffix(got, "\nhome") {
 		t.Errorf("got %q", got)
 	}
 	var times struct{ StartedAt, EndAt time.Time }
@@ -258,7 +260,8 @@ func TestServeCountsRightAfterRaces(t *testing.T) {
 	for round := range 3 {
 		b := s.Create("")
 		var racing sync.WaitGroup
-		for i, route := range []string{"POST /pause", "POST /connect", "POST /fork", "POST /pause", "POST /timeout", "POST /connect", "DELETE "} {
+		for i, route := range []string{"POST /pause", "POST /connect", "POST /fork", "POST /pause", "POST /timeout", "POST /connect",
+			"DELETE "} {
 			racing.Go(func() {
 				time.Sleep(time.Duration(i*round) * 25 * time.Millisecond)
 				method, below, _ := strings.Cut(route, " ")

@@ -15,7 +15,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/kubetest"
 )
 
-// cost weighs idle sandboxes, and counts the writes of their lives.
+// cost measures idle sandboxes, and counts the writes of their lives.
 func (b bench) cost(alive int) error {
 	if err := b.rest(0); err != nil {
 		return err
@@ -35,7 +35,7 @@ func (b bench) cost(alive int) error {
 		return err
 	}
 	after, storedErr := b.stored()
-	memory, cpu, err := b.weigh(sandboxes)
+	memory, cpu, err := b.usage(sandboxes)
 	for _, s := range sandboxes {
 		err = errors.Join(err, b.call("DELETE", s.Path()))
 	}
@@ -54,8 +54,8 @@ func (b bench) cost(alive int) error {
 	return out.Flush()
 }
 
-// weigh sums the bytes and the cores that sandboxes' pods use.
-func (b bench) weigh(sandboxes []kubetest.Sandbox) (memory, cores float64, err error) {
+// usage sums the bytes and the cores that sandboxes' pods use.
+func (b bench) usage(sandboxes []kubetest.Sandbox) (memory, cores float64, err error) {
 	var cgroups []string
 	for _, s := range sandboxes {
 		cgroup, err := b.PodOf(s, "{.spec.nodeName}/kubepods/burstable/pod{.metadata.uid}")

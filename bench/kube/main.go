@@ -66,7 +66,8 @@ func measure(l *kit.Lab, rounds, alive int) (err error) {
 func (b bench) rest(n int) error {
 	return kubetest.Await(func() error {
 		pods, err := b.api.Pods.List(context.Background(), cluster.Selector{Labels: cluster.KindLabel + "!=front"})
-		if err == nil && (len(pods) != n+1 || slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return !cluster.ViewPod(&pod).Ready })) {
+		unready := func(pod corev1.Pod) bool { return !cluster.ViewPod(&pod).Ready }
+		if err == nil && (len(pods) != n+1 || slices.ContainsFunc(pods, unready)) {
 			err = fmt.Errorf("%d pods have not come to rest", len(pods))
 		}
 		return err

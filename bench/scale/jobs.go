@@ -18,7 +18,8 @@ var jobs = []struct {
 	size int
 	run  func(*lab, int)
 }{
-	{"events", 1_000_000, events}, {"runs", 10_000, runs}, {"rules", 1000, rules}, {"connections", 1000, connections}, {"files", 100_000, files},
+	{"events", 1_000_000, events}, {"runs", 10_000, runs}, {"rules", 1000, rules},
+	{"connections", 1000, connections}, {"files", 100_000, files},
 }
 
 func events(l *lab, n int) {

@@ -49,7 +49,7 @@ type lab struct {
 
 func (l *lab) check(err error) { l.err = errors.Join(l.err, err) }
 
-// measure runs glassroom, whose output must end in a part that holds want.
+// measure runs glassroom, whose output must end in a part that contains want.
 func (l *lab) measure(step, want string, args ...string) {
 	if l.err != nil {
 		return
@@ -63,7 +63,8 @@ func (l *lab) measure(step, want string, args ...string) {
 		l.check(errors.Join(fmt.Errorf("%s: wanted %q in: %s", step, want, said), err))
 		return
 	}
-	l.costs = append(l.costs, cost{step, time.Since(start).Seconds() * 1000, float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024})
+	kib := cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss
+	l.costs = append(l.costs, cost{step, time.Since(start).Seconds() * 1000, float64(kib) / 1024})
 }
 
 // ending keeps the last of what is written to it.

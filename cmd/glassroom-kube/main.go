@@ -52,8 +52,9 @@ func (t *target) with(run func(cmd *cobra.Command, c *cluster.Client, args []str
 func main() {
 	var t target
 	root := &cobra.Command{Use: "glassroom-kube", Short: "Run sandboxes on Kubernetes", SilenceErrors: true, SilenceUsage: true}
-	root.PersistentFlags().StringVar(&t.kubeconfig, "kubeconfig", "", "the `FILE` that names the cluster (default: as kubectl finds it)")
-	root.PersistentFlags().StringVarP(&t.namespace, "namespace", "n", "glassroom", "the `NAME` of the namespace that deploy/ was applied to")
+	flags := root.PersistentFlags()
+	flags.StringVar(&t.kubeconfig, "kubeconfig", "", "the `FILE` that names the cluster (default: as kubectl finds it)")
+	flags.StringVarP(&t.namespace, "namespace", "n", "glassroom", "the `NAME` of the namespace that deploy/ was applied to")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})

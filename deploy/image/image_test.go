@@ -25,8 +25,9 @@ func TestBaseFromARegistryAndPush(t *testing.T) {
 	t.Setenv("DOCKER_CONFIG", dir)
 	if err := errors.Join(
 		os.Mkdir(dir+"/root", 0o755), os.WriteFile(dir+"/root/of-the-base", nil, 0o644), os.WriteFile(dir+"/program", nil, 0o755),
-		recipe{base: dir + "/root", name: host + "/base:1", out: dir + "/base.tar", arch: "amd64", push: true}.make(),
-		recipe{base: host + "/base:1", name: host + "/ours:1", out: dir + "/ours.tar", arch: "amd64", push: true, programs: []string{dir + "/program"}}.make(),
+		options{base: dir + "/root", name: host + "/base:1", out: dir + "/base.tar", arch: "amd64", push: true}.make(),
+		options{base: host + "/base:1", name: host + "/ours:1", out: dir + "/ours.tar", arch: "amd64", push: true,
+			programs: []string{dir + "/program"}}.make(),
 	); err != nil {
 		t.Fatal(err)
 	}
@@ -44,7 +45,8 @@ func TestBaseFromARegistryAndPush(t *testing.T) {
 		files = append(files, header.Name)
 	}
 	config, err := image.ConfigFile()
-	if slices.Sort(files); err != nil || config.Config.User != "1000:1000" || !slices.Equal(files, []string{"of-the-base", "usr/local/bin/program"}) {
+	if slices.Sort(files); err != nil || config.Config.User != "1000:1000" ||
+		!slices.Equal(files, []string{"of-the-base", "usr/local/bin/program"}) {
 		t.Errorf("the image has %q and %+v: %v", files, config, err)
 	}
 }

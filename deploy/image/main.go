@@ -18,6 +18,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/static"
@@ -29,14 +30,14 @@ import (
 
 const programFolder = "usr/local/bin/"
 
-type recipe struct {
+type options struct {
 	base, name, out, arch, entrypoint string
 	push                              bool
 	programs                          []string
 }
 
 func main() {
-	var r recipe
+	var r options
 	flag.StringVar(&r.base, "base", "", "a registry reference, or a folder that holds a root")
 	flag.StringVar(&r.name, "name", "", "the image's name, such as registry.example.com/glassroom:1")
 	flag.StringVar(&r.out, "o", "image.tar", "the OCI archive to write")
@@ -51,7 +52,7 @@ func main() {
 	}
 }
 
-func (r recipe) make() error {
+func (r options) make() error {
 	tag, err := name.NewTag(r.name)
 	if err != nil {
 		return fmt.Errorf("-name: %w", err)
@@ -81,7 +82,7 @@ func (r recipe) make() error {
 	return remote.Write(tag, image, remote.WithAuthFromKeychain(authn.DefaultKeychain))
 }
 
-func (r recipe) openBase() (v1.Image, error) {
+func (r options) openBase() (v1.Image, error) {
 	if info, err := os.Stat(r.base); err == nil && info.IsDir() {
 		nothing := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
 		return r.add(nothing, func(w io.Writer) error { return source.WriteFolder(w, r.base) })
@@ -90,12 +91,13 @@ func (r recipe) openBase() (v1.Image, error) {
 	if err != nil {
 		return nil, errors.New("it is neither a folder nor a registry reference")
 	}
-	return remote.Image(ref, remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithPlatform(v1.Platform{OS: "linux", Architecture: r.arch}))
+	platform := v1.Platform{OS: "linux", Architecture: r.arch}
+	return remote.Image(ref, remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithPlatform(platform))
 }
 
 // add appends the tar archive that write makes, in the format of the image's
 // other layers. It is compressed only if it is to cross a network.
-func (r recipe) add(image v1.Image, write func(io.Writer) error) (v1.Image, error) {
+func (r options) add(image v1.Image, write func(io.Writer) error) (v1.Image, error) {
 	var data bytes.Buffer
 	format, err := image.MediaType()
 	if err = errors.Join(err, write(&data)); err != nil {
@@ -120,5 +122,33 @@ func writeProgram(w io.Writer, program string) error {
 		return err
 	}
 	archive := tar.NewWriter(w)
-	return errors.Join(writeFile(archive, programFolder+filepath.Base(program), 0o755, data), archive.Close())
+	if err := archive.WriteHeader(&tar.Header{Name: programFolder + filepath.Base(program), Mode: 0o755,
+		Size: int64(len(data))}); err != nil {
+		return err
+	}
+	_, err = archive.Write(data)
+	return errors.Join(err, archive.Close())
+}
+
+// writeArchive writes an OCI layout as one tar file.
+func writeArchive(path string, tag name.Tag, image v1.Image) error {
+	dir, err := os.MkdirTemp(filepath.Dir(path), ".layout")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	folder, err := layout.Write(dir, empty.Index)
+	if err != nil {
+		return err
+	}
+	names := map[string]string{"io.containerd.image.name": tag.String(), "org.opencontainers.image.ref.name": tag.TagStr()}
+	if err := folder.AppendImage(image, layout.WithAnnotations(names)); err != nil {
+		return err
+	}
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	archive := tar.NewWriter(file)
+	return errors.Join(archive.AddFS(os.DirFS(dir)), archive.Close(), file.Close())
 }

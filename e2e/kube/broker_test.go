@@ -32,7 +32,8 @@ func testSecrets(w *world) {
 	w.must(err)
 	inFront, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pids[0]))
 	w.must(err)
-	record, err := base64.StdEncoding.DecodeString(w.kubectl("get", "configmap", "sandbox-"+s.SandboxID, "-o", "jsonpath={.binaryData.sealed}"))
+	record, err := base64.StdEncoding.DecodeString(w.kubectl("get", "configmap", "sandbox-"+s.SandboxID, "-o",
+		"jsonpath={.binaryData.sealed}"))
 	w.must(err)
 	objects := w.kubectl("get", "pods,jobs,configmaps", "-o", "json") + string(record)
 	for _, secret := range []string{storedValue, vaultedValue, vaultToken} {
@@ -40,7 +41,8 @@ func testSecrets(w *world) {
 			w.Errorf("%s is in the sandbox, a front or an object", secret)
 		}
 	}
-	if len(record) == 0 || !strings.Contains(inside, given) || strings.Contains(objects, given) || strings.Contains(objects, s.EnvdAccessToken) {
+	if len(record) == 0 || !strings.Contains(inside, given) || strings.Contains(objects, given) ||
+		strings.Contains(objects, s.EnvdAccessToken) {
 		w.Error("a client's variable belongs in the sandbox, and neither it nor a token in any object")
 	}
 }

@@ -68,7 +68,8 @@ func TestCluster(t *testing.T) {
 	w := newWorld(t)
 	for _, stage := range [][]func(*world){
 		{testRace},
-		{testSDK, testRecords, testTask, testWalls, testSecrets, testBudget, testTemplates, testKeys, testPorts, testExport, testComponents},
+		{testSDK, testRecords, testTask, testWalls, testSecrets, testBudget, testTemplates, testKeys, testPorts, testExport,
+			testComponents},
 		{testNoRoom},
 		{testNoAPIServer},
 		{testFrontKilled},

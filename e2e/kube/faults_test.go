@@ -81,7 +81,8 @@ func testFrontKilled(w *world) {
 		broken <- err
 	}()
 	w.await(func() error { _, err := other.Sh(s, "test -e begun"); return err })
-	w.awaitOutput("starting", "get", "configmaps", "-l", "glassroom/phase=starting", "-o", "jsonpath={.items[*].metadata.labels.glassroom/phase}")
+	w.awaitOutput("starting", "get", "configmaps", "-l", "glassroom/phase=starting", "-o",
+		"jsonpath={.items[*].metadata.labels.glassroom/phase}")
 	w.must(syscall.Kill(w.process(doomed), syscall.SIGKILL))
 	for range cap(broken) {
 		if <-broken == nil {
@@ -101,13 +102,14 @@ func testNoFronts(w *world) {
 	pausing, err := c.Create(`{"timeout":1800,"autoPause":true}`)
 	w.must(err)
 	w.ok(c.Sh(pausing, "echo kept >/dev/shm/memory; sleep 3600 &>/dev/null & echo $! >pid"))
-	var berths []string
+	var podIDs []string
 	for _, s := range []kubetest.Sandbox{ending, pausing, lasting} {
-		berths = append(berths, w.ok(w.PodOf(s, "{.metadata.labels.glassroom/berth}")))
+		podIDs = append(podIDs, w.ok(w.PodOf(s, "{.metadata.labels.glassroom/berth}")))
 	}
 	// A Job's deadline follows its sandbox's.
 	w.ok(c.Call("POST", lasting.Path()+"/timeout", `{"timeout":3000}`))
-	deadline, err := time.ParseDuration(w.kubectl("get", "jobs", "-l", "glassroom/berth="+berths[2], "-o", "jsonpath={.items[0].spec.activeDeadlineSeconds}s"))
+	deadline, err := time.ParseDuration(w.kubectl("get", "jobs", "-l", "glassroom/berth="+podIDs[2], "-o",
+		"jsonpath={.items[0].spec.activeDeadlineSeconds}s"))
 	if err != nil || deadline < 3300*time.Second || deadline > 4500*time.Second {
 		w.Errorf("the Job's deadline is %s (%v), want five minutes past the sandbox's", deadline, err)
 	}
@@ -125,9 +127,10 @@ func testNoFronts(w *world) {
 		_ = syscall.Kill(pid, syscall.SIGKILL) // its kubelet may have been quicker
 	}
 
-	w.awaitOutput("", "get", "jobs,pods", "-l", "glassroom/berth in ("+berths[0]+","+berths[1]+")", "-o", "name")
+	w.awaitOutput("", "get", "jobs,pods", "-l", "glassroom/berth in ("+podIDs[0]+","+podIDs[1]+")", "-o", "name")
 	w.awaitOutput("", "get", "jobs", "-l", "glassroom/sandbox=none", "-o", "name")
-	w.awaitOutput("", "get", "--ignore-not-found", "-o", "name", "configmap/sandbox-"+ending.SandboxID, "secret/setup-"+berths[0], "secret/setup-"+berths[1])
+	w.awaitOutput("", "get", "--ignore-not-found", "-o", "name", "configmap/sandbox-"+ending.SandboxID, "secret/setup-"+podIDs[0],
+		"secret/setup-"+podIDs[1])
 	w.awaitOutput("", "get", "pods", "-l", "glassroom/kind=front", "-o", "name")
 
 	w.changeSettings("version: 1\ntemplates: {base: {warm: 2}, cold: {start: 'true'}}")
@@ -199,11 +202,11 @@ func testNodeLost(w *world) {
 func testNothingLeft(w *world) {
 	w.awaitOutput("", "get", "jobs,pods,secrets,configmaps", "-l", "glassroom/kind,glassroom/kind notin (front,key)", "-o", "name")
 	w.await(func() error {
-		berths, berthsErr := os.ReadDir(w.Volume() + "/berths")
+		podIDs, podIDsErr := os.ReadDir(w.Volume() + "/berths")
 		saved, savedErr := os.ReadDir(w.Volume() + "/saved")
-		if len(berths)+len(saved) > 0 {
-			return fmt.Errorf("the volume still has %v and %v", berths, saved)
+		if len(podIDs)+len(saved) > 0 {
+			return fmt.Errorf("the volume still has %v and %v", podIDs, saved)
 		}
-		return errors.Join(berthsErr, savedErr)
+		return errors.Join(podIDsErr, savedErr)
 	})
 }

@@ -74,7 +74,8 @@ func testRace(w *world) {
 		}
 	}
 	if len(warm) != 5 || len(jobs) != 5 || claimed != 3 || len(nodes) != 2 {
-		w.Errorf("of the pool %q, %d were claimed; the sandboxes are in %v, on %v; want 5 in all, 3 of them warm, on both nodes", warm, claimed, jobs, nodes)
+		w.Errorf("of the pool %q, %d were claimed; the sandboxes are in %v, on %v; want 5 in all, 3 of them warm, on both nodes", warm,
+			claimed, jobs, nodes)
 	}
 	w.changeSettings(strings.Replace(settings, "warm: 3", "warm: 0", 1))
 }
@@ -177,9 +178,10 @@ func testWalls(w *world) {
 		w.ok(w.PodOf(s, "berths/{.metadata.labels.glassroom/berth} budgets")))
 	w.equal("the pod's own folders", w.ok(c.Sh(s, "ls -d /usr /glassroom 2>/dev/null; true")), "/usr")
 
-	// The seccomp profile holds for whatever runs in the pod.
+	// The seccomp profile applies to whatever runs in the pod.
 	w.equal("an allowed call", w.kubectl("exec", pod, "--", "/bin/uname"), "Linux")
-	if _, err := w.Kubectl("", "exec", pod, "--", "/bin/unshare", "-U", "true"); err == nil || !strings.Contains(err.Error(), "not implemented") {
+	if _, err := w.Kubectl("", "exec", pod, "--", "/bin/unshare", "-U", "true"); err == nil ||
+		!strings.Contains(err.Error(), "not implemented") {
 		w.Errorf("unshare in the pod: %v", err)
 	}
 
@@ -194,7 +196,8 @@ func testWalls(w *world) {
 	for question, want := range map[string]string{
 		"create jobs": "yes", "get secrets": "no", "list secrets": "no", "create pods --subresource=exec": "no", "create jobs -n default": "no",
 	} {
-		got, _ := w.Kubectl("", append([]string{"auth", "can-i", "--as=system:serviceaccount:glassroom:glassroom-front"}, strings.Fields(question)...)...)
+		got, _ := w.Kubectl("", append([]string{"auth", "can-i", "--as=system:serviceaccount:glassroom:glassroom-front"},
+			strings.Fields(question)...)...)
 		w.equal("may a front "+question, got, want)
 	}
 }

@@ -72,7 +72,8 @@ func (w *world) begin(policy, word string) (interrupt func() int) {
 func testVerify(w *world) {
 	defer w.begin(strings.Replace(policy, "version: 1", "", 1), "verifying")()
 	pod := w.kubectl("get", "pods", "-l", "glassroom/kind=task", "-o", "name")
-	out, err := w.Kubectl("", "exec", pod, "--", "/usr/local/bin/glassroom", "verify", "-p", "/glassroom/setup/policy.yaml", "--workspace=none")
+	out, err := w.Kubectl("", "exec", pod, "--", "/usr/local/bin/glassroom", "verify", "-p", "/glassroom/setup/policy.yaml",
+		"--workspace=none")
 	tally := regexp.MustCompile(`(\d+) passed, 0 failed.*`).FindStringSubmatch(out)
 	if err != nil || tally == nil {
 		w.Fatalf("%v\n%s", err, out)
@@ -95,7 +96,8 @@ func testComponents(w *world) {
 
 // testExport applies the Job of `glassroom policy export kubernetes`. The nodes have no gVisor runtime.
 func testExport(w *world) {
-	export := exec.Command(w.Program("glassroom"), "policy", "export", "kubernetes", "--name=exported", "--isolation=container", "--workspace=none",
+	export := exec.Command(w.Program("glassroom"), "policy", "export", "kubernetes", "--name=exported", "--isolation=container",
+		"--workspace=none",
 		"--image="+kubetest.Image, "-e", "WORD=$(HOME)", "--", "sh", "-c", `id -u; echo "$WORD"; touch /tmp/a && echo scratch; touch /a 2>&1; true`)
 	export.Dir, export.Env = w.TempDir(), []string{"HOME=" + w.TempDir()}
 	manifest, err := export.Output()

@@ -45,12 +45,14 @@ func newWorld(t *testing.T) *world {
 	listener, err := net.Listen("tcp", kubetest.Host+":80")
 	w.must(err)
 	go func() { _ = http.Serve(listener, w.shared) }() // it ends with the test
-	vault := exec.Command("vault", "server", "-dev", "-dev-no-store-token", "-dev-root-token-id="+vaultToken, "-dev-listen-address="+kubetest.Host+":8200")
+	vault := exec.Command("vault", "server", "-dev", "-dev-no-store-token", "-dev-root-token-id="+vaultToken,
+		"-dev-listen-address="+kubetest.Host+":8200")
 	w.must(vault.Start())
 	w.Cluster, err = kubetest.Start()
 	w.must(err)
 	w.await(func() error {
-		_, err := kubetest.Client{URL: "http://" + kubetest.Host + ":8200"}.Call("POST", "/v1/secret/data/app", `{"data":{"token":"`+vaultedValue+`"}}`, "X-Vault-Token", vaultToken)
+		_, err := kubetest.Client{URL: "http://" + kubetest.Host + ":8200"}.Call("POST", "/v1/secret/data/app",
+			`{"data":{"token":"`+vaultedValue+`"}}`, "X-Vault-Token", vaultToken)
 		return err
 	})
 	if w.service, err = w.Deploy(policy, settings, objects); err != nil {

@@ -63,6 +63,17 @@ func badRequest(format string, args ...any) error {
 	return refusal.New(http.StatusBadRequest, format, args...)
 }
 
+// withBody gives a route its decoded body.
+func withBody[T any](serve func(*call, T) error) func(*call) error {
+	return func(c *call) error {
+		body, err := read[T](c)
+		if err != nil {
+			return err
+		}
+		return serve(c, body)
+	}
+}
+
 // read decodes a call's body, which may be empty. Unknown fields are ignored, as newer clients send them.
 func read[T any](c *call) (body T, err error) {
 	conn := http.NewResponseController(c.w)

@@ -114,11 +114,7 @@ func (n newSandbox) settings() (fleet.Settings, error) {
 	}, errors.Join(err, n.Network.check())
 }
 
-func (s *Server) create(c *call) error {
-	body, err := read[newSandbox](c)
-	if err != nil {
-		return err
-	}
+func (s *Server) create(c *call, body newSandbox) error {
 	settings, err := body.settings()
 	if err != nil {
 		return err

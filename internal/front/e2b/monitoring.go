@@ -35,7 +35,7 @@ func newMetrics(s *Server) *metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(m.requests, m.durations, m.creates, prometheus.CollectorFunc(s.collect),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true})
 	return m
 }
 
@@ -53,7 +53,7 @@ func (s *Server) collect(out chan<- prometheus.Metric) {
 		report("sandboxes_max", "Sandboxes that may run at once.", gauge, nil, int64(c.Capacity))
 	}
 	for start, n := range map[string]int64{"warm": c.WarmStarts.Load(), "cold": c.ColdStarts.Load()} {
-		report("creates_total", "Creates from a template, by whether the pool had a sandbox.", counter, prometheus.Labels{"start": start}, n)
+		report("creates_total", "Creates from a template, warm or cold.", counter, prometheus.Labels{"start": start}, n)
 	}
 	report("snapshots", "Stored snapshots.", gauge, nil, int64(c.Snapshots))
 	report("pauses_total", "Sandboxes paused.", counter, nil, c.Pauses.Load())

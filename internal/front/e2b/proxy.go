@@ -22,7 +22,7 @@ import (
 // portVariable stands for the port in maskRequestHost.
 const portVariable = "${PORT}"
 
-// buffers spares each answer the allocation of its copy buffer.
+// buffers lets answers reuse their copy buffers.
 type buffers struct{ pool sync.Pool }
 
 type buffer [32 << 10]byte
@@ -143,6 +143,9 @@ func (s *Server) isKey(ctx context.Context, value string) bool {
 	return !errors.Is(err, keys.ErrUnknown)
 }
 
+// originHeaders would act on all of the server's origin.
+var originHeaders = []string{"Set-Cookie", "Clear-Site-Data", "Service-Worker-Allowed", "Strict-Transport-Security", "Alt-Svc", "Refresh"}
+
 // sanitize keeps an answer from acting on the client, or in the server's origin.
 func sanitize(resp *http.Response, to target) error {
 	status := resp.StatusCode
@@ -153,7 +156,7 @@ func sanitize(resp *http.Response, to target) error {
 	if to.ownOrigin && !control.IsDaemonPort(to.port) {
 		return nil
 	}
-	for _, name := range []string{"Set-Cookie", "Clear-Site-Data", "Service-Worker-Allowed", "Strict-Transport-Security", "Alt-Svc", "Refresh"} {
+	for _, name := range originHeaders {
 		resp.Header.Del(name)
 	}
 	resp.Header.Set("Content-Security-Policy", "sandbox; default-src 'none'")

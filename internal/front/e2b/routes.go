@@ -15,7 +15,8 @@ const (
 		"server's operator run `glassroom template create NAME --image IMAGE`, or set a sandbox up and take a snapshot of it"
 	noVolumes = "volumes are not supported; keep files in a paused sandbox or a snapshot, " +
 		"or share a host folder with `glassroom serve --ro` or `--rw`"
-	noSecrets   = "stored secrets are not supported; bind one to a host with `glassroom serve --secret NAME@HOST`, and sandboxes get a placeholder"
+	noSecrets = "stored secrets are not supported; bind one to a host with `glassroom serve --secret NAME@HOST`, " +
+		"and sandboxes get a placeholder"
 	noLogs      = "E2B's logs and events are not supported; each run's record is under /glassroom/v1/runs, and in `glassroom log`"
 	noKeys      = "keys and teams cannot be managed over the API; use `glassroom key`"
 	noDashboard = "this server has no dashboard and keeps no runs; read the records where the policy's audit.sinks send them"
@@ -27,21 +28,21 @@ func unsupported(why string) error { return refusal.New(http.StatusNotImplemente
 
 func (s *Server) route() {
 	for pattern, serve := range map[string]func(*call) error{
-		"POST /sandboxes":                      s.create,
-		"POST /v2/sandboxes":                   s.create,
+		"POST /sandboxes":                      withBody(s.create),
+		"POST /v2/sandboxes":                   withBody(s.create),
 		"GET /sandboxes":                       s.listRunning,
 		"GET /v2/sandboxes":                    s.list,
 		"GET /sandboxes/{sandbox}":             s.describe,
 		"DELETE /sandboxes/{sandbox}":          s.kill,
-		"POST /sandboxes/{sandbox}/connect":    s.connect,
-		"POST /v2/sandboxes/{sandbox}/connect": s.connect,
-		"POST /sandboxes/{sandbox}/resume":     s.connect,
-		"POST /sandboxes/{sandbox}/timeout":    s.setTimeout,
+		"POST /sandboxes/{sandbox}/connect":    withBody(s.connect),
+		"POST /v2/sandboxes/{sandbox}/connect": withBody(s.connect),
+		"POST /sandboxes/{sandbox}/resume":     withBody(s.connect),
+		"POST /sandboxes/{sandbox}/timeout":    withBody(s.setTimeout),
 		"GET /sandboxes/{sandbox}/metrics":     s.sandboxMetrics,
-		"PUT /sandboxes/{sandbox}/network":     s.setNetwork,
-		"POST /sandboxes/{sandbox}/pause":      s.pause,
-		"POST /sandboxes/{sandbox}/fork":       s.fork,
-		"POST /sandboxes/{sandbox}/snapshots":  s.snapshot,
+		"PUT /sandboxes/{sandbox}/network":     withBody(s.setNetwork),
+		"POST /sandboxes/{sandbox}/pause":      withBody(s.pause),
+		"POST /sandboxes/{sandbox}/fork":       withBody(s.fork),
+		"POST /sandboxes/{sandbox}/snapshots":  withBody(s.snapshot),
 		"GET /snapshots":                       s.listSnapshots,
 		"DELETE /templates/{snapshot}":         s.deleteSnapshot,
 	} {

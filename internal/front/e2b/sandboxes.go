@@ -15,13 +15,14 @@ func (s *Server) kill(c *call) error {
 	return c.done(c.sandbox.Kill(c.Context(), "killed by its client"))
 }
 
-func (s *Server) connect(c *call) error {
-	body, err := read[struct {
-		seconds
-		Memory *bool `json:"memory"`
-	}](c)
-	timeout, timeoutErr := body.duration()
-	if err = errors.Join(err, timeoutErr); err != nil {
+type connectOptions struct {
+	seconds
+	Memory *bool `json:"memory"`
+}
+
+func (s *Server) connect(c *call, body connectOptions) error {
+	timeout, err := body.duration()
+	if err != nil {
 		return err
 	}
 	resumed, err := s.fleet.Connect(c.Context(), c.key, c.sandbox, timeout, isFalse(body.Memory))
@@ -35,10 +36,9 @@ func (s *Server) connect(c *call) error {
 	return reply(c.w, status, s.handleOf(c.sandbox.Info()))
 }
 
-func (s *Server) setTimeout(c *call) error {
-	body, err := read[seconds](c)
-	timeout, timeoutErr := body.duration()
-	if err = errors.Join(err, timeoutErr); err != nil {
+func (s *Server) setTimeout(c *call, body seconds) error {
+	timeout, err := body.duration()
+	if err != nil {
 		return err
 	}
 	if body.Timeout == nil {
@@ -47,12 +47,13 @@ func (s *Server) setTimeout(c *call) error {
 	return c.done(s.fleet.SetTimeout(c.Context(), c.sandbox, timeout))
 }
 
-func (s *Server) setNetwork(c *call) error {
-	body, err := read[struct {
-		egressOptions
-		Internet *bool `json:"allow_internet_access"`
-	}](c)
-	if err = errors.Join(err, body.check()); err != nil {
+type networkUpdate struct {
+	egressOptions
+	Internet *bool `json:"allow_internet_access"`
+}
+
+func (s *Server) setNetwork(c *call, body networkUpdate) error {
+	if err := body.check(); err != nil {
 		return err
 	}
 	return c.done(s.fleet.SetEgress(c.Context(), c.sandbox, body.Options, body.Internet))

@@ -1,7 +1,6 @@
 package e2b
 
 import (
-	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -15,11 +14,7 @@ type saveOptions struct {
 	Memory *bool  `json:"memory"`
 }
 
-func (s *Server) pause(c *call) error {
-	body, err := read[saveOptions](c)
-	if err != nil {
-		return err
-	}
+func (s *Server) pause(c *call, body saveOptions) error {
 	return c.done(s.fleet.Pause(c.Context(), c.key, c.sandbox, isFalse(body.Memory)))
 }
 
@@ -28,13 +23,14 @@ type forkResult struct {
 	Error   *refusal.Error `json:"error,omitempty"`
 }
 
-func (s *Server) fork(c *call) error {
-	body, err := read[struct {
-		seconds
-		Count *int `json:"count"`
-	}](c)
-	timeout, timeoutErr := body.duration()
-	if err = errors.Join(err, timeoutErr); err != nil {
+type forkOptions struct {
+	seconds
+	Count *int `json:"count"`
+}
+
+func (s *Server) fork(c *call, body forkOptions) error {
+	timeout, err := body.duration()
+	if err != nil {
 		return err
 	}
 	count := 1
@@ -72,11 +68,7 @@ func snapshotViewOf(snapshot *fleet.Snapshot) snapshotView {
 	return view
 }
 
-func (s *Server) snapshot(c *call) error {
-	body, err := read[saveOptions](c)
-	if err != nil {
-		return err
-	}
+func (s *Server) snapshot(c *call, body saveOptions) error {
 	snapshot, err := s.fleet.Snapshot(c.Context(), c.key, c.sandbox, body.Name, isFalse(body.Memory))
 	if err != nil {
 		return err

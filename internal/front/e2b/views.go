@@ -54,7 +54,9 @@ type lifecycle struct {
 }
 
 func identityOf(info fleet.Info) identity {
-	return identity{SandboxID: info.ID, TemplateID: info.TemplateID, Alias: info.TemplateID, ClientID: "glassroom", EnvdVersion: daemonVersion}
+	return identity{
+		SandboxID: info.ID, TemplateID: info.TemplateID, Alias: info.TemplateID, ClientID: "glassroom", EnvdVersion: daemonVersion,
+	}
 }
 
 func (s *Server) handleOf(info fleet.Info) handle {

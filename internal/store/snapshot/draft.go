@@ -34,23 +34,23 @@ type Draft struct {
 type part struct {
 	name    string
 	file    *os.File
-	named   bool // it has a passing name
+	named   bool // it has a temporary name
 	written int64
 	room    *atomic.Int64 // bytes that may yet be written; the memory's parts share it
 }
 
 // Create begins a snapshot at dir, which must be missing or empty.
-func Create(dir string, mostFiles, mostMemory int64) (*Draft, error) {
+func Create(dir string, maxFiles, maxMemory int64) (*Draft, error) {
 	if entries, err := os.ReadDir(dir); len(entries) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s is in use; name a new folder", dir)
 	}
 	d := &Draft{
 		dir:      filepath.Clean(dir),
-		files:    part{name: FilesName, room: roomFor(mostFiles)},
+		files:    part{name: FilesName, room: roomFor(maxFiles)},
 		manifest: part{name: ManifestName, room: roomFor(maxManifest)},
 	}
 	d.Files = &d.files
-	room := roomFor(mostMemory)
+	room := roomFor(maxMemory)
 	for i, name := range MemoryNames() {
 		d.memory[i] = part{name: name, room: room}
 		d.Memory[i] = &d.memory[i]
@@ -101,10 +101,12 @@ func (p *part) Write(data []byte) (int, error) {
 	const step, floor = 32 << 20, 256 << 20
 	after := p.written + int64(len(data))
 	if p.room.Add(-int64(len(data))) < 0 {
-		return 0, fmt.Errorf("its %s would be over what the sandbox's limits allow, or over %d GiB; remove large or sparse files", p.name, MaxPart>>30)
+		return 0, fmt.Errorf("its %s would be over what the sandbox's limits allow, or over %d GiB; remove large or sparse files",
+			p.name, MaxPart>>30)
 	}
 	var disk unix.Statfs_t
-	if after/step != p.written/step && unix.Fstatfs(int(p.file.Fd()), &disk) == nil && disk.Blocks > 0 && int64(disk.Bavail)*disk.Bsize < floor {
+	measured := after/step != p.written/step && unix.Fstatfs(int(p.file.Fd()), &disk) == nil
+	if measured && disk.Blocks > 0 && int64(disk.Bavail)*disk.Bsize < floor {
 		return 0, fmt.Errorf("its %s would fill the disk; make room", p.name)
 	}
 	n, err := p.file.Write(data)

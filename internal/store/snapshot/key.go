@@ -13,7 +13,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
-// Key is the host's secret behind every snapshot. No snapshot holds it.
+// Key is the host's secret behind every snapshot. No snapshot contains it.
 type Key []byte
 
 const keyPrefix = "GLASSROOM-SNAPSHOT-KEY-1:"
@@ -33,7 +33,8 @@ func LoadKey(st *store.Store) (Key, error) {
 	path := keyPath(st)
 	key, err := store.LoadKey(path, keyPrefix)
 	if errors.Is(err, store.ErrDamagedKey) {
-		return nil, fmt.Errorf("%s is %w; restore it, or remove it to get a new key (earlier snapshots can then not be restored)", path, err)
+		return nil, fmt.Errorf("%s is %w; restore it, or remove it to get a new key (earlier snapshots can then not be restored)",
+			path, err)
 	} else if err != nil {
 		return nil, fmt.Errorf("loading the key for snapshots: %w", err)
 	}

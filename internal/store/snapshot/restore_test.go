@@ -348,7 +348,8 @@ func TestDamagedMemoryFailsTheStart(t *testing.T) {
 	h := newHost(t, "")
 	dir := h.start("").save()
 	for _, from := range []int{0, 20_000} {
-		_, err := h.try(rewrite(h, dir, func(_ *snapshot.Manifest, memory []byte) { copy(memory[from:], bytes.Repeat([]byte{0x7f}, 50_000)) }))
+		_, err := h.try(rewrite(h, dir,
+			func(_ *snapshot.Manifest, memory []byte) { copy(memory[from:], bytes.Repeat([]byte{0x7f}, 50_000)) }))
 		if refused(t, err, "restoring the snapshot"); !errors.Is(err, snapshot.ErrMemory) {
 			t.Errorf("%v does not say that the files may still serve", err)
 		}
@@ -411,7 +412,8 @@ func TestAnAttachedCommandIsHungUpOnInTheRestoreAlone(t *testing.T) {
 	h := newHost(t, "")
 	b := h.start("")
 	out, in := io.Pipe()
-	cmd := supervisor.Command{Command: control.Command{Args: []string{"sh", "-c", "echo $$ > /pid; exec yes"}}, Streams: control.Streams{Stdout: in}}
+	cmd := supervisor.Command{Command: control.Command{Args: []string{"sh", "-c", "echo $$ > /pid; exec yes"}},
+		Streams: control.Streams{Stdout: in}}
 	cmd.Connect(false, true, nil)
 	_, err := b.Exec(t.Context(), cmd)
 	must(t, err)

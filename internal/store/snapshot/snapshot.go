@@ -44,7 +44,7 @@ type Manifest struct {
 	Run   string    `json:"run"`
 	Taken time.Time `json:"taken"`
 	// Program and Walls are digests of the executable and of the settings that the
-	// memory holds. It can be loaded only where both are the same.
+	// memory contains. It can be loaded only where both are the same.
 	Program string `json:"program"`
 	Walls   string `json:"walls"`
 	// Generation counts the restores that the memory has been through.

@@ -11,7 +11,7 @@ import (
 )
 
 // Within refuses a filter that asks by name for what the policy does not give.
-// The policy holds either way; this spares the client a silent difference.
+// The policy is enforced either way; this tells the client at once.
 func (f *Filter) Within(p *policy.Policy) error {
 	if len(f.names)+len(f.allow) == 0 {
 		return nil
@@ -57,5 +57,6 @@ func reachesRange(prefix netip.Prefix, reaches func(host string) bool, everyPubl
 
 func excess(entry string) error {
 	return refusal.New(http.StatusForbidden,
-		"network.allowOut: the server's policy does not allow %s, and a request can only narrow it; its operator can grant hosts with `glassroom serve --allow`", entry)
+		"network.allowOut: the server's policy does not allow %s, and a request can only narrow it; "+
+			"its operator can grant hosts with `glassroom serve --allow`", entry)
 }

@@ -1,4 +1,4 @@
-// Package egress turns E2B's network options into a narrowing of a policy. It
+// Package egress turns E2B's network options into a filter on top of a policy. It
 // runs on the host. A connection must pass both, so no option can widen.
 package egress
 
@@ -16,6 +16,8 @@ import (
 
 // maxEntries bounds each list of the options.
 const maxEntries = 256
+
+var framingHeaders = []string{"host", "connection", "upgrade", "content-length", "transfer-encoding", "te"}
 
 // Options are as a client sends them.
 type Options struct {
@@ -41,10 +43,14 @@ type Filter struct {
 	headerPattern []string // the keys of headers, least specific first
 }
 
+func invalid(format string, args ...any) error {
+	return refusal.New(http.StatusBadRequest, format, args...)
+}
+
 // Compile checks the options' form. Without internet, only AllowOut passes.
 func (o Options) Compile(internet bool) (*Filter, error) {
 	if max(len(o.AllowOut), len(o.DenyOut), len(o.Rules)) > maxEntries {
-		return nil, refusal.New(http.StatusBadRequest, "each list of the network options may have %d entries", maxEntries)
+		return nil, invalid("each list of the network options may have %d entries", maxEntries)
 	}
 	f := &Filter{onlyAllowed: !internet || len(o.AllowOut) > 0 && len(o.DenyOut) == 0}
 	for _, entry := range o.AllowOut {
@@ -53,15 +59,16 @@ func (o Options) Compile(internet bool) (*Filter, error) {
 		} else if name, ok := parseName(entry); ok {
 			f.names, f.onlyAllowed = append(f.names, name), true
 		} else {
-			return nil, refusal.New(http.StatusBadRequest, "network.allowOut: %.300q is not an address, a CIDR range, a domain or *.domain", entry)
+			return nil, invalid("network.allowOut: %.300q is not an address, a CIDR range, a domain or *.domain", entry)
 		}
 	}
 	for _, entry := range o.DenyOut {
 		prefix, ok := parseRange(entry)
 		if !ok {
-			return nil, refusal.New(http.StatusBadRequest, "network.denyOut: %.300q is not an address or a CIDR range; to allow only some domains, list them in allowOut", entry)
+			return nil, invalid("network.denyOut: %.300q is not an address or a CIDR range; "+
+				"to allow only some domains, list them in allowOut", entry)
 		}
-		// 0.0.0.0/0 is the SDKs' word for all traffic, IPv6 included.
+		// 0.0.0.0/0 is the SDKs' name for all traffic, IPv6 included.
 		f.deny, f.onlyAllowed = append(f.deny, prefix), f.onlyAllowed || prefix.Bits() == 0 && prefix.Addr().Is4()
 	}
 	return f, f.compileRules(o.Rules)
@@ -72,17 +79,18 @@ func (f *Filter) compileRules(rules map[string][]Rule) error {
 	for entry, list := range rules {
 		host, ok := parseName(entry)
 		if !ok {
-			return refusal.New(http.StatusBadRequest, "network.rules: %.300q is not a domain, *.domain or an address", entry)
+			return invalid("network.rules: %.300q is not a domain, *.domain or an address", entry)
 		}
 		header := http.Header{}
 		for _, rule := range list {
 			for name, value := range rule.Transform.Headers {
-				framing := slices.Contains([]string{"host", "connection", "upgrade", "content-length", "transfer-encoding", "te"}, strings.ToLower(name))
+				framing := slices.Contains(framingHeaders, strings.ToLower(name))
 				if framing || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
-					return refusal.New(http.StatusBadRequest, "network.rules: the header %.100q cannot be set, or not to that value", name)
+					return invalid("network.rules: the header %.100q cannot be set, or not to that value", name)
 				}
 				if strings.Contains(value, "${e2b.") {
-					return refusal.New(http.StatusNotImplemented, "network.rules: E2B's placeholders are not supported; bind a secret to the host in the server's policy")
+					return refusal.New(http.StatusNotImplemented,
+						"network.rules: E2B's placeholders are not supported; bind a secret to the host in the server's policy")
 				}
 				header.Set(name, value)
 			}
@@ -117,12 +125,13 @@ func matches(pattern, host string) bool {
 // Gate decides on a host. Allow beats deny, as in E2B. A range in AllowOut lets
 // a name through only once its address is known.
 func (f *Filter) Gate(host string, addr netip.Addr) policy.Decision {
-	holds := func(prefix netip.Prefix) bool { return prefix.Contains(addr) }
+	contains := func(prefix netip.Prefix) bool { return prefix.Contains(addr) }
+	named := slices.ContainsFunc(f.names, func(name string) bool { return matches(name, host) })
 	switch {
-	case f.allowsAll, slices.ContainsFunc(f.allow, holds), slices.ContainsFunc(f.names, func(name string) bool { return matches(name, host) }):
+	case f.allowsAll, named, slices.ContainsFunc(f.allow, contains):
 	case f.onlyAllowed:
 		return policy.Decision{Rule: "request.network", Reason: "the sandbox's network options do not allow it"}
-	case slices.ContainsFunc(f.deny, holds):
+	case slices.ContainsFunc(f.deny, contains):
 		return policy.Decision{Rule: "request.network", Reason: "its address is in the sandbox's denyOut"}
 	}
 	return policy.Decision{Verdict: policy.Allow}

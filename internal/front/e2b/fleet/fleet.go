@@ -50,7 +50,7 @@ func CheckStored(key keys.Key, n int) error {
 func checkTimeout(timeout time.Duration, p *policy.Policy) error {
 	if limit := p.Limits.Time; limit > 0 && timeout > limit.Std() && timeout != DefaultTimeout {
 		return refusal.New(http.StatusForbidden,
-			"the server's policy lets a sandbox run for %s at a stretch (limits.time); ask for a shorter timeout", limit)
+			"the server's policy lets a sandbox run for %s without a pause (limits.time); ask for a shorter timeout", limit)
 	}
 	return nil
 }

@@ -240,7 +240,7 @@ func (b *Backend) CountStored(key keys.Key) int {
 
 const maintainEvery = 2 * time.Second
 
-// maintain deletes what belongs to revoked keys, samples the sandboxes, and refills the pool.
+// maintain deletes what belongs to revoked keys, and refills the pool.
 func (b *Backend) maintain() {
 	for tick := time.Tick(maintainEvery); ; {
 		select {
@@ -252,8 +252,6 @@ func (b *Backend) maintain() {
 		for _, s := range b.all() {
 			if revoked(s.owner) {
 				_ = s.Kill(b.closing, fleet.ReasonRevoked) // it never fails
-			} else if r := s.current(); r != nil {
-				r.Sample()
 			}
 		}
 		for _, snapshot := range b.keptSnapshots() {

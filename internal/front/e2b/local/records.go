@@ -83,7 +83,7 @@ func (b *Backend) addRecord(run *store.Run) {
 	}
 }
 
-// removeRecord spares evidence, and changes that wait for review.
+// removeRecord keeps evidence, and changes that wait for review.
 func (b *Backend) removeRecord(run *store.Run) {
 	if !run.Info().Evidence && !run.HasUnapplied() {
 		b.warn("removing an old record", run.Remove())

@@ -158,7 +158,8 @@ func (s *sandbox) restore() error {
 func (s *sandbox) checkTimeLeft(limit policy.Duration) error {
 	if s.about.Interrupted && limit > 0 && time.Since(s.about.Started) >= limit.Std() {
 		return refusal.New(http.StatusForbidden,
-			"sandbox %s is paused, as the server's policy now lets it run for %s at a stretch (limits.time); connect to it", s.id, limit)
+			"sandbox %s is paused, as the server's policy now lets it run for %s without a pause (limits.time); connect to it",
+			s.id, limit)
 	}
 	return nil
 }

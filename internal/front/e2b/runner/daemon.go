@@ -26,7 +26,8 @@ const (
 
 // call makes a request of the daemon, whose answer is hostile.
 func (r *Run) call(ctx context.Context, method, path, contentType string, body []byte) (io.ReadCloser, error) {
-	req, err := http.NewRequestWithContext(ctx, method, fmt.Sprintf("http://localhost:%d%s", control.DaemonPort, path), bytes.NewReader(body))
+	url := fmt.Sprintf("http://localhost:%d%s", control.DaemonPort, path)
+	req, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}

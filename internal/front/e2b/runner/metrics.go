@@ -42,15 +42,20 @@ func sizeOf(p *policy.Policy) fleet.Size {
 	}
 }
 
-// Sample adds a sample if one is due. Call it every few seconds.
-func (r *Run) Sample() { r.sample(sampleEvery) }
+// keepSampling calls itself until the run ends.
+func (r *Run) keepSampling() {
+	if !r.Ended() {
+		r.sample()
+		time.AfterFunc(sampleEvery, r.keepSampling)
+	}
+}
 
-// sample adds a sample, unless the last is younger than age.
-func (r *Run) sample(age time.Duration) {
+// sample adds a sample, unless the last is under a second old.
+func (r *Run) sample() {
 	u := &r.usage
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if len(u.samples) > 0 && time.Since(u.sampled) < age || r.Ended() {
+	if len(u.samples) > 0 && time.Since(u.sampled) < time.Second || r.Ended() {
 		return
 	}
 	now, used := time.Now(), r.Usage()
@@ -67,7 +72,7 @@ func (r *Run) sample(age time.Duration) {
 
 // Samples returns the run's samples, oldest first, with a fresh one at the end.
 func (r *Run) Samples(ctx context.Context) []fleet.Sample {
-	r.sample(time.Second)
+	r.sample()
 	disk, known := r.diskUsed(ctx)
 	u := &r.usage
 	u.mu.Lock()

@@ -119,8 +119,10 @@ func (r *Run) Assign(ctx context.Context, about fleet.About, filter glassroom.Ne
 	go func() { owned <- r.SetOwner(about.Owner, about.ID) }()
 	if err = errors.Join(err, r.setVariables(ctx, env), <-owned); err != nil {
 		r.End("it could not be handed to its client")
+		return err
 	}
-	return err
+	time.AfterFunc(time.Second, r.keepSampling) // after the first command
+	return nil
 }
 
 // SetEgress replaces the network options, unless they ask for more than the policy gives.

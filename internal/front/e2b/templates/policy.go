@@ -20,7 +20,7 @@ func Check(p *policy.Policy) error {
 		}
 	}
 	refuse(!kinds.OwnKernel(p.Isolation), "isolation", "a server needs gvisor or microvm, for users and a writable root")
-	refuse(p.Home != "", "home", "a named home would be shared by every key's sandboxes; remove it, and pause sandboxes to keep their files")
+	refuse(p.Home != "", "home", "a named home would be shared by every key's sandboxes; remove it, and pause them to keep their files")
 	refuse(len(p.Network.Publish) > 0, "network.publish", "a server routes to every port itself; remove it")
 	refuse(p.Guard.ScrubOutput, "guard.scrub_output", "a server cannot scrub its sandboxes' output; set it to false")
 	return errors.Join(errs...)
@@ -39,7 +39,7 @@ func (t Template) PolicyWithin(ceiling *policy.Policy) (*policy.Policy, error) {
 		if len(changes) > 0 && changes[0].Effect == policydiff.Widens {
 			// The detail may have a host's path, so the client gets only the key.
 			return nil, refusal.New(http.StatusForbidden,
-				"template %s allows more than the server's policy, in %s; the server's operator can compare them with `glassroom policy diff`",
+				"template %s allows more than the server's policy, in %s; its operator can compare them with `glassroom policy diff`",
 				t.Name, changes[0].Key)
 		}
 	}

@@ -31,7 +31,7 @@ type Pod struct {
 
 // Problem is why a pod does not run.
 type Problem struct {
-	// Reason is a word of Kubernetes's, or one of those below.
+	// Reason is one of Kubernetes's, or one of those below.
 	Reason, Detail string
 }
 

@@ -35,15 +35,17 @@ func TestOnlyOurContainerIsThePodsState(t *testing.T) {
 		init, containers list
 		want             view
 	}{
-		"a sidecar has failed":     {containers: list{running(containerName), exited("proxy", 1)}, want: view{true, false, -1, ""}},
-		"a sidecar cannot start":   {containers: list{running(containerName), waiting("proxy", "ErrImagePull")}, want: view{true, false, -1, ""}},
+		"a sidecar has failed": {containers: list{running(containerName), exited("proxy", 1)}, want: view{true, false, -1, ""}},
+		"a sidecar cannot start": {containers: list{running(containerName), waiting("proxy", "ErrImagePull")},
+			want: view{true, false, -1, ""}},
 		"a sidecar starts first":   {containers: list{creating, running("proxy")}, want: view{false, false, -1, ""}},
 		"a sidecar outlives ours":  {containers: list{exited(containerName, 3), running("proxy")}, want: view{true, true, 3, "Error"}},
 		"a sidecar exits later":    {containers: list{exited(containerName, 0), exited("proxy", 143)}, want: view{true, true, 0, ""}},
 		"ours cannot start":        {"", nil, list{waiting(containerName, "InvalidImageName")}, view{false, false, -1, "InvalidImageName"}},
 		"an init container waits":  {"", list{waiting("mesh", "ErrImagePull")}, list{creating}, view{false, false, -1, "ErrImagePull"}},
 		"an init container failed": {corev1.PodFailed, list{exited("mesh", 1)}, list{creating}, view{false, true, -1, "Error"}},
-		"a native sidecar stopped": {corev1.PodSucceeded, list{exited("mesh", 137)}, list{exited(containerName, 0)}, view{true, true, 0, ""}},
+		"a native sidecar stopped": {corev1.PodSucceeded, list{exited("mesh", 137)}, list{exited(containerName, 0)},
+			view{true, true, 0, ""}},
 	} {
 		p := ViewPod(&corev1.Pod{Status: corev1.PodStatus{Phase: c.phase, InitContainerStatuses: c.init, ContainerStatuses: c.containers}})
 		got := view{p.Started, p.Ended, p.Exit, ""}

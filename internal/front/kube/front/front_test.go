@@ -28,7 +28,8 @@ func TestARecordOpensOnlyWhereItWasSealed(t *testing.T) {
 	f := &Front{secret: secret("one")}
 	object, err := f.seal(record{Phase: running, About: fleet.About{ID: "a", AccessToken: "the-token"}})
 	must(t, err)
-	if r, err := f.unseal(object); err != nil || r.About.AccessToken != "the-token" || strings.Contains(string(object.BinaryData[sealedEntry]), "the-token") {
+	if r, err := f.unseal(object); err != nil || r.About.AccessToken != "the-token" ||
+		strings.Contains(string(object.BinaryData[sealedEntry]), "the-token") {
 		t.Fatalf("got %+v: %v", r, err)
 	}
 	for name, spoil := range map[string]func(*Front, *corev1.ConfigMap){
@@ -111,7 +112,8 @@ func TestARecordOfFormat1Opens(t *testing.T) {
 	var object corev1.ConfigMap
 	must(t, err, json.Unmarshal(data, &object))
 	r, err := (&Front{secret: secret("one")}).unseal(&object)
-	if err != nil || r.Phase != paused || r.About.Env["A"] != "1" || r.Saved != "folder" || r.Lineage != "lineage" || r.StoreTicket != "ticket" {
+	if err != nil || r.Phase != paused || r.About.Env["A"] != "1" || r.Saved != "folder" || r.Lineage != "lineage" ||
+		r.StoreTicket != "ticket" {
 		t.Errorf("got %+v: %v", r, err)
 	}
 }

@@ -37,7 +37,7 @@ func (s secret) podKey(podID string) ed25519.PrivateKey {
 
 func public(key ed25519.PrivateKey) ed25519.PublicKey { return key.Public().(ed25519.PublicKey) }
 
-// snapshotKey is that of a lineage, which is named for its first pod.
+// snapshotKey is shared by a lineage: a sandbox and all that are restored from it. That is named for its first pod.
 func (s secret) snapshotKey(lineage string) []byte { return s.derive("snapshot", lineage) }
 
 // sandboxID is the id on which all fronts agree for an idempotency key. It has the form of fleet.NewID.

@@ -66,7 +66,7 @@ func (s *sandbox) saveTo(ctx context.Context, snapshot *fleet.Snapshot) error {
 	})
 }
 
-// ListSnapshots spares a create from a template its request to the API server. A snapshot
+// ListSnapshots asks the API server nothing for a create from a template. A snapshot
 // is in every cache, as saving, well before its client is told of it.
 func (f *Front) ListSnapshots(ctx context.Context, key keys.Key, id string) (list []*fleet.Snapshot, err error) {
 	name, _, _ := strings.Cut(id, ":")

@@ -50,7 +50,7 @@ func (f *Front) sweep(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// markUsed goes by labels, so it also spares the folders of records that cannot be read.
+// markUsed goes by labels, so it also keeps the folders of records that cannot be read.
 func (f *Front) markUsed(ctx context.Context, folders []os.DirEntry, used map[string]bool) error {
 	var names []string
 	for _, folder := range folders {

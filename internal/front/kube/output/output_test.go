@@ -19,7 +19,8 @@ func FuzzOutput(f *testing.F) {
 		if bytes.ContainsAny(log.Bytes(), "\x00\x1b\r") {
 			t.Error("the log has a control character")
 		}
-		if err := errors.Join(outErr, errsErr, Unframe(&log, &gotOut, &gotErrs)); err != nil || !bytes.Equal(gotOut.Bytes(), out) || !bytes.Equal(gotErrs.Bytes(), errs) {
+		if err := errors.Join(outErr, errsErr, Unframe(&log, &gotOut, &gotErrs)); err != nil || !bytes.Equal(gotOut.Bytes(), out) ||
+			!bytes.Equal(gotErrs.Bytes(), errs) {
 			t.Errorf("got %.100q and %.100q: %v", &gotOut, &gotErrs, err)
 		}
 		_ = Unframe(bytes.NewReader(errs), io.Discard, io.Discard) // any log must do without a panic

@@ -63,24 +63,11 @@ func Serve(ctx context.Context, config Config) error {
 	listener, err := config.Listen()
 	if err == nil {
 		go s.accept(netutil.LimitListener(listener, maxConnections))
-		s.sampleUntil(ctx)
+		<-ctx.Done()
 	}
 	err = errors.Join(err, s.stop())
 	time.Sleep(linger)
 	return err
-}
-
-func (s *sandbox) sampleUntil(ctx context.Context) {
-	for tick := time.Tick(2 * time.Second); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-		}
-		if r := s.run.Load(); r != nil {
-			r.Sample()
-		}
-	}
 }
 
 func (s *sandbox) accept(listener net.Listener) {

@@ -45,7 +45,8 @@ func (t Task) Run(ctx context.Context, c *cluster.Client) (status int, err error
 	}
 	template, err := c.PodTemplates.Get(ctx, cluster.TemplateName)
 	if apierrors.IsNotFound(err) {
-		return 0, fmt.Errorf("the namespace %s has no PodTemplate %s; apply deploy/, or pass --namespace", c.Namespace, cluster.TemplateName)
+		return 0, fmt.Errorf("the namespace %s has no PodTemplate %s; apply deploy/, or pass --namespace",
+			c.Namespace, cluster.TemplateName)
 	} else if err != nil {
 		return 0, err
 	}

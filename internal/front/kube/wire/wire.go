@@ -94,7 +94,7 @@ type Launch struct {
 	// From is empty, or RestoreFolder in PodDir.
 	From      string `json:"from,omitempty"`
 	FilesOnly bool   `json:"files_only,omitempty"`
-	// Resume spares the network options a second check against the policy.
+	// Resume skips the check of the network options against the policy, which they have passed before.
 	Resume bool `json:"resume,omitempty"`
 }
 

@@ -81,7 +81,8 @@ func TestEachEndAcceptsOneKey(t *testing.T) {
 }
 
 func FuzzReply(f *testing.F) {
-	for _, reply := range []Reply{{Refusal: &refusal.Error{Code: 200}}, {Refusal: &refusal.Error{Code: 403}}, {Failure: strings.Repeat("x", 9000)}} {
+	for _, reply := range []Reply{{Refusal: &refusal.Error{Code: 200}}, {Refusal: &refusal.Error{Code: 403}},
+		{Failure: strings.Repeat("x", 9000)}} {
 		var data bytes.Buffer
 		if err := Write(&data, reply); err != nil {
 			f.Fatal(err)
@@ -94,7 +95,8 @@ func FuzzReply(f *testing.F) {
 		if err != nil || reply.Err() == nil {
 			return
 		}
-		if refused, ok := errors.AsType[*refusal.Error](reply.Err()); ok && refused.Code/100 != 4 && refused.Code/100 != 5 || len(reply.Err().Error()) > 8100 {
+		if refused, ok := errors.AsType[*refusal.Error](reply.Err()); ok && refused.Code/100 != 4 && refused.Code/100 != 5 ||
+			len(reply.Err().Error()) > 8100 {
 			t.Errorf("a pod can answer a client with %.100v", reply.Err())
 		}
 	})
