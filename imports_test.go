@@ -1,6 +1,7 @@
 package glassroom_test
 
 import (
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -9,61 +10,125 @@ import (
 
 const module = "github.com/glassroom-sandbox/glassroom"
 
-// layers lists the packages, with all below each, from the top down. Any other
-// is a mechanism. A package may import from its own layer and those under it.
-var layers = [][]string{
-	{"cmd", "bench", "packaging", "deploy", "examples", "internal/front", "internal/testkit/kubetest", "internal/testkit/sandboxtest"},
-	{""},
-	{"internal/supervisor"},
-	nil, // mechanisms
-	{"policy", "audit"},
-	{"internal/record/chain", "internal/base/glob", "internal/workspace/hide", "internal/base/hostname", "internal/base/plain", "internal/base/spelling", "internal/base/subpath", "internal/base/userpath"},
+// zones says what each folder of internal may import, besides itself and base. A name
+// stands for a package with all below it. "api" is the root package.
+var zones = map[string][]string{
+	"front": {
+		"api", "policy", "audit", "authoring", "gateway", "workspace", "record", "store", "image", "isolation", "helper", "wire",
+		"guest/prober", "guest/interpreter/contexts", // for the steps of `verify`, and for MCP's run_code
+	},
+	"supervisor": {"policy", "audit", "gateway", "workspace", "record", "store", "image", "isolation", "helper", "wire"},
+	"authoring":  {"policy", "audit", "workspace", "store", "wire"},
+	"gateway":    {"policy", "audit", "record/event", "workspace/credential", "store", "helper", "wire"},
+	"record":     {"policy", "audit", "workspace/hide", "store"},
+	"workspace":  {"policy", "store", "wire"},
+	"image":      {"workspace/hide", "store", "wire"},
+	"store":      {"workspace/layer", "gateway/dns", "gateway/secrets", "wire"},
+	"isolation":  {"policy", "workspace/hide", "workspace/overlay", "image/unpack", "gateway/upstream", "guest/child", "helper", "wire"},
+	"helper":     {"jailed", "guest", "gateway/secrets/aws", "wire"},
+	// The file server hides and keeps a layer, so it has the workspace's formats and rules.
+	"jailed": {"workspace/credential", "workspace/gitfile", "workspace/hide", "workspace/layer", "workspace/risk", "guest", "helper", "wire"},
+	"guest":  {"wire"},
+	"wire":   {"workspace/hide", "workspace/layer", "workspace/risk", "helper"},
+	"base":   {},
+
+	// A machine's process 1 does there what the supervisor does for a container on the host.
+	"guest/machine": {"isolation/container", "isolation/jail", "jailed/container", "image/unpack", "guest", "wire"},
+	"policy":        {"workspace/hide"},
+	"audit":         {"record/chain"},
+	"cmd":           {"front", "policy"},
+	"examples":      {"api", "policy", "audit"},
 }
 
-func layerOf(pkg string) int {
-	name := strings.TrimPrefix(strings.TrimPrefix(pkg, module), "/")
-	for i, members := range layers {
-		if slices.ContainsFunc(members, func(member string) bool { return name == member || strings.HasPrefix(name, member+"/") }) {
-			return i
-		}
+// trusted packages have secrets, keys or the record, or decide what is allowed.
+var trusted = []string{"api", "front", "supervisor", "gateway", "record", "store", "authoring", "policy", "audit", "image/source"}
+
+func nameOf(pkg string) string {
+	if pkg == module {
+		return "api"
 	}
-	return slices.IndexFunc(layers, func(members []string) bool { return members == nil })
+	return strings.TrimPrefix(strings.TrimPrefix(pkg, module+"/"), "internal/")
 }
 
-func TestImportsPointDown(t *testing.T) {
-	listed, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...").Output()
+func among(name string, folders ...string) bool {
+	return slices.ContainsFunc(folders, func(folder string) bool { return name == folder || strings.HasPrefix(name, folder+"/") })
+}
+
+// listImports maps packages to their Imports or their Deps.
+func listImports(t *testing.T, field string, args ...string) map[string][]string {
+	t.Helper()
+	listed, err := exec.Command("go", append([]string{"list", "-e", "-f", "{{.ImportPath}} {{join ." + field + ` " "}}`}, args...)...).Output()
 	if err != nil {
 		t.Fatal(err)
 	}
-	checked := 0
+	imports := map[string][]string{}
 	for line := range strings.Lines(string(listed)) {
 		fields := strings.Fields(line)
-		for _, imported := range fields[1:] {
-			if !strings.HasPrefix(imported, module) {
-				continue
-			}
-			if checked++; layerOf(imported) < layerOf(fields[0]) {
-				t.Errorf("%s imports %s, which is above it", fields[0], imported)
-			}
-		}
+		imports[nameOf(fields[0])] = fields[1:]
 	}
-	if checked == 0 {
-		t.Fatal("found no imports")
+	if len(imports) == 0 {
+		t.Fatalf("%q lists no package", args)
+	}
+	return imports
+}
+
+func TestEveryFolderIsAZone(t *testing.T) {
+	folders, err := os.ReadDir("internal")
+	if err != nil || len(folders) > 16 {
+		t.Errorf("internal has %d folders (%v)", len(folders), err)
+	}
+	for _, folder := range folders {
+		if _, known := zones[folder.Name()]; !known && folder.Name() != "testkit" {
+			t.Errorf("internal/%s is no zone; put it in one", folder.Name())
+		}
 	}
 }
 
-func TestOnlyTheKubernetesFrontLinksItsClient(t *testing.T) {
-	for program, wanted := range map[string]bool{"./cmd/glassroom": false, ".": false, "./cmd/glassroom-kube": true} {
-		listed, err := exec.Command("go", "list", "-deps", program).Output()
-		if err != nil {
-			t.Fatal(err)
+func TestZonesImportOnlyWhatTheyMay(t *testing.T) {
+	for name, imports := range listImports(t, "Imports", "./...") {
+		zone := name
+		if _, own := zones[zone]; !own {
+			zone, _, _ = strings.Cut(name, "/")
 		}
-		if linked := strings.Contains(string(listed), "k8s.io/"); linked != wanted {
-			t.Errorf("%s links packages of k8s.io: %v, want %v", program, linked, wanted)
+		allowed, ruled := zones[zone]
+		for _, imported := range imports {
+			if ruled && strings.HasPrefix(imported, module) && !among(nameOf(imported), append(allowed, zone, "base")...) {
+				t.Errorf("%s imports %s, which %s may not", name, nameOf(imported), zone)
+			}
 		}
-		// These take minutes to compile.
-		if strings.Contains(string(listed), "k8s.io/client-go/kubernetes") {
-			t.Errorf("%s links the whole clientset; use client-go/rest", program)
+	}
+}
+
+func TestNothingTrustedRunsBehindTheWall(t *testing.T) {
+	for name, deps := range listImports(t, "Deps", "./internal/jailed/...", "./internal/guest/...", "./internal/wire/...", "./internal/helper/cmd/...") {
+		for _, dep := range deps {
+			if strings.HasPrefix(dep, module) && among(nameOf(dep), trusted...) && name != "helper/cmd/glassroom-aws" {
+				t.Errorf("%s links %s", name, nameOf(dep))
+			}
+		}
+	}
+}
+
+func TestProgramsLinkOnlyWhatTheyNeed(t *testing.T) {
+	const kernel, kubernetes, aws = "gvisor.dev/gvisor/pkg/sentry/kernel", "k8s.io", "github.com/aws"
+	for _, c := range []struct {
+		program, tags string
+		has, lacks    []string
+	}{
+		{"./cmd/glassroom", "embedded", []string{"gvisor.dev"}, []string{kernel, aws, kubernetes}},
+		{"./cmd/glassroom", "", []string{kernel, aws}, []string{kubernetes}},
+		{".", "", []string{kernel, aws}, []string{kubernetes}},
+		// The whole clientset takes minutes to compile.
+		{"./cmd/glassroom-kube", "", []string{kubernetes}, []string{"gvisor.dev", "k8s.io/client-go/kubernetes"}},
+		{"./internal/helper/cmd/glassroom-guest", "", []string{"syscall"}, []string{"gvisor.dev", "net/http"}},
+		{"./internal/helper/cmd/glassroom-files", "", []string{"gvisor.dev"}, []string{kernel, "net/http"}},
+	} {
+		for _, deps := range listImports(t, "Deps", "-tags="+c.tags, c.program) {
+			for _, pkg := range slices.Concat(c.has, c.lacks) {
+				if linked := slices.ContainsFunc(deps, func(dep string) bool { return among(dep, pkg) }); linked != slices.Contains(c.has, pkg) {
+					t.Errorf("%s, with the tags %q, links %s: %v", c.program, c.tags, pkg, linked)
+				}
+			}
 		}
 	}
 }

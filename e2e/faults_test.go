@@ -188,6 +188,15 @@ func TestShippedBinaryHasNoSwitches(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
+		// The helpers in it are compressed. The runs above have unpacked them.
+		helpers, _ := filepath.Glob(sandboxtest.Programs() + "/helpers-*/*/glassroom-*")
+		for _, helper := range helpers {
+			if unpacked, err := os.ReadFile(helper); err != nil {
+				t.Fatal(err)
+			} else if !want {
+				program = append(program, unpacked...)
+			}
+		}
 		for _, mark := range []string{wallsOff, "read-only-shares", "ipc-namespace", "echo-scrubbing", "kill-on-breach"} {
 			if got := bytes.Contains(program, []byte(mark)); got != want {
 				t.Errorf("%s holds %s: %v", binary, mark, got)

@@ -53,6 +53,7 @@ func enter() (*Jail, error) {
 	}
 	unix.CloseOnExec(setup.ChannelFD)
 	unix.Umask(0)
+	_ = os.WriteFile("/proc/self/comm", []byte(os.Args[0]), 0) // for ps, which would show the number of ProgramFD
 	// The time zone would be read on first use, when no file may be opened any more.
 	time.Local = time.UTC
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {

@@ -17,7 +17,7 @@ func (s *Sandbox) checkBuild() error {
 	case !helper.NeedsLibc():
 	case s.policy.Isolation == policy.MicroVM:
 		return errclass.Unsupported(fix, "a microVM")
-	case s.policy.Isolation == policy.GVisor && s.policy.Image != "":
+	case s.policy.Isolation == policy.GVisor && s.policy.Image != policy.HostImage:
 		return errclass.Unsupported(fix, "an image on gvisor")
 	}
 	return nil

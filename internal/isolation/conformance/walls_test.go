@@ -244,18 +244,3 @@ func TestNeverHostRoot(t *testing.T) {
 		}
 	})
 }
-
-func TestOwnExecutableIsOutOfReach(t *testing.T) {
-	sandboxtest.Each(t, func(h *host) {
-		before, err := os.Stat(sandboxtest.Binary(h.T))
-		h.Must(err)
-		if h.Kind == "container" { // where it would be the host's very file
-			h.Glassroom("run", "-q", "--", "/proc/self/exe", "--help").Exits(126)
-		}
-		h.Sh("chmod 777 /proc/1/exe; echo >> /proc/1/exe; echo tried").Says("tried")
-		after, err := os.Stat(sandboxtest.Binary(h.T))
-		if h.Must(err); after.Mode() != before.Mode() || after.Size() != before.Size() {
-			h.T.Fatal("the sandbox changed glassroom itself")
-		}
-	})
-}

@@ -122,8 +122,9 @@ func (p *Process) fork(role helper.Program, options isolation.Options, channel, 
 	attr.AmbientCaps = setUpCapabilities
 	attr.Setsid = true // away from the caller's terminal and its signals
 	attr.Pdeathsig = syscall.SIGKILL
-	// In a build with cgo, more arenas would have the C library open files that a jail's filter refuses.
-	env := append(fault.Environ(), "MALLOC_ARENA_MAX=1")
+	// These are for a build with cgo. With more arenas, the C library would open files, which a jail's filter
+	// refuses. And gVisor's stub processes unmap all that they inherit, so Linux must not expect rseq's page.
+	env := append(fault.Environ(), "MALLOC_ARENA_MAX=1", "GLIBC_TUNABLES=glibc.pthread.rseq=0")
 	p.process, err = os.StartProcess(helper.ExecPath(setup.ProgramFD), []string{string(role)}, &os.ProcAttr{Dir: "/", Env: env, Files: files, Sys: attr})
 	if err != nil {
 		return explainStart(err, p.Owner, p.program)

@@ -11,7 +11,7 @@ import (
 func Libc() []seccomp.RuleSet {
 	const private = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS
 	notCode := seccomp.MaskedEqual(unix.PROT_EXEC, 0)
-	allowed := Every("brk", "rseq", "set_robust_list").Merge(newThread()).
+	allowed := Every("brk", "set_robust_list").Merge(newThread()).
 		Merge(Only("mmap", seccomp.PerArg{2: notCode, 3: seccomp.MaskedEqual(private, private)})).
 		Merge(Only("mprotect", Arg(2, notCode)))
 	return []seccomp.RuleSet{
