@@ -54,7 +54,7 @@ func starts(l *kit.Lab, runsc kit.Runtime, rounds int) error {
 	}
 	gvisor, container, wasm, srt, bare, runc := t[0], t[1], t[2], t[3], t[4], t[5]
 	l.Compare("Cold start, `gvisor`", gvisor, "srt", srt, "ms", kit.AtMost(0.3))
-	l.Compare("Cold start, `gvisor`", gvisor, "`runsc run`", bare, "ms", kit.AtMost(1.25))
+	l.Compare("Cold start, `gvisor`", gvisor, "`runsc run`", bare, "ms", kit.AtMost(1))
 	l.Compare("Cold start, `container`", container, "srt", srt, "ms", kit.AtMost(0.15))
 	l.Compare("Cold start, `container`", container, "`runc run`", runc, "ms", kit.AtMost(1))
 	l.Compare("Cold start, `wasm`", wasm, "`container`", container, "ms", kit.AtMost(1))
@@ -78,7 +78,7 @@ func idleMemory(l *kit.Lab, runsc kit.Runtime) error {
 			return err
 		}
 	}
-	l.Compare("Memory of an idle run, `gvisor`", mib[0], "runsc", mib[2], "MiB", kit.AtMost(2))
+	l.Compare("Memory of an idle run, `gvisor`", mib[0], "runsc", mib[2], "MiB", kit.AtMost(1.4))
 	l.Compare("Memory of an idle run, `container`", mib[1], "runsc", mib[2], "MiB", kit.Target{})
 	return nil
 }

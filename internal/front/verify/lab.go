@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -165,6 +164,6 @@ func (l *lab) copyProgram() error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(copied, io.NewSectionReader(self, 0, math.MaxInt64))
+	_, err = io.Copy(copied, self)
 	return errors.Join(err, copied.Chmod(0o755), copied.Close())
 }

@@ -125,11 +125,12 @@ func (p *Packed) InMemory() (*os.File, error) {
 		return nil, fmt.Errorf("unpacking %s into memory: %w", p.name, err)
 	}
 	f := os.NewFile(uintptr(fd), p.name)
+	defer f.Close()
 	if err = p.writeTo(f); err == nil {
 		_, err = unix.FcntlInt(f.Fd(), unix.F_ADD_SEALS, unix.F_SEAL_WRITE|unix.F_SEAL_GROW|unix.F_SEAL_SHRINK|unix.F_SEAL_SEAL)
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("unpacking %s into memory: %w", p.name, err), f.Close())
+		return nil, fmt.Errorf("unpacking %s into memory: %w", p.name, err)
 	}
-	return f, nil
+	return os.Open(fmt.Sprint("/proc/self/fd/", fd)) // for reading only
 }
