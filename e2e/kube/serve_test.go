@@ -194,7 +194,8 @@ func testWalls(w *world) {
 	}
 
 	for question, want := range map[string]string{
-		"create jobs": "yes", "get secrets": "no", "list secrets": "no", "create pods --subresource=exec": "no", "create jobs -n default": "no",
+		"create jobs": "yes", "get secrets": "no", "list secrets": "no",
+		"create pods --subresource=exec": "no", "create jobs -n default": "no",
 	} {
 		got, _ := w.Kubectl("", append([]string{"auth", "can-i", "--as=system:serviceaccount:glassroom:glassroom-front"},
 			strings.Fields(question)...)...)

@@ -35,7 +35,8 @@ func (w *world) exits(cmd *exec.Cmd, status int, words ...string) {
 func testTask(w *world) {
 	const sink = `audit: {sinks: [{type: webhook, url: "http://10.77.0.1/sink"}]}` + "\n"
 	task := w.task(sink+"network: {allow: [api.test], hosts: {api.test: 10.77.0.1}}", "--image", kubetest.OtherImage, "--", "sh", "-c",
-		`cat /usr/share/other; dmesg | grep -om1 gVisor; wget -qO- http://api.test/task; printf '\377\0'; echo "$1" >&2; exit 7`, "task-mark", "$(HOME) $$")
+		`cat /usr/share/other; dmesg | grep -om1 gVisor; wget -qO- http://api.test/task; printf '\377\0'; echo "$1" >&2; exit 7`,
+		"task-mark", "$(HOME) $$")
 	var stderr strings.Builder
 	task.Stderr = &stderr
 	stdout, _ := task.Output() // its status is looked at
@@ -91,14 +92,16 @@ func testComponents(w *world) {
 	w.must(os.WriteFile(dir+"/kustomization.yaml",
 		[]byte("resources: [../../deploy]\ncomponents: [../../deploy/components/no-seccomp, ../../deploy/components/no-apparmor]"), 0o600))
 	w.equal("the level and the profiles", w.kubectl("apply", "--dry-run=server", "-k", dir, "-o",
-		`jsonpath={.items[*].metadata.labels.pod-security\.kubernetes\.io/enforce} {.items[*].template.spec.securityContext..type}`), "privileged Unconfined Unconfined")
+		`jsonpath={.items[*].metadata.labels.pod-security\.kubernetes\.io/enforce} {.items[*].template.spec.securityContext..type}`),
+		"privileged Unconfined Unconfined")
 }
 
 // testExport applies the Job of `glassroom policy export kubernetes`. The nodes have no gVisor runtime.
 func testExport(w *world) {
 	export := exec.Command(w.Program("glassroom"), "policy", "export", "kubernetes", "--name=exported", "--isolation=container",
 		"--workspace=none",
-		"--image="+kubetest.Image, "-e", "WORD=$(HOME)", "--", "sh", "-c", `id -u; echo "$WORD"; touch /tmp/a && echo scratch; touch /a 2>&1; true`)
+		"--image="+kubetest.Image, "-e", "WORD=$(HOME)", "--", "sh", "-c",
+		`id -u; echo "$WORD"; touch /tmp/a && echo scratch; touch /a 2>&1; true`)
 	export.Dir, export.Env = w.TempDir(), []string{"HOME=" + w.TempDir()}
 	manifest, err := export.Output()
 	w.must(err)

@@ -61,7 +61,7 @@ func (s *Server) target(r *http.Request) (target, bool) {
 
 func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
 
-// asBadGateway gives the refusal of a sandbox that is not running the status by which clients know that.
+// asBadGateway turns a 404 into the 502 by which clients know that a sandbox is not running.
 func asBadGateway(err error) error {
 	if refused, ok := errors.AsType[*refusal.Error](err); ok && refused.Code == http.StatusNotFound {
 		return refusal.New(http.StatusBadGateway, "%s", refused.Message)

@@ -38,7 +38,7 @@ func (s *Server) authenticate(r *http.Request) (keys.Key, error) {
 	return key, err
 }
 
-// withKey puts the guards in front of a route.
+// withKey checks the key and its rate, and finds the sandbox, before a route.
 func (s *Server) withKey(serve func(*call) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		c := &call{Request: r, w: w}

@@ -67,7 +67,8 @@ func newFakeCluster(t *testing.T) (*fakeCluster, *cluster.Client) {
 	api := httptest.NewServer(mux)
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	must(t, os.WriteFile(kubeconfig, fmt.Appendf(nil,
-		`{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: %q}}]}`, api.URL), 0o600))
+		`{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: %q}}]}`,
+		api.URL), 0o600))
 	t.Cleanup(func() {
 		api.CloseClientConnections()
 		api.Close()

@@ -136,7 +136,8 @@ func (s *sandbox) restore() error {
 	}
 	key, err := b.keys.Get(s.owner)
 	if err == nil {
-		// No client's leaving cancels this: the workload would run for a moment, and later again from the same point.
+		// A client that leaves must not cancel this, or the workload would run for a moment,
+		// and later again from the same point.
 		err = s.resume(context.Background(), key, 0, false)
 	}
 	switch {

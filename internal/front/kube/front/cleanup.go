@@ -95,7 +95,7 @@ func (f *Front) isRevoked(ctx context.Context, id string) bool {
 	return apierrors.IsNotFound(err)
 }
 
-// cleanUpJobs deletes the claimed Jobs that no sandbox runs in or may yet.
+// cleanUpJobs deletes the claimed Jobs in which no sandbox runs or is starting.
 func (f *Front) cleanUpJobs(ctx context.Context) {
 	for _, j := range f.jobs.All() {
 		wanted := func(r record) bool { return r.Phase == starting || r.Pod.ID == j.podID }

@@ -34,7 +34,7 @@ func TestARecordOpensOnlyWhereItWasSealed(t *testing.T) {
 	}
 	for name, spoil := range map[string]func(*Front, *corev1.ConfigMap){
 		"another key":     func(f *Front, _ *corev1.ConfigMap) { f.secret = secret("two") },
-		"another sandbox": func(_ *Front, o *corev1.ConfigMap) { o.Name = sandboxName("ref") },
+		"another sandbox": func(_ *Front, o *corev1.ConfigMap) { o.Name = sandboxName("b") },
 		"a changed byte":  func(_ *Front, o *corev1.ConfigMap) { o.BinaryData[sealedEntry][20]++ },
 		"no data":         func(_ *Front, o *corev1.ConfigMap) { o.BinaryData = nil },
 		"a newer version": func(_ *Front, o *corev1.ConfigMap) { o.Labels[cluster.VersionLabel] = "2" },
@@ -54,7 +54,7 @@ func TestSettings(t *testing.T) {
 		"version: 2":                "version: 1",
 		"version: 1\nwarm_life: 1s": "at least 10s",
 		"version: 1\ntemplates: {web: {policy: a}}": "field policy not found",
-		"version: 1\ntemplates: {a/ref: {}}":        `template "a/ref"`,
+		"version: 1\ntemplates: {a/b: {}}":          `template "a/b"`,
 		"version: 1\ntemplates: {web: {warm: -1}}":  "from 0 to 1000",
 	} {
 		err := viewSettings(&corev1.ConfigMap{Data: map[string]string{wire.PolicyFile: "version: 1", settingsFile: text}}).err
@@ -64,9 +64,9 @@ func TestSettings(t *testing.T) {
 	}
 }
 
-func TestAPodsLinksLeadAFrontNowhere(t *testing.T) {
+func TestAFrontFollowsNoLinkOfAPod(t *testing.T) {
 	v := volume(t.TempDir())
-	must(t, v.prepare(), v.open("honest"), v.open("sly"), v.open("next"))
+	must(t, v.prepare(), v.open("honest"), v.open("hostile"), v.open("next"))
 	memory := snapshot.MemoryNames()
 	state := v.path(cluster.PodsFolder, "honest", wire.PausedFolder)
 	must(t, os.Mkdir(state, 0o700), os.WriteFile(v.path(cluster.PodsFolder, "honest", wire.RecordFile), nil, 0o600))
@@ -81,15 +81,15 @@ func TestAPodsLinksLeadAFrontNowhere(t *testing.T) {
 
 	theirs := v.path(savedFolder, "honest")
 	for _, name := range []string{wire.PausedFolder, wire.RestoreFolder, wire.RecordFile} {
-		must(t, os.Symlink(theirs, v.path(cluster.PodsFolder, "sly", name)))
+		must(t, os.Symlink(theirs, v.path(cluster.PodsFolder, "hostile", name)))
 	}
-	if found, _ := v.collect("sly", wire.PausedFolder, "sly"); found {
+	if found, _ := v.collect("hostile", wire.PausedFolder, "hostile"); found {
 		t.Error("a link was taken for a saved state")
 	}
-	if err := v.linkInto("honest", "sly"); err == nil {
-		t.Error("a state was lent through a link")
+	if err := v.linkInto("honest", "hostile"); err == nil {
+		t.Error("a state was linked through a link")
 	}
-	must(t, v.discard("sly"), v.clear("sly"), v.clear("honest"), v.linkInto("honest", "next"))
+	must(t, v.discard("hostile"), v.clear("hostile"), v.clear("honest"), v.linkInto("honest", "next"))
 	lent, err := os.ReadFile(v.path(cluster.PodsFolder, "next", wire.RestoreFolder, snapshot.FilesName))
 	records, _ := filepath.Glob(v.path(recordsFolder, "*"))
 	if string(lent) != "theirs" || len(records) != 1 || filepath.Base(records[0]) != "honest.jsonl" {

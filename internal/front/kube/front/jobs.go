@@ -31,7 +31,7 @@ const (
 	linger = 3 * time.Second
 	// acceptTimeout is how long a node may take to say that it has a pod.
 	acceptTimeout = 15 * time.Second
-	// maxPodAttempts bounds the pods that one start gives up for their node's sake.
+	// maxPodAttempts bounds the pods that one start tries, if their nodes do not answer.
 	maxPodAttempts = 3
 
 	deadlinePath = "/spec/activeDeadlineSeconds"
@@ -123,7 +123,7 @@ func (f *Front) claim(ctx context.Context, poolID, id string, life time.Duration
 
 // createJob makes a Job and what its pod needs. The plan brings its labels and deadline, and a name if it is to be warm.
 func (f *Front) createJob(ctx context.Context, p config, t templates.Template, plan cluster.Plan) (job, error) {
-	ctx = context.WithoutCancel(ctx) // half of them would only wait for its deadline
+	ctx = context.WithoutCancel(ctx) // a Job without its Secret would only wait for its deadline
 	plan.PodID, plan.Kind, plan.Image, plan.Policy = fleet.NewID(), sandboxKind, t.Image, p.policy
 	plan.Linger, plan.AvoidNodes = linger, f.nodesToAvoid()
 	setup, err := json.Marshal(wire.Setup{

@@ -53,7 +53,8 @@ func (f *Front) count(q quota, owner string, upTo uint64) int {
 
 func (f *Front) CountStored(key keys.Key) int { return f.count(storeQuota, key.ID, math.MaxUint64) }
 
-// checkTicket passes check the number of the key's tickets that came before the one just written to a record.
+// checkTicket passes check the number of the key's tickets that came before the one
+// just written to a record.
 //
 // Every front sees the writes in one order. So once its cache shows this one, it
 // has all that came before, and of racing callers the first ones get the places.

@@ -33,7 +33,7 @@ func (f *Front) mayHaveStopped(r record) bool {
 	return !known || pod.Ended || !pod.Due.IsZero() || r.StoreTicket != "" || time.Now().After(r.About.End)
 }
 
-// reconcile brings a record up to date with what its pod or its front has done unseen.
+// reconcile brings a record up to date if its pod has stopped, or the front that was changing it has died.
 func (f *Front) reconcile(ctx context.Context, r record) (record, error) {
 	abandoned := func(r record) bool { return r.Phase == starting && time.Since(r.Since) > abandonedAge }
 	if abandoned(r) {
@@ -72,7 +72,7 @@ func (f *Front) reconcile(ctx context.Context, r record) (record, error) {
 	return f.saveState(ctx, r, reply.State)
 }
 
-// podOf takes a pod that is gone for one that has ended.
+// podOf reports a pod that is gone as ended.
 func (f *Front) podOf(ctx context.Context, ref podRef) (cluster.Pod, error) {
 	if pod, known := f.pods.Get(ref.ID); known {
 		return pod, nil
@@ -120,7 +120,7 @@ func (f *Front) finishRun(ctx context.Context, r record, over bool) (record, err
 	return ignoreChanged(r, err)
 }
 
-// saveState stores what a pod has said of its sandbox, if that is news.
+// saveState stores what a pod has said of its sandbox, if that is newer.
 func (f *Front) saveState(ctx context.Context, r record, state wire.State) (record, error) {
 	ref := r.Pod
 	return ignoreChanged(f.update(context.WithoutCancel(ctx), r, func(next *record) bool {

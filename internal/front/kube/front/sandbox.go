@@ -245,7 +245,7 @@ func (s *sandbox) Pause(ctx context.Context, key keys.Key, filesOnly bool) error
 		if err = f.checkTicket(ctx, key, s.record, storeQuota, fleet.CheckStored); err == nil {
 			reply, err = s.call(ctx, wire.Request{Op: wire.OpPause, FilesOnly: filesOnly})
 			if reply.Err() == nil {
-				// Without a refusal, the pod has saved it or may yet.
+				// Without a refusal, the pod has saved it or may still do so.
 				if reply.Over && errors.Is(err, errChanged) {
 					return nil
 				}

@@ -39,7 +39,7 @@ func (f *Front) Start(ctx context.Context, key keys.Key, a fleet.About, p *polic
 	if err := checkSize(a.Settings); err != nil {
 		return fleet.Info{}, err
 	}
-	// The pod checks this too, but would be spent. Only a pod knows what presets allow.
+	// The pod checks this too, but a refusal there wastes the pod. Only a pod knows what presets allow.
 	if _, err := a.FilterWithin(p); err != nil && len(p.Use) == 0 {
 		return fleet.Info{}, err
 	}
@@ -70,7 +70,7 @@ func (f *Front) Start(ctx context.Context, key keys.Key, a fleet.About, p *polic
 	}
 }
 
-// start gives a record that this caller has set starting a running sandbox, or else undoes that.
+// start launches the sandbox of a record that the caller has put in the phase starting. If that fails, it undoes the phase.
 func (f *Front) start(ctx context.Context, key keys.Key, r record, from origin, timeout time.Duration) (record, error) {
 	f.starts.RLock()
 	defer f.starts.RUnlock()
@@ -168,7 +168,7 @@ func (f *Front) launch(ctx context.Context, key keys.Key, r record, from origin,
 	return ref, reply.State, err
 }
 
-// undoStart undoes a start: a sandbox that was paused is so again, and a new one is gone.
+// undoStart makes a sandbox that was paused so again, and removes a new one.
 func (f *Front) undoStart(ctx context.Context, r record, matches func(record) bool) (record, error) {
 	if r.Saved == "" {
 		return f.remove(ctx, r, matches)

@@ -59,7 +59,7 @@ func (v volume) collect(podID, folder, name string) (bool, error) {
 
 // linkInto gives a pod a saved state, as hard links.
 func (v volume) linkInto(name, podID string) error {
-	// The links are made where the pod cannot lead them astray.
+	// The links are made where the pod cannot redirect them.
 	staged := v.path(savedFolder, podID+stagingSuffix)
 	err := os.Mkdir(staged, 0o700)
 	memory := snapshot.MemoryNames()
