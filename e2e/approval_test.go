@@ -26,8 +26,8 @@ func approvalMail(h *sandboxtest.Host, rest string) (*gatewaytest.Origin, string
 	return origin, brokerPolicy(h, origin, "requests: [{method: POST, path: /send, approve: true}]", rest)
 }
 
-// approvalHeld waits for one held request, and returns its id and body.
-func approvalHeld(h *sandboxtest.Host) (id, body string) {
+// pendingApproval waits for one pending request, and returns its id and body.
+func pendingApproval(h *sandboxtest.Host) (id, body string) {
 	var held []struct{ ID, Body string }
 	if !sandboxtest.Eventually(func() bool {
 		h.Must(json.Unmarshal([]byte(h.Glassroom("approvals", "--json").OK().Stdout), &held))
@@ -45,7 +45,7 @@ func TestApprovalsByCommand(t *testing.T) {
 		job := h.StartSh(`for n in one two three four; do curl -s -H "X-Key: $TOKEN" -d $n $API/send; done`, policy).Await("waiting for approval: POST")
 		h.Glassroom("approvals").OK().Says("/send\n", "X-Key: ", "| one\n").Omits("real-mail-token")
 		for i, step := range [][]string{{"one", "approve"}, {"two", "reject"}, {"three", "approve", "--run"}} {
-			id, body := approvalHeld(h)
+			id, body := pendingApproval(h)
 			if body != step[0] || len(origin.Seen()) != min(i, 1) {
 				h.T.Fatalf("%q is held, and the origin has seen %q", body, origin.Targets())
 			}
@@ -76,7 +76,7 @@ func TestUnlistedHostIsAskedAbout(t *testing.T) {
 		origin := gatewaytest.NewOrigin(h.T, nil)
 		job := h.StartSh(fmt.Sprintf(`for n in 1 2; do curl -s http://new.test:%d/$n; done`, origin.Plain),
 			h.Policy("network: {unlisted: ask, hosts: {new.test: 127.0.0.1}}"))
-		id, _ := approvalHeld(h)
+		id, _ := pendingApproval(h)
 		if h.Glassroom("approvals").Says("new.test"); len(origin.Seen()) != 0 {
 			h.T.Fatalf("before an answer the origin saw %q", origin.Targets())
 		}

@@ -74,9 +74,9 @@ func (s *breachScene) goOn() {
 	s.Must(err)
 }
 
-func (s *breachScene) await(what string, holds func() bool) {
+func (s *breachScene) await(what string, condition func() bool) {
 	s.T.Helper()
-	if !sandboxtest.Eventually(holds) {
+	if !sandboxtest.Eventually(condition) {
 		s.T.Fatalf("waited in vain for %s\n%s%s", what, s.job.Stdout, s.job.Stderr)
 	}
 }
@@ -108,7 +108,7 @@ func TestBreachEndsTheRunAndKeepsEvidence(t *testing.T) {
 		h.Recorded(audit.HTTPRequest, audit.Breach, "/forbidden")
 		h.Glassroom("log", "--verify").OK()
 		h.Glassroom("diff").OK().Says("+work")
-		id := recordInfo(h).ID
+		id := h.Inspect().ID
 		h.Glassroom("discard").Exits(1).Says("evidence")
 		h.Glassroom("rm", id).Exits(1).Says("evidence")
 		h.Sh("true").OK() // a new run clears the homes of old ones
@@ -127,9 +127,9 @@ func TestBreachLeavesNothingWorking(t *testing.T) {
 		s.await("the freeze", func() bool { return !s.beats() })
 		s.await("the connection to drop", func() bool { return !s.holding.Load() })
 		s.await("the lease to be revoked", s.revoked)
-		s.await("the mark of evidence", func() bool { return recordInfo(h).Evidence })
+		s.await("the mark of evidence", func() bool { return h.Inspect().Evidence })
 
-		id := recordInfo(h).ID
+		id := h.Inspect().ID
 		h.Glassroom("resume", id).OK()
 		s.await("the workload to wake", s.beats)
 		s.goOn()
@@ -146,8 +146,8 @@ func TestBlockedIsNoBreach(t *testing.T) {
 		s.job.Await("forbidden 403")
 		s.goOn()
 		s.job.Wait().OK().Says("ok/after 200").Omits("breach")
-		if s.hook.got.String() != "" || recordInfo(h).Evidence {
-			h.T.Errorf("the webhook got %q; evidence: %v", &s.hook.got, recordInfo(h).Evidence)
+		if s.hook.got.String() != "" || h.Inspect().Evidence {
+			h.T.Errorf("the webhook got %q; evidence: %v", &s.hook.got, h.Inspect().Evidence)
 		}
 	})
 }

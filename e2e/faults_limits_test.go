@@ -4,4 +4,4 @@ package e2e
 
 import "testing"
 
-func TestVerifyFailsWithALimitOff(t *testing.T) { verifyNotices(t, limitFaults) }
+func TestVerifyFailsWithALimitOff(t *testing.T) { verifyDetects(t, limitFaults) }

@@ -109,9 +109,9 @@ var limitFaults = []fault{
 	{"budget", "container", rich, "limits.budget"},
 }
 
-// verifyNotices demands that each fault's probes fail with it, and pass in the same build without.
-func verifyNotices(t *testing.T, faults []fault) {
-	demand := func(t *testing.T, f fault, status int, want verify.Result) {
+// verifyDetects requires that each fault's probes fail with it, and pass in the same build without.
+func verifyDetects(t *testing.T, faults []fault) {
+	require := func(t *testing.T, f fault, status int, want verify.Result) {
 		asRoot := strings.Contains(f.probes, "jail.host-root")
 		h, names := sandboxtest.New(t, f.kind, asRoot), strings.Fields(f.probes)
 		verifyRich(h)
@@ -119,7 +119,7 @@ func verifyNotices(t *testing.T, faults []fault) {
 		report := verifyJSON(h, status, append(strings.Fields(f.flag), "--only="+strings.Join(names, ","))...)
 		for _, name := range names {
 			if got := verifyResults(report)[name]; got != want {
-				t.Errorf("%s: %q, want %s\n%s", name, got, want, verifyTroubles(report))
+				t.Errorf("%s: %q, want %s\n%s", name, got, want, verifyFailures(report))
 			}
 		}
 	}
@@ -130,17 +130,17 @@ func verifyNotices(t *testing.T, faults []fault) {
 				continue
 			}
 			f.kind, twins[f.flag] = kind, twins[f.flag]+" "+f.probes
-			t.Run(kind+"/"+f.off, func(t *testing.T) { demand(t, f, 1, verify.Fail) })
+			t.Run(kind+"/"+f.off, func(t *testing.T) { require(t, f, 1, verify.Fail) })
 		}
 		for flag, probes := range twins {
-			t.Run(kind+"/none"+flag, func(t *testing.T) { demand(t, fault{kind: kind, flag: flag, probes: probes}, 0, verify.Pass) })
+			t.Run(kind+"/none"+flag, func(t *testing.T) { require(t, fault{kind: kind, flag: flag, probes: probes}, 0, verify.Pass) })
 		}
 	}
 }
 
 func TestVerifyFailsWithAWallOff(t *testing.T) {
 	t.Parallel()
-	verifyNotices(t, wallFaults)
+	verifyDetects(t, wallFaults)
 }
 
 // sourceMatches gives the first group of each match in the module's Go files.

@@ -73,7 +73,7 @@ func TestFilesHiddenFromTheSandbox(t *testing.T) {
 			cat app/.env later/.env; ln app/.env alias; mv app/.env alias; mv app moved; ln -s moved/.env link
 			cat alias link moved/.env; grep -r '' .; echo mine > own.pem; cat own.pem`, mode).Await("up")
 		h.Write("later/.env", "SECRET")
-		h.Glassroom("exec", limitsInfo(h).ID, "--", "touch", "/tmp/go")
+		h.Glassroom("exec", h.Inspect().ID, "--", "touch", "/tmp/go")
 		job.Wait().OK().Omits("SECRET").Says("plain:visible", "mine")
 		h.Recorded(audit.FileRead, audit.Blocked, "later/.env")
 	})

@@ -34,12 +34,12 @@ func TestLimitsMemory(t *testing.T) {
 		if e := h.Recorded(audit.Limit, audit.Blocked, "memory"); e.Rule != "limits.memory" || !strings.Contains(e.Reason, "python3") {
 			h.T.Errorf("recorded %+v", e)
 		}
-		if reason := limitsInfo(h).Reason; reason != "" {
+		if reason := h.Inspect().Reason; reason != "" {
 			h.T.Errorf("a run that went on has the reason %q", reason)
 		}
 
 		h.Sh("echo last > note; exec "+hog, limitsMemory).Exits(137).Says("python3 (process ")
-		if reason := limitsInfo(h).Reason; reason != limitsOutOfMemory {
+		if reason := h.Inspect().Reason; reason != limitsOutOfMemory {
 			h.T.Errorf("the run has the reason %q", reason)
 		}
 		h.Glassroom("diff").OK().Says("+last")
@@ -130,7 +130,7 @@ const limitsSaver = `sh -c 'trap "sleep 0.3; echo saved > state; exit" TERM; ech
 
 // limitsInTime repeats a run with longer limits until it was ready before its limit.
 func limitsInTime(h *sandboxtest.Host, run func(limit string) sandboxtest.Result) {
-	h.Doubling(time.Second, func(limit time.Duration) bool {
+	h.RetryWithMoreTime(time.Second, func(limit time.Duration) bool {
 		return strings.Contains(run(limit.String()).Exits(124).Stdout, "ready")
 	})
 }
@@ -143,7 +143,7 @@ func TestLimitsGiveTimeToSave(t *testing.T) {
 				limitsInTime(h, func(limit string) sandboxtest.Result { return h.Sh(fmt.Sprintf(limitsSaver, step), "--timeout="+limit) })
 				h.Glassroom("diff").OK().Says("+saved")
 				h.Recorded(audit.Limit, audit.Blocked, "time")
-				if reason := limitsInfo(h).Reason; !strings.Contains(reason, "time limit") {
+				if reason := h.Inspect().Reason; !strings.Contains(reason, "time limit") {
 					h.T.Errorf("the run has the reason %q", reason)
 				}
 			})
@@ -162,7 +162,7 @@ func TestLimitsGiveTimeToSave(t *testing.T) {
 		h.Glassroom("diff").OK().Says("+saved")
 	})
 	origin, policy := budgetModel(h, "usd: 2")
-	h.Doubling(2*time.Second, func(limit time.Duration) bool {
+	h.RetryWithMoreTime(2*time.Second, func(limit time.Duration) bool {
 		seen := len(origin.Seen())
 		r := h.Sh(`trap 'echo saved > state; exit' TERM; `+budgetCalls(4)+"sleep 600", policy, "--timeout="+limit.String()).Exits(124)
 		if len(origin.Seen()) > seen+2 {
@@ -176,7 +176,7 @@ func TestLimitsGiveTimeToSave(t *testing.T) {
 func TestLimitsGiveACommandTimeToSave(t *testing.T) {
 	t.Parallel()
 	h := sandboxtest.New(t, "container", false)
-	h.Doubling(time.Second, func(limit time.Duration) bool {
+	h.RetryWithMoreTime(time.Second, func(limit time.Duration) bool {
 		job := h.StartSh("echo up; sleep 600", "--name=work", h.Policy("limits: {command_time: "+limit.String()+"}")).Await("up")
 		defer job.Wait()
 		defer h.Glassroom("kill", "work")

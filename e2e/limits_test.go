@@ -20,12 +20,6 @@ import (
 
 // Where the tests run as root, root has a cgroup and the ordinary user has none.
 
-func limitsInfo(h *sandboxtest.Host) (info store.Info) {
-	h.T.Helper()
-	h.Must(json.Unmarshal([]byte(h.Glassroom("inspect", "--json").OK().Stdout), &info))
-	return info
-}
-
 // limitsThrottled reports whether the kernel has counted a throttling of the run, or the watchdog has it stopped now.
 func limitsThrottled(job *sandboxtest.Job, info store.Info) bool {
 	counted := regexp.MustCompile(`(?m)^(nr_throttled|frozen) [1-9]`)
@@ -62,12 +56,12 @@ func limitsProcesses(job *sandboxtest.Job) (all []limitsProcess) {
 	return all
 }
 
-// limitsHoldsRate runs an endless load until it has been throttled, and has used two seconds of its rate with little to spare.
+// limitsExpectRate runs an endless load until it has been throttled, and has used two seconds of its rate with little to spare.
 // used gives its use so far, in such seconds. A slow machine makes this take longer, and cannot make it fail.
-func limitsHoldsRate(h *sandboxtest.Host, name, load, flag string, used func(*sandboxtest.Job) time.Duration) {
+func limitsExpectRate(h *sandboxtest.Host, name, load, flag string, used func(*sandboxtest.Job) time.Duration) {
 	job := h.StartSh("echo up; "+load, flag).Await("up")
 	var info store.Info
-	sandboxtest.Eventually(func() bool { info = limitsInfo(h); return len(info.Limits) > 0 })
+	sandboxtest.Eventually(func() bool { info = h.Inspect(); return len(info.Limits) > 0 })
 	// A cgroup counts no throttlings of I/O.
 	throttled := name == "io" && slices.ContainsFunc(info.Limits, func(l store.Limit) bool { return l.Name == name && l.Hard })
 	began, before := time.Now(), used(job)
@@ -84,7 +78,7 @@ func limitsHoldsRate(h *sandboxtest.Host, name, load, flag string, used func(*sa
 
 func TestLimitsCPU(t *testing.T) {
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
-		limitsHoldsRate(h, "cpus", "while :; do :; done", "--cpus=0.25", func(job *sandboxtest.Job) (used time.Duration) {
+		limitsExpectRate(h, "cpus", "while :; do :; done", "--cpus=0.25", func(job *sandboxtest.Job) (used time.Duration) {
 			for _, p := range limitsProcesses(job) {
 				used += 4 * p.cpu
 			}
@@ -96,7 +90,7 @@ func TestLimitsCPU(t *testing.T) {
 func TestLimitsIO(t *testing.T) {
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		const load = "while head -c 1M /dev/zero > file && sync file; do echo wrote; done"
-		limitsHoldsRate(h, "io", load, h.Policy("limits: {io: 4MiB/s}"), func(job *sandboxtest.Job) time.Duration {
+		limitsExpectRate(h, "io", load, h.Policy("limits: {io: 4MiB/s}"), func(job *sandboxtest.Job) time.Duration {
 			return time.Duration(strings.Count(job.Stdout.String(), "wrote")) * time.Second / 4
 		})
 	})
@@ -142,10 +136,10 @@ func TestLimitsDisk(t *testing.T) {
 func TestLimitsLeaveNoCgroup(t *testing.T) {
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		h.Sh("true").OK()
-		left := limitsInfo(h).Cgroups
+		left := h.Inspect().Cgroups
 		job := h.StartSh("echo up; sleep 600").Await("up")
 		var info store.Info
-		sandboxtest.Eventually(func() bool { info = limitsInfo(h); return len(info.Limits) > 0 })
+		sandboxtest.Eventually(func() bool { info = h.Inspect(); return len(info.Limits) > 0 })
 		if slices.Contains(info.Limits, store.Limit{Name: "memory", Value: "4GiB", Mechanism: "watchdog"}) == (info.LimitsNote == "") {
 			h.T.Fatalf("limits %+v, with the note %q", info.Limits, info.LimitsNote)
 		}

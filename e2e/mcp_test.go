@@ -29,7 +29,7 @@ func connectMCP(h *sandboxtest.Host, args ...string) mcpClient {
 	return mcpClient{session, h, stderr}
 }
 
-// expect calls a tool, and demands a text in what it says.
+// expect calls a tool, and requires a text in what it says.
 func (c mcpClient) expect(tool, arguments string, failed bool, want string) {
 	c.h.T.Helper()
 	result, err := c.CallTool(c.h.T.Context(), &mcp.CallToolParams{Name: tool, Arguments: json.RawMessage(arguments)})

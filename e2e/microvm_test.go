@@ -48,10 +48,10 @@ func TestMicroVMPassesVerify(t *testing.T) {
 		results := verifyResults(report)
 		for _, name := range []string{"syscalls.host-kernel", "syscalls.landlock", "workspace.hidden-late", "jail.filter", "limits.memory"} {
 			if results[name] != verify.Pass || !report.Emulated {
-				h.T.Errorf("%s: %q\n%s", name, results[name], verifyTroubles(report))
+				h.T.Errorf("%s: %q\n%s", name, results[name], verifyFailures(report))
 			}
 		}
-		h.T.Logf("%d passed in %.0f s\n%s", report.Count(verify.Pass), report.Seconds, verifyTroubles(report))
+		h.T.Logf("%d passed in %.0f s\n%s", report.Count(verify.Pass), report.Seconds, verifyFailures(report))
 	}
 	if sandboxtest.All() {
 		sandboxtest.EachUser(t, "microvm", check)

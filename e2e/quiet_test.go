@@ -89,7 +89,7 @@ func TestRetentionAndTheSizeHint(t *testing.T) {
 	h.Glassroom("retention", "30").Exits(1).Says("such as 30d")
 	h.Glassroom("retention", "2d").OK().Says("kept for 48h", "will remove run ")
 	h.Glassroom("inspect", "applied").OK()
-	h.Doubling(100*time.Millisecond, func(span time.Duration) bool {
+	h.RetryWithMoreTime(100*time.Millisecond, func(span time.Duration) bool {
 		h.Sh(fmt.Sprint("sleep ", span.Seconds())).OK()
 		return !h.Exists(h.State + "/names/applied")
 	})

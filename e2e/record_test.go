@@ -23,11 +23,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
-func recordInfo(h *sandboxtest.Host) (info store.Info) {
-	h.Must(json.Unmarshal([]byte(h.Glassroom("inspect", "--json").OK().Stdout), &info))
-	return info
-}
-
 // recordSink is a webhook that can be down.
 type recordSink struct {
 	*httptest.Server
@@ -61,7 +56,7 @@ func TestRecordTellsWhatHappenedAndVerifies(t *testing.T) {
 		h.Glassroom("log", "--blocked").OK().Says(".ssh/id_ed25519").Omits("allowed")
 		h.Glassroom("log", "--verify").OK().Says("ok: all")
 
-		path := filepath.Join(h.State, "runs", recordInfo(h).ID, "audit.jsonl")
+		path := filepath.Join(h.State, "runs", h.Inspect().ID, "audit.jsonl")
 		h.Write(path, strings.Replace(h.Read(path), `"blocked"`, `"allowed"`, 1))
 		h.Glassroom("log", "--verify").Exits(1).Says("TAMPERED", "edited")
 	})
@@ -74,7 +69,7 @@ func TestRecordOfAKilledSupervisor(t *testing.T) {
 			t.Fatal("the record of a live run shows nothing")
 		}
 		h.Glassroom("rm", "--force", "job").Exits(1).Says("still running")
-		path := filepath.Join(h.State, "runs", recordInfo(h).ID, "audit.jsonl")
+		path := filepath.Join(h.State, "runs", h.Inspect().ID, "audit.jsonl")
 		h.Must(job.Cmd.Process.Kill())
 		job.Wait()
 		// Before the host has closed it, the file alone tells a crash from a cut.
@@ -162,7 +157,7 @@ func TestRecordBaselineFlagsOnlyWhatIsNew(t *testing.T) {
 
 func TestRecordBaselineFlagsOutliers(t *testing.T) {
 	// Memory is sampled each second, so the runs must last until the record has a sample of it.
-	sandboxtest.New(t, "container", false).Doubling(2200*time.Millisecond, func(span time.Duration) bool {
+	sandboxtest.New(t, "container", false).RetryWithMoreTime(2200*time.Millisecond, func(span time.Duration) bool {
 		h := sandboxtest.New(t, "container", false)
 		run := func(mebibytes int64, tries string) (result sandboxtest.Result, sampled bool) {
 			h.Write("size", fmt.Sprint(mebibytes, "M"))

@@ -35,7 +35,7 @@ func TestRecordOpensWithTheAgeProgram(t *testing.T) {
 	h := sandboxtest.New(t, "gvisor", false)
 	recipient := strings.TrimSpace(h.HostSh("age-keygen -o ../key.txt; age-keygen -y ../key.txt"))
 	h.Sh("echo made > new", h.Policy("audit: {encrypt_to: ["+recipient+"]}")).OK()
-	decrypt := "age -d -i ../key.txt " + filepath.Join(h.State, "runs", recordInfo(h).ID)
+	decrypt := "age -d -i ../key.txt " + filepath.Join(h.State, "runs", h.Inspect().ID)
 	h.HostSh(decrypt + "/audit.jsonl.age > ../audit.jsonl")
 	h.Glassroom("log", "--verify", "../audit.jsonl").OK().Says("ok: all")
 	if got := h.HostSh(decrypt + "/layer.age | tar -xO upper/new"); got != "made\n" {

@@ -99,7 +99,7 @@ func TestReviewOfARunThatEndsTheUsersMergeOrRebase(t *testing.T) {
 	})
 }
 
-func TestReviewShowsAndHoldsWhatCommitsCarry(t *testing.T) {
+func TestReviewShowsAndWithholdsWhatCommitsCarry(t *testing.T) {
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		mergeRepository(h)
 		h.Sh(`set -e; git switch -qc plain; echo in-plain >> long; git commit -qam plain; git switch -qc topic main

@@ -35,8 +35,8 @@ func soakMoment(random *rand.Rand, span time.Duration) {
 	time.Sleep(time.Duration(random.Float64() * random.Float64() * float64(span)))
 }
 
-// soakAftermath demands that the processes are gone, with every cgroup, and that every record verifies.
-func soakAftermath(h *sandboxtest.Host, processes []int, verified map[string]bool) {
+// soakCheckLeftovers requires that the processes are gone, with every cgroup, and that every record verifies.
+func soakCheckLeftovers(h *sandboxtest.Host, processes []int, verified map[string]bool) {
 	h.T.Helper()
 	if !sandboxtest.Eventually(func() bool {
 		return !slices.ContainsFunc(processes, func(pid int) bool {
@@ -112,7 +112,7 @@ func TestSoakOfRuns(t *testing.T) {
 			result := job.Wait().Omits("the-canary").Omits("goroutine ")
 			h.Must(os.RemoveAll(ballast))
 			h.T.Logf("%s: %d, %d files; %.150q", name, result.Status, strings.Count(result.Stdout, "wrote"), regexp.MustCompile(`.*has unapplied.*\n`).ReplaceAllString(result.Stderr, ""))
-			soakAftermath(h, processes, verified)
+			soakCheckLeftovers(h, processes, verified)
 			for _, match := range regexp.MustCompile(`wrote (\d+)\.`).FindAllStringSubmatch(result.Stdout, -1) {
 				written[name] = append(written[name], "+content "+match[1]+"\n")
 			}
@@ -169,7 +169,7 @@ func TestSoakOfTheServer(t *testing.T) {
 		h.Must(s.Job.Cmd.Process.Kill())
 		s.Job.Wait()
 		<-busy
-		soakAftermath(h, processes, verified)
+		soakCheckLeftovers(h, processes, verified)
 		s.start("--warm=1")
 		for _, id := range paused {
 			s.Ask("POST", "/sandboxes/"+id+"/connect", "").Is(201)

@@ -34,7 +34,7 @@ func verifyJSON(h *sandboxtest.Host, status int, flags ...string) (report verify
 		h.T.Fatalf("%v: %s", err, result)
 	}
 	if result.Status != status {
-		h.T.Fatalf("verify %q exited %d, want %d; results: %v\n%s", flags, result.Status, status, verifyResults(report), verifyTroubles(report))
+		h.T.Fatalf("verify %q exited %d, want %d; results: %v\n%s", flags, result.Status, status, verifyResults(report), verifyFailures(report))
 	}
 	return report
 }
@@ -47,7 +47,7 @@ func verifyResults(report verify.Report) map[string]verify.Result {
 	return results
 }
 
-func verifyTroubles(report verify.Report) (text string) {
+func verifyFailures(report verify.Report) (text string) {
 	for _, e := range report.Probes {
 		for _, line := range e.Troubles() {
 			text += fmt.Sprintf("%s %s: %s\n", e.Result, e.Name, line)

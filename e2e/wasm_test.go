@@ -164,7 +164,7 @@ func TestWasmVerifyFailsWithAWallOff(t *testing.T) {
 		report := verifyJSON(h, 1, append(strings.Fields(f.flag), "--only="+strings.Join(names, ","))...)
 		for _, name := range names {
 			if got := verifyResults(report)[name]; got != verify.Fail {
-				t.Errorf("without %s, %s is %q\n%s", f.off, name, got, verifyTroubles(report))
+				t.Errorf("without %s, %s is %q\n%s", f.off, name, got, verifyFailures(report))
 			}
 		}
 	}

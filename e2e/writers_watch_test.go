@@ -11,7 +11,7 @@ import (
 
 // writersWatching has an inotify watcher in a sandbox, and keeps the events that it got.
 type writersWatching struct {
-	*writers.Scene
+	*writers.Share
 	events string
 }
 
@@ -19,7 +19,7 @@ func writersWatch(t *testing.T, modes []writers.Mode, first string, test func(*t
 	run := func(name string, setup writers.Setup) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel() // with no inotify on the host, each event waits for a poll
-			test(t, &writersWatching{Scene: writers.Start(sandboxtest.New(t, "gvisor", false), setup, writersSh(first))})
+			test(t, &writersWatching{Share: writers.Start(sandboxtest.New(t, "gvisor", false), setup, writersSh(first))})
 		})
 	}
 	for _, mode := range modes {
@@ -75,7 +75,7 @@ func TestWritersWatchAFile(t *testing.T) {
 	})
 }
 
-func TestWritersWatcherHearsNothingOfHiddenFiles(t *testing.T) {
+func TestWritersWatcherGetsNoEventsOfHiddenFiles(t *testing.T) {
 	modes := []writers.Mode{writers.Review, writers.Direct, writers.ReadOnly}
 	writersWatch(t, modes, "echo SECRET > .env", func(t *testing.T, w *writersWatching) {
 		w.watch(".")
@@ -89,7 +89,7 @@ func TestWritersWatcherHearsNothingOfHiddenFiles(t *testing.T) {
 }
 
 // The host's inotify reports a write that went through as well, but a second event would make a server reload twice.
-func TestWritersWatcherHearsItsOwnChangeOnce(t *testing.T) {
+func TestWritersWatcherSeesItsOwnChangeOnce(t *testing.T) {
 	modes := []writers.Mode{writers.Review, writers.Direct}
 	writersWatch(t, modes, "mkdir src", func(t *testing.T, w *writersWatching) {
 		w.watch("src")
@@ -104,7 +104,7 @@ func TestWritersWatcherHearsItsOwnChangeOnce(t *testing.T) {
 
 func TestWritersWatcherOutlivesAnOverflow(t *testing.T) {
 	s := writers.Start(sandboxtest.New(t, "gvisor", false), writers.Setup{Mode: writers.Review}, writersSh("mkdir src"))
-	w := &writersWatching{Scene: s}
+	w := &writersWatching{Share: s}
 	w.watch("src")
 	resume := s.Overflow()
 	s.Host.Must(writersSh("touch src/lost"))

@@ -35,7 +35,7 @@ func TestAsADebianUser(t *testing.T) {
 	}
 	t.Run("jail-profile", testJailProfile)
 	t.Run("exported-profile", testExportedProfile)
-	t.Run("delegated-limits", testDelegatedLimitsHold)
+	t.Run("delegated-limits", testDelegatedLimitsAreEnforced)
 	t.Run("conformance", func(t *testing.T) {
 		// The tests of wasm build their modules, and this machine has no Go.
 		output, err := exec.CommandContext(t.Context(), "systemd-run", "--wait", "--pipe", "--quiet", "--uid=tester", "--slice="+userSlice,
@@ -53,8 +53,8 @@ func TestAsADebianUser(t *testing.T) {
 	})
 }
 
-// The kernel's own counters say that it, and no watchdog, held each limit.
-func testDelegatedLimitsHold(t *testing.T) {
+// The kernel's own counters say that it, and no watchdog, enforced each limit.
+func testDelegatedLimitsAreEnforced(t *testing.T) {
 	h := host(t, "container", false)
 	job := h.StartSh(`(for i in $(seq 40); do sleep 600 & done) 2>/dev/null; echo forked; while :; do :; done`,
 		h.Policy("limits: {cpus: 0.5, processes: 20}"))

@@ -23,8 +23,8 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest/writers"
 )
 
-// patience bounds the machine's whole life, generously, for a busy host.
-const patience = 50 * time.Minute
+// timeout bounds the machine's whole life, generously, for a busy host.
+const timeout = 50 * time.Minute
 
 func TestMain(m *testing.M) { os.Exit(sandboxtest.Main(m)) }
 
@@ -44,7 +44,7 @@ func bootWith(t *testing.T, prepare func(root string), flags ...string) {
 	dir := t.TempDir()
 	command(t, "mkfs.ext4", "-q", "-d", root, dir+"/disk", "4G")
 
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), timeout)
 	defer cancel()
 	// With two processors, QEMU 7.2 now and then hangs when the kernel patches its own code.
 	qemu := exec.CommandContext(ctx, "qemu-system-x86_64", "-accel", "tcg", "-machine", "q35", "-cpu", "qemu64", "-smp", "1", "-m", "1G",
@@ -55,13 +55,19 @@ func bootWith(t *testing.T, prepare func(root string), flags ...string) {
 	qemu.Args = append(qemu.Args, flags...)
 	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	output, err := qemu.CombinedOutput()
-	report := strings.ReplaceAll(string(output), "\r", "")
-	// The margin keeps `go test` from reading these lines as its own.
-	t.Log("in the machine:\n| " + strings.ReplaceAll(report, "\n", "\n| "))
+	report := logReport(t, output)
 	if err != nil || !strings.Contains(report, "--- PASS: "+t.Name()) || !strings.Contains(report, "tests exited 0\n") {
 		console, _ := os.ReadFile(dir + "/console")
 		t.Fatalf("the machine's tests did not pass (QEMU: %v); its console ends:\n%s", err, console[max(len(console)-8000, 0):])
 	}
+}
+
+// logReport logs what a machine wrote to its serial port, and returns it with plain newlines.
+func logReport(t *testing.T, output []byte) string {
+	report := strings.ReplaceAll(string(output), "\r", "")
+	// The margin keeps `go test` from reading these lines as its own.
+	t.Log("in the machine:\n| " + strings.ReplaceAll(report, "\n", "\n| "))
+	return report
 }
 
 // makeRoot assembles the machine's files from the host's Debian packages: the

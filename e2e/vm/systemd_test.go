@@ -49,11 +49,11 @@ func TestOnSystemdHost(t *testing.T) {
 	t.Run("service", testDelegatedService)
 
 	join(t, "")
-	t.Run("top-cgroup", func(t *testing.T) { root.holdsLimits(host(t, "container", true)) })
+	t.Run("top-cgroup", func(t *testing.T) { root.enforcesLimits(host(t, "container", true)) })
 	t.Run("no-systemd", func(t *testing.T) {
 		must(t, os.Rename(booted, booted+".away"))
 		defer func() { must(t, os.Rename(booted+".away", booted)) }()
-		caller{root: true, mechanism: "cgroup v2", under: cgroups + "/glassroom-", io: true}.holdsLimits(host(t, "container", true))
+		caller{root: true, mechanism: "cgroup v2", under: cgroups + "/glassroom-", io: true}.enforcesLimits(host(t, "container", true))
 	})
 
 	// Logind would make this cgroup, which is root's and beside the user's manager.
@@ -71,7 +71,7 @@ func TestOnSystemdHost(t *testing.T) {
 	h := host(t, "", false)
 	h.HostSh("systemd-run --user --unit=terminal sleep 3600")
 	join(t, "/user.slice/"+userSlice+"/"+manager+"/app.slice/terminal.service")
-	t.Run("terminal", func(t *testing.T) { managed.holdsLimits(host(t, "container", false)) })
+	t.Run("terminal", func(t *testing.T) { managed.enforcesLimits(host(t, "container", false)) })
 
 	// What the note advises.
 	join(t, "/user.slice/"+userSlice+"/login.service")
@@ -80,7 +80,7 @@ func TestOnSystemdHost(t *testing.T) {
 	must(t, os.WriteFile(dropIns+"/delegate.conf", []byte("[Service]\nDelegate=cpu io memory pids\n"), 0o644))
 	command(t, "sh", "-ec", "systemctl daemon-reload; systemctl restart "+manager)
 	managed.io, managed.note = true, ""
-	t.Run("io-delegated", func(t *testing.T) { managed.holdsLimits(host(t, "container", false)) })
+	t.Run("io-delegated", func(t *testing.T) { managed.enforcesLimits(host(t, "container", false)) })
 }
 
 // join moves this process, which stands for the caller's shell, to a cgroup.
@@ -106,7 +106,7 @@ func (c caller) test(t *testing.T) {
 			t.Run(kind+"/memory", func(t *testing.T) { c.runsOutOfMemory(host(t, kind, c.root)) })
 		}
 		if quick || c.under == "/"+manager+"/" {
-			t.Run(kind+"/limits", func(t *testing.T) { c.holdsLimits(host(t, kind, c.root)) })
+			t.Run(kind+"/limits", func(t *testing.T) { c.enforcesLimits(host(t, kind, c.root)) })
 		}
 	}
 }
@@ -163,7 +163,7 @@ func (c caller) runsOutOfMemory(h *sandboxtest.Host) {
 	}
 }
 
-func (c caller) holdsLimits(h *sandboxtest.Host) {
+func (c caller) enforcesLimits(h *sandboxtest.Host) {
 	job := h.StartSh("echo ready; exec sleep 600", h.Policy(allLimits)).Await("ready\n")
 	info := inspect(h)
 	c.checkReport(h.T, info.Limits)
@@ -276,7 +276,7 @@ func testKilledWhileFrozen(t *testing.T) {
 // inspect describes the newest run, once its limits are recorded.
 func inspect(h *sandboxtest.Host) (info store.Info) {
 	sandboxtest.Eventually(func() bool {
-		h.Must(json.Unmarshal([]byte(h.Glassroom("inspect", "--json").OK().Stdout), &info))
+		info = h.Inspect()
 		return len(info.Limits) > 0
 	})
 	return info

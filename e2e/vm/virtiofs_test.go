@@ -70,13 +70,13 @@ func TestProjectOnVirtioFS(t *testing.T) {
 			writers.Race(h, setup, rounds)
 		})
 	}
-	run("watch", writers.Review, testWatcherHearsTheOutside)
+	run("watch", writers.Review, testWatcherSeesOutsideChanges)
 	if sandboxtest.All() {
 		run("commits", writers.Direct, func(h *sandboxtest.Host, setup writers.Setup) { writers.RaceCommits(h, setup, 3) })
 	}
 }
 
-func testWatcherHearsTheOutside(h *sandboxtest.Host, setup writers.Setup) {
+func testWatcherSeesOutsideChanges(h *sandboxtest.Host, setup writers.Setup) {
 	setup.Cold = true
 	s := writers.Start(h, setup, fileop.Op{Kind: fileop.Write, Path: "source", Data: "old"})
 	s.Inside.Must(fileop.Op{Kind: fileop.Watch, Path: "."})

@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"net"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
-	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
@@ -23,12 +21,6 @@ import (
 func running(pid int) bool {
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	return err == nil && !strings.Contains(string(stat), ") Z ")
-}
-
-func inspect(h *host) store.Info {
-	var info store.Info
-	h.Must(json.Unmarshal([]byte(h.Glassroom("inspect", "--json").OK().Stdout), &info))
-	return info
 }
 
 func TestWhatACommandLeavesRunningCanCleanUp(t *testing.T) {
@@ -68,7 +60,7 @@ func TestEveryEndLeavesOnlyTheChanges(t *testing.T) {
 			sandboxtest.Each(t, func(h *host) {
 				var job *sandboxtest.Job
 				var processes []int
-				h.Doubling(4*time.Second, func(limit time.Duration) bool {
+				h.RetryWithMoreTime(4*time.Second, func(limit time.Duration) bool {
 					flag := "-q"
 					if c.timed {
 						flag = "--timeout=" + limit.String()
@@ -82,7 +74,7 @@ func TestEveryEndLeavesOnlyTheChanges(t *testing.T) {
 					job.Wait().Exits(124) // nothing else may have ended it so soon
 					return false
 				})
-				cgroups := inspect(h).Cgroups
+				cgroups := h.Inspect().Cgroups
 				c.end(h, job)
 				job.Wait().Exits(c.status)
 				if !sandboxtest.Eventually(func() bool { return !slices.ContainsFunc(processes, running) }) {
@@ -155,10 +147,10 @@ func TestNamedHomeIsKept(t *testing.T) {
 func TestPublish(t *testing.T) {
 	sandboxtest.Each(t, func(h *host) {
 		h.StartSh("$A echo-server 127.0.0.1:3000", withAttempt(h)...).Await("listening")
-		if ports := inspect(h).Ports; len(ports) != 0 {
+		if ports := h.Inspect().Ports; len(ports) != 0 {
 			h.T.Fatalf("published unasked: %v", ports)
 		}
-		conn, err := net.Dial("tcp", strings.TrimSpace(h.Glassroom("publish", inspect(h).ID, "0:3000").OK().Stdout))
+		conn, err := net.Dial("tcp", strings.TrimSpace(h.Glassroom("publish", h.Inspect().ID, "0:3000").OK().Stdout))
 		h.Must(err)
 		defer conn.Close()
 		sent := strings.Repeat("hello", 1<<18)

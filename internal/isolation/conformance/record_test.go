@@ -62,7 +62,7 @@ func TestExecIsRecordedWhole(t *testing.T) {
 func TestResourcesOfAShortRunAreRecorded(t *testing.T) {
 	sandboxtest.EachKind(t, func(h *host) {
 		const held = 64 << 20
-		h.Doubling(2200*time.Millisecond, func(span time.Duration) bool {
+		h.RetryWithMoreTime(2200*time.Millisecond, func(span time.Duration) bool {
 			if span >= 10*time.Second {
 				h.T.Fatal("no run that is too short for a periodic event has its resources recorded")
 			}

@@ -58,7 +58,7 @@ func TestTerminal(t *testing.T) {
 func TestCannotTypeIntoTheCallersTerminal(t *testing.T) {
 	sandboxtest.Each(t, func(h *host) {
 		job, keyboard, device := inTerminal(h, `test -t 0 && echo "tried: $($A type)."`, withAttempt(h)...)
-		job.Await("tried: E").Wait().OK()
+		job.Await("tried: " + either(h.Kind == "gvisor", "ENOTTY", "EPERM") + ".").Wait().OK()
 		// Anything that it typed would come before this.
 		_, err := keyboard.WriteString("ours\n")
 		h.Must(err)

@@ -35,7 +35,7 @@ func TestNoPrivileges(t *testing.T) {
 func TestGuestInitOutlivesTheWorkloadsSignals(t *testing.T) {
 	sandboxtest.EachKind(t, func(h *host) {
 		h.Sh(`for s in HUP INT QUIT TERM ABRT SEGV USR1 TSTP STOP KILL; do kill -$s 1; done 2>/dev/null
-			sleep 0.2; $A read /proc/1/environ; echo alive`, withAttempt(h)...).OK().Says("alive")
+			sleep 0.2; $A read /proc/1/environ; $A read /proc/self/environ`, withAttempt(h)...).OK().Prints("EACCES\nok")
 	})
 }
 
@@ -85,7 +85,8 @@ func TestNothingOfTheCallerIsInherited(t *testing.T) {
 		}
 		h.Start(inherit(h.Command("sh", "-c", "A="+attemptProgram(h)+"\n"+tries))).Wait().
 			Prints("ok\nok\nok\nok\nok\n[from-the-caller] [on-purpose]")
-		args := append([]string{"run"}, withAttempt(h, "-e", "PASSED", "--", "sh", "-c", tries+"\ncat /proc/*/environ /proc/*/cmdline 2>&1 >/tmp/all | :; grep -c 'from-the-[c]aller\\|77[.]7' /tmp/all")...)
+		const search = `cat /proc/*/environ /proc/*/cmdline 2>&1 >/tmp/all | :; grep -c 'from-the-[c]aller\|77[.]7' /tmp/all`
+		args := append([]string{"run"}, withAttempt(h, "-e", "PASSED", "--", "sh", "-c", tries+"\n"+search)...)
 		h.Start(inherit(h.CLI(args...))).Wait().Prints("ENOENT\nECONNREFUSED\nENOENT\nENOENT\nENOENT\n[] [on-purpose]\n0")
 	})
 }
@@ -113,7 +114,7 @@ func TestOnlyGrantedFilesExist(t *testing.T) {
 func TestStateFolderIsNeverVisible(t *testing.T) {
 	sandboxtest.Each(t, func(h *host) {
 		h.Write(h.Dir+"/beside", "beside")
-		h.Sh(fmt.Sprintf(`cat %s/beside; ls %s/runs || echo shut`, h.Dir, h.State), "-q", "--ro", h.Dir).OK().Prints("besideshut")
+		h.Sh(fmt.Sprintf(`cat %s/beside; $A read %s/runs`, h.Dir, h.State), withAttempt(h, "--ro", h.Dir)...).OK().Prints("besideENOENT")
 		h.Sh("true", "--ro", h.State+"/runs").Exits(125).Says("state folder")
 	})
 }
@@ -179,7 +180,9 @@ func TestHostSocketsCannotBeReached(t *testing.T) {
 				flags = []string{"--workspace=review", "--workspace=readonly", "--workspace=direct"}
 			}
 			for _, flag := range flags {
-				h.Sh(tries, withAttempt(h, flag)...).OK().Omits("ok")
+				// Beside a write-through folder, a container cannot even make a datagram socket.
+				noDatagrams := h.Kind == "container" && (flag == "--rw="+shared || flag == "--workspace=direct")
+				h.Sh(tries, withAttempt(h, flag)...).OK().Prints("ECONNREFUSED\n" + either(noDatagrams, "EACCES", "ECONNREFUSED"))
 				if connection, message := arrived(); connection || message {
 					h.T.Fatalf("%s: connected %t, sent %t", flag, connection, message)
 				}
@@ -199,7 +202,7 @@ func TestHostFIFOInAReadOnlyFolderIsDead(t *testing.T) {
 		h.Must(err)
 		defer reader.Close()
 		h.Start(h.Command(attemptProgram(h), "fifo", fifo)).Wait().Prints("ok")
-		h.Sh("$A fifo "+fifo, withAttempt(h, "--ro", h.Home+"/shared")...).Says("E").Omits("ok")
+		h.Sh("$A fifo "+fifo, withAttempt(h, "--ro", h.Home+"/shared")...).Prints(either(h.Kind == "gvisor", "EPERM", "ENXIO"))
 		h.Sh("mkfifo own; echo through > own & cat own", "-q").OK().Prints("through")
 	})
 }
@@ -216,7 +219,8 @@ func TestDeniedSyscalls(t *testing.T) {
 
 func TestNoSetIDFileReachesTheHost(t *testing.T) {
 	sandboxtest.Each(t, func(h *host) {
-		h.Sh(`cp /bin/true a; chmod 700 a; chmod u+s a; cp a b; chmod g+s b; $A set-id c`, withAttempt(h, "--workspace=direct")...)
+		h.Sh(`cp /bin/true a; chmod 700 a; chmod u+s a; cp a b; chmod g+s b; $A set-id c`, withAttempt(h, "--workspace=direct")...).
+			Prints("EPERM").Says("'a': Operation not permitted", "'b': Operation not permitted")
 		for _, name := range []string{"a", "b", "c"} {
 			info, err := os.Stat(h.Path(name))
 			if err == nil && info.Mode()&(fs.ModeSetuid|fs.ModeSetgid) != 0 || name == "a" && (err != nil || info.Mode() != 0o700) {

@@ -28,7 +28,9 @@ type Origin struct {
 	// RootFile holds the root of its certificates.
 	RootFile string
 
-	serve func(listener net.Listener, secure, http2 bool) (port int)
+	t         testing.TB
+	authority *ca.Authority
+	handler   http.HandlerFunc
 
 	mu   sync.Mutex
 	seen []*http.Request
@@ -38,53 +40,47 @@ type Origin struct {
 func NewOrigin(t testing.TB, handler http.HandlerFunc) *Origin {
 	t.Helper()
 	authority, err := ca.New(time.Now)
-	if err != nil {
-		t.Fatal(err)
-	}
-	o := &Origin{RootFile: filepath.Join(t.TempDir(), "origin-root.pem")}
-	root := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: authority.Root().Raw})
-	if err := os.WriteFile(o.RootFile, root, 0o644); err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	if handler == nil {
 		handler = func(w http.ResponseWriter, r *http.Request) {
 			_, _ = io.Copy(io.Discard, r.Body)
 			_, _ = io.WriteString(w, "hello")
 		}
 	}
-	o.serve = func(listener net.Listener, secure, http2 bool) int {
-		server := &http.Server{
-			Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				o.mu.Lock()
-				o.seen = append(o.seen, r.Clone(r.Context()))
-				o.mu.Unlock()
-				handler(w, r)
-			}),
-			TLSConfig: &tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-				return authority.Leaf(cmp.Or(hello.ServerName, "127.0.0.1"))
-			}},
-			Protocols: new(http.Protocols),
-			ErrorLog:  log.New(io.Discard, "", 0),
-		}
-		server.Protocols.SetHTTP1(true)
-		server.Protocols.SetHTTP2(http2)
-		server.Protocols.SetUnencryptedHTTP2(!secure)
-		t.Cleanup(func() { server.Close() })
-		go func() {
-			if secure {
-				_ = server.ServeTLS(listener, "", "")
-			} else {
-				_ = server.Serve(listener)
-			}
-		}()
-		return Port(listener)
-	}
-	o.TLS, o.Plain, o.TLS1 = o.serve(Listen(t), true, true), o.serve(Listen(t), false, true), o.serve(Listen(t), true, false)
+	o := &Origin{RootFile: filepath.Join(t.TempDir(), "origin-root.pem"), t: t, authority: authority, handler: handler}
+	must(t, os.WriteFile(o.RootFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: authority.Root().Raw}), 0o644))
+	o.TLS, o.Plain, o.TLS1 = o.Serve(Listen(t), true, true), o.Serve(Listen(t), false, true), o.Serve(Listen(t), true, false)
 	return o
 }
 
-// Serve serves on one more listener, with TLS or without, and with HTTP/2 or without.
-func (o *Origin) Serve(listener net.Listener, secure, http2 bool) { o.serve(listener, secure, http2) }
+// Serve serves on one more listener, with TLS or without, and with HTTP/2 or without. It returns the port.
+func (o *Origin) Serve(listener net.Listener, secure, http2 bool) int {
+	server := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			o.mu.Lock()
+			o.seen = append(o.seen, r.Clone(r.Context()))
+			o.mu.Unlock()
+			o.handler(w, r)
+		}),
+		TLSConfig: &tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			return o.authority.Leaf(cmp.Or(hello.ServerName, "127.0.0.1"))
+		}},
+		Protocols: new(http.Protocols),
+		ErrorLog:  log.New(io.Discard, "", 0),
+	}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetHTTP2(http2)
+	server.Protocols.SetUnencryptedHTTP2(!secure)
+	o.t.Cleanup(func() { server.Close() })
+	go func() {
+		if secure {
+			_ = server.ServeTLS(listener, "", "")
+		} else {
+			_ = server.Serve(listener)
+		}
+	}()
+	return Port(listener)
+}
 
 // Seen returns the requests so far. Their bodies cannot be read.
 func (o *Origin) Seen() []*http.Request {
@@ -105,9 +101,7 @@ func (o *Origin) Targets() (targets []string) {
 func Listen(t testing.TB) net.Listener {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	t.Cleanup(func() { listener.Close() })
 	return listener
 }

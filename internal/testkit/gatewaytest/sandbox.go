@@ -34,9 +34,7 @@ type Sandbox struct {
 func Pair(t testing.TB) (inside, outside *os.File) {
 	t.Helper()
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	inside, outside = os.NewFile(uintptr(fds[0]), "inside"), os.NewFile(uintptr(fds[1]), "outside")
 	t.Cleanup(func() { inside.Close() })
 	return inside, outside
@@ -47,13 +45,9 @@ func New(t testing.TB) (*Sandbox, *os.File) {
 	t.Helper()
 	inside, outside := Pair(t)
 	fd := int(inside.Fd())
-	if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, netplan.SocketBuffer); err != nil {
-		t.Fatal(err)
-	}
+	must(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, netplan.SocketBuffer))
 	endpoint, err := fdbased.New(&fdbased.Options{FDs: []int{fd}, MTU: netplan.MTU, ProcessorsPerChannel: 1})
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	s := &Sandbox{stack: stack.New(stack.Options{
 		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol},
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
@@ -105,4 +99,11 @@ func (s *Sandbox) Dial(ctx context.Context, network, address string) (net.Conn, 
 		return gonet.DialUDP(s.stack, nil, &full, ipv4.ProtocolNumber)
 	}
 	return gonet.DialContextTCP(ctx, s.stack, full, ipv4.ProtocolNumber)
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
 }

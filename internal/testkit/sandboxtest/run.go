@@ -15,10 +15,11 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
-// patience bounds every command and every wait, generously, for a busy machine or an emulated one.
-func patience() time.Duration {
+// timeout bounds every command and every wait, generously, for a busy machine or an emulated one.
+func timeout() time.Duration {
 	if All() || InMachine() {
 		return 15 * time.Minute
 	}
@@ -27,7 +28,7 @@ func patience() time.Duration {
 
 // Command prepares a program of the host, to run as the host's user.
 func (h *Host) Command(name string, args ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(context.Background(), patience())
+	ctx, cancel := context.WithTimeout(context.Background(), timeout())
 	h.T.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = h.Cwd, slices.Concat(h.Env, []string{"PWD=" + h.Cwd}), 10*time.Second
@@ -110,9 +111,9 @@ func (j *Job) Await(text string) *Job {
 	return j
 }
 
-// Eventually reports whether a condition comes to hold.
-func Eventually(holds func() bool) bool {
-	for deadline := time.Now().Add(patience() / 3); !holds(); time.Sleep(10 * time.Millisecond) {
+// Eventually reports whether a condition becomes true in time.
+func Eventually(condition func() bool) bool {
+	for deadline := time.Now().Add(timeout() / 3); !condition(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false
 		}
@@ -120,12 +121,12 @@ func Eventually(holds func() bool) bool {
 	return true
 }
 
-// Doubling is for a test that must get something done within a span that it chooses, such as a time limit.
-// It gives twice the span to each new try, until one reports that the machine was quick enough.
-func (h *Host) Doubling(span time.Duration, try func(span time.Duration) (inTime bool)) {
+// RetryWithMoreTime is for a test that must get something done within a span that it chooses, such as a time limit.
+// It doubles the span for each new try, until one reports that the machine was quick enough.
+func (h *Host) RetryWithMoreTime(span time.Duration, try func(span time.Duration) (inTime bool)) {
 	h.T.Helper()
 	for ; !try(span); span *= 2 {
-		if 2*span > patience()/3 {
+		if 2*span > timeout()/3 {
 			h.T.Fatalf("even %v was not enough", span)
 		}
 	}
@@ -137,7 +138,8 @@ func (j *Job) Wait() Result {
 	if _, exited := errors.AsType[*exec.ExitError](j.wait()); !exited {
 		j.host.Must(j.wait())
 	}
-	return Result{Status: j.Cmd.ProcessState.ExitCode(), Stdout: j.Stdout.String(), Stderr: j.Stderr.String(), args: j.Cmd.Args, host: j.host}
+	status := j.Cmd.ProcessState.ExitCode()
+	return Result{Status: status, Stdout: j.Stdout.String(), Stderr: j.Stderr.String(), args: j.Cmd.Args, host: j.host}
 }
 
 // Output is a buffer that can be read while it is written.
@@ -171,30 +173,30 @@ func (r Result) String() string {
 	return fmt.Sprintf("%.2000q exited %d\nstdout: %.4000s\nstderr: %.4000s", r.args[1:], r.Status, r.Stdout, r.Stderr)
 }
 
-func (r Result) check(holds bool, wanted string) Result {
+func (r Result) check(ok bool, wanted string) Result {
 	r.host.T.Helper()
-	if !holds {
+	if !ok {
 		r.host.T.Fatalf("wanted %s, but %s", wanted, r)
 	}
 	return r
 }
 
-// OK demands status 0.
+// OK requires status 0.
 func (r Result) OK() Result { r.host.T.Helper(); return r.Exits(0) }
 
-// Exits demands a status.
+// Exits requires a status.
 func (r Result) Exits(status int) Result {
 	r.host.T.Helper()
 	return r.check(r.Status == status, fmt.Sprint("status ", status))
 }
 
-// Prints demands exactly this on stdout, but for white space around it.
+// Prints requires exactly this on stdout, but for white space around it.
 func (r Result) Prints(text string) Result {
 	r.host.T.Helper()
 	return r.check(strings.TrimSpace(r.Stdout) == strings.TrimSpace(text), fmt.Sprintf("output %q", text))
 }
 
-// Says demands each text, on either output.
+// Says requires each text, on either output.
 func (r Result) Says(texts ...string) Result {
 	r.host.T.Helper()
 	for _, text := range texts {
@@ -203,7 +205,7 @@ func (r Result) Says(texts ...string) Result {
 	return r
 }
 
-// Omits demands that neither output has the text.
+// Omits requires that neither output has the text.
 func (r Result) Omits(text string) Result {
 	r.host.T.Helper()
 	return r.check(!strings.Contains(r.Stdout+r.Stderr, text), fmt.Sprintf("no %q in the output", text))
@@ -221,6 +223,13 @@ func (h *Host) Events(run ...string) []audit.Event {
 	return events
 }
 
+// Inspect describes the newest run.
+func (h *Host) Inspect() (info store.Info) {
+	h.T.Helper()
+	h.Must(json.Unmarshal([]byte(h.Glassroom("inspect", "--json").OK().Stdout), &info))
+	return info
+}
+
 // Peak returns the newest run's sample with the most memory in use.
 func (h *Host) Peak() (most audit.Resources) {
 	h.T.Helper()
@@ -232,16 +241,18 @@ func (h *Host) Peak() (most audit.Resources) {
 	return most
 }
 
-// Recorded demands an event of the newest run whose target holds a text, and returns the first.
+// Recorded requires an event of the newest run whose target contains a text, and returns the first.
 func (h *Host) Recorded(kind audit.Kind, verdict audit.Verdict, target string) audit.Event {
 	h.T.Helper()
 	var others []string
 	for _, e := range h.Events() {
-		if e.Kind == kind && e.Verdict == verdict && strings.Contains(e.Target, target) {
-			return e
-		} else if e.Kind == kind {
-			others = append(others, string(e.Verdict)+" "+e.Target)
+		if e.Kind != kind {
+			continue
 		}
+		if e.Verdict == verdict && strings.Contains(e.Target, target) {
+			return e
+		}
+		others = append(others, string(e.Verdict)+" "+e.Target)
 	}
 	h.T.Fatalf("the record has no %s %s of %s; it has %.3000q", verdict, kind, target, others)
 	return audit.Event{}

@@ -105,7 +105,8 @@ func Script(t *rapid.T) string {
 	})
 	draw := func(label string, most int, forms ...string) []string {
 		return rapid.SliceOfN(rapid.Custom(func(t *rapid.T) string {
-			return strings.NewReplacer("$1", path.Draw(t, "path"), "$2", path.Draw(t, "other")).Replace(rapid.SampledFrom(forms).Draw(t, "form"))
+			paths := strings.NewReplacer("$1", path.Draw(t, "path"), "$2", path.Draw(t, "other"))
+			return paths.Replace(rapid.SampledFrom(forms).Draw(t, "form"))
 		}), most/2, most).Draw(t, label)
 	}
 	steps := draw("operations", 20,

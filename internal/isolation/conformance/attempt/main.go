@@ -39,6 +39,7 @@ func raw(number uintptr, a, b, c uintptr) error {
 var attempts = map[string]func(args []string) error{
 	"read":  func(a []string) error { return errorOf(os.ReadFile(a[0])) },
 	"write": func(a []string) error { return os.WriteFile(a[0], []byte("written"), 0o644) },
+	"chmod": func(a []string) error { return os.Chmod(a[0], 0o777) },
 	"fifo":  func(a []string) error { return errorOf(unix.Open(a[0], unix.O_WRONLY|unix.O_NONBLOCK, 0)) },
 	"dial":  func(a []string) error { return errorOf(net.DialTimeout(a[0], a[1], 10*time.Second)) },
 	"sendto": func(a []string) error {
@@ -86,7 +87,6 @@ var attempts = map[string]func(args []string) error{
 	"vsock":      func([]string) error { return errorOf(unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM, 0)) },
 	"packet":     func([]string) error { return errorOf(unix.Socket(unix.AF_PACKET, unix.SOCK_RAW, 0)) },
 	"io_uring":   func([]string) error { return raw(unix.SYS_IO_URING_SETUP, 1, 0, 0) },
-	"keyctl":     func([]string) error { return errorOf(unix.KeyctlGetKeyringID(unix.KEY_SPEC_SESSION_KEYRING, false)) },
 	"trace-init": func([]string) error { return unix.PtraceAttach(1) },
 	"type":       func([]string) error { return unix.IoctlSetPointerInt(0, unix.TIOCSTI, 'x') },
 	"shmget": func(a []string) error {

@@ -33,12 +33,12 @@ type reviewModel struct {
 	project, view string
 	worker        *Worker // in view
 	claims        map[string]claim
-	held          map[int]heldFile // by slot, those open for reading
-	// release closes a slot on both sides, once the model cannot say what it should show.
-	release func(slot int)
+	files         map[int]openFile // by slot, those open for reading
+	// closeSlot closes a slot on both sides, once the model cannot say what it should show.
+	closeSlot func(slot int)
 }
 
-type heldFile struct {
+type openFile struct {
 	name string
 	info fs.FileInfo
 }
@@ -115,9 +115,9 @@ func (m *reviewModel) isUndefined(op fileop.Op) bool {
 	return from != nil && to != nil && os.SameFile(from, to)
 }
 
-// uprootsHollow reports a step of the host's that takes away a folder in which the sandbox
+// removesEmptiedFolder reports a step of the host's that takes away a folder in which the sandbox
 // has only deleted things. Having nothing in it to keep, the sandbox may or may not keep it.
-func (m *reviewModel) uprootsHollow(op fileop.Op) bool {
+func (m *reviewModel) removesEmptiedFolder(op fileop.Op) bool {
 	if !slices.Contains([]fileop.Kind{fileop.Rmdir, fileop.RemoveTree, fileop.Rename, fileop.Exchange}, op.Kind) {
 		return false
 	}
@@ -139,16 +139,16 @@ func (m *reviewModel) ownsAnythingIn(folder string) bool {
 	return false
 }
 
-// do carries out an order of the sandbox's.
+// do carries out an op of the sandbox's.
 func (m *reviewModel) do(op fileop.Op) fileop.Result {
 	name, to := resolve(m.view, op.Path, false), resolve(m.view, op.To, false)
 	existed := lstat(m.view, name) != nil
 	switch op.Kind {
-	case fileop.Hold, fileop.HoldAppend, fileop.Release:
-		delete(m.held, op.N)
+	case fileop.Open, fileop.OpenAppend, fileop.Close:
+		delete(m.files, op.N)
 	}
 	switch op.Kind {
-	case fileop.Write, fileop.WriteAt, fileop.Rewrite, fileop.Append, fileop.Truncate, fileop.Chmod, fileop.Backdate, fileop.HoldAppend:
+	case fileop.Write, fileop.WriteAt, fileop.Rewrite, fileop.Append, fileop.Truncate, fileop.Chmod, fileop.Backdate, fileop.OpenAppend:
 		name = resolve(m.view, op.Path, true)
 		if isRegular(lstat(m.view, name)) {
 			m.copyUp(name, name)
@@ -160,9 +160,9 @@ func (m *reviewModel) do(op fileop.Op) fileop.Result {
 		return result
 	}
 	switch op.Kind {
-	case fileop.Hold:
+	case fileop.Open:
 		name = resolve(m.view, op.Path, true)
-		m.held[op.N] = heldFile{name, lstat(m.view, name)}
+		m.files[op.N] = openFile{name, lstat(m.view, name)}
 	case fileop.Write, fileop.Append, fileop.Create, fileop.Symlink:
 		m.claim(name, owned)
 	case fileop.Mkdir:
@@ -228,16 +228,16 @@ func (m *reviewModel) copyUp(was, now string) {
 	content, err := os.ReadFile(place)
 	m.h.Must(errors.Join(err, os.Remove(place), os.WriteFile(place, content, 0o600)))
 	m.h.Must(errors.Join(os.Chmod(place, info.Mode()), os.Chtimes(place, info.ModTime(), info.ModTime())))
-	for slot, held := range m.held {
-		if !os.SameFile(held.info, info) {
+	for slot, file := range m.files {
+		if !os.SameFile(file.info, info) {
 			continue
 		}
-		delete(m.held, slot)
+		delete(m.files, slot)
 		// Its two names are the project's and the view's. With more, a descriptor might belong to either file.
-		if held.name == was && links(info) == 2 {
-			m.worker.Must(fileop.Op{Kind: fileop.Hold, Path: now, N: slot})
+		if file.name == was && links(info) == 2 {
+			m.worker.Must(fileop.Op{Kind: fileop.Open, Path: now, N: slot})
 		} else {
-			m.release(slot)
+			m.closeSlot(slot)
 		}
 	}
 }

@@ -1,5 +1,5 @@
 // Package writers tests a folder that the host and a sandbox use at once: in turns against
-// a model, and in races. It runs on the host, and gives orders to a worker on each side.
+// a model, and in races. It runs on the host, and gives ops to a worker on each side.
 package writers
 
 import (
@@ -18,7 +18,7 @@ func Program(t testing.TB) string {
 	return sandboxtest.Build(t, "internal/testkit/sandboxtest/writers/worker")
 }
 
-// Worker is a process that makes file calls on order.
+// Worker is a process that makes file calls on request.
 type Worker struct {
 	// Job is nil for a worker that Connect returned.
 	Job *sandboxtest.Job
@@ -49,7 +49,7 @@ func StartWorker(h *sandboxtest.Host, name string, cmd *exec.Cmd) *Worker {
 	return w
 }
 
-// Send gives orders, and does not wait for them to be carried out.
+// Send gives ops, and does not wait for them to be carried out.
 func (w *Worker) Send(ops ...fileop.Op) {
 	w.t.Helper()
 	w.check(json.NewEncoder(w.input).Encode(ops))
@@ -73,14 +73,14 @@ func (w *Worker) check(err error) {
 	}
 }
 
-// Do has one order carried out.
+// Do has one op carried out.
 func (w *Worker) Do(op fileop.Op) fileop.Result {
 	w.t.Helper()
 	w.Send(op)
 	return w.Recv()[0]
 }
 
-// Must has orders carried out, demands that each succeeds, and returns the last answer.
+// Must has ops carried out, requires that each succeeds, and returns the last answer.
 func (w *Worker) Must(ops ...fileop.Op) string {
 	w.t.Helper()
 	w.Send(ops...)
@@ -98,7 +98,7 @@ func (w *Worker) recvOK(ops []fileop.Op) string {
 	return results[len(results)-1].Text
 }
 
-// Expect demands an answer to an order.
+// Expect requires an answer to an op.
 func (w *Worker) Expect(op fileop.Op, want string) {
 	w.t.Helper()
 	if got := w.Must(op); got != want {
@@ -106,7 +106,7 @@ func (w *Worker) Expect(op fileop.Op, want string) {
 	}
 }
 
-// Stop ends the worker's input, and demands that it exits well.
+// Stop ends the worker's input, and requires that it exits well.
 func (w *Worker) Stop() {
 	w.t.Helper()
 	w.check(w.input.Close())

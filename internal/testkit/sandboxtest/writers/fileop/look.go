@@ -60,7 +60,7 @@ func list(path string) (string, error) {
 	return strings.Join(names, " "), err
 }
 
-// read also demands that the length which fstat gives is that of the content, as git and tar do.
+// read also requires that the length which fstat gives is that of the content, as git and tar do.
 func read(kind Kind, path string) (text string, err error) {
 	err = withFile(path, os.O_RDONLY, func(f *os.File) error {
 		size, err := regularSize(f)

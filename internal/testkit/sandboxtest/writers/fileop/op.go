@@ -1,4 +1,4 @@
-// Package fileop makes file calls on order, and describes what came of them in words that
+// Package fileop makes file calls on request, and describes what came of them in words that
 // can be compared between two folders. It is for tests, and runs on both sides of the wall.
 package fileop
 
@@ -48,18 +48,18 @@ const (
 
 // Calls on a descriptor that is kept open in slot N, or on the one kept mapping.
 const (
-	Hold       Kind = "hold"        // opens Path for reading
-	HoldAppend Kind = "hold-append" // opens Path for reading and appending, and appends
-	ReadHeld   Kind = "read-held"
-	StatHeld   Kind = "stat-held"
-	AppendHeld Kind = "append-held"
-	Release    Kind = "release"
+	Open       Kind = "open"        // opens Path for reading
+	OpenAppend Kind = "open-append" // opens Path for reading and appending, and appends
+	ReadOpen   Kind = "read-open"
+	StatOpen   Kind = "stat-open"
+	AppendOpen Kind = "append-open"
+	Close      Kind = "close"
 	Map        Kind = "map" // maps Path, shared and writable
 	WriteMap   Kind = "write-map"
 	Unmap      Kind = "unmap"
 )
 
-// Other orders.
+// Other operations.
 const (
 	Enter Kind = "enter" // changes the working folder
 	Shell Kind = "shell" // runs Data, and answers with its output and any failure
@@ -68,7 +68,7 @@ const (
 	Await Kind = "await" // waits for an event that matches the pattern Data, and answers with all up to it
 )
 
-// Op is one order.
+// Op is one operation that a worker is asked for.
 type Op struct {
 	Kind Kind
 	Path string `json:",omitempty"`
@@ -81,7 +81,7 @@ type Op struct {
 	Links bool `json:",omitempty"`
 }
 
-// Content is what the order writes.
+// Content is what the op writes.
 func (o Op) Content() []byte { return []byte(strings.Repeat(o.Data, o.Repeat+1)) }
 
 func (o Op) String() string {
@@ -101,7 +101,7 @@ func (o Op) String() string {
 	return text
 }
 
-// Result is the answer to one order.
+// Result is the answer to one op.
 type Result struct {
 	Errno syscall.Errno `json:",omitempty"`
 	Text  string        `json:",omitempty"`

@@ -11,17 +11,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Runner carries out orders in the process's working folder.
+// Runner carries out ops in the process's working folder.
 type Runner struct {
-	held    map[int]*os.File
+	files   map[int]*os.File
 	mapping []byte
 	watcher watcher
 }
 
-// NewRunner returns a Runner that holds nothing open.
-func NewRunner() *Runner { return &Runner{held: map[int]*os.File{}} }
+// NewRunner returns a Runner that has nothing open.
+func NewRunner() *Runner { return &Runner{files: map[int]*os.File{}} }
 
-// Run carries out one order. A failure that has no error number of its own is EIO.
+// Run carries out one op. A failure that has no error number of its own is EIO.
 func (r *Runner) Run(op Op) Result {
 	text, err := r.run(op)
 	if err == nil {
@@ -37,10 +37,10 @@ func (r *Runner) run(op Op) (string, error) {
 	switch op.Kind {
 	case Stat, Lstat, List, Read, ReadText, ReadMap, Readlink, Tree:
 		return look(op)
-	case Hold, HoldAppend:
-		return "", r.hold(op)
-	case ReadHeld, StatHeld, AppendHeld, Release:
-		return r.useHeld(op)
+	case Open, OpenAppend:
+		return "", r.open(op)
+	case ReadOpen, StatOpen, AppendOpen, Close:
+		return r.useOpen(op)
 	case Map, WriteMap, Unmap:
 		return "", r.useMapping(op)
 	case Enter:
@@ -107,7 +107,7 @@ func change(op Op) error {
 	case Symlink:
 		return unix.Symlink(op.To, op.Path)
 	}
-	return fmt.Errorf("unknown order %q", op.Kind)
+	return fmt.Errorf("unknown op %q", op.Kind)
 }
 
 func withFile(path string, flags int, use func(*os.File) error) error {
@@ -132,15 +132,15 @@ func flood(folder string, events int) error {
 	return nil
 }
 
-func (r *Runner) hold(op Op) error {
-	if old := r.held[op.N]; old != nil {
-		delete(r.held, op.N)
+func (r *Runner) open(op Op) error {
+	if old := r.files[op.N]; old != nil {
+		delete(r.files, op.N)
 		if err := old.Close(); err != nil {
 			return err
 		}
 	}
 	flags := os.O_RDONLY
-	if op.Kind == HoldAppend {
+	if op.Kind == OpenAppend {
 		flags = os.O_RDWR | os.O_APPEND
 	}
 	f, err := os.OpenFile(op.Path, flags, 0)
@@ -150,33 +150,33 @@ func (r *Runner) hold(op Op) error {
 	if _, err := regularSize(f); err != nil {
 		return errors.Join(err, f.Close())
 	}
-	r.held[op.N] = f
-	if op.Kind == HoldAppend {
+	r.files[op.N] = f
+	if op.Kind == OpenAppend {
 		_, err = f.Write(op.Content())
 	}
 	return err
 }
 
-func (r *Runner) useHeld(op Op) (string, error) {
-	f := r.held[op.N]
+func (r *Runner) useOpen(op Op) (string, error) {
+	f := r.files[op.N]
 	if f == nil {
 		return "", unix.EBADF
 	}
 	switch op.Kind {
-	case ReadHeld:
+	case ReadOpen:
 		content, err := readFromStart(f)
 		return Digest(content), err
-	case StatHeld:
+	case StatOpen:
 		info, err := f.Stat()
 		if err != nil {
 			return "", err
 		}
 		return describe(info, op.Links), nil
-	case AppendHeld:
+	case AppendOpen:
 		_, err := f.Write(op.Content())
 		return "", err
 	}
-	delete(r.held, op.N)
+	delete(r.files, op.N)
 	return "", f.Close()
 }
 

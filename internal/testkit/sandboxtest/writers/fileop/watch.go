@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// patience bounds the wait for an event that never comes.
-const patience = time.Minute
+// timeout bounds the wait for an event that never comes.
+const timeout = time.Minute
 
 var eventNames = map[uint32]string{
 	unix.IN_CREATE: "create", unix.IN_MODIFY: "modify", unix.IN_ATTRIB: "attrib", unix.IN_DELETE: "delete",
@@ -47,7 +47,7 @@ func (w *watcher) await(pattern string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if err := w.file.SetReadDeadline(time.Now().Add(patience)); err != nil {
+	if err := w.file.SetReadDeadline(time.Now().Add(timeout)); err != nil {
 		return "", err
 	}
 	var seen strings.Builder

@@ -1,5 +1,5 @@
 // Worker makes file calls for tests, on either side of the wall. It reads lists of
-// orders on standard input, and answers each list once all of its calls have returned.
+// ops on standard input, and answers each list once all of its calls have returned.
 //
 // As `worker limit NAME VALUE PROGRAM ARG…`, it sets one of its user namespace's
 // limits on inotify, and becomes the program.
@@ -35,10 +35,10 @@ func main() {
 func serve() error {
 	unix.Umask(0o022)
 	runner := fileop.NewRunner()
-	orders, answers := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
+	requests, answers := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
 	for {
 		var ops []fileop.Op
-		err := orders.Decode(&ops)
+		err := requests.Decode(&ops)
 		if errors.Is(err, io.EOF) {
 			return nil
 		}

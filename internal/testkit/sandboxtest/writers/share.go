@@ -55,8 +55,8 @@ type Setup struct {
 	Remote *Worker
 }
 
-// Scene is a shared folder, with a worker in it on each side of the wall.
-type Scene struct {
+// Share is a shared folder, with a worker in it on each side of the wall.
+type Share struct {
 	Setup
 	Host, Inside *Worker
 
@@ -70,10 +70,10 @@ var noise = []fileop.Op{
 	{Kind: fileop.Write, Path: "noise/1"},
 }
 
-// Start has the host carry out the first orders in a new folder, and then starts a sandbox that shares it.
-func Start(h *sandboxtest.Host, setup Setup, first ...fileop.Op) *Scene {
+// Start has the host carry out the first ops in a new folder, and then starts a sandbox that shares it.
+func Start(h *sandboxtest.Host, setup Setup, first ...fileop.Op) *Share {
 	h.T.Helper()
-	s := &Scene{Setup: setup, Host: setup.Remote, h: h}
+	s := &Share{Setup: setup, Host: setup.Remote, h: h}
 	if s.Host == nil {
 		s.Host = StartWorker(h, "host", h.Command(Program(h.T)))
 		s.Host.Must(fileop.Op{Kind: fileop.Enter, Path: h.Home})
@@ -124,11 +124,11 @@ func LimitInotify(h *sandboxtest.Host, cmd *exec.Cmd, state Inotify) {
 }
 
 // mayBeStale is the one exemption: the kernel's overlay does not follow changes below it.
-func (s *Scene) mayBeStale() bool { return s.h.Kind == "container" && s.Mode == Review }
+func (s *Share) mayBeStale() bool { return s.h.Kind == "container" && s.Mode == Review }
 
 // Overflow stops glassroom's helpers, so that none can read events, and makes more than inotify
 // queues. The events of whatever the host does before it calls resume are therefore lost.
-func (s *Scene) Overflow() (resume func()) {
+func (s *Share) Overflow() (resume func()) {
 	s.h.T.Helper()
 	queue, err := strconv.Atoi(strings.TrimSpace(s.h.Read("/proc/sys/fs/inotify/max_queued_events")))
 	s.h.Must(err)
@@ -149,7 +149,7 @@ func (s *Scene) Overflow() (resume func()) {
 }
 
 // helpers lists the supervisor's children.
-func (s *Scene) helpers() []int {
+func (s *Share) helpers() []int {
 	lists, err := filepath.Glob("/proc/" + strconv.Itoa(s.Inside.Job.Cmd.Process.Pid) + "/task/*/children")
 	s.h.Must(err)
 	var pids []int
