@@ -7,6 +7,7 @@ package helper
 
 import (
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 
@@ -47,6 +48,9 @@ type File struct {
 
 // ExecPath names a descriptor of a File to exec, in the child that has it.
 func ExecPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+// HasKernel reports whether Kernel can start. On arm64 that takes a change to gVisor, which only packaging/build makes.
+func HasKernel() bool { return embedded || runtime.GOARCH != "arm64" }
 
 // NeedsLibc reports whether the helpers are linked dynamically, and so start only where the host's C library is.
 func NeedsLibc() bool {

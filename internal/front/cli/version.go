@@ -24,7 +24,11 @@ func builtVersions() versions {
 	if info, ok := debug.ReadBuildInfo(); ok {
 		noted[""] = info.Main.Version
 		for _, module := range info.Deps {
-			noted[module.Path] = cmp.Or(module.Replace, module).Version
+			noted[module.Path] = module.Version
+			// A folder in a module's place, as gVisor is on arm64, has no version of its own.
+			if module.Replace != nil && module.Replace.Version != "(devel)" {
+				noted[module.Path] = module.Replace.Version
+			}
 		}
 	}
 	of := func(module string) string { return cmp.Or(noted[module], "unknown") }

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
@@ -33,6 +34,10 @@ type instance struct {
 
 // Launch starts the two jails.
 func Launch(options isolation.Options) (isolation.Instance, error) {
+	if !helper.HasKernel() {
+		return nil, errclass.Unsupported("on arm64, `isolation: gvisor` needs the glassroom of `make install` or of a package; " +
+			"install that, or use `isolation: container`")
+	}
 	owner, err := jail.NewIdentity()
 	if err != nil {
 		return nil, err
