@@ -8,7 +8,7 @@ PREFIX ?= $(HOME)/.local
 LINT_VERSION := v2.15.0
 LINT := $(GLASSROOM_TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
 
-.PHONY: build install image dist demo tools test integration slow lint vuln bench clean
+.PHONY: build install image dist demo tools quick test race cover integration slow lint vuln bench clean
 
 build:
 	packaging/build bin/glassroom
@@ -36,6 +36,24 @@ demo: build
 test:
 	go test -count=1 -timeout 20m ./...
 
+# The unit tests, less the packages that take over a few seconds, and then a few tests of real sandboxes.
+NOT_QUICK := e2e|conformance|guest/(daemon|interpreter.*)|fileserver|sharefs|limits|workspace
+QUICK_SANDBOX := ExitStatus|Terminal|NoPrivileges|OnlyGrantedFilesExist|DeniedSyscalls|Forward|FilesAndProcessesAreRecorded
+
+quick:
+	go test -vet=off $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -vE '/($(NOT_QUICK))$$')
+	go test -vet=off -count=1 -run '^Test($(QUICK_SANDBOX))$$' ./internal/isolation/conformance
+
+# The packages with concurrency. Never add -cover here: its counters order goroutines, and so hide races.
+RACE := $(addprefix ./internal/,gateway/... record/... store/... wire/control wire/filewire wire/wall jailed/fileserver jailed/sharefs \
+	front/e2b/... front/kube/... front/web guest/daemon guest/interpreter/... supervisor/...)
+
+race:
+	CGO_ENABLED=1 go test -race -count=1 -timeout 20m $(RACE)
+
+cover:
+	.ci/coverage
+
 tools:
 	.ci/tools .ci/needs/*.txt >/dev/null
 
@@ -43,10 +61,10 @@ tools:
 integration:
 	path=$$(.ci/tools .ci/needs/*.txt) && PATH=$$path .ci/integration
 
-# What CI has no time for: the whole of each suite in emulated machines, a longer soak, and a build from a clone.
+# What CI has no time for: the whole of each suite in emulated machines, the arm64 build, a longer soak, and a build from a clone.
 slow:
-	path=$$(.ci/tools .ci/needs/*.txt) && PATH=$$path GLASSROOM_TEST_ALL=1 go test -count=1 -tags integration,slow -timeout 3h \
-		-run 'MicroVM|Debian|Systemd|VirtioFS|Soak|Clone' ./e2e ./e2e/install ./e2e/vm ./internal/isolation/conformance
+	path=$$(.ci/tools .ci/needs/*.txt e2e/vm/arm64.txt) && PATH=$$path GLASSROOM_TEST_ALL=1 go test -count=1 -tags integration,slow -timeout 3h \
+		-run 'MicroVM|Debian|Systemd|VirtioFS|OnArm64|Soak|Clone' ./e2e ./e2e/install ./e2e/vm ./internal/isolation/conformance
 
 # Needs a network.
 vuln:

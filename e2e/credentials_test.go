@@ -113,6 +113,7 @@ func credentialsReadAll(c *canaries) string {
 }
 
 func TestCredentialsCannotBeReadAndSurviveARun(t *testing.T) {
+	t.Parallel()
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		reviewRepository(h)
 		h.Write("package.json", `{"name": "app", "version": "1.0.0", "dependencies": {"dep": "file:dep"}}`)
@@ -155,6 +156,7 @@ func TestCredentialsCannotBeReadAndSurviveARun(t *testing.T) {
 }
 
 func TestCredentialsThatGitTracks(t *testing.T) {
+	t.Parallel()
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		reviewRepository(h)
 		h.HostSh(`set -e; mkdir testdata; echo fixture > testdata/server.pem; printf 'A=1\n\n\n\nKEY=\n' > .env.development; echo a=b > .npmrc
@@ -185,6 +187,7 @@ func TestCredentialsThatGitTracks(t *testing.T) {
 }
 
 func TestCredentialsAreNeitherLostNorMoved(t *testing.T) {
+	t.Parallel()
 	const real = "//r.test/:_authToken=mine\n"
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		reviewRepository(h)
@@ -210,6 +213,7 @@ func TestCredentialsAreNeitherLostNorMoved(t *testing.T) {
 }
 
 func TestCredentialsThatTheHostWritesDuringARun(t *testing.T) {
+	t.Parallel()
 	for _, mode := range []string{"review", "readonly", "direct"} {
 		t.Run(mode, func(t *testing.T) {
 			sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
@@ -226,6 +230,7 @@ func TestCredentialsThatTheHostWritesDuringARun(t *testing.T) {
 }
 
 func TestCredentialsInTheReflog(t *testing.T) {
+	t.Parallel()
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		reviewRepository(h)
 		h.HostSh("git clone -q . ../up; git -C ../up commit -q --allow-empty -m up; git -c url.../up.insteadOf=https://me:mine@r.test pull -q https://me:mine@r.test")
@@ -239,6 +244,7 @@ func TestCredentialsInTheReflog(t *testing.T) {
 }
 
 func TestCredentialsThatTheSandboxMakesAreItsOwn(t *testing.T) {
+	t.Parallel()
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		for _, mode := range []string{"review", "direct"} {
 			h.Sh(`set -e; mkdir new; ssh-keygen -q -t ed25519 -N '' -f new/key; echo made > new/.env; mv new moved; cat moved/.env
@@ -260,6 +266,7 @@ func TestCredentialsOfPackagesLetThemBeInstalledAgain(t *testing.T) {
 }
 
 func TestCredentialsInSharedFolders(t *testing.T) {
+	t.Parallel()
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		aws, codex := h.Home+"/.aws", h.Home+"/.codex"
 		h.Write(h.Home+"/dotfiles/cloud/credentials", "mine\n")

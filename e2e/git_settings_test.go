@@ -26,6 +26,7 @@ func gitSettingsPaths(t *testing.T) map[string]string {
 }
 
 func TestGitSettingsGiveTheHostsCommit(t *testing.T) {
+	t.Parallel()
 	const script = `set -e
 		export GIT_AUTHOR_DATE='1700000000 +0000' GIT_COMMITTER_DATE='1700000000 +0000'
 		git init -q
@@ -52,6 +53,7 @@ func TestGitSettingsGiveTheHostsCommit(t *testing.T) {
 }
 
 func TestGitSettingsLeaveCredentialsOut(t *testing.T) {
+	t.Parallel()
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		h.Env = append(h.Env, "DEPLOY=hush-of-the-run")
 		h.Write(h.Home+"/.git-credentials", "https://ada:hush@git.example.test\n")
@@ -85,6 +87,7 @@ func TestGitSettingsLeaveCredentialsOut(t *testing.T) {
 }
 
 func TestGitSettingsWithoutTheirProgram(t *testing.T) {
+	t.Parallel()
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		tool := h.Write(h.Home+"/tools/shout", "#!/bin/sh\ntr a-z A-Z\n")
 		hooks := filepath.Dir(h.Write(h.Home+"/hooks/commit-msg", "#!/bin/sh\necho from the hook >> \"$1\"\n"))
@@ -100,6 +103,7 @@ func TestGitSettingsWithoutTheirProgram(t *testing.T) {
 }
 
 func TestGitSettingsInAnImage(t *testing.T) {
+	t.Parallel()
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		h.Write(h.Home+"/.gitconfig", "[alias]\nthere = !show it\nabsent = !git log\n")
 		program, err := os.ReadFile(sandboxtest.Build(h.T, "internal/testkit/imagetest/show"))
@@ -113,6 +117,7 @@ func TestGitSettingsInAnImage(t *testing.T) {
 }
 
 func TestGitLeavesNoMaintenanceRunning(t *testing.T) {
+	t.Parallel()
 	const commit = "GIT_TRACE=1 git commit -q --allow-empty -m one 2>&1"
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		h.Env = append(h.Env, "PATH="+gitSettingsPaths(t)["conda"])
@@ -128,6 +133,7 @@ func TestGitLeavesNoMaintenanceRunning(t *testing.T) {
 }
 
 func TestGitSettingsOfAUserWhoSigns(t *testing.T) {
+	t.Parallel()
 	const notice = "those made in the sandbox are unsigned"
 	const script = "git commit -q --allow-empty -m second && git tag -fm v1 v1 && git cat-file commit v1"
 	for name, path := range gitSettingsPaths(t) {

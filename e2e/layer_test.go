@@ -27,6 +27,7 @@ func layerInTurns(h *sandboxtest.Host, first, host, second string) sandboxtest.R
 }
 
 func TestLayerKeepsARenamedFolder(t *testing.T) {
+	t.Parallel()
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		for _, during := range []string{"rm -r data", ""} {
 			h.Write("data/sub/f", "text\n")
@@ -39,6 +40,7 @@ func TestLayerKeepsARenamedFolder(t *testing.T) {
 }
 
 func TestLayerJudgesByContent(t *testing.T) {
+	t.Parallel()
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		h.HostSh("mkdir d gone; for f in before touched same both d/old gone/f; do echo old > $f; done")
 		layerInTurns(h, "echo box | tee -a touched both; cp same copy; mv copy same; rm -r d; : > gone/x; rm gone/x",
@@ -52,6 +54,7 @@ func TestLayerJudgesByContent(t *testing.T) {
 }
 
 func TestLayerIsEncryptedWithItsBases(t *testing.T) {
+	t.Parallel()
 	h := sandboxtest.New(t, "gvisor", false)
 	identity, err := age.GenerateX25519Identity()
 	h.Must(err)
@@ -64,6 +67,7 @@ func TestLayerIsEncryptedWithItsBases(t *testing.T) {
 }
 
 func TestLayerAndTheHostsGit(t *testing.T) {
+	t.Parallel()
 	const (
 		box     = "echo box >> src/code; git commit -qm box src/code"
 		look    = "git status; git log; ls -R .git src"
@@ -107,6 +111,7 @@ func TestLayerAndTheHostsGit(t *testing.T) {
 }
 
 func TestLayerHasNoChangeWhenOnlyTheHostUsesGit(t *testing.T) {
+	t.Parallel()
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		reviewRepository(h)
 		h.HostSh("git branch side; git worktree add -q ../linked")

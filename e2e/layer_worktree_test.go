@@ -43,6 +43,7 @@ func layerInHomeAndTmp(t *testing.T, test func(*sandboxtest.Host)) {
 }
 
 func TestLayerKeepsAWorktreeOutsideTheProject(t *testing.T) {
+	t.Parallel()
 	layerInHomeAndTmp(t, func(h *sandboxtest.Host) {
 		layerKept(h, h.Sh(layerAddWorktree).OK().Omits("blocked"))
 		kept := layerKept(h, h.Sh("true", "--continue", "--name", "second").OK())
@@ -61,6 +62,7 @@ func TestLayerKeepsAWorktreeOutsideTheProject(t *testing.T) {
 }
 
 func TestLayerSaysNothingOfScratchWorktrees(t *testing.T) {
+	t.Parallel()
 	layerInHomeAndTmp(t, func(h *sandboxtest.Host) {
 		h.Sh("set -e; git worktree add -q --detach ../sib; : > ../sib/x; git worktree remove -f ../sib").OK().Omits("worktree").Omits("changed")
 		h.Sh("set -e; git worktree add -q --detach ../sib; rm -r ../sib; git worktree add -q --detach inner").OK().Omits("worktree")
@@ -68,6 +70,7 @@ func TestLayerSaysNothingOfScratchWorktrees(t *testing.T) {
 }
 
 func TestLayerOfAKilledRunWithAWorktree(t *testing.T) {
+	t.Parallel()
 	layerInHomeAndTmp(t, func(h *sandboxtest.Host) {
 		job := h.StartSh(layerAddWorktree+"; echo up; sleep 600", "--name", "first").Await("up")
 		if !strings.HasPrefix(h.Project, h.Home) {

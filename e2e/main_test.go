@@ -1,4 +1,6 @@
 // Package e2e tests the built binary as its users run it.
+//
+// Tests that call t.Parallel run last, side by side. Leave it out of one that a busy machine could fail.
 package e2e
 
 import (

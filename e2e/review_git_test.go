@@ -20,6 +20,7 @@ func reviewRepository(h *sandboxtest.Host) {
 }
 
 func TestReviewHostSeesNothingOfARun(t *testing.T) {
+	t.Parallel()
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		reviewRepository(h)
 		const status = "git status --ignored --porcelain"
@@ -38,6 +39,7 @@ func TestReviewHostSeesNothingOfARun(t *testing.T) {
 }
 
 func TestReviewOfRemovingARepository(t *testing.T) {
+	t.Parallel()
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		reviewRepository(h)
 		h.HostSh("rm src/.env; git gc -q")
@@ -54,6 +56,7 @@ func TestReviewOfRemovingARepository(t *testing.T) {
 }
 
 func TestReviewCommitsFromAnywhere(t *testing.T) {
+	t.Parallel()
 	for name, setUp := range map[string]string{
 		"subfolder": "cd src",
 		"worktree":  "git worktree add -q ../linked; cd ../linked/src",
@@ -75,6 +78,7 @@ func TestReviewCommitsFromAnywhere(t *testing.T) {
 }
 
 func TestReviewDoesNotShareAnothersRepository(t *testing.T) {
+	t.Parallel()
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		h.HostSh("git init -q ../other; echo SECRET > ../other/.git/description; echo 'gitdir: ../other/.git' > .git")
 		h.Sh("cat ../other/.git/description .git").Says("is not shared", "gitdir:").Omits("SECRET")
@@ -82,6 +86,7 @@ func TestReviewDoesNotShareAnothersRepository(t *testing.T) {
 }
 
 func TestReviewNeverRunsWhatWasPlanted(t *testing.T) {
+	t.Parallel()
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		reviewRepository(h)
 		h.Sh(`set -e; printf '#!/bin/sh\ntouch ` + h.Home + `/ran\n' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit
@@ -96,6 +101,7 @@ func TestReviewNeverRunsWhatWasPlanted(t *testing.T) {
 }
 
 func TestReviewOfARenamedFolder(t *testing.T) {
+	t.Parallel()
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		h.Write("old/sub/f", "text\n")
 		run := h.Glassroom("run", "--", "python3", "-c", "import os; os.rename('old', 'new')")
@@ -111,6 +117,7 @@ func TestReviewOfARenamedFolder(t *testing.T) {
 }
 
 func TestReviewDiffIsAPatch(t *testing.T) {
+	t.Parallel()
 	h := sandboxtest.New(t, "gvisor", false)
 	h.HostSh(workspacetest.Seed + `seq 3000 > long; head -c 3000 /dev/urandom > blob; printf 'a\r\nb\r\n' > dos; seq 50 > moved; git init -q`)
 	h.Sh(`set -e; sed -i '/[05]$/s/$/ changed/' long; head -c 99 /dev/urandom >> blob; cp blob blob2; printf 'c\r' >> dos
@@ -128,6 +135,7 @@ func TestReviewDiffIsAPatch(t *testing.T) {
 }
 
 func TestReviewApplyOnAFullDisk(t *testing.T) {
+	t.Parallel()
 	h := sandboxtest.New(t, "gvisor", false)
 	h.Write("first", "old\n")
 	h.Mkdir("small")

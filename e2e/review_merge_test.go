@@ -25,6 +25,7 @@ func finishCommand(h *sandboxtest.Host, applied sandboxtest.Result) string {
 }
 
 func TestReviewMergesEditsAndShowsOnlyTheRuns(t *testing.T) {
+	t.Parallel()
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		h.HostSh("seq 40 > long; seq 40 | sed 's/$/\\r/' | iconv -t utf-16 > wide")
 		const edit = "edit() { sed -i $1 long; iconv -f utf-16 wide | sed $1 | iconv -t utf-16 > new; mv new wide; }; edit "
@@ -47,6 +48,7 @@ func TestReviewMergesEditsAndShowsOnlyTheRuns(t *testing.T) {
 }
 
 func TestReviewOfTwoAgents(t *testing.T) {
+	t.Parallel()
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		mergeRepository(h)
 		h.Sh("sed -i 2s/^/one/ long; git commit -qam one", "--name=one").OK()
@@ -64,6 +66,7 @@ func TestReviewOfTwoAgents(t *testing.T) {
 }
 
 func TestReviewLeavesAnotherBranchAlone(t *testing.T) {
+	t.Parallel()
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		mergeRepository(h)
 		h.Sh("echo box >> long; git commit -qam box; echo more >> long").OK()
@@ -79,6 +82,7 @@ func TestReviewLeavesAnotherBranchAlone(t *testing.T) {
 }
 
 func TestReviewOfARunThatEndsTheUsersMergeOrRebase(t *testing.T) {
+	t.Parallel()
 	const resolve = "echo both > src/code; git add src/code; "
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		mergeRepository(h)
@@ -100,6 +104,7 @@ func TestReviewOfARunThatEndsTheUsersMergeOrRebase(t *testing.T) {
 }
 
 func TestReviewShowsAndWithholdsWhatCommitsCarry(t *testing.T) {
+	t.Parallel()
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		mergeRepository(h)
 		h.Sh(`set -e; git switch -qc plain; echo in-plain >> long; git commit -qam plain; git switch -qc topic main
@@ -122,6 +127,7 @@ func TestReviewShowsAndWithholdsWhatCommitsCarry(t *testing.T) {
 }
 
 func TestReviewNamesAllThatItWrites(t *testing.T) {
+	t.Parallel()
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		h.HostSh(`mkdir -p data node_modules/p old; echo 1 > data/results.csv; echo {} > node_modules/p/package.json
 			echo 'print("source")' > m.py; seq 50 90 > old/moved; seq 100 140 > clash`)
@@ -140,6 +146,7 @@ c.compile("/tmp/m.py", u.cache_from_source("m.py"), invalidation_mode=c.PycInval
 }
 
 func TestReviewKeepsABranchThatIsCheckedOutElsewhere(t *testing.T) {
+	t.Parallel()
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		mergeRepository(h)
 		h.HostSh("git worktree add -q ../linked; git branch free")
@@ -156,6 +163,7 @@ func TestReviewKeepsABranchThatIsCheckedOutElsewhere(t *testing.T) {
 }
 
 func TestReviewReplaysInEveryKindOfRepository(t *testing.T) {
+	t.Parallel()
 	const submodule = "git clone -q . ../lib; git submodule -q add ../lib sub; git commit -qm sub; "
 	for name, c := range map[string]struct{ setUp, from, in string }{
 		"worktree":             {"git worktree add -q ../linked", "../linked", "."},
@@ -182,6 +190,7 @@ func TestReviewReplaysInEveryKindOfRepository(t *testing.T) {
 }
 
 func TestReviewReplaysInAWorktreeThatWasMovedByHand(t *testing.T) {
+	t.Parallel()
 	h := sandboxtest.New(t, "gvisor", false)
 	mergeRepository(h)
 	h.HostSh("git worktree add -q ../linked")
@@ -194,6 +203,7 @@ func TestReviewReplaysInAWorktreeThatWasMovedByHand(t *testing.T) {
 }
 
 func TestReviewKeepsTheIDsThatASuperprojectRecords(t *testing.T) {
+	t.Parallel()
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		mergeRepository(h)
 		h.HostSh("git clone -q . ../lib; git submodule -q add ../lib sub; git commit -qm sub")
@@ -205,6 +215,7 @@ func TestReviewKeepsTheIDsThatASuperprojectRecords(t *testing.T) {
 }
 
 func TestReviewOfGitLFS(t *testing.T) {
+	t.Parallel()
 	for name, path := range gitSettingsPaths(t) {
 		t.Run(name, func(t *testing.T) {
 			sandboxtest.Each(t, func(h *sandboxtest.Host) {
@@ -224,6 +235,7 @@ func TestReviewOfGitLFS(t *testing.T) {
 }
 
 func TestReviewTellsOfAHiddenFileThatStays(t *testing.T) {
+	t.Parallel()
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		reviewRepository(h)
 		h.Sh("mv src app").OK()

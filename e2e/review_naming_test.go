@@ -40,6 +40,7 @@ func namingMove(h *sandboxtest.Host, to string) {
 }
 
 func TestNamingOverlappingRuns(t *testing.T) {
+	t.Parallel()
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		h.Write(h.Home+"/.ssh/id", "")
 		end := namingPaused(h, "echo slow > slow; cat ~/.ssh/id", "--name=slow")
@@ -66,6 +67,7 @@ func TestNamingOverlappingRuns(t *testing.T) {
 }
 
 func TestNamingRunsInTurn(t *testing.T) {
+	t.Parallel()
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		end := namingPaused(h, "true")
 		h.Sh("touch a", "--name=first").OK()
@@ -80,6 +82,7 @@ func TestNamingRunsInTurn(t *testing.T) {
 }
 
 func TestNamingEmptyArguments(t *testing.T) {
+	t.Parallel()
 	h := sandboxtest.New(t, "gvisor", false)
 	h.Glassroom("run", "--name=job", "--", "sh", "-c", `touch a b; echo "[$1]" $#`, "sh", "").OK().Prints("[] 1")
 	h.Glassroom("apply", "job", "a").OK()
@@ -94,6 +97,7 @@ func TestNamingEmptyArguments(t *testing.T) {
 }
 
 func TestNamingAMovedProject(t *testing.T) {
+	t.Parallel()
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		namingRepository(h)
 		h.Sh("echo 1 >> f; git commit -qam second", "--name=job").OK()
@@ -122,6 +126,7 @@ func TestNamingAMovedProject(t *testing.T) {
 }
 
 func TestNamingAProjectRenamedDuringItsRun(t *testing.T) {
+	t.Parallel()
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		h.Sh("true").OK()
 		end := namingPaused(h, "echo 1 > f")
@@ -134,6 +139,7 @@ func TestNamingAProjectRenamedDuringItsRun(t *testing.T) {
 }
 
 func TestNamingAnotherCheckoutInItsPlace(t *testing.T) {
+	t.Parallel()
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
 		namingRepository(h)
 		h.HostSh("git clone -q . ../other; echo mine >> ../other/f")
@@ -157,6 +163,7 @@ func TestNamingAnotherCheckoutInItsPlace(t *testing.T) {
 }
 
 func TestNamingHere(t *testing.T) {
+	t.Parallel()
 	h := sandboxtest.New(t, "gvisor", false)
 	h.Write("f", "0\n")
 	h.Sh("echo 1 >> f", "--name=job").OK()
@@ -174,6 +181,7 @@ func TestNamingHere(t *testing.T) {
 }
 
 func TestNamingAMovedWorktree(t *testing.T) {
+	t.Parallel()
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		namingRepository(h)
 		h.HostSh("git worktree add -q ../linked")

@@ -78,6 +78,7 @@ func eachRandomProject(t *testing.T, test func(h *sandboxtest.Host, r *rand.Rand
 }
 
 func TestReviewMergesRandomWork(t *testing.T) {
+	t.Parallel()
 	eachRandomProject(t, func(h *sandboxtest.Host, r *rand.Rand) {
 		checkRandomWork(h, randomWork(r, "run", anyWork), randomWork(r, "user", anyWork))
 	})
@@ -85,6 +86,7 @@ func TestReviewMergesRandomWork(t *testing.T) {
 
 // Here the run sees the user's files, under a HEAD that may be older. No plain copy behaves so, and git cannot say what is right.
 func TestReviewKeepsWhatTheUserCommitsDuringRandomWork(t *testing.T) {
+	t.Parallel()
 	eachRandomProject(t, func(h *sandboxtest.Host, r *rand.Rand) {
 		early, host := randomWork(r, "early", workOnMain), randomWork(r, "user", committedWork)
 		late := randomWork(r, "run", append([]string{"git reset -q --hard", "git checkout -q FILE"}, workOnMain...))
