@@ -19,7 +19,6 @@ import (
 	"filippo.io/age"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
-	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
