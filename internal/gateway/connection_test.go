@@ -168,6 +168,7 @@ func TestConnectionsAreBounded(t *testing.T) {
 	w := newWorld(t, nil, hosts("ok.test"))
 	first := w.connect("ok.test:80")
 	address := first.RemoteAddr().String()
+	first.Close() // or a slow machine would reach the gateway's timeout for it
 	// Connections that have ended do not count.
 	for range link.MaxConnections {
 		conn := w.connect(address)
@@ -175,7 +176,7 @@ func TestConnectionsAreBounded(t *testing.T) {
 		_, _ = io.Copy(io.Discard, conn)
 		conn.Close()
 	}
-	open := 1
+	open := 0
 	for ; open <= link.MaxConnections+1; open++ {
 		if _, err := w.Dial(t.Context(), "tcp", address); err != nil {
 			break
