@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/gitfile"
 )
 
 // MaxCommands bounds the commands of one push, in bytes: about 8,000 refs.
@@ -95,7 +97,7 @@ func (p *Push) add(line string) error {
 		return errors.New("push options cannot be checked; push without -o")
 	}
 	fields := strings.Split(command, " ")
-	if len(fields) != 3 || !isObjectID(fields[0]) || !isObjectID(fields[1]) || len(fields[0]) != len(fields[1]) || !isRef(fields[2]) {
+	if len(fields) != 3 || !isObjectID(fields[0]) || !isObjectID(fields[1]) || len(fields[0]) != len(fields[1]) || !gitfile.ValidRefName(fields[2]) {
 		return errMalformed
 	}
 	p.Updates = append(p.Updates, Update{Ref: fields[2], Delete: strings.Trim(fields[1], "0") == ""})
@@ -104,22 +106,6 @@ func (p *Push) add(line string) error {
 
 func isObjectID(s string) bool {
 	return (len(s) == 40 || len(s) == 64) && strings.Trim(s, "0123456789abcdef") == ""
-}
-
-// isRef follows git-check-ref-format(1).
-func isRef(ref string) bool {
-	const maxRef = 1024
-	forbidden := func(r rune) bool { return r <= ' ' || r == 0x7f || strings.ContainsRune(`~^:?*[\`, r) }
-	if !strings.HasPrefix(ref, "refs/") || len(ref) > maxRef || strings.ContainsFunc(ref, forbidden) ||
-		strings.Contains(ref, "..") || strings.Contains(ref, "@{") || strings.HasSuffix(ref, ".") {
-		return false
-	}
-	for part := range strings.SplitSeq(ref, "/") {
-		if part == "" || part[0] == '.' || strings.HasSuffix(part, ".lock") {
-			return false
-		}
-	}
-	return true
 }
 
 // ResultType is the content type of a Rejection.
