@@ -69,7 +69,7 @@ func (g *guest) dialDaemon(call *control.Call, stream io.ReadWriteCloser) {
 		err = &control.Refusal{Status: control.StatusNotFound, Reason: "the daemon has ended"}
 	}
 	if call.Answer(0, err) == nil && err == nil {
-		control.Splice(stream, ours)
+		control.Splice(stream, control.DirectConn{UnixConn: ours})
 	}
 }
 

@@ -103,7 +103,7 @@ func serve(fd int) error {
 
 // serveSession serves one supervisor until it is gone.
 func (g *guest) serveSession(fd int) error {
-	session, err := control.Guest(os.NewFile(uintptr(fd), "control"))
+	session, err := control.Guest(control.Direct{Pollable: os.NewFile(uintptr(fd), "control")})
 	if err != nil {
 		return err
 	}

@@ -46,7 +46,7 @@ func serveConnections(handlers map[int]http.Handler) error {
 		fds, _ := unix.ParseUnixRights(&messages[0])
 		for _, fd := range fds {
 			if conn, err := control.UnixConn(fd); err == nil {
-				listeners[int(binary.BigEndian.Uint16(port))] <- conn
+				listeners[int(binary.BigEndian.Uint16(port))] <- control.DirectConn{UnixConn: conn}
 			}
 		}
 	}
