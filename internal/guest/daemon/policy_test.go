@@ -31,7 +31,8 @@ func TestPoliciesThatCannotBeEnforcedAreRefused(t *testing.T) {
 func TestItsStartIsNoCommandAndLeavesLittleRecord(t *testing.T) {
 	b := start(t, withUsers, func(p *policy.Policy) { p.Commands.Allow = []string{"true"} })
 	b.expect(204, "GET", "/health", "")
-	events := b.record()
+	// How many usage events there are depends on how long the start takes.
+	events := slices.DeleteFunc(b.record(), func(e audit.Event) bool { return e.Kind == audit.Usage })
 	odd := func(e audit.Event) bool {
 		return e.Verdict == audit.Blocked || e.Verdict == audit.Breach || e.Kind == audit.ProcessExec || e.Kind == audit.Alert
 	}
