@@ -9,7 +9,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
@@ -83,8 +86,14 @@ func WriteFiles(dir string, files int, content []byte) error {
 
 // Weigh adds up, in MiB, the proportional set sizes of processes and all beneath them.
 func Weigh(pids ...int) (mib float64) {
+	var seen []int
 	for _, top := range pids {
 		for _, pid := range append(jail.Descendants(top), top) {
+			// gVisor's stubs are several processes with one address space, and each reports all of it.
+			if slices.ContainsFunc(seen, func(other int) bool { return shareMemory(pid, other) }) {
+				continue
+			}
+			seen = append(seen, pid)
 			rollup, _ := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", pid)) // a process that has ended weighs nothing
 			_, rest, _ := strings.Cut(string(rollup), "\nPss:")
 			var kib float64
@@ -93,4 +102,10 @@ func Weigh(pids ...int) (mib float64) {
 		}
 	}
 	return mib
+}
+
+func shareMemory(a, b int) bool {
+	const addressSpace = 1 // KCMP_VM
+	order, _, errno := unix.Syscall(unix.SYS_KCMP, uintptr(a), uintptr(b), addressSpace)
+	return errno == 0 && order == 0
 }

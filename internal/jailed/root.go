@@ -223,3 +223,15 @@ func (j *Jail) Open(source setup.Source, attributes uint64) (fsmount.Mount, erro
 	}
 	return fsmount.Mount(fd), nil
 }
+
+// Devices copies the host's, by name.
+func Devices(names ...string) (placements []Placement, err error) {
+	for _, name := range names {
+		mount, err := fsmount.Clone("/dev/" + name)
+		if err != nil {
+			return nil, err
+		}
+		placements = append(placements, Placement{mount, "/dev/" + name})
+	}
+	return placements, nil
+}

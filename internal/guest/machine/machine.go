@@ -122,7 +122,7 @@ func (m *machine) run(in io.Reader, stream io.WriteCloser) {
 	observations, sink := io.Pipe()
 	reports := wall.NewReporter(sink, func() { stop(errors.New("the record was lost")) })
 	var s vm.Settings
-	kills, err := watchKills(m.container.PID(), reports.Report)
+	kills, err := watchKills(m.container.PIDs()[0], reports.Report)
 	if err == nil {
 		err = gob.NewDecoder(in).Decode(&s)
 	}
@@ -135,7 +135,7 @@ func (m *machine) run(in io.Reader, stream io.WriteCloser) {
 	}
 	answer(stream, "")
 	go func() {
-		m.cause = (<-m.container.Alarm.C).Error()
+		m.cause = (<-m.container.Broken()).Error()
 		m.container.Destroy()
 		if kills.finish() {
 			m.cause = vm.OutOfMemory
@@ -158,7 +158,7 @@ func (m *machine) boot(s *vm.Settings, saved io.Reader, observe func(wall.Observ
 	steps := []func() error{
 		func() error { return seed(s.Seed) },
 		raiseLink,
-		func() error { return confine(m.container.PID(), spec.Limits) },
+		func() error { return confine(m.container.PIDs()[0], spec.Limits) },
 		func() error { return mountRoot(&s.Nest, saved) },
 	}
 	results := make(chan error)

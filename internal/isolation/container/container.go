@@ -26,94 +26,71 @@ import (
 )
 
 type instance struct {
+	*jail.Group
 	jail     *jail.Process
-	alarm    *jail.Alarm
 	watcher  *watcher
 	overlays *overlay.Set
 }
 
 // Launch starts a container's jail.
 func Launch(options isolation.Options) (isolation.Instance, error) {
-	owner, err := jail.NewIdentity()
+	g, err := jail.Launch(options, helper.Container)
 	if err != nil {
 		return nil, err
 	}
-	process, err := jail.Start(helper.Container, owner, options)
-	if err != nil {
-		return nil, err
-	}
-	return &instance{jail: process, alarm: jail.NewAlarm()}, nil
+	return &instance{Group: g, jail: g.Jails[0]}, nil
 }
-
-func (c *instance) PIDs() []int { return []int{c.jail.PID()} }
 
 func (c *instance) Boot(ctx context.Context, spec *wall.Spec, observe func(wall.Observation)) (*isolation.Links, error) {
 	if spec.AsRoot || spec.Ephemeral {
 		return nil, errclass.Unsupported("`user: root` and an ephemeral root need a kernel of the sandbox's own; use `isolation: gvisor` or `microvm`")
 	}
-	defer context.AfterFunc(ctx, c.jail.Kill)()
-	control, guestEnd, err := setup.SocketPair(unix.SOCK_STREAM)
-	if err != nil {
+	defer context.AfterFunc(ctx, c.Kill)()
+	links := &isolation.Links{Framing: netplan.Ethernet}
+	s := setup.Container{NoExecScratch: spec.NoExecScratch, Commands: spec.Commands, Limits: spec.Limits}
+	links.Control, s.Control = c.Socket(c.jail, unix.SOCK_STREAM)
+	fds, err := c.build(spec, &s)
+	if c.OK(err); c.Err() != nil {
+		return nil, c.Err()
+	}
+	links.Packets = os.NewFile(uintptr(fds[0]), "link")
+	if c.watcher, err = startWatcher(c.Group, spec, c.overlays, fds[1], fds[2], observe); !c.OK(err) {
+		links.Packets.Close()
+	}
+	c.Watch(c.jail)
+	if err := c.Err(); err != nil {
 		return nil, err
 	}
-	fds, err := c.build(spec, guestEnd)
-	if err != nil {
-		control.Close()
-		return nil, err
-	}
-	packets, listener, diagnostics := os.NewFile(uintptr(fds[0]), "link"), fds[1], fds[2]
-	if c.watcher, err = startWatcher(c.jail, spec, c.overlays, listener, diagnostics, observe, c.alarm); err != nil {
-		control.Close()
-		packets.Close()
-		return nil, err
-	}
-	c.alarm.Watch(c.jail)
-	return &isolation.Links{Control: control, Packets: packets, Framing: netplan.Ethernet}, nil
+	return links, nil
 }
 
-// build has the jail assemble itself, and returns the descriptors that it hands out.
-func (c *instance) build(spec *wall.Spec, guestEnd *os.File) ([]int, error) {
-	var parcel setup.Parcel
-	defer parcel.Close()
+// build has the jail assemble itself. It returns the link, the filter's listener and a socket for asking about sockets.
+func (c *instance) build(spec *wall.Spec, s *setup.Container) (fds []int, err error) {
 	defer c.jail.Owner.Close()
-	s := setup.Container{
-		NoExecScratch: spec.NoExecScratch, Commands: spec.Commands, Limits: spec.Limits,
-		Control: parcel.Add(guestEnd),
-	}
-	err := overlay.Prepare(spec)
-	if err != nil {
-		return nil, err
-	}
-	if s.Filter, err = filter.Compile(seccomp.UserNotify, filterRules(spec, false)...); err != nil {
-		return nil, err
-	}
-	if s.Root, err = c.jail.Root(&parcel, &spec.Root); err != nil {
+	if s.Root, s.Shares, err = c.jail.Mounts(spec); err != nil {
 		return nil, err
 	}
 	if unix.Access(setup.CPUFolder, unix.R_OK) == nil {
-		if s.CPUs, err = c.jail.Source(&parcel, setup.CPUFolder, jail.Public); err != nil {
+		if s.CPUs, err = c.jail.Source(setup.CPUFolder, jail.Public); err != nil {
 			return nil, err
 		}
 	}
-	for _, granted := range spec.Shares {
-		sh, err := c.jail.Share(&parcel, granted)
-		if err != nil {
-			return nil, err
-		}
-		s.Shares = append(s.Shares, sh)
-	}
-	if err := jail.Configure(c.jail, &s, &parcel); err != nil {
+	if err := jail.Configure(c.jail, s); err != nil {
 		return nil, err
 	}
-	if c.overlays, err = c.jail.ReceiveOverlays(spec); err != nil {
-		return nil, err
+	// While the jail builds its root.
+	program, err := filter.Compile(seccomp.UserNotify, filterRules(spec, false)...)
+	if err == nil {
+		err = jail.Configure(c.jail, &program)
 	}
-	_, fds, err := c.jail.Recv()
+	if err == nil {
+		c.overlays, err = c.jail.ReceiveOverlays(spec)
+	}
 	if err != nil {
-		return nil, c.jail.Cause()
+		return nil, err
 	}
-	if len(fds) != 3 {
-		return nil, fmt.Errorf("the jail handed out %d descriptors, not 3", len(fds))
+	if _, fds, _ = c.jail.Recv(); len(fds) != 3 {
+		return nil, c.jail.Cause()
 	}
 	return fds, nil
 }
@@ -125,12 +102,9 @@ func (c *instance) SaveRoot(io.Writer) error {
 	return fmt.Errorf("keeping a container's root: %w", errors.ErrUnsupported)
 }
 
-func (c *instance) Broken() <-chan error { return c.alarm.C }
-
 // Destroy need not wait for the sandbox: its writes are in the host's kernel already.
 func (c *instance) Destroy(context.Context) {
-	c.alarm.Disarm()
-	c.jail.Destroy()
+	c.Stop()
 	if c.watcher != nil {
 		c.watcher.stop()
 	}

@@ -20,8 +20,7 @@ import (
 // stands where the supervisor would, and the host has already hidden what must
 // be hidden, so shares are plain mounts. It may have many users.
 type Nested struct {
-	*jail.Process
-	Alarm   *jail.Alarm
+	*jail.Group
 	watcher *watcher
 }
 
@@ -39,36 +38,35 @@ func PlanNest(spec *wall.Spec, mounts []setup.NestedMount) (*setup.Nest, error) 
 
 // LaunchNested starts the jail, which sees the mounts that the machine has by then.
 func LaunchNested() (*Nested, error) {
-	process, err := jail.Start(helper.Nested, jail.NestedIdentity(), isolation.Options{})
-	return &Nested{Process: process, Alarm: jail.NewAlarm()}, err
+	g, err := jail.StartGroup(jail.NestedIdentity(), isolation.Options{}, helper.Nested)
+	return &Nested{Group: g}, err
 }
 
 // Boot builds the container and starts its guest init on control, which it takes over.
 func (n *Nested) Boot(nest *setup.Nest, control *os.File, observe func(wall.Observation)) error {
-	var parcel setup.Parcel
-	defer parcel.Close()
-	s := setup.Nested{Nest: *nest, Control: parcel.Add(control)}
+	p := n.Jails[0]
+	s := setup.Nested{Nest: *nest, Control: p.Parcel.Add(control)}
 	for _, mount := range nest.Mounts {
 		tree, err := fsmount.Clone(mount.Source)
 		if err != nil {
 			return err
 		}
-		s.Trees = append(s.Trees, parcel.Add(os.NewFile(uintptr(tree), mount.Target)))
+		s.Trees = append(s.Trees, p.Parcel.Add(os.NewFile(uintptr(tree), mount.Target)))
 	}
-	if err := jail.Configure(n.Process, &s, &parcel); err != nil {
+	if err := jail.Configure(p, &s); err != nil {
 		return err
 	}
-	_, fds, err := n.Recv()
+	_, fds, err := p.Recv()
 	if err != nil || len(fds) != 1 {
-		return n.Cause()
+		return p.Cause()
 	}
-	n.watcher, err = startWatcher(n.Process, &nest.Spec, nil, fds[0], -1, observe, n.Alarm)
-	n.Alarm.Watch(n.Process)
+	n.watcher, err = startWatcher(n.Group, &nest.Spec, nil, fds[0], -1, observe)
+	n.Watch(p)
 	return err
 }
 
 // Destroy returns when no process is left and all observations are delivered.
 func (n *Nested) Destroy() {
-	n.Process.Destroy()
+	n.Stop()
 	n.watcher.stop()
 }

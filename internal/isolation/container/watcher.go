@@ -53,9 +53,9 @@ type identity struct {
 }
 
 func startWatcher(
-	p *jail.Process, spec *wall.Spec, overlays *overlay.Set, listenerFD, diagnostics int,
-	observe func(wall.Observation), alarm *jail.Alarm,
+	g *jail.Group, spec *wall.Spec, overlays *overlay.Set, listenerFD, diagnostics int, observe func(wall.Observation),
 ) (*watcher, error) {
+	p := g.Jails[0]
 	w := &watcher{
 		listener: listener(listenerFD), init: thread(p.PID()), commands: &spec.Commands, daemon: spec.Daemon, observe: observe,
 		denied: syscalls.Numbers(spec.DeniedSyscalls...), files: map[uintptr]*syscalls.FileCall{}, known: map[thread]identity{},
@@ -88,7 +88,7 @@ func startWatcher(
 	w.listener.wakeInPlace()
 	w.busy.Go(func() {
 		if err := w.serve(); err != nil {
-			alarm.Raise(fmt.Errorf("watching the sandbox's system calls: %w", err))
+			g.Fail(fmt.Errorf("watching the sandbox's system calls: %w", err))
 		}
 	})
 	return w, nil

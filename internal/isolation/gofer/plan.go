@@ -32,12 +32,12 @@ func maxWatches() int {
 	return limit / 4
 }
 
-// Plan fills in what the jail files is to serve, with descriptors in its parcel.
-// The trees' descriptors go in the client's. The first tree is the root.
-func Plan(s *setup.Files, files *jail.Process, parcel, client *setup.Parcel, spec *wall.Spec) (trees []Tree, err error) {
+// Plan fills in what the jail files is to serve. The trees' descriptors go to
+// client. The first tree is the root.
+func Plan(s *setup.Files, files, client *jail.Process, spec *wall.Spec) (trees []Tree, err error) {
 	s.Denied, s.Limits, s.AsRoot = spec.Commands.Denied, spec.Limits, spec.AsRoot && !spec.Daemon
 	s.MaxWatches, s.Hiding = maxWatches(), spec.Hiding
-	if s.Root, err = files.Root(parcel, &spec.Root); err != nil {
+	if s.Root, err = files.Root(&spec.Root); err != nil {
 		return nil, err
 	}
 	connect := func(tree Tree) (setup.FD, error) {
@@ -45,9 +45,9 @@ func Plan(s *setup.Files, files *jail.Process, parcel, client *setup.Parcel, spe
 		if err != nil {
 			return 0, err
 		}
-		tree.Server = client.Add(theirs)
+		tree.Server = client.Parcel.Add(theirs)
 		trees = append(trees, tree)
-		return parcel.Add(ours), nil
+		return files.Parcel.Add(ours), nil
 	}
 	serveFromRoot := func(path string) error {
 		end, err := connect(Tree{Target: path, ReadOnly: true})
@@ -66,11 +66,11 @@ func Plan(s *setup.Files, files *jail.Process, parcel, client *setup.Parcel, spe
 		covering = append(covering, share.Target)
 		served := setup.Served{}
 		if share.ByName && !s.KeepRoots {
-			if served.Replacer, err = startReplacer(parcel, share, files.Options); err != nil {
+			if served.Replacer, err = startReplacer(files, share); err != nil {
 				return nil, err
 			}
 		}
-		if served.Share, err = files.Share(parcel, share); err != nil {
+		if served.Share, err = files.Share(share); err != nil {
 			return nil, err
 		}
 		tree := Tree{Target: share.Target, ReadOnly: share.Mode == wall.ReadOnly, NoExec: share.Private && spec.NoExecScratch, Share: &share}

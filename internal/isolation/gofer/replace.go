@@ -25,8 +25,8 @@ type replacer struct {
 	shared  unix.Stat_t // what the jail has
 }
 
-func startReplacer(parcel *setup.Parcel, share wall.Share, options isolation.Options) (setup.FD, error) {
-	r := &replacer{share: share, options: options}
+func startReplacer(files *jail.Process, share wall.Share) (setup.FD, error) {
+	r := &replacer{share: share, options: files.Options}
 	if err := unix.Lstat(share.Source, &r.shared); err != nil {
 		return 0, &os.PathError{Op: "share", Path: share.Source, Err: err}
 	}
@@ -35,7 +35,7 @@ func startReplacer(parcel *setup.Parcel, share wall.Share, options isolation.Opt
 		return 0, err
 	}
 	go r.serve(ours)
-	return parcel.Add(theirs), nil
+	return files.Parcel.Add(theirs), nil
 }
 
 // serve returns when the jail has gone.
@@ -80,26 +80,20 @@ func (r *replacer) replacement() (mount int, answer byte) {
 
 // mount has a jail make it, since an ordinary user cannot make a read-only one outside.
 func (r *replacer) mount() (int, error) {
-	owner, err := jail.NewIdentity()
+	g, err := jail.Launch(r.options, helper.Files)
 	if err != nil {
 		return -1, err
 	}
-	defer owner.Close()
-	helper, err := jail.Start(helper.Files, owner, r.options)
-	if err != nil {
-		return -1, err
-	}
-	defer helper.Destroy()
-	var parcel setup.Parcel
-	defer parcel.Close()
-	share, err := helper.Share(&parcel, r.share)
+	defer g.Stop()
+	mounter := g.Jails[0]
+	share, err := mounter.Share(r.share)
 	if err == nil {
-		err = jail.Configure(helper, &setup.Files{MountOnly: &share}, &parcel)
+		err = jail.Configure(mounter, &setup.Files{MountOnly: &share})
 	}
 	if err != nil {
 		return -1, err
 	}
-	_, fds, err := helper.Recv()
+	_, fds, err := mounter.Recv()
 	if len(fds) == 0 {
 		return -1, errors.Join(err, errors.New("no mount was made"))
 	}

@@ -21,9 +21,8 @@ import (
 )
 
 type instance struct {
+	*jail.Group
 	kernel, files *jail.Process
-	alarm         *jail.Alarm
-	readers       sync.WaitGroup
 	booted        bool
 	saved         *isolation.Saved // nil unless it may be saved
 
@@ -38,77 +37,28 @@ func Launch(options isolation.Options) (isolation.Instance, error) {
 		return nil, errclass.Unsupported("on arm64, `isolation: gvisor` needs the glassroom of `make install` or of a package; " +
 			"install that, or use `isolation: container`")
 	}
-	owner, err := jail.NewIdentity()
+	g, err := jail.Launch(options, helper.Kernel, helper.Files)
 	if err != nil {
 		return nil, err
 	}
-	g := &instance{alarm: jail.NewAlarm()}
-	if g.kernel, err = jail.Start(helper.Kernel, owner, options); err != nil {
-		return nil, err
-	}
-	options.RootOwned = false // the kernel reads the owners for itself
-	if g.files, err = jail.Start(helper.Files, owner, options); err != nil {
-		g.kernel.Destroy()
-		return nil, err
-	}
-	return g, nil
+	return &instance{Group: g, kernel: g.Jails[0], files: g.Jails[1]}, nil
 }
 
-func (g *instance) PIDs() []int { return []int{g.kernel.PID(), g.files.PID()} }
-
 func (g *instance) Boot(ctx context.Context, spec *wall.Spec, observe func(wall.Observation)) (*isolation.Links, error) {
-	defer context.AfterFunc(ctx, func() { g.kernel.Kill(); g.files.Kill() })()
-	w, err := wire(g.files, spec, g.saved)
-	if err != nil {
-		return nil, err
+	defer context.AfterFunc(ctx, g.Kill)()
+	g.rootSize = spec.Limits.Disk
+	s := g.plan(spec, observe)
+	// A jail that cannot take its settings has ended, and AwaitReady says why.
+	if g.Err() == nil {
+		_, _ = jail.Configure(g.files, &s.files), jail.Configure(g.kernel, &s.kernel)
+		g.OK(g.AwaitReady())
 	}
-	g.rootTar, g.rootSize = w.rootTar, spec.Limits.Disk
-	for _, source := range w.observations {
-		g.readers.Go(func() { g.listen(source, observe) })
-	}
-	err = jail.Configure(g.kernel, &w.kernel, &w.kernelParcel)
-	if err == nil {
-		err = jail.Configure(g.files, &w.files, &w.filesParcel)
-	}
-	w.closeParcels()
-	if err == nil {
-		// The file servers first: if they fail, the kernel's error is only an echo.
-		err = jail.AwaitReady(g.files)
-	}
-	if err == nil {
-		err = g.awaitKernel()
-	}
-	if err != nil {
-		w.links.Control.Close()
-		w.links.Packets.Close()
+	if err := g.Err(); err != nil {
 		return nil, err
 	}
 	g.booted = true
-	g.alarm.Watch(g.kernel)
-	g.alarm.Watch(g.files)
-	return &w.links, nil
-}
-
-// awaitKernel ends a kernel whose file servers have died, as it would wait for them for ever.
-func (g *instance) awaitKernel() error {
-	ready := make(chan error, 1)
-	go func() { ready <- jail.AwaitReady(g.kernel) }()
-	select {
-	case err := <-ready:
-		return err
-	case <-g.files.Done():
-		g.kernel.Kill()
-		<-ready //nolint:errcheck // it only says that the kernel was killed
-		return g.files.Cause()
-	}
-}
-
-// listen passes on a jail's observations. Nonsense from it ends the run.
-func (g *instance) listen(source *os.File, observe func(wall.Observation)) {
-	defer source.Close()
-	if err := wall.Relay(source, observe); err != nil {
-		g.alarm.Raise(err)
-	}
+	g.Watch(g.Jails...)
+	return &s.links, nil
 }
 
 // order has the kernel do something. One that will not answer is ended.
@@ -155,10 +105,8 @@ func (g *instance) SaveRoot(to io.Writer) error {
 	return errors.Join(<-copied, err)
 }
 
-func (g *instance) Broken() <-chan error { return g.alarm.C }
-
 func (g *instance) Destroy(ctx context.Context) {
-	g.alarm.Disarm()
+	g.ExpectEnd()
 	if g.booted {
 		// The kernel speaks once more when it has written everything out.
 		stop := context.AfterFunc(ctx, g.kernel.Kill)
@@ -167,11 +115,6 @@ func (g *instance) Destroy(ctx context.Context) {
 		g.ordering.Unlock()
 		stop()
 	}
-	g.kernel.Kill()
-	g.files.Destroy()
-	g.kernel.Destroy()
-	g.readers.Wait()
-	if g.rootTar != nil {
-		g.rootTar.Close()
-	}
+	g.Stop()
+	g.rootTar.Close() // harmless if nil
 }

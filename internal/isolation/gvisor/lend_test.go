@@ -60,10 +60,9 @@ func TestLentMemoryCanBeReadAndNotChanged(t *testing.T) {
 	lender, borrower, err := setup.SocketPair(unix.SOCK_SEQPACKET)
 	must(err)
 	defer borrower.Close()
-	var parcel setup.Parcel
+	parcel := &files.Parcel
 	settings := setup.Files{Loans: []setup.Loan{{Paths: []string{pages.Name()}, To: parcel.Add(lender)}}, Observations: parcel.Add(pages)}
-	must(jail.Configure(files, &settings, &parcel))
-	parcel.Close()
+	must(jail.Configure(files, &settings))
 
 	rights := make([]byte, unix.CmsgSpace(4))
 	_, n, _, _, err := unix.Recvmsg(int(borrower.Fd()), make([]byte, 1), rights, 0)

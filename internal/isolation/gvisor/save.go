@@ -18,7 +18,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
-	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
@@ -31,29 +30,27 @@ const (
 
 func (g *instance) AllowSaving(from isolation.Saved) { g.saved = &from }
 
-// allowSaving gives the guest init a second socket, which leads nowhere. Each
+// planSaving gives the guest init a second socket, which leads nowhere. Each
 // restore swaps the two, so that the old conversation ends before the new begins.
-func (w *wiring) allowSaving(from *isolation.Saved, owner *jail.Identity) {
+func (g *instance) planSaving(s *settings) {
+	from := g.saved
 	if from.Files != nil {
-		w.kernel.Files = w.kernelParcel.Add(from.Files)
+		s.kernel.Files = g.kernel.Parcel.Add(from.Files)
 	}
 	if from.Memory != nil {
 		var parts []helper.File
 		for _, part := range from.Memory {
 			path, err := os.Readlink("/proc/self/fd/" + strconv.Itoa(int(part.Fd())))
-			w.OK(err)
+			g.OK(err)
 			parts = append(parts, helper.File{File: part, Path: path})
 		}
-		w.kernel.Memory = w.lend(owner, parts...)
+		s.kernel.Memory = g.lend(s, parts...)
 	}
-	ours, dead, err := setup.SocketPair(unix.SOCK_STREAM)
-	if !w.OK(err) {
-		return
-	}
-	ours.Close()
-	w.kernel.Spare = w.kernelParcel.Add(dead)
+	var dead *os.File
+	dead, s.kernel.Spare = g.Socket(g.kernel, unix.SOCK_STREAM)
+	dead.Close()
 	if from.Generation%2 == 1 {
-		w.kernel.Control, w.kernel.Spare = w.kernel.Spare, w.kernel.Control
+		s.kernel.Control, s.kernel.Spare = s.kernel.Spare, s.kernel.Control
 	}
 }
 

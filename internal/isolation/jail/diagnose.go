@@ -16,19 +16,12 @@ import (
 
 // Probe builds an empty jail. Its error holds the cause and the fix.
 func Probe() error {
-	owner, err := NewIdentity()
+	g, err := Launch(isolation.Options{}, helper.Probe)
 	if err != nil {
 		return err
 	}
-	p, err := Start(helper.Probe, owner, isolation.Options{})
-	if err != nil {
-		return err
-	}
-	defer p.Destroy()
-	if _, _, err := p.Recv(); err != nil {
-		return p.Cause()
-	}
-	return nil
+	defer g.Stop()
+	return g.AwaitReady()
 }
 
 func explainStart(err error, owner *Identity, program helper.File) error {

@@ -10,7 +10,6 @@ import (
 	"os"
 	"runtime"
 	"strings"
-	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -38,6 +37,8 @@ type Process struct {
 	*setup.Channel
 	Owner   *Identity
 	Options isolation.Options
+	// Parcel collects the descriptors that Configure sends.
+	Parcel setup.Parcel
 
 	program helper.File
 	process *os.Process
@@ -148,6 +149,7 @@ func (p *Process) Destroy() {
 	p.Kill()
 	<-p.done
 	p.Close()
+	p.Parcel.Close()
 	p.program.Close()
 }
 
@@ -169,42 +171,10 @@ func (p *Process) Cause() error {
 }
 
 // Configure sends a jail its settings.
-func Configure[T any](p *Process, settings *T, parcel *setup.Parcel) error {
-	if setup.Write(p.Channel, settings, parcel) != nil {
+func Configure[T any](p *Process, settings *T) error {
+	defer p.Parcel.Close()
+	if setup.Write(p.Channel, settings, &p.Parcel) != nil {
 		return p.Cause()
 	}
 	return nil
-}
-
-// AwaitReady waits for a byte from each jail in turn, and returns the cause of the first that ends instead.
-func AwaitReady(jails ...*Process) error {
-	for _, p := range jails {
-		if _, err := p.RecvByte(); err != nil {
-			return p.Cause()
-		}
-	}
-	return nil
-}
-
-// Alarm passes on the first failure of a sandbox, unless it is being taken down.
-type Alarm struct {
-	C    chan error
-	once sync.Once
-}
-
-// NewAlarm returns an armed alarm.
-func NewAlarm() *Alarm { return &Alarm{C: make(chan error, 1)} }
-
-// Raise reports a failure.
-func (a *Alarm) Raise(err error) { a.once.Do(func() { a.C <- err }) }
-
-// Disarm drops later failures.
-func (a *Alarm) Disarm() { a.once.Do(func() {}) }
-
-// Watch raises the alarm when the jail ends.
-func (a *Alarm) Watch(p *Process) {
-	go func() {
-		<-p.done
-		a.Raise(p.Cause())
-	}()
 }

@@ -27,7 +27,7 @@ const (
 )
 
 // Source prepares a host path, which must hold no symbolic link.
-func (p *Process) Source(parcel *setup.Parcel, path string, ownership Ownership) (setup.Source, error) {
+func (p *Process) Source(path string, ownership Ownership) (setup.Source, error) {
 	if !p.Owner.Spare {
 		return setup.Source{Path: path}, nil
 	}
@@ -37,7 +37,7 @@ func (p *Process) Source(parcel *setup.Parcel, path string, ownership Ownership)
 	} else if err != nil {
 		return setup.Source{}, err
 	}
-	source := setup.Source{Path: path, Tree: parcel.Add(os.NewFile(uintptr(fd), path))}
+	source := setup.Source{Path: path, Tree: p.Parcel.Add(os.NewFile(uintptr(fd), path))}
 	if ownership == Public {
 		return source, nil
 	}
@@ -62,11 +62,11 @@ func (p *Process) Source(parcel *setup.Parcel, path string, ownership Ownership)
 }
 
 // Root prepares a plan's host paths.
-func (p *Process) Root(parcel *setup.Parcel, plan *rootfs.Plan) (setup.Root, error) {
+func (p *Process) Root(plan *rootfs.Plan) (setup.Root, error) {
 	root := setup.Root{Links: plan.Links, Files: plan.Files}
 	var err error
 	if plan.Base != "" {
-		if root.Base, err = p.Source(parcel, plan.Base, Own); err != nil {
+		if root.Base, err = p.Source(plan.Base, Own); err != nil {
 			return root, err
 		}
 	}
@@ -75,7 +75,7 @@ func (p *Process) Root(parcel *setup.Parcel, plan *rootfs.Plan) (setup.Root, err
 		if bind.Personal {
 			ownership = OwnIfPossible
 		}
-		source, err := p.Source(parcel, bind.Source, ownership)
+		source, err := p.Source(bind.Source, ownership)
 		if err != nil {
 			return root, err
 		}
@@ -85,18 +85,18 @@ func (p *Process) Root(parcel *setup.Parcel, plan *rootfs.Plan) (setup.Root, err
 }
 
 // Share prepares a share's folder and, if it has one, its layer.
-func (p *Process) Share(parcel *setup.Parcel, granted wall.Share) (share setup.Share, err error) {
+func (p *Process) Share(granted wall.Share) (share setup.Share, err error) {
 	ownership := Own
 	if granted.Mode == wall.ReadOnly {
 		ownership = OwnIfPossible
 	}
 	share.Share = granted
-	share.From, err = p.Source(parcel, granted.Source, ownership)
+	share.From, err = p.Source(granted.Source, ownership)
 	if err == nil && granted.Mode == wall.CopyOnWrite {
-		share.LayerFrom, err = p.Source(parcel, granted.Layer, Own)
+		share.LayerFrom, err = p.Source(granted.Layer, Own)
 	}
 	if err == nil && granted.Covers != "" {
-		share.CoversFrom, err = p.Source(parcel, granted.Covers, ownership)
+		share.CoversFrom, err = p.Source(granted.Covers, ownership)
 	}
 	return share, err
 }
@@ -117,4 +117,16 @@ func (p *Process) ReceiveOverlays(spec *wall.Spec) (*overlay.Set, error) {
 		}
 	}
 	return overlay.Open(p.PID(), spec, mounted)
+}
+
+// Mounts prepares the root and the shares of a jail whose workload uses the mounts themselves.
+func (p *Process) Mounts(spec *wall.Spec) (root setup.Root, shares []setup.Share, err error) {
+	if err = overlay.Prepare(spec); err == nil {
+		root, err = p.Root(&spec.Root)
+	}
+	shares = make([]setup.Share, len(spec.Shares))
+	for i := 0; i < len(shares) && err == nil; i++ {
+		shares[i], err = p.Share(spec.Shares[i])
+	}
+	return root, shares, err
 }

@@ -1,5 +1,5 @@
 // Package kinds says what the kinds of isolation have in common. It runs on the
-// host. Every helper links package isolation, which therefore does not import policy.
+// host. A machine links package isolation, which therefore does not import policy.
 package kinds
 
 import "github.com/glassroom-sandbox/glassroom/policy"

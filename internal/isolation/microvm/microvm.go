@@ -4,12 +4,12 @@
 package microvm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"sync"
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
@@ -34,11 +34,10 @@ type Options struct {
 
 type instance struct {
 	Options
+	*jail.Group
 	program        qemu.Program
 	kernels        bootimage.Kernels
 	monitor, files *jail.Process
-	alarm          *jail.Alarm
-	readers        sync.WaitGroup
 	console        console
 	orders         *orders // nil until Boot
 	// ended is closed when the machine's container is gone. It is nil unless that started.
@@ -50,22 +49,16 @@ type instance struct {
 
 // Launch starts the two jails.
 func (o Options) Launch(options isolation.Options) (isolation.Instance, error) {
-	v := &instance{Options: o, alarm: jail.NewAlarm()}
+	v := &instance{Options: o}
 	if err := v.findParts(); err != nil {
 		return nil, errclass.Unsupported("this host cannot run `isolation: microvm`\n%w", err)
 	}
-	owner, err := jail.NewIdentity()
-	if err != nil {
-		return nil, err
-	}
 	options.RootOwned = false // the monitor chooses which owners to show
-	if v.monitor, err = jail.Start(helper.Monitor, owner, options); err != nil {
+	var err error
+	if v.Group, err = jail.Launch(options, helper.Monitor, helper.Files); err != nil {
 		return nil, err
 	}
-	if v.files, err = jail.Start(helper.Files, owner, options); err != nil {
-		v.monitor.Destroy()
-		return nil, err
-	}
+	v.monitor, v.files = v.Jails[0], v.Jails[1]
 	return v, nil
 }
 
@@ -80,56 +73,46 @@ func (v *instance) findParts() (err error) {
 	return err
 }
 
-func (v *instance) PIDs() []int { return []int{v.monitor.PID(), v.files.PID()} }
-
 func (v *instance) Boot(ctx context.Context, spec *wall.Spec, observe func(wall.Observation)) (*isolation.Links, error) {
-	w, err := v.wire(ctx, spec)
-	if err != nil {
-		return nil, err
-	}
-	defer context.AfterFunc(ctx, func() { v.monitor.Kill(); v.files.Kill() })()
+	s := v.plan(ctx, spec, observe)
+	defer context.AfterFunc(ctx, v.Kill)()
 	v.rootSize = spec.Limits.Disk
-	v.readers.Go(func() { v.console.follow(w.console) })
-	v.readers.Go(func() { v.listen(w.observations, w.observations, observe) })
-	if err := v.start(w, observe); err != nil {
-		w.links.Control.Close()
-		w.links.Packets.Close()
-		if ctx.Err() != nil {
-			return nil, context.Cause(ctx)
-		}
-		return nil, err
+	if v.Err() == nil {
+		v.OK(v.start(s, observe))
 	}
-	v.alarm.Watch(v.files)
+	if err := v.Err(); err != nil {
+		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	v.Watch(v.files)
 	v.ended = make(chan struct{})
 	go v.awaitEnd()
 	go v.orders.keepTime()
-	return &w.links, nil
+	return &s.links, nil
 }
 
-func (v *instance) start(w *wiring, observe func(wall.Observation)) (err error) {
-	v.orders, err = newOrders(w.orders)
-	err = errors.Join(err, jail.Configure(v.monitor, &w.monitor, &w.monitorParcel))
-	if err == nil {
-		err = jail.Configure(v.files, &w.files, &w.filesParcel)
+func (v *instance) start(s *settings, observe func(wall.Observation)) (err error) {
+	v.Go(func() error { v.console.follow(s.console); return nil })
+	if v.orders, err = newOrders(s.orders); err != nil {
+		return err
 	}
-	w.closeParcels()
-	if err == nil {
-		// The file servers first: if they fail, the monitor's error is only an echo.
-		err = jail.AwaitReady(v.files, v.monitor)
-	}
-	if err != nil {
+	// A jail that cannot take its settings has ended, and AwaitReady says why.
+	_, _ = jail.Configure(v.files, &s.files), jail.Configure(v.monitor, &s.monitor)
+	if err := v.AwaitReady(); err != nil {
 		return err
 	}
 	if err := v.awaitKernel(); err != nil {
 		return err
 	}
-	stream, in, err := v.orders.boot(&w.machine, v.saved)
+	stream, in, err := v.orders.boot(&s.machine, v.saved)
 	if errors.Is(err, errSilent) {
 		return v.lastWords()
 	} else if err != nil {
 		return err
 	}
-	v.readers.Go(func() { v.listen(in, stream, observe) })
+	v.Go(func() error {
+		defer stream.Close()
+		return wall.Relay(in, observe)
+	})
 	return nil
 }
 
@@ -150,23 +133,15 @@ func (v *instance) awaitKernel() error {
 	return nil
 }
 
-// listen passes on observations. Nonsense ends the run.
-func (v *instance) listen(source io.Reader, closer io.Closer, observe func(wall.Observation)) {
-	defer closer.Close()
-	if err := wall.Relay(source, observe); err != nil {
-		v.alarm.Raise(err)
-	}
-}
-
 func (v *instance) awaitEnd() {
 	defer close(v.ended)
 	switch cause, err := v.orders.ask(vm.Await); {
 	case err != nil:
-		v.alarm.Raise(v.lastWords())
+		v.Fail(v.lastWords())
 	case cause == vm.OutOfMemory:
-		v.alarm.Raise(isolation.ErrOutOfMemory)
+		v.Fail(isolation.ErrOutOfMemory)
 	default:
-		v.alarm.Raise(fmt.Errorf("the machine says: %s", cause))
+		v.Fail(fmt.Errorf("the machine says: %s", cause))
 	}
 }
 
@@ -195,24 +170,17 @@ func (v *instance) Save(ctx context.Context, files io.Writer, _ [wall.MemoryPart
 	return nil, v.orders.saveRoot(ctx, files, v.rootSize)
 }
 
-func (v *instance) Broken() <-chan error { return v.alarm.C }
-
 func (v *instance) Destroy(ctx context.Context) {
-	v.alarm.Disarm()
+	v.ExpectEnd()
 	if v.ended != nil {
 		select {
 		case <-v.ended:
 		case <-ctx.Done():
 		}
 	}
-	v.monitor.Kill()
-	v.files.Destroy()
-	v.monitor.Destroy()
-	v.readers.Wait()
+	v.Stop()
 	if v.orders != nil {
 		v.orders.session.Close()
 	}
-	if v.saved != nil {
-		v.saved.Close()
-	}
+	v.saved.Close() // harmless if nil
 }

@@ -2,10 +2,12 @@ package wasm
 
 import (
 	"errors"
-	"fmt"
 	"io"
+	"os"
 	"sync"
 	"syscall"
+
+	"github.com/glassroom-sandbox/glassroom/internal/guest/child"
 
 	"golang.org/x/sys/unix"
 
@@ -17,9 +19,10 @@ import (
 
 // process is the module, seen from the host.
 type process struct {
-	wall  *instance
-	stdio *stdio
-	gone  chan struct{} // closed when the jail is, and the exit is recorded
+	wall      *instance
+	stdio     *child.Stdio
+	delivered sync.WaitGroup
+	gone      chan struct{} // closed when the jail is, and the exit is recorded
 
 	ending sync.Once
 	status int // set in ending, like lost
@@ -33,30 +36,36 @@ func (w *instance) start(cmd control.Command, streams control.Streams) (control.
 	if w.used.Swap(true) {
 		return nil, errOneModule
 	}
-	ends, err := openStdio(cmd)
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
-		return nil, fmt.Errorf("connecting the module's streams: %w", err)
+		return nil, err
 	}
-	err = w.order(cmd, ends.theirs[:])
-	ends.closeTheirs()
+	defer null.Close()
+	// The module gets pipes and a terminal made for it, and never a descriptor of the caller.
+	ends, err := child.OpenStdio(cmd, int(null.Fd()))
 	if err != nil {
-		ends.closeOurs()
+		return nil, err
+	}
+	err = w.load(cmd, int(ends.ChildEnds[0]), int(ends.ChildEnds[1]), int(ends.ChildEnds[2]))
+	ends.CloseChildEnds()
+	if err != nil {
+		ends.Close()
 		return nil, err
 	}
 	p := &process{wall: w, stdio: ends, gone: make(chan struct{})}
 	w.module.Store(p)
-	ends.relay(streams, func(sig syscall.Signal) { p.end(128 + int(sig)) })
+	p.relay(streams)
 	// Compiling comes after the answer, so that it counts against the time limit.
-	go p.tend()
+	go p.await()
 	return p, nil
 }
 
-// order has the jail find the module.
-func (w *instance) order(cmd control.Command, streams []int) error {
+// load has the jail find the module.
+func (w *instance) load(cmd control.Command, streams ...int) error {
 	if w.jail.Send(0, streams...) != nil {
 		return w.jail.Cause()
 	}
-	if err := jail.Configure(w.jail, &cmd, &setup.Parcel{}); err != nil {
+	if err := jail.Configure(w.jail, &cmd); err != nil {
 		return err
 	}
 	status, err := w.jail.RecvByte()
@@ -65,11 +74,11 @@ func (w *instance) order(cmd control.Command, streams []int) error {
 	} else if status == 0 {
 		return nil
 	}
-	w.alarm.Disarm()
+	w.ExpectEnd()
 	return &control.Refusal{Status: int(status), Reason: w.jail.Cause().Error()}
 }
 
-func (p *process) tend() {
+func (p *process) await() {
 	w := p.wall
 	defer close(p.gone)
 	w.exchangeCode()
@@ -79,7 +88,7 @@ func (p *process) tend() {
 	p.ending.Do(func() { p.lost = true })
 	w.jail.Kill()
 	<-w.jail.Done()
-	w.reporting.Wait()
+	w.AwaitReaders()
 	if !p.lost {
 		w.observe(wall.Observation{Action: wall.Exit, PID: setup.ModulePID, Status: p.status, Count: 1})
 	}
@@ -106,7 +115,7 @@ func (w *instance) exchangeCode() {
 func (p *process) end(status int) {
 	p.ending.Do(func() {
 		p.status = status
-		p.wall.alarm.Disarm()
+		p.wall.ExpectEnd()
 		p.wall.jail.Kill()
 	})
 }
@@ -128,8 +137,8 @@ func (p *process) Resize(int, int) error { return nil }
 
 func (p *process) Wait() (int, error) {
 	<-p.gone
-	p.stdio.delivered.Wait()
-	p.stdio.closeOurs()
+	p.delivered.Wait()
+	p.stdio.Close()
 	if p.lost {
 		return 0, p.wall.jail.Cause()
 	}

@@ -9,7 +9,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -21,38 +20,30 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
-	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
 )
 
 var errOneModule = errclass.Unsupported("a wasm sandbox runs one module and nothing else; start another run, or use `isolation: gvisor`")
 
 type instance struct {
+	*jail.Group
 	jail  *jail.Process
-	alarm *jail.Alarm
 	cache Cache
 
 	observe   func(wall.Observation)
 	code      *os.File
 	questions *os.File
-	reporting sync.WaitGroup
 	used      atomic.Bool
 	module    atomic.Pointer[process]
 }
 
 // Launch starts a module's jail.
 func Launch(options isolation.Options, cache Cache) (isolation.Instance, error) {
-	owner, err := jail.NewIdentity()
+	g, err := jail.Launch(options, helper.Wasm)
 	if err != nil {
 		return nil, err
 	}
-	w := &instance{alarm: jail.NewAlarm(), cache: cache}
-	if w.jail, err = jail.Start(helper.Wasm, owner, options); err != nil {
-		return nil, err
-	}
-	return w, nil
+	return &instance{Group: g, jail: g.Jails[0], cache: cache}, nil
 }
-
-func (w *instance) PIDs() []int { return []int{w.jail.PID()} }
 
 // Boot gives no Links.Packets, as the sandbox has no network.
 func (w *instance) Boot(ctx context.Context, spec *wall.Spec, observe func(wall.Observation)) (*isolation.Links, error) {
@@ -78,78 +69,54 @@ func (w *instance) Boot(ctx context.Context, spec *wall.Spec, observe func(wall.
 			go w.answer(stream)
 		}
 	}()
-	w.alarm.Watch(w.jail)
+	w.Watch(w.jail)
 	return &isolation.Links{Control: near}, nil
 }
 
-func (w *instance) build(spec *wall.Spec) error {
-	var parcel setup.Parcel
-	defer parcel.Close()
+func (w *instance) build(spec *wall.Spec) (err error) {
 	defer w.jail.Owner.Close()
-	s := setup.Wasm{Limits: spec.Limits, NoExecScratch: spec.NoExecScratch, WatchReads: spec.WatchReads, Shares: make([]setup.Share, len(spec.Shares))}
-
-	reports, theirs, err := setup.SocketPair(unix.SOCK_STREAM)
-	if err != nil {
-		return err
-	}
-	s.Reports = parcel.Add(theirs)
-	w.reporting.Go(func() { w.listen(reports) })
-	if w.code, theirs, err = setup.SocketPair(unix.SOCK_STREAM); err != nil {
-		return err
-	}
-	s.Code = parcel.Add(theirs)
-
+	s := setup.Wasm{Limits: spec.Limits, NoExecScratch: spec.NoExecScratch, WatchReads: spec.WatchReads}
+	var reports *os.File
+	reports, s.Reports = w.Socket(w.jail, unix.SOCK_STREAM)
+	w.code, s.Code = w.Socket(w.jail, unix.SOCK_STREAM)
 	if len(spec.Judged()) > 0 {
-		if w.questions, theirs, err = setup.SocketPair(unix.SOCK_SEQPACKET); err != nil {
-			return err
-		}
-		s.Questions = parcel.Add(theirs)
+		w.questions, s.Questions = w.Socket(w.jail, unix.SOCK_SEQPACKET)
 	}
-	if err := overlay.Prepare(spec); err != nil {
-		return err
+	s.Root, s.Shares, err = w.jail.Mounts(spec)
+	if w.OK(err); w.Err() != nil {
+		return w.Err()
 	}
-
-	if s.Root, err = w.jail.Root(&parcel, &spec.Root); err != nil {
-		return err
-	}
-	for i := range s.Shares {
-		if s.Shares[i], err = w.jail.Share(&parcel, spec.Shares[i]); err != nil {
-			return err
-		}
-	}
-	if err := jail.Configure(w.jail, &s, &parcel); err != nil {
+	w.endWith(func() error {
+		defer reports.Close()
+		return wall.Relay(reports, w.observe)
+	})
+	if err := jail.Configure(w.jail, &s); err != nil {
 		return err
 	}
 	overlays, err := w.jail.ReceiveOverlays(spec)
 	if err != nil {
 		return err
 	}
-	w.reporting.Go(func() { w.follow(overlays) })
-	if _, err := w.jail.RecvByte(); err != nil {
-		return w.jail.Cause()
-	}
-	return nil
-}
-
-// listen passes on observations. A module that is no longer watched is ended.
-func (w *instance) listen(reports *os.File) {
-	defer reports.Close()
-	defer w.jail.Kill()
-	if err := wall.Relay(reports, w.observe); err != nil {
-		w.alarm.Raise(err)
-	}
-}
-
-// follow keeps the overlays in step with the host. A module whose overlays cannot be is ended.
-func (w *instance) follow(overlays *overlay.Set) {
-	defer overlays.Close()
 	if w.questions == nil {
-		return
+		overlays.Close()
+	} else {
+		w.endWith(func() error {
+			defer overlays.Close()
+			return serveQuestions(w.questions, overlays)
+		})
 	}
-	defer w.jail.Kill()
-	if err := serveQuestions(w.questions, overlays); err != nil {
-		w.alarm.Raise(err)
-	}
+	return w.AwaitReady()
+}
+
+// endWith runs a reader without which the module may not go on.
+func (w *instance) endWith(read func() error) {
+	w.Go(func() error {
+		if err := read(); err != nil {
+			w.Fail(err)
+		}
+		w.Kill()
+		return nil
+	})
 }
 
 // answer does what a guest init would. A lost answer means that the run has ended.
@@ -188,13 +155,9 @@ func (w *instance) SaveRoot(io.Writer) error {
 	return fmt.Errorf("keeping a wasm sandbox's root: %w", errors.ErrUnsupported)
 }
 
-func (w *instance) Broken() <-chan error { return w.alarm.C }
-
 // Destroy need not wait for the module, whose runtime holds back no write.
 func (w *instance) Destroy(context.Context) {
-	w.alarm.Disarm()
-	w.jail.Destroy()
-	w.reporting.Wait()
+	w.Stop()
 	if module := w.module.Load(); module != nil {
 		<-module.gone
 	}

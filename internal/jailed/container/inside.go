@@ -53,6 +53,10 @@ func inside(jail *jailed.Jail) error {
 	if err := jail.SendOverlays(s.Shares); err != nil {
 		return err
 	}
+	program, err := jailed.Receive[[]unix.SockFilter](jail)
+	if err != nil {
+		return err
+	}
 	// A netlink socket answers for the namespace that made it. Without the
 	// kernel's support for it, no socket in a host folder can be reached.
 	diagnostics, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
@@ -70,7 +74,7 @@ func inside(jail *jailed.Jail) error {
 		return err
 	}
 	// From here on every open waits for the supervisor, so this comes last.
-	listener, err := installFilter(s.Filter)
+	listener, err := installFilter(*program)
 	if err != nil {
 		return err
 	}

@@ -77,19 +77,16 @@ func buildRoot(jail *jailed.Jail, s *setup.Monitor) error {
 	if err != nil {
 		return err
 	}
-	var placements []jailed.Placement
-	devices := []string{"/dev/null", "/dev/urandom"}
+	devices := []string{"null", "urandom"}
+	if s.UseKVM && s.OwnKVM == 0 {
+		devices = append(devices, "kvm")
+	}
+	placements, err := jailed.Devices(devices...)
+	if err != nil {
+		return err
+	}
 	if s.OwnKVM != 0 {
 		placements = append(placements, jailed.Placement{Mount: fsmount.Mount(jail.FD(s.OwnKVM)), Target: "/dev"})
-	} else if s.UseKVM {
-		devices = append(devices, setup.KVM)
-	}
-	for _, device := range devices {
-		mount, err := fsmount.Clone(device)
-		if err != nil {
-			return err
-		}
-		placements = append(placements, jailed.Placement{Mount: mount, Target: device})
 	}
 	if err := builder.Enter(placements); err != nil {
 		return err

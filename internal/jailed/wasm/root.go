@@ -14,13 +14,9 @@ func buildRoot(jail *jailed.Jail, s *setup.Wasm) (*workshop, error) {
 	if err != nil {
 		return nil, err
 	}
-	var placements []jailed.Placement
-	for _, device := range []string{"/dev/null", "/dev/zero", "/dev/urandom"} {
-		mount, err := fsmount.Clone(device)
-		if err != nil {
-			return nil, err
-		}
-		placements = append(placements, jailed.Placement{Mount: mount, Target: device})
+	placements, err := jailed.Devices("null", "zero", "urandom")
+	if err != nil {
+		return nil, err
 	}
 	for _, folder := range wall.ScratchFolders {
 		mount, err := fsmount.Tmpfs(s.Limits.Scratch, "1777", fsmount.NoExec)

@@ -6,14 +6,13 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
-// Container is what a container's jail is told.
+// Container is what a container's jail is told. Its seccomp filter follows, as a []unix.SockFilter.
 type Container struct {
 	Root          Root
 	Shares        []Share
 	NoExecScratch bool
 	Commands      wall.Commands
 	Limits        wall.Limits
-	Filter        []unix.SockFilter
 	Control       FD
 	// CPUs is the host's description of its processors, which runtimes read.
 	CPUs Source

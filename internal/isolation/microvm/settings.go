@@ -45,61 +45,56 @@ func Board(emulate bool, cpus int, memory int64) qemu.Machine {
 	return m
 }
 
-// wiring is the settings of both jails and of the machine, and what joins them to the supervisor.
-type wiring struct {
-	jail.Wires
-	monitor                    setup.Monitor
-	files                      setup.Files
-	machine                    vm.Settings
-	monitorParcel, filesParcel setup.Parcel
+// settings are those of both jails and of the machine, with the supervisor's ends of what leads to them.
+type settings struct {
+	monitor setup.Monitor
+	files   setup.Files
+	machine vm.Settings
 
-	links                         isolation.Links
-	orders, console, observations *os.File
+	links           isolation.Links
+	orders, console *os.File
 }
 
-func (v *instance) wire(ctx context.Context, spec *wall.Spec) (*wiring, error) {
+// plan leaves its errors in v.Err.
+func (v *instance) plan(ctx context.Context, spec *wall.Spec, observe func(wall.Observation)) *settings {
 	defer v.files.Owner.Close()
 	image, err := v.kernels.Image(filepath.Join(v.files.Options.State, bootimage.CacheFolder))
-	if err != nil {
-		return nil, err
+	if !v.OK(err) {
+		return nil
 	}
-	w := &wiring{links: isolation.Links{Framing: netplan.Ethernet}}
+	s := &settings{links: isolation.Links{Framing: netplan.Ethernet}}
 	m := Board(v.Emulate, spec.Limits.CPUs, spec.Limits.Memory)
 	m.Kernel, m.Initramfs, m.Disk = "/boot/kernel", "/boot/initramfs", spec.Ephemeral
-	if w.monitor.UseKVM = !v.Emulate; w.monitor.UseKVM && v.monitor.Owner.Spare {
-		if devices, err := ownKVM(v.monitor.Owner); w.OK(err) {
-			w.monitor.OwnKVM = w.monitorParcel.Add(devices)
+	if s.monitor.UseKVM = !v.Emulate; s.monitor.UseKVM && v.monitor.Owner.Spare {
+		if devices, err := ownKVM(v.monitor.Owner); v.OK(err) {
+			s.monitor.OwnKVM = v.monitor.Parcel.Add(devices)
 		}
 	}
-	w.monitor.Argv = append([]string{v.program.Path}, m.Args()...)
+	s.monitor.Argv = append([]string{v.program.Path}, m.Args()...)
 	root := rootFor(v.program)
 	root.Binds = append(root.Binds,
 		rootfs.Bind{Source: image.Kernel, Target: m.Kernel, Personal: true}, rootfs.Bind{Source: image.Initramfs, Target: m.Initramfs, Personal: true})
-	w.monitor.Root, err = v.monitor.Root(&w.monitorParcel, root)
-	w.OK(err)
+	s.monitor.Root, err = v.monitor.Root(root)
+	v.OK(err)
 
-	if program, err := helper.Machine.Open(v.files.Options.State); w.OK(err) {
-		w.monitor.Program = w.monitorParcel.Add(program.File)
+	if program, err := helper.Machine.Open(v.files.Options.State); v.OK(err) {
+		s.monitor.Program = v.monitor.Parcel.Add(program.File)
 	}
 
 	// In the order of QEMU's descriptors.
-	w.monitor.Passed = make([]setup.FD, 1+vm.Ports)
-	w.links.Packets, w.monitor.Passed[0] = w.Socket(&w.monitorParcel, unix.SOCK_DGRAM)
-	w.orders, w.monitor.Passed[vm.OrdersPort] = w.Socket(&w.monitorParcel, unix.SOCK_STREAM)
-	w.links.Control, w.monitor.Passed[vm.ControlPort] = w.Socket(&w.monitorParcel, unix.SOCK_STREAM)
+	s.monitor.Passed = make([]setup.FD, 1+vm.Ports)
+	s.links.Packets, s.monitor.Passed[0] = v.Socket(v.monitor, unix.SOCK_DGRAM)
+	s.orders, s.monitor.Passed[vm.OrdersPort] = v.Socket(v.monitor, unix.SOCK_STREAM)
+	s.links.Control, s.monitor.Passed[vm.ControlPort] = v.Socket(v.monitor, unix.SOCK_STREAM)
 	if spec.Ephemeral {
-		if disk, err := newDisk(ctx, spec); w.OK(err) {
-			w.monitor.Passed = append(w.monitor.Passed, w.monitorParcel.Add(disk))
+		if disk, err := newDisk(ctx, spec); v.OK(err) {
+			s.monitor.Passed = append(s.monitor.Passed, v.monitor.Parcel.Add(disk))
 		}
 	}
-	w.console, w.monitor.Console = w.Pipe(&w.monitorParcel)
-	w.observations, w.files.Observations = w.Pipe(&w.filesParcel)
-	w.mounts(v.files, spec)
-	if err := w.Err(); err != nil {
-		w.closeParcels()
-		return nil, err
-	}
-	return w, nil
+	s.console, s.monitor.Console = v.Pipe(v.monitor)
+	s.files.Observations = v.Observe(v.files, observe)
+	v.planMounts(s, spec)
+	return s
 }
 
 // rootFor shows a program what it needs of the host.
@@ -118,13 +113,13 @@ func rootFor(program qemu.Program) *rootfs.Plan {
 	return &plan
 }
 
-func (w *wiring) mounts(files *jail.Process, spec *wall.Spec) {
-	trees, err := gofer.Plan(&w.files, files, &w.filesParcel, &w.monitorParcel, spec)
-	if !w.OK(err) {
+func (v *instance) planMounts(s *settings, spec *wall.Spec) {
+	trees, err := gofer.Plan(&s.files, v.files, v.monitor, spec)
+	if !v.OK(err) {
 		return
 	}
 	for _, folder := range slices.Concat(setup.SystemFolders, wall.ScratchFolders, []string{spec.Root.Home}) {
-		w.files.MountPoints = append(w.files.MountPoints, setup.MountPoint{Path: folder})
+		s.files.MountPoints = append(s.files.MountPoints, setup.MountPoint{Path: folder})
 	}
 	var mounts []setup.NestedMount
 	for i, tree := range trees {
@@ -132,17 +127,17 @@ func (w *wiring) mounts(files *jail.Process, spec *wall.Spec) {
 		if share := tree.Share; share != nil {
 			shown.Volatile, shown.MountPoints = !share.Scratch, mountPointsIn(tree, trees)
 			info, err := os.Stat(share.Source)
-			w.files.MountPoints = append(w.files.MountPoints, setup.MountPoint{Path: share.Target, File: err == nil && !info.IsDir()})
+			s.files.MountPoints = append(s.files.MountPoints, setup.MountPoint{Path: share.Target, File: err == nil && !info.IsDir()})
 		} else if spec.AsRoot {
 			shown.Owners.Kept = 0
 		}
-		w.monitor.Trees = append(w.monitor.Trees, shown)
+		s.monitor.Trees = append(s.monitor.Trees, shown)
 		mounts = append(mounts, setup.NestedMount{
 			Source: vm.Shared + "/" + strconv.Itoa(i), Target: tree.Target, ReadOnly: tree.ReadOnly, NoExec: tree.NoExec,
 		})
 	}
-	if nest, err := container.PlanNest(spec, mounts); w.OK(err) {
-		w.machine.Nest = *nest
+	if nest, err := container.PlanNest(spec, mounts); v.OK(err) {
+		s.machine.Nest = *nest
 	}
 }
 
@@ -154,9 +149,4 @@ func mountPointsIn(outer gofer.Tree, trees []gofer.Tree) (paths []string) {
 		}
 	}
 	return paths
-}
-
-func (w *wiring) closeParcels() {
-	w.monitorParcel.Close()
-	w.filesParcel.Close()
 }
