@@ -2,10 +2,12 @@ package local
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/egress"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/runner"
@@ -152,20 +154,25 @@ func (s *sandbox) destroy(reason string) {
 	s.stopTimer()
 	cause := reason
 	if s.run != nil {
-		result := s.run.End(reason)
-		reason, cause = result.Reason, runner.CauseForClient(result.Status, result.Reason)
-		b.releaseRunning(s.owner)
-	} else {
-		b.discard(b.path("paused", s.id))
-		b.addStored(s.owner, -1)
-		s.unreserve()
-		s.noteInLastRun(reason)
+		s.run.Kill(reason)
+		ended, _ := errors.AsType[*glassroom.EndedError](s.run.Err()) // it may have ended earlier, for another reason
+		reason, cause = ended.Reason, runner.CauseForClient(ended.Status, ended.Reason)
 	}
+	// Clients stop seeing it now, and not once it has been cleaned up.
 	b.endings.add(s.id, ending{s.owner, cause})
 	b.mu.Lock()
 	delete(b.sandboxes, s.id)
 	b.mu.Unlock()
 	b.config.Notice(fmt.Sprintf("sandbox %s has ended: %s", s.id, reason))
+	if s.run != nil {
+		s.run.End(reason)
+		b.releaseRunning(s.owner)
+		return
+	}
+	b.discard(b.path("paused", s.id))
+	b.addStored(s.owner, -1)
+	s.unreserve()
+	s.noteInLastRun(reason)
 }
 
 func (s *sandbox) SetTimeout(_ context.Context, timeout time.Duration, onlyLater bool) error {
