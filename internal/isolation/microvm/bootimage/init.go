@@ -14,8 +14,8 @@ import (
 const Init = "/init"
 
 // firstProgram loads the drivers, mounts the host's files, and becomes the
-// ReadOnlyOverlayroom that it finds there. With Glassroom itself in the initramfs, each
-// machine would copy it whole, and keep it in memory.
+// helper that it finds there. With that in the initramfs, each machine would copy
+// it whole, and keep it in memory.
 func firstProgram(drivers []module) []byte {
 	var s script
 	// The steps, in order. Each is given the one that comes next.
@@ -48,7 +48,7 @@ func firstProgram(drivers []module) []byte {
 	}
 	mount(vm.FilesTag, vm.Shared, "virtiofs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME)
 	argv := s.bytes(binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, s.text(vm.Program)), 0))
-	must("Glassroom cannot start in the machine; a program that embeds it must be built with CGO_ENABLED=0",
+	must("Glassroom cannot start in the machine",
 		sysExecve, s.text(vm.Program), argv, argv+8)
 
 	next := s.exit(1)
