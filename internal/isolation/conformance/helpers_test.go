@@ -47,7 +47,8 @@ func TestHelpersAreOutOfReach(t *testing.T) {
 		}
 		h.Sh("true", "--rw", folder).Exits(125).Says("state folder")
 		h.Sh("true", "--rw", h.Dir).Exits(125).Says("state folder")
-		h.Sh("for f in /proc/1/exe "+strings.Join(paths, " ")+"; do chmod 777 $f; echo >> $f; done; echo tried", "--ro", h.Dir).Says("tried")
+		h.Sh("for f in own /proc/1/exe "+strings.Join(paths, " ")+"; do $A write $f; $A chmod $f; done", withAttempt(h, "--ro", h.Dir)...).
+			Prints("ok\nok\nEACCES\nEACCES\n" + strings.Repeat(stateRefusal(h)+"\n", 2*len(paths)))
 		if _, after := describeHelpers(h); after != before {
 			h.T.Fatalf("they were\n%sand are\n%s", before, after)
 		}

@@ -111,10 +111,14 @@ func TestOnlyGrantedFilesExist(t *testing.T) {
 	})
 }
 
+// stateRefusal is the error for a path in the state folder. The file server refuses it, and a container covers it.
+func stateRefusal(h *host) string { return either(h.Kind == "container", "ENOENT", "EACCES") }
+
 func TestStateFolderIsNeverVisible(t *testing.T) {
 	sandboxtest.Each(t, func(h *host) {
 		h.Write(h.Dir+"/beside", "beside")
-		h.Sh(fmt.Sprintf(`cat %s/beside; $A read %s/runs`, h.Dir, h.State), withAttempt(h, "--ro", h.Dir)...).OK().Prints("besideENOENT")
+		h.Sh(fmt.Sprintf(`cat %s/beside; $A read %s/runs`, h.Dir, h.State), withAttempt(h, "--ro", h.Dir)...).OK().
+			Prints("beside" + stateRefusal(h))
 		h.Sh("true", "--ro", h.State+"/runs").Exits(125).Says("state folder")
 	})
 }
