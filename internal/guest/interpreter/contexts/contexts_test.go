@@ -181,12 +181,12 @@ func TestRefusals(t *testing.T) {
 		t.Errorf("one context too many: %v", err)
 	}
 	for want, request := range map[string]Request{
-		"over 4 MiB":         {Code: strings.Repeat("x", MaxCode+1)},
-		"cannot contain a NUL":  {Code: "\x00"},
-		"has a NUL":        {Env: map[string]string{"A": "\x00"}},
-		`"a b" cannot be`:    {Env: map[string]string{"a b": ""}},
-		`"1a" cannot be`:     {Env: map[string]string{"1a": ""}},
-		`"" cannot be the n`: {Env: map[string]string{"": ""}},
+		"over 4 MiB":           {Code: strings.Repeat("x", MaxCode+1)},
+		"cannot contain a NUL": {Code: "\x00"},
+		"has a NUL":            {Env: map[string]string{"A": "\x00"}},
+		`"a b" cannot be`:      {Env: map[string]string{"a b": ""}},
+		`"1a" cannot be`:       {Env: map[string]string{"1a": ""}},
+		`"" cannot be the n`:   {Env: map[string]string{"": ""}},
 	} {
 		if _, err := c.Execute(t.Context(), request, nil); !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
