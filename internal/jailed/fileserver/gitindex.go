@@ -27,7 +27,7 @@ func (v *hider) tracked(p string) bool {
 		return false
 	}
 	for tree := p; tree != ""; {
-		tree = tree[:max(strings.LastIndexByte(tree, '/'), 0)]
+		tree = subpath.Parent(tree)
 		index, ok := v.indexes[tree]
 		if !ok {
 			index = v.readIndex(tree)

@@ -9,6 +9,7 @@
 package kernelfs
 
 import (
+	"cmp"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -167,9 +168,7 @@ func (fs *filesystem) Sync(ctx context.Context) (err error) {
 	fs.begin()
 	defer fs.end(ctx)
 	for _, in := range fs.inodes {
-		if failed := in.flush(ctx); err == nil {
-			err = failed
-		}
+		err = cmp.Or(err, in.flush(ctx))
 	}
 	return err
 }

@@ -1,6 +1,8 @@
 package kernelfs
 
 import (
+	"cmp"
+
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/context"
@@ -91,12 +93,7 @@ func (m *move) check(ctx context.Context, rp *vfs.ResolvingPath, sourceMustBeDir
 			checks = append(checks, moved.permits(creds, vfs.MayWrite))
 		}
 	}
-	for _, err := range checks {
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return cmp.Or(checks...)
 }
 
 func (m *move) checkTarget() error {
@@ -149,16 +146,12 @@ func (m *move) carryOut(ctx context.Context, system *vfs.VirtualFilesystem) erro
 		return nil
 	}
 	fs.releaseLater(system.CommitRenameReplaceDentry(ctx, &handle, &source.vfsd, replaced))
-	source.arriveOver(target, m.to, m.name)
+	if target != nil {
+		target.deleted()
+	}
+	source.arrive(m.to, m.name)
 	from.markAbsent(oldName)
 	return nil
-}
-
-func (d *dentry) arriveOver(replaced, to *dentry, name string) {
-	if replaced != nil {
-		replaced.deleted()
-	}
-	d.arrive(to, name)
 }
 
 // arrive gives a dentry that has been unlinked its new name.
