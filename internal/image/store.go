@@ -175,11 +175,7 @@ type lockedImage struct {
 }
 
 func (s *Store) lockImage(ctx context.Context, text string) (*lockedImage, error) {
-	names, err := s.names()
-	if err != nil {
-		return nil, err
-	}
-	digest, _, err := s.find(text, names)
+	digest, err := s.Digest(text)
 	if err != nil {
 		return nil, err
 	}

@@ -1,13 +1,13 @@
 package store
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -28,12 +28,7 @@ func (s *Store) folderIndex(folder string) string {
 }
 
 // place is the folder that a run belongs to.
-func (i Info) place() string {
-	if i.Project != "" {
-		return i.Project
-	}
-	return i.Folder
-}
+func (i Info) place() string { return cmp.Or(i.Project, i.Folder) }
 
 func (r *Run) liveMarker() string { return r.store.Path("live", r.ID) }
 
@@ -164,13 +159,8 @@ func (r *Run) leaveSets(info Info) {
 	_ = os.Remove(r.setMarker(setHomes, info))
 }
 
-// Unapplied returns the ids of a project's finished runs that have unapplied
-// changes, newest first. It reads none of them.
-func (s *Store) Unapplied(project string) ([]string, error) {
-	return s.LatestUnapplied(project, math.MaxInt)
-}
-
-// LatestUnapplied is Unapplied, for no more than most runs.
+// LatestUnapplied returns the ids of a project's finished runs that have unapplied
+// changes, newest first, and no more than most. It reads none of them.
 func (s *Store) LatestUnapplied(project string, most int) ([]string, error) {
 	markers, err := readNames(filepath.Join(s.folderIndex(project), setUnapplied))
 	var ids []string

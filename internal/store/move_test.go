@@ -72,8 +72,8 @@ func TestRunsFollowAMove(t *testing.T) {
 	wantAt(t, live, to)
 	here, _ := s.indexed(to)
 	there, _ := s.indexed(from)
-	waiting, _ := s.Unapplied(to)
-	stale, _ := s.Unapplied(from)
+	waiting, _ := s.LatestUnapplied(to, 100)
+	stale, _ := s.LatestUnapplied(from, 100)
 	if !slices.Equal(here, []string{done.ID, other.ID, live.ID}) || !slices.Equal(waiting, []string{done.ID}) || len(there)+len(stale) > 0 {
 		t.Errorf("indexed %v and %v, unapplied %v and %v", here, there, waiting, stale)
 	}

@@ -141,7 +141,7 @@ func TestCrashIsSeenAndRecoveredOnce(t *testing.T) {
 	for range 2 {
 		check(t, s.Recover(func(r *Run) error { cleaned = append(cleaned, r.ID); return nil }))
 	}
-	unapplied, _ := s.Unapplied("/p")
+	unapplied, _ := s.LatestUnapplied("/p", 100)
 	running, _ := s.Live()
 	if want := []string{dead.ID}; !slices.Equal(cleaned, want) || !slices.Equal(unapplied, want) || len(running) != 1 || running[0].ID != live.ID {
 		t.Errorf("cleaned %v, unapplied %v, live %v", cleaned, unapplied, running)
@@ -191,7 +191,7 @@ func TestThrowAwayHomes(t *testing.T) {
 		}
 	}
 	check(t, changed.Update(func(info *Info) { info.Changes.State = Applied }))
-	if ids, _ := s.Unapplied("/p"); !exists(changed.HomeDir()) || len(ids) > 0 {
+	if ids, _ := s.LatestUnapplied("/p", 100); !exists(changed.HomeDir()) || len(ids) > 0 {
 		t.Errorf("after apply: unapplied %v, or the home is gone", ids)
 	}
 	if check(t, start(t, s, p).DropOldHomes()); exists(changed.HomeDir()) {

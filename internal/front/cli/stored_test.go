@@ -70,7 +70,8 @@ func TestRunsOfFormat1Open(t *testing.T) {
 
 	newest, err := f.st.Newest(storedProject, nil)
 	f.check(err)
-	if unapplied, err := f.st.Unapplied(storedProject); newest.Info().Name != "sealed" || !slices.Equal(unapplied, []string{newest.ID}) {
+	unapplied, err := f.st.LatestUnapplied(storedProject, 100)
+	if newest.Info().Name != "sealed" || !slices.Equal(unapplied, []string{newest.ID}) {
 		t.Errorf("the newest run is %+v, and the unapplied ones are %v: %v", newest.Info(), unapplied, err)
 	}
 }
