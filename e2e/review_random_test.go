@@ -158,7 +158,7 @@ func checkRandomWork(h *sandboxtest.Host, inside, host string) {
 		reviewExpect(h, "git --no-optional-locks status -s -uno", "")
 	}
 	if want.files != "" && !diverted {
-		if result.Troubled() && slices.ContainsFunc(result.Conflicts, func(n workspace.Notice) bool { return !strings.HasPrefix(n.Path, ".git ") }) {
+		if slices.ContainsFunc(result.Conflicts, func(n workspace.Notice) bool { return !strings.HasPrefix(n.Path, ".git ") }) {
 			h.T.Fatalf("git merges the files cleanly, but %+v", result)
 		}
 		reviewExpect(h, "cp -a . ../after; cd ../after; git fetch -q ../user refs/merged; "+filesAsCommit+"git diff FETCH_HEAD $(files)", "")

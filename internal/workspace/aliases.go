@@ -189,10 +189,7 @@ func under(dir, path string) string {
 
 func settingsAt(path string) gitfile.Config {
 	path, _ = follow(path, os.Readlink)
-	t, err := tree.Open(filepath.Dir(path))
-	if err != nil {
-		return nil
-	}
+	t := tree.Try(filepath.Dir(path))
 	defer t.Close()
 	return readConfig(t, filepath.Base(path))
 }

@@ -56,11 +56,6 @@ type Result struct {
 	Finish  []Finish `json:"finish,omitempty"`
 }
 
-// Troubled reports whether something that was asked for could not be applied.
-func (r Result) Troubled() bool {
-	return len(r.Conflicts)+len(r.Refused) > 0 || len(r.Waiting) > 0 && len(r.Held) == 0
-}
-
 func errBlocked(name string) error {
 	return fmt.Errorf("%s cannot be written, since the project has a file where it needs a folder; move that file away", name)
 }

@@ -53,7 +53,7 @@ func TestConflictsKeepBothVersions(t *testing.T) {
 			before := f.snapshot(true)
 			f.expectPaths("conflicts", f.apply(w, ApplyOptions{}).Conflicts, c.conflicts)
 			f.expect(c.check, c.want)
-			if again := f.apply(w, ApplyOptions{}); again.Troubled() || !again.Applied.Empty() || w.run.HasUnapplied() {
+			if again := f.apply(w, ApplyOptions{}); again.troubled() || !again.Applied.Empty() || w.run.HasUnapplied() {
 				t.Fatalf("a second apply gave %+v", again)
 			}
 			if _, err := w.Undo(false); err != nil && !errors.Is(err, ErrNothingApplied) {
@@ -271,8 +271,13 @@ func TestTheStateFolderIsNeverTouched(t *testing.T) {
 	f.must(err)
 	w := f.start()
 	f.must(layer.MakeWhiteout(unix.AT_FDCWD, w.root(0).Upper+"/d"))
-	if result := f.apply(f.finish(w), ApplyOptions{}); result.Applied != (Summary{Deleted: 1}) || result.Troubled() {
+	if result := f.apply(f.finish(w), ApplyOptions{}); result.Applied != (Summary{Deleted: 1}) || result.troubled() {
 		t.Errorf("%+v", result)
 	}
 	f.expect("ls d", "state")
+}
+
+// troubled reports whether something that was asked for could not be applied.
+func (r Result) troubled() bool {
+	return len(r.Conflicts)+len(r.Refused) > 0 || len(r.Waiting) > 0 && len(r.Held) == 0
 }

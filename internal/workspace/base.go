@@ -28,16 +28,7 @@ type Base struct {
 }
 
 func newBase(record layer.Base) *Base {
-	kind := tree.Special
-	switch record.Mode & unix.S_IFMT {
-	case unix.S_IFREG:
-		kind = tree.File
-	case unix.S_IFDIR:
-		kind = tree.Dir
-	case unix.S_IFLNK:
-		kind = tree.Link
-	}
-	return &Base{kind, record.Mode & 0o7777, record}
+	return &Base{tree.KindOf(record.Mode), record.Mode & 0o7777, record}
 }
 
 // baseFrom makes a base that is not in the layer.

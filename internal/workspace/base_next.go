@@ -35,15 +35,13 @@ func unknownBase(path string) baseSource {
 
 func fromTree(t *tree.Tree, path string, e tree.Entry, withContent bool) baseSource {
 	return func(add func(layer.Base) error) error {
-		record := layer.Base{Path: path, Mode: e.Mode, Size: e.Size, Inode: e.Inode, MTime: e.MTime, CTime: e.CTime}
+		record := layer.Base{Path: path, Mode: e.Kind.Mode() | e.Mode, Size: e.Size, Inode: e.Inode, MTime: e.MTime, CTime: e.CTime}
 		switch e.Kind {
 		case tree.Dir:
-			record.Mode |= unix.S_IFDIR
 		case tree.Link:
-			record.Mode, record.Size = e.Mode|unix.S_IFLNK, int64(len(e.Target))
+			record.Size = int64(len(e.Target))
 			record.Content = layer.ContentOf([]byte(e.Target))
 		case tree.File:
-			record.Mode |= unix.S_IFREG
 			if f, err := t.Open(path); err == nil {
 				defer f.Close()
 				if withContent {

@@ -109,7 +109,7 @@ func (w *Workspace) handOver(run *store.Run, o Options) (*Workspace, error) {
 }
 
 // ready leaves the layer with no more than its unapplied changes and their
-// bases, in the present format. restate rewrites it whatever its format.
+// bases, in the present format. flattenInto rewrites it whatever its format.
 func (w *Workspace) ready(flattenInto bool) error {
 	r, err := w.look()
 	if err != nil {

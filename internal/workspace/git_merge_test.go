@@ -34,7 +34,7 @@ func TestCommitsAreReplayed(t *testing.T) {
 			w := f.runWithBases(c.inside)
 			f.host(c.host)
 			before := f.snapshot(true)
-			if result := f.apply(w, ApplyOptions{}); result.Troubled() || !result.Left.Empty() {
+			if result := f.apply(w, ApplyOptions{}); result.troubled() || !result.Left.Empty() {
 				t.Fatalf("%+v", result)
 			}
 			f.expect("git fsck --strict 2>&1; git --no-optional-locks status -s; "+c.check, c.want)
@@ -260,7 +260,7 @@ func TestWhatGitWouldWriteLaterIsHeld(t *testing.T) {
 				f.expectPaths("held", f.apply(w, ApplyOptions{}).Held, c.held)
 				f.expect("git log -1 --format=%s plain; "+evil+" || test -e .envrc || echo safe", "plain\nsafe")
 			}
-			if result := f.apply(w, ApplyOptions{Risky: true}); result.Troubled() || !result.Left.Empty() {
+			if result := f.apply(w, ApplyOptions{Risky: true}); result.troubled() || !result.Left.Empty() {
 				t.Fatalf("%+v", result)
 			}
 			f.expect("git fsck --no-dangling; git for-each-ref; git status -sb; git stash list", want)
@@ -292,7 +292,7 @@ func TestSettingsThatBothSidesAddMerge(t *testing.T) {
 	f := newFixture(t, repository)
 	w := f.runWithBases("git branch -q --track box main")
 	f.host("git remote add origin https://example.com/x")
-	if result := f.apply(w, ApplyOptions{}); result.Troubled() || !result.Left.Empty() {
+	if result := f.apply(w, ApplyOptions{}); result.troubled() || !result.Left.Empty() {
 		t.Fatalf("%+v", result)
 	}
 	f.expect("git config branch.box.merge; git config remote.origin.url", "refs/heads/main\nhttps://example.com/x")

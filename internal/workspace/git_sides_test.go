@@ -66,7 +66,7 @@ func TestGitByThreeValues(t *testing.T) {
 					t.Fatalf("%+v", result)
 				}
 				f.expect(c.check, c.want)
-				if again := f.apply(w, ApplyOptions{}); again.Troubled() || !again.Applied.Empty() {
+				if again := f.apply(w, ApplyOptions{}); again.troubled() || !again.Applied.Empty() {
 					t.Fatalf("a second apply gave %+v", again)
 				}
 			})
@@ -195,7 +195,7 @@ func TestReftables(t *testing.T) {
 		const state = "git refs verify; git for-each-ref; git stash list; git status -s; git ls-files -s"
 		before := f.host(state)
 		for _, later := range []string{"", "git gc -q", "git branch later; git branch -qD later"} {
-			if result := f.apply(w, ApplyOptions{}); result.Troubled() || result.Commits != 1 {
+			if result := f.apply(w, ApplyOptions{}); result.troubled() || result.Commits != 1 {
 				t.Fatalf("%+v", result)
 			}
 			f.expect(outcome+`; git refs verify; git branch --format='%(refname:short)' | grep -v many | xargs; git stash list --format=%gs

@@ -49,7 +49,7 @@ func TestGitWorkArrives(t *testing.T) {
 				f.inside(w, "set -e; "+script)
 			}
 			want := f.inside(w, state)
-			if result := f.apply(f.finish(w), ApplyOptions{}); result.Troubled() || !result.Left.Empty() {
+			if result := f.apply(f.finish(w), ApplyOptions{}); result.troubled() || !result.Left.Empty() {
 				t.Fatalf("%+v", result)
 			}
 			f.undo(w)
@@ -201,7 +201,7 @@ func TestWorktreesAndSubmodules(t *testing.T) {
 			w := f.run(commit + `; h=$(git rev-parse --git-path hooks); echo "touch ran" > $h/pre-commit; chmod +x $h/pre-commit`)
 			workspacetest.Take(t, f.dir, true).Without("state").Expect(t, "after the run", before)
 			f.host("touch b; git status")
-			if result := f.apply(w, ApplyOptions{}); result.Troubled() || len(result.Held) != 1 || result.Commits != 1 {
+			if result := f.apply(w, ApplyOptions{}); result.troubled() || len(result.Held) != 1 || result.Commits != 1 {
 				t.Fatalf("%+v", result)
 			}
 			f.expect("git fsck; git log -1 --format=%s; git commit -q --allow-empty -m user; git status -s", "box")

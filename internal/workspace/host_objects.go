@@ -61,10 +61,7 @@ func (o *openFiles) pack(idx, data *os.File, hash gitfile.Hash) (*gitfile.Pack, 
 }
 
 func openIn(dir, path string) *os.File {
-	t, err := tree.Open(dir)
-	if err != nil {
-		return nil
-	}
+	t := tree.Try(dir)
 	defer t.Close()
 	f, _ := t.Open(path)
 	return f

@@ -113,11 +113,7 @@ func (v *view) findDeletedOnHost(changes []*Change) {
 			continue
 		}
 		// Build output that both have cleared away is no conflict, unless it was edited in place.
-		if c.Base.is(c.New.Kind) && c.Folded == "" {
-			c.Conflict = conflictDeleted
-			continue
-		}
-		if v.wasCopied(c) {
+		if c.Base.is(c.New.Kind) && c.Folded == "" || v.wasCopied(c) {
 			c.Conflict = conflictDeleted
 		}
 	}

@@ -39,7 +39,7 @@ func TestBothSidesEdit(t *testing.T) {
 				before := f.snapshot(true)
 				f.expectPaths("conflicts", f.apply(w, ApplyOptions{}).Conflicts, c.conflicts)
 				f.expect("exec 2>/dev/null; "+marks, c.want)
-				if again := f.apply(w, ApplyOptions{}); again.Troubled() || !again.Applied.Empty() {
+				if again := f.apply(w, ApplyOptions{}); again.troubled() || !again.Applied.Empty() {
 					t.Fatalf("a second apply gave %+v", again)
 				}
 				f.undo(w)

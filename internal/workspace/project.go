@@ -38,22 +38,18 @@ func (w *Workspace) checkProject() (original bool, err error) {
 // into place, after the layer. A rename changes the folder and its parent, but
 // not its entries.
 func (w *Workspace) projectCameLater() bool {
-	top, err := statFolder(w.projectPath())
-	if err != nil {
-		return true
-	}
+	top, parent := entryIn(w.projectPath(), ""), entryIn(filepath.Dir(w.projectPath()), "")
 	started := w.meta.Started.UnixNano()
-	parent, err := statFolder(filepath.Dir(w.projectPath()))
-	return top.Born > started || top.CTime > started && top.CTime != top.MTime && (err != nil || parent.MTime > started)
+	parentChanged := parent.Kind == tree.None || parent.MTime > started
+	return top.Kind == tree.None || top.Born > started || top.CTime > started && top.CTime != top.MTime && parentChanged
 }
 
-func statFolder(path string) (tree.Entry, error) {
-	t, err := tree.Open(path)
-	if err != nil {
-		return tree.Entry{}, err
-	}
+// entryIn describes a path in a folder. What cannot be seen is not there.
+func entryIn(dir, path string) tree.Entry {
+	t := tree.Try(dir)
 	defer t.Close()
-	return t.Stat("")
+	e, _ := t.Stat(path)
+	return e
 }
 
 // findGitFolder updates the path of the second root, the git folder of a linked
@@ -77,10 +73,8 @@ func (w *Workspace) findGitFolder() error {
 	defer project.Close()
 	// A worktree that was moved by hand still points into the folder that the run shared.
 	shared := string(w.meta.Roots[1].Path)
-	if own, err := ownGitDir(project); err == nil {
-		if subpath.Within(own, shared) {
-			return nil
-		}
+	if own, err := ownGitDir(project); err == nil && subpath.Within(own, shared) {
+		return nil
 	}
 	return fmt.Errorf("run %s shared the git folder %s, to which %s/.git no longer leads; "+
 		"if the repository has moved, run `git worktree repair %[3]s` in it", w.run.ID, shared, roots[0])

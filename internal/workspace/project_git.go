@@ -84,10 +84,7 @@ func (g *projectGit) trackedAt(path string, when int64) bool {
 
 // head returns the commit that is checked out, if that can be read.
 func (t *workTree) head(config gitfile.Config) string {
-	dir, err := tree.Open(t.common)
-	if err != nil {
-		return ""
-	}
+	dir := tree.Try(t.common)
 	defer dir.Close()
 	refs, err := gitfile.OpenRefs(treeFolder{tree: dir}, config)
 	if err != nil {
@@ -129,13 +126,7 @@ func (g *projectGit) mergeDriver(path string) string {
 
 // readIn reads a file of a folder that may not exist.
 func readIn(dir, path string, limit int64) []byte {
-	if dir == "" {
-		return nil
-	}
-	t, err := tree.Open(dir)
-	if err != nil {
-		return nil
-	}
+	t := tree.Try(dir)
 	defer t.Close()
 	data, _ := t.Read(path, limit)
 	return data

@@ -44,7 +44,7 @@ func TestApplyEqualsDirectAndUndoRestores(t *testing.T) {
 			if first := rapid.SampledFrom([]string{"", "a", "a/a", "b"}).Draw(t, "first"); first != "" {
 				f.apply(w, only(first))
 			}
-			if result := f.apply(w, ApplyOptions{}); result.Troubled() || !result.Left.Empty() {
+			if result := f.apply(w, ApplyOptions{}); result.troubled() || !result.Left.Empty() {
 				t.Fatalf("%+v", result)
 			}
 			f.snapshot(false).Expect(t, "after apply", direct.snapshot(false))
@@ -88,7 +88,7 @@ func crashAt(w *Workspace, n int, work func()) (crashed bool) {
 func checkCrashes(t *testing.T, f *fixture, w *Workspace, view, exact func() workspacetest.Snapshot) {
 	original := exact()
 	apply := func() {
-		if result := f.apply(w, ApplyOptions{}); result.Troubled() {
+		if result := f.apply(w, ApplyOptions{}); result.troubled() {
 			t.Fatalf("%+v", result)
 		}
 	}

@@ -188,11 +188,7 @@ func (r *Repo) readCommit(info *gitfile.CommitInfo) (*Commit, error) {
 	}
 	subject, _, _ := strings.Cut(object.Message(), "\n")
 	c := &Commit{ID: info.ID, Subject: strings.Clone(subject[:min(len(subject), maxSubject)]), repo: r}
-	first := ""
-	if len(info.Parents) > 0 {
-		first = info.Parents[0]
-	}
-	if c.files, err = r.diffCommits(first, info.ID); err != nil {
+	if c.files, err = r.diffCommits(info.FirstParent(), info.ID); err != nil {
 		return nil, err
 	}
 	for _, parent := range info.Parents[min(1, len(info.Parents)):] {

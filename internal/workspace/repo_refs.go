@@ -187,11 +187,7 @@ func clashing(names []string, name string) (found []string) {
 	return found
 }
 
-func (ref *Ref) hold(why string) {
-	if ref != nil && ref.Held == "" {
-		ref.Held = why
-	}
-}
+func (ref *Ref) hold(why string) { ref.Held = cmp.Or(ref.Held, why) }
 
 // aside returns the value that Beside gets.
 func (ref *Ref) aside() string { return cmp.Or(ref.repaired, ref.New) }

@@ -35,11 +35,8 @@ func (r *Repo) lineTo(tip string, ends func(id string) bool, pinned map[string]s
 		if l.fixed = cmp.Or(l.fixed, pinned[commit.ID]); r.known(commit.ID) {
 			l.fixed = cmp.Or(l.fixed, "you have some of them on another branch")
 		}
-		if l.commits, l.start = append(l.commits, commit), ""; len(l.commits) > maxReplayed {
+		if l.commits, l.start = append(l.commits, commit), commit.FirstParent(); len(l.commits) > maxReplayed {
 			return l, fmt.Errorf("there are over %d", maxReplayed)
-		}
-		if len(commit.Parents) > 0 {
-			l.start = commit.Parents[0]
 		}
 	}
 	slices.Reverse(l.commits)

@@ -130,7 +130,7 @@ func (r *Repo) holdLosses() {
 
 // conflict has the project keep its value of a ref.
 func (ref *Ref) conflict(why string) {
-	if ref != nil && ref.Conflict == "" {
+	if ref.Conflict == "" {
 		ref.Conflict, ref.Replayed = why, false
 	}
 }

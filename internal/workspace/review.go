@@ -28,9 +28,9 @@ type Part struct {
 type Review struct {
 	Part
 
-	runID string
+	runID  string
+	hiding *judge.Judge
 	// baseIndex is the path of the baseIndexFile.
-	hiding    *judge.Judge
 	baseIndex string
 	views     []*view
 	linked    aliases

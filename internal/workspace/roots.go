@@ -64,14 +64,7 @@ func pointer(t *tree.Tree, name, prefix string) (string, error) {
 	if !ok || path == "" {
 		return "", fmt.Errorf("%s contains no path", name)
 	}
-	return resolve(t.Path, path)
-}
-
-func resolve(base, path string) (string, error) {
-	if !filepath.IsAbs(path) {
-		path = base + "/" + path
-	}
-	return filepath.EvalSymlinks(path)
+	return filepath.EvalSymlinks(under(t.Path, path))
 }
 
 func outsideGitDir(project *tree.Tree) (string, error) {
@@ -99,7 +92,7 @@ func outsideGitDir(project *tree.Tree) (string, error) {
 		path = common
 	} else {
 		worktree := readConfig(dir, "config", "config.worktree").Get("core.worktree")
-		if back, _ := resolve(path, worktree); worktree == "" || back != project.Path {
+		if back, _ := filepath.EvalSymlinks(under(path, worktree)); worktree == "" || back != project.Path {
 			return "", errors.New("its core.worktree setting does not name this folder; set that if the repository is yours")
 		}
 	}

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,6 +10,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
@@ -84,14 +87,10 @@ func walk(root string, visit func(found) bool, closed func(dir string)) error {
 		return err
 	}
 	defer t.Close()
-	var (
-		wg      sync.WaitGroup
-		once    sync.Once
-		failure error
-		enter   func(dir string)
-	)
-	spare := make(chan struct{}, min(runtime.GOMAXPROCS(0), 16))
-	enter = func(dir string) {
+	var group errgroup.Group
+	group.SetLimit(min(runtime.GOMAXPROCS(0), 16))
+	var enter func(dir string) error
+	enter = func(dir string) (failure error) {
 		var entries []fs.DirEntry
 		f, err := t.Open(dir)
 		if err == nil {
@@ -103,24 +102,17 @@ func walk(root string, visit func(found) bool, closed func(dir string)) error {
 		case dir != "" && errors.Is(err, fs.ErrPermission):
 			closed(dir)
 		default:
-			once.Do(func() { failure = fmt.Errorf("look through the workspace: %w", err) })
+			failure = fmt.Errorf("look through the workspace: %w", err)
 		}
 		for _, entry := range entries {
 			next := found{subpath.Join(dir, entry.Name()), kindOf(entry.Type()), int(f.Fd())}
-			if !visit(next) || next.Kind != tree.Dir {
-				continue
-			}
-			select {
-			case spare <- struct{}{}:
-				wg.Go(func() { enter(next.Path); <-spare })
-			default:
-				enter(next.Path)
+			if visit(next) && next.Kind == tree.Dir && !group.TryGo(func() error { return enter(next.Path) }) {
+				failure = cmp.Or(failure, enter(next.Path))
 			}
 		}
+		return failure
 	}
-	enter("")
-	wg.Wait()
-	return failure
+	return cmp.Or(enter(""), group.Wait())
 }
 
 func kindOf(mode fs.FileMode) tree.Kind {

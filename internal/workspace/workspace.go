@@ -270,15 +270,6 @@ func (w *Workspace) remember(projects []*tree.Tree, places []journal.Place) erro
 func (w *Workspace) Has(path string) bool {
 	return slices.ContainsFunc(w.Roots(), func(root Root) bool {
 		rel, inside := subpath.Rel(path, root.Path)
-		return inside && root.contains(rel)
+		return inside && entryIn(root.Upper, rel).Kind != tree.None
 	})
-}
-
-func (r Root) contains(path string) bool {
-	upper, err := tree.Open(r.Upper)
-	if err != nil {
-		return false
-	}
-	defer upper.Close()
-	return upper.Kind(path) != tree.None
 }

@@ -30,10 +30,7 @@ func (w *Workspace) OutsideWorktrees() (paths []string) {
 }
 
 func (r Root) addedWorktrees() (paths []string) {
-	upper, err := tree.Open(r.Upper)
-	if err != nil {
-		return nil
-	}
+	upper := tree.Try(r.Upper)
 	defer upper.Close()
 	for _, dir := range []string{".git/worktrees", "worktrees"} {
 		names, _ := upper.List(dir) // most runs have no such folder
@@ -61,20 +58,13 @@ func (w *Workspace) NoteWorktrees(elsewhere []store.Worktree) error {
 			}
 		}
 	}
-	found = slices.DeleteFunc(found, func(worktree store.Worktree) bool { return worktree.Kept != "" && !w.homeHas(worktree) })
+	found = slices.DeleteFunc(found, func(worktree store.Worktree) bool {
+		return worktree.Kept != "" && entryIn(w.run.HomeOf(worktree), worktree.Kept+"/.git").Kind == tree.None
+	})
 	if slices.Equal(found, info.Worktrees) {
 		return nil
 	}
 	return w.run.Update(func(info *store.Info) { info.Worktrees = found })
-}
-
-func (w *Workspace) homeHas(worktree store.Worktree) bool {
-	home, err := tree.Open(w.run.HomeOf(worktree))
-	if err != nil {
-		return false
-	}
-	defer home.Close()
-	return home.Kind(worktree.Kept+"/.git") != tree.None
 }
 
 // noteWorktreesOfCrash does what the supervisor did not live to, before the home would be dropped.

@@ -2,6 +2,7 @@ package gitfile
 
 import (
 	"bytes"
+	"cmp"
 	"compress/zlib"
 	"errors"
 	"fmt"
@@ -101,6 +102,9 @@ type CommitInfo struct {
 	Parents  []string
 	Time     int64
 }
+
+// FirstParent is empty for a commit that has none.
+func (c *CommitInfo) FirstParent() string { return cmp.Or(c.Parents...) }
 
 // Commit reads a commit.
 func (g *Graph) Commit(id string) (*CommitInfo, error) {

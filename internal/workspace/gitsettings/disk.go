@@ -77,14 +77,7 @@ func readRegular(real string, limit int) ([]byte, error) {
 
 // readText returns a small regular file, or "".
 func readText(name string) string {
-	if !isFile(name) {
-		return ""
-	}
-	real, err := filepath.EvalSymlinks(name)
-	if err != nil {
-		return ""
-	}
-	data, _ := readRegular(real, maxConfigSize)
+	data, _ := project.ReadFile(name, maxConfigSize)
 	return string(data)
 }
 

@@ -1,6 +1,7 @@
 package hide
 
 import (
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -113,7 +114,7 @@ var list = sync.OnceValue(func() *index {
 func (x *index) add(words string, class Class) {
 	for word := range strings.FieldsSeq(words) {
 		p := listed{class: class}
-		folder, name := split(word)
+		folder, name := path.Split(word)
 		if folder != "" {
 			p.folder = "/" + folder
 		}
@@ -131,15 +132,9 @@ func (x *index) add(words string, class Class) {
 	}
 }
 
-// split leaves the slash with the folder.
-func split(path string) (folder, name string) {
-	i := strings.LastIndexByte(path, '/') + 1
-	return path[:i], path[i:]
-}
-
 // ByName classes a file by its path, which may start anywhere. Letter case does not count.
-func ByName(path string) Class {
-	folder, name := split(strings.ToLower(path))
+func ByName(file string) Class {
+	folder, name := path.Split(strings.ToLower(file))
 	if !strings.HasPrefix(folder, "/") {
 		folder = "/" + folder
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"strings"
 	"time"
@@ -133,13 +134,9 @@ func (c *Covers) remove(path string) error {
 	if !c.has(path) {
 		return nil
 	}
-	for _, paths := range []map[string]version{c.files, c.folders} {
-		for other := range paths {
-			if subpath.Within(other, path) {
-				delete(paths, other)
-			}
-		}
-	}
+	within := func(other string, _ version) bool { return subpath.Within(other, path) }
+	maps.DeleteFunc(c.files, within)
+	maps.DeleteFunc(c.folders, within)
 	err := c.root.RemoveAll(path)
 	if err == nil {
 		c.folders[subpath.Parent(path)] = version{}

@@ -1,8 +1,6 @@
 package overlay
 
 import (
-	"slices"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
@@ -26,11 +24,7 @@ func (m *mount) isHidden(path string, isDir bool) bool {
 	return m.isMasked(path) || m.judge.Class(m.hostPath(path), kind) == hide.Always
 }
 
-func (m *mount) isMasked(path string) bool {
-	return slices.ContainsFunc(m.share.Masked, func(masked string) bool {
-		return subpath.Within(path, masked)
-	})
-}
+func (m *mount) isMasked(path string) bool { return subpath.Within(path, m.share.Masked...) }
 
 // examine is quick for the many files whose names say that they are no credential.
 func (m *mount) examine(path string) judge.Verdict {

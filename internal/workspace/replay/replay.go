@@ -29,11 +29,9 @@ func (r *Replayer) Commits(commits []*gitfile.CommitInfo, onto string) (tip stri
 		if err != nil {
 			return "", err
 		}
-		base := ""
-		if len(c.Parents) > 0 {
-			if base, err = r.TreeOf(c.Parents[0]); err != nil {
-				return "", err
-			}
+		base, err := r.TreeOf(c.FirstParent())
+		if err != nil {
+			return "", err
 		}
 		tree, err := r.Trees(base, parent.Tree, c.Tree)
 		if err != nil {

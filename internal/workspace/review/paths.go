@@ -44,9 +44,7 @@ func Read(layer *workspace.Workspace, paths Paths, show func(*workspace.Review, 
 }
 
 func (f Paths) Covers(path string) bool {
-	return len(f) == 0 || slices.ContainsFunc(f, func(dir string) bool {
-		return subpath.Within(path, dir)
-	})
+	return len(f) == 0 || subpath.Within(path, f...)
 }
 
 // Choose returns the chosen part of a review. A path that chooses nothing is an error.

@@ -119,16 +119,8 @@ func mayMatch(path string) bool {
 func match(rules []rule, path string) string {
 	for _, r := range rules {
 		for _, name := range r.names {
-			name, anyStart := strings.CutPrefix(name, "*")
-			for from := 1; ; from++ {
-				i := strings.Index(path[from:], name)
-				if i < 0 {
-					break
-				}
-				from += i
-				if (anyStart || path[from-1] == '/') && path[from+len(name)] == '/' {
-					return r.why
-				}
+			if strings.Contains(path, strings.TrimPrefix("/"+name+"/", "/*")) {
+				return r.why
 			}
 		}
 	}

@@ -66,23 +66,16 @@ const statxMask = unix.STATX_BASIC_STATS | unix.STATX_BTIME
 // entryOf leaves out the target of a link.
 func entryOf(stat *unix.Statx_t) Entry {
 	e := Entry{
-		Kind: Special, Mode: uint32(stat.Mode) & 0o7777, UID: stat.Uid, GID: stat.Gid, Links: stat.Nlink,
+		Kind: KindOf(uint32(stat.Mode)), Mode: uint32(stat.Mode) & 0o7777, UID: stat.Uid, GID: stat.Gid, Links: stat.Nlink,
 		Inode: stat.Ino, MTime: layer.Nanos(stat.Mtime), CTime: layer.Nanos(stat.Ctime),
 	}
 	if stat.Mask&unix.STATX_BTIME != 0 {
 		e.Born = layer.Nanos(stat.Btime)
 	}
-	switch stat.Mode & unix.S_IFMT {
-	case unix.S_IFREG:
-		e.Kind, e.Size = File, int64(stat.Size)
-	case unix.S_IFDIR:
-		e.Kind = Dir
-	case unix.S_IFLNK:
-		e.Kind = Link
-	default:
-		if layer.IsWhiteout(uint32(stat.Mode), unix.Mkdev(stat.Rdev_major, stat.Rdev_minor)) {
-			e.Kind = Whiteout
-		}
+	if e.Kind == File {
+		e.Size = int64(stat.Size)
+	} else if layer.IsWhiteout(uint32(stat.Mode), unix.Mkdev(stat.Rdev_major, stat.Rdev_minor)) {
+		e.Kind = Whiteout
 	}
 	return e
 }
@@ -129,6 +122,16 @@ func (f Folder) Stat(name string) (Entry, error) {
 func (t *Tree) Kind(path string) Kind {
 	e, _ := t.Stat(path)
 	return e.Kind
+}
+
+// KindOf is the reverse of Mode.
+func KindOf(mode uint32) Kind {
+	for _, kind := range [...]Kind{File, Dir, Link} {
+		if kind.Mode() == mode&unix.S_IFMT {
+			return kind
+		}
+	}
+	return Special
 }
 
 // Mode returns the kind as the bits of a file's mode. Those that are rarely told apart give a FIFO's.

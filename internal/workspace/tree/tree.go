@@ -34,6 +34,15 @@ func Open(path string) (*Tree, error) {
 	return &Tree{Path: path, fd: fd}, nil
 }
 
+// Try is Open for callers to whom a folder that cannot be opened is like an empty one.
+// Every use of such a tree fails.
+func Try(path string) *Tree {
+	if t, err := Open(path); err == nil {
+		return t
+	}
+	return &Tree{Path: path, fd: rawfs.None}
+}
+
 // Close releases the folder.
 func (t *Tree) Close() { unix.Close(t.fd) }
 

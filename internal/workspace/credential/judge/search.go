@@ -3,10 +3,10 @@ package judge
 import (
 	"path"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 )
 
@@ -53,30 +53,20 @@ func (j *Judge) noteLink(name string) {
 	if j.byName(name, false) < hide.Settings && (path.Base(name)[0] != '.' || hide.HoldsOnlyData(name)) {
 		return
 	}
-	found := link{name, j.resolve(name)}
+	target, err := subpath.Follow(name, func(step string) (string, error) {
+		to, _ := j.readLink(step) // what is not below the roots counts as no link
+		return to, nil
+	})
+	if err != nil {
+		return // the links go round in a circle
+	}
+	found := link{name, target}
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	// A folder above the link is no more secret for being reached through it.
 	if _, loops := below(name, found.target); !loops && len(*j.links.Load()) < maxLinks && !slices.Contains(*j.links.Load(), found) {
 		j.links.Store(new(append(slices.Clone(*j.links.Load()), found)))
 	}
-}
-
-// resolve follows the links in a path, as far as they are below the roots.
-func (j *Judge) resolve(rest string) string {
-	const most = 40 // as in Linux
-	at := "/"
-	for links := 0; rest != "" && links < most; {
-		var name string
-		name, rest, _ = strings.Cut(rest, "/")
-		at = path.Join(at, name)
-		if target, err := j.readLink(at); err == nil {
-			if links, at, rest = links+1, path.Dir(at), target+"/"+rest; path.IsAbs(target) {
-				at = "/"
-			}
-		}
-	}
-	return at
 }
 
 // FindSettings returns the settings files of the workspace from which secrets have been taken.
