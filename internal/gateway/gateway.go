@@ -4,13 +4,17 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/net/http/httpproxy"
 
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/approval"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/budget"
@@ -51,26 +55,19 @@ type Config struct {
 
 // Upstream has the caller's settings for reaching the network.
 type Upstream struct {
-	Proxy upstream.ProxySettings
+	Proxy httpproxy.Config
 	// RootFile has roots that are trusted besides the system's.
 	RootFile string
 }
 
 // UpstreamFrom reads the usual variables through getenv.
 func UpstreamFrom(getenv func(string) string) Upstream {
-	first := func(names ...string) string {
-		for _, name := range names {
-			if value := getenv(name); value != "" {
-				return value
-			}
-		}
-		return ""
-	}
+	either := func(name string) string { return cmp.Or(getenv(name), getenv(strings.ToLower(name))) }
 	return Upstream{
-		Proxy: upstream.ProxySettings{
-			HTTPS: first("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"),
-			HTTP:  first("HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"),
-			None:  first("NO_PROXY", "no_proxy"),
+		Proxy: httpproxy.Config{
+			HTTPSProxy: cmp.Or(either("HTTPS_PROXY"), either("ALL_PROXY")),
+			HTTPProxy:  cmp.Or(either("HTTP_PROXY"), either("ALL_PROXY")),
+			NoProxy:    either("NO_PROXY"),
 		},
 		RootFile: getenv("SSL_CERT_FILE"),
 	}

@@ -93,7 +93,7 @@ func (s *Sandbox) watchRecord() error {
 func (s *Sandbox) asIntended() monitor.Sandbox {
 	proxy := gateway.UpstreamFrom(s.getenv).Proxy
 	intended := monitor.Sandbox{
-		Policy: s.policy, Rules: s.rules, Commands: s.commandRules, Proxied: proxy.HTTP != "" || proxy.HTTPS != "",
+		Policy: s.policy, Rules: s.rules, Commands: s.commandRules, Proxied: proxy.HTTPProxy != "" || proxy.HTTPSProxy != "",
 		Own: append([]string{"/dev", "/proc"}, wall.ScratchFolders...),
 	}
 	if s.spec.ScratchHome {

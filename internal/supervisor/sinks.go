@@ -7,8 +7,6 @@ import (
 	"os"
 	"strings"
 
-	"golang.org/x/net/http/httpproxy"
-
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
 	"github.com/glassroom-sandbox/glassroom/internal/record/sinks"
@@ -41,7 +39,7 @@ func sinkConfig(st *store.Store, p *policy.Policy, getenv func(string) string) (
 		return config, err
 	}
 	config.Roots = roots.Pool
-	config.Proxy = (&httpproxy.Config{HTTPSProxy: way.Proxy.HTTPS, HTTPProxy: way.Proxy.HTTP, NoProxy: way.Proxy.None}).ProxyFunc()
+	config.Proxy = way.Proxy.ProxyFunc()
 	config.Hostname, _ = os.Hostname() // events can do without
 	return config, nil
 }

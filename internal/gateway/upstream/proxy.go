@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/base64"
@@ -12,10 +13,8 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"sync"
 	"time"
 
-	"golang.org/x/net/http/httpproxy"
 	"golang.org/x/net/proxy"
 
 	"github.com/glassroom-sandbox/glassroom/policy"
@@ -30,11 +29,6 @@ const (
 	maxProxyReply = 64 << 10
 )
 
-// ProxySettings are the caller's HTTPS_PROXY, HTTP_PROXY and NO_PROXY.
-type ProxySettings struct {
-	HTTPS, HTTP, None string
-}
-
 // ProxyError is a failure of the host's proxy. Its text is fit for the workload.
 type ProxyError struct {
 	What string
@@ -44,19 +38,6 @@ type ProxyError struct {
 func (e *ProxyError) Error() string { return "the host's proxy " + e.What }
 func (e *ProxyError) Unwrap() error { return e.Err }
 
-type proxies struct {
-	settings ProxySettings
-	choose   func(*url.URL) (*url.URL, error)
-
-	mu      sync.Mutex
-	checked map[string]time.Time
-}
-
-func newProxies(s ProxySettings) *proxies {
-	config := httpproxy.Config{HTTPSProxy: s.HTTPS, HTTPProxy: s.HTTP, NoProxy: s.None}
-	return &proxies{settings: s, choose: config.ProxyFunc(), checked: map[string]time.Time{}}
-}
-
 // Proxy returns the proxy for t and a scheme, http or https; nil means none.
 func (d *Dialer) Proxy(t policy.Connection, scheme string) (*url.URL, error) {
 	if t.Address.IsValid() && (!t.Address.IsGlobalUnicast() || t.Address.IsPrivate()) {
@@ -64,9 +45,9 @@ func (d *Dialer) Proxy(t policy.Connection, scheme string) (*url.URL, error) {
 		return nil, nil
 	}
 	// httpproxy takes a setting that it cannot parse for no setting.
-	setting := d.proxies.settings.HTTPS
+	setting := d.proxy.HTTPSProxy
 	if scheme == "http" {
-		setting = d.proxies.settings.HTTP
+		setting = d.proxy.HTTPProxy
 	}
 	if setting == "" {
 		return nil, nil
@@ -77,7 +58,7 @@ func (d *Dialer) Proxy(t policy.Connection, scheme string) (*url.URL, error) {
 	if u, err := url.Parse(setting); err != nil || u.Hostname() == "" {
 		return nil, &ProxyError{What: "setting " + strings.ToUpper(scheme) + "_PROXY is not a URL"}
 	}
-	return d.proxies.choose(&url.URL{Scheme: scheme, Host: HostPort(t)})
+	return d.chooseProxy(&url.URL{Scheme: scheme, Host: HostPort(t)})
 }
 
 // Web connects to t as a client of scheme would: through a tunnel if the host
@@ -118,7 +99,7 @@ func (d *Dialer) Web(ctx context.Context, t policy.Connection, scheme string) (n
 // CheckProxied judges a name that is about to go to a proxy. The proxy will
 // resolve it for itself, so all that can be checked is what it resolves to here.
 func (d *Dialer) CheckProxied(ctx context.Context, t policy.Connection) error {
-	if t.Address.IsValid() || d.proxies.recentlyChecked(HostPort(t)) {
+	if t.Address.IsValid() || d.recentlyChecked(HostPort(t)) {
 		return nil
 	}
 	lookup, cancel := context.WithTimeout(ctx, proxiedLookup)
@@ -132,35 +113,32 @@ func (d *Dialer) CheckProxied(ctx context.Context, t policy.Connection) error {
 			return err
 		}
 	}
-	d.proxies.passed(HostPort(t))
+	d.passed(HostPort(t))
 	return nil
 }
 
-func (p *proxies) recentlyChecked(hostPort string) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return time.Since(p.checked[hostPort]) < checkLife
+func (d *Dialer) recentlyChecked(hostPort string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return time.Since(d.checked[hostPort]) < checkLife
 }
 
-func (p *proxies) passed(hostPort string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(p.checked) >= maxChecked {
-		clear(p.checked)
+func (d *Dialer) passed(hostPort string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if len(d.checked) >= maxChecked {
+		clear(d.checked)
 	}
-	p.checked[hostPort] = time.Now()
+	d.checked[hostPort] = time.Now()
 }
 
 // ToProxy connects to the proxy via.
 func (d *Dialer) ToProxy(ctx context.Context, via *url.URL) (net.Conn, error) {
-	port, known := map[string]string{"http": "80", "https": "443", "socks5": "1080", "socks5h": "1080"}[via.Scheme]
+	usualPort, known := map[string]string{"http": "80", "https": "443", "socks5": "1080", "socks5h": "1080"}[via.Scheme]
 	if !known {
 		return nil, &ProxyError{What: "is of a kind that Glassroom cannot use: only http, https and socks5 work"}
 	}
-	if via.Port() != "" {
-		port = via.Port()
-	}
-	conn, err := d.network.Dial(ctx, net.JoinHostPort(via.Hostname(), port))
+	conn, err := d.network.Dial(ctx, net.JoinHostPort(via.Hostname(), cmp.Or(via.Port(), usualPort)))
 	if err != nil {
 		return nil, &ProxyError{"cannot be reached", err}
 	}

@@ -9,9 +9,13 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"net/url"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
+
+	"golang.org/x/net/http/httpproxy"
 
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -49,13 +53,17 @@ func HostPort(c policy.Connection) string {
 
 // Dialer makes the connections that the policy has allowed.
 type Dialer struct {
-	network Network
-	proxies *proxies
-	roots   *Roots
+	network     Network
+	roots       *Roots
+	proxy       httpproxy.Config
+	chooseProxy func(*url.URL) (*url.URL, error)
+
+	mu      sync.Mutex
+	checked map[string]time.Time // when each host:port last passed CheckProxied
 }
 
 // NewDialer returns a Dialer. It does no I/O.
-func NewDialer(network Network, proxy ProxySettings, roots *Roots) *Dialer {
+func NewDialer(network Network, proxy httpproxy.Config, roots *Roots) *Dialer {
 	if network.Resolve == nil {
 		network.Resolve = func(ctx context.Context, host string) ([]netip.Addr, error) {
 			return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
@@ -69,7 +77,7 @@ func NewDialer(network Network, proxy ProxySettings, roots *Roots) *Dialer {
 	if network.OwnAddresses == nil {
 		network.OwnAddresses = interfaceAddresses
 	}
-	return &Dialer{network: network, proxies: newProxies(proxy), roots: roots}
+	return &Dialer{network: network, roots: roots, proxy: proxy, chooseProxy: proxy.ProxyFunc(), checked: map[string]time.Time{}}
 }
 
 // Direct connects to t without a proxy.

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"testing"
 
+	"golang.org/x/net/http/httpproxy"
+
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -20,7 +22,7 @@ type fake struct {
 	hangs   string // an address that never answers
 }
 
-func (f *fake) dialer(proxy ProxySettings) *Dialer {
+func (f *fake) dialer(proxy httpproxy.Config) *Dialer {
 	return NewDialer(Network{
 		Resolve: func(context.Context, string) (addrs []netip.Addr, _ error) {
 			for _, a := range f.answers[0] {
@@ -84,7 +86,7 @@ func TestAddressClasses(t *testing.T) {
 		for _, addr := range addrs {
 			for _, mayBePrivate := range []bool{false, true} {
 				f := &fake{answers: [][]string{{addr}}}
-				_, err := f.dialer(ProxySettings{}).Direct(t.Context(), allowed(t, "ok.test", mayBePrivate, ""))
+				_, err := f.dialer(httpproxy.Config{}).Direct(t.Context(), allowed(t, "ok.test", mayBePrivate, ""))
 				var refusal *AddressError
 				if want == public || want == private && mayBePrivate {
 					if err != nil || len(f.dialled) != 1 {
@@ -100,7 +102,7 @@ func TestAddressClasses(t *testing.T) {
 
 func TestRebindingIsCheckedAtEachDial(t *testing.T) {
 	f := &fake{answers: [][]string{{"10.0.0.1", "11.0.0.1"}, {"127.0.0.1"}}}
-	d, target := f.dialer(ProxySettings{}), allowed(t, "ok.test", false, "")
+	d, target := f.dialer(httpproxy.Config{}), allowed(t, "ok.test", false, "")
 	if _, err := d.Direct(t.Context(), target); err != nil {
 		t.Fatal(err)
 	}
@@ -114,7 +116,7 @@ func TestRebindingIsCheckedAtEachDial(t *testing.T) {
 
 func TestADeadFamilyIsPassedOver(t *testing.T) {
 	f := &fake{answers: [][]string{{"2a00::1", "2a00::2", "11.0.0.1"}}, hangs: "[2a00::1]:443"}
-	if _, err := f.dialer(ProxySettings{}).Direct(t.Context(), allowed(t, "ok.test", false, "")); err != nil {
+	if _, err := f.dialer(httpproxy.Config{}).Direct(t.Context(), allowed(t, "ok.test", false, "")); err != nil {
 		t.Fatal(err)
 	}
 	f.mu.Lock()
@@ -126,14 +128,14 @@ func TestADeadFamilyIsPassedOver(t *testing.T) {
 
 func TestPrivateNamesNeverReachTheProxy(t *testing.T) {
 	f := &fake{answers: [][]string{{"11.0.0.1", "10.0.0.1"}}}
-	_, err := f.dialer(ProxySettings{HTTPS: "proxy.test:3128"}).Web(t.Context(), allowed(t, "ok.test", false, ""), "https")
+	_, err := f.dialer(httpproxy.Config{HTTPSProxy: "proxy.test:3128"}).Web(t.Context(), allowed(t, "ok.test", false, ""), "https")
 	if _, ok := errors.AsType[*AddressError](err); !ok || len(f.dialled) != 0 {
 		t.Errorf("dialled %v, %v", f.dialled, err)
 	}
 }
 
 func TestProxyChoice(t *testing.T) {
-	d := new(fake).dialer(ProxySettings{HTTPS: "secure.test:1", HTTP: "http://plain.test:2", None: ".corp.test"})
+	d := new(fake).dialer(httpproxy.Config{HTTPSProxy: "secure.test:1", HTTPProxy: "http://plain.test:2", NoProxy: ".corp.test"})
 	for _, c := range []struct {
 		target       policy.Connection
 		scheme, want string
@@ -153,7 +155,7 @@ func TestProxyChoice(t *testing.T) {
 			t.Errorf("%+v: got %q, %v", c, got, err)
 		}
 	}
-	_, err := new(fake).dialer(ProxySettings{HTTPS: "http://user:pass word@["}).Proxy(allowed(t, "ok.test", false, ""), "https")
+	_, err := new(fake).dialer(httpproxy.Config{HTTPSProxy: "http://user:pass word@["}).Proxy(allowed(t, "ok.test", false, ""), "https")
 	if err == nil || err.Error() != "the host's proxy setting HTTPS_PROXY is not a URL" {
 		t.Errorf("a bad setting gave %v", err)
 	}
