@@ -112,12 +112,8 @@ func (s *Sandbox) revokeSecrets() { s.broker.secrets.RevokeAll() }
 
 func (s *Sandbox) openBudget() {
 	limit := s.policy.Budget
-	prices := map[string]budget.Price{}
-	for model, price := range limit.Prices {
-		prices[model] = budget.Price(price)
-	}
 	s.broker.budget = budget.New(budget.Config{
-		Limit: budget.Spend{USD: limit.USD, Tokens: limit.Tokens}, Per: budget.Period(limit.Per), Prices: prices,
+		Limit: budget.Spend{USD: limit.USD, Tokens: limit.Tokens}, Per: limit.Per, Prices: limit.Prices,
 		Dir: s.store.Path("budgets"), Name: limit.Name, Sink: s.events,
 		Exhausted: func(reason string) {
 			s.suspend(reason)

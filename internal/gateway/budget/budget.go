@@ -17,6 +17,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/record/event"
+	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 const (
@@ -32,21 +33,11 @@ type Spend struct {
 	Tokens int64
 }
 
-// Period is the time over which a limit counts.
-type Period string
-
-// The periods. Days and months are those of UTC.
-const (
-	PerRun   Period = "run"
-	PerDay   Period = "day"
-	PerMonth Period = "month"
-)
-
 // Config describes a run's budget.
 type Config struct {
 	Limit  Spend
-	Per    Period // empty means PerRun
-	Prices map[string]Price
+	Per    policy.Period // empty means a run; days and months are those of UTC
+	Prices map[string]policy.Price
 	// Dir is the folder of the day and month ledgers. Runs with one Name share a ledger.
 	Dir, Name string
 	Sink      event.Sink
@@ -66,7 +57,6 @@ type Budget struct {
 	limit    amount
 	ledger   *ledger     // nil for PerRun
 	own      ledgerState // used instead of a ledger
-	total    amount      // this run's share
 	owed     []*Call     // settled, but not yet written to the ledger
 	calls    int64
 	tripped  bool
@@ -85,7 +75,7 @@ func New(config Config) *Budget {
 	if config.Limit.USD > 0 {
 		b.limit.Nano = max(1, nano(config.Limit.USD))
 	}
-	if config.Per == PerDay || config.Per == PerMonth {
+	if config.Per == policy.PerDay || config.Per == policy.PerMonth {
 		b.ledger = newLedger(config.Dir, cmp.Or(config.Name, "default"))
 	}
 	return b
@@ -227,7 +217,7 @@ func (b *Budget) tryReserve(c *Call) (refusal *Refusal) {
 
 // exceeded says which limit leaves no room for need after spent, if any does.
 func (b *Budget) exceeded(spent, need amount) string {
-	per := cmp.Or(b.config.Per, PerRun)
+	per := cmp.Or(b.config.Per, policy.PerRun)
 	switch {
 	case b.limit.Nano > 0 && spent.Nano+need.Nano > b.limit.Nano:
 		return fmt.Sprintf("the budget of %s a %s is used up (%s spent)", dollars(b.limit), per, dollars(spent))
@@ -245,7 +235,7 @@ func dollars(a amount) string {
 }
 
 func (b *Budget) spentIn(k *ledgerState) amount {
-	if b.config.Per == PerMonth {
+	if b.config.Per == policy.PerMonth {
 		return k.Month.Spent
 	}
 	return k.Day.Spent
@@ -280,7 +270,6 @@ func (b *Budget) update(change func(*ledgerState) (save bool)) (err error) {
 func (b *Budget) settle(c *Call) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.total = b.total.plus(c.cost)
 	b.owed = append(b.owed, c)
 	_ = b.update(func(*ledgerState) bool { return false }) // a failure is met by the next call, and by Close
 	b.wake()
@@ -318,16 +307,6 @@ func (b *Budget) Raise(to Spend) error {
 	b.tripped = false
 	b.wake()
 	return nil
-}
-
-// Spent returns what this run has spent.
-func (b *Budget) Spent() Spend {
-	if b == nil {
-		return Spend{}
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.total.public()
 }
 
 // Close lets go of the ledger. A call not yet done is charged its whole reservation.

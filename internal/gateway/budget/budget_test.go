@@ -17,6 +17,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/audittest"
+	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // Each call of these tests costs 100 tokens.
@@ -109,7 +110,7 @@ func TestUnmeterableCallsAreRefusedUnderALimit(t *testing.T) {
 }
 
 func TestConcurrentRunsOvershootByOneCall(t *testing.T) {
-	config := Config{Limit: Spend{Tokens: 1050}, Per: PerDay, Dir: t.TempDir()}
+	config := Config{Limit: Spend{Tokens: 1050}, Per: policy.PerDay, Dir: t.TempDir()}
 	var passed atomic.Int64
 	var all sync.WaitGroup
 	for range 4 {
@@ -143,7 +144,7 @@ func TestACallWaitsForOneInFlight(t *testing.T) {
 }
 
 func TestACrashedRunIsChargedItsHold(t *testing.T) {
-	config := Config{Limit: Spend{Tokens: 300}, Per: PerMonth, Dir: os.Getenv("CRASH_IN")}
+	config := Config{Limit: Spend{Tokens: 300}, Per: policy.PerMonth, Dir: os.Getenv("CRASH_IN")}
 	if config.Dir != "" {
 		b := open(t, config)
 		_ = spend(b, model)
@@ -186,7 +187,7 @@ func TestAnUnreadableLedgerRefusesCalls(t *testing.T) {
 		if err := os.WriteFile(filepath.Join(dir, "default.json"), []byte(content), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		err := spend(open(t, Config{Limit: Spend{USD: 1}, Per: PerDay, Dir: dir, Exhausted: func(r string) { told = r }}), model)
+		err := spend(open(t, Config{Limit: Spend{USD: 1}, Per: policy.PerDay, Dir: dir, Exhausted: func(r string) { told = r }}), model)
 		if status(err) != http.StatusServiceUnavailable || strings.Contains(err.Error(), dir) || !strings.Contains(told, want) {
 			t.Errorf("%s: the workload got %v, the user %q", content, err, told)
 		}
@@ -198,4 +199,11 @@ func TestALedgerOfFormat1Opens(t *testing.T) {
 	if spent := (amount{Nano: 250e6}); err != nil || k.Day != (period{"2026-12-25", spent}) || k.Month != (period{"2026-12", spent}) {
 		t.Errorf("got %+v: %v", k, err)
 	}
+}
+
+// spent is what has been charged to a budget for one run.
+func spent(b *Budget) Spend {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.spentIn(&b.own).public()
 }

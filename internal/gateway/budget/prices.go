@@ -94,7 +94,7 @@ func (b *Budget) tariffFor(host string, models ...string) (tariff, pricedBy) {
 	for _, model := range models {
 		for _, name := range []string{model, family(model), tableKey(model)} {
 			if p, ok := b.config.Prices[name]; ok {
-				return tariff{Price: p}, byPolicy
+				return tariff{Price: Price(p)}, byPolicy
 			}
 		}
 	}

@@ -106,8 +106,8 @@ func TestASocketStopsAtTheLimit(t *testing.T) {
 			t.Errorf("%s at the limit: %v", line, err)
 		}
 	}
-	if _, err := dial(b); status(err) != http.StatusTooManyRequests || b.Spent().Tokens != 200 {
-		t.Errorf("a new socket after %+v: %v", b.Spent(), err)
+	if _, err := dial(b); status(err) != http.StatusTooManyRequests || spent(b).Tokens != 200 {
+		t.Errorf("a new socket after %+v: %v", spent(b), err)
 	}
 }
 
@@ -119,8 +119,8 @@ func FuzzSocket(f *testing.F) {
 		if err := converse(t.Context(), s, strings.Split(conversation, "\n")...); err != nil && status(err) == 0 {
 			t.Fatal(err)
 		}
-		if s.Close(); len(b.slots) != 0 || len(b.own.Reservations) != 0 || b.Spent().Tokens < 0 {
-			t.Errorf("left %d slots and %d holds, and spent %+v", len(b.slots), len(b.own.Reservations), b.Spent())
+		if s.Close(); len(b.slots) != 0 || len(b.own.Reservations) != 0 || spent(b).Tokens < 0 {
+			t.Errorf("left %d slots and %d holds, and spent %+v", len(b.slots), len(b.own.Reservations), spent(b))
 		}
 	})
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/audittest"
+	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 var model = Target{Host: "llm.test", API: "openai"}
@@ -144,7 +145,7 @@ func TestReportedUsage(t *testing.T) {
 			audit.Tokens{Input: 10, Output: 10}, 10*7e-6 + 10*9e-6,
 		},
 	} {
-		got := charged(t, Config{Prices: map[string]Price{"gpt-5": {Input: 7, Output: 9}}}, post(c.path, "{}"), 200, c.reply, io.EOF)
+		got := charged(t, Config{Prices: map[string]policy.Price{"gpt-5": {Input: 7, Output: 9}}}, post(c.path, "{}"), 200, c.reply, io.EOF)
 		if got.Tokens != c.tokens || math.Abs(got.USD-c.usd) > 1e-9 {
 			t.Errorf("%s: got %+v $%v, want %+v $%v", name, got.Tokens, got.USD, c.tokens, c.usd)
 		}
@@ -244,8 +245,8 @@ func TestWhatIsFree(t *testing.T) {
 		if sent {
 			_, _ = io.Copy(io.Discard, req.Body)
 		}
-		if c.Done(); (b.Spent().Tokens > 0) != sent {
-			t.Errorf("unanswered, sent=%v: spent %+v", sent, b.Spent())
+		if c.Done(); (spent(b).Tokens > 0) != sent {
+			t.Errorf("unanswered, sent=%v: spent %+v", sent, spent(b))
 		}
 	}
 }
@@ -267,8 +268,8 @@ func FuzzCall(f *testing.F) {
 		if sent, _ := io.ReadAll(req.Body); string(sent) != request {
 			t.Fatal("the request's body changed")
 		}
-		if answer(c, req, 200, reply, io.EOF); b.Spent().Tokens < 0 || b.Spent().USD <= 0 {
-			t.Errorf("spent %+v", b.Spent())
+		if answer(c, req, 200, reply, io.EOF); spent(b).Tokens < 0 || spent(b).USD <= 0 {
+			t.Errorf("spent %+v", spent(b))
 		}
 	})
 }
