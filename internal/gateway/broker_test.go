@@ -3,6 +3,7 @@ package gateway_test
 import (
 	"bytes"
 	"compress/gzip"
+	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
@@ -10,6 +11,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -23,7 +25,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/budget"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/scrub"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets"
-	"github.com/glassroom-sandbox/glassroom/internal/testkit/gatewaytest"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -209,12 +211,31 @@ func TestBudget(t *testing.T) {
 	w.originGot("POST /v1/chat/completions")
 }
 
+// approvalSocket makes a run, and listens where its clients send their answers.
+func approvalSocket(t testing.TB) (*store.Run, net.Listener) {
+	t.Helper()
+	st, err := store.Open(filepath.Join(t.TempDir(), "state"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	run, err := st.Create(store.Info{}, []byte("{}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	listener, err := run.Listen(approval.SocketName)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { listener.Close() })
+	return run, listener
+}
+
 // person answers the held requests in turn, and reports what was shown.
 func person(shown chan<- approval.Held, answers ...approval.Answer) func(*world, *gateway.Config) {
 	return func(w *world, c *gateway.Config) {
 		queue := approval.NewQueue("run", time.Minute, w)
 		c.Approver, c.Policy.Network.Unlisted = queue, policy.UnlistedAsk
-		listener := gatewaytest.Listen(w.T)
+		run, listener := approvalSocket(w.T)
 		go queue.Serve(listener)
 		go func() {
 			for len(answers) > 0 {
@@ -224,11 +245,7 @@ func person(shown chan<- approval.Held, answers ...approval.Answer) func(*world,
 					continue
 				}
 				shown <- held[0]
-				conn, err := net.Dial("tcp", listener.Addr().String())
-				if err == nil {
-					err = approval.Reply(conn, held[0].ID, answers[0])
-				}
-				if err != nil {
+				if err := approval.Send(context.Background(), run, held[0].ID, answers[0], ""); err != nil {
 					w.Error(err)
 				}
 				answers = answers[1:]

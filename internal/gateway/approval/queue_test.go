@@ -51,6 +51,10 @@ func TestAnswersThroughTheSocket(t *testing.T) {
 		}
 		return conn
 	}
+	reply := func(id string, answer Answer) error {
+		_, err := exchange(dial(), command{ID: id, Answer: answer})
+		return err
+	}
 	for _, answer := range []Answer{Once, No, Always, Never} {
 		r := Request{Target: "x", Body: []byte("\xff"), Scope: string(answer)}
 		yes, lasting := answer == Once || answer == Always, answer == Always || answer == Never
@@ -60,25 +64,25 @@ func TestAnswersThroughTheSocket(t *testing.T) {
 		if got, err := exchange(dial(), command{}); err != nil || len(got.Held) != 3 || got.Held[0].ID != id || string(got.Held[0].Body) != "\xff" {
 			t.Fatalf("listed %+v, %v", got, err)
 		}
-		if err := Reply(dial(), id, "maybe"); err == nil {
+		if err := reply(id, "maybe"); err == nil {
 			t.Error("a made-up answer was taken")
 		}
-		if err := Reply(dial(), id, answer); err != nil {
+		if err := reply(id, answer); err != nil {
 			t.Fatal(err)
 		}
 		if err := <-outcome; (err == nil) != yes {
 			t.Errorf("%s gave %v", answer, err)
 		}
-		if err := Reply(dial(), id, Once); err == nil || err.Error() != ErrNotHeld.Error() {
+		if err := reply(id, Once); err == nil || err.Error() != ErrNotHeld.Error() {
 			t.Errorf("answering twice: %v", err)
 		}
-		if stillHeld := Reply(dial(), twinID, No) == nil; stillHeld == lasting || (<-twin == nil) != (answer == Always) {
+		if stillHeld := reply(twinID, No) == nil; stillHeld == lasting || (<-twin == nil) != (answer == Always) {
 			t.Errorf("after %s, its twin was held: %v", answer, stillHeld)
 		}
 		if lasting && (q.Ask(t.Context(), r) == nil) != yes {
 			t.Errorf("%s did not last", answer)
 		}
-		if err := Reply(dial(), otherID, No); err != nil || <-other == nil {
+		if err := reply(otherID, No); err != nil || <-other == nil {
 			t.Errorf("%s reached another scope: %v", answer, err)
 		}
 	}

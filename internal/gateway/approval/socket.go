@@ -78,12 +78,6 @@ func (q *Queue) serveCommand(client io.Reader) (r response) {
 	return r
 }
 
-// Reply answers a held request of the run at the other end of conn, and closes it.
-func Reply(conn net.Conn, id string, answer Answer) error {
-	_, err := exchange(conn, command{ID: id, Answer: answer})
-	return err
-}
-
 // exchange sends a command to the run at the other end of conn, and closes it.
 func exchange(conn net.Conn, c command) (r response, err error) {
 	defer conn.Close()
