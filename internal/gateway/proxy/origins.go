@@ -40,10 +40,6 @@ type origins struct {
 	transports map[way]*http.Transport
 }
 
-func newOrigins(rules *policy.Rules, dialer *upstream.Dialer, roots *upstream.Roots) *origins {
-	return &origins{rules: rules, dialer: dialer, roots: roots, transports: map[way]*http.Transport{}}
-}
-
 // send sends req, whose URL names route's host and port. path is the path as
 // the client spelt it.
 func (o *origins) send(req *http.Request, route policy.Connection, path string, clientHTTP2 bool) (*http.Response, error) {

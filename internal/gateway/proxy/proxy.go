@@ -100,7 +100,7 @@ func New(config Config) (*Proxy, error) {
 			}
 		}
 	}
-	p.origins = newOrigins(config.Rules, config.Dialer, config.Roots)
+	p.origins = &origins{rules: config.Rules, dialer: config.Dialer, roots: config.Roots, transports: map[way]*http.Transport{}}
 	return p, nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"io"
 	"mime"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
@@ -65,15 +66,8 @@ func (s *Screen) report(found finding, target string) error {
 	return &Flagged{Reason: found.sort}
 }
 
-// Reader screens a stream without delaying it. In block mode, the read that
+// screened screens a stream without delaying it. In block mode, the read that
 // completes a flagged passage fails with a *Flagged instead of returning it.
-func (s *Screen) Reader(r io.Reader, target string) io.Reader {
-	if s == nil {
-		return r
-	}
-	return &screened{screen: s, source: r, target: target}
-}
-
 type screened struct {
 	screen  *Screen
 	source  io.Reader
@@ -112,7 +106,7 @@ func (s *Screen) Response(resp *http.Response, target string) error {
 	if !isText(kind) {
 		return nil
 	}
-	body := s.Reader(resp.Body, target)
+	var body io.Reader = &screened{screen: s, source: resp.Body, target: target}
 	if s.block && kind != "text/event-stream" && (kind == "text/html" || resp.ContentLength > 0) {
 		head, err := io.ReadAll(io.LimitReader(body, maxWhole))
 		if err != nil {
@@ -128,13 +122,7 @@ func (s *Screen) Response(resp *http.Response, target string) error {
 }
 
 func isText(kind string) bool {
-	if kind == "" || strings.HasPrefix(kind, "text/") {
-		return true
-	}
-	for _, suffix := range []string{"json", "jsonl", "xml", "yaml", "toml", "javascript", "markdown", "x-sh"} {
-		if strings.HasSuffix(kind, suffix) {
-			return true
-		}
-	}
-	return false
+	suffixes := []string{"json", "jsonl", "xml", "yaml", "toml", "javascript", "markdown", "x-sh"}
+	return kind == "" || strings.HasPrefix(kind, "text/") ||
+		slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(kind, suffix) })
 }

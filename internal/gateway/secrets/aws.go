@@ -1,9 +1,6 @@
 package secrets
 
 import (
-	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets/aws/answer"
-	"github.com/glassroom-sandbox/glassroom/internal/helper"
-
 	"cmp"
 	"context"
 	"encoding/json"
@@ -12,11 +9,15 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets/aws/answer"
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
 )
 
 // readAWS reads ID or ID#KEY from Secrets Manager. It finds credentials as the aws command would in env.
 func readAWS(ctx context.Context, where string, env Environ) (string, error) {
-	id, key := cutField(where)
+	id, key, _ := strings.CutLast(where, "#")
 	program, err := helper.AWS.Open("")
 	if err != nil {
 		return "", err

@@ -77,6 +77,9 @@ type secret struct {
 	server *url.URL
 }
 
+// alive reports whether the placeholder is within its time to live.
+func (s *secret) alive() bool { return s.expires.IsZero() || time.Now().Before(s.expires) }
+
 // source gives a secret's value as it is now.
 type source interface {
 	value(context.Context) (string, error)

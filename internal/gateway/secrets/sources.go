@@ -184,11 +184,3 @@ func (o object) field(name string) (string, error) {
 	}
 	return "", fmt.Errorf("the field %q is neither text nor a number", name)
 }
-
-// cutField splits PATH#FIELD.
-func cutField(where string) (path, field string) {
-	if i := strings.LastIndexByte(where, '#'); i >= 0 {
-		return where[:i], where[i+1:]
-	}
-	return where, ""
-}

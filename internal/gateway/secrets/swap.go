@@ -8,7 +8,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -80,7 +79,7 @@ func (b *Broker) Swap(req *http.Request, host string, port uint16, verifiedTLS b
 		case decision.Verdict != policy.Allow:
 		case b.revoked.Load():
 			use.Reason = "the secret has been revoked"
-		case !s.expires.IsZero() && !time.Now().Before(s.expires):
+		case !s.alive():
 			use.Rule, use.Reason = decision.Rule+".ttl", "the placeholder has expired"
 		case count > maxSwaps:
 			use.Reason = fmt.Sprintf("the request contains the placeholder more than %d times", maxSwaps)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -41,7 +43,7 @@ func (b *Broker) fromVault(ctx context.Context, s *secret, where string) (string
 		b.values.Add(client.token)
 		b.vault = &vault{client: client, journal: &journal{dir: b.config.LeaseDir}, reads: map[string]*vaultRead{}}
 	}
-	path, field := cutField(where)
+	path, field, _ := strings.CutLast(where, "#")
 	r := b.vault.reads[path]
 	if r == nil {
 		r = &vaultRead{broker: b, path: path}
@@ -93,16 +95,6 @@ func (r *vaultRead) adopt(reply vaultReply, seconds int64) error {
 	return nil
 }
 
-// wanted reports whether a placeholder for this read is still alive.
-func (r *vaultRead) wanted() bool {
-	for _, s := range r.users {
-		if s.expires.IsZero() || time.Now().Before(s.expires) {
-			return true
-		}
-	}
-	return false
-}
-
 // maintain renews the lease at half its life, replaces it when Vault will
 // extend it no further, and revokes it once no placeholder needs it.
 func (r *vaultRead) maintain(ctx context.Context) {
@@ -114,7 +106,7 @@ func (r *vaultRead) maintain(ctx context.Context) {
 	defer ticker.Stop()
 	held := map[string]bool{}
 	failing := false
-	for due := r.halfLife(); r.wanted(); {
+	for due := r.halfLife(); slices.ContainsFunc(r.users, (*secret).alive); {
 		if time.Now().After(due) {
 			held[r.reply.LeaseID] = true
 			err := r.extend(ctx)
