@@ -24,14 +24,11 @@ func roomFor[T amount](used, floor T) T {
 func (l *Learner) addLimits(p *policy.Policy) {
 	usual := policy.Default(p.Level).Limits
 	need := usual
-	need.Time = roomFor(policy.Duration(l.lasted), policy.Duration(15*time.Minute))
-	need.Upload = roomFor(policy.Size(l.sent), 16*policy.MiB)
+	need.Time = min(usual.Time, roomFor(policy.Duration(l.lasted), policy.Duration(15*time.Minute)))
+	need.Upload = min(usual.Upload, roomFor(policy.Size(l.sent), 16*policy.MiB))
 	if l.memory > 0 || l.options.Merging {
-		need.Memory = roomFor(policy.Size(l.memory), policy.GiB)
+		need.Memory = min(usual.Memory, roomFor(policy.Size(l.memory), policy.GiB))
 	}
-	lower(&need.Time, usual.Time)
-	lower(&need.Upload, usual.Upload)
-	lower(&need.Memory, usual.Memory)
 	if l.options.Merging {
 		raiseLimits(&p.Limits, need)
 	}
@@ -56,8 +53,6 @@ func raise[T amount](limit *T, to T) {
 		*limit = max(*limit, to)
 	}
 }
-
-func lower[T amount](limit *T, to T) { *limit = min(*limit, to) }
 
 func replace[T amount](limit *T, old, now T) {
 	if *limit == old {

@@ -3,6 +3,7 @@
 package policydiff
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -40,7 +41,8 @@ func Compare(before, after *policy.Policy) ([]Change, error) {
 	if to.rules, err = after.Compile(); err != nil {
 		return nil, err
 	}
-	wider, narrower := &gains{from: from, to: to}, &gains{from: to, to: from, reversed: true}
+	wider := &gains{from: from, to: to, judged: map[string]bool{}}
+	narrower := &gains{from: to, to: from, judged: map[string]bool{}, reversed: true}
 	wider.find()
 	narrower.find()
 	changes := slices.Concat(wider.changes, narrower.changes)
@@ -62,10 +64,7 @@ func Compare(before, after *policy.Policy) ([]Change, error) {
 }
 
 func orUnset(value string) string {
-	if value == "" {
-		return "unset"
-	}
-	return strings.Trim(value, `"`)
+	return strings.Trim(cmp.Or(value, "unset"), `"`)
 }
 
 // flatten maps keys such as limits.memory to their JSON text.
@@ -117,9 +116,6 @@ func (g *gains) add(key, format string, args ...any) {
 }
 
 func (g *gains) judge(keys ...string) {
-	if g.judged == nil {
-		g.judged = map[string]bool{}
-	}
 	for _, key := range keys {
 		g.judged[key] = true
 	}

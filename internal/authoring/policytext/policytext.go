@@ -87,7 +87,7 @@ func read(dec *json.Decoder) *yaml.Node {
 
 func valueOf(mapping *yaml.Node, key string) *yaml.Node {
 	for pair := range slices.Chunk(mapping.Content, 2) {
-		if pair[0].Value == key {
+		if mapping.Kind == yaml.MappingNode && pair[0].Value == key {
 			return pair[1]
 		}
 	}
@@ -147,7 +147,7 @@ func render(node *yaml.Node) string {
 // arrange shortens what has a short form, puts small things on one line, and
 // returns the length that node would have on one.
 func arrange(node *yaml.Node, key string, depth int) (length int) {
-	if host := valueIn(node, "host"); host != nil && key == "allow" && depth == 3 {
+	if host := valueOf(node, "host"); host != nil && key == "allow" && depth == 3 {
 		if port := valueOf(node, "port"); len(node.Content) == 2 {
 			*node = *host
 		} else if port != nil && len(node.Content) == 4 && !strings.Contains(host.Value, ":") {
@@ -180,10 +180,3 @@ func arrange(node *yaml.Node, key string, depth int) (length int) {
 }
 
 func needsQuotes(r rune) bool { return r != '\n' && (r < ' ' || r > '~') }
-
-func valueIn(node *yaml.Node, key string) *yaml.Node {
-	if node.Kind != yaml.MappingNode {
-		return nil
-	}
-	return valueOf(node, key)
-}

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // claudeState skips the first-run login, which cannot be done inside, and takes
@@ -63,12 +61,7 @@ func (b *builder) sets(name string) bool {
 // narrow limits an endpoint to posting to some paths below it, and reading others.
 func (b *builder) narrow(e endpoint, posts, reads []string) {
 	base := strings.TrimRight(e.url.EscapedPath(), "/")
-	for _, path := range posts {
-		e.rule.Requests = append(e.rule.Requests, policy.RequestRule{Method: []string{"POST"}, Path: base + path})
-	}
-	for _, path := range reads {
-		e.rule.Requests = append(e.rule.Requests, policy.RequestRule{Method: []string{"GET", "HEAD"}, Path: base + path})
-	}
+	e.rule.Requests = slices.Concat(e.rule.Requests, requestsTo("POST", base, posts...), requestsTo("GET HEAD", base, reads...))
 	b.allow(e.rule)
 }
 

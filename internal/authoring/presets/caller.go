@@ -1,6 +1,7 @@
 package presets
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -154,10 +155,7 @@ func (c Caller) remember(tool, question string, learn func() (string, error)) (s
 // netrc returns the login for a host in the caller's .netrc, which Go and pip
 // read.
 func (c Caller) netrc(host string) (login, password string) {
-	file := c.getenv("NETRC")
-	if file == "" {
-		file = filepath.Join(c.Home, ".netrc")
-	}
+	file := cmp.Or(c.getenv("NETRC"), filepath.Join(c.Home, ".netrc"))
 	words, found := strings.Fields(c.read(file)), false
 	for i := 0; i+1 < len(words); i++ {
 		switch word, next := words[i], words[i+1]; {

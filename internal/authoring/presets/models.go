@@ -54,10 +54,6 @@ var geminiAPI = modelAPI{
 
 const geminiLive = "/ws/google.ai.generativelanguage.*.GenerativeService.BidiGenerateContent"
 
-func anthropic(b *builder) error { return b.modelAPI(anthropicAPI) }
-func openai(b *builder) error    { return b.modelAPI(openaiAPI) }
-func gemini(b *builder) error    { return b.modelAPI(geminiAPI) }
-
 // modelEndpoint finds the service at its usual address, or at the one in its
 // variable, taken from the policy's env or else from the caller's.
 func (b *builder) modelEndpoint(service modelAPI) (endpoint, error) {
@@ -78,8 +74,8 @@ func (b *builder) modelEndpoint(service modelAPI) (endpoint, error) {
 	return e, nil
 }
 
-// modelAPI allows a service's model calls, and binds those of its keys that the caller has.
-func (b *builder) modelAPI(service modelAPI) error {
+// apply allows a service's model calls, and binds those of its keys that the caller has.
+func (service modelAPI) apply(b *builder) error {
 	e, err := b.modelEndpoint(service)
 	if err != nil {
 		return err

@@ -33,9 +33,9 @@ func All() []Preset {
 		{"apt", "downloads from this host's apt sources", nil, apt},
 		{"conda", "downloads from your conda channels", []string{"environment.yml", "environment.yaml"}, conda},
 		{"github", "git and Git LFS on this project's remotes, and issues and pull requests on your own, with your token", nil, github},
-		{"anthropic", "the Anthropic API, with your key", nil, anthropic},
-		{"openai", "the OpenAI API, with your key", nil, openai},
-		{"gemini", "the Gemini API, with your key", nil, gemini},
+		{"anthropic", "the Anthropic API, with your key", nil, anthropicAPI.apply},
+		{"openai", "the OpenAI API, with your key", nil, openaiAPI.apply},
+		{"gemini", "the Gemini API, with your key", nil, geminiAPI.apply},
 		{"claude", "Claude Code, with your key or login, and a home kept for this project", nil, claude},
 		{"codex", "Codex, with your key or login, and a home kept for this project", nil, codex},
 	}
