@@ -50,10 +50,6 @@ type judge struct {
 	made     map[string]bool // paths whose content the workload put there
 }
 
-func newJudge(s Sandbox) judge {
-	return judge{Sandbox: s, approved: map[string]bool{}, made: map[string]bool{}}
-}
-
 func remember(set map[string]bool, key string) {
 	if len(set) < maxRemembered {
 		set[key] = true
@@ -108,6 +104,8 @@ type destination struct {
 
 func (d destination) String() string { return net.JoinHostPort(d.host, strconv.Itoa(int(d.port))) }
 
+var usualPorts = map[string]string{"http": "80", "https": "443"}
+
 // destinationOf reads host:port or a URL. The path is left unparsed, so that
 // nothing a workload puts there can keep the host from being judged.
 func destinationOf(target string) (d destination, ok bool) {
@@ -118,12 +116,7 @@ func destinationOf(target string) (d destination, ok bool) {
 		authority, d.rest = authority[:at], authority[at:]
 	}
 	u := url.URL{Host: authority}
-	port := u.Port()
-	if port == "" && scheme == "http" {
-		port = "80"
-	} else if port == "" && scheme == "https" {
-		port = "443"
-	}
+	port := cmp.Or(u.Port(), usualPorts[scheme])
 	number, portErr := strconv.ParseUint(port, 10, 16)
 	host, err := hostname.Canonical(u.Hostname())
 	d.host, d.port = host, uint16(number)

@@ -53,7 +53,7 @@ type alertKey struct{ target, reason string }
 func New(config Config) *Monitor {
 	return &Monitor{
 		config: config,
-		judge:  newJudge(config.Sandbox),
+		judge:  judge{Sandbox: config.Sandbox, approved: map[string]bool{}, made: map[string]bool{}},
 		habits: newHabits(config.Baseline),
 		alerts: map[string]map[alertKey]bool{},
 	}

@@ -228,7 +228,7 @@ func FuzzTargetsOnAnOpenHostAreNoBreach(f *testing.F) {
 	f.Add("GET", "a/../%2e%2e/b?x=://no.test:1/#@")
 	s := sandbox(f, nil)
 	f.Fuzz(func(t *testing.T, method, rest string) {
-		j := newJudge(s)
+		j := New(Config{Sandbox: s}).judge
 		for _, e := range (events{request(method, "https://ok.test/"+rest), did(audit.FileRead, "/usr/"+strings.ReplaceAll(rest, "..", ""))}) {
 			if _, reason := j.forbids(&e); reason != "" {
 				t.Fatalf("%q: %s", e.Target, reason)

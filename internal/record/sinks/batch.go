@@ -70,7 +70,7 @@ func (c *sender) lose(first entry, why error, dropped, shortened int) error {
 }
 
 // sendBatch halves a batch that is refused for its content until it has found the
-// events at fault. The parcel advances with each part, so that none is sent twice.
+// events at fault. The record advances with each part, so that none is sent twice.
 func (c *sender) sendBatch(ctx context.Context, p *spooledRecord, batch []entry) error {
 	err := c.sendOnce(ctx, batch)
 	if r := contentRefusal(err); r != nil {

@@ -8,6 +8,7 @@
 package sinks
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/x509"
@@ -108,11 +109,11 @@ func (c Config) sender(sink Sink) *sender {
 // Forwarder sends one run's events, and what earlier runs left for its sinks.
 // A nil Forwarder sends nothing.
 type Forwarder struct {
-	run      string
-	couriers []*sender
-	ending   chan struct{}
-	stop     context.CancelFunc
-	work     sync.WaitGroup
+	run     string
+	senders []*sender
+	ending  chan struct{}
+	stop    context.CancelFunc
+	work    sync.WaitGroup
 }
 
 // Start begins to send the record at path, which it reads through contents.
@@ -131,7 +132,7 @@ func Start(config Config, run, path string, contents io.ReaderAt) (*Forwarder, e
 			_ = f.Close(0)
 			return nil, fmt.Errorf("spool events for the %s: %w", sink, err)
 		}
-		f.couriers = append(f.couriers, c)
+		f.senders = append(f.senders, c)
 		f.work.Go(func() { c.err = c.serve(ctx, own, f.ending) })
 	}
 	return f, nil
@@ -142,7 +143,7 @@ func (f *Forwarder) Wake() {
 	if f == nil {
 		return
 	}
-	for _, c := range f.couriers {
+	for _, c := range f.senders {
 		select {
 		case c.signal <- struct{}{}:
 		default:
@@ -156,7 +157,7 @@ func (f *Forwarder) Close(grace time.Duration) error {
 	if f == nil {
 		return nil
 	}
-	for _, c := range f.couriers {
+	for _, c := range f.senders {
 		c.deadline = time.Now().Add(grace)
 	}
 	close(f.ending)
@@ -165,13 +166,13 @@ func (f *Forwarder) Close(grace time.Duration) error {
 	timer.Stop()
 	f.stop()
 	var errs []error
-	for _, c := range f.couriers {
+	for _, c := range f.senders {
 		errs = append(errs, c.explain(c.err, fmt.Sprintf("the next run sends them, or `glassroom log --send %s`", f.run)))
 	}
 	return errors.Join(errs...)
 }
 
-// explain reports the courier's losses, and err as the reason why events wait.
+// explain reports the sender's losses, and err as the reason why events wait.
 func (c *sender) explain(err error, next string) error {
 	lost := c.losses.report(c.sink)
 	if err == nil {
@@ -221,10 +222,7 @@ func (c *sender) serve(ctx context.Context, own *spooledRecord, ending <-chan st
 		err = own.remove()
 	}
 	backlog.Wait()
-	if err != nil {
-		return err
-	}
-	return backlogErr
+	return cmp.Or(err, backlogErr)
 }
 
 // persist repeats try until it works, or has failed once since ending closed.

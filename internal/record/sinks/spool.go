@@ -109,7 +109,7 @@ func (p *spooledRecord) next(alertsOnly bool) (batch []entry, span int, err erro
 	return batch, span, nil
 }
 
-// deliver sends all of a parcel that has been written so far.
+// deliver sends all of a record that has been written so far.
 func (c *sender) deliver(ctx context.Context, p *spooledRecord) error {
 	for {
 		batch, span, err := p.next(c.sink.Type == Alerts)
