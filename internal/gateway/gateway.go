@@ -31,10 +31,10 @@ import (
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
-// Config is what a gateway needs. Only Policy and Events are required.
+// Config is what a gateway needs. Only Policy, Rules and Events are required.
 type Config struct {
 	Policy *policy.Policy
-	// Rules is Policy compiled. Nil compiles it.
+	// Rules is Policy compiled.
 	Rules  *policy.Rules
 	Events event.Sink
 	// Upstream is how the caller reaches the network.
@@ -104,12 +104,6 @@ type Gateway struct {
 
 // New returns a gateway. It fails if a file that the policy names is unusable.
 func New(config Config) (*Gateway, error) {
-	var err error
-	if config.Rules == nil {
-		if config.Rules, err = config.Policy.Compile(); err != nil {
-			return nil, err
-		}
-	}
 	if config.Now == nil {
 		config.Now = time.Now
 	}

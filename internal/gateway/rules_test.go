@@ -111,7 +111,11 @@ func TestUnusableFilesStopTheRun(t *testing.T) {
 		if text == "{}" {
 			p.Network.CA = []string{file}
 		}
-		if _, err := gateway.New(gateway.Config{Policy: p}); err == nil || !strings.Contains(err.Error(), want) {
+		rules, err := p.Compile()
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, err := gateway.New(gateway.Config{Policy: p, Rules: rules}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", text, err)
 		}
 	}

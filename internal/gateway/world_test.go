@@ -71,6 +71,8 @@ func newWorld(t *testing.T, handler http.HandlerFunc, allow []policy.HostRule, e
 		edit(w, &config)
 	}
 	var err error
+	config.Rules, err = config.Policy.Compile()
+	w.check(err)
 	if w.gateway, err = gateway.New(config); err != nil {
 		t.Fatal(err)
 	}

@@ -53,7 +53,7 @@ func (s *Sandbox) withConsole(cmd Command) (_ Command, started func()) {
 		return cmd, func() { go s.announceApprovals() }
 	}
 	console := approval.NewConsole(keyboard, display)
-	cmd.Streams.Stdin, cmd.Streams.Stdout = console.Input(), console.Output(display, true)
+	cmd.Streams.Stdin, cmd.Streams.Stdout = console, console.Output(display, true)
 	if stderr := cmd.Streams.Stderr; stderr != nil {
 		// The guest init could send on this stream whatever the command was given.
 		file, _ := stderr.(*os.File)

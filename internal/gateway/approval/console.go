@@ -23,7 +23,7 @@ const (
 )
 
 // Console stands between a terminal and a workload, and takes the terminal
-// over while it asks. The workload must get its input from Input and write
+// over while it asks. The workload must get its input from Read and write
 // only through Output.
 type Console struct {
 	keyboard, display *os.File
@@ -72,12 +72,8 @@ func (c *Console) readKeyboard() {
 	}
 }
 
-// Input returns what is typed while no prompt is up.
-func (c *Console) Input() io.Reader { return consoleInput{c} }
-
-type consoleInput struct{ *Console }
-
-func (c consoleInput) Read(p []byte) (int, error) {
+// Read returns what is typed while no prompt is up.
+func (c *Console) Read(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for c.input.Len() == 0 {

@@ -75,7 +75,7 @@ func (d *desk) typeIn(text string) { _, _ = d.user.WriteString(text) }
 func (d *desk) workloadReads(want string) {
 	d.Helper()
 	got := make([]byte, len(want))
-	if _, err := io.ReadFull(d.console.Input(), got); err != nil || string(got) != want {
+	if _, err := io.ReadFull(d.console, got); err != nil || string(got) != want {
 		d.Errorf("the workload read %q, %v; want %q", got, err, want)
 	}
 }
