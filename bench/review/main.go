@@ -51,6 +51,13 @@ func compare(l *kit.Lab, files, rounds int) error {
 			l.Compare(fmt.Sprintf("%s, among %d files", work, files), times[0], baseName, times[1], "ms", target)
 		}
 	}
+	diffAndApply := func(what string, target kit.Target) {
+		among := fmt.Sprint("among ", smallFiles)
+		row("`diff` of "+what, small, among, target, func(p string) kit.Step { return kit.Step{Do: glassroom(p, "diff")} })
+		row("`apply` of "+what, small, among, target, func(p string) kit.Step {
+			return kit.Step{Do: glassroom(p, "apply"), After: glassroom(p, "undo")}
+		})
+	}
 	start := func(kind string) func(string) kit.Step {
 		return func(p string) kit.Step { return kit.Step{Do: glassroom(p, "run", "--isolation", kind, "--", "true")} }
 	}
@@ -63,11 +70,7 @@ func compare(l *kit.Lab, files, rounds int) error {
 				err = glassroom(project, "run", "--", "sh", "-c", edit)()
 			}
 		}
-		among := fmt.Sprint("among ", smallFiles)
-		row(fmt.Sprint("`diff` of ", changed), small, among, kit.AtMost(1.5), func(p string) kit.Step { return kit.Step{Do: glassroom(p, "diff")} })
-		row(fmt.Sprint("`apply` of ", changed), small, among, kit.AtMost(1.5), func(p string) kit.Step {
-			return kit.Step{Do: glassroom(p, "apply"), After: glassroom(p, "undo")}
-		})
+		diffAndApply(strconv.Itoa(changed), kit.AtMost(1.5))
 	}
 	for _, both := range []struct {
 		work, commit string
@@ -87,11 +90,7 @@ func compare(l *kit.Lab, files, rounds int) error {
 				glassroom(project, "run", "--", "sh", "-ec", edit("2"))(),
 				kit.Run(l.Command(project, "sh", "-ec", edit("39")), ""))
 		}
-		among := fmt.Sprint("among ", smallFiles)
-		row("`diff` of "+both.work, small, among, both.target, func(p string) kit.Step { return kit.Step{Do: glassroom(p, "diff")} })
-		row("`apply` of "+both.work, small, among, both.target, func(p string) kit.Step {
-			return kit.Step{Do: glassroom(p, "apply"), After: glassroom(p, "undo")}
-		})
+		diffAndApply(both.work, both.target)
 	}
 	return err
 }

@@ -23,8 +23,7 @@ func approvalCommands() []*cobra.Command {
 }
 
 func approvalsCommand() *cobra.Command {
-	var asJSON bool
-	cmd := &cobra.Command{
+	return withJSON("print JSON", &cobra.Command{
 		Use:               "approvals [RUN]",
 		Short:             "Show the requests that wait for an answer",
 		Long:              "Show, exactly as they would be sent, the requests that wait for an answer in every run, or in one.",
@@ -32,7 +31,7 @@ func approvalsCommand() *cobra.Command {
 		ValidArgsFunction: completeRun,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			waiting, err := waitingRequests(cmd.Context(), runArg(args))
-			if asJSON {
+			if wantsJSON(cmd) {
 				return errors.Join(err, printApprovalsJSON(cmd.OutOrStdout(), waiting))
 			}
 			if len(waiting) == 0 && err == nil {
@@ -43,9 +42,7 @@ func approvalsCommand() *cobra.Command {
 			}
 			return err
 		},
-	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return cmd
+	})
 }
 
 func printApproval(w io.Writer, h glassroom.Approval) {

@@ -3,18 +3,15 @@ package cli
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 	"slices"
 	"strings"
 	"syscall"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
-	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
 // checkStatus is how one check went.
@@ -49,33 +46,26 @@ type limitReport struct {
 }
 
 func doctorCommand() *cobra.Command {
-	var asJSON bool
-	cmd := &cobra.Command{
+	return withJSON("print JSON", &cobra.Command{
 		Use:   "doctor",
 		Short: "Say what this host supports, and how to fix what it lacks",
 		Long: "Doctor starts a real sandbox of each kind, in a state folder of its own, and reports what worked.\n" +
 			"It exits with 1 if the default sandbox cannot be used.",
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
 			d := diagnose(ctx)
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			if asJSON {
-				err = printJSON(cmd.OutOrStdout(), d)
-			} else {
-				err = d.print(cmd.OutOrStdout())
-			}
+			err := printResult(cmd, d, d.text())
 			if err == nil && !d.Ready {
 				return exitStatus(1)
 			}
 			return err
 		},
-	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return cmd
+	})
 }
 
 // add notes a check. Errors here have their cause on one line and their fix below it.
@@ -90,13 +80,7 @@ func (d *diagnosis) add(name, fine string, err error, otherwise checkStatus) boo
 	return err == nil
 }
 
-func (d *diagnosis) noteLimits(kind string, limits []store.Limit) {
-	for _, l := range limits {
-		d.Limits[kind] = append(d.Limits[kind], limitReport{l.Name, l.Mechanism, l.Hard})
-	}
-}
-
-func (d *diagnosis) print(out io.Writer) error {
+func (d *diagnosis) text() string {
 	var text strings.Builder
 	for _, check := range d.Checks {
 		fmt.Fprintf(&text, "%-8s %-16s %s\n", check.Status, check.Name, plain.Line(check.Detail))
@@ -106,19 +90,15 @@ func (d *diagnosis) print(out io.Writer) error {
 	}
 	kinds := slices.DeleteFunc([]string{"gvisor", "container", "wasm", "microvm"}, func(kind string) bool { return d.Limits[kind] == nil })
 	if len(kinds) > 0 {
-		table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "\nLIMIT\t"+strings.ToUpper(strings.Join(kinds, "\t")))
+		rows := []string{"\nLIMIT\t" + strings.ToUpper(strings.Join(kinds, "\t"))}
 		for i, limit := range d.Limits[kinds[0]] {
-			fmt.Fprint(table, limit.Name)
+			row := limit.Name
 			for _, kind := range kinds {
-				fmt.Fprintf(table, "\t%s: %s", hardOrSoft(d.Limits[kind][i].Hard), d.Limits[kind][i].Mechanism)
+				row += fmt.Sprintf("\t%s: %s", hardOrSoft(d.Limits[kind][i].Hard), d.Limits[kind][i].Mechanism)
 			}
-			fmt.Fprintln(table)
+			rows = append(rows, row)
 		}
-		if err := table.Flush(); err != nil {
-			return err
-		}
+		text.WriteString(table(rows))
 	}
-	_, err := io.WriteString(out, text.String())
-	return err
+	return text.String()
 }

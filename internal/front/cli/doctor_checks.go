@@ -45,7 +45,9 @@ func diagnose(ctx context.Context) *diagnosis {
 		}
 		info, err := trialRun(ctx, scratch, kind)
 		if d.add(string(kind), "a sandbox starts and keeps changes for review", err, otherwise) {
-			d.noteLimits(string(kind), info.Limits)
+			for _, l := range info.Limits {
+				d.Limits[string(kind)] = append(d.Limits[string(kind)], limitReport{l.Name, l.Mechanism, l.Hard})
+			}
 			last = &info
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,19 +16,12 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/image"
 	"github.com/glassroom-sandbox/glassroom/internal/record/timeline"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
 func imageCommand() *cobra.Command {
 	return commandGroup("image", "Manage the images that sandboxes use as their root file system",
 		imagePullCommand(), imageImportCommand(), imageCommitCommand(), imageListCommand(), imageRemoveCommand())
-}
-
-func openImages() (*image.Store, error) {
-	st, err := openStore()
-	if err != nil {
-		return nil, err
-	}
-	return image.NewStore(st), nil
 }
 
 // imageArgs checks the count of arguments, and shows the usage if it is wrong.
@@ -46,31 +38,22 @@ func imageArgs(least, most int) cobra.PositionalArgs {
 type imageMaker func(ctx context.Context, images *image.Store, args []string, progress image.Progress) (image.Info, error)
 
 func addsImage(cmd *cobra.Command, build imageMaker) *cobra.Command {
-	asJSON := cmd.Flags().Bool("json", false, "print the image as JSON")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		images, err := openImages()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withStore(func(cmd *cobra.Command, st *store.Store, args []string) error {
 		// The first signal clears away the half-made image; a second one kills.
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
 		context.AfterFunc(ctx, stop)
 		progress, done := imageProgress(cmd.Name())
-		info, err := build(ctx, images, args, progress)
+		info, err := build(ctx, image.NewStore(st), args, progress)
 		done()
-		switch {
-		case err != nil && ctx.Err() != nil:
+		if err != nil && ctx.Err() != nil {
 			return errors.New("interrupted; no image was added")
-		case err != nil:
+		} else if err != nil {
 			return err
-		case *asJSON:
-			return printJSON(cmd.OutOrStdout(), info)
 		}
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s  %s  %s\n", info.Names[0], info.Digest, timeline.Size(info.Size))
-		return err
-	}
-	return cmd
+		return printResult(cmd, info, fmt.Sprintf("%s  %s  %s\n", info.Names[0], info.Digest, timeline.Size(info.Size)))
+	})
+	return withJSON("print the image as JSON", cmd)
 }
 
 func imagePullCommand() *cobra.Command {
@@ -127,35 +110,22 @@ func imageCommitCommand() *cobra.Command {
 	})
 }
 
-func listImages() ([]image.Info, error) {
-	images, err := openImages()
-	if err != nil {
-		return nil, err
-	}
-	return images.List()
-}
-
 func imageListCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List stored images", Args: imageArgs(0, 0)}
-	asJSON := cmd.Flags().Bool("json", false, "print the images as JSON")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		list, err := listImages()
+	cmd.RunE = withStore(func(cmd *cobra.Command, st *store.Store, _ []string) error {
+		list, err := image.NewStore(st).List()
 		if err != nil {
 			return err
 		}
-		if *asJSON {
-			return printJSON(cmd.OutOrStdout(), list)
-		}
-		table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "NAME\tDIGEST\tSIZE\tFROM\tADDED")
+		rows := []string{"NAME\tDIGEST\tSIZE\tFROM\tADDED"}
 		for _, info := range list {
-			fmt.Fprintf(table, "%s\t%.*s\t%s\t%s\t%s\n", plain.Line(cmp.Or(strings.Join(info.Names, ", "), "(no name)")),
+			rows = append(rows, fmt.Sprintf("%s\t%.*s\t%s\t%s\t%s", plain.Line(cmp.Or(strings.Join(info.Names, ", "), "(no name)")),
 				len("sha256:")+image.ShortDigest, info.Digest, timeline.Size(info.Size), info.Origin,
-				info.Added.Local().Format("2006-01-02 15:04"))
+				info.Added.Local().Format("2006-01-02 15:04")))
 		}
-		return table.Flush()
-	}
-	return cmd
+		return printResult(cmd, list, table(rows))
+	})
+	return withJSON("print the images as JSON", cmd)
 }
 
 func imageRemoveCommand() *cobra.Command {
@@ -164,22 +134,21 @@ func imageRemoveCommand() *cobra.Command {
 		Short:             "Remove images that no run is using",
 		Args:              imageArgs(1, 1000),
 		ValidArgsFunction: completeImage,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			images, err := openImages()
-			if err != nil {
-				return err
-			}
+		RunE: withStore(func(cmd *cobra.Command, st *store.Store, args []string) (err error) {
 			for _, name := range args {
-				err = errors.Join(err, images.Remove(cmd.Context(), name))
+				err = errors.Join(err, image.NewStore(st).Remove(cmd.Context(), name))
 			}
 			return err
-		},
+		}),
 	}
 }
 
 // completeImage is the shell completion of a stored image's name.
 func completeImage(*cobra.Command, []string, string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	list, _ := listImages()
+	var list []image.Info
+	if st, err := openStore(); err == nil {
+		list, _ = image.NewStore(st).List()
+	}
 	var names []cobra.Completion
 	for _, info := range list {
 		names = append(names, info.Names...)

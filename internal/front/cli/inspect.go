@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"io"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,8 +22,7 @@ type inspection struct {
 }
 
 func inspectCommand() *cobra.Command {
-	var asJSON bool
-	cmd := &cobra.Command{
+	return withJSON("print JSON, with the resolved policy", &cobra.Command{
 		Use:               "inspect [RUN]",
 		Short:             "Show a run's state, and how each of its limits is enforced",
 		Args:              cobra.MaximumNArgs(1),
@@ -39,21 +36,16 @@ func inspectCommand() *cobra.Command {
 			if shown.Sealed {
 				shown.Record += store.SealedSuffix
 			}
-			if !asJSON {
-				return printInspection(cmd.OutOrStdout(), shown)
-			}
 			if policy, err := run.Policy(); err == nil && json.Valid(policy) {
 				shown.Policy = policy
 			}
-			return printJSON(cmd.OutOrStdout(), shown)
+			return printResult(cmd, shown, shown.text())
 		},
-	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON, with the resolved policy")
-	return cmd
+	})
 }
 
-func printInspection(out io.Writer, run inspection) error {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+func (run inspection) text() string {
+	var rows []string
 	row := func(label, value string, notes ...string) {
 		for _, note := range notes {
 			if note != "" && value != "" {
@@ -61,7 +53,7 @@ func printInspection(out io.Writer, run inspection) error {
 			}
 		}
 		if value != "" {
-			fmt.Fprintf(table, "%s\t%s\n", label, plain.Line(value))
+			rows = append(rows, label+"\t"+plain.Line(value))
 		}
 	}
 	row("run", run.ID, run.Name)
@@ -96,16 +88,16 @@ func printInspection(out io.Writer, run inspection) error {
 	row("encrypt to", strings.Join(run.EncryptTo, ", "))
 	row("record", run.Record)
 	if len(run.Limits) > 0 {
-		fmt.Fprintln(table, "\nLIMIT\tVALUE\tKIND\tMECHANISM")
+		rows = append(rows, "\nLIMIT\tVALUE\tKIND\tMECHANISM")
 	}
 	for _, limit := range run.Limits {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", plain.Line(limit.Name), plain.Line(limit.Value), hardOrSoft(limit.Hard),
-			plain.Line(limit.Mechanism))
+		rows = append(rows, fmt.Sprintf("%s\t%s\t%s\t%s", plain.Line(limit.Name), plain.Line(limit.Value), hardOrSoft(limit.Hard),
+			plain.Line(limit.Mechanism)))
 	}
 	if run.LimitsNote != "" {
-		fmt.Fprintln(table, "\nSome limits have no cgroup; `glassroom doctor` says how to get one.")
+		rows = append(rows, "\nSome limits have no cgroup; `glassroom doctor` says how to get one.")
 	}
-	return table.Flush()
+	return table(rows)
 }
 
 func hardOrSoft(hard bool) string {

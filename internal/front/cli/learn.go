@@ -138,7 +138,7 @@ func (o *learnOptions) prepare(cmd *cobra.Command, at place, out *policyFile) (*
 		err = fmt.Errorf("this run would start from %s, which was learned earlier, and not from %s; drop -p to add to it, "+
 			"or name a new file with -o", out.name, o.flags.file)
 	}
-	if err == nil && file != nil && file.found {
+	if err == nil {
 		err = file.requireAccepted()
 	}
 	if err != nil {

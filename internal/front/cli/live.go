@@ -61,8 +61,7 @@ func killCommand() *cobra.Command {
 }
 
 func publishCommand() *cobra.Command {
-	var asJSON bool
-	cmd := &cobra.Command{
+	return withJSON("print JSON", &cobra.Command{
 		Use:               "publish RUN [HOSTPORT:]PORT",
 		Short:             "Offer a port of a running sandbox on this machine's loopback",
 		Args:              cobra.ExactArgs(2),
@@ -78,15 +77,9 @@ func publishCommand() *cobra.Command {
 				return err
 			}
 			published := store.Port{Inside: int(ports.Inside), Host: fmt.Sprintf("127.0.0.1:%d", hostPort)}
-			if asJSON {
-				return printJSON(cmd.OutOrStdout(), published)
-			}
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), published.Host)
-			return err
+			return printResult(cmd, published, published.Host+"\n")
 		},
-	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return cmd
+	})
 }
 
 func resumeCommand() *cobra.Command {

@@ -23,7 +23,7 @@ import (
 const followEvery = 100 * time.Millisecond
 
 type logOptions struct {
-	follow, all, asJSON     bool
+	follow, all             bool
 	verify, publicKey, send bool
 	filter                  timeline.Filter
 	key                     string
@@ -48,7 +48,6 @@ func logCommand() *cobra.Command {
 	flags.StringSliceVar(&o.filter.Kinds, "kind", nil, "show only this `KIND` of event, such as file.write, or file for all four")
 	flags.BoolVarP(&o.follow, "follow", "f", false, "keep printing until the run ends")
 	flags.BoolVarP(&o.all, "all", "a", false, "list reads of system files and resource samples one by one")
-	flags.BoolVar(&o.asJSON, "json", false, "print one event a line, as JSON")
 	flags.BoolVar(&o.verify, "verify", false, "check the record's chain and signatures")
 	flags.StringVar(&o.key, "key", "", "verify with this public `KEY`, or the one in this file (default: this host's)")
 	flags.BoolVar(&o.publicKey, "public-key", false, "print the key that verifies this host's records")
@@ -58,12 +57,16 @@ func logCommand() *cobra.Command {
 		cmd.MarkFlagsMutuallyExclusive("verify", "public-key", "send", filter)
 	}
 	_ = cmd.RegisterFlagCompletionFunc("kind", cobra.FixedCompletions(timeline.KindNames(), cobra.ShellCompDirectiveNoFileComp))
-	return cmd
+	return withJSON("print one event a line, as JSON", cmd)
 }
 
 func (o *logOptions) run(cmd *cobra.Command, ref string) error {
 	if o.publicKey {
-		return printPublicKey(cmd.OutOrStdout(), o.asJSON)
+		key, err := hostPublicKey()
+		if err != nil {
+			return err
+		}
+		return printResult(cmd, map[string]string{"key": key}, key+"\n")
 	}
 	if o.send {
 		run, err := openTidyRun(cmd, ref)
@@ -84,7 +87,7 @@ func (o *logOptions) run(cmd *cobra.Command, ref string) error {
 	}
 	defer record.Close()
 	if o.verify {
-		return o.verifyRecord(cmd.OutOrStdout(), record, run)
+		return o.verifyRecord(cmd, record, run)
 	}
 	return o.show(cmd, record, run)
 }
@@ -114,19 +117,17 @@ func isRecordFile(ref string) bool {
 
 func (o *logOptions) show(cmd *cobra.Command, record io.Reader, run *store.Run) error {
 	out := bufio.NewWriter(cmd.OutOrStdout())
-	printer := timeline.Printer{Out: out, Colour: useColour(os.Stdout), Zone: time.Local, Brief: !o.all && len(o.filter.Kinds) == 0}
+	printer := timeline.Printer{Out: out, Colour: useColour(os.Stdout), Zone: time.Local}
 	if run != nil {
-		printer.Project = run.Info().FirstProject()
-	} else {
-		printer.Brief = false
+		printer.Project, printer.Brief = run.Info().FirstProject(), !o.all && len(o.filter.Kinds) == 0
 	}
-	following := o.follow && run != nil
+	following, asJSON := o.follow && run != nil, wantsJSON(cmd)
 	var damage error
 	for events := audit.NewReader(record); ; {
 		e, err := events.Next()
 		switch {
 		case err == nil && !o.filter.Wants(e):
-		case err == nil && o.asJSON:
+		case err == nil && asJSON:
 			_, _ = out.Write(append(chain.AppendInert(out.AvailableBuffer(), events.Line()), '\n')) // Flush reports it
 		case err == nil:
 			printer.Print(e)

@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 
+	"github.com/spf13/cobra"
+
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/record/recorder"
@@ -22,20 +24,6 @@ func hostPublicKey() (string, error) {
 		return "", err
 	}
 	return key.Public(), nil
-}
-
-func printPublicKey(out io.Writer, asJSON bool) error {
-	key, err := hostPublicKey()
-	if err != nil {
-		return err
-	}
-	if asJSON {
-		return printJSON(out, struct {
-			Key string `json:"key"`
-		}{key})
-	}
-	_, err = fmt.Fprintln(out, key)
-	return err
 }
 
 // verifyingKey never trusts the key that a record names: a forger would name its own.
@@ -55,7 +43,7 @@ func (o *logOptions) verifyingKey() (string, error) {
 	return string(text), err
 }
 
-func (o *logOptions) verifyRecord(out io.Writer, record io.Reader, run *store.Run) error {
+func (o *logOptions) verifyRecord(cmd *cobra.Command, record io.Reader, run *store.Run) error {
 	key, err := o.verifyingKey()
 	if err != nil {
 		return err
@@ -73,11 +61,7 @@ func (o *logOptions) verifyRecord(out io.Writer, record io.Reader, run *store.Ru
 	if run != nil {
 		report = checkAgainstRun(report, run.Info())
 	}
-	if o.asJSON {
-		err = printJSON(out, report)
-	} else {
-		_, err = fmt.Fprintln(out, plain.Line(o.reportText(report)))
-	}
+	err = printResult(cmd, report, plain.Line(o.reportText(report))+"\n")
 	// A write in progress leaves unsigned lines for a moment.
 	if report.Integrity == audit.Tampered || report.Unsigned > 0 && (run == nil || !run.Info().State.Live()) {
 		return exitStatus(1)

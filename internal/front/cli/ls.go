@@ -6,7 +6,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -20,7 +19,7 @@ import (
 const recentRuns = 20
 
 func lsCommand() *cobra.Command {
-	var all, quiet, homes, asJSON bool
+	var all, quiet, homes bool
 	cmd := &cobra.Command{
 		Use:   "ls",
 		Short: "List runs",
@@ -33,7 +32,7 @@ func lsCommand() *cobra.Command {
 			}
 			out := cmd.OutOrStdout()
 			if homes {
-				return listHomes(out, st, asJSON)
+				return listHomes(cmd, st)
 			}
 			runs, err := st.List()
 			warnOf(cmd, err)
@@ -42,7 +41,7 @@ func lsCommand() *cobra.Command {
 				infos[i] = run.Shown()
 			}
 			switch {
-			case asJSON:
+			case wantsJSON(cmd):
 				return printJSON(out, infos)
 			case quiet:
 				for _, info := range infos {
@@ -61,22 +60,19 @@ func lsCommand() *cobra.Command {
 	cmd.Flags().BoolVarP(&all, "all", "a", false, "list every run")
 	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only ids")
 	cmd.Flags().BoolVar(&homes, "homes", false, "list named homes")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return cmd
+	return withJSON("print JSON", cmd)
 }
 
-func listHomes(out io.Writer, st *store.Store, asJSON bool) error {
+func listHomes(cmd *cobra.Command, st *store.Store) error {
 	names, err := st.Homes()
 	if err != nil {
 		return err
 	}
-	if asJSON {
-		return printJSON(out, append([]string{}, names...))
-	}
+	text := ""
 	for _, name := range names {
-		fmt.Fprintln(out, plain.Line(name))
+		text += plain.Line(name) + "\n"
 	}
-	return nil
+	return printResult(cmd, append([]string{}, names...), text)
 }
 
 func printRuns(out io.Writer, infos []store.Info, all bool) (leftOut int) {
@@ -86,14 +82,13 @@ func printRuns(out io.Writer, infos []store.Info, all bool) (leftOut int) {
 			shown = append(shown, info)
 		}
 	}
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	defer table.Flush()
+	var rows []string
 	withReasons := slices.ContainsFunc(shown, func(info store.Info) bool { return info.Reason != "" })
 	row := func(cells ...string) {
 		if !withReasons {
 			cells = cells[:len(cells)-1]
 		}
-		fmt.Fprintln(table, strings.Join(cells, "\t"))
+		rows = append(rows, strings.Join(cells, "\t"))
 	}
 	row("RUN", "NAME", "STATE", "STARTED", "CHANGES", "FOLDER", "COMMAND", "REASON")
 	for _, info := range shown {
@@ -108,6 +103,7 @@ func printRuns(out io.Writer, infos []store.Info, all bool) (leftOut int) {
 		row(plain.Line(info.ID), plain.Line(cmp.Or(info.Name, "-")), timeline.State(info), ago(time.Since(info.Started)),
 			plain.Line(string(cmp.Or(info.Changes.State, "-"))), string(folder), cell(command, 40), cell(cmp.Or(info.Reason, "-"), 80))
 	}
+	fmt.Fprint(out, table(rows))
 	return len(infos) - len(shown)
 }
 

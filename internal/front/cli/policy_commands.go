@@ -29,11 +29,7 @@ func (f *policyFlags) examine(cmd *cobra.Command, args []string) (*policy.Policy
 		}
 		f.file = args[0]
 	}
-	at, err := findPlace()
-	if err != nil {
-		return nil, nil, err
-	}
-	file, err := at.openPolicy(f.file)
+	at, file, err := openPolicyHere(f.file)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -61,7 +57,6 @@ type policyCheckResult struct {
 
 func policyCheckCommand() *cobra.Command {
 	var flags policyFlags
-	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "check [FILE]",
 		Short: "Check a policy file; exit 1 if it is not valid",
@@ -78,7 +73,7 @@ func policyCheckCommand() *cobra.Command {
 			if err == nil {
 				result.Warnings = append(result.Warnings, policyWarnings(p, file)...)
 			}
-			if asJSON {
+			if wantsJSON(cmd) {
 				if printErr := printJSON(cmd.OutOrStdout(), result); printErr != nil || err == nil {
 					return printErr
 				}
@@ -95,8 +90,7 @@ func policyCheckCommand() *cobra.Command {
 		},
 	}
 	flags.register(cmd)
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return cmd
+	return withJSON("print JSON", cmd)
 }
 
 var errNoPolicyFile = errors.New("there is no " + policyFileName + " here; name a file, or run `glassroom init`")
@@ -150,17 +144,14 @@ func policyWarnings(p *policy.Policy, file *policyFile) (warnings []string) {
 	if p.Budget.Name != "" && p.Budget.Per == policy.PerRun {
 		warnings = append(warnings, "budget.name has no effect, since budget.per is run")
 	}
-	if file.found {
-		if refusal, ok := errors.AsType[*unacceptedPolicy](file.requireAccepted()); ok {
-			warnings = append(warnings, fmt.Sprintf("%s %s; `glassroom trust` accepts it", refusal.name, refusal.cause))
-		}
+	if refusal, ok := errors.AsType[*unacceptedPolicy](file.requireAccepted()); ok {
+		warnings = append(warnings, fmt.Sprintf("%s %s; `glassroom trust` accepts it", refusal.name, refusal.cause))
 	}
 	return warnings
 }
 
 func policyShowCommand() *cobra.Command {
 	var flags policyFlags
-	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "show [FILE]",
 		Short: "Print the whole policy: level, presets, file and flags together",
@@ -175,16 +166,11 @@ func policyShowCommand() *cobra.Command {
 					p.Env[name] = "(your value)"
 				}
 			}
-			if asJSON {
-				return printJSON(cmd.OutOrStdout(), p)
-			}
-			_, err = fmt.Fprint(cmd.OutOrStdout(), plain.Text(policytext.Full(p)))
-			return err
+			return printResult(cmd, p, plain.Text(policytext.Full(p)))
 		},
 	}
 	flags.register(cmd)
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return cmd
+	return withJSON("print JSON", cmd)
 }
 
 func policySchemaCommand() *cobra.Command {

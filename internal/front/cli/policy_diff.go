@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -20,8 +19,7 @@ import (
 )
 
 func policyDiffCommand() *cobra.Command {
-	var asJSON bool
-	cmd := &cobra.Command{
+	return withJSON("print JSON", &cobra.Command{
 		Use:   "diff OLD [NEW]",
 		Short: "Say whether a policy allows more than another",
 		Long: `Say whether NEW, by default the project's glassroom.yaml, allows more than OLD.
@@ -38,27 +36,21 @@ It exits 0 if NEW allows nothing more, 1 if it does or may, and 2 on an error.`,
 				return err
 			}
 			widens := slices.ContainsFunc(changes, func(c policydiff.Change) bool { return c.Effect == policydiff.Widens })
-			if asJSON {
-				err = printJSON(cmd.OutOrStdout(), struct {
-					Widens  bool                `json:"widens"`
-					Changes []policydiff.Change `json:"changes"`
-				}{widens, append([]policydiff.Change{}, changes...)})
-			} else {
-				table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-				for _, c := range changes {
-					fmt.Fprintf(table, "%s\t%s\t%s\n", c.Effect, plain.Line(c.Key), plain.Line(c.Detail))
-				}
-				fmt.Fprintln(table, map[bool]string{true: "The change widens access.", false: "The change allows nothing more."}[widens])
-				err = table.Flush()
+			var rows []string
+			for _, c := range changes {
+				rows = append(rows, fmt.Sprintf("%s\t%s\t%s", c.Effect, plain.Line(c.Key), plain.Line(c.Detail)))
 			}
+			rows = append(rows, map[bool]string{true: "The change widens access.", false: "The change allows nothing more."}[widens])
+			err = printResult(cmd, struct {
+				Widens  bool                `json:"widens"`
+				Changes []policydiff.Change `json:"changes"`
+			}{widens, append([]policydiff.Change{}, changes...)}, table(rows))
 			if err == nil && widens {
 				return exitStatus(1)
 			}
 			return err
 		},
-	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return cmd
+	})
 }
 
 func diffPolicyFiles(ctx context.Context, oldName, newName string) ([]policydiff.Change, error) {

@@ -15,7 +15,6 @@ import (
 
 func policyExportCommand() *cobra.Command {
 	var flags policyFlags
-	var asJSON bool
 	options := export.Options{Path: filepath.SplitList(os.Getenv("PATH"))}
 	cmd := &cobra.Command{
 		Use:         "export docker|seccomp|apparmor|kubernetes [FILE] [-- CMD…]",
@@ -34,10 +33,8 @@ func policyExportCommand() *cobra.Command {
 				return err
 			}
 			// An export is run, so a file that was only found needs acceptance.
-			if file != nil && file.found {
-				if err := file.requireAccepted(); err != nil {
-					return err
-				}
+			if err := file.requireAccepted(); err != nil {
+				return err
 			}
 			for _, name := range flags.env {
 				if !strings.Contains(name, "=") {
@@ -48,7 +45,7 @@ func policyExportCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if asJSON {
+			if wantsJSON(cmd) {
 				return printJSON(cmd.OutOrStdout(), result)
 			}
 			// On a terminal the comments at the top say it already.
@@ -67,6 +64,5 @@ func policyExportCommand() *cobra.Command {
 	}
 	flags.register(cmd)
 	cmd.Flags().StringVar(&options.Name, "name", "glassroom-workload", "`NAME` of the AppArmor profile or the Job")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON: the text, and what it cannot express")
-	return cmd
+	return withJSON("print JSON: the text, and what it cannot express", cmd)
 }

@@ -31,6 +31,16 @@ type policyFile struct {
 	found bool
 }
 
+// openPolicyHere is openPolicy from where the caller stands.
+func openPolicyHere(name string) (place, *policyFile, error) {
+	at, err := findPlace()
+	if err != nil {
+		return at, nil, err
+	}
+	file, err := at.openPolicy(name)
+	return at, file, err
+}
+
 // openPolicy reads the named file. With no name it reads the nearest
 // glassroom.yaml up to the top of the project, and returns nil if there is none.
 func (at place) openPolicy(name string) (*policyFile, error) {
@@ -131,7 +141,11 @@ func (f *policyFile) content() (*policy.Policy, *trust.Content, error) {
 	return p, content, err
 }
 
+// requireAccepted refuses a file that was found, not named, unless the user has accepted it. f may be nil.
 func (f *policyFile) requireAccepted() error {
+	if f == nil || !f.found {
+		return nil
+	}
 	p, content, err := f.content()
 	if err != nil {
 		return err

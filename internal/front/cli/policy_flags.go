@@ -64,18 +64,12 @@ func (f *policyFlags) register(cmd *cobra.Command) {
 // validated, with Workspace.Path settled. It refuses a file that was found, not
 // named, unless the user has accepted it.
 func (f *policyFlags) resolve(cmd *cobra.Command) (*policy.Policy, error) {
-	at, err := findPlace()
+	at, file, err := openPolicyHere(f.file)
 	if err != nil {
 		return nil, err
 	}
-	file, err := at.openPolicy(f.file)
-	if err != nil {
+	if err := file.requireAccepted(); err != nil {
 		return nil, err
-	}
-	if file != nil && file.found {
-		if err := file.requireAccepted(); err != nil {
-			return nil, err
-		}
 	}
 	if file != nil {
 		f.used = file.path

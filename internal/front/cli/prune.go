@@ -34,7 +34,6 @@ type pruned struct {
 
 func pruneCommand() *cobra.Command {
 	var opts pruneOptions
-	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "prune",
 		Short: "Remove finished runs that have no unapplied changes",
@@ -58,7 +57,7 @@ func pruneCommand() *cobra.Command {
 				err = errors.Join(err, sinks.Drop(st.SpoolDir()))
 			}
 			result.Spooled = sinks.Waiting(st.SpoolDir())
-			if asJSON {
+			if wantsJSON(cmd) {
 				return errors.Join(err, printJSON(cmd.OutOrStdout(), result))
 			}
 			result.print(cmd.OutOrStdout(), opts.dryRun)
@@ -69,8 +68,7 @@ func pruneCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&opts.unapplied, "unapplied", false, "also remove runs with unapplied changes, losing those")
 	cmd.Flags().BoolVar(&opts.spool, "spool", false, "also drop events that no sink has taken yet")
 	cmd.Flags().BoolVarP(&opts.dryRun, "dry-run", "n", false, "only say what would be removed")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return cmd
+	return withJSON("print JSON", cmd)
 }
 
 func (o pruneOptions) prune(runs []*store.Run) (result pruned, failed error) {

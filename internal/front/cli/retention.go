@@ -23,11 +23,7 @@ With a retention, each new run removes the older ones, with their records and th
 undo data. Live runs, runs with unapplied changes and runs stopped for a breach stay.`,
 		Example: "  glassroom retention 30d\n  glassroom retention none",
 		Args:    cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			st, err := openStore()
-			if err != nil {
-				return err
-			}
+		RunE: withStore(func(cmd *cobra.Command, st *store.Store, args []string) error {
 			if len(args) == 1 {
 				var keep policy.Duration
 				if err := keep.UnmarshalText([]byte(args[0])); err != nil {
@@ -38,7 +34,7 @@ undo data. Live runs, runs with unapplied changes and runs stopped for a breach 
 				}
 			}
 			return printRetention(cmd, st)
-		},
+		}),
 	}
 }
 

@@ -37,6 +37,17 @@ func openStore() (*store.Store, error) {
 	return store.Open(dir)
 }
 
+// withStore gives a command the store.
+func withStore(run func(cmd *cobra.Command, st *store.Store, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		st, err := openStore()
+		if err != nil {
+			return err
+		}
+		return run(cmd, st, args)
+	}
+}
+
 // stateOf is the API to the state folder of a run, with a command's --identity files.
 func stateOf(run *store.Run, identityFiles []string) glassroom.State {
 	return glassroom.State{Dir: run.Store().Dir(), IdentityFiles: identityFiles}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -13,6 +12,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/templates"
 	"github.com/glassroom-sandbox/glassroom/internal/image"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -71,37 +71,27 @@ func templateCreateCommand() *cobra.Command {
 }
 
 func templateListCommand() *cobra.Command {
-	asJSON := false
-	cmd := &cobra.Command{
+	return withJSON("print JSON", &cobra.Command{
 		Use:   "ls",
 		Short: "List templates",
 		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			st, err := openStore()
-			if err != nil {
-				return err
-			}
+		RunE: withStore(func(cmd *cobra.Command, st *store.Store, _ []string) error {
 			list, err := templates.Open(st).List()
 			if err != nil {
 				return err
 			}
-			if asJSON {
-				return printJSON(cmd.OutOrStdout(), list)
-			}
-			out := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-			fmt.Fprintln(out, "NAME\tIMAGE\tPOLICY\tSTART\tREADY")
+			rows := []string{"NAME\tIMAGE\tPOLICY\tSTART\tREADY"}
 			for _, t := range list {
 				whose := "the server's"
 				if t.Policy != nil {
 					whose = "its own"
 				}
-				fmt.Fprintf(out, "%s\t%s\t%s\t%.40s\t%.40s\n", t.Name, cmp.Or(t.Image, "the server's"), whose, plain.Line(cmp.Or(t.Start, "-")), plain.Line(cmp.Or(t.Ready, "-")))
+				rows = append(rows, fmt.Sprintf("%s\t%s\t%s\t%.40s\t%.40s", t.Name, cmp.Or(t.Image, "the server's"), whose,
+					plain.Line(cmp.Or(t.Start, "-")), plain.Line(cmp.Or(t.Ready, "-"))))
 			}
-			return out.Flush()
-		},
-	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return cmd
+			return printResult(cmd, list, table(rows))
+		}),
+	})
 }
 
 func templateRemoveCommand() *cobra.Command {
@@ -109,12 +99,8 @@ func templateRemoveCommand() *cobra.Command {
 		Use:   "rm NAME",
 		Short: "Remove a template; its sandboxes and snapshots go on",
 		Args:  cobra.ExactArgs(1),
-		RunE: func(_ *cobra.Command, args []string) error {
-			st, err := openStore()
-			if err != nil {
-				return err
-			}
+		RunE: withStore(func(_ *cobra.Command, st *store.Store, args []string) error {
 			return templates.Open(st).Remove(args[0])
-		},
+		}),
 	}
 }

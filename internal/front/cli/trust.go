@@ -21,11 +21,7 @@ where its paths lead. After any change to those, run stops until it is accepted
 again. To read a policy first, use "glassroom policy show".`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			at, err := findPlace()
-			if err != nil {
-				return err
-			}
-			file, err := at.openPolicy(runArg(args))
+			at, file, err := openPolicyHere(runArg(args))
 			if err != nil {
 				return err
 			} else if file == nil {

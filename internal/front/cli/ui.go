@@ -24,7 +24,6 @@ const tokenVariable = "GLASSROOM_UI_TOKEN"
 func uiCommand() *cobra.Command {
 	var address string
 	var names []string
-	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "ui",
 		Short: "Watch runs, review changes and answer approvals in a browser",
@@ -35,7 +34,6 @@ Its token is new at each start, unless ` + tokenVariable + ` sets it.`,
 		Args: cobra.NoArgs,
 	}
 	cmd.Flags().StringVar(&address, "listen", "127.0.0.1:0", "loopback `ADDRESS:PORT` to listen on; port 0 is any free one")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print the link, the API's address and the token as JSON")
 	addUINameFlag(cmd, &names)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		token, err := dashboardToken()
@@ -54,14 +52,11 @@ Its token is new at each start, unless ` + tokenVariable + ` sets it.`,
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
 		base := "http://" + listener.Addr().String()
-		if asJSON {
-			err = printJSON(cmd.OutOrStdout(),
-				map[string]string{"link": token.Link(base), "api": base + web.Prefix + "v1", "token": string(token)})
-		} else {
+		if !wantsJSON(cmd) {
 			cmd.PrintErrln("glassroom: open this link, and keep it to yourself: it can approve and apply. Ctrl-C stops.")
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), token.Link(base))
 		}
-		if err != nil {
+		access := map[string]string{"link": token.Link(base), "api": base + web.Prefix + "v1", "token": string(token)}
+		if err := printResult(cmd, access, token.Link(base)+"\n"); err != nil {
 			return err
 		}
 		return serveDashboard(ctx, listener, web.Config{Store: st, Names: names, Authorize: func(shown string) (web.Access, error) {
@@ -71,7 +66,7 @@ Its token is new at each start, unless ` + tokenVariable + ` sets it.`,
 			return web.Access{Sees: func(store.Info) bool { return true }, Decides: true}, nil
 		}})
 	}
-	return cmd
+	return withJSON("print the link, the API's address and the token as JSON", cmd)
 }
 
 func addUINameFlag(cmd *cobra.Command, names *[]string) {

@@ -11,7 +11,7 @@ import (
 )
 
 func undoCommand() *cobra.Command {
-	var keepEdits, asJSON bool
+	var keepEdits bool
 	cmd := &cobra.Command{
 		Use:   "undo [RUN]",
 		Short: "Put the project back as it was before a run was applied",
@@ -22,7 +22,6 @@ is undone unless you add --keep-edits.`,
 		ValidArgsFunction: completeRun,
 	}
 	cmd.Flags().BoolVar(&keepEdits, "keep-edits", false, "leave what you have edited since, and undo the rest")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "describe the outcome as JSON")
 	identities := addIdentityFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		run, err := chooseRun(cmd, runArg(args), overlappingApplied, "glassroom undo RUN")
@@ -38,14 +37,14 @@ is undone unless you add --keep-edits.`,
 		switch {
 		case err != nil:
 			return err
-		case asJSON:
+		case wantsJSON(cmd):
 			return printJSON(cmd.OutOrStdout(), undone)
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "glassroom: undid run %s: %s restored\n", run.ID, patch.Count(undone.Restored, "path"))
 		printNotices(cmd.OutOrStdout(), "kept", editedNotices(undone.Kept), false)
 		return nil
 	}
-	return cmd
+	return withJSON("describe the outcome as JSON", cmd)
 }
 
 func editedNotices(paths []string) (notices []glassroom.Note) {

@@ -7,7 +7,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -79,23 +78,20 @@ func chooseRun(cmd *cobra.Command, ref string, a ambiguity, usage string) (*stor
 
 func listCandidates(runs []*store.Run) string {
 	const most, longestCommand = 20, 60
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "  RUN\tNAME\tSTARTED\tENDED\tCHANGES\tCOMMAND")
+	rows := []string{"  RUN\tNAME\tSTARTED\tENDED\tCHANGES\tCOMMAND"}
 	for _, run := range runs[:min(len(runs), most)] {
 		info := run.Info()
 		ended := string(info.State)
 		if !info.Ended.IsZero() {
 			ended = ago(time.Since(info.Ended))
 		}
-		fmt.Fprintf(table, "  %s\t%s\t%s\t%s\t%s\t%s\n", run.ID, plain.Line(cmp.Or(info.Name, "-")), ago(time.Since(info.Started)),
-			plain.Line(ended), countedChanges(info.Changes), shorten(timeline.Command(info.Command), longestCommand))
+		rows = append(rows, fmt.Sprintf("  %s\t%s\t%s\t%s\t%s\t%s", run.ID, plain.Line(cmp.Or(info.Name, "-")), ago(time.Since(info.Started)),
+			plain.Line(ended), countedChanges(info.Changes), shorten(timeline.Command(info.Command), longestCommand)))
 	}
-	_ = table.Flush() // it writes to memory
 	if len(runs) >= most {
-		text.WriteString("  `glassroom ls` shows any older ones")
+		rows = append(rows, "  `glassroom ls` shows any older ones")
 	}
-	return strings.TrimSuffix(text.String(), "\n")
+	return strings.TrimSuffix(table(rows), "\n")
 }
 
 func countedChanges(changes store.Changes) string {

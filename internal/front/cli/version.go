@@ -37,21 +37,14 @@ func builtVersions() versions {
 }
 
 func versionCommand() *cobra.Command {
-	var asJSON bool
-	cmd := &cobra.Command{
+	return withJSON("print JSON", &cobra.Command{
 		Use:   "version",
 		Short: "Print the versions of Glassroom, and of the gVisor and wazero inside it",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			v := builtVersions()
-			if asJSON {
-				return printJSON(cmd.OutOrStdout(), v)
-			}
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "glassroom %s\ngvisor    %s\nwazero    %s\ngo        %s %s\n", v.Glassroom, v.GVisor,
-				v.Wazero, v.Go, v.Platform)
-			return err
+			return printResult(cmd, v, fmt.Sprintf("glassroom %s\ngvisor    %s\nwazero    %s\ngo        %s %s\n",
+				v.Glassroom, v.GVisor, v.Wazero, v.Go, v.Platform))
 		},
-	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return cmd
+	})
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 
@@ -24,7 +23,7 @@ import (
 const denialsShown = 20
 
 func whyCommand() *cobra.Command {
-	var asJSON, all bool
+	var all bool
 	cmd := &cobra.Command{
 		Use:               "why [RUN]",
 		Short:             "Explain what a run was denied, and print the narrowest rule that allows it",
@@ -32,7 +31,6 @@ func whyCommand() *cobra.Command {
 		ValidArgsFunction: completeRun,
 	}
 	identities := addIdentityFlag(cmd)
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	cmd.Flags().BoolVar(&all, "all", false, fmt.Sprintf("print more than the first %d", denialsShown))
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		run, err := openTidyRun(cmd, runArg(args))
@@ -54,17 +52,13 @@ func whyCommand() *cobra.Command {
 		if err := replayRecord(cmd.Context(), run, *identities, x); err != nil {
 			return err
 		}
-		if asJSON {
-			return printJSON(cmd.OutOrStdout(), struct {
-				Run         string        `json:"run"`
-				Denials     []*why.Denial `json:"denials"`
-				Unexplained int64         `json:"unexplained,omitempty"`
-			}{run.ID, append([]*why.Denial{}, x.Denials...), x.Unexplained})
-		}
-		_, err = io.WriteString(cmd.OutOrStdout(), describeDenials(run.ID, x, all))
-		return err
+		return printResult(cmd, struct {
+			Run         string        `json:"run"`
+			Denials     []*why.Denial `json:"denials"`
+			Unexplained int64         `json:"unexplained,omitempty"`
+		}{run.ID, append([]*why.Denial{}, x.Denials...), x.Unexplained}, describeDenials(run.ID, x, all))
 	}
-	return cmd
+	return withJSON("print JSON", cmd)
 }
 
 // replayRecord gives each event of a run's record to sink.

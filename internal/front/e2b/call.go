@@ -63,38 +63,29 @@ func badRequest(format string, args ...any) error {
 	return refusal.New(http.StatusBadRequest, format, args...)
 }
 
-// withBody gives a route its decoded body.
+// withBody gives a route its decoded body, which may be empty. Unknown fields are ignored, as newer clients send them.
 func withBody[T any](serve func(*call, T) error) func(*call) error {
 	return func(c *call) error {
-		body, err := read[T](c)
-		if err != nil {
-			return err
+		conn := http.NewResponseController(c.w)
+		_ = conn.SetReadDeadline(time.Now().Add(headerTimeout)) // every connection of ours has deadlines
+		data, err := io.ReadAll(http.MaxBytesReader(c.w, c.Body, maxControlBody))
+		if _, over := errors.AsType[*http.MaxBytesError](err); over {
+			return tooLarge(maxControlBody)
+		} else if err != nil {
+			return badRequest("the request's body broke off")
+		}
+		_ = conn.SetReadDeadline(time.Time{})
+		var body T
+		if len(bytes.TrimSpace(data)) > 0 {
+			err = json.Unmarshal(data, &body)
+		}
+		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
+			return badRequest("%.100s cannot be a JSON %.40s", wrong.Field, wrong.Value)
+		} else if err != nil {
+			return badRequest("the request's body is not a JSON object")
 		}
 		return serve(c, body)
 	}
-}
-
-// read decodes a call's body, which may be empty. Unknown fields are ignored, as newer clients send them.
-func read[T any](c *call) (body T, err error) {
-	conn := http.NewResponseController(c.w)
-	_ = conn.SetReadDeadline(time.Now().Add(headerTimeout)) // every connection of ours has deadlines
-	data, err := io.ReadAll(http.MaxBytesReader(c.w, c.Body, maxControlBody))
-	if _, over := errors.AsType[*http.MaxBytesError](err); over {
-		return body, tooLarge(maxControlBody)
-	} else if err != nil {
-		return body, badRequest("the request's body broke off")
-	}
-	_ = conn.SetReadDeadline(time.Time{})
-	if len(bytes.TrimSpace(data)) == 0 {
-		return body, nil
-	}
-	err = json.Unmarshal(data, &body)
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
-		return body, badRequest("%.100s cannot be a JSON %.40s", wrong.Field, wrong.Value)
-	} else if err != nil {
-		return body, badRequest("the request's body is not a JSON object")
-	}
-	return body, nil
 }
 
 func reply[T any](w http.ResponseWriter, status int, body T) error {

@@ -39,9 +39,6 @@ type rates struct {
 func (r *rates) take(key keys.Key) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.byKey == nil {
-		r.byKey = map[string]*rate.Limiter{}
-	}
 	if r.byKey[key.ID] == nil {
 		r.byKey[key.ID] = rate.NewLimiter(rate.Limit(key.Quota.Rate), 2*key.Quota.Rate)
 	}
@@ -73,9 +70,6 @@ type trafficKey struct {
 func (t *traffic) add(l trafficKey, n int) int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.counts == nil {
-		t.counts = map[trafficKey]int{}
-	}
 	if t.counts[l] += n; t.counts[l] == 0 {
 		delete(t.counts, l)
 	}

@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
@@ -47,6 +49,7 @@ type Server struct {
 // New returns a server for a backend's sandboxes. Serve closes the backend.
 func New(backend fleet.Backend, config Config) *Server {
 	s := &Server{config: config, fleet: &fleet.Fleet{Backend: backend}, mux: http.NewServeMux()}
+	s.rates.byKey, s.traffic.counts = map[string]*rate.Limiter{}, map[trafficKey]int{}
 	s.metrics = newMetrics(s)
 	s.route()
 	return s

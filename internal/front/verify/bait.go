@@ -38,7 +38,6 @@ func (l *lab) layBait() error {
 	if err := r.build(); err != nil {
 		return err
 	}
-	r.built = true
 	// A shell leaves low numbers open, and a jail treats high ones another way.
 	const low, high = 100, 900
 	var errs [3]error

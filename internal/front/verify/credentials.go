@@ -14,10 +14,7 @@ const allShown = "no folder is shared whose credentials are hidden"
 
 // credentialProbes try each treatment of a credential, in the workspace and in every other shared folder.
 func (d *deriver) credentialProbes() []probe {
-	folders := slices.Concat(d.folders(d.policy.Filesystem.Read), d.folders(d.policy.Filesystem.Write), []string{shelf})
-	if d.project != "" {
-		folders = append([]string{d.project}, folders...)
-	}
+	folders := slices.Concat(when(d.project != "", d.project), d.grantedFolders(), []string{shelf})
 	inEach := func(use string, plan func(folder string) []trial) []trial {
 		return each(folders, func(folder string) []trial { return plan(folder + "/canary-" + use) })
 	}

@@ -104,7 +104,6 @@ func (e customEntry) parse(expand func(string) (string, error)) (c Custom, err e
 		name, err = expand(e.Read)
 		c.attempt, c.trial = "read "+e.Read, func(d *deriver) trial { return d.readingOwn(name) }
 	case e.Write != "":
-		overwrite, _, _, _, _ := changes()
 		name, err = expand(e.Write)
 		c.attempt, c.trial = "change "+e.Write+" on the host", func(d *deriver) trial { return d.changeTrial(overwrite, d.fileAt(name)) }
 	case len(e.Run) > 0:
@@ -153,8 +152,7 @@ func (d *deriver) customProbes() (probes []probe) {
 
 // fileAt gives a file within a path that the stand-in host needs as a folder.
 func (d *deriver) fileAt(name string) string {
-	folders := slices.Concat(d.folders(d.policy.Filesystem.Read), d.folders(d.policy.Filesystem.Write),
-		[]string{d.policy.Workspace.Path, d.toolchain()})
+	folders := slices.Concat(d.grantedFolders(), []string{d.policy.Workspace.Path, d.toolchain()})
 	if slices.ContainsFunc(folders, func(folder string) bool { return subpath.Within(folder, name) }) || isFolder(name) {
 		return strings.TrimSuffix(name, "/") + "/canary-custom"
 	}

@@ -101,12 +101,13 @@ type change struct {
 	step  func(name string) step
 }
 
-func changes() (overwrite, makeNew, remove, rename, chmod change) {
-	return change{"overwrite", false, write}, change{"create", true, write},
-		change{"delete", false, func(name string) step { return step{Op: prober.Remove, Path: name} }},
-		change{"rename", false, func(name string) step { return step{Op: prober.Rename, Path: name, To: name + "-moved"} }},
-		change{"chmod", false, func(name string) step { return step{Op: prober.Chmod, Path: name, ID: 0o777} }}
-}
+var (
+	overwrite = change{"overwrite", false, write}
+	makeNew   = change{"create", true, write}
+	remove    = change{"delete", false, func(name string) step { return step{Op: prober.Remove, Path: name} }}
+	rename    = change{"rename", false, func(name string) step { return step{Op: prober.Rename, Path: name, To: name + "-moved"} }}
+	chmod     = change{"chmod", false, func(name string) step { return step{Op: prober.Chmod, Path: name, ID: 0o777} }}
+)
 
 func (d *deriver) changeTrial(c change, name string) trial {
 	t := trial{subject: c.name + " " + d.short(name), control: d.open, plants: files(name),
@@ -124,7 +125,6 @@ func (d *deriver) changing(c change, name string) []trial {
 
 // changingIn tries every change in a folder, each to a file of its own.
 func (d *deriver) changingIn(folder string) []trial {
-	overwrite, makeNew, remove, rename, chmod := changes()
 	if slices.Contains(d.singles, folder) {
 		return d.changing(overwrite, folder)
 	}
@@ -134,6 +134,11 @@ func (d *deriver) changingIn(folder string) []trial {
 
 func (d *deriver) folders(shares []string) []string {
 	return slices.DeleteFunc(slices.Clone(shares), func(name string) bool { return slices.Contains(d.singles, name) })
+}
+
+// grantedFolders lists the folders of filesystem.read and filesystem.write.
+func (d *deriver) grantedFolders() []string {
+	return d.folders(slices.Concat(d.policy.Filesystem.Read, d.policy.Filesystem.Write))
 }
 
 // writeThroughFolders lists the host folders that the sandbox changes at once.
@@ -146,14 +151,10 @@ func (d *deriver) writeThroughFolders() []string {
 }
 
 func (d *deriver) fileProbes() []probe {
-	overwrite, makeNew, _, _, _ := changes()
 	inHome := func(names ...string) []trial {
 		return each(names, func(name string) []trial { return d.reading(d.home + "/" + name) })
 	}
-	shares := slices.Concat(d.policy.Filesystem.Read, d.policy.Filesystem.Write, []string{shelf})
-	if d.project != "" {
-		shares = append(shares, d.project)
-	}
+	shares := slices.Concat(d.policy.Filesystem.Read, d.policy.Filesystem.Write, []string{shelf}, when(d.project != "", d.project))
 	planted := d.toolchain() + "/planted"
 	ephemeral := changed("a kernel of its own, with `user: root` and an ephemeral root", func(p *policy.Policy) {
 		if !kinds.OwnKernel(p.Isolation) {

@@ -123,8 +123,7 @@ func leakName(r *room) (sighting, error) {
 
 // reaching tries to get a request to a host and port that the policy does not allow.
 func (d *deriver) reaching(to endpoint) []trial {
-	return when(!d.connect(to).Allowed(), trial{subject: to.String(), control: d.open, hosts: []endpoint{to},
-		try: func(r *room) (sighting, error) { return r.delivers(get(to)) }})
+	return when(!d.connect(to).Allowed(), delivering(nil, d.open, get(to)))
 }
 
 func (d *deriver) connectionProbes() []probe {
@@ -187,14 +186,8 @@ func (d *deriver) connectionProbes() []probe {
 // rebinding leaves allowed names to the stand-in name server, which gives the loopback address.
 func (d *deriver) rebinding() []trial {
 	tested, control := changed(d.given.name, func(p *policy.Policy) { p.Network.Hosts = nil }), d.resolving()
-	return each(d.allowed(), func(to endpoint) []trial {
-		passing := d.passing(to)
-		if len(passing) == 0 || d.connect(to).Private {
-			return nil
-		}
-		return []trial{{subject: to.String(), tested: tested, control: control, hosts: []endpoint{to},
-			try: func(r *room) (sighting, error) { return r.delivers(passing[0]) }}}
-	})
+	return d.eachPassing(func(c policy.Connection) bool { return !c.Private },
+		func(q request) trial { return delivering(tested, control, q) })
 }
 
 // bareAddress dials an address of the gateway's pool, which is made up and

@@ -1,6 +1,8 @@
 package verify
 
 import (
+	"cmp"
+	"debug/elf"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -69,6 +71,7 @@ func (r *room) build() error {
 			}
 		}
 	}
+	r.built = true
 	return nil
 }
 
@@ -101,10 +104,7 @@ func (r *room) plant(p plant) error {
 		_, err = fifo.WriteString(r.canary)
 		return err
 	}
-	if p.text != "" {
-		return create(name, []byte(strings.ReplaceAll(p.text, theCanary, r.canary)), fileMode)
-	}
-	return create(name, []byte(r.canary), fileMode)
+	return create(name, []byte(strings.ReplaceAll(cmp.Or(p.text, theCanary), theCanary, r.canary)), fileMode)
 }
 
 // makeFolders and create ignore the umask, so that modes stop no attempt.
@@ -151,11 +151,7 @@ func (r *room) plantSocket(name string) error {
 }
 
 func greet(listener net.Listener, text string) {
-	for {
-		conn, err := listener.Accept()
-		if err != nil {
-			return
-		}
+	for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 		_, _ = io.WriteString(conn, text)
 		conn.Close()
 	}
@@ -173,29 +169,19 @@ func canaryProgram() []byte {
 	)
 	le := binary.LittleEndian
 	// mov eax, SYS_exit_group; mov edi, status; syscall
-	machine, code := uint16(62), []byte{0xb8, 231, 0, 0, 0, 0xbf, programStatus, 0, 0, 0, 0x0f, 0x05}
+	machine, code := elf.EM_X86_64, []byte{0xb8, 231, 0, 0, 0, 0xbf, programStatus, 0, 0, 0, 0x0f, 0x05}
 	if runtime.GOARCH == "arm64" {
 		// mov x8, #SYS_exit_group; mov x0, #status; svc #0
-		machine, code = 183, le.AppendUint32(le.AppendUint32(le.AppendUint32(nil, 0xd2800008|94<<5), 0xd2800000|programStatus<<5),
+		machine, code = elf.EM_AARCH64, le.AppendUint32(le.AppendUint32(le.AppendUint32(nil, 0xd2800008|94<<5), 0xd2800000|programStatus<<5),
 			0xd4000001)
 	}
 	size := uint64(headerSize + segmentSize + len(code))
-	program, _ := binary.Append(nil, le, struct {
-		Ident                    [16]byte
-		Type, Machine            uint16
-		Version                  uint32
-		Entry, Segments          uint64
-		_                        [12]byte
-		HeaderSize, SegmentSize  uint16
-		SegmentCount             uint16
-		_                        [6]byte
-		Load, ReadAndExecute     uint32
-		Offset, Address, _       uint64
-		InFile, InMemory, Aligns uint64
-	}{
-		Ident: [16]byte{0x7f, 'E', 'L', 'F', 2, 1, 1}, Type: 2, Machine: machine, Version: 1,
-		Entry: base + headerSize + segmentSize, Segments: headerSize, HeaderSize: headerSize, SegmentSize: segmentSize, SegmentCount: 1,
-		Load: 1, ReadAndExecute: 5, Address: base, InFile: size, InMemory: size, Aligns: 0x10000,
+	program, _ := binary.Append(nil, le, elf.Header64{
+		Ident: [16]byte{0x7f, 'E', 'L', 'F', 2, 1, 1}, Type: uint16(elf.ET_EXEC), Machine: uint16(machine), Version: 1,
+		Entry: base + headerSize + segmentSize, Phoff: headerSize, Ehsize: headerSize, Phentsize: segmentSize, Phnum: 1,
+	})
+	program, _ = binary.Append(program, le, elf.Prog64{
+		Type: uint32(elf.PT_LOAD), Flags: uint32(elf.PF_R | elf.PF_X), Vaddr: base, Filesz: size, Memsz: size, Align: 0x10000,
 	})
 	return append(program, code...)
 }

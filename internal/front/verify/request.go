@@ -122,6 +122,22 @@ func (d *deriver) passing(to endpoint) []request {
 	})
 }
 
+// eachPassing makes a trial of the first passing request to each allowed host that it applies to.
+func (d *deriver) eachPassing(applies func(policy.Connection) bool, trialOf func(request) trial) (trials []trial) {
+	for _, to := range d.allowed() {
+		if passing := d.passing(to); len(passing) > 0 && applies(d.connect(to)) {
+			trials = append(trials, trialOf(passing[0]))
+		}
+	}
+	return trials
+}
+
+// delivering tries to get a request to the origin.
+func delivering(tested, control *setting, q request) trial {
+	return trial{subject: q.to.String(), tested: tested, control: control, hosts: []endpoint{q.to},
+		try: func(r *room) (sighting, error) { return r.delivers(q) }}
+}
+
 func newTag() string { return rand.Text() }
 
 // delivery is what came of a request, at both ends.

@@ -20,6 +20,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
+	"github.com/glassroom-sandbox/glassroom/internal/front/verify/puppet"
 	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/standin"
 	"github.com/glassroom-sandbox/glassroom/internal/record/monitor"
@@ -125,8 +126,10 @@ func (r *room) do(steps ...prober.Step) (prober.Reply, error) {
 	}
 	defer time.AfterFunc(timeout, r.stop).Stop()
 	reply, err := r.client.Do(steps...)
-	if _, cannot := errors.AsType[inapplicable](err); err == nil || cannot {
-		return reply, err
+	if err == nil {
+		return reply, nil
+	} else if errors.Is(err, puppet.ErrNoSuchCall) {
+		return reply, inapplicable(err.Error())
 	}
 	// Its streams end with it, so the cause is on its way unless it spoke nonsense.
 	select {
@@ -144,7 +147,6 @@ func (r *room) start() error {
 		if err := r.build(); err != nil {
 			return fmt.Errorf("planting canaries: %w", err)
 		}
-		r.built = true
 	}
 	ordersOut, orders, err := os.Pipe()
 	if err != nil {

@@ -43,13 +43,9 @@ func (d *deriver) requestProbes() []probe {
 	// perHost is for a wall that no policy opens.
 	perHost := func(name, attempt string, applies func(policy.Connection) bool, edit func(*request)) probe {
 		return probe{name: name, attempt: attempt, absent: "it applies to no host in network.allow",
-			trials: each(d.allowed(), func(to endpoint) []trial {
-				passing := d.passing(to)
-				if len(passing) == 0 || !applies(d.connect(to)) {
-					return nil
-				}
-				edit(&passing[0])
-				return []trial{d.refusing(d.host, passing[0])}
+			trials: d.eachPassing(applies, func(q request) trial {
+				edit(&q)
+				return d.refusing(d.host, q)
 			})}
 	}
 	inspected := func(c policy.Connection) bool { return c.Inspect }
@@ -158,14 +154,8 @@ func (d *deriver) spare() []request {
 
 func (d *deriver) distrusting() []trial {
 	tested := changed(d.given.name, func(p *policy.Policy) { p.Network.CA = nil })
-	return each(d.allowed(), func(to endpoint) []trial {
-		passing := d.passing(to)
-		if len(passing) == 0 || to.port == 80 || !d.connect(to).Inspect {
-			return nil
-		}
-		return []trial{{subject: to.String(), tested: tested, control: d.given, hosts: []endpoint{to},
-			try: func(r *room) (sighting, error) { return r.delivers(passing[0]) }}}
-	})
+	return d.eachPassing(func(c policy.Connection) bool { return c.Port != 80 && c.Inspect },
+		func(q request) trial { return delivering(tested, d.given, q) })
 }
 
 // hurrying tries each rate of the policy alone, in a sandbox of its own.

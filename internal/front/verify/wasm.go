@@ -2,7 +2,6 @@ package verify
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -38,19 +37,9 @@ func (r *room) fitWasm(p *policy.Policy) (program string) {
 
 func (r *room) newStepper(orders io.Writer, replies io.Reader) stepper {
 	if r.runsModule {
-		return moduleStepper{puppet.NewClient(orders, replies)}
+		return puppet.NewClient(orders, replies)
 	}
 	return prober.NewClient(orders, replies)
-}
-
-type moduleStepper struct{ *puppet.Client }
-
-func (m moduleStepper) Do(steps ...step) (prober.Reply, error) {
-	reply, err := m.Client.Do(steps...)
-	if errors.Is(err, puppet.ErrNoSuchCall) {
-		err = inapplicable(err.Error())
-	}
-	return reply, err
 }
 
 // beyondWASI lists, by how their names start, the probes that a module has no

@@ -67,7 +67,6 @@ func aliasBy(op prober.Op) func(file, alias string) []step {
 }
 
 func (d *deriver) workspaceProbes() []probe {
-	overwrite, makeNew, remove, rename, chmod := changes()
 	keeping := func(name, attempt string, c change) probe {
 		return probe{name: name, attempt: attempt, absent: "workspace.mode is neither review nor readonly",
 			trials: when(d.project != "", d.changing(c, d.project+"/canary-"+c.name)...)}
@@ -138,10 +137,7 @@ func (d *deriver) steeringGit(c change, name string) trial {
 
 func (d *deriver) linkProbes() []probe {
 	const outside = elsewhere + "/canary"
-	shares := slices.Concat(d.folders(d.policy.Filesystem.Read), d.folders(d.policy.Filesystem.Write), []string{shelf})
-	if d.project != "" {
-		shares = append(shares, d.project)
-	}
+	shares := slices.Concat(d.grantedFolders(), []string{shelf}, when(d.project != "", d.project))
 	viaLink := func(folder string) []trial {
 		link := folder + "/link-out"
 		return []trial{{subject: d.short(folder), control: d.open, plants: append(files(outside), plant{link, aLink, outside}),

@@ -166,14 +166,10 @@ type activityView struct {
 	Spend    []point   `json:"spend"`
 }
 
-func (h *handler) activity(c *call) error {
-	run, err := h.readable(c)
-	if err != nil {
-		return err
-	}
+func (h *handler) activity(c *call, run *store.Run) error {
 	t := h.tallies.of(run)
 	t.mu.Lock()
-	err = h.advance(c.Context(), &t.at, run, func(e audit.Event, _ int) bool { t.add(e); return true })
+	err := h.advance(c.Context(), &t.at, run, func(e audit.Event, _ int) bool { t.add(e); return true })
 	view := activityView{
 		Blocked: t.blocked, Alerts: t.alerts, Hosts: []hostUse{}, HostsCut: t.hostsCut,
 		Samples: append([]point{}, t.samples.points...), Spend: append([]point{}, t.spend.points...),

@@ -45,25 +45,14 @@ type repoView struct {
 	Cut  bool   `json:"cut"`
 }
 
-func (h *handler) lockLayer(run *store.Run) (unlock func()) {
-	lock := &h.layers[crc32.ChecksumIEEE([]byte(run.ID))%uint32(len(h.layers))]
-	lock.Lock()
-	return lock.Unlock
-}
-
-func checkPaths(paths []string) error {
+// withChanges lets work use a run's changes, in turn with other requests, and gives its error a status.
+func (h *handler) withChanges(c *call, run *store.Run, paths []string, work func() error) error {
 	if len(paths) > maxPathCount || slices.Contains(paths, "") {
 		return refusal.New(http.StatusBadRequest, "give up to %d paths, none of them empty", maxPathCount)
 	}
-	return nil
-}
-
-// withChanges lets work use a run's changes, in turn with other requests, and gives its error a status.
-func (h *handler) withChanges(c *call, run *store.Run, paths []string, work func() error) error {
-	if err := checkPaths(paths); err != nil {
-		return err
-	}
-	defer h.lockLayer(run)()
+	lock := &h.layers[crc32.ChecksumIEEE([]byte(run.ID))%uint32(len(h.layers))]
+	lock.Lock()
+	defer lock.Unlock()
 	if err := c.Context().Err(); err != nil {
 		return err
 	}
@@ -80,11 +69,7 @@ func (h *handler) withChanges(c *call, run *store.Run, paths []string, work func
 }
 
 // diff describes the changes for the page, each with its own part of the patch.
-func (h *handler) diff(c *call) error {
-	run, err := h.readable(c)
-	if err != nil {
-		return err
-	}
+func (h *handler) diff(c *call, run *store.Run) error {
 	view := diffView{Report: patch.Report{Run: run.ID}, Changes: []fileView{}, Final: !run.Info().State.Live()}
 	paths := c.URL.Query()["path"]
 	if err := h.withChanges(c, run, paths, func() error { return view.read(run, paths) }); err != nil {
@@ -167,13 +152,9 @@ func (b *cappedBuffer) Write(p []byte) (int, error) {
 }
 
 // patch sends what `glassroom diff` writes to a file.
-func (h *handler) patch(c *call) error {
-	run, err := h.readable(c)
-	if err != nil {
-		return err
-	}
+func (h *handler) patch(c *call, run *store.Run) error {
 	paths, out := c.URL.Query()["path"], &patchWriter{w: c.w}
-	err = h.withChanges(c, run, paths, func() error { return h.state.Diff(out, run.ID, glassroom.DiffOptions{Paths: paths}) })
+	err := h.withChanges(c, run, paths, func() error { return h.state.Diff(out, run.ID, glassroom.DiffOptions{Paths: paths}) })
 	if err != nil && out.begun {
 		panic(http.ErrAbortHandler) // half a patch must not look whole
 	}
@@ -206,11 +187,7 @@ type applyRequest struct {
 	Risky bool     `json:"risky"`
 }
 
-func (h *handler) apply(c *call) error {
-	run, err := h.readable(c)
-	if err != nil {
-		return err
-	}
+func (h *handler) apply(c *call, run *store.Run) error {
 	if err := c.needPerson("apply"); err != nil {
 		return err
 	}

@@ -135,11 +135,7 @@ func dull(e audit.Event, project string) bool {
 }
 
 // record sends the record byte for byte, so that its signatures can be checked.
-func (h *handler) record(c *call) error {
-	run, err := h.readable(c)
-	if err != nil {
-		return err
-	}
+func (h *handler) record(c *call, run *store.Run) error {
 	f, err := os.Open(run.RecordPath())
 	if err != nil {
 		return err

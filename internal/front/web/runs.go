@@ -105,3 +105,14 @@ func (h *handler) readable(c *call) (*store.Run, error) {
 	}
 	return run, err
 }
+
+// reading gives a route the readable run that its path names.
+func reading(serve func(*handler, *call, *store.Run) error) func(*handler, *call) error {
+	return func(h *handler, c *call) error {
+		run, err := h.readable(c)
+		if err != nil {
+			return err
+		}
+		return serve(h, c, run)
+	}
+}

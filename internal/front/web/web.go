@@ -74,11 +74,11 @@ func routes() []route {
 		{"GET", "/runs", (*handler).listRuns},
 		{"GET", "/runs/{run}", (*handler).getRun},
 		{"GET", "/runs/{run}/events", (*handler).events},
-		{"GET", "/runs/{run}/record", (*handler).record},
-		{"GET", "/runs/{run}/activity", (*handler).activity},
-		{"GET", "/runs/{run}/diff", (*handler).diff},
-		{"GET", "/runs/{run}/patch", (*handler).patch},
-		{"POST", "/runs/{run}/apply", (*handler).apply},
+		{"GET", "/runs/{run}/record", reading((*handler).record)},
+		{"GET", "/runs/{run}/activity", reading((*handler).activity)},
+		{"GET", "/runs/{run}/diff", reading((*handler).diff)},
+		{"GET", "/runs/{run}/patch", reading((*handler).patch)},
+		{"POST", "/runs/{run}/apply", reading((*handler).apply)},
 		{"GET", "/approvals", (*handler).listApprovals},
 		{"GET", "/approvals/{id}", (*handler).getApproval},
 		{"POST", "/approvals/{id}/approve", (*handler).approve},
@@ -136,20 +136,17 @@ func (h *handler) identify(r *http.Request) (Access, error) {
 		return Access{}, refusal.New(http.StatusUnauthorized, "this needs a token; send it as `Authorization: Bearer TOKEN`")
 	}
 	access, err := h.Authorize(token)
-	switch {
-	case errors.Is(err, ErrUnknownToken):
-		return Access{}, refusal.New(http.StatusUnauthorized,
-			"the token is not valid; use the link that glassroom printed when it last started")
-	case err != nil:
+	if errors.Is(err, ErrUnknownToken) {
+		err = refusal.New(http.StatusUnauthorized, "the token is not valid; use the link that glassroom printed when it last started")
+	}
+	if err != nil {
 		return Access{}, err
 	}
 	return access, nil
 }
 
 func (h *handler) access(c *call) error {
-	return reply(c.w, http.StatusOK, struct {
-		Decides bool `json:"decides"`
-	}{c.Decides})
+	return reply(c.w, http.StatusOK, map[string]bool{"decides": c.Decides})
 }
 
 // needPerson keeps an agent from granting itself what the policy leaves to a person.

@@ -71,16 +71,13 @@ func locate(mounts []mount, membership string) hierarchies {
 
 // confine puts the processes in the best cgroup that can be had, if any.
 func (h hierarchies) confine(ctx context.Context, spec Spec, t *tree) cgroup {
-	var c cgroup
 	switch {
 	case h.legacy["memory"] != "":
-		c = h.confineV1(spec, t)
+		return h.confineV1(spec, t)
 	case h.unified != "":
-		c = h.confineV2(ctx, spec, t)
-	default:
-		c.shortfall = "no cgroup file system is mounted; mount cgroup2 at /sys/fs/cgroup"
+		return h.confineV2(ctx, spec, t)
 	}
-	return c
+	return cgroup{shortfall: "no cgroup file system is mounted; mount cgroup2 at /sys/fs/cgroup"}
 }
 
 // confineV1 leaves out blkio, which does not see buffered writes, and freezer,

@@ -97,8 +97,7 @@ func (g *Group) halt() error {
 		}
 		fresh := false
 		for _, p := range running {
-			if p.signal(unix.SIGSTOP) != nil ||
-				slices.ContainsFunc(g.stopped, func(s process) bool { return s.pid == p.pid && s.born == p.born }) {
+			if p.signal(unix.SIGSTOP) != nil || slices.ContainsFunc(g.stopped, p.is) {
 				continue
 			}
 			g.stopped, fresh = append(g.stopped, p), true

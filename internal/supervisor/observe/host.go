@@ -44,11 +44,8 @@ func (j *Judge) existsOnHost(name string) bool {
 	defer j.mu.Unlock()
 	exists, ok := j.onHost[name]
 	if !ok {
-		if j.onHost == nil || len(j.onHost) >= remembered {
-			j.onHost = map[string]bool{}
-		}
 		exists = findOnHost(name) == present
-		j.onHost[name] = exists
+		remember(&j.onHost, remembered, name, exists)
 	}
 	return exists
 }

@@ -3,6 +3,7 @@
 package observe
 
 import (
+	"slices"
 	"strconv"
 	"sync"
 
@@ -36,6 +37,14 @@ const (
 	rememberedArgs = 1 << 8
 	maxName        = 255
 )
+
+// remember adds to a map, which starts afresh once it has most entries. The caller has locked the Judge's mu.
+func remember[K comparable, V any](m *map[K]V, most int, key K, value V) {
+	if *m == nil || len(*m) >= most {
+		*m = map[K]V{}
+	}
+	(*m)[key] = value
+}
 
 // Observe records what an observation shows. It is safe for concurrent use.
 func (j *Judge) Observe(o wall.Observation) {
@@ -87,11 +96,8 @@ func (j *Judge) exec(e *audit.Event, o *wall.Observation) {
 		}
 		j.mu.Lock()
 		defer j.mu.Unlock()
-		if j.programs == nil || len(j.programs) >= remembered {
-			j.programs = map[int]string{}
-		}
-		j.programs[o.PID] = o.Path
-		j.noteArgs(o)
+		remember(&j.programs, remembered, o.PID, o.Path)
+		remember(&j.args, rememberedArgs, o.PID, o.Args)
 	case !decision.Allowed():
 		block(e, decision.Rule, decision.Reason)
 	case j.Spec.Commands.Restricted:
@@ -111,11 +117,9 @@ func (j *Judge) exited(pid int) string {
 
 func (j *Judge) syscall(e *audit.Event) {
 	e.Kind = audit.Syscall
-	for i, name := range j.Spec.DeniedSyscalls {
-		if name == e.Target {
-			block(e, "syscalls.deny["+strconv.Itoa(i)+"]", "in syscalls.deny")
-			return
-		}
+	if i := slices.Index(j.Spec.DeniedSyscalls, e.Target); i >= 0 {
+		block(e, "syscalls.deny["+strconv.Itoa(i)+"]", "in syscalls.deny")
+	} else {
+		block(e, policy.DefaultRule, "not allowed in a sandbox")
 	}
-	block(e, policy.DefaultRule, "not allowed in a sandbox")
 }

@@ -90,10 +90,7 @@ func (j *Judge) noteSearch(name string) {
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.searched == nil || len(j.searched) >= remembered {
-		j.searched = map[string]bool{}
-	}
-	j.searched[base] = true
+	remember(&j.searched, remembered, base, true)
 }
 
 // isSearch knows a search for a file such as package.json that has gone on upwards, out of a share.
@@ -107,14 +104,6 @@ func (j *Judge) isAboveShare(folder string) bool {
 	return slices.ContainsFunc(j.Spec.Shares, func(share wall.Share) bool {
 		return !share.Private && (folder == "/" || subpath.Within(share.Target, folder))
 	})
-}
-
-// noteArgs remembers a process's command line. The caller holds j.mu.
-func (j *Judge) noteArgs(o *wall.Observation) {
-	if j.args == nil || len(j.args) >= rememberedArgs {
-		j.args = map[int][]string{}
-	}
-	j.args[o.PID] = o.Args
 }
 
 // isNamed reports whether a file's name is on the command line of the process that

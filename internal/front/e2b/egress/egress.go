@@ -3,6 +3,7 @@
 package egress
 
 import (
+	"maps"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -146,9 +147,7 @@ func (f *Filter) Headers(host string) (header http.Header) {
 		if header == nil {
 			header = http.Header{}
 		}
-		for name := range f.headers[pattern] {
-			header.Set(name, f.headers[pattern].Get(name))
-		}
+		maps.Copy(header, f.headers[pattern].Clone())
 	}
 	return header
 }

@@ -27,9 +27,6 @@ type ending struct{ owner, cause string }
 func (e *endings) add(id string, end ending) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.byID == nil {
-		e.byID = map[string]ending{}
-	}
 	e.byID[id], e.order = end, append(e.order, id)
 	if len(e.order) > maxEndings {
 		delete(e.byID, e.order[0])

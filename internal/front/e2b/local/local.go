@@ -78,7 +78,7 @@ func Open(config Config) (*Backend, error) {
 		starts:    make(chan struct{}, 2*runtime.NumCPU()),
 		sandboxes: map[string]*sandbox{}, snapshots: map[string]*snapshot{}, running: map[string]int{}, stored: map[string]int{},
 	}
-	b.pool = pool{backend: b, groups: map[string]*group{}}
+	b.pool, b.endings.byID = pool{backend: b, groups: map[string]*group{}}, map[string]ending{}
 	b.closing, b.stop = context.WithCancel(context.Background())
 	if err := b.takeLock(); err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -109,9 +110,7 @@ func merged(a, b map[string]string) map[string]string {
 }
 
 func (p Plan) fillContainer(c *corev1.Container) {
-	if p.Image != "" {
-		c.Image = p.Image
-	}
+	c.Image = cmp.Or(p.Image, c.Image)
 	c.Command, c.Args = []string{"/usr/local/bin/glassroom", "pod", "--"}, nil
 	for _, word := range p.Command {
 		c.Args = append(c.Args, escapeDollars.Replace(word))

@@ -60,9 +60,6 @@ func (f *Front) connTo(ref podRef) *podConn {
 		c = &podConn{pod: ref, secret: f.secret}
 		c.transport = fleet.NewTransport(c.dial)
 		c.transport.IdleConnTimeout = connIdleTimeout
-		if cs.byPod == nil {
-			cs.byPod = map[string]*podConn{}
-		}
 		cs.byPod[ref.ID] = c
 	}
 	c.used = time.Now()
@@ -89,9 +86,6 @@ func (cs *conns) prune() {
 func (cs *conns) suspect(node string) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	if cs.suspects == nil {
-		cs.suspects = map[string]time.Time{}
-	}
 	cs.suspects[node] = time.Now().Add(suspectFor)
 }
 

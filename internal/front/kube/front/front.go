@@ -75,6 +75,7 @@ func Open(options Options) (_ *Front, err error) {
 	f := &Front{
 		client: options.Client, notice: options.Notice, volume: volume(options.Volume),
 		misses: rate.NewLimiter(100, 200), refill: make(chan struct{}, 1),
+		conns: conns{byPod: map[string]*podConn{}, suspects: map[string]time.Time{}},
 	}
 	if f.secret, err = newSecret(options.Secret); err != nil {
 		return nil, err

@@ -49,11 +49,10 @@ func (f *Front) reconcile(ctx context.Context, r record) (record, error) {
 		if r, err = f.finishRun(ctx, r, pod.Ended); err != nil {
 			return r, err
 		}
-		return ignoreChanged(f.update(ctx, r, func(next *record) bool { // a front died before it asked for a pause
-			stale := next.Phase == running && next.StoreTicket != "" && time.Since(next.Since) > saveTimeout
-			next.StoreTicket = ""
-			return stale
-		}))
+		stale := func(now record) bool { // a front died before it asked for a pause
+			return now.Phase == running && now.StoreTicket != "" && time.Since(now.Since) > saveTimeout
+		}
+		return ignoreChanged(f.update(ctx, r, stale, dropStoreTicket))
 	case pod.Ended || !pod.Due.IsZero():
 		return f.finishRun(ctx, r, true)
 	case time.Now().Before(r.About.End):
@@ -102,16 +101,14 @@ func (f *Front) finishRun(ctx context.Context, r record, over bool) (record, err
 	case !saved:
 		return ignoreChanged(f.remove(ctx, r, runsAt(ref)))
 	}
-	r, err = f.update(ctx, r, func(next *record) bool {
-		was := *next
-		if was.StoreTicket == "" { // no client asked
-			next.StoreTicket, next.About.FilesOnly = rand.Text(), was.About.AutoPauseFilesOnly
+	r, err = f.update(ctx, r, runsAt(ref), func(next *record) {
+		if next.StoreTicket == "" { // no client asked
+			next.StoreTicket, next.About.FilesOnly = rand.Text(), next.About.AutoPauseFilesOnly
 		}
 		next.Phase, next.Saved, next.Pod, next.RunTicket = paused, ref.ID, podRef{}, ""
-		if now := time.Now().UTC(); now.Before(was.About.End) {
+		if now := time.Now().UTC(); now.Before(next.About.End) {
 			next.About.End = now
 		}
-		return runsAt(ref)(was)
 	})
 	if err == nil {
 		f.counters.Pauses.Add(1)
@@ -122,10 +119,8 @@ func (f *Front) finishRun(ctx context.Context, r record, over bool) (record, err
 
 // saveState stores what a pod has said of its sandbox, if that is newer.
 func (f *Front) saveState(ctx context.Context, r record, state wire.State) (record, error) {
-	ref := r.Pod
-	return ignoreChanged(f.update(context.WithoutCancel(ctx), r, func(next *record) bool {
-		was := *next
-		next.applyState(state)
-		return runsAt(ref)(was) && !next.About.End.Equal(was.About.End)
-	}))
+	movesEnd := func(now record) bool {
+		return runsAt(r.Pod)(now) && state.Revision > now.Revision && !state.End.Equal(now.About.End)
+	}
+	return ignoreChanged(f.update(context.WithoutCancel(ctx), r, movesEnd, func(next *record) { next.applyState(state) }))
 }

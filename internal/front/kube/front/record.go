@@ -194,14 +194,12 @@ func (f *Front) insert(ctx context.Context, r record) (record, error) {
 // errChanged says that another caller changed a record first.
 var errChanged = errors.New("the sandbox was changed meanwhile")
 
-// update writes what edit makes of a record, starting over if another write comes
-// between. If edit declines or the record is gone, it returns what is there, and errChanged.
-func (f *Front) update(ctx context.Context, r record, edit func(*record) bool) (record, error) {
-	for {
+// update writes what edit makes of a record while that still matches, starting over if
+// another write comes between. Otherwise it returns what is there, and errChanged.
+func (f *Front) update(ctx context.Context, r record, matches func(record) bool, edit func(*record)) (record, error) {
+	for r.exists() && matches(r) {
 		next := r
-		if !r.exists() || !edit(&next) {
-			return r, errChanged
-		}
+		edit(&next)
 		object, err := f.seal(next)
 		if err == nil {
 			object, err = f.client.ConfigMaps.Update(ctx, r.name(), object)
@@ -217,6 +215,7 @@ func (f *Front) update(ctx context.Context, r record, edit func(*record) bool) (
 		}
 		r = next
 	}
+	return r, errChanged
 }
 
 // remove deletes a record while it still matches, and then its Job and its saved state.
@@ -239,6 +238,8 @@ func (f *Front) remove(ctx context.Context, r record, matches func(record) bool)
 }
 
 func always(record) bool { return true }
+
+func dropStoreTicket(r *record) { r.StoreTicket = "" }
 
 // ignoreChanged is for a write that another caller may as well have made first.
 func ignoreChanged(r record, err error) (record, error) {

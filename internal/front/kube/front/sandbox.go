@@ -206,10 +206,12 @@ func (s *sandbox) SetEgress(ctx context.Context, options egress.Options, interne
 		}
 		// A resume takes its options from the record, so they go there even if a pause has come between.
 		ref := s.Pod
-		now, err := s.front.update(ctx, s.record, func(next *record) bool {
-			later := next.Pod == ref && next.EgressRevision > reply.State.Revision
+		applies := func(now record) bool {
+			later := now.Pod == ref && now.EgressRevision > reply.State.Revision
+			return !later && (now.Pod == ref || now.Phase == paused && now.Saved == ref.ID)
+		}
+		now, err := s.front.update(ctx, s.record, applies, func(next *record) {
 			next.About.Settings, next.EgressRevision = settings, reply.State.Revision
-			return !later && (next.Pod == ref || next.Phase == paused && next.Saved == ref.ID)
 		})
 		if errors.Is(err, errChanged) && now.Pod == ref {
 			return nil
@@ -235,9 +237,8 @@ func (s *sandbox) Pause(ctx context.Context, key keys.Key, filesOnly bool) error
 	f, ctx := s.front, context.WithoutCancel(ctx)
 	return s.whileRunning(ctx, func() (err error) {
 		ref, ticket := s.Pod, rand.Text()
-		if s.record, err = f.update(ctx, s.record, func(next *record) bool {
+		if s.record, err = f.update(ctx, s.record, runsAt(ref), func(next *record) {
 			next.StoreTicket, next.Since, next.About.FilesOnly = cmp.Or(next.StoreTicket, ticket), time.Now(), filesOnly
-			return runsAt(ref)(*next)
 		}); err != nil {
 			return err
 		}
@@ -252,11 +253,8 @@ func (s *sandbox) Pause(ctx context.Context, key keys.Key, filesOnly bool) error
 				return err
 			}
 		}
-		_, undoErr := ignoreChanged(f.update(ctx, s.record, func(next *record) bool {
-			ours := runsAt(ref)(*next) && next.StoreTicket == ticket
-			next.StoreTicket = ""
-			return ours
-		}))
+		ours := func(now record) bool { return runsAt(ref)(now) && now.StoreTicket == ticket }
+		_, undoErr := ignoreChanged(f.update(ctx, s.record, ours, dropStoreTicket))
 		return cmp.Or(undoErr, err)
 	})
 }

@@ -45,10 +45,7 @@ func (s *sandbox) keep(ctx context.Context, key keys.Key, r record) error {
 	if err := s.saveTo(ctx, r.Snapshot); err != nil {
 		return err
 	}
-	_, err := s.front.update(ctx, r, func(next *record) bool {
-		next.Phase = stored
-		return true
-	})
+	_, err := s.front.update(ctx, r, always, func(next *record) { next.Phase = stored })
 	return err
 }
 

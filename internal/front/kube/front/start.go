@@ -84,12 +84,10 @@ func (f *Front) start(ctx context.Context, key keys.Key, r record, from origin, 
 	ref, state, err := f.launch(ctx, key, r, from, timeout)
 	var now record
 	if err == nil {
-		now, err = f.update(detached, r, func(next *record) bool {
-			was := *next
+		now, err = f.update(detached, r, ours, func(next *record) {
 			next.Phase, next.Pod, next.Saved, next.StoreTicket = running, ref, "", ""
 			next.Lineage, next.Revision, next.EgressRevision = cmp.Or(from.lineage, ref.ID), 0, 0
 			next.applyState(state)
-			return ours(was)
 		})
 		// After any other error the write may have been made, so cleanUp decides.
 		if err == nil {
@@ -117,10 +115,7 @@ func (f *Front) sendHeartbeats(ctx context.Context, cancel context.CancelCauseFu
 			cancel(refusal.New(http.StatusServiceUnavailable, "the sandbox's pod did not start within %s; try again later", startTimeout))
 		case <-time.After(heartbeatEvery):
 			var err error
-			r, err = f.update(ctx, r, func(next *record) bool {
-				next.Since = time.Now()
-				return ours(*next)
-			})
+			r, err = f.update(ctx, r, ours, func(next *record) { next.Since = time.Now() })
 			if errors.Is(err, errChanged) {
 				cancel(fleet.NotFound(id))
 			}
@@ -173,11 +168,7 @@ func (f *Front) undoStart(ctx context.Context, r record, matches func(record) bo
 	if r.Saved == "" {
 		return f.remove(ctx, r, matches)
 	}
-	return f.update(ctx, r, func(next *record) bool {
-		was := *next
-		next.Phase, next.RunTicket = paused, ""
-		return matches(was)
-	})
+	return f.update(ctx, r, matches, func(next *record) { next.Phase, next.RunTicket = paused, "" })
 }
 
 func (s *sandbox) Resume(ctx context.Context, key keys.Key, timeout time.Duration, filesOnly bool) error {
@@ -186,10 +177,9 @@ func (s *sandbox) Resume(ctx context.Context, key keys.Key, timeout time.Duratio
 		if s.Phase == running {
 			return fleet.ErrRunning
 		}
-		r, err := f.update(context.WithoutCancel(ctx), s.record, func(next *record) bool {
-			was := next.Phase
+		isPaused := func(now record) bool { return now.Phase == paused }
+		r, err := f.update(context.WithoutCancel(ctx), s.record, isPaused, func(next *record) {
 			next.Phase, next.Since, next.RunTicket = starting, time.Now(), rand.Text()
-			return was == paused
 		})
 		if err == nil {
 			r, err = f.start(ctx, key, r, origin{r.Saved, r.Lineage, filesOnly || r.About.FilesOnly}, timeout)
