@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -147,4 +148,32 @@ func greet(cmd *cobra.Command, at e2b.Endpoint, p *policy.Policy, secret, dashbo
 		cmd.PrintErrln("  key       made now, and shown only this once")
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "export E2B_API_URL=%s\nexport E2B_SANDBOX_URL=%[1]s\nexport E2B_VOLUME_API_URL=%[1]s\nexport E2B_DOMAIN=sbx.invalid\n%s\n", at.URL, key)
+}
+
+// untilStopped returns a context that ends at the signal to stop serving. Only a
+// person's later Ctrl-C cuts the saving of sandboxes short: terminals, wrappers
+// and process managers all repeat signals by themselves.
+func untilStopped(ctx context.Context, notice func(string)) (context.Context, context.CancelFunc) {
+	signals := []os.Signal{syscall.SIGINT, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		signals = append(signals, syscall.SIGHUP)
+	}
+	// Unlike the context's own, this handler stays until the process exits.
+	signal.Notify(make(chan os.Signal, 1), signals[1:]...)
+	stopped, stop := signal.NotifyContext(ctx, signals...)
+	forget := context.AfterFunc(stopped, func() {
+		notice("stopping; another Ctrl-C exits at once, and loses the sandboxes that are not saved yet")
+		time.AfterFunc(time.Second, stop)
+	})
+	return stopped, func() { forget(); stop() }
+}
+
+func keyCommand() *cobra.Command {
+	return commandGroup("key", "Manage the API keys of `glassroom serve`", keys.Commands("glassroom", func() (keys.Store, error) {
+		st, err := openStore()
+		if err != nil {
+			return nil, err
+		}
+		return keys.Open(st), nil
+	})...)
 }
