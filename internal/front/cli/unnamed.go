@@ -85,8 +85,9 @@ func listCandidates(runs []*store.Run) string {
 		if !info.Ended.IsZero() {
 			ended = ago(time.Since(info.Ended))
 		}
-		rows = append(rows, fmt.Sprintf("  %s\t%s\t%s\t%s\t%s\t%s", run.ID, plain.Line(cmp.Or(info.Name, "-")), ago(time.Since(info.Started)),
-			plain.Line(ended), countedChanges(info.Changes), shorten(timeline.Command(info.Command), longestCommand)))
+		rows = append(rows, fmt.Sprintf("  %s\t%s\t%s\t%s\t%s\t%s", run.ID, plain.Line(cmp.Or(info.Name, "-")),
+			ago(time.Since(info.Started)), plain.Line(ended), countedChanges(info.Changes),
+			shorten(timeline.Command(info.Command), longestCommand)))
 	}
 	if len(runs) >= most {
 		rows = append(rows, "  `glassroom ls` shows any older ones")
