@@ -37,7 +37,7 @@ test:
 	go test -count=1 -timeout 20m ./...
 
 # The unit tests, less the packages that take over a few seconds, and then a few tests of real sandboxes.
-NOT_QUICK := e2e|conformance|guest/(daemon|interpreter.*)|fileserver|sharefs|limits|workspace
+NOT_QUICK := e2e|conformance|fleet|guest/(daemon|interpreter.*)|fileserver|sharefs|limits|workspace
 QUICK_SANDBOX := ExitStatus|Terminal|NoPrivileges|OnlyGrantedFilesExist|DeniedSyscalls|Forward|FilesAndProcessesAreRecorded
 
 quick:
