@@ -83,7 +83,7 @@ func TestDaemonOnPulledImages(t *testing.T) {
 		small = append(small, imagetest.Symlink("bin/"+name, "busybox"))
 	}
 	resetsPath := imagetest.File("etc/profile", "PATH=/usr/bin:/bin\nfor f in /etc/profile.d/*.sh; do . $f; done\n")
-	registry, config := imagetest.Registry(t), v1.Config{Env: []string{"PATH=/opt/tool:/usr/sbin:/usr/bin:/sbin:/bin", "COLOUR=green"}}
+	registry, config := startRegistry(t), v1.Config{Env: []string{"PATH=/opt/tool:/usr/sbin:/usr/bin:/sbin:/bin", "COLOUR=green"}}
 	imagetest.Push(t, registry+"/small:1", imagetest.Image(t, config, imagetest.Tar(t, small...)))
 	imagetest.Push(t, registry+"/debian:1", imagetest.Image(t, config, imagetest.Debian(t), imagetest.Tar(t, resetsPath)))
 	const script = `import {Sandbox} from 'e2b'

@@ -4,12 +4,15 @@ package e2e
 
 import (
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"testing"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
@@ -21,7 +24,7 @@ import (
 func TestImageOfOneBinaryIsPulledByRun(t *testing.T) {
 	program, err := os.ReadFile(sandboxtest.Build(t, "internal/testkit/imagetest/show"))
 	imagetest.Check(t, err)
-	name := imagetest.Registry(t) + "/show:1"
+	name := startRegistry(t) + "/show:1"
 	digest := imagetest.Push(t, name, imagetest.Image(t, v1.Config{Env: []string{"PATH=/app", "COLOUR=green"}, WorkingDir: "/app"},
 		imagetest.Tar(t, imagetest.File("app/show", string(program)).WithMode(0o755))))
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {
@@ -59,7 +62,7 @@ func imageAptRepository(h *sandboxtest.Host) (policy, install string) {
 }
 
 func TestImageDebianInstallAndCommit(t *testing.T) {
-	name := imagetest.Registry(t) + "/debian:12"
+	name := startRegistry(t) + "/debian:12"
 	digest := imagetest.Push(t, name, imagetest.Image(t, v1.Config{Env: []string{"COLOUR=green"}},
 		imagetest.Debian(t), imagetest.Tar(t, imagetest.File("usr/bin/.wh.yes", ""), imagetest.File("opt/old/file", ""))))
 	sandboxtest.EachUser(t, "gvisor", func(h *sandboxtest.Host) {
@@ -96,4 +99,31 @@ func TestImageHostTakesPackagesButCannotBeCommitted(t *testing.T) {
 		}
 		h.Glassroom("image", "commit", "mine").Exits(1).Says("image: host")
 	})
+}
+
+// startRegistry starts Debian's docker-registry on loopback for the length of the
+// test, and returns its address.
+func startRegistry(t testing.TB) string {
+	t.Helper()
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	imagetest.Check(t, err)
+	address := free.Addr().String()
+	imagetest.Check(t, free.Close())
+	dir := t.TempDir()
+	config := filepath.Join(dir, "config.yml")
+	imagetest.Check(t, os.WriteFile(config, fmt.Appendf(nil,
+		"version: 0.1\nstorage: {filesystem: {rootdirectory: %q}}\nhttp: {addr: %q}\n", dir, address), 0o600))
+	server := exec.CommandContext(t.Context(), "docker-registry", "serve", config)
+	imagetest.Check(t, server.Start())
+	t.Cleanup(func() { _ = server.Wait() })
+	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(50 * time.Millisecond) {
+		conn, err := net.Dial("tcp", address)
+		if err == nil {
+			conn.Close()
+			return address
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("docker-registry did not start: %v", err)
+		}
+	}
 }

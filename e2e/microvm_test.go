@@ -66,7 +66,7 @@ func TestMicroVMReviewsAndCommitsAnImage(t *testing.T) {
 	h.Must(err)
 	shell := imagetest.File("bin/sh", string(busybox))
 	shell.Mode = 0o755
-	name := imagetest.Registry(t) + "/small:1"
+	name := startRegistry(t) + "/small:1"
 	imagetest.Push(t, name, imagetest.Image(t, v1.Config{}, imagetest.Tar(t, shell, imagetest.File("opt/old/file", ""), imagetest.File("opt/gone", ""))))
 	h.Write("folder/file", "first\n")
 	h.Write(".env", "hidden")

@@ -28,7 +28,7 @@ func testSecrets(w *world) {
 	}
 
 	inside := w.ok(c.Sh(s, "env; sudo sh -c 'cat /proc/[0-9]*/environ'; true"))
-	pids, err := w.Processes(w.fronts(c)[0].pod)
+	pids, err := w.processes(w.fronts(c)[0].pod)
 	w.must(err)
 	inFront, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pids[0]))
 	w.must(err)

@@ -3,9 +3,11 @@
 package kube
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -63,7 +65,7 @@ func testNoAPIServer(w *world) {
 // process is a front's, for signals that no call to Kubernetes can send.
 func (w *world) process(f front) int {
 	w.Helper()
-	pids, err := w.Processes(f.pod)
+	pids, err := w.processes(f.pod)
 	w.must(err)
 	return pids[0]
 }
@@ -209,4 +211,25 @@ func testNothingLeft(w *world) {
 		}
 		return errors.Join(podIDsErr, savedErr)
 	})
+}
+
+// processes lists the ids of a pod's processes, its first one first.
+func (w *world) processes(pod string) (pids []int, err error) {
+	uid, err := w.Kubectl("", "get", "pod", pod, "-o", "jsonpath={.metadata.uid}")
+	if err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir("/proc")
+	for _, entry := range entries {
+		pid, _ := strconv.Atoi(entry.Name()) // zero for what is no process
+		cgroups, _ := os.ReadFile("/proc/" + entry.Name() + "/cgroup")
+		command, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline")
+		if pid > 0 && bytes.Contains(cgroups, []byte("/pod"+uid+"/")) && !bytes.HasPrefix(command, []byte("/sleep")) {
+			pids = append(pids, pid)
+		}
+	}
+	if slices.Sort(pids); len(pids) == 0 {
+		return nil, errors.Join(err, fmt.Errorf("the pod %s has no process", pod))
+	}
+	return pids, nil
 }

@@ -163,7 +163,7 @@ func testWalls(w *world) {
 	c := w.client()
 	s := w.create(c, "base")
 	pod, address, _ := strings.Cut(w.ok(w.PodOf(s, "{.metadata.name} {.status.podIP}")), " ")
-	pids, err := w.Processes(pod)
+	pids, err := w.processes(pod)
 	w.must(err)
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pids[0]))
 	w.must(err)

@@ -8,9 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
-	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -102,25 +99,4 @@ func (c *Cluster) PodOf(s Sandbox, fields string) (string, error) {
 		return "", err
 	}
 	return c.Kubectl("", "get", "pods", "-l", "glassroom/berth="+berth, "-o", "jsonpath={range .items[*]}"+fields+"{end}")
-}
-
-// Processes lists the ids of a pod's processes, its first one first.
-func (c *Cluster) Processes(pod string) (pids []int, err error) {
-	uid, err := c.Kubectl("", "get", "pod", pod, "-o", "jsonpath={.metadata.uid}")
-	if err != nil {
-		return nil, err
-	}
-	entries, err := os.ReadDir("/proc")
-	for _, entry := range entries {
-		pid, _ := strconv.Atoi(entry.Name()) // zero for what is no process
-		cgroups, _ := os.ReadFile("/proc/" + entry.Name() + "/cgroup")
-		command, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline")
-		if pid > 0 && bytes.Contains(cgroups, []byte("/pod"+uid+"/")) && !bytes.HasPrefix(command, []byte("/sleep")) {
-			pids = append(pids, pid)
-		}
-	}
-	if slices.Sort(pids); len(pids) == 0 {
-		return nil, errors.Join(err, fmt.Errorf("the pod %s has no process", pod))
-	}
-	return pids, nil
 }
