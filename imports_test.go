@@ -19,7 +19,7 @@ var zones = map[string][]string{
 	},
 	"supervisor": {"policy", "audit", "gateway", "workspace", "record", "store", "image", "isolation", "helper", "wire"},
 	"authoring":  {"policy", "audit", "workspace", "store", "wire"},
-	"gateway":    {"policy", "audit", "record/event", "workspace/credential", "store", "helper", "wire"},
+	"gateway":    {"policy", "audit", "record/event", "workspace/credential", "workspace/gitfile", "store", "helper", "wire"},
 	"record":     {"policy", "audit", "workspace/hide", "store"},
 	"workspace":  {"policy", "store", "wire"},
 	"image":      {"workspace/hide", "store", "wire"},

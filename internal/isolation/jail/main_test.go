@@ -1,0 +1,3 @@
+package jail_test
+
+import _ "github.com/glassroom-sandbox/glassroom/internal/helper/builtin" // the jails that these tests start
