@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/supervisor/limits"
+
 	"github.com/hashicorp/yamux"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
@@ -122,6 +124,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 	s.alive, s.cancel = context.WithCancelCause(context.Background())
 	stopWatching := context.AfterFunc(ctx, func() { s.Kill("cancelled") })
 	s.onClose(func() error { stopWatching(); return nil })
+	go limits.Prepare()
 	// Each step may rely on those before it, and is undone before them.
 	for _, step := range []func() error{
 		s.weakenPolicy,

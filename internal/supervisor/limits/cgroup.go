@@ -1,6 +1,7 @@
 package limits
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,6 +43,16 @@ type hierarchies struct {
 
 func findHierarchies() hierarchies {
 	return locate(readMounts("self"), readText("/proc/self/cgroup"))
+}
+
+// Prepare shortens a Start that follows soon. The first move between cgroups in a while
+// waits for an RCU grace period, 10 ms or more, and the next does not. So this
+// moves the caller to where it is already.
+func Prepare() {
+	h := findHierarchies()
+	if own := cmp.Or(h.legacy["memory"], h.unified); own != "" {
+		_ = moveInto(own, []int{os.Getpid()}) // only Start needs to work
+	}
 }
 
 // locate finds the folders for the lines of a /proc/PID/cgroup.

@@ -1,5 +1,8 @@
 // Command glassroom-daemon is the guest init, the daemon and sudo of a sandbox that the E2B
 // SDKs use. It runs beside the workload.
+//
+//go:debug decoratemappings=0
+//go:debug updatemaxprocs=0
 package main
 
 import (

@@ -1,4 +1,7 @@
 // Command glassroom-guest is the guest init of a gVisor sandbox. It runs beside the workload.
+//
+//go:debug decoratemappings=0
+//go:debug updatemaxprocs=0
 package main
 
 import "github.com/glassroom-sandbox/glassroom/internal/guest"
