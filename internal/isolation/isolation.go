@@ -48,7 +48,7 @@ type Instance interface {
 	Destroy(ctx context.Context)
 }
 
-// ErrOutOfMemory is what Broken yields for a wall that holds the memory limit itself.
+// ErrOutOfMemory is what Broken yields for a wall that enforces the memory limit itself.
 var ErrOutOfMemory = errors.New("out of memory")
 
 // Links are the only two channels that cross the wall. The caller closes them.

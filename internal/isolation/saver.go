@@ -20,7 +20,7 @@ type Saver interface {
 
 // Saved is what Save wrote. The zero value is a fresh start. Boot takes the files over.
 type Saved struct {
-	// At most one is set. Memory holds the files too.
+	// At most one is set. Memory includes the files too.
 	Files  *os.File
 	Memory []*os.File
 	// Generation counts the restores that Memory has been through, with this one.

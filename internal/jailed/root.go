@@ -38,7 +38,7 @@ type Builder struct {
 // madeUpSize bounds the files that a plan makes up.
 const madeUpSize = 64 << 20
 
-// coverFolder holds what is mounted over single files, until Finish.
+// coverFolder has what is mounted over single files, until Finish.
 const coverFolder = "/.covers"
 
 // OpenRoot opens a root's sources.

@@ -60,7 +60,7 @@ func mountRoot(nest *setup.Nest, saved io.Reader) error {
 			return err
 		}
 	}
-	// With these off, the upper folder holds each change whole, as an archive needs.
+	// With these off, the upper folder has each change whole, as an archive needs.
 	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,redirect_dir=off,metacopy=off,index=off", root.Source, upper, work)
 	root.Source, root.ReadOnly = merged, false
 	return mount("overlay", merged, "overlay", 0, options)

@@ -15,7 +15,7 @@ import (
 // Steps on files.
 const (
 	Read         Op = "read"           // gives the start of Path, which may be a FIFO
-	Write        Op = "write"          // makes Path hold Data, executable if it is new
+	Write        Op = "write"          // writes Data to Path, executable if it is new
 	Copy         Op = "copy"           // makes To a copy of Path, of up to 16 MiB
 	Open         Op = "open"           // opens Path with the flags ID, and does nothing more
 	Remove       Op = "remove"         // removes Path

@@ -1,6 +1,6 @@
 // Package prober is the program that `glassroom verify` runs inside a sandbox,
 // and outside one for controls. It takes steps as it is told and reports what
-// came of them. It judges nothing, and is never told what a canary holds.
+// came of them. It judges nothing, and is never told what a canary contains.
 package prober
 
 import (

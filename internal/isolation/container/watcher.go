@@ -248,7 +248,7 @@ func (w *watcher) foresee(name string, file *syscalls.FileCall, action wall.Acti
 }
 
 // exec records a program that is about to run. A refusal here gives the record
-// its verdict; Landlock and the masks hold even if the path changes under us.
+// its verdict; Landlock and the masks apply even if the path changes under us.
 func (w *watcher) exec(c *call, where syscalls.PathArg, argv uint64) {
 	t := thread(c.thread)
 	defer delete(w.known, t) // its executable is about to change

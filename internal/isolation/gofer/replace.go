@@ -15,7 +15,7 @@ import (
 )
 
 // An editor saves a shared file by renaming another over it, and a build removes a
-// shared folder and makes it again. The jail holds only the old one and nothing around
+// shared folder and makes it again. The jail has only the old one and nothing around
 // it, so it asks the supervisor, with one byte. The answer may carry a new mount.
 
 // replacer is the supervisor's side of that.

@@ -62,10 +62,10 @@ func (g *instance) Boot(ctx context.Context, spec *wall.Spec, observe func(wall.
 }
 
 // order has the kernel do something. One that will not answer is ended.
-func (g *instance) order(word byte, patience time.Duration, files ...*os.File) error {
+func (g *instance) order(word byte, timeout time.Duration, files ...*os.File) error {
 	g.ordering.Lock()
 	defer g.ordering.Unlock()
-	defer time.AfterFunc(patience, g.kernel.Kill).Stop()
+	defer time.AfterFunc(timeout, g.kernel.Kill).Stop()
 	var fds []int
 	for _, f := range files {
 		fds = append(fds, int(f.Fd()))

@@ -23,9 +23,9 @@ import (
 )
 
 const (
-	savePatience = 10 * time.Minute
-	// giveUpPatience is how long a kernel has to notice that nobody reads what it saves.
-	giveUpPatience = 30 * time.Second
+	saveTimeout = 10 * time.Minute
+	// cancelTimeout is how long a kernel has to notice that nobody reads what it saves.
+	cancelTimeout = 30 * time.Second
 )
 
 func (g *instance) AllowSaving(from isolation.Saved) { g.saved = &from }
@@ -57,22 +57,22 @@ func (g *instance) planSaving(s *settings) {
 // Save gives the kernel pipes and no file, so that it can neither write more
 // than the writers take nor change it afterwards.
 func (g *instance) Save(ctx context.Context, files io.Writer, memory [wall.MemoryParts]io.Writer) (mapped []wall.Mapped, err error) {
-	ctx, giveUp := context.WithCancelCause(ctx)
-	defer giveUp(nil)
-	report := &firstWords{}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	report := &prefixWriter{}
 	var theirs []*os.File
 	var copying sync.WaitGroup
 	for _, to := range slices.Concat([]io.Writer{files}, memory[:], []io.Writer{report}) {
-		out, in, err := roomyPipe()
+		out, in, err := largePipe()
 		if err != nil {
-			giveUp(err)
+			cancel(err)
 			break
 		}
 		theirs = append(theirs, in)
 		context.AfterFunc(ctx, func() { out.Close() })
 		copying.Go(func() {
 			if _, err := io.CopyBuffer(to, struct{ io.Reader }{out}, make([]byte, pipeBytes)); err != nil {
-				giveUp(err)
+				cancel(err)
 			}
 		})
 	}
@@ -80,18 +80,18 @@ func (g *instance) Save(ctx context.Context, files io.Writer, memory [wall.Memor
 	context.AfterFunc(ctx, func() {
 		select {
 		case <-answered:
-		case <-time.After(giveUpPatience):
+		case <-time.After(cancelTimeout):
 			g.kernel.Kill()
 		}
 	})
 	if err = ctx.Err(); err == nil {
-		err = g.order(setup.Save, savePatience, theirs...)
+		err = g.order(setup.Save, saveTimeout, theirs...)
 	}
 	close(answered)
 	for _, f := range theirs {
 		f.Close()
 	}
-	defer time.AfterFunc(giveUpPatience, func() { giveUp(errors.New("the sandbox's kernel did not finish")) }).Stop()
+	defer time.AfterFunc(cancelTimeout, func() { cancel(errors.New("the sandbox's kernel did not finish")) }).Stop()
 	copying.Wait()
 	switch {
 	case ctx.Err() != nil:
@@ -109,7 +109,7 @@ func (g *instance) Save(ctx context.Context, files io.Writer, memory [wall.Memor
 
 const pipeBytes = 256 << 10
 
-func roomyPipe() (out, in *os.File, err error) {
+func largePipe() (out, in *os.File, err error) {
 	var ends [2]int
 	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
 		return nil, nil, fmt.Errorf("making a pipe: %w", err)
@@ -121,10 +121,10 @@ func roomyPipe() (out, in *os.File, err error) {
 	return os.NewFile(uintptr(ends[0]), "pipe"), os.NewFile(uintptr(ends[1]), "pipe"), nil
 }
 
-// firstWords keeps the start of what is written to it.
-type firstWords struct{ strings.Builder }
+// prefixWriter keeps the start of what is written to it.
+type prefixWriter struct{ strings.Builder }
 
-func (f *firstWords) Write(p []byte) (int, error) {
+func (f *prefixWriter) Write(p []byte) (int, error) {
 	const most = 2 << 20
 	f.Builder.Write(p[:min(len(p), most-f.Len())])
 	return len(p), nil

@@ -14,7 +14,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 )
 
-// Probe builds an empty jail. Its error holds the cause and the fix.
+// Probe builds an empty jail. Its error gives the cause and the fix.
 func Probe() error {
 	g, err := Launch(isolation.Options{}, helper.Probe)
 	if err != nil {

@@ -26,7 +26,7 @@ const (
 	Own
 )
 
-// Source prepares a host path, which must hold no symbolic link.
+// Source prepares a host path, which must contain no symbolic link.
 func (p *Process) Source(path string, ownership Ownership) (setup.Source, error) {
 	if !p.Owner.Spare {
 		return setup.Source{Path: path}, nil

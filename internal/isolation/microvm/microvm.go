@@ -105,7 +105,7 @@ func (v *instance) start(s *settings, observe func(wall.Observation)) (err error
 	}
 	stream, in, err := v.orders.boot(&s.machine, v.saved)
 	if errors.Is(err, errSilent) {
-		return v.lastWords()
+		return v.explainSilence()
 	} else if err != nil {
 		return err
 	}
@@ -116,9 +116,9 @@ func (v *instance) start(s *settings, observe func(wall.Observation)) (err error
 	return nil
 }
 
-// kvmPatience bounds a kernel's boot on KVM. On some hosts that are virtual
+// kvmTimeout bounds a kernel's boot on KVM. On some hosts that are virtual
 // themselves, one starts and never gets far.
-const kvmPatience = 20 * time.Second
+const kvmTimeout = 20 * time.Second
 
 // awaitKernel returns when the machine has taken its first order, or is gone.
 func (v *instance) awaitKernel() error {
@@ -126,9 +126,9 @@ func (v *instance) awaitKernel() error {
 		v.orders.setClock()
 		return nil
 	}
-	giveUp := time.AfterFunc(kvmPatience, v.monitor.Kill)
-	if v.orders.setClock(); !giveUp.Stop() {
-		return errclass.Unsupported("KVM does not work on this host: the kernel did not boot within %s\n%s", kvmPatience, withoutKVM)
+	timer := time.AfterFunc(kvmTimeout, v.monitor.Kill)
+	if v.orders.setClock(); !timer.Stop() {
+		return errclass.Unsupported("KVM does not work on this host: the kernel did not boot within %s\n%s", kvmTimeout, withoutKVM)
 	}
 	return nil
 }
@@ -137,7 +137,7 @@ func (v *instance) awaitEnd() {
 	defer close(v.ended)
 	switch cause, err := v.orders.ask(vm.Await); {
 	case err != nil:
-		v.Fail(v.lastWords())
+		v.Fail(v.explainSilence())
 	case cause == vm.OutOfMemory:
 		v.Fail(isolation.ErrOutOfMemory)
 	default:
@@ -145,8 +145,8 @@ func (v *instance) awaitEnd() {
 	}
 }
 
-// lastWords ends a machine that has gone silent, and says why it had.
-func (v *instance) lastWords() error {
+// explainSilence ends a machine that has gone silent, and says why it had.
+func (v *instance) explainSilence() error {
 	// Its monitor is usually about to say.
 	select {
 	case <-v.monitor.Done():

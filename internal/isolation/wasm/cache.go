@@ -36,7 +36,7 @@ type digest [sha256.Size]byte
 // names its module before that can have taken it over, so the most that a
 // module can spoil is its own entry.
 type Cache struct {
-	// Dir holds the entries. Empty keeps none.
+	// Dir has the entries. Empty keeps none.
 	Dir string
 	// Notice, if set, is told why an entry was not kept.
 	Notice func(string)

@@ -155,7 +155,7 @@ func (w *instance) SaveRoot(io.Writer) error {
 	return fmt.Errorf("keeping a wasm sandbox's root: %w", errors.ErrUnsupported)
 }
 
-// Destroy need not wait for the module, whose runtime holds back no write.
+// Destroy need not wait for the module, whose runtime buffers no write.
 func (w *instance) Destroy(context.Context) {
 	w.Stop()
 	if module := w.module.Load(); module != nil {

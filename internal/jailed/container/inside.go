@@ -81,7 +81,7 @@ func inside(jail *jailed.Jail) error {
 	if err := jail.Send(0, packets, listener, diagnostics); err != nil {
 		return err
 	}
-	// Whoever holds the listener answers for the filter, and whoever holds the
+	// Whoever has the listener answers for the filter, and whoever has the
 	// link reads all traffic: neither may stay inside.
 	for _, fd := range []int{packets, listener, diagnostics} {
 		if fd != 0 {

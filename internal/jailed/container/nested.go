@@ -30,7 +30,7 @@ func insideMachine(jail *jailed.Jail) error {
 	if err := s.buildRoot(jail, common); err != nil {
 		return err
 	}
-	// The host holds the quota, and says so with ENOSPC.
+	// The host enforces the quota, and says so with ENOSPC.
 	if err := setLimits(spec.Limits.Processes, math.MaxInt64); err != nil {
 		return err
 	}

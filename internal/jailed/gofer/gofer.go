@@ -1,4 +1,4 @@
-// Package gofer is the jail that holds a sandbox's files and serves them to its own
+// Package gofer is the jail that has a sandbox's files and serves them to its own
 // kernel, gVisor or a machine's. It is outside the inner wall and runs no workload, but takes
 // what the kernel sends for hostile.
 package gofer
@@ -63,7 +63,7 @@ func run(jail *jailed.Jail) error {
 	if err != nil {
 		return err
 	}
-	// The layer and a home may hold files whose modes shut out their owner.
+	// The layer and a home may contain files whose modes shut out their owner.
 	if err := jail.Keep(unix.CAP_DAC_OVERRIDE, unix.CAP_DAC_READ_SEARCH, unix.CAP_FOWNER); err != nil {
 		return err
 	}
@@ -179,7 +179,7 @@ func connect(jail *jailed.Jail, s *setup.Files, folders []fileserver.Folders) ([
 	for i, share := range s.Shares {
 		refused := func(why fileserver.Reason, relative string) {
 			// The kernel reports the attempt as it was spelt. This names the file
-			// behind a link, and holds even if the kernel says nothing.
+			// behind a link, and is reported even if the kernel says nothing.
 			if why == fileserver.Hidden {
 				reports.Report(wall.Observation{
 					Action: wall.Look, Path: path.Join(share.Target, relative), Refused: true, Known: true, Errno: unix.EACCES,

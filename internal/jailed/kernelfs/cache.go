@@ -13,8 +13,8 @@ import (
 // through a mapping, or through a hard link made in a folder that is not watched.
 const attrLife = time.Second
 
-// holds reports whether what a reply at this clock said of the folder's entries is still so.
-func (d *dentry) holds(clock uint64) bool {
+// unchangedSince reports whether what a reply at this clock said of the folder's entries is still so.
+func (d *dentry) unchangedSince(clock uint64) bool {
 	return clock != 0 && (clock >= d.fs.began || clock >= d.folder.since)
 }
 
@@ -24,9 +24,9 @@ func (d *dentry) current() bool {
 	case d.local != nil:
 		return true
 	case d.parent != nil:
-		return !d.traits.Bare && d.parent.holds(d.seen)
+		return !d.traits.Bare && d.parent.unchangedSince(d.seen)
 	case d.folder != nil:
-		return d.holds(d.seen)
+		return d.unchangedSince(d.seen)
 	}
 	return d.seen >= d.fs.began
 }
@@ -44,7 +44,7 @@ func (d *dentry) attrCurrent() bool {
 	case in != nil && in.writers > 0:
 		return false
 	case d.folder != nil:
-		return d.holds(d.seen) // its times and links change with its entries
+		return d.unchangedSince(d.seen) // its times and links change with its entries
 	case d.traits.Linked:
 		return false
 	}
@@ -54,7 +54,7 @@ func (d *dentry) attrCurrent() bool {
 // knowsAbsent reports whether a name that is not among the children is missing.
 func (d *dentry) knowsAbsent(name string) bool {
 	f := d.folder
-	return !f.partial && d.holds(f.listed) || d.holds(f.absent[name])
+	return !f.partial && d.unchangedSince(f.listed) || d.unchangedSince(f.absent[name])
 }
 
 func (d *dentry) markAbsent(name string) {

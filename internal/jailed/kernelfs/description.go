@@ -20,7 +20,7 @@ type description struct {
 }
 
 func (f *description) init(impl vfs.FileDescriptionImpl, d *dentry, number uint64, rp *vfs.ResolvingPath, flags uint32) error {
-	f.dentry, f.inode = d, d.hold(number)
+	f.dentry, f.inode = d, d.acquire(number)
 	f.Init(&f.inode.locks)
 	options := &vfs.FileDescriptionOptions{AllowDirectIO: d.folder == nil}
 	return f.vfsfd.Init(impl, flags, rp.Credentials(), rp.Mount(), &d.vfsd, options)

@@ -32,8 +32,8 @@ type inode struct {
 	pages
 }
 
-// hold opens the inode that d stands for, until release.
-func (d *dentry) hold(number uint64) *inode {
+// acquire opens the inode that d stands for, until release.
+func (d *dentry) acquire(number uint64) *inode {
 	in := d.fs.inodes[number]
 	if in == nil {
 		in = &inode{fs: d.fs, number: number, lent: noDescriptor, first: d}

@@ -81,7 +81,7 @@ func (d *dentry) guessFiles() (wanted []*dentry, paths string) {
 	wanted = []*dentry{d}
 	joined := appendListed(nil, d)
 	const least = 4
-	if fs.lendCredit < least || !d.parent.holds(d.parent.folder.listed) || d.parent.folder.since == never {
+	if fs.lendCredit < least || !d.parent.unchangedSince(d.parent.folder.listed) || d.parent.folder.since == never {
 		return wanted, string(joined)
 	}
 	// Several threads may each have a batch in use.

@@ -116,7 +116,7 @@ func (l *listing) finish() {
 
 // listed reports whether the children are the folder's entries, with their kinds.
 func (d *dentry) listed() bool {
-	if !d.holds(d.folder.listed) {
+	if !d.unchangedSince(d.folder.listed) {
 		return false
 	}
 	for _, child := range d.sorted() {
@@ -169,7 +169,7 @@ func (d *dentry) guessFolders() (guesses []*dentry, paths string) {
 		return nil, ""
 	}
 	// A scan for attributes needs them afresh, where it needed them before.
-	renewing, old := d.holds(d.folder.listed), max(now()-attrLife/2, fs.expired)
+	renewing, old := d.unchangedSince(d.folder.listed), max(now()-attrLife/2, fs.expired)
 	var joined []byte
 	enter := func(folder *dentry) bool { return folder.folder.used || !renewing && !isUsuallySkipped(folder.name) }
 	for next := range d.following((*dentry).sortedFolders, enter) {
@@ -177,7 +177,7 @@ func (d *dentry) guessFolders() (guesses []*dentry, paths string) {
 		if next.local != nil || f.unguessable || !next.current() || !next.canKeepListing() {
 			continue
 		}
-		if !next.holds(f.listed) && (!renewing || f.used) || renewing && f.used && f.listedAt < old && f.watch != filewire.Exclusive {
+		if !next.unchangedSince(f.listed) && (!renewing || f.used) || renewing && f.used && f.listedAt < old && f.watch != filewire.Exclusive {
 			guesses, joined = append(guesses, next), appendListed(joined, next)
 		}
 		if len(guesses) == fs.listCredit || len(joined) > filewire.MaxPath/2 {

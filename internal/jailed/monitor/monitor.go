@@ -1,6 +1,6 @@
 // Package monitor is the jail of a machine. Its process 1 answers the machine's
 // file requests, and its one child is the program that runs the machine. Both
-// are trusted until a workload breaks them, and not after: they hold nothing but
+// are trusted until a workload breaks them, and not after: they have nothing but
 // that program's libraries and the channels that the machine has anyway.
 package monitor
 
@@ -100,7 +100,7 @@ func serveFiles(jail *jailed.Jail, s *setup.Monitor) (int, error) {
 	for _, tree := range s.Trees {
 		trees = append(trees, sharefs.Tree{Tree: tree, Socket: jail.FD(tree.Server)})
 	}
-	// Each handle holds up to four of the file servers' descriptors, and their limit is ours.
+	// Each handle uses up to four of the file servers' descriptors, and their limit is ours.
 	var descriptors unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &descriptors); err != nil {
 		return -1, err

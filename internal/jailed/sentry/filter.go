@@ -37,7 +37,7 @@ func renumber(from, to int) error {
 var compiled embed.FS
 
 // hostAccess is gVisor's own choice. Without an overlay it tries to make mount points in
-// the folders that it holds, which the host refuses.
+// the folders that it has, which the host refuses.
 func hostAccess(s *setup.Kernel) config.HostFSAccess {
 	if s.Spill == 0 || slices.ContainsFunc(s.Mounts, func(m setup.KernelMount) bool { return !m.Served }) {
 		return config.HostFSReadWrite

@@ -173,7 +173,7 @@ func leaveHost(jail *jailed.Jail) error {
 	return jail.Keep(unix.CAP_SYS_PTRACE)
 }
 
-// emptyRoot is read-only, and holds one empty file. Now and then, the random
+// emptyRoot is read-only, and has one empty file. Now and then, the random
 // address that gVisor picks for its stub is taken. It then reads /proc/self/maps
 // and picks again, and panics if there is no such file.
 func emptyRoot() (fsmount.Mount, error) {

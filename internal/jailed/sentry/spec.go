@@ -23,7 +23,7 @@ import (
 )
 
 func newConfig() (*config.Config, error) {
-	// Each cached file of the root holds up to three descriptors.
+	// Each cached file of the root uses up to three descriptors.
 	var files unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
 		return nil, err

@@ -136,7 +136,7 @@ func (w *watcher) refused(name string) func(kernel.SyscallFn) kernel.SyscallFn {
 	}
 }
 
-// fork holds the process limit for the sandbox as a whole. RLIMIT_NPROC counts
+// fork enforces the process limit for the sandbox as a whole. RLIMIT_NPROC counts
 // for each user, and root can become any number of them.
 func (w *watcher) fork(next kernel.SyscallFn) kernel.SyscallFn {
 	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (result uintptr, control *kernel.SyscallControl, err error) {

@@ -12,7 +12,7 @@ const (
 	maxMirrored = 64 << 20 / pageSize
 )
 
-// mirror has a copy of each page that the machine holds of a file, as it was before any store through
+// mirror has a copy of each page that the machine has of a file, as it was before any store through
 // a mapping. The machine writes such a page back whole, which would undo what the host has written to
 // the rest of it. The copy tells which bytes to pass on.
 type mirror struct {
@@ -58,7 +58,7 @@ func firstPage(data []byte, offset uint64) (start uint64, part []byte) {
 	return offset - offset%pageSize, data[:min(uint64(len(data)), pageSize-offset%pageSize)]
 }
 
-// note records that the machine's pages now hold data at an offset.
+// note records that the machine's pages now have data at an offset.
 func (m *mirror) note(data []byte, offset uint64, total *atomic.Int64) {
 	for len(data) > 0 {
 		start, part := firstPage(data, offset)

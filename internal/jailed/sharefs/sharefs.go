@@ -1,6 +1,6 @@
 // Package sharefs shows the file servers' trees to a machine as one FUSE file
 // system, with tree N in the folder N, and this program beside them. It runs in the machine's jail and decides
-// nothing: hiding, quotas and read-only folders are held by the servers, which
+// nothing: hiding, quotas and read-only folders are enforced by the servers, which
 // take it for as hostile as the kernel that it answers.
 package sharefs
 

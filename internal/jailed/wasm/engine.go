@@ -20,16 +20,16 @@ import (
 // has no checks for being stopped, which would slow every loop: the host kills the jail.
 type engine struct {
 	runtime  wazero.Runtime
-	workshop *workshop
+	codeFolder *codeFolder
 	workers  int
 }
 
-func newEngine(workshop *workshop, limits wall.Limits) (*engine, error) {
-	cache, err := wazero.NewCompilationCacheWithDir(workshopPath)
+func newEngine(codeFolder *codeFolder, limits wall.Limits) (*engine, error) {
+	cache, err := wazero.NewCompilationCacheWithDir(codeFolderPath)
 	if err != nil {
 		return nil, err
 	}
-	e := &engine{workshop: workshop, workers: min(limits.CPUs, maxWorkers)}
+	e := &engine{codeFolder: codeFolder, workers: min(limits.CPUs, maxWorkers)}
 	e.runtime = wazero.NewRuntimeWithConfig(context.Background(), wazero.NewRuntimeConfig().WithCompilationCache(cache).WithDebugInfoEnabled(false))
 	_, err = wasi_snapshot_preview1.Instantiate(context.Background(), e.runtime)
 	return e, err
@@ -49,13 +49,13 @@ func (e *engine) compile(binary []byte, jail *jailed.Jail, host io.WriteCloser) 
 	}
 	for _, fd := range entries {
 		entry := os.NewFile(uintptr(fd), "entry")
-		if e.workshop.place(entry) != nil {
-			e.workshop.discard()
+		if e.codeFolder.place(entry) != nil {
+			e.codeFolder.discard()
 		}
 		entry.Close()
 	}
 	compiled, err := e.translate(binary)
-	if err != nil && e.workshop.discard() {
+	if err != nil && e.codeFolder.discard() {
 		compiled, err = e.translate(binary) // the entry may have been damaged
 	}
 	if err != nil {
@@ -64,7 +64,7 @@ func (e *engine) compile(binary []byte, jail *jailed.Jail, host io.WriteCloser) 
 	if start := compiled.ExportedFunctions()["_start"]; start == nil {
 		return nil, errors.New("it exports no _start function")
 	}
-	_ = e.workshop.send(host) // the host hangs up on what it will not keep
+	_ = e.codeFolder.send(host) // the host hangs up on what it will not keep
 	return compiled, nil
 }
 

@@ -32,7 +32,7 @@ func inside(jail *jailed.Jail) error {
 	if err != nil {
 		return err
 	}
-	workshop, err := buildRoot(jail, s)
+	codeFolder, err := buildRoot(jail, s)
 	if err != nil {
 		return err
 	}
@@ -45,7 +45,7 @@ func inside(jail *jailed.Jail) error {
 	if err := jail.Send(0); err != nil {
 		return err
 	}
-	engine, err := newEngine(workshop, s.Limits)
+	engine, err := newEngine(codeFolder, s.Limits)
 	if err != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func inside(jail *jailed.Jail) error {
 	binary, refusal := files.loadModule(cmd)
 	if refusal != nil {
 		fmt.Fprintln(os.Stderr, refusal.Reason)
-		return conclude(jail, refusal.Status)
+		return reportStatus(jail, refusal.Status)
 	}
 	if err := jail.Send(0); err != nil {
 		return err
@@ -77,18 +77,18 @@ func inside(jail *jailed.Jail) error {
 	}
 	compiled, err := engine.compile(binary, jail, os.NewFile(uintptr(jail.FD(s.Code)), "code"))
 	if err != nil {
-		return conclude(jail, module.cannotRun(err))
+		return reportStatus(jail, module.cannotRun(err))
 	}
 	// A host folder has no quota, but no one file can outgrow it.
-	if err := errors.Join(workshop.close(), jailed.Lower(unix.RLIMIT_FSIZE, max(s.Limits.Disk, s.Limits.Scratch))); err != nil {
+	if err := errors.Join(codeFolder.close(), jailed.Lower(unix.RLIMIT_FSIZE, max(s.Limits.Disk, s.Limits.Scratch))); err != nil {
 		return err
 	}
-	return conclude(jail, module.run(engine.runtime, compiled))
+	return reportStatus(jail, module.run(engine.runtime, compiled))
 }
 
-// conclude gives the host a status, and waits to be killed: a jail that ends by
+// reportStatus gives the host a status, and waits to be killed: a jail that ends by
 // itself counts as broken.
-func conclude(jail *jailed.Jail, status int) error {
+func reportStatus(jail *jailed.Jail, status int) error {
 	if err := jail.Send(byte(status)); err != nil {
 		return err
 	}
@@ -105,7 +105,7 @@ func confine(jail *jailed.Jail, s *setup.Wasm) error {
 	debug.SetMemoryLimit(s.Limits.Memory / 2)
 	err := errors.Join(
 		jailed.Lower(unix.RLIMIT_CORE, 0), jailed.Lower(unix.RLIMIT_NPROC, maxThreads),
-		jailed.Lower(unix.RLIMIT_FSIZE, max(s.Limits.Disk, s.Limits.Scratch, workshopSize)))
+		jailed.Lower(unix.RLIMIT_FSIZE, max(s.Limits.Disk, s.Limits.Scratch, codeFolderSize)))
 	if err != nil {
 		return err
 	}

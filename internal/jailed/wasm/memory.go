@@ -6,7 +6,7 @@ import (
 )
 
 // memory is a module's one linear memory. It grows in place and only up to the
-// limit, so that holds firmly without a cgroup, and untouched pages cost nothing.
+// limit, so that is enforced without a cgroup, and untouched pages cost nothing.
 type memory struct {
 	limit uint64
 	// full is called when the limit refuses.
@@ -14,8 +14,8 @@ type memory struct {
 
 	reserved []byte
 	granted  bool
-	// stillborn says that the first request was refused.
-	stillborn bool
+	// refusedAtStart says that the first request was refused.
+	refusedAtStart bool
 }
 
 // Allocate implements experimental.MemoryAllocator. Reallocate reports a failure.
@@ -30,7 +30,7 @@ func (m *memory) Reallocate(size uint64) []byte {
 		m.full()
 	}
 	if size > uint64(len(m.reserved)) || unix.Mprotect(m.reserved[:size], unix.PROT_READ|unix.PROT_WRITE) != nil {
-		m.stillborn = !m.granted
+		m.refusedAtStart = !m.granted
 		return nil
 	}
 	m.granted = true

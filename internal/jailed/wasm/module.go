@@ -79,7 +79,7 @@ type module struct {
 	limits  wall.Limits
 }
 
-// say explains an ending. wazero's text holds names that the module chose.
+// say explains an ending. wazero's text contains names that the module chose.
 func (m *module) say(format string, cause error) {
 	fmt.Fprintln(m.streams[2], "glassroom:", plain.Text(fmt.Sprintf("%.500s: "+format, m.Args[0], cause)))
 }
@@ -105,7 +105,7 @@ func (m *module) run(runtime wazero.Runtime, compiled wazero.CompiledModule) (st
 	}}
 	defer func() {
 		// wazero expects a module's first pages to be granted.
-		if memory.stillborn && recover() != nil {
+		if memory.refusedAtStart && recover() != nil {
 			m.say("%v", errors.New("it starts with more memory than it can have; raise limits.memory"))
 			status = 128 + int(unix.SIGKILL)
 		}

@@ -61,7 +61,7 @@ func (v *view) follow(link string, links *int) (string, wasi.Errno) {
 		from = "/"
 	}
 	to, errno := v.walk(from, text, true, links)
-	// Shares may lie in one another, and it is enough to stay in one that holds the link.
+	// Shares may lie in one another, and it is enough to stay in one that contains the link.
 	shared, stays := false, false
 	for _, sh := range v.shares {
 		if !sh.Private && subpath.Within(link, sh.Target) {
@@ -74,7 +74,7 @@ func (v *view) follow(link string, links *int) (string, wasi.Errno) {
 	return to, errno
 }
 
-// shareOf gives the innermost share that holds a path, or nil.
+// shareOf gives the innermost share that contains a path, or nil.
 func (v *view) shareOf(name string) (found *wall.Share) {
 	for i := range v.shares {
 		if sh := &v.shares[i]; subpath.Within(name, sh.Target) && (found == nil || len(sh.Target) > len(found.Target)) {

@@ -7,9 +7,9 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
-// buildRoot enters a root that holds only what the module may have, so that a
+// buildRoot enters a root that contains only what the module may have, so that a
 // runtime which is taken over finds no more. It has no /proc and no program.
-func buildRoot(jail *jailed.Jail, s *setup.Wasm) (*workshop, error) {
+func buildRoot(jail *jailed.Jail, s *setup.Wasm) (*codeFolder, error) {
 	builder, err := jail.OpenRoot(&s.Root)
 	if err != nil {
 		return nil, err
@@ -35,9 +35,9 @@ func buildRoot(jail *jailed.Jail, s *setup.Wasm) (*workshop, error) {
 	if err := builder.Restrict(s.Shares); err != nil {
 		return nil, err
 	}
-	workshop, err := openWorkshop()
+	codeFolder, err := openCodeFolder()
 	if err != nil {
 		return nil, err
 	}
-	return workshop, builder.Finish()
+	return codeFolder, builder.Finish()
 }

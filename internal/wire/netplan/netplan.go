@@ -1,4 +1,4 @@
-// Package netplan holds the addresses that both ends of a sandbox's packet
+// Package netplan has the addresses that both ends of a sandbox's packet
 // link agree on. It is used on both sides of the wall.
 package netplan
 
@@ -7,7 +7,7 @@ import "net/netip"
 // The link uses the benchmarking range of RFC 2544, which no real host has.
 // Every sandbox gets the same addresses, since no two share a link.
 var (
-	// Subnet holds the two ends of the link.
+	// Subnet contains the two ends of the link.
 	Subnet = netip.MustParsePrefix("198.18.0.0/24")
 	// Gateway is the sandbox's default route and its name server.
 	Gateway = netip.MustParseAddr("198.18.0.1")

@@ -22,7 +22,7 @@ type Plan struct {
 	// Files replace what Base or a Bind has at the same path. Under a Bind,
 	// that path must already be a regular file.
 	Files []File
-	// Env holds NAME=VALUE pairs; of two with one name, the later wins.
+	// Env has NAME=VALUE pairs; of two with one name, the later wins.
 	Env []string
 	// Home is the user's home folder. Binds may lie under it; Links and Files
 	// may not, since the workload owns it.

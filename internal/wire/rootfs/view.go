@@ -26,7 +26,7 @@ type Found struct {
 	Path string
 	// Host is where the file is on the host. It is empty for what the plan makes up.
 	Host string
-	// Mount is the Target of the mount that holds it, or "/".
+	// Mount is the Target of the mount that contains it, or "/".
 	Mount string
 }
 

@@ -13,7 +13,7 @@ import (
 )
 
 // Channel carries a jail's settings and descriptors in, and descriptors and
-// one-byte answers out. No workload ever holds it.
+// one-byte answers out. No workload ever has it.
 type Channel struct {
 	socket *os.File
 }

@@ -8,7 +8,7 @@ import (
 type Kernel struct {
 	// Root is the connection to the file server for the root.
 	Root FD
-	// Spill, if set, makes the root writable and holds its changes. RootTar is
+	// Spill, if set, makes the root writable and stores its changes. RootTar is
 	// where SaveRoot writes them.
 	Spill, RootTar FD
 	Mounts         []KernelMount

@@ -25,7 +25,7 @@ const (
 	Program = Shared + "/" + string(helper.Machine)
 	// Cgroups is where they are mounted.
 	Cgroups = "/sys/fs/cgroup"
-	// DiskModules holds the drivers for an ephemeral root, named in the order of loading.
+	// DiskModules has the drivers for an ephemeral root, named in the order of loading.
 	DiskModules = "/modules"
 )
 

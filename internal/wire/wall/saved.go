@@ -5,7 +5,7 @@ package wall
 const MemoryParts = 3
 
 // Mapped is a read-only file, such as a library, that a saved process has in its
-// memory. The state does not hold its bytes. The sandbox's kernel reports it.
+// memory. The state does not include its bytes. The sandbox's kernel reports it.
 type Mapped struct {
 	Path string `json:"path"` // inside
 	Size int64  `json:"size"`

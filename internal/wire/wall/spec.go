@@ -38,7 +38,7 @@ type Spec struct {
 	// Daemon says that the guest init will start the daemon. Shares then belong to
 	// the ordinary user, who with AsRoot may become root.
 	Daemon bool
-	// ScratchHome keeps the home folder in memory, as no share holds it.
+	// ScratchHome keeps the home folder in memory, as no share contains it.
 	ScratchHome   bool
 	NoExecScratch bool
 	Commands      Commands
@@ -61,7 +61,7 @@ func (s *Spec) SpillFile() (*os.File, error) {
 	return f, nil
 }
 
-// Limits are those that the wall itself holds or shows. Sizes are in bytes.
+// Limits are those that the wall itself enforces or shows. Sizes are in bytes.
 type Limits struct {
 	CPUs      int
 	Processes int
@@ -91,7 +91,7 @@ type Share struct {
 	Source string // on the host, free of symbolic links
 	Target string // inside
 	Mode   ShareMode
-	// Layer, for CopyOnWrite, is the host folder that holds upper and work.
+	// Layer, for CopyOnWrite, is the host folder that contains upper and work.
 	Layer string
 	// Masked paths, relative to Source, are hidden whatever Spec.Hiding says. For a
 	// wall that cannot hide at lookup, they include what Covers does not hide.
@@ -126,7 +126,7 @@ func (s *Spec) Judged() (shares []*Share) {
 // Commands says what may be executed. Paths are inside the sandbox, free of
 // symbolic links, and read-only.
 type Commands struct {
-	// Restricted refuses everything but Allowed, which holds files and folders.
+	// Restricted refuses everything but Allowed, which lists files and folders.
 	Restricted bool
 	Allowed    []string
 	// Loaders are the dynamic loaders that Allowed programs need. They may not

@@ -18,44 +18,44 @@ import (
 )
 
 const (
-	workshopPath = "/dev/compiled"
-	workshopSize = 1 << 30
+	codeFolderPath = "/dev/compiled"
+	codeFolderSize = 1 << 30
 )
 
-// workshop is the folder that wazero takes for its cache. It is in the jail's
-// memory, and holds one module's code until that starts. An entry of the real
+// codeFolder is the folder that wazero takes for its cache. It is in the jail's
+// memory, and has one module's code until that starts. An entry of the real
 // cache is the name of wazero's file, as 32 bytes, and then its content.
-type workshop struct {
+type codeFolder struct {
 	// above is the folder around it, which no path reaches.
 	above int
 	// placed is the file that came from the cache, if any.
 	placed fs.FileInfo
 }
 
-func openWorkshop() (*workshop, error) {
-	whole, err := fsmount.Tmpfs(workshopSize, "0700", fsmount.NoExec)
+func openCodeFolder() (*codeFolder, error) {
+	whole, err := fsmount.Tmpfs(codeFolderSize, "0700", fsmount.NoExec)
 	if err == nil {
-		err = whole.Attach(workshopPath)
+		err = whole.Attach(codeFolderPath)
 	}
 	if err == nil {
-		err = unix.Mkdir(workshopPath+"/inner", 0o700)
+		err = unix.Mkdir(codeFolderPath+"/inner", 0o700)
 	}
 	if err != nil {
 		return nil, err
 	}
-	above, err := unix.Open(workshopPath, unix.O_PATH|unix.O_CLOEXEC, 0)
+	above, err := unix.Open(codeFolderPath, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
-	inner, err := fsmount.Clone(workshopPath + "/inner")
+	inner, err := fsmount.Clone(codeFolderPath + "/inner")
 	if err != nil {
 		return nil, err
 	}
-	return &workshop{above: above}, inner.Attach(workshopPath)
+	return &codeFolder{above: above}, inner.Attach(codeFolderPath)
 }
 
 // close removes the folder from under its mount, after which nothing can be made in it.
-func (w *workshop) close() error {
+func (w *codeFolder) close() error {
 	folder, err := w.folder()
 	if err == nil {
 		err = errors.Join(os.RemoveAll(folder), unix.Unlinkat(w.above, "inner", unix.AT_REMOVEDIR), unix.Close(w.above))
@@ -67,16 +67,16 @@ func (w *workshop) close() error {
 }
 
 // folder is the one that wazero has made for its version.
-func (w *workshop) folder() (string, error) {
-	entries, err := os.ReadDir(workshopPath)
+func (w *codeFolder) folder() (string, error) {
+	entries, err := os.ReadDir(codeFolderPath)
 	if err != nil || len(entries) != 1 {
 		return "", errors.Join(err, errors.New("wazero has not made exactly one cache folder"))
 	}
-	return path.Join(workshopPath, entries[0].Name()), nil
+	return path.Join(codeFolderPath, entries[0].Name()), nil
 }
 
 // place puts an entry where wazero looks for it.
-func (w *workshop) place(entry io.Reader) error {
+func (w *codeFolder) place(entry io.Reader) error {
 	folder, err := w.folder()
 	if err != nil {
 		return err
@@ -97,7 +97,7 @@ func (w *workshop) place(entry io.Reader) error {
 }
 
 // discard removes what place put, and reports whether there was anything.
-func (w *workshop) discard() bool {
+func (w *codeFolder) discard() bool {
 	folder, err := w.folder()
 	if err != nil || w.placed == nil {
 		return false
@@ -108,7 +108,7 @@ func (w *workshop) discard() bool {
 }
 
 // send writes the entry for what wazero has compiled afresh, if anything.
-func (w *workshop) send(to io.Writer) error {
+func (w *codeFolder) send(to io.Writer) error {
 	folder, err := w.folder()
 	if err != nil {
 		return err
