@@ -82,7 +82,9 @@ func serve(fd int) error {
 	// These would end a Go program.
 	child.IgnoreSignals(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT,
 		unix.SIGILL, unix.SIGTRAP, unix.SIGSTKFLT, unix.SIGSYS, unix.SIGBUS, unix.SIGFPE, unix.SIGSEGV, unix.SIGPIPE)
-	child.ReserveThreads(Threads)
+	if os.Args[0] != Role { // gVisor's kernel keeps room for them
+		child.ReserveThreads(Threads)
+	}
 
 	g := &guest{children: children, mainJobs: make(chan func())}
 	if len(sockets) == 1 {

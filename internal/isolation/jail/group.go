@@ -35,6 +35,9 @@ func StartGroup(owner *Identity, options isolation.Options, helpers ...helper.Pr
 		}
 		g.Jails, options.RootOwned = append(g.Jails, p), false
 	}
+	if owner.Spare {
+		owner.prepareView(g.Jails[len(g.Jails)-1].program)
+	}
 	return g, nil
 }
 
@@ -173,8 +176,8 @@ func (g *Group) Stop() {
 	g.ExpectEnd()
 	g.Kill()
 	for _, p := range g.Jails {
-		p.Destroy()
 		p.Owner.Close()
+		p.Destroy()
 	}
 	g.AwaitReaders()
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime"
 	"strings"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +26,7 @@ type Identity struct {
 	// ids, from UID and GID up, starts as its root, and uses the machine's network.
 	Nested bool
 
+	mu    sync.Mutex
 	views map[owner]*os.File // user namespaces for idmapped mounts
 }
 
@@ -100,6 +102,21 @@ func (id *Identity) attributes(uid, gid int) *syscall.SysProcAttr {
 
 // view returns a user namespace through which files of one owner belong to the identity.
 func (id *Identity) view(of owner, program helper.File) (*os.File, error) {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	return id.viewLocked(of, program)
+}
+
+// prepareView makes the view of root's own files in the background. Nearly every sandbox that root starts needs it.
+func (id *Identity) prepareView(program helper.File) {
+	id.mu.Lock()
+	go func() {
+		defer id.mu.Unlock()
+		_, _ = id.viewLocked(owner{}, program) // view tries again
+	}()
+}
+
+func (id *Identity) viewLocked(of owner, program helper.File) (*os.File, error) {
 	if view, ok := id.views[of]; ok {
 		return view, nil
 	}
@@ -110,7 +127,8 @@ func (id *Identity) view(of owner, program helper.File) (*os.File, error) {
 	attr := id.attributes(of.uid, of.gid)
 	attr.Ptrace, attr.Pdeathsig = true, syscall.SIGKILL
 	start := func() (*os.Process, error) {
-		return os.StartProcess(helper.ExecPath(0), []string{string(helper.Probe)}, &os.ProcAttr{Env: []string{}, Files: []*os.File{program.File}, Sys: attr})
+		process := &os.ProcAttr{Env: []string{}, Files: []*os.File{program.File}, Sys: attr}
+		return os.StartProcess(helper.ExecPath(0), []string{string(helper.Probe)}, process)
 	}
 	holder, err := start()
 	if errors.Is(err, unix.EPERM) {
@@ -137,6 +155,8 @@ func (id *Identity) view(of owner, program helper.File) (*os.File, error) {
 
 // Close releases what sharing folders needed. Mounts already made keep working.
 func (id *Identity) Close() {
+	id.mu.Lock()
+	defer id.mu.Unlock()
 	for of, view := range id.views {
 		view.Close()
 		delete(id.views, of)

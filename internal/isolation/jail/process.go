@@ -126,7 +126,8 @@ func (p *Process) fork(role helper.Program, options isolation.Options, channel, 
 	// These are for a build with cgo. With more arenas, the C library would open files, which a jail's filter
 	// refuses. And gVisor's stub processes unmap all that they inherit, so Linux must not expect rseq's page.
 	env := append(fault.Environ(), "MALLOC_ARENA_MAX=1", "GLIBC_TUNABLES=glibc.pthread.rseq=0")
-	p.process, err = os.StartProcess(helper.ExecPath(setup.ProgramFD), []string{string(role)}, &os.ProcAttr{Dir: "/", Env: env, Files: files, Sys: attr})
+	process := &os.ProcAttr{Dir: "/", Env: env, Files: files, Sys: attr}
+	p.process, err = os.StartProcess(helper.ExecPath(setup.ProgramFD), []string{string(role)}, process)
 	if err != nil {
 		return explainStart(err, p.Owner, p.program)
 	}

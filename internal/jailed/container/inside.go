@@ -6,6 +6,8 @@ import (
 	"errors"
 	"os"
 
+	"github.com/glassroom-sandbox/glassroom/internal/guest/child"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
@@ -43,6 +45,7 @@ func inside(jail *jailed.Jail) error {
 	if err != nil {
 		return err
 	}
+	child.ReserveThreads(guest.Threads) // likewise; the guest init then finds them
 	s, err := jailed.Receive[setup.Container](jail)
 	if err != nil {
 		return err

@@ -33,6 +33,7 @@ var privileged = strings.Fields(`mount umount2 pivot_root chroot move_mount open
 // call table before any process exists, so no workload can run unwatched.
 type watcher struct {
 	*setup.Kernel
+	forking atomic.Int32
 	reports *wall.Reporter
 	memory  *memoryGuard
 	// remounted is set once the workload has changed the sandbox's own mounts.
@@ -137,11 +138,16 @@ func (w *watcher) refused(name string) func(kernel.SyscallFn) kernel.SyscallFn {
 }
 
 // fork enforces the process limit for the sandbox as a whole. RLIMIT_NPROC counts
-// for each user, and root can become any number of them.
+// for each user, and root can become any number of them. The guest init's threads
+// are outside the limit, so it need not make them ahead of time.
 func (w *watcher) fork(next kernel.SyscallFn) kernel.SyscallFn {
 	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (result uintptr, control *kernel.SyscallControl, err error) {
 		kernel := t.Kernel()
-		if !isGuestInit(t) && kernel.RootPIDNamespace().NumTasks()-kernel.GlobalInit().Count() >= w.Limits.Processes {
+		// Calls that are under way count too, or many could pass at once.
+		forking := int(w.forking.Add(1))
+		defer w.forking.Add(-1)
+		exempt := isGuestInit(t) && (number != unix.SYS_CLONE || args[0].Value&unix.CLONE_THREAD != 0)
+		if !exempt && kernel.RootPIDNamespace().NumTasks()-kernel.GlobalInit().Count()+forking > w.Limits.Processes {
 			err = linuxerr.EAGAIN
 		} else {
 			result, control, err = next(t, number, args)

@@ -19,9 +19,9 @@ import (
 // engine is wazero with WASI, and nothing else for a module to import. Its code
 // has no checks for being stopped, which would slow every loop: the host kills the jail.
 type engine struct {
-	runtime  wazero.Runtime
+	runtime    wazero.Runtime
 	codeFolder *codeFolder
-	workers  int
+	workers    int
 }
 
 func newEngine(codeFolder *codeFolder, limits wall.Limits) (*engine, error) {
