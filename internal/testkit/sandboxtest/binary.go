@@ -3,6 +3,7 @@
 package sandboxtest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -19,6 +20,7 @@ const module = "github.com/glassroom-sandbox/glassroom"
 
 var (
 	programs string // a folder that every user can read; set by Main
+	helpers  string // likewise, but always this process's own
 	building sync.Mutex
 )
 
@@ -30,18 +32,16 @@ func Programs() string { return programs }
 
 // Main is the TestMain of a package that uses this one.
 func Main(m *testing.M) int {
-	if programs = os.Getenv(ProgramsVariable); programs != "" {
-		return m.Run()
-	}
-	var err error
-	if programs, err = os.MkdirTemp("", "glassroom-programs"); err == nil {
-		defer os.RemoveAll(programs)
-		err = os.Chmod(programs, 0o755)
+	dir, err := os.MkdirTemp("", "glassroom-programs")
+	if err == nil {
+		defer os.RemoveAll(dir)
+		err = os.Chmod(dir, 0o755)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		return 1
 	}
+	helpers, programs = dir, cmp.Or(os.Getenv(ProgramsVariable), dir)
 	return m.Run()
 }
 
@@ -50,7 +50,7 @@ func Binary(t testing.TB) string { return Build(t, "cmd/glassroom") }
 
 // shareHelpers spares each test the unpacking of them: its state folder gets a link to its user's.
 func (h *Host) shareHelpers() {
-	shared := filepath.Join(programs, fmt.Sprint(helper.Folder, "-", h.UID))
+	shared := filepath.Join(helpers, fmt.Sprint(helper.Folder, "-", h.UID))
 	h.Must(errors.Join(os.MkdirAll(shared, 0o700), os.Chown(shared, h.UID, h.GID), os.Mkdir(h.State, 0o700)))
 	h.Must(os.Symlink(shared, filepath.Join(h.State, helper.Folder)))
 }
