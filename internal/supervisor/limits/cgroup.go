@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -45,10 +46,15 @@ func findHierarchies() hierarchies {
 	return locate(readMounts("self"), readText("/proc/self/cgroup"))
 }
 
+// movingSelf keeps Prepare from undoing stepAside.
+var movingSelf sync.Mutex
+
 // Prepare shortens a Start that follows soon. The first move between cgroups in a while
 // waits for an RCU grace period, 10 ms or more, and the next does not. So this
 // moves the caller to where it is already.
 func Prepare() {
+	movingSelf.Lock()
+	defer movingSelf.Unlock()
 	h := findHierarchies()
 	if own := cmp.Or(h.legacy["memory"], h.unified); own != "" {
 		_ = moveInto(own, []int{os.Getpid()}) // only Start needs to work

@@ -50,6 +50,8 @@ func (h hierarchies) confineV2(ctx context.Context, spec Spec, t *tree) cgroup {
 }
 
 func stepAside(parent string, ours []int) error {
+	movingSelf.Lock()
+	defer movingSelf.Unlock()
 	for pid := range strings.FieldsSeq(readText(filepath.Join(parent, "cgroup.procs"))) {
 		if n, _ := strconv.Atoi(pid); !slices.Contains(ours, n) {
 			return errors.New("the cgroup is shared")
