@@ -1,5 +1,5 @@
-// Package startheap holds off garbage collection while a process starts, on
-// either side of the wall. Only a main package imports it.
+// Package startheap puts off garbage collection while a process starts, and then gives back
+// what the start needed. It runs on either side of the wall. Only a main package imports it.
 package startheap
 
 import (
