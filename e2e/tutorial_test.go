@@ -58,7 +58,9 @@ func (s tutorialStep) matches(output string) bool {
 // TestTutorial types the whole page into one shell, as an ordinary user with the default state folder.
 func TestTutorial(t *testing.T) {
 	for _, program := range []string{"bash", "curl", "python3"} {
-		if _, err := exec.LookPath(program); err != nil {
+		if _, err := exec.LookPath(program); err != nil && os.Getenv("CI") != "" {
+			t.Fatalf("the tutorial needs %s", program)
+		} else if err != nil {
 			t.Skipf("the tutorial needs %s", program)
 		}
 	}

@@ -23,7 +23,7 @@ import (
 
 const (
 	// Role is the argv[0] under which the binary is a guest init and nothing else.
-	Role = "glassroom-guest"
+	Role = control.GuestRole
 	// ControlFD is where that role finds its socket.
 	ControlFD = 3
 	// Threads is how many threads the guest init keeps. They count towards a

@@ -9,7 +9,6 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 )
@@ -45,9 +44,6 @@ type File struct {
 	// jail with that owner's id must get it only through a read-only mount.
 	Path string
 }
-
-// ExecPath names a descriptor of a File to exec, in the child that has it.
-func ExecPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // HasKernel reports whether Kernel can start. On arm64 that takes a change to gVisor, which only packaging/build makes.
 func HasKernel() bool { return embedded || runtime.GOARCH != "arm64" }

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
@@ -31,7 +32,7 @@ func (s *Sandbox) trackProject() error {
 	}
 	s.onClose(func() error {
 		defer folder.Close()
-		path, err := os.Readlink(fmt.Sprint("/proc/self/fd/", folder.Fd()))
+		path, err := os.Readlink(rawfs.ProcPath(int(folder.Fd())))
 		if err != nil || path == s.run.Info().Project || !isAt(folder, path) {
 			return nil
 		}

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 )
 
 // Mount is a descriptor of a tree of mounts that is not attached yet.
@@ -143,7 +145,7 @@ func Pivot(root Mount) error {
 // from which ".." leads nowhere. The path works until Pivot; close the mount then.
 func OwnDescriptors() (Mount, string, error) {
 	mount, err := Clone("/proc/self/fd")
-	return mount, "/proc/self/fd/" + strconv.Itoa(int(mount)), err
+	return mount, rawfs.ProcPath(int(mount)), err
 }
 
 // CloneHost copies the mounts at path. The copy is cut off from the original,

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets/aws/answer"
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
 )
@@ -28,7 +29,7 @@ func readAWS(ctx context.Context, where string, env Environ) (string, error) {
 		return "", err
 	}
 	defer answers.Close()
-	cmd := exec.CommandContext(ctx, helper.ExecPath(answer.FD+1), id)
+	cmd := exec.CommandContext(ctx, rawfs.ProcPath(answer.FD+1), id)
 	cmd.Args[0], cmd.Env, cmd.ExtraFiles = string(helper.AWS), append([]string{}, env...), []*os.File{helperEnd, program.File}
 	// A profile's credential_process may ask the user for a code.
 	cmd.Stdin, cmd.Stderr = os.Stdin, os.Stderr

@@ -18,12 +18,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 )
 
 const (
 	// mode lets the spare user of a sandbox that root starts run the file. The folder around it is private.
 	mode = 0o555
-	// unusedFor is how long a program outlasts its last use, once another is unpacked.
+	// unusedFor is how long an entry of a cache outlasts its last use, once another is made.
 	unusedFor = 24 * time.Hour
 )
 
@@ -85,7 +86,7 @@ func (p *Packed) Unpack(folder string) (string, error) {
 	if info, err := os.Lstat(path); err == nil && info.Mode() == mode && fmt.Sprint(info.Size()) == p.size {
 		return filepath.EvalSymlinks(path)
 	}
-	dropUnused(folder)
+	DropUnused(folder)
 	if err := os.MkdirAll(own, 0o700); err != nil {
 		return "", err
 	}
@@ -98,8 +99,9 @@ func (p *Packed) Unpack(folder string) (string, error) {
 	return filepath.EvalSymlinks(path)
 }
 
-// dropUnused removes what other versions left. Anything that it misses only takes room.
-func dropUnused(folder string) {
+// DropUnused removes from a cache what other versions left, and no run has used for a day.
+// Anything that it misses only takes room.
+func DropUnused(folder string) {
 	entries, _ := os.ReadDir(folder)
 	for _, entry := range entries {
 		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > unusedFor {
@@ -132,5 +134,5 @@ func (p *Packed) InMemory() (*os.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("unpacking %s into memory: %w", p.name, err)
 	}
-	return os.Open(fmt.Sprint("/proc/self/fd/", fd)) // for reading only
+	return os.Open(rawfs.ProcPath(fd)) // for reading only
 }

@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -16,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
@@ -40,7 +40,7 @@ func (g *instance) planSaving(s *settings) {
 	if from.Memory != nil {
 		var parts []helper.File
 		for _, part := range from.Memory {
-			path, err := os.Readlink("/proc/self/fd/" + strconv.Itoa(int(part.Fd())))
+			path, err := os.Readlink(rawfs.ProcPath(int(part.Fd())))
 			g.OK(err)
 			parts = append(parts, helper.File{File: part, Path: path})
 		}

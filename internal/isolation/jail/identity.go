@@ -13,6 +13,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
 )
 
@@ -128,7 +129,7 @@ func (id *Identity) viewLocked(of owner, program helper.File) (*os.File, error) 
 	attr.Ptrace, attr.Pdeathsig = true, syscall.SIGKILL
 	start := func() (*os.Process, error) {
 		process := &os.ProcAttr{Env: []string{}, Files: []*os.File{program.File}, Sys: attr}
-		return os.StartProcess(helper.ExecPath(0), []string{string(helper.Probe)}, process)
+		return os.StartProcess(rawfs.ProcPath(0), []string{string(helper.Probe)}, process)
 	}
 	holder, err := start()
 	if errors.Is(err, unix.EPERM) {

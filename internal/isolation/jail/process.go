@@ -16,6 +16,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
+	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
@@ -127,7 +128,7 @@ func (p *Process) fork(role helper.Program, options isolation.Options, channel, 
 	// refuses. And gVisor's stub processes unmap all that they inherit, so Linux must not expect rseq's page.
 	env := append(fault.Environ(), "MALLOC_ARENA_MAX=1", "GLIBC_TUNABLES=glibc.pthread.rseq=0")
 	process := &os.ProcAttr{Dir: "/", Env: env, Files: files, Sys: attr}
-	p.process, err = os.StartProcess(helper.ExecPath(setup.ProgramFD), []string{string(role)}, process)
+	p.process, err = os.StartProcess(rawfs.ProcPath(setup.ProgramFD), []string{string(role)}, process)
 	if err != nil {
 		return explainStart(err, p.Owner, p.program)
 	}

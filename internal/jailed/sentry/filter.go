@@ -57,14 +57,14 @@ func filterProgram(access config.HostFSAccess) (*seccomp.Program, string) {
 		Options:  config.SeccompOptions(options),
 	}
 	program.Options.DefaultAction, program.Options.BadArchAction = seccomp.KillProcess, seccomp.KillProcess
-	digest := sha256.Sum256(fmt.Appendln(nil, options.ConfigKey(), denied, allowed, program.Options))
+	digest := sha256.Sum256(fmt.Appendln(nil, options.ConfigKey(), program.RuleSets, program.Options))
 	return program, fmt.Sprintf("filters/%x.bpf", digest[:16])
 }
 
 // buildFilter compiles unless these very rules have been compiled already.
 func buildFilter(access config.HostFSAccess) ([]bpf.Instruction, error) {
 	program, name := filterProgram(access)
-	if code, err := compiled.ReadFile(name); err == nil && len(filter.Libc()) == 0 {
+	if code, err := compiled.ReadFile(name); err == nil {
 		instructions := make([]bpf.Instruction, len(code)/binary.Size(bpf.Instruction{}))
 		_, err := binary.Decode(code, binary.LittleEndian, instructions)
 		return instructions, err

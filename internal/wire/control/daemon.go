@@ -4,12 +4,16 @@ import (
 	"net"
 	"os"
 	"time"
+
+	"github.com/glassroom-sandbox/glassroom/internal/helper"
 )
 
 // What the guest init, the daemon and the host agree on.
 const (
 	// DaemonRole is the argv[0] under which the binary is the in-sandbox daemon.
-	DaemonRole = "glassroom-daemon"
+	DaemonRole = string(helper.Daemon)
+	// GuestRole is that of the guest init under gVisor.
+	GuestRole = string(helper.Guest)
 	// DaemonPort offers commands and files, and InterpreterPort the code
 	// interpreter. They are names for the host: nothing inside can connect to them.
 	DaemonPort      = 49983

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
+	"github.com/glassroom-sandbox/glassroom/internal/helper/pack"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/vm"
 )
 
@@ -24,8 +25,6 @@ const (
 	// format is part of each cached file's name.
 	format   = 1
 	pageSize = 4096
-	// unusedFor is how long an initramfs outlasts its last use, once another is made.
-	unusedFor = 24 * time.Hour
 )
 
 // Image is what a machine boots. Its paths are free of symbolic links.
@@ -73,21 +72,11 @@ func open(k *kernel, cache string) (Image, error) {
 	if err != nil {
 		return Image{}, err
 	}
-	dropUnused(cache)
+	pack.DropUnused(cache)
 	if err := store(image.Initramfs, firstProgram(base), disk); err != nil {
 		return Image{}, fmt.Errorf("assembling the machine's initramfs: %w", err)
 	}
 	return image, nil
-}
-
-// dropUnused removes what earlier versions and kernels left. Anything it misses only takes room.
-func dropUnused(cache string) {
-	entries, _ := os.ReadDir(cache)
-	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > unusedFor {
-			_ = os.Remove(filepath.Join(cache, entry.Name()))
-		}
-	}
 }
 
 // store makes the file whole or not at all. Runs that race each make the same one.
