@@ -9,7 +9,9 @@ import (
 	"io"
 	"net"
 	"os"
+	"os/signal"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -44,6 +46,15 @@ func (g *guest) onMainThread(job func() error) error {
 	return <-done
 }
 
+// Prepare starts the guest init's threads. A jail that will become one calls it while it waits for its settings.
+var Prepare = sync.OnceFunc(func() {
+	runtime.GOMAXPROCS(1)
+	signal.Notify(make(chan os.Signal, 1), unix.SIGCHLD) // the first call takes two threads
+	if os.Args[0] != Role {                              // gVisor's kernel keeps room for them
+		child.ReserveThreads(Threads)
+	}
+})
+
 // Main serves the supervisor on a socket until that closes, then exits. It
 // must be called on the main thread, from which it starts every command.
 func Main(fd int) {
@@ -59,7 +70,7 @@ func serve(fd int) error {
 	if os.Getpid() != 1 {
 		return errors.New("it runs only as process 1 of a sandbox")
 	}
-	runtime.GOMAXPROCS(1)
+	Prepare()
 	children, err := child.NewTable()
 	if err != nil {
 		return err
@@ -82,9 +93,6 @@ func serve(fd int) error {
 	// These would end a Go program.
 	child.IgnoreSignals(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT,
 		unix.SIGILL, unix.SIGTRAP, unix.SIGSTKFLT, unix.SIGSYS, unix.SIGBUS, unix.SIGFPE, unix.SIGSEGV, unix.SIGPIPE)
-	if os.Args[0] != Role { // gVisor's kernel keeps room for them
-		child.ReserveThreads(Threads)
-	}
 
 	g := &guest{children: children, mainJobs: make(chan func())}
 	if len(sockets) == 1 {

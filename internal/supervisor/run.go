@@ -65,6 +65,6 @@ func (s *Sandbox) finishRun() error {
 	s.result.Duration = time.Since(s.run.Info().Started)
 	return s.run.Finish(func(info *store.Info) {
 		info.Exit, info.Reason, info.Ports = &s.result.Status, s.result.Reason, nil
-		info.Blocked, info.Alerts = s.result.BlockedCount, len(s.result.Alerts)
+		info.Blocked, info.Alerts, info.Changes = s.result.BlockedCount, len(s.result.Alerts), s.workspace.changes
 	})
 }

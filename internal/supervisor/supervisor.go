@@ -14,6 +14,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor/limits"
 
 	"github.com/hashicorp/yamux"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
@@ -212,13 +213,15 @@ func (s *Sandbox) compile() (err error) {
 
 // launchDuring starts the jails, which takes a while, during steps that do not need them.
 func (s *Sandbox) launchDuring(steps ...func() error) func() error {
-	return func() (err error) {
-		launched := make(chan error)
-		go func() { launched <- s.launch() }()
-		for i := 0; i < len(steps) && err == nil; i++ {
-			err = steps[i]()
-		}
-		return cmp.Or(<-launched, err)
+	return func() error {
+		var rest errgroup.Group
+		rest.Go(func() (err error) {
+			for i := 0; i < len(steps) && err == nil; i++ {
+				err = steps[i]()
+			}
+			return err
+		})
+		return cmp.Or(s.launch(), rest.Wait())
 	}
 }
 

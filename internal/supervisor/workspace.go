@@ -14,6 +14,8 @@ import (
 
 type workspacePart struct {
 	layer *workspace.Workspace // nil unless the mode is review
+	// changes is what the layer had at the end, for finishRun to note.
+	changes store.Changes
 	// worktrees are those that the workload left outside every share.
 	worktrees []store.Worktree
 	// aboutCommits are the notices for a run that makes commits.
@@ -106,7 +108,8 @@ func (s *Sandbox) closeLayer() error {
 	if summary.Repos > 0 {
 		s.reportCommits()
 	}
-	return s.run.Update(func(info *store.Info) { info.Changes = summary.Changes() })
+	s.workspace.changes = summary.Changes()
+	return nil
 }
 
 // reportDirect names what the run wrote that could run on the host later.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 
-	"github.com/glassroom-sandbox/glassroom/internal/guest/child"
 
 	"golang.org/x/sys/unix"
 
@@ -45,7 +44,7 @@ func inside(jail *jailed.Jail) error {
 	if err != nil {
 		return err
 	}
-	child.ReserveThreads(guest.Threads) // likewise; the guest init then finds them
+	guest.Prepare() // likewise
 	s, err := jailed.Receive[setup.Container](jail)
 	if err != nil {
 		return err
