@@ -50,6 +50,11 @@ func Write[T any](c *Channel, settings *T, parcel *Parcel) error {
 // Read waits for what Write sends. It is for jails alone, as it sets no limit.
 func Read[T any](c *Channel) (settings *T, fds []int, err error) {
 	var encoded bytes.Buffer
+	// Gob is slow at its first sight of a type, so it gets that while the host is still planning.
+	if err := gob.NewEncoder(&encoded).Encode(new(T)); err == nil {
+		_ = gob.NewDecoder(&encoded).Decode(new(T))
+	}
+	encoded.Reset()
 	packet := make([]byte, packetBytes)
 	for {
 		n, more, err := c.read(packet)
