@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 
-
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
