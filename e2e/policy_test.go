@@ -18,7 +18,7 @@ func TestPolicyInit(t *testing.T) {
 	h.Glassroom("init").OK().Says("using npm")
 	h.Glassroom("policy", "check").OK().Prints("glassroom.yaml is valid").Omits("warning")
 	h.Glassroom("policy", "show").OK().Says("host: npm.test").Omits("planted.test")
-	h.Sh("cat $NPM_CONFIG_GLOBALCONFIG").OK().Says("registry=https://npm.test/")
+	h.Sh("cat ${NPM_CONFIG_GLOBALCONFIG:-$NPM_CONFIG_USERCONFIG}").OK().Says("registry=https://npm.test/")
 
 	h.Glassroom("init", "--level=strict").Exits(1).Says("--force")
 	h.Glassroom("init", "--level=strict", "--force").OK()
