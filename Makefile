@@ -46,8 +46,8 @@ quick:
 
 # The packages with concurrency. Never add -cover here: its counters order goroutines, and so hide races.
 # Not filewire, whose ends meet in shared memory that the detector cannot see, nor limits, which measures its own memory.
-RACE := . $(addprefix ./internal/,gateway/... record/... store/... wire/control wire/wall jailed/fileserver jailed/sharefs \
-	front/e2b/... front/kube/... front/web guest/interpreter/... supervisor)
+RACE := . $(addprefix ./internal/,gateway/... record/... store/... wire/control wire/wall jailed/fileserver jailed/gofer \
+	jailed/sharefs front/e2b/... front/kube/... front/web guest/interpreter/... supervisor)
 
 race:
 	CGO_ENABLED=1 go test -race -count=1 -timeout 20m $(RACE)

@@ -4,6 +4,7 @@ package filter
 
 import (
 	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/seccomp"
 )
 
@@ -11,7 +12,11 @@ import (
 func Libc() []seccomp.RuleSet {
 	const private = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS
 	notCode := seccomp.MaskedEqual(unix.PROT_EXEC, 0)
-	allowed := Every("brk", "set_robust_list").Merge(newThread()).
+	// Its locks wait and wake as Go's do, but leave the unused arguments unset.
+	const waitOrWake = linux.FUTEX_WAIT | linux.FUTEX_WAKE | linux.FUTEX_PRIVATE_FLAG
+	// Go naps through it when a process limit refuses a thread.
+	allowed := Every("brk", "set_robust_list", "clock_nanosleep").Merge(newThread()).
+		Merge(Only("futex", Arg(1, seccomp.BitsAllowlist(waitOrWake)))).
 		Merge(Only("mmap", seccomp.PerArg{2: notCode, 3: seccomp.MaskedEqual(private, private)})).
 		Merge(Only("mprotect", Arg(2, notCode)))
 	return []seccomp.RuleSet{
