@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
@@ -128,10 +129,24 @@ func (s *Sandbox) supervise() {
 	case <-s.alive.Done():
 	case <-timeUp:
 		s.timeUp()
-	case err := <-s.wall.Broken():
-		s.wallFailed(err)
 	}
 	s.takeDown()
+}
+
+// watchWall comes before the first command. A kernel whose file server has ended would wait for ever to start it.
+func (s *Sandbox) watchWall() error {
+	s.wallWatched = true
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		select {
+		case <-s.alive.Done():
+		case err := <-s.wall.Broken():
+			s.wallBroken.Store(true)
+			s.wallFailed(err)
+		}
+	})
+	s.onClose(func() error { watching.Wait(); return nil })
+	return nil
 }
 
 // wallFailed ends a run whose wall has stopped by itself.
@@ -177,7 +192,7 @@ func (s *Sandbox) stopWall(end *End) (err error) {
 	paused := s.isPaused() // for good, now that the run has ended
 	s.saveWorktrees(s.session != nil && !paused && end.Reason == "")
 	grace := time.Duration(0)
-	if s.session != nil && !paused {
+	if s.session != nil && !paused && !s.wallBroken.Load() {
 		grace = flushTimeout
 		saveRoot := s.spec.Ephemeral && end.Status == 0
 		if saveRoot || s.main != nil && !s.main.exited() {

@@ -188,8 +188,6 @@ func (s *Sandbox) await(ctx context.Context, remote control.Process, limit time.
 func (s *Sandbox) awaitCause(err error) {
 	select {
 	case <-s.alive.Done():
-	case cause := <-s.wall.Broken():
-		s.wallFailed(cause)
 	case <-time.After(5 * time.Second):
 		s.wallFailed(err)
 	}

@@ -98,6 +98,9 @@ type Sandbox struct {
 	// undo has what takes down each thing that was set up, oldest first.
 	undo []func() error
 
+	wallWatched bool
+	wallBroken  atomic.Bool
+
 	pausing sync.Mutex
 	paused  bool
 
@@ -157,6 +160,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.boot,
 		s.serveGateway,
 		s.greetResumed,
+		s.watchWall,
 		s.watchLimits,
 		s.openPorts,
 		s.listen,
@@ -164,6 +168,9 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.startMain,
 	} {
 		if err := step(); err != nil {
+			if s.wallWatched && s.session.IsClosed() {
+				s.awaitCause(err)
+			}
 			s.checkMemory() // a limit too low to start in
 			s.fail(err)
 			s.takeDown()

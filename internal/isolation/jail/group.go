@@ -114,17 +114,17 @@ func (g *Group) Observe(p *Process, observe func(wall.Observation)) setup.FD {
 	return fd
 }
 
-// AwaitReady waits for a byte from each jail. If one ends instead, it ends the rest, which
-// might wait for ever, and returns the cause.
+// AwaitReady waits for a byte from each jail. If one ends before all have sent theirs, it
+// ends the rest, which might wait for ever, and returns the cause.
 func (g *Group) AwaitReady() error {
-	failed := make(chan *Process, len(g.Jails))
+	failed := make(chan *Process, 2*len(g.Jails))
 	for _, p := range g.Jails {
 		go func() {
 			if _, err := p.RecvByte(); err == nil {
 				failed <- nil
-			} else {
-				failed <- p
+				<-p.done
 			}
+			failed <- p
 		}()
 	}
 	for range g.Jails {
