@@ -19,6 +19,23 @@ func reviewRepository(h *sandboxtest.Host) {
 	h.HostSh("git init -qb main; git add -A; git commit -qm first")
 }
 
+// cp skips a file whose inode changes between its stat and its open. Each script is its run's first use of git's state.
+func TestReviewGitStateCanBeCopied(t *testing.T) {
+	t.Parallel()
+	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
+		reviewRepository(h)
+		h.HostSh("mkdir .git/modules; git init -q --bare .git/modules/lib; git init -q --bare store")
+		const keepsItsInode = `inode() { find $dir -maxdepth 1 -name 'HEA[D]' -printf %i; }
+			before=$(inode); read -r _ < $dir/HEAD; test "$before" = "$(inode)"`
+		for _, script := range []string{
+			"cp .git/HEAD /tmp", "cp .git/refs/heads/main /tmp", "cd .git; cp index /tmp", "cp -r . /tmp/copy",
+			"dir=.git/modules/lib; " + keepsItsInode, "dir=store; " + keepsItsInode,
+		} {
+			h.Sh("set -e; " + script).OK()
+		}
+	})
+}
+
 func TestReviewHostSeesNothingOfARun(t *testing.T) {
 	t.Parallel()
 	sandboxtest.Each(t, func(h *sandboxtest.Host) {

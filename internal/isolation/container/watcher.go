@@ -126,9 +126,9 @@ func (w *watcher) serve() error {
 		case w.files[number] != nil:
 			w.file(c, w.files[number])
 		case number == unix.SYS_EXECVE:
-			w.exec(c, syscalls.PathArg{Folder: syscalls.None, Name: 0}, c.args[1])
+			err = w.exec(c, syscalls.PathArg{Folder: syscalls.None, Name: 0}, c.args[1])
 		case number == unix.SYS_EXECVEAT:
-			w.exec(c, syscalls.PathArg{Folder: 0, Name: 1}, c.args[2])
+			err = w.exec(c, syscalls.PathArg{Folder: 0, Name: 1}, c.args[2])
 		case number == unix.SYS_CONNECT:
 			w.sockets.connect(c, w.identify(t))
 		case number == unix.SYS_MMAP:
@@ -140,6 +140,9 @@ func (w *watcher) serve() error {
 			w.listener.proceed(c)
 		default:
 			w.refuse(c, wall.Observation{Action: wall.Syscall})
+		}
+		if err != nil {
+			return err
 		}
 	}
 }
@@ -249,19 +252,19 @@ func (w *watcher) foresee(name string, file *syscalls.FileCall, action wall.Acti
 
 // exec records a program that is about to run. A refusal here gives the record
 // its verdict; Landlock and the masks apply even if the path changes under us.
-func (w *watcher) exec(c *call, where syscalls.PathArg, argv uint64) {
+func (w *watcher) exec(c *call, where syscalls.PathArg, argv uint64) error {
 	t := thread(c.thread)
 	defer delete(w.known, t) // its executable is about to change
 	name, ok := t.path(&c.args, where)
 	if !ok || w.startsDaemon(t, name, argv) {
 		w.listener.proceed(c)
-		return
+		return nil
 	}
 	name = t.own(name)
 	resolved, head, err := w.inspect(name)
 	if os.IsNotExist(err) && !isUnnamed(name) {
 		w.listener.proceed(c) // one step of a search along PATH
-		return
+		return nil
 	} else if err != nil {
 		resolved = name
 	}
@@ -273,11 +276,18 @@ func (w *watcher) exec(c *call, where syscalls.PathArg, argv uint64) {
 	}
 	if !w.commands.Permits(o.Path) {
 		w.refuse(c, o)
-		return
+		return nil
+	}
+	if w.overlays != nil {
+		absolute := func(name string) string { return t.absolute(unix.AT_FDCWD, name) }
+		if err := w.overlays.BeforeArguments(o.Args, absolute); err != nil {
+			return err
+		}
 	}
 	who := w.identify(t)
 	w.listener.proceed(c)
 	w.report(who, o)
+	return nil
 }
 
 // startsDaemon reports whether an exec is the guest init's, of its own executable,

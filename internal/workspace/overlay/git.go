@@ -3,6 +3,7 @@ package overlay
 import (
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -31,9 +32,7 @@ func Prepare(spec *wall.Spec) error {
 				mounts = append(mounts, path)
 			}
 		}
-		mounts = slices.DeleteFunc(mounts, func(path string) bool {
-			return !slices.ContainsFunc(strings.Split(path, "/"), layer.IsGitState)
-		})
+		mounts = slices.DeleteFunc(mounts, func(path string) bool { return !hasGitStateName(path) })
 		if len(mounts) == 0 {
 			continue
 		}
@@ -63,6 +62,30 @@ func prepare(spec *wall.Spec, share *wall.Share, mounts []string) error {
 		}
 	}
 	return nil
+}
+
+// BeforeArguments comes before a program starts with these arguments, of which absolute makes paths.
+// One that names git's state has it copied now: cp skips a file that is another by the time it is opened.
+func (s *Set) BeforeArguments(arguments []string, absolute func(string) string) error {
+	for _, argument := range arguments {
+		if !hasGitStateName(argument) {
+			continue
+		}
+		f, name := s.followerOf(path.Clean(absolute(argument)))
+		l, ok := f.(*layered)
+		if !ok {
+			continue
+		}
+		// If the copy is refused, so is the open.
+		if _, err := l.beforeGit(name, wall.UseRead); err != nil && !errors.As(err, new(refusedError)) {
+			return err
+		}
+	}
+	return nil
+}
+
+func hasGitStateName(path string) bool {
+	return slices.ContainsFunc(strings.Split(path, "/"), layer.IsGitState)
 }
 
 // beforeGit reports whether a path is part of git's state, and the layer's own.

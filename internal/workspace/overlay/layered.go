@@ -3,7 +3,6 @@ package overlay
 import (
 	"errors"
 	"os"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -91,18 +90,18 @@ func (l *layered) beforeProgram() error {
 }
 
 func (l *layered) before(path string, call Call) error {
-	// Whoever lists a git folder goes on to look at its files, and cp skips one that is another when it is opened.
-	if call.Use == wall.UseRead && call.Opens && strings.HasSuffix(path, ".git") && l.isGitFolder(path) {
-		if _, err := l.beforeGit(path+"/HEAD", wall.UseRead); err != nil {
-			return err
-		}
-	}
 	if owned, err := l.beforeGit(path, call.Use); owned || err != nil {
 		return err
 	}
 	seen, err := l.refresh(path)
 	if err != nil {
 		return err
+	}
+	// Whoever lists a git folder goes on to look at its files, and cp skips one that is another when it is opened.
+	if call.Use == wall.UseRead && call.Opens && seen.isDir() && l.isGitFolder(path) {
+		if _, err := l.beforeGit(subpath.Join(path, "HEAD"), wall.UseRead); err != nil {
+			return err
+		}
 	}
 	if verdict := l.examine(path); (verdict.Withholds() || l.covers.has(path)) && !l.owns(path) {
 		if err := l.screen(path, verdict, call.Use); err != nil {
