@@ -46,11 +46,13 @@ quick:
 
 # The packages with concurrency. Never add -cover here: its counters order goroutines, and so hide races.
 # Not filewire, whose ends meet in shared memory that the detector cannot see, nor limits, which measures its own memory.
-RACE := . $(addprefix ./internal/,gateway/... record/... store/... wire/control wire/wall jailed/fileserver jailed/gofer \
-	jailed/sharefs front/e2b/... front/kube/... front/web guest/interpreter/... supervisor)
+RACE := . $(addprefix ./internal/,gateway/... record/... store/... wire/control wire/wall jailed/fileserver jailed/sharefs \
+	front/e2b/... front/kube/... front/web guest/interpreter/... supervisor)
 
+# The second line tests a filter that only cgo needs, and that gVisor widens for the detector.
 race:
 	CGO_ENABLED=1 go test -race -count=1 -timeout 20m $(RACE)
+	CGO_ENABLED=1 go test -count=1 ./internal/jailed/gofer
 
 cover:
 	.ci/coverage
