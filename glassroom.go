@@ -108,6 +108,9 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		Dir: config.Dir, Name: config.Name, Continue: config.Continue, Notice: config.Notice, Progress: config.Progress,
 		Starting: config.Starting, Restore: config.Restore, FilesOnly: config.FilesOnly,
 		Daemon: config.Daemon, Owner: config.Owner, Narrowing: config.NetworkFilter, Relayed: config.Relayed,
+		ExpandPresets: func(ctx context.Context, p *policy.Policy, environ []string) (*policy.Policy, error) {
+			return expandForRunning(ctx, Config{Policy: p, Environ: environ, Dir: config.Dir, StateDir: config.StateDir})
+		},
 	}
 	if config.Main != nil {
 		inner.Main = new(config.Main.inner())

@@ -37,6 +37,15 @@ func ExpandPresets(ctx context.Context, config Config) (*policy.Policy, error) {
 	return p, nil
 }
 
+// expandForRunning is ExpandPresets for a sandbox whose root and running programs can no longer be given settings.
+func expandForRunning(ctx context.Context, config Config) (*policy.Policy, error) {
+	p, err := ExpandPresets(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	return p, presets.ForRunning(p, config.Policy)
+}
+
 // withoutLinks resolves an absolute path as far as it can. For any other it returns "".
 func withoutLinks(path string) string {
 	if !filepath.IsAbs(path) {

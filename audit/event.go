@@ -32,6 +32,7 @@ const (
 	Limit       Kind = "limit"        // the limit's name, such as "memory"
 	Alert       Kind = "alert"        // what the alert is about
 	Snapshot    Kind = "snapshot"     // the run that was saved; Op is "save", "restore" or "restore-files"
+	Steer       Kind = "steer"        // what the user changed in a live run; Op is "allow", "deny", "limit", "apply", "undo" or "rewind"
 	Loss        Kind = "loss"         // what lost Count events
 )
 
@@ -39,7 +40,7 @@ const (
 func Kinds() []Kind {
 	return []Kind{
 		RunStart, RunEnd, ProcessExec, ProcessExit, FileRead, FileWrite, FileDelete, FileRename,
-		Syscall, DNSQuery, NetConnect, HTTPRequest, ToolCall, SecretUse, Approval, Usage, Limit, Alert, Snapshot, Loss,
+		Syscall, DNSQuery, NetConnect, HTTPRequest, ToolCall, SecretUse, Approval, Usage, Limit, Alert, Snapshot, Steer, Loss,
 	}
 }
 

@@ -21,7 +21,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/ca"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/dns"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/link"
-	"github.com/glassroom-sandbox/glassroom/internal/gateway/proxy"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/quota"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/scrub"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets"
@@ -47,6 +46,10 @@ type Config struct {
 	Screen   *scrub.Screen
 	// Lineage is for a sandbox that can be saved.
 	Lineage *Lineage
+	// Steerable says that Steer may let out more than Policy does.
+	Steerable bool
+	// Hint, if set, returns what to tell the workload after a rule has refused its request to a host and port.
+	Hint func(rule, hostPort string) string
 
 	// Network and Now replace the real network and clock in tests.
 	Network upstream.Network
@@ -81,11 +84,9 @@ type Gateway struct {
 	rates   quota.Rates
 	upload  *quota.Upload
 
-	// These are nil when the policy lets nothing out.
-	roots     *upstream.Roots
-	dialer    *upstream.Dialer
-	authority *ca.Authority
-	proxy     *proxy.Proxy
+	authority *ca.Authority // nil if nothing will ever be let out
+	routing   atomic.Pointer[routing]
+	open      openConnections
 
 	// ctx ends at Cut, and every connection ends with it.
 	ctx   context.Context
@@ -108,38 +109,26 @@ func New(config Config) (*Gateway, error) {
 		config.Now = time.Now
 	}
 	g := &Gateway{config: config, upload: &quota.Upload{Limit: config.Policy.Limits.Upload, Events: config.Events}}
-	g.config.Rules = config.Rules.Behind(g.gate)
 	g.dns.Allow = g.lookup
 	if config.Lineage != nil {
 		if err := g.dns.Names.Load(config.Lineage.Names); err != nil {
 			return nil, err
 		}
 	}
-	if network := &config.Policy.Network; len(network.Allow) > 0 || network.Unlisted == policy.UnlistedAsk {
-		if err := g.open(); err != nil {
+	var err error
+	if letsOut(config.Policy) || config.Steerable {
+		if g.authority, err = g.config.newAuthority(); err != nil {
 			return nil, err
 		}
 	}
+	first, err := g.newRouting(config.Policy, config.Rules)
+	if err != nil {
+		return nil, err
+	}
+	g.routing.Store(first)
 	g.ctx, g.cut = context.WithCancel(context.Background())
 	g.epoch.Store(g.newEpoch(nil))
 	return g, nil
-}
-
-func (g *Gateway) open() (err error) {
-	c := &g.config
-	if g.roots, err = upstream.NewRoots(c.Upstream.RootFile, c.Policy.Network.CA); err != nil {
-		return err
-	}
-	if g.authority, err = c.newAuthority(); err != nil {
-		return err
-	}
-	g.dialer = upstream.NewDialer(c.Network, c.Upstream.Proxy, g.roots)
-	g.proxy, err = proxy.New(proxy.Config{
-		Policy: c.Policy, Rules: c.Rules, Events: c.Events, Now: c.Now,
-		Authority: g.authority, Dialer: g.dialer, Roots: g.roots, Rates: &g.rates, Upload: g.upload,
-		Secrets: c.Secrets, Budget: c.Budget, Approver: c.Approver, Screen: c.Screen, Headers: g.headers,
-	})
-	return err
 }
 
 // Serve takes over the gateway's end of the sandbox's packet link, and serves
@@ -174,8 +163,8 @@ func (g *Gateway) Close() {
 		l.Close()
 	}
 	g.active.Wait()
-	if g.proxy != nil {
-		g.proxy.Close()
+	for r := g.routing.Load(); r != nil && r.proxy != nil; r = r.before {
+		r.proxy.Close()
 	}
 }
 

@@ -16,8 +16,8 @@ func (g *Gateway) ServeLocalhost(stream io.ReadWriteCloser, host string, port ui
 		return
 	}
 	defer g.active.Done()
-	ctx := g.epoch.Load().ctx
-	route := g.config.Rules.Connect(host, port)
+	ctx, r, route, done := g.route(host, port)
+	defer done()
 	if g.ctx.Err() != nil {
 		route.Decision = refusal(cutReason)
 	}
@@ -32,7 +32,7 @@ func (g *Gateway) ServeLocalhost(stream io.ReadWriteCloser, host string, port ui
 	sent := make(chan struct{})
 	go func() { _, _ = io.Copy(far, stream); far.Close() }()
 	go func() { _, _ = io.Copy(stream, far); far.Close(); close(sent) }()
-	g.proxy.Serve(ctx, near, route)
+	r.proxy.Serve(ctx, near, route)
 	near.Close()
 	select {
 	case <-sent:

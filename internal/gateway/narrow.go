@@ -32,9 +32,7 @@ func (g *Gateway) newEpoch(n Narrowing) *epoch {
 // Narrow replaces the narrowing, and drops the connections made under the last.
 func (g *Gateway) Narrow(n Narrowing) {
 	last := g.epoch.Swap(g.newEpoch(n))
-	if g.proxy != nil {
-		g.proxy.ForgetOrigins()
-	}
+	g.routing.Load().forgetOrigins()
 	last.end()
 }
 

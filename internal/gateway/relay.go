@@ -21,8 +21,8 @@ import (
 
 // passTCP carries a connection unread. It dials before it accepts, so that a
 // closed port looks closed from inside, and a server may speak first.
-func (g *Gateway) passTCP(ctx context.Context, attempt *link.Attempt, c policy.Connection) {
-	origin := g.connect(c, g.dialer.Direct)
+func (g *Gateway) passTCP(ctx context.Context, r *routing, attempt *link.Attempt, c policy.Connection) {
+	origin := g.connect(ctx, c, r.dialer.Direct)
 	if origin == nil {
 		attempt.Refuse()
 		return
@@ -42,7 +42,7 @@ func (g *Gateway) passTCP(ctx context.Context, attempt *link.Attempt, c policy.C
 // passWeb carries a connection to port 80 or 443 of a host with inspect: false.
 // Such addresses are often shared among sites, so the client has to name the
 // allowed one before anything is dialled.
-func (g *Gateway) passWeb(conn *link.Conn, c policy.Connection) {
+func (g *Gateway) passWeb(ctx context.Context, r *routing, conn *link.Conn, c policy.Connection) {
 	in := bufio.NewReader(conn)
 	var checked io.Reader = in
 	switch {
@@ -54,11 +54,11 @@ func (g *Gateway) passWeb(conn *link.Conn, c policy.Connection) {
 			return
 		}
 	case !sniff.IsSSH(in):
-		g.proxy.Serve(g.ctx, sniff.Conn{Conn: conn, Reader: in}, c)
+		r.proxy.Serve(ctx, sniff.Conn{Conn: conn, Reader: in}, c)
 		return
 	}
-	origin := g.connect(c, func(ctx context.Context, c policy.Connection) (net.Conn, error) {
-		return g.dialer.Web(ctx, c, "https")
+	origin := g.connect(ctx, c, func(ctx context.Context, c policy.Connection) (net.Conn, error) {
+		return r.dialer.Web(ctx, c, "https")
 	})
 	if origin == nil {
 		conn.Abort()
@@ -70,19 +70,19 @@ func (g *Gateway) passWeb(conn *link.Conn, c policy.Connection) {
 
 // connect dials a connection that will not be inspected, once the rates and a
 // person allow it, and records the result. It returns nil on failure.
-func (g *Gateway) connect(c policy.Connection, dial func(context.Context, policy.Connection) (net.Conn, error)) net.Conn {
+func (g *Gateway) connect(ctx context.Context, c policy.Connection, dial func(context.Context, policy.Connection) (net.Conn, error)) net.Conn {
 	target := upstream.HostPort(c)
 	if exceeded := g.rates.Take(c.Rates, g.config.Now()); exceeded != nil {
 		g.block("tcp", target, policy.Decision{Rule: exceeded.Rule, Reason: exceeded.Reason()})
 		return nil
 	}
 	if c.Verdict == policy.Ask {
-		if err := g.config.Approver.Ask(g.ctx, approval.ForHost(target)); err != nil {
+		if err := g.config.Approver.Ask(ctx, approval.ForHost(target)); err != nil {
 			g.block("tcp", target, policy.Decision{Rule: c.Rule, Reason: err.Error()})
 			return nil
 		}
 	}
-	origin, err := dial(g.ctx, c)
+	origin, err := dial(ctx, c)
 	if refused, ok := errors.AsType[*upstream.AddressError](err); ok {
 		g.block("tcp", target, refused.Decision)
 		return nil

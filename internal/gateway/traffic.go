@@ -79,10 +79,10 @@ func (t traffic) TCP(attempt *link.Attempt) {
 	}
 	defer t.active.Done()
 
-	ctx := t.epoch.Load().ctx // taken before the decision, so that no Narrow comes between
 	addr, port := attempt.To.Addr(), attempt.To.Port()
 	host, named := t.host(addr)
-	c := t.config.Rules.Connect(host, port)
+	ctx, r, c, done := t.route(host, port)
+	defer done()
 	c.Host, c.Port = host, port
 	switch {
 	case attempt.TooMany:
@@ -102,11 +102,11 @@ func (t traffic) TCP(attempt *link.Attempt) {
 		t.block("tcp", upstream.HostPort(c), c.Decision)
 		attempt.Refuse()
 	case c.Inspect, !c.NeverInspect && t.config.Secrets.Bound(host, port): // by a settings file, which the policy does not know of
-		t.accept(ctx, attempt, func(conn *link.Conn) { t.proxy.Serve(ctx, conn, c) })
+		t.accept(ctx, attempt, func(conn *link.Conn) { r.proxy.Serve(ctx, conn, c) })
 	case port == httpPort || port == httpsPort:
-		t.accept(ctx, attempt, func(conn *link.Conn) { t.passWeb(conn, c) })
+		t.accept(ctx, attempt, func(conn *link.Conn) { t.passWeb(ctx, r, conn, c) })
 	default:
-		t.passTCP(ctx, attempt, c)
+		t.passTCP(ctx, r, attempt, c)
 	}
 }
 
@@ -123,7 +123,8 @@ func (g *Gateway) accept(ctx context.Context, attempt *link.Attempt, serve func(
 
 // lookup decides and records a DNS query.
 func (g *Gateway) lookup(name, kind string) bool {
-	decision := g.config.Rules.Lookup(name)
+	r := g.routing.Load()
+	decision := r.rules.Lookup(name)
 	switch host, _ := hostname.Canonical(name); {
 	case g.config.Secrets.DecoysIn(name, name):
 		decision = policy.Decision{Rule: "guard.decoys", Reason: "the name contains a decoy credential"}
@@ -142,8 +143,8 @@ func (g *Gateway) lookup(name, kind string) bool {
 		}
 		g.config.Events.Record(event)
 	}
-	if allowed {
-		g.proxy.Warm()
+	if allowed && r.proxy != nil {
+		r.proxy.Warm()
 	}
 	return allowed
 }

@@ -13,20 +13,24 @@ import (
 const gitConfigPath = "/etc/gitconfig"
 
 // Trust adds to plan what makes programs inside trust the run's CA, and what
-// makes git use a bound token. It adds nothing if the policy lets nothing out.
+// makes git use a bound token. It adds nothing if nothing will ever be let out.
 func (g *Gateway) Trust(plan *rootfs.Plan) {
 	if g.authority == nil {
+		return
+	}
+	if !letsOut(g.config.Policy) {
+		g.authority.TrustQuietly(plan, g.config.Policy.Env)
 		return
 	}
 	// Where every handshake ends at the gateway, no other root is ever needed,
 	// and leaving them out saves each program the parsing of them.
 	var others [][]byte
 	if g.carriesTLSUnread() {
-		others = g.roots.Certificates()
+		others = g.routing.Load().roots.Certificates()
 	}
 	g.authority.Trust(plan, others, g.config.Policy.Env)
 
-	settings := g.gitSettings()
+	settings := GitSettings(g.config.Policy, g.config.Rules, func(name string) string { return "$" + name })
 	if settings == "" {
 		return
 	}
@@ -48,13 +52,13 @@ func (g *Gateway) carriesTLSUnread() bool {
 		})
 }
 
-// gitSettings turns the SSH remotes of each host with a bound secret into HTTPS
-// ones, and offers the placeholder as the password.
-func (g *Gateway) gitSettings() string {
+// GitSettings turns the SSH remotes of each host with a bound secret into HTTPS
+// ones, and offers the placeholder as the password. spell returns how a shell gets a secret's placeholder.
+func GitSettings(p *policy.Policy, rules *policy.Rules, spell func(name string) string) string {
 	var out strings.Builder
 	done := map[string]bool{}
-	for _, name := range slices.Sorted(maps.Keys(g.config.Policy.Secrets)) {
-		for _, entry := range g.config.Policy.Secrets[name].Hosts {
+	for _, name := range slices.Sorted(maps.Keys(p.Secrets)) {
+		for _, entry := range p.Secrets[name].Hosts {
 			// Secrets' names and hosts are validated, and need no quoting.
 			bound, err := policy.ParseHostRule(entry)
 			if err != nil || strings.ContainsAny(bound.Host, "*:") || done[bound.Host] {
@@ -62,7 +66,7 @@ func (g *Gateway) gitSettings() string {
 			}
 			done[bound.Host] = true
 			origin := "https://" + bound.Host
-			if port := g.httpsPortOf(bound); port != httpsPort {
+			if port := httpsPortOf(p, rules, bound); port != httpsPort {
 				origin += fmt.Sprintf(":%d", port)
 			}
 			fmt.Fprintf(&out, `
@@ -72,8 +76,8 @@ func (g *Gateway) gitSettings() string {
 	insteadOf = ssh://git@%[2]s:22/
 	insteadOf = ssh://%[2]s/
 [credential "%[1]s"]
-	helper = "!f() { test $1 != get || printf 'username=x-access-token\\npassword=%%s\\n' \"$%[3]s\"; }; f"
-`, origin, bound.Host, name)
+	helper = "!f() { test $1 != get || printf 'username=x-access-token\\npassword=%%s\\n' \"%[3]s\"; }; f"
+`, origin, bound.Host, spell(name))
 		}
 	}
 	return out.String()
@@ -81,13 +85,13 @@ func (g *Gateway) gitSettings() string {
 
 // httpsPortOf is the port on which a secret's host serves HTTPS: the one in the
 // binding, else 443 if that is allowed, else another that is inspected.
-func (g *Gateway) httpsPortOf(bound policy.HostRule) uint16 {
+func httpsPortOf(p *policy.Policy, rules *policy.Rules, bound policy.HostRule) uint16 {
 	if bound.Port != 0 {
 		return bound.Port
 	}
-	if !g.config.Rules.Connect(bound.Host, httpsPort).Allowed() {
-		for _, rule := range g.config.Policy.Network.Allow {
-			if c := g.config.Rules.Connect(bound.Host, rule.Port); c.Allowed() && c.Inspect && c.Port != httpPort {
+	if !rules.Connect(bound.Host, httpsPort).Allowed() {
+		for _, rule := range p.Network.Allow {
+			if c := rules.Connect(bound.Host, rule.Port); c.Allowed() && c.Inspect && c.Port != httpPort {
 				return c.Port
 			}
 		}

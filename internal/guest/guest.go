@@ -157,6 +157,8 @@ func (g *guest) answer(stream io.ReadWriteCloser, session *yamux.Session) {
 		g.dialDaemon(call, stream)
 	case control.OpForward:
 		_ = call.Answer(0, forward(session, call.Port))
+	case control.OpWriteFiles:
+		_ = call.Answer(0, writeFiles(call.Files))
 	case control.OpGreet:
 		_ = call.Answer(0, nil)
 	case control.OpTerminate:

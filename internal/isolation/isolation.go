@@ -48,6 +48,11 @@ type Instance interface {
 	Destroy(ctx context.Context)
 }
 
+// MemoryRaiser is an Instance that keeps to the memory limit itself, and can be given a higher one.
+type MemoryRaiser interface {
+	RaiseMemory(limit int64) error
+}
+
 // ErrOutOfMemory is what Broken yields for a wall that enforces the memory limit itself.
 var ErrOutOfMemory = errors.New("out of memory")
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"time"
 )
 
 // withSocketPath calls use with a short path for a socket in the run's folder.
@@ -44,4 +45,18 @@ func (r *Run) Dial(ctx context.Context, name string) (*net.UnixConn, error) {
 		return nil, fmt.Errorf("connect to run %s: %w", r.ID, err)
 	}
 	return conn.(*net.UnixConn), nil
+}
+
+// DialLive is Dial for a socket that the run has for as long as it is live. A run is listed a moment before that is up.
+func (r *Run) DialLive(ctx context.Context, name string) (*net.UnixConn, error) {
+	for deadline := time.Now().Add(10 * time.Second); r.Alive(); time.Sleep(20 * time.Millisecond) {
+		conn, err := r.Dial(ctx, name)
+		if err == nil {
+			return conn, nil
+		}
+		if time.Now().After(deadline) || ctx.Err() != nil {
+			return nil, fmt.Errorf("run %s does not answer: %w", r.ID, err)
+		}
+	}
+	return nil, fmt.Errorf("run %s has ended; `glassroom ls` shows those that are running", r.ID)
 }

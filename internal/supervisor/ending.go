@@ -121,13 +121,7 @@ func (s *Sandbox) Wait() (Result, error) {
 }
 
 func (s *Sandbox) supervise() {
-	var timeUp <-chan time.Time
-	if limit := s.policy.Limits.Time; limit > 0 {
-		timeUp = time.After(limit.Std())
-	}
-	select {
-	case <-s.alive.Done():
-	case <-timeUp:
+	if s.awaitTimeLimit() {
 		s.timeUp()
 	}
 	s.takeDown()
@@ -165,6 +159,7 @@ func (s *Sandbox) takeDown() {
 	s.countKills()
 	ended := time.Now()
 	errs := []error{end.err, s.stopWall(end)}
+	s.endSteering()
 	// Only now have all of the wall's reports arrived.
 	if end.Status == StatusKilled && end.Reason == "" {
 		s.result.Reason = s.killedSince(ended.Add(-killWindow)).reason

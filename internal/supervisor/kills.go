@@ -43,7 +43,7 @@ type killReport struct{ reason, line string }
 // observe takes a wall's observations.
 func (s *Sandbox) observe(o wall.Observation) {
 	if o.Action == wall.OutOfMemory {
-		s.noteKill(limits.Kill{Breach: limits.MemoryBreach(s.policy.Limits.Memory), PID: o.PID, Name: o.Path, Size: int64(o.KiB) << 10})
+		s.noteKill(limits.Kill{Breach: limits.MemoryBreach(s.current().Limits.Memory), PID: o.PID, Name: o.Path, Size: int64(o.KiB) << 10})
 	} else {
 		s.noteRead(&o)
 		s.judge.Observe(o)
@@ -69,6 +69,9 @@ func (s *Sandbox) noteKill(kill limits.Kill) {
 	line := reason + "; raise that in the policy"
 	if kill.Limit == limits.Memory {
 		line += ", or with --memory"
+		if s.whyNoMoreMemory() == nil {
+			line += fmt.Sprintf("; `glassroom raise %s --memory SIZE` does so while the run lasts", s.run.ID)
+		}
 	}
 	k := &s.limits.kills
 	k.mu.Lock()

@@ -15,13 +15,16 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // maxPortConnections bounds published and forwarded connections together.
 const maxPortConnections = 1024
 
 type portsPart struct {
-	slots chan struct{}
+	slots     chan struct{}
+	accepting sync.Once
+	offered   []uint16 // on localhost inside, for allow rules
 
 	mu        sync.Mutex
 	listeners []net.Listener
@@ -42,14 +45,11 @@ func (s *Sandbox) openPorts() error {
 			return fmt.Errorf("network.forward: port %d: %w", port, err)
 		}
 	}
-	localhost := s.policy.Network.LocalhostPorts()
-	for port, host := range localhost {
-		if err := s.ask(s.alive, &control.Request{Op: control.OpForward, Port: int(port)}); err != nil {
-			return fmt.Errorf("network.allow: offering %s on port %d of localhost: %w", host, port, err)
-		}
+	if len(s.policy.Network.Forward) > 0 {
+		s.ports.accepting.Do(func() { go s.acceptForwarded() })
 	}
-	if len(s.policy.Network.Forward)+len(localhost) > 0 {
-		go s.acceptForwarded()
+	if err := s.offerOnLocalhost(s.policy); err != nil {
+		return err
 	}
 	for _, ports := range s.policy.Network.Publish {
 		hostPort, err := s.Publish(int(ports.Inside), int(ports.Host))
@@ -57,6 +57,21 @@ func (s *Sandbox) openPorts() error {
 			return err
 		}
 		s.notice(fmt.Sprintf("port %d is at http://127.0.0.1:%d", ports.Inside, hostPort))
+	}
+	return nil
+}
+
+// offerOnLocalhost has the guest init listen on those ports of a policy's allow rules on which it does not yet.
+func (s *Sandbox) offerOnLocalhost(p *policy.Policy) error {
+	for port, host := range p.Network.LocalhostPorts() {
+		if slices.Contains(s.ports.offered, port) {
+			continue
+		}
+		if err := s.ask(s.alive, &control.Request{Op: control.OpForward, Port: int(port)}); err != nil {
+			return fmt.Errorf("network.allow: offering %s on port %d of localhost: %w", host, port, err)
+		}
+		s.ports.offered = append(s.ports.offered, port)
+		s.ports.accepting.Do(func() { go s.acceptForwarded() })
 	}
 	return nil
 }
@@ -123,7 +138,7 @@ func (s *Sandbox) acceptForwarded() {
 			if binary.Read(stream, binary.BigEndian, &port) != nil {
 				return
 			}
-			if host, ok := s.policy.Network.LocalhostPorts()[port]; ok {
+			if host, ok := s.current().Network.LocalhostPorts()[port]; ok {
 				s.gateway.ServeLocalhost(stream, host, port)
 				return
 			}

@@ -115,7 +115,7 @@ func (s *Sandbox) start(ctx context.Context, cmd Command, limit time.Duration) (
 	if !path.IsAbs(cmd.Dir) {
 		cmd.Dir = path.Join(s.workDir, cmd.Dir)
 	}
-	cmd.Env = latest(slices.Concat(s.spec.Root.Env, []string{"PWD=" + cmd.Dir}, cmd.Env))
+	cmd.Env = latest(slices.Concat(s.spec.Root.Env, s.laterEnv(), []string{"PWD=" + cmd.Dir}, cmd.Env))
 	stdout := s.guardOutput(cmd.Streams.Stdout, cmd.Stdout == control.Terminal)
 	if cmd.Relayed {
 		stdout = unguarded{cmd.Streams.Stdout}

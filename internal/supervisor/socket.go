@@ -46,6 +46,12 @@ func (s *Sandbox) serveCommand(conn net.Conn) {
 		_ = call.Answer(s.Publish(call.Port, call.HostPort))
 	case control.OpResume:
 		_ = call.Answer(0, s.RaiseBudget(call.USD, call.Tokens))
+	case control.OpAllow:
+		_ = call.Answer(0, s.steer(func() error { return s.allow(call.Steering) }))
+	case control.OpDeny:
+		_ = call.Answer(0, s.steer(func() error { return s.deny(call.Steering) }))
+	case control.OpRaise:
+		_ = call.Answer(0, s.steer(func() error { return s.raise(call.Steering) }))
 	default:
 		_ = call.Answer(0, fmt.Errorf("this run's supervisor has no operation %d; it may be of an older version", call.Op))
 	}

@@ -59,6 +59,8 @@ type Config struct {
 	Narrowing gateway.Narrowing
 	// Relayed says that the caller enforces the policy's tools, with RelayMCP.
 	Relayed bool
+	// ExpandPresets applies the presets in a policy's Use, for a user with this environment.
+	ExpandPresets func(ctx context.Context, p *policy.Policy, environ []string) (*policy.Policy, error)
 }
 
 // Sandbox is a run in progress.
@@ -94,6 +96,7 @@ type Sandbox struct {
 	ports     portsPart
 	daemon    daemonPart
 	snapshot  snapshotPart
+	steering  steeringPart
 
 	// undo has what takes down each thing that was set up, oldest first.
 	undo []func() error
@@ -133,6 +136,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 	for _, step := range []func() error{
 		s.weakenPolicy,
 		s.compile,
+		s.openSteering,
 		s.planRelay,
 		s.checkDaemon,
 		s.checkRecipients,

@@ -8,9 +8,27 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 )
 
+// awaitTimeLimit returns true at limits.time, as that is by then, and false if the run ends first.
+func (s *Sandbox) awaitTimeLimit() bool {
+	began := time.Now()
+	for limit := s.current().Limits.Time; limit > 0; limit = s.current().Limits.Time {
+		left := limit.Std() - time.Since(began)
+		if left <= 0 {
+			return true
+		}
+		select {
+		case <-s.alive.Done():
+			return false
+		case <-time.After(left):
+		}
+	}
+	<-s.alive.Done()
+	return false
+}
+
 // timeUp ends the run at limits.time, once the workload has ended or had its time to save.
 func (s *Sandbox) timeUp() {
-	reason := fmt.Sprintf("reached the time limit of %s", s.policy.Limits.Time)
+	reason := fmt.Sprintf("reached the time limit of %s", s.current().Limits.Time)
 	if !s.closing.CompareAndSwap(nil, &End{Status: StatusTimedOut, Reason: reason}) {
 		<-s.alive.Done() // it finished in time, and is about to end
 		return

@@ -28,7 +28,7 @@ func (x *Explainer) network(e audit.Event) Remedy {
 	switch {
 	case strings.HasSuffix(e.Reason, "metadata address") && !conn.Address.IsValid():
 		return Remedy{Advice: noRule.Advice, Warning: metadataWarning}
-	case conn.Verdict == policy.Deny:
+	case conn.Verdict == policy.Deny, conn.Verdict == policy.Ask && e.Rule == "network.unlisted":
 		r = x.unlisted(rule, conn)
 	case strings.HasSuffix(e.Reason, "private: true"):
 		rule.Private = true
@@ -92,7 +92,8 @@ func (x *Explainer) unlisted(rule policy.HostRule, conn policy.Connection) Remed
 		return Remedy{Advice: "That is the sandbox itself. To reach a port of the host, pass --forward PORT."}
 	}
 	r := Remedy{Policy: alongside(policy.Connection{}, rule), Flags: []string{"--allow", rule.Target()}}
-	if x.policy.Level == policy.Strict {
+	if r.Command = []string{"allow", rule.Target()}; x.policy.Level == policy.Strict {
+		r.Command = nil
 		r.Policy, r.Flags = "level: standard\n"+r.Policy, append([]string{"--level", "standard"}, r.Flags...)
 		r.Advice = "Level strict has no network, and level standard has wider defaults besides."
 	}

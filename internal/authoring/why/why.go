@@ -24,6 +24,8 @@ type Denial struct {
 	Count  int64      `json:"count"`
 	Rule   string     `json:"rule"`
 	Reason string     `json:"reason"`
+	// AllowedSince says that the user has since let the run reach the host.
+	AllowedSince bool `json:"allowed_since,omitempty"`
 	Remedy
 }
 
@@ -32,6 +34,8 @@ type Remedy struct {
 	// Policy is YAML to add to the policy, and Flags does the same for one run.
 	Policy string   `json:"policy,omitempty"`
 	Flags  []string `json:"flags,omitempty"`
+	// Command, without the word glassroom and the run's id, does so for a run that is still live.
+	Command []string `json:"command,omitempty"`
 	// Advice is what adding a rule cannot do, or why no rule would help.
 	Advice  string `json:"advice,omitempty"`
 	Warning string `json:"warning,omitempty"`
@@ -67,6 +71,9 @@ func New(p *policy.Policy, home string) (*Explainer, error) {
 
 // Record takes the run's next event.
 func (x *Explainer) Record(e audit.Event) {
+	if e.Kind == audit.Steer {
+		x.follow(e)
+	}
 	if e.Verdict != audit.Blocked {
 		return
 	}
@@ -76,7 +83,7 @@ func (x *Explainer) Record(e audit.Event) {
 	id := identity{e.Kind, e.Method, e.Target, e.Rule, e.Reason}
 	switch d := x.index[id]; {
 	case d != nil:
-		d.Count += e.Times()
+		d.Count, d.AllowedSince = d.Count+e.Times(), false
 	case len(x.Denials) == maxDenials:
 		x.Unexplained += e.Times()
 	default:
@@ -94,6 +101,8 @@ func (x *Explainer) remedy(e audit.Event) Remedy {
 		return Remedy{
 			Warning: "The workload tried to send a decoy credential away. Treat it as hijacked, and allow nothing that it asked for.",
 		}
+	case list == "network.deny" && x.isDeniedByUser(e.Rule):
+		return x.deniedByUser(e)
 	case list == "network.deny" || list == "commands.deny" || list == "syscalls.deny":
 		return Remedy{Advice: "Deny beats allow, so only removing " + e.Rule + " would help."}
 	case strings.HasPrefix(e.Rule, "limits."):
@@ -118,6 +127,9 @@ func (x *Explainer) remedy(e audit.Event) Remedy {
 	case audit.ToolCall:
 		return x.tool(e)
 	case audit.Approval:
+		if rule, _, ok := Endpoint(asConnection(e)); ok && e.Rule == "network.unlisted" {
+			return x.unlisted(rule, x.rules.Connect(rule.Host, rule.Port))
+		}
 		return Remedy{Advice: "It needed approval and got none. Answer with `glassroom approve` while the run waits."}
 	}
 	return noRule
@@ -161,7 +173,7 @@ func (x *Explainer) limit(name string) Remedy {
 		Advice: "That is twice the limit; the record cannot say how much is needed.",
 	}
 	if flag := map[string]string{"memory": "--memory", "time": "--timeout"}[name]; flag != "" {
-		r.Flags = []string{flag, twice}
+		r.Flags, r.Command = []string{flag, twice}, []string{"raise", flag, twice}
 	}
 	return r
 }

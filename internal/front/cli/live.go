@@ -5,32 +5,22 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // dialRun connects to the supervisor of a live run.
-func dialRun(cmd *cobra.Command, ref string) (net.Conn, error) {
+func dialRun(cmd *cobra.Command, ref string) (*net.UnixConn, error) {
 	run, err := openTidyRun(cmd, ref)
 	if err != nil {
 		return nil, err
 	}
-	// A run is listed a moment before its sandbox is up.
-	for deadline := time.Now().Add(10 * time.Second); run.Alive(); time.Sleep(20 * time.Millisecond) {
-		conn, err := run.Dial(cmd.Context(), control.SocketName)
-		if err == nil {
-			return conn, nil
-		}
-		if time.Now().After(deadline) {
-			return nil, fmt.Errorf("run %s does not answer: %w", run.ID, err)
-		}
-	}
-	return nil, fmt.Errorf("run %s has ended; `glassroom ls` shows those that are running", run.ID)
+	return run.DialLive(cmd.Context(), control.SocketName)
 }
 
 // askRun makes one request of a live run, and waits until it is carried out.
@@ -54,8 +44,11 @@ func killCommand() *cobra.Command {
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeRun,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			_, err := askRun(cmd, runArg(args), &control.Request{Op: control.OpKill})
-			return err
+			run, err := openTidyRun(cmd, runArg(args))
+			if err != nil {
+				return err
+			}
+			return stateOf(run, nil).Kill(cmd.Context(), run.ID)
 		},
 	}
 }
@@ -83,7 +76,7 @@ func publishCommand() *cobra.Command {
 }
 
 func resumeCommand() *cobra.Command {
-	request := control.Request{Op: control.OpResume}
+	var request glassroom.Budget
 	cmd := &cobra.Command{
 		Use:               "resume RUN",
 		Short:             "Wake a run that was suspended at its budget",
@@ -93,8 +86,11 @@ func resumeCommand() *cobra.Command {
 			if !(request.USD >= 0) || request.Tokens < 0 {
 				return errors.New("--usd and --tokens take the new budget, a positive number")
 			}
-			_, err := askRun(cmd, runArg(args), &request)
-			return err
+			run, err := openTidyRun(cmd, runArg(args))
+			if err != nil {
+				return err
+			}
+			return stateOf(run, nil).Resume(cmd.Context(), run.ID, request)
 		},
 	}
 	cmd.Flags().Float64Var(&request.USD, "usd", 0, "raise the budget to `N` US dollars")

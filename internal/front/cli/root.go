@@ -79,6 +79,7 @@ func Root() *cobra.Command {
 		root.AddCommand(commands...)
 	}
 	section("Run", runCommand(), execCommand(), publishCommand(), killCommand(), resumeCommand())
+	section("Steer a running sandbox", allowCommand(), denyCommand(), raiseCommand())
 	section("Review changes", diffCommand(), applyCommand(), undoCommand(), discardCommand())
 	section("See and remove runs", lsCommand(), inspectCommand(), logCommand(), whyCommand(), uiCommand(),
 		rmCommand(), pruneCommand(), retentionCommand())

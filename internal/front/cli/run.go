@@ -26,6 +26,7 @@ type runOptions struct {
 	name      string
 	continues string
 	apply     bool
+	ask       bool
 	quiet     bool
 }
 
@@ -55,6 +56,7 @@ run, 127 if it is not found, and 137 if the run is killed.`,
 		"start from the unapplied changes and the home of the newest run, or with --continue=`RUN` of that one")
 	flags.Lookup("continue").NoOptDefVal = newestRun
 	flags.BoolVar(&o.apply, "apply", false, "apply the changes if the command succeeds")
+	flags.BoolVar(&o.ask, "ask", false, "ask you about each host that no rule names, in place of blocking it")
 	flags.BoolVarP(&o.quiet, "quiet", "q", false, "print no summary and no notices")
 	return cmd
 }
@@ -76,6 +78,9 @@ func (o *runOptions) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	config.PolicyFile = o.policy.used
+	if o.ask {
+		config.Policy.Network.Unlisted = policy.UnlistedAsk
+	}
 	if o.apply {
 		if err := checkApplicable(config.Policy); err != nil {
 			return err

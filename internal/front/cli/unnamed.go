@@ -30,6 +30,9 @@ var (
 	}}
 	overlappingUnapplied = ambiguity{"runs that overlapped in time have unapplied changes", overlappingWithChanges}
 	overlappingApplied   = ambiguity{"runs that overlapped in time have been applied", appliedAround}
+	severalLive          = ambiguity{"several runs are running", func(_ *store.Run, related []*store.Run) []*store.Run {
+		return keepRuns(related, func(run *store.Run) bool { return run.Info().State.Live() })
+	}}
 )
 
 func overlappingWithChanges(_ *store.Run, related []*store.Run) []*store.Run {
@@ -74,6 +77,20 @@ func chooseRun(cmd *cobra.Command, ref string, a ambiguity, usage string) (*stor
 		return run, nil
 	}
 	return nil, errors.New(a.cause + "; name one, as in `" + usage + "`:\n" + listCandidates(candidates))
+}
+
+// chooseLiveRun is chooseRun for a command that is about a live run: the folder's only one, however many have ended since it began.
+func chooseLiveRun(cmd *cobra.Command, ref string) (*store.Run, error) {
+	var live []*store.Run
+	onlyLive := ambiguity{severalLive.cause, func(newest *store.Run, related []*store.Run) []*store.Run {
+		live = severalLive.candidates(newest, related)
+		return live
+	}}
+	run, err := chooseRun(cmd, ref, onlyLive, cmd.CommandPath()+" RUN")
+	if err == nil && len(live) == 1 {
+		return live[0], nil
+	}
+	return run, err
 }
 
 func listCandidates(runs []*store.Run) string {

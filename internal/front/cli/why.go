@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -56,7 +57,7 @@ func whyCommand() *cobra.Command {
 			Run         string        `json:"run"`
 			Denials     []*why.Denial `json:"denials"`
 			Unexplained int64         `json:"unexplained,omitempty"`
-		}{run.ID, append([]*why.Denial{}, x.Denials...), x.Unexplained}, describeDenials(run.ID, x, all))
+		}{run.ID, append([]*why.Denial{}, x.Denials...), x.Unexplained}, describeDenials(run.ID, run.Info().State.Live(), x, all))
 	}
 	return withJSON("print JSON", cmd)
 }
@@ -74,7 +75,7 @@ func replayRecord(ctx context.Context, run *store.Run, identities []string, sink
 	return nil
 }
 
-func describeDenials(id string, x *why.Explainer, all bool) string {
+func describeDenials(id string, live bool, x *why.Explainer, all bool) string {
 	if len(x.Denials) == 0 {
 		return "Nothing was blocked in run " + id + ".\n"
 	}
@@ -97,6 +98,11 @@ func describeDenials(id string, x *why.Explainer, all bool) string {
 		if d.Warning != "" {
 			line("  Warning: %s", d.Warning)
 		}
+		if d.AllowedSince {
+			line("  You have allowed it since, for this run.")
+		} else if live && len(d.Command) > 0 {
+			line("  To allow it now: glassroom %s %s %s", d.Command[0], id, timeline.Command(d.Command[1:]))
+		}
 		if len(d.Flags) > 0 {
 			line("  To allow it, pass %s, or add to the policy:", timeline.Command(d.Flags))
 		} else if d.Policy != "" {
@@ -106,6 +112,10 @@ func describeDenials(id string, x *why.Explainer, all bool) string {
 		if d.Advice != "" {
 			line("  %s", d.Advice)
 		}
+	}
+	if !live && slices.ContainsFunc(x.Denials, func(d *why.Denial) bool { return len(d.Command) > 0 && d.Command[0] == "allow" }) {
+		line("")
+		line("While a run lasts, `glassroom allow HOST` lets it reach a host. With `run --ask`, it asks you about each.")
 	}
 	if x.Unexplained > 0 {
 		line("%d further blocked actions are in `glassroom log %s --blocked`.", x.Unexplained, id)

@@ -42,6 +42,9 @@ var systemBundles = []string{
 	"/var/lib/ca-certificates/ca-bundle.pem",
 }
 
+// systemKeystores are read by a distribution's own JDK.
+var systemKeystores = []string{"/etc/ssl/certs/java/cacerts", "/etc/pki/ca-trust/extracted/java/cacerts"}
+
 // chromiumPolicies are read by Chromium, Chrome and Chrome for Testing, which
 // ignore the system's bundle.
 var chromiumPolicies = []string{"/etc/chromium", "/etc/opt/chrome", "/etc/opt/chrome_for_testing"}
@@ -50,12 +53,32 @@ var chromiumPolicies = []string{"/etc/chromium", "/etc/opt/chrome", "/etc/opt/ch
 // certificates in DER. A variable in chosen, which the user set, is not replaced.
 func (a *Authority) Trust(plan *rootfs.Plan, others [][]byte, chosen map[string]string) {
 	all := append([][]byte{a.root.Raw}, others...)
+	a.trust(plan, all, chosen)
+	plan.Files = append(plan.Files,
+		rootfs.File{Path: keystorePath, Data: keystore(all)},
+		rootfs.File{Path: pythonPath + "/sitecustomize.py", Data: siteCustomize},
+	)
+	prepend(plan, "PYTHONPATH", pythonPath, ":")
+	prepend(plan, "JAVA_TOOL_OPTIONS", "-Djavax.net.ssl.trustStore="+keystorePath, " ")
+}
+
+// TrustQuietly is Trust for a sandbox that may never get a network. It leaves out what
+// runs code in each Python, and what makes each JVM print a line.
+func (a *Authority) TrustQuietly(plan *rootfs.Plan, chosen map[string]string) {
+	own := [][]byte{a.root.Raw}
+	a.trust(plan, own, chosen)
+	for _, name := range systemKeystores {
+		if stateOf(plan, name) == regular {
+			replace(plan, name, keystore(own))
+		}
+	}
+}
+
+func (a *Authority) trust(plan *rootfs.Plan, all [][]byte, chosen map[string]string) {
 	bundle := encodePEM(all)
 	plan.Files = append(plan.Files,
 		rootfs.File{Path: rootPath, Data: encodePEM(all[:1])},
 		rootfs.File{Path: bundlePath, Data: bundle},
-		rootfs.File{Path: keystorePath, Data: keystore(all)},
-		rootfs.File{Path: pythonPath + "/sitecustomize.py", Data: siteCustomize},
 	)
 	for i, name := range systemBundles {
 		// The first is where most programs look, so it is made if it is missing.
@@ -79,8 +102,6 @@ func (a *Authority) Trust(plan *rootfs.Plan, others [][]byte, chosen map[string]
 		set(name, bundlePath)
 	}
 	set("NODE_EXTRA_CA_CERTS", rootPath)
-	prepend(plan, "PYTHONPATH", pythonPath, ":")
-	prepend(plan, "JAVA_TOOL_OPTIONS", "-Djavax.net.ssl.trustStore="+keystorePath, " ")
 }
 
 func encodePEM(certificates [][]byte) []byte {

@@ -270,6 +270,9 @@ func (x *exchange) fail(err error) {
 	if d != nil {
 		x.event.Verdict, x.event.Rule, x.event.Reason = audit.Blocked, d.rule, x.Secrets.Scrubber().String(d.reason)
 		sentence = fmt.Sprintf("Glassroom refused %s %.200s: %s (%s).", x.in.Method, x.event.Target, cmp.Or(d.sentence, d.reason), d.rule)
+		if x.Hint != nil && d.status == http.StatusForbidden {
+			sentence = strings.TrimSpace(sentence + " " + x.Hint(d.rule, upstream.HostPort(x.route)))
+		}
 	} else {
 		d = &denial{status: http.StatusBadGateway}
 		x.event.Outcome, x.event.Reason = audit.Failed, x.Secrets.Scrubber().String(err.Error())

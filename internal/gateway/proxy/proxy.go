@@ -62,6 +62,10 @@ type Config struct {
 	Screen    *scrub.Screen
 	// Headers returns what to set on each request to a host.
 	Headers func(host string) http.Header
+	// Hint, if set, returns a sentence to follow a rule's refusal of a request to a host and port.
+	Hint func(rule, hostPort string) string
+	// Before, if set, is the sandbox's proxy under its earlier rules. What either learns from replies counts for both.
+	Before *Proxy
 }
 
 // Proxy serves the inspected connections of one sandbox.
@@ -69,7 +73,7 @@ type Proxy struct {
 	Config
 	schemas     map[string]*schema.Schema
 	origins     *origins
-	learned     learned
+	learned     *learned
 	linkSources map[string]bool
 	warm        sync.Once
 	// checking lets few bodies be parsed at once, since each swells as it is.
@@ -86,6 +90,9 @@ type Proxy struct {
 func New(config Config) (*Proxy, error) {
 	p := &Proxy{
 		Config: config, schemas: map[string]*schema.Schema{}, linkSources: linkSources(config.Policy), checking: make(chan struct{}, 2),
+	}
+	if p.learned = new(learned); config.Before != nil {
+		p.learned = config.Before.learned
 	}
 	for i, host := range config.Policy.Network.Allow {
 		for j, rule := range host.Requests {

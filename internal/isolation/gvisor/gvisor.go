@@ -5,6 +5,7 @@ package gvisor
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -82,6 +83,19 @@ func (g *instance) order(word byte, timeout time.Duration, files ...*os.File) er
 
 func (g *instance) Pause() error   { return g.order(setup.Pause, 10*time.Second) }
 func (g *instance) Unpause() error { return g.order(setup.Unpause, 10*time.Second) }
+
+// RaiseMemory implements isolation.MemoryRaiser.
+func (g *instance) RaiseMemory(limit int64) error {
+	theirs, ours, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer theirs.Close()
+	if err := errors.Join(binary.Write(ours, binary.BigEndian, limit), ours.Close()); err != nil {
+		return err
+	}
+	return g.order(setup.RaiseMemory, 10*time.Second, theirs)
+}
 
 func (g *instance) SaveRoot(to io.Writer) error {
 	if g.rootTar == nil {

@@ -91,7 +91,7 @@ func (m *memoryGuard) grows(next kernel.SyscallFn) kernel.SyscallFn {
 
 // reserve sets memory aside for a call that no signal could stop midway, if there is room. The caller takes it off promised.
 func (m *memoryGuard) reserve(bytes uint64) bool {
-	if bytes > uint64(m.ceiling) {
+	if bytes > uint64(m.ceiling.Load()) {
 		return false
 	}
 	if m.promised.Add(int64(bytes)) > m.room() {

@@ -1,6 +1,7 @@
 package sentry
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/sentry/usage"
 	"gvisor.dev/gvisor/pkg/unet"
 	"gvisor.dev/gvisor/pkg/urpc"
 	"gvisor.dev/gvisor/runsc/boot"
@@ -150,6 +152,12 @@ func (c *controller) carryOut(order byte, files []*os.File, jail *jailed.Jail, s
 		err = saveRoot(k, tar)
 	case order == setup.Save && s.Spare != 0:
 		err = c.save(k, files)
+	case order == setup.RaiseMemory && len(files) == 1:
+		var limit int64
+		if err = binary.Read(files[0], binary.BigEndian, &limit); err == nil {
+			c.watcher.memory.setLimit(limit)
+			usage.MinimumTotalMemoryBytes, usage.MaximumTotalMemoryBytes = uint64(limit), uint64(limit) // for /proc/meminfo
+		}
 	default:
 		err = fmt.Errorf("no order %d", order)
 	}

@@ -26,7 +26,7 @@ const (
 // A task that takes memory is charged for it, and measures when the credit has run out. So a
 // busy host, which would keep a timer waiting, does not let the workload get ahead.
 type memoryGuard struct {
-	ceiling int64
+	ceiling atomic.Int64
 	rate    float64 // of all processors
 	daemon  bool
 	reports *wall.Reporter
@@ -47,12 +47,15 @@ type memoryGuard struct {
 }
 
 func newMemoryGuard(s *setup.Kernel, reports *wall.Reporter) *memoryGuard {
+	m := &memoryGuard{rate: fillRate * float64(s.Limits.CPUs), daemon: s.Daemon, reports: reports, short: make(chan struct{}, 1)}
+	m.setLimit(s.Limits.Memory)
+	return m
+}
+
+func (m *memoryGuard) setLimit(limit int64) {
 	// The reserve is for the file server, and for what is taken while the guard looks.
-	limit := s.Limits.Memory
 	reserve := min(limit/8, 48<<20+limit/64)
-	return &memoryGuard{
-		ceiling: limit - reserve, rate: fillRate * float64(s.Limits.CPUs), daemon: s.Daemon, reports: reports, short: make(chan struct{}, 1),
-	}
+	m.ceiling.Store(limit - reserve)
 }
 
 // start is for once the kernel runs, since a restore replaces it.
@@ -80,7 +83,7 @@ func (m *memoryGuard) start(k *kernel.Kernel) error {
 func (m *memoryGuard) room() int64 {
 	k := m.kernel.Load()
 	if k == nil {
-		return m.ceiling
+		return m.ceiling.Load()
 	}
 	m.measuring.Lock()
 	defer m.measuring.Unlock()
@@ -92,7 +95,7 @@ func (m *memoryGuard) room() int64 {
 	}
 	pages, _ := k.MemoryFile().TotalUsage() // an fstat of our own file
 	// The host has page tables for them in a stub, and here too.
-	room := m.ceiling - m.overhead - int64(pages+pages/256)
+	room := m.ceiling.Load() - m.overhead - int64(pages+pages/256)
 	m.credit.Store(room)
 	return room
 }

@@ -48,6 +48,7 @@ type judge struct {
 	Sandbox
 	approved map[string]bool // host:port for which a person said yes
 	made     map[string]bool // paths whose content the workload put there
+	earlier  []pastRules     // oldest first
 }
 
 func remember(set map[string]bool, key string) {
@@ -70,7 +71,7 @@ func (j *judge) forbids(e *audit.Event) (rule, reason string) {
 	d := permitted
 	switch e.Kind {
 	case audit.NetConnect, audit.HTTPRequest:
-		d = j.traffic(e)
+		d = j.trafficSince(e)
 	case audit.SecretUse:
 		d = j.secret(e)
 	case audit.ProcessExec:
@@ -123,12 +124,12 @@ func destinationOf(target string) (d destination, ok bool) {
 	return d, err == nil && portErr == nil
 }
 
-func (j *judge) traffic(e *audit.Event) policy.Decision {
+func (j *judge) traffic(e *audit.Event, rules *policy.Rules) policy.Decision {
 	to, ok := destinationOf(e.Target)
 	if !ok || j.relayed(e, to) {
 		return permitted
 	}
-	connection := j.Rules.Connect(to.host, to.port)
+	connection := rules.Connect(to.host, to.port)
 	d := connection.Decision
 	if addr, err := netip.ParseAddrPort(e.Address); err == nil && !j.Proxied {
 		d = connection.Dial(addr.Addr())

@@ -115,11 +115,10 @@ func (k *kernelKills) name(p process) { k.named = append(k.named[max(len(k.named
 
 // watchSuspects keeps a list of the processes while memory is filling up, as a victim is gone within moments.
 func (g *Group) watchSuspects() {
-	limit := int64(g.spec.Limits.Memory)
 	var last listing
-	for used := int64(0); g.sleep(untilFull(limit-used) / 2); {
+	for used := int64(0); g.sleep(untilFull(g.memory.Load()-used) / 2); {
 		used, _ = g.cgroup.memoryInUse()
-		if began := time.Now(); last.isStale(began, used, limit) {
+		if began := time.Now(); last.isStale(began, used, g.memory.Load()) {
 			g.countKills(true)
 			last = listing{began: began, took: time.Since(began), used: used}
 		}

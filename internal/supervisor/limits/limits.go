@@ -61,10 +61,12 @@ type Sample struct {
 
 // Group is the processes of one sandbox. It is safe for concurrent use.
 type Group struct {
-	spec   Spec        // with Machine as its memory limit, if both are set
-	stated policy.Size // the policy's memory limit
+	spec   Spec // with Machine as its memory limit, if both are set
 	cgroup cgroup
 	tree   *tree
+
+	// stated is the policy's memory limit, and memory is what the host enforces for it. RaiseMemory changes them.
+	stated, memory atomic.Int64
 
 	ctx      context.Context // ends at Close
 	cancel   func()
@@ -99,7 +101,9 @@ func start(ctx context.Context, spec Spec, mounts hierarchies) (*Group, error) {
 	if err != nil {
 		return nil, fmt.Errorf("limiting the sandbox: %w", err)
 	}
-	g := &Group{spec: spec, stated: stated, tree: t, breaches: make(chan Breach, 1)}
+	g := &Group{spec: spec, tree: t, breaches: make(chan Breach, 1)}
+	g.stated.Store(int64(stated))
+	g.memory.Store(int64(spec.Limits.Memory))
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	g.cgroup = mounts.confine(ctx, spec, t)
 	if err := g.watch(); err != nil {
@@ -167,7 +171,7 @@ func (g *Group) raise(b Breach) {
 // OutOfMemory raises that breach. It is for a wall that enforces the limit itself.
 func (g *Group) OutOfMemory() { g.raise(g.memoryBreach()) }
 
-func (g *Group) memoryBreach() Breach { return MemoryBreach(g.stated) }
+func (g *Group) memoryBreach() Breach { return MemoryBreach(policy.Size(g.stated.Load())) }
 
 // MemoryBreach describes running into a memory limit.
 func MemoryBreach(limit policy.Size) Breach {

@@ -20,12 +20,12 @@ func untilFull(room int64) time.Duration {
 }
 
 func (g *Group) watchMemory() {
-	limit := int64(g.spec.Limits.Memory)
 	wasOver := false
 	for used, took := int64(0), time.Duration(0); ; {
-		if !g.sleep(min(max(untilFull(limit-used), 5*took), time.Second)) {
+		if !g.sleep(min(max(untilFull(g.memory.Load()-used), 5*took), time.Second)) {
 			return
 		}
+		limit := g.memory.Load()
 		// One reading can count a page twice, as processes fork and exit during it.
 		if wasOver && g.spec.Killed != nil {
 			used = g.killUntilWithin(limit)

@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // Report says how each limit that the policy sets is enforced, also where the wall, the gateway or
@@ -23,13 +24,13 @@ func (g *Group) Report() []store.Limit {
 		}
 		return soft
 	}
-	own := g.spec.OwnKernel
+	own, memory := g.spec.OwnKernel, policy.Size(g.stated.Load())
 	add(l.CPUs > 0, "cpus", number(l.CPUs), either(c.cpu, c.kind, "watchdog (stop and continue)"), c.cpu)
 	if g.spec.Machine > 0 {
-		add(l.Memory > 0, Memory, g.stated, "the machine's size, and a cgroup in it", true)
+		add(l.Memory > 0, Memory, memory, "the machine's size, and a cgroup in it", true)
 		add(l.Processes > 0, "processes", number(l.Processes), "RLIMIT_NPROC in the machine", true)
 	} else {
-		add(l.Memory > 0, Memory, l.Memory, either(c.memory != "", c.kind, "watchdog"), c.memory != "")
+		add(l.Memory > 0, Memory, memory, either(c.memory != "", c.kind, "watchdog"), c.memory != "")
 		add(l.Processes > 0, "processes", number(l.Processes), "RLIMIT_NPROC"+either(c.pids, ", "+c.kind, ""), true)
 	}
 	add(l.Disk > 0, "disk", l.Disk, either(own, "file server quota", "watchdog, RLIMIT_FSIZE"), own)

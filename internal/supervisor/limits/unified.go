@@ -192,22 +192,7 @@ func (h hierarchies) startScope(ctx context.Context, spec Spec, t *tree) (string
 	// A busy manager can take many seconds, and may still make a scope that we have given up on.
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	socket := "/run/systemd/private"
-	if uid := os.Geteuid(); uid != 0 {
-		socket = filepath.Join(cmp.Or(spec.RuntimeDir, "/run/user/"+strconv.Itoa(uid)), "systemd/private")
-	}
-	// The manager's own socket needs no bus daemon, and so no Hello.
-	manager, err := systemd.NewConnection(func() (*dbus.Conn, error) {
-		conn, err := dbus.Dial("unix:path="+dbus.EscapeBusAddressValue(socket), dbus.WithContext(ctx))
-		if err != nil {
-			return nil, err
-		}
-		if err := conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Geteuid()))}); err != nil {
-			conn.Close()
-			return nil, err
-		}
-		return conn, nil
-	})
+	manager, err := dialSystemd(ctx, spec)
 	if err != nil {
 		return "", err
 	}
@@ -227,4 +212,23 @@ func (h hierarchies) startScope(ctx context.Context, spec Spec, t *tree) (string
 		}
 	}
 	return dir, nil
+}
+
+func dialSystemd(ctx context.Context, spec Spec) (*systemd.Conn, error) {
+	socket := "/run/systemd/private"
+	if uid := os.Geteuid(); uid != 0 {
+		socket = filepath.Join(cmp.Or(spec.RuntimeDir, "/run/user/"+strconv.Itoa(uid)), "systemd/private")
+	}
+	// The manager's own socket needs no bus daemon, and so no Hello.
+	return systemd.NewConnection(func() (*dbus.Conn, error) {
+		conn, err := dbus.Dial("unix:path="+dbus.EscapeBusAddressValue(socket), dbus.WithContext(ctx))
+		if err != nil {
+			return nil, err
+		}
+		if err := conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Geteuid()))}); err != nil {
+			conn.Close()
+			return nil, err
+		}
+		return conn, nil
+	})
 }

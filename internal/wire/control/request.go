@@ -38,6 +38,15 @@ const (
 	// OpTerminate sends SIGTERM to the process group Request.Group or, if that is zero,
 	// to every process. It is answered when they have ended, or been killed after Request.Grace.
 	OpTerminate
+	// OpWriteFiles has the guest init make Request.Files.
+	OpWriteFiles
+
+	// OpAllow lets out what Request.Steering names. It and those below are for the supervisor.
+	OpAllow
+	// OpDeny takes that back.
+	OpDeny
+	// OpRaise raises the limits that Request.Steering has.
+	OpRaise
 )
 
 // Grace is how long a command has between SIGTERM and SIGKILL at a time limit.
@@ -54,6 +63,28 @@ type Request struct {
 	Settings []byte
 	Group    int
 	Grace    time.Duration
+	Files    []File
+	Steering Steering
+}
+
+// File is one that the guest init is to make, with the folders above it.
+type File struct {
+	Path string
+	Data []byte
+	// Link, if set, is a path that is to lead to it, unless something else is there.
+	Link string
+}
+
+// Steering is a change that the user makes to a live run.
+type Steering struct {
+	Hosts, Presets []string
+	// Environ is the user's, for the presets.
+	Environ []string
+	// Time and Memory are new limits. Zero leaves one as it is, and a negative one lifts it.
+	Time   time.Duration
+	Memory int64
+	// Via says for the record how the user asked.
+	Via string
 }
 
 // Command is a program to start.

@@ -56,4 +56,6 @@ const (
 	Unpause
 	SaveRoot
 	Save
+	// RaiseMemory comes with a pipe that has the new limit in bytes, as eight in big-endian order.
+	RaiseMemory
 )
