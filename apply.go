@@ -92,7 +92,8 @@ func (a Applied) Clean() bool {
 	return len(a.Conflicts)+len(a.Refused) == 0 && (len(a.Waiting) == 0 || len(a.Held) > 0)
 }
 
-// Apply writes the changes of a run that has ended to its project, as one transaction.
+// Apply writes the changes of a run to its project, as one transaction. Of a live run it
+// takes those so far, from one moment. The run goes on, and the next Apply brings only what is new.
 // What the user has changed meanwhile is merged. A conflict is no error: see Applied.Clean.
 func (s State) Apply(run string, options ApplyOptions) (Applied, error) {
 	found, err := s.find(run)
@@ -209,13 +210,22 @@ func (e *EditedError) Error() string {
 // then unapplied again. If the user has since edited an applied path, it undoes
 // nothing and returns an *EditedError, unless keepEdits has it leave just those alone.
 func (s State) Undo(run string, keepEdits bool) (Undone, error) {
+	return s.undo(run, keepEdits, (*workspace.Workspace).Undo)
+}
+
+// UndoLast is Undo for the run's last apply alone.
+func (s State) UndoLast(run string, keepEdits bool) (Undone, error) {
+	return s.undo(run, keepEdits, (*workspace.Workspace).UndoLast)
+}
+
+func (s State) undo(run string, keepEdits bool, undo func(*workspace.Workspace, bool) (workspace.Undone, error)) (Undone, error) {
 	found, err := s.find(run)
 	if err != nil {
 		return Undone{}, err
 	}
 	var undone workspace.Undone
 	err = s.withLayer(found, func(layer *workspace.Workspace) (err error) {
-		undone, err = layer.Undo(keepEdits)
+		undone, err = undo(layer, keepEdits)
 		return err
 	})
 	if edited, ok := errors.AsType[*workspace.EditedError](err); ok {

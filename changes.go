@@ -1,6 +1,7 @@
 package glassroom
 
 import (
+	"context"
 	"errors"
 	"io"
 
@@ -74,20 +75,22 @@ type DiffOptions struct {
 // Diff writes what a run has changed and is not yet applied. The run may be live.
 // If there is no change it writes nothing, except as DiffJSON.
 func (s State) Diff(w io.Writer, run string, options DiffOptions) error {
-	style := patch.Style{Screen: options.Terminal || options.Color, Colour: options.Color, Unfold: options.All || len(options.Paths) > 0}
-	return s.read(run, options.Paths, func(all *workspace.Review, part workspace.Part) error {
-		printer := patch.New(w, style)
-		switch {
-		case options.Format == DiffJSON:
-			return chain.WriteInertJSON(w, style.Report(all.RunID(), all.Summary(), part))
-		case len(part.Changes)+len(part.Repos) == 0:
-		case options.Format == DiffStat:
-			printer.Stat(part)
-		default:
-			printer.Diff(part)
-		}
-		return printer.Flush()
-	})
+	return s.read(run, options.Paths, func(all *workspace.Review, part workspace.Part) error { return options.write(w, all, part) })
+}
+
+func (o DiffOptions) write(w io.Writer, all *workspace.Review, part workspace.Part) error {
+	style := patch.Style{Screen: o.Terminal || o.Color, Colour: o.Color, Unfold: o.All || len(o.Paths) > 0}
+	printer := patch.New(w, style)
+	switch {
+	case o.Format == DiffJSON:
+		return chain.WriteInertJSON(w, style.Report(all.RunID(), all.Summary(), part))
+	case len(part.Changes)+len(part.Repos)+len(part.Moved) == 0:
+	case o.Format == DiffStat:
+		printer.Stat(part)
+	default:
+		printer.Diff(part)
+	}
+	return printer.Flush()
 }
 
 // read gives show all of a run's changes, and those at paths.
@@ -128,5 +131,6 @@ func (s State) withLayer(run *store.Run, work func(*workspace.Workspace) error) 
 	if err != nil {
 		return err
 	}
+	layer.Supervisor = liveKeeper{context.Background(), run, s.Via}
 	return work(layer)
 }

@@ -15,6 +15,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
@@ -41,6 +43,7 @@ type Config struct {
 	// Name, if set, names the run in place of its id.
 	Name string
 	// Continue, if set, is the run whose unapplied changes and home this one starts from.
+	// As RUN@N it starts from a copy of that run's checkpoint N instead, with a home of its own.
 	Continue string
 	// Main, if set, is started at once, and the run ends when it exits.
 	Main *Command
@@ -111,6 +114,13 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		ExpandPresets: func(ctx context.Context, p *policy.Policy, environ []string) (*policy.Policy, error) {
 			return expandForRunning(ctx, Config{Policy: p, Environ: environ, Dir: config.Dir, StateDir: config.StateDir})
 		},
+	}
+	if run, checkpoint, named := strings.Cut(config.Continue, "@"); named {
+		number, err := strconv.Atoi(checkpoint)
+		if err != nil || number < 0 {
+			return nil, fmt.Errorf("--continue: %q is not a checkpoint's number; `glassroom checkpoints %s` lists them", checkpoint, run)
+		}
+		inner.Continue, inner.Checkpoint = run, &number
 	}
 	if config.Main != nil {
 		inner.Main = new(config.Main.inner())

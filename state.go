@@ -14,6 +14,8 @@ type State struct {
 	Dir string
 	// IdentityFiles have the age private keys that open the runs which audit.encrypt_to has encrypted.
 	IdentityFiles []string
+	// Via is as in Grant, for an apply, an undo or a rewind of a live run.
+	Via string
 }
 
 func (s State) open() (*store.Store, error) {

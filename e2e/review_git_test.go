@@ -44,7 +44,7 @@ func TestReviewHostSeesNothingOfARun(t *testing.T) {
 		reviewExpect(h, status, "!! src/.env")
 		job := h.StartSh("echo b >> src/code; mkdir .vscode; git commit -qam box; echo up; exec sleep infinity").Await("up")
 		reviewExpect(h, status, "!! src/.env")
-		h.Glassroom("apply").Exits(1).Says("still running")
+		h.Glassroom("discard").Exits(1).Says("still running")
 		h.Must(job.Cmd.Process.Signal(syscall.SIGKILL))
 		job.Wait()
 		reviewExpect(h, status, "!! src/.env")

@@ -53,6 +53,17 @@ type MemoryRaiser interface {
 	RaiseMemory(limit int64) error
 }
 
+// LayerUser is an Instance whose layers the host can read and change while no process of the sandbox runs.
+type LayerUser interface {
+	// FlushLayers has them contain all that the sandbox has written.
+	FlushLayers() error
+	// EditLayers calls edit, after which the sandbox sees the layers as they are. evict may be nil.
+	EditLayers(edit func(evict Evict) error) error
+}
+
+// Evict must be called before an entry of a layer that is no whiteout is removed, replaced or made. target is its share's.
+type Evict func(target, path string, isFolder bool)
+
 // ErrOutOfMemory is what Broken yields for a wall that enforces the memory limit itself.
 var ErrOutOfMemory = errors.New("out of memory")
 

@@ -281,6 +281,9 @@ func (r *Run) HasApplied() bool {
 	return r.Info().Changes.State == Applied || hasEntries(r.UndoDir()) || exists(r.UndoDir()+SealedSuffix)
 }
 
+// CheckpointDir is the folder of the checkpoints of the run's layer.
+func (r *Run) CheckpointDir() string { return r.Path("checkpoints") }
+
 // UndoDir is the folder of the run's journals.
 func (r *Run) UndoDir() string { return r.Path(undoDir) }
 

@@ -83,7 +83,7 @@ func createIn(root *os.Root, name, text string) error {
 // if that run had none to give.
 func (s *Sandbox) noticingLostHome(step func() error) func() error {
 	return func() error {
-		if s.config.Continue == "" {
+		if s.config.Continue == "" || s.config.Checkpoint != nil {
 			return step()
 		}
 		earlier, err := s.store.Resolve(s.config.Continue, s.config.Dir)

@@ -46,6 +46,7 @@ func (s *Sandbox) observe(o wall.Observation) {
 		s.noteKill(limits.Kill{Breach: limits.MemoryBreach(s.current().Limits.Memory), PID: o.PID, Name: o.Path, Size: int64(o.KiB) << 10})
 	} else {
 		s.noteRead(&o)
+		s.noteChange(&o)
 		s.judge.Observe(o)
 	}
 }

@@ -52,6 +52,8 @@ func (s *Sandbox) serveCommand(conn net.Conn) {
 		_ = call.Answer(0, s.steer(func() error { return s.deny(call.Steering) }))
 	case control.OpRaise:
 		_ = call.Answer(0, s.steer(func() error { return s.raise(call.Steering) }))
+	case control.OpKeep, control.OpFreeze, control.OpSettle, control.OpUnsettle, control.OpRewind:
+		_ = call.Answer(s.serveLayer(call.Op, call.Steering))
 	default:
 		_ = call.Answer(0, fmt.Errorf("this run's supervisor has no operation %d; it may be of an older version", call.Op))
 	}

@@ -43,6 +43,8 @@ type Config struct {
 	Dir        string
 	Name       string
 	Continue   string
+	// Checkpoint, if set, is the one of Continue to start from.
+	Checkpoint *int
 	Main       *Command
 	// Daemon starts the daemon that E2B's clients talk to; see Dial and CheckDaemon.
 	Daemon   bool
@@ -97,6 +99,8 @@ type Sandbox struct {
 	daemon    daemonPart
 	snapshot  snapshotPart
 	steering  steeringPart
+
+	checkpoints checkpointsPart
 
 	// undo has what takes down each thing that was set up, oldest first.
 	undo []func() error
@@ -166,6 +170,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.greetResumed,
 		s.watchWall,
 		s.watchLimits,
+		s.watchLayer,
 		s.openPorts,
 		s.listen,
 		s.startDaemon,

@@ -88,7 +88,9 @@ func (s *Sandbox) continueRun(options workspace.Options) error {
 	if err == nil {
 		err = s.checkProjectOf(earlier)
 	}
-	if err == nil {
+	if err == nil && s.config.Checkpoint != nil {
+		s.workspace.layer, err = workspace.Branch(s.run, earlier, *s.config.Checkpoint, options)
+	} else if err == nil {
 		s.workspace.layer, err = workspace.Continue(s.run, earlier, options)
 	}
 	if err != nil {
@@ -108,7 +110,10 @@ func (s *Sandbox) closeLayer() error {
 	if summary.Repos > 0 {
 		s.reportCommits()
 	}
-	s.workspace.changes = summary.Changes()
+	if s.workspace.changes, err = s.workspace.layer.Changes(summary); err != nil {
+		s.workspace.changes = store.Changes{} // as above
+		s.notice(plain.Line(err.Error()))
+	}
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -86,26 +87,55 @@ func (w *Workspace) site(withLayers bool) (site journal.Site, closeAll func(), e
 		}
 	}
 	site.Wrote = func(places []journal.Place) error { return w.remember(site.Projects, places) }
-	if site.Checkpoint = w.checkpoint; w.checkpoint == nil {
-		site.Checkpoint = func() error { return nil }
+	if site.BetweenWrites = w.betweenWrites; w.betweenWrites == nil {
+		site.BetweenWrites = func() error { return nil }
 	}
 	return site, closeAll, nil
 }
 
 // Apply writes changes to the project, as one transaction: if it fails it is
 // reversed, and if it is interrupted the next Apply or Undo picks it up. It
-// keeps run.json true.
+// keeps run.json true. Of a live run it applies a checkpoint that it takes now.
 func (w *Workspace) Apply(o ApplyOptions) (result Result, err error) {
-	if err := w.finished(); err != nil || w.settled() {
-		return result, err
+	live := w.run.Info().State.Live()
+	if live && w.Supervisor == nil || w.settled() {
+		return result, w.finished()
 	}
 	if err := w.noteWorktreesOfCrash(); err != nil {
 		return result, err
 	}
 	resumed, err := w.resume()
+	if err = errors.Join(err, w.settlePending()); err != nil {
+		return result, err
+	}
+	if live {
+		result, err = w.applyLive(o)
+	} else if result, err = w.apply(o); err == nil {
+		err = w.noteState(result.Left)
+	}
+	result.Resumed = resumed
+	return result, err
+}
+
+func (w *Workspace) applyLive(o ApplyOptions) (result Result, err error) {
+	var number int
+	err = w.withKeeper(func(k Keeper) (err error) {
+		number, err = k.Freeze()
+		return err
+	})
+	if err == nil {
+		result, err = w.frozenAt(number).apply(o)
+	}
+	if failed := w.settlePending(); failed != nil && err == nil {
+		err = fmt.Errorf("the changes are applied, but the sandbox could not go on from them: %w; apply again", failed)
+	}
 	if err != nil {
 		return result, err
 	}
+	return result, w.recount()
+}
+
+func (w *Workspace) apply(o ApplyOptions) (result Result, err error) {
 	w.reopenConflicts = o.Markers
 	r, err := w.reviewFlat()
 	w.reopenConflicts = false
@@ -119,7 +149,7 @@ func (w *Workspace) Apply(o ApplyOptions) (result Result, err error) {
 		}
 	}
 	record, result, err := w.plan(r, o)
-	if result.Resumed = resumed; err != nil {
+	if err != nil {
 		return Result{}, err
 	}
 	if len(record.Steps) > 0 || len(result.Conflicts) > 0 || !result.Applied.Empty() {
@@ -138,15 +168,33 @@ func (w *Workspace) Apply(o ApplyOptions) (result Result, err error) {
 			}
 		}
 	}
-	return result, w.noteState(result.Left)
+	return result, nil
+}
+
+// recount records in run.json what is left, if the run has ended.
+func (w *Workspace) recount() error {
+	if err := w.run.Reload(); err != nil || w.settled() || w.run.Info().State.Live() {
+		return err
+	}
+	left, err := w.Summary()
+	if err != nil {
+		return err
+	}
+	return w.noteState(left)
 }
 
 // noteState records in run.json what is left.
 func (w *Workspace) noteState(left Summary) error {
-	journals, err := w.journals()
+	changes, err := w.Changes(left)
 	if err != nil {
 		return err
 	}
+	return w.setChanges(changes)
+}
+
+// Changes returns what run.json is to say of a run that has this left to apply.
+func (w *Workspace) Changes(left Summary) (store.Changes, error) {
+	journals, err := w.journals()
 	changes := left.Changes()
 	if left.Empty() && len(journals) > 0 {
 		changes = w.run.Info().Changes
@@ -155,7 +203,7 @@ func (w *Workspace) noteState(left Summary) error {
 			changes.State = store.Conflicted
 		}
 	}
-	return w.setChanges(changes)
+	return changes, err
 }
 
 // resume finishes the journal that a crash left, in the direction it was going.
@@ -164,12 +212,12 @@ func (w *Workspace) resume() (resumed bool, err error) {
 	if err != nil || w.unfinished(journals) == nil {
 		return false, err
 	}
-	site, closeAll, err := w.site(true)
+	j := journals[len(journals)-1]
+	site, closeAll, err := w.frozenAt(j.Checkpoint).site(j.Status == journal.Applying)
 	if err != nil {
 		return false, err
 	}
 	defer closeAll()
-	j := journals[len(journals)-1]
 	if j.Status == journal.Undoing {
 		return false, w.undoJournal(j, site, nil)
 	}

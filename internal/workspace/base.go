@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -131,29 +132,41 @@ func (v *view) readBases() error {
 
 // resumeAfter picks up what earlier applies have left over.
 func (v *view) resumeAfter(journals []*journal.Journal, reopenConflicts bool) {
-	if len(journals) == 0 {
-		return
-	}
-	v.left, v.restarted, v.reopened = map[string]bool{}, map[string]bool{}, map[string]string{}
-	for _, place := range journals[len(journals)-1].Left {
-		v.left[place.Path] = v.left[place.Path] || place.Root == v.number
-	}
+	v.restarted, v.reopened, v.undecided = map[string]bool{}, map[string]string{}, map[string]bool{}
+	recent := sinceGitSettled(journals)
 	for _, j := range journals {
+		if j.Checkpoint != 0 {
+			v.resumeAfterLive(j, reopenConflicts, slices.Contains(recent, j))
+			continue
+		}
+		v.left = map[string]bool{}
+		for _, place := range j.Left {
+			v.left[place.Path] = v.left[place.Path] || place.Root == v.number
+		}
 		for place, base := range j.Bases {
-			if place.Root != v.number {
-				continue
-			}
-			if v.restarted[place.Path] = true; base.Mode == 0 {
-				delete(v.bases, place.Path)
-			} else {
-				v.bases[place.Path] = baseFrom(place.Path, base)
+			if place.Root == v.number {
+				v.restart(place.Path, base)
 			}
 		}
 		for place, beside := range j.Aside {
 			if reopenConflicts && place.Root == v.number && v.project.Kind(beside) == tree.File {
-				v.left[place.Path], v.reopened[place.Path] = true, beside
+				v.reopened[place.Path] = beside
 			}
 		}
+	}
+	for path := range v.reopened {
+		if v.left != nil {
+			v.left[path] = true
+		}
+	}
+}
+
+// restart replaces the base of a path.
+func (v *view) restart(path string, base journal.Base) {
+	if v.restarted[path] = true; base.Mode == 0 {
+		delete(v.bases, path)
+	} else {
+		v.bases[path] = baseFrom(path, base)
 	}
 }
 

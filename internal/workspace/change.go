@@ -59,6 +59,8 @@ type Change struct {
 	unread         bool // Old and New are not known
 	idle           bool // a change in a git folder that will never be applied
 	oldSum, newSum string
+	// before and after, if set, read the two sides in place of the project and the layer.
+	before, after func(limit int64) ([]byte, error)
 }
 
 // Name returns the path relative to the project, or in full if it is outside.
@@ -108,11 +110,17 @@ func (c *Change) openNew() (*os.File, error) {
 // readOld returns the project's file, or link's target, if it is at most limit
 // bytes long. Anything else has no content.
 func (c *Change) readOld(limit int64) ([]byte, error) {
+	if c.before != nil {
+		return c.before(limit)
+	}
 	return content(c.Old, c.view.project, c.Path, limit)
 }
 
 // readNew is readOld for the sandbox's version.
 func (c *Change) readNew(limit int64) ([]byte, error) {
+	if c.after != nil {
+		return c.after(limit)
+	}
 	t, path := c.source()
 	return content(c.New, t, path, limit)
 }

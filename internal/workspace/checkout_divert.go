@@ -110,9 +110,10 @@ func (c *Checkout) diversion() journal.Diversion {
 
 // waitForEarlier keeps what an earlier apply left over out of a checkout that has yet to merge the run's commits.
 func (r *Review) waitForEarlier(journals []*journal.Journal) {
-	for _, j := range journals {
+	for _, j := range sinceGitSettled(journals) {
 		for _, d := range j.Diverted {
-			if len(r.Changes) == 0 {
+			live := j.Checkpoint != 0
+			if len(r.Changes) == 0 && (!live || len(r.Repos) == 0) {
 				return
 			}
 			repo := r.views[d.GitDir.Root].repo(d.GitDir.Path, r)
@@ -120,7 +121,9 @@ func (r *Review) waitForEarlier(journals []*journal.Journal) {
 				continue
 			}
 			repo.findCheckouts()
-			if i := slices.IndexFunc(repo.checkouts, func(c *Checkout) bool { return c.member == d.Worktree }); i >= 0 {
+			i := slices.IndexFunc(repo.checkouts, func(c *Checkout) bool { return c.member == d.Worktree })
+			// What a live run has committed is still compared with its first base, and so is judged afresh.
+			if i >= 0 && (!live || !repo.checkouts[i].moves()) {
 				repo.checkouts[i].waitFor(d)
 			}
 		}

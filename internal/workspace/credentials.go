@@ -62,3 +62,13 @@ func (v *view) misuseOfCredentials(path string, e Edit) string {
 	}
 	return ""
 }
+
+// mayBeWithheld reports whether the sandbox's own file would be hidden from it, or have placeholders, as a file of the project.
+func (c *Change) mayBeWithheld() bool {
+	class := c.view.class(c.Path, c.New.Kind)
+	if class == hide.Unknown {
+		data, _ := c.readNew(credential.MaxSettings) // a larger file is not judged by its content
+		class = credential.ByContent(data)
+	}
+	return class != hide.Ordinary
+}

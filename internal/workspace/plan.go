@@ -41,7 +41,7 @@ func newPlanner(v *view, record *journal.Record) *planner {
 
 func (w *Workspace) plan(r *Review, o ApplyOptions) (journal.Record, Result, error) {
 	record := journal.Record{
-		Started: time.Now().UnixNano(), Groups: map[journal.Place][]string{},
+		Checkpoint: w.frozen, Started: time.Now().UnixNano(), Groups: map[journal.Place][]string{},
 		Refs: map[journal.Place][]journal.RefMove{}, Aside: map[journal.Place]string{}, Bases: map[journal.Place]journal.Base{},
 	}
 	var result Result
@@ -91,6 +91,9 @@ func (w *Workspace) plan(r *Review, o ApplyOptions) (journal.Record, Result, err
 	// A submodule goes before the repository that records it.
 	slices.SortStableFunc(result.Finish, func(a, b Finish) int { return len(b.Dir) - len(a.Dir) })
 	record.OnlyConflicts = result.Applied.Empty()
+	if w.frozen != 0 {
+		planSettling(r, o, done, &record)
+	}
 	return record, result, nil
 }
 

@@ -56,7 +56,7 @@ func (p *planner) planAside(c *Change) error {
 	if c.Partner != nil {
 		p.writeMerged(c, m.ours, m.ourMode)
 	}
-	if c.Partner != nil || c.lacksCommit && c.Base != nil {
+	if c.Partner != nil || (c.lacksCommit || p.record.Checkpoint != 0) && c.Base != nil {
 		p.record.Bases[place] = journal.Base{Mode: unix.S_IFREG | m.baseMode, Content: m.base}
 	}
 	p.record.Aside[place] = c.beside

@@ -142,12 +142,15 @@ func (p *repoPlanner) planDiversion(c *Checkout) {
 	if !c.Reported() {
 		p.result.Conflicts = append(p.result.Conflicts, Notice{Path: c.Name(), Why: c.Stays, Beside: c.Branch})
 	}
-	more, holdsMore := false, map[string]bool{}
+	// A live run may add more, and keeps its bases.
+	live := p.record.Checkpoint != 0
+	more, holdsMore := live, map[string]bool{}
 	for _, file := range slices.Backward(c.ownFiles()) {
-		if p.done[file] = file.onBranch || file.Implied && !holdsMore[file.Path]; p.done[file] || file.Skipped() {
+		if p.done[file] = file.onBranch || file.Implied && !holdsMore[file.Path]; !p.done[file] && !file.Skipped() {
+			more, holdsMore[subpath.Parent(file.Path)] = true, true
+		} else if !live {
 			continue
 		}
-		more, holdsMore[subpath.Parent(file.Path)] = true, true
 		if item, committed := c.runItem(file); committed && !file.isFolder() {
 			if base, ok := p.repo.baseOfItem(item); ok {
 				p.record.Bases[journal.Place{Root: file.view.number, Path: file.Path}] = base

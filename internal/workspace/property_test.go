@@ -65,14 +65,14 @@ type crash struct{}
 // crashAt runs work and ends it, as a kill would, at its nth checkpoint. No
 // code of a journal cleans up in a deferred call.
 func crashAt(w *Workspace, n int, work func()) (crashed bool) {
-	w.checkpoint = func() error {
+	w.betweenWrites = func() error {
 		if n--; n < 0 {
 			panic(crash{})
 		}
 		return nil
 	}
 	defer func() {
-		w.checkpoint = nil
+		w.betweenWrites = nil
 		if r := recover(); r != nil && r != (crash{}) {
 			panic(r)
 		} else {
@@ -119,7 +119,7 @@ func checkCrashes(t *testing.T, f *fixture, w *Workspace, view, exact func() wor
 		exact().Expect(t, "undo after a crash in undo", original)
 
 		left := steps
-		w.checkpoint = func() error {
+		w.betweenWrites = func() error {
 			if left--; left == -1 {
 				return unix.ENOSPC
 			}

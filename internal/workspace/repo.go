@@ -45,6 +45,7 @@ type Repo struct {
 	host, made *gitfile.Store
 	graph      *gitfile.Graph
 	history    *gitfile.History // of the project's refs
+	applied    *gitfile.History // of the run's, when it was last applied
 	commits    map[string]*Commit
 	opened     openFiles
 	// packs has the files of each of made's packs.

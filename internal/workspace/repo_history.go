@@ -136,6 +136,21 @@ func (r *Repo) known(id string) bool {
 	return r.history.Has(id)
 }
 
+// wasApplied reports whether an earlier apply of a live run has brought a commit, which it may have replayed under another id.
+func (r *Repo) wasApplied(id string) bool {
+	if !r.view.appliedLive || r.state == nil {
+		return false
+	}
+	if r.applied == nil {
+		var tips []string
+		for _, ref := range r.Refs {
+			tips = append(tips, ref.was)
+		}
+		r.applied = r.objects().From(tips...)
+	}
+	return r.applied.Has(id)
+}
+
 // describe lists a ref's new commits, and holds it back if one of them carries a file that would be.
 func (r *Repo) describe(ref *Ref) error {
 	if target, symbolic := strings.CutPrefix(ref.New, gitfile.SymbolicPrefix); symbolic && isBranch(ref.Name) {
@@ -155,7 +170,7 @@ func (r *Repo) describe(ref *Ref) error {
 	}
 	for ; len(queue) > 0; queue = queue[1:] {
 		commit, listed := r.commits[queue[0]]
-		if !listed && r.known(queue[0]) {
+		if !listed && (r.known(queue[0]) || r.wasApplied(queue[0])) {
 			continue
 		}
 		info, err := r.graph.Commit(queue[0])

@@ -22,6 +22,8 @@ type Part struct {
 	Repos []*Repo
 	// Notes are things to know about paths that have no change.
 	Notes []Notice
+	// Moved is the refs that differ between two checkpoints.
+	Moved []Notice
 }
 
 // Review is what a run has changed and has yet to apply. It must be closed.
@@ -92,7 +94,7 @@ func (w *Workspace) Finish() (Summary, error) {
 	w.noteReverts(r)
 	summary := r.Summary()
 	// What stays is no worse than before, so long as it has its base.
-	if err := r.dropUnchanged(); err == nil && summary.Empty() {
+	if err := r.dropUnchanged(); err == nil && summary.Empty() && !w.run.HasApplied() {
 		for _, v := range r.views {
 			_ = v.removeBases()
 		}

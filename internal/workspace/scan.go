@@ -37,6 +37,10 @@ type view struct {
 	restarted map[string]bool
 	// reopened has, for each conflict that counts as unapplied again, the file that an earlier apply put beside it.
 	reopened map[string]string
+	// appliedLive says that the run has been applied while it was live. undecided has the
+	// conflicts of those applies whose sandbox's side is still beside them.
+	appliedLive bool
+	undecided   map[string]bool
 	// formatOne says that a change with no base may yet have had one.
 	formatOne bool
 	git       *projectGit
@@ -262,8 +266,13 @@ func (v *view) scanEntry(f folder, name string) error {
 		_, err := v.scanDeleted(c.Path, c.Old, movedIn)
 		return err
 	case c.Old.Kind != tree.None && v.hidden(c.Path, c.Old.Kind):
-		v.refuse(c.Path, "the project's file of this name is hidden")
-		return nil
+		// The run's own file becomes a hidden one by being applied.
+		if !v.appliedLive || !c.asBase() {
+			v.refuse(c.Path, "the project's file of this name is hidden")
+			return nil
+		} else if c.New.Kind != tree.Dir {
+			return nil
+		}
 	case c.New.Kind == tree.Special:
 		if v.wanted(c.Path) {
 			c.Refused = "FIFOs, sockets and devices are not copied"
@@ -298,7 +307,9 @@ func (v *view) scanFile(c *Change, movedIn bool) error {
 		}
 	}
 	if same {
-		v.unchanged = append(v.unchanged, c)
+		if !v.undecided[c.Path] {
+			v.unchanged = append(v.unchanged, c)
+		}
 		return nil
 	}
 	v.addJudged(c, movedIn)

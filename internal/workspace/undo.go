@@ -3,6 +3,7 @@ package workspace
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -33,7 +34,12 @@ type Undone struct {
 // Undo reverses every apply of the run, whose changes are then unapplied again.
 // If the user has since edited an applied path it does nothing and returns an
 // *EditedError, unless keepEdits has it leave just those paths alone.
-func (w *Workspace) Undo(keepEdits bool) (undone Undone, err error) {
+func (w *Workspace) Undo(keepEdits bool) (Undone, error) { return w.undo(math.MaxInt, keepEdits) }
+
+// UndoLast is Undo for the last apply alone.
+func (w *Workspace) UndoLast(keepEdits bool) (Undone, error) { return w.undo(1, keepEdits) }
+
+func (w *Workspace) undo(count int, keepEdits bool) (undone Undone, err error) {
 	journals, err := w.journals()
 	if err != nil {
 		return undone, err
@@ -41,6 +47,7 @@ func (w *Workspace) Undo(keepEdits bool) (undone Undone, err error) {
 	if len(journals) == 0 {
 		return undone, ErrNothingApplied
 	}
+	journals = journals[max(len(journals)-count, 0):]
 	site, closeAll, err := w.site(false)
 	if err != nil {
 		return undone, err
@@ -83,23 +90,23 @@ func (w *Workspace) Undo(keepEdits bool) (undone Undone, err error) {
 	if len(undone.Kept) > 0 && !keepEdits {
 		return Undone{}, &EditedError{undone.Kept}
 	}
-	if !w.settled() {
+	if !w.settled() && !w.run.Info().State.Live() {
 		// On a full disk this waits until the undo has made room.
 		_ = w.run.Update(func(info *store.Info) { info.Changes.State = store.Unapplied })
 	}
 	for _, j := range slices.Backward(journals) {
-		if err := w.undoJournal(j, site, edited); err != nil {
+		// The layer comes first, so that the sandbox is never without its work.
+		if j.Checkpoint != 0 && !w.isDropped() {
+			err = w.withKeeper(Keeper.Unsettle)
+		}
+		if err == nil {
+			err = w.undoJournal(j, site, edited)
+		}
+		if err != nil {
 			return Undone{}, fmt.Errorf("%w; fix the cause, then run `glassroom undo %s` again", err, w.run.ID)
 		}
 	}
-	if w.settled() {
-		return undone, nil
-	}
-	left, err := w.Summary()
-	if err != nil {
-		return undone, err
-	}
-	return undone, w.noteState(left)
+	return undone, errors.Join(w.settlePending(), w.recount())
 }
 
 func (w *Workspace) name(root int, path string) string {
@@ -126,7 +133,9 @@ func (w *Workspace) keeper(j *journal.Journal, site journal.Site, edited map[jou
 		})
 	}
 	return func(step journal.Step) bool {
-		return edited[unitOf(step)] || step.Object && used[unitOf(step)]
+		// A sandbox that has gone on from replayed commits has them only in the project.
+		replayed := j.Checkpoint != 0 && step.Content != nil
+		return edited[unitOf(step)] || step.Object && (replayed || used[unitOf(step)])
 	}
 }
 

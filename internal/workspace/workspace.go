@@ -21,6 +21,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/checkpoint"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/journal"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
@@ -55,10 +56,15 @@ type Root struct{ Path, Upper, Work string }
 // Workspace is the layer of one run. Whoever changes that of a finished run
 // must have locked the run.
 type Workspace struct {
+	// Supervisor, if set, lets a live run be applied, undone and rewound.
+	Supervisor Keeper
+
 	run  *store.Run
 	meta meta
-	// checkpoint, if set, is called between any two writes of an apply or undo.
-	checkpoint func() error
+	// frozen, if set, is the checkpoint whose copy is read in place of the layer.
+	frozen int
+	// betweenWrites, if set, is called between any two writes of an apply or undo.
+	betweenWrites func() error
 	// reopenConflicts has the conflicts whose sandbox's side is still beside them count as unapplied.
 	reopenConflicts bool
 }
@@ -150,9 +156,20 @@ func (w *Workspace) path(name string) string { return filepath.Join(w.run.LayerD
 func (w *Workspace) root(i int) Root {
 	path, dir := w.projectPath(), w.run.LayerDir()
 	if i > 0 {
-		path, dir = string(w.meta.Roots[i].Path), w.path(strconv.Itoa(i))
+		path = string(w.meta.Roots[i].Path)
 	}
-	return Root{path, dir + "/upper", dir + "/work"}
+	if w.frozen != 0 {
+		dir = filepath.Join(w.run.CheckpointDir(), checkpoint.FrozenDir)
+	}
+	return Root{path, rootDir(dir, i) + "/upper", rootDir(dir, i) + "/work"}
+}
+
+// rootDir returns the folder that a root has in that of a layer.
+func rootDir(layer string, i int) string {
+	if i == 0 {
+		return layer
+	}
+	return filepath.Join(layer, strconv.Itoa(i))
 }
 
 // Roots returns the shared folders, the project first.
@@ -193,8 +210,13 @@ func (w *Workspace) finished() error {
 	return nil
 }
 
+// setChanges does nothing to a live run, whose changes are counted when it ends.
 func (w *Workspace) setChanges(changes store.Changes) error {
-	return w.run.Update(func(info *store.Info) { info.Changes = changes })
+	return w.run.Update(func(info *store.Info) {
+		if !info.State.Live() {
+			info.Changes = changes
+		}
+	})
 }
 
 // Discard drops the changes that have not been applied. Those that have can
@@ -219,6 +241,9 @@ func (w *Workspace) Discard() error {
 		if err := errors.Join(store.RemoveTree(root.Upper), store.RemoveTree(root.Work), root.removeBases()); err != nil {
 			return err
 		}
+	}
+	if err := store.RemoveTree(w.run.CheckpointDir()); err != nil {
+		return err
 	}
 	if noted != nil {
 		return w.setChanges(store.Changes{State: store.Discarded})

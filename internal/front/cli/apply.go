@@ -24,7 +24,9 @@ What you changed after the run began is merged, and the run's commits go on top 
 yours. If that conflicts, your version stays, the sandbox's goes beside it or
 to a branch, and the exit status is 1. Files that could run on this machine later,
 and commits that carry them, are applied only with --risky. "glassroom undo"
-reverses an apply.`,
+reverses an apply.
+
+A run that is live goes on, and the next apply brings only what is new.`,
 		ValidArgsFunction: completeRun,
 	}
 	cmd.Flags().BoolVar(&o.Risky, "risky", false, "also apply files that could run on this machine later")

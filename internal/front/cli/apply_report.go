@@ -29,7 +29,11 @@ func printApplied(out io.Writer, run *store.Run, r glassroom.Applied) {
 		if r.Commits > 0 {
 			what = strings.Replace(what, "git changes", patch.Count(r.Commits, "commit"), 1)
 		}
-		fmt.Fprintf(out, "glassroom: applied run %s: %s; `glassroom undo %[1]s` reverses it\n", run.ID, what)
+		last := ""
+		if applies, _ := os.ReadDir(run.UndoDir()); len(applies) > 1 {
+			last = " --last"
+		}
+		fmt.Fprintf(out, "glassroom: applied run %s: %s; `glassroom undo %[1]s%[3]s` reverses it\n", run.ID, what, last)
 	}
 	printNotices(out, "merged", r.Merged, false)
 	printNotices(out, "flagged", r.Flagged, false)
@@ -68,12 +72,16 @@ func printNextSteps(out io.Writer, run *store.Run, r glassroom.Applied) {
 			fmt.Fprintln(out, "If git stops at a conflict, resolve and commit that, and then run the rest.")
 		}
 	}
-	switch {
+	switch live := run.Info().State.Live(); {
+	case len(r.Held) > 0 && live:
+		fmt.Fprintf(out, "Read what is held back with `glassroom diff %s`, then `glassroom apply %[1]s --risky`.\n", run.ID)
 	case len(r.Held) > 0:
 		fmt.Fprintf(out, "Read what is held back with `glassroom diff %s`, "+
 			"then `glassroom apply %[1]s --risky` or `glassroom discard %[1]s`.\n", run.ID)
 	case len(r.Waiting) > 0 && len(r.Finish) == 0:
 		fmt.Fprintf(out, "Apply again when that is done. `glassroom apply %s .` writes these files now.\n", run.ID)
+	case !isEmpty(r.Left) && len(r.Finish) == 0 && live:
+		fmt.Fprintf(out, "Not applied: %s. See `glassroom diff %s`.\n", describeChanges(r.Left), run.ID)
 	case !isEmpty(r.Left) && len(r.Finish) == 0:
 		fmt.Fprintf(out, "Not applied: %s. See `glassroom diff %s`; `glassroom discard %[2]s` drops it.\n", describeChanges(r.Left), run.ID)
 	}

@@ -22,6 +22,8 @@ import (
 type diffOptions struct {
 	stat, all, json, noPager bool
 	colour                   string
+	// from and to are checkpoints, or negative.
+	from, to int
 }
 
 func diffCommand() *cobra.Command {
@@ -43,11 +45,22 @@ later are on lines that start with "#".`,
 	flags.BoolVar(&o.json, "json", false, "describe the changes as JSON")
 	flags.BoolVar(&o.noPager, "no-pager", false, "do not start $PAGER")
 	flags.StringVar(&o.colour, "color", "auto", "`WHEN` to colour: auto, always or never")
+	flags.IntVar(&o.from, "from", 0, "show what the run has changed since checkpoint `N`, applied or not")
+	flags.IntVar(&o.to, "to", 0, "show what it had changed by checkpoint `N`, since --from or since its start")
 	addHereFlag(cmd)
 	identities := addIdentityFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if !slices.Contains([]string{"auto", "always", "never"}, o.colour) {
 			return fmt.Errorf("--color takes auto, always or never, not %q", o.colour)
+		}
+		if o.from < 0 || o.to < 0 {
+			return errors.New("--from and --to take a checkpoint's number; `glassroom checkpoints` lists them")
+		}
+		if !flags.Changed("to") {
+			o.to = -1
+		}
+		if !flags.Changed("to") && !flags.Changed("from") {
+			o.from = -1
 		}
 		run, paths, err := runAndPaths(cmd, args)
 		if err != nil {
@@ -72,8 +85,12 @@ func (o diffOptions) show(cmd *cobra.Command, state glassroom.State, run *store.
 		options.Format = glassroom.DiffStat
 	}
 	out.page = options.Terminal && !o.noPager && !o.json
-	err := state.Diff(out, run.ID, options)
-	if err == nil && !out.written {
+	var err error
+	if o.from >= 0 {
+		if err = state.DiffCheckpoints(out, run.ID, o.from, o.to, options); err == nil && !out.written {
+			cmd.PrintErrln("glassroom: run " + run.ID + " changed nothing in between")
+		}
+	} else if err = state.Diff(out, run.ID, options); err == nil && !out.written {
 		cmd.PrintErrln("glassroom:", nothingLeft(run))
 	}
 	if errors.Is(err, syscall.EPIPE) {

@@ -80,7 +80,7 @@ func Root() *cobra.Command {
 	}
 	section("Run", runCommand(), execCommand(), publishCommand(), killCommand(), resumeCommand())
 	section("Steer a running sandbox", allowCommand(), denyCommand(), raiseCommand())
-	section("Review changes", diffCommand(), applyCommand(), undoCommand(), discardCommand())
+	section("Review changes", diffCommand(), applyCommand(), undoCommand(), discardCommand(), checkpointsCommand(), rewindCommand())
 	section("See and remove runs", lsCommand(), inspectCommand(), logCommand(), whyCommand(), uiCommand(),
 		rmCommand(), pruneCommand(), retentionCommand())
 	section("Answer requests that wait for approval", approvalCommands()...)

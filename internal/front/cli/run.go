@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -53,7 +54,7 @@ run, 127 if it is not found, and 137 if the run is killed.`,
 	flags.SetInterspersed(false)
 	flags.StringVar(&o.name, "name", "", "give the run a `NAME`, for use in place of its id")
 	flags.StringVar(&o.continues, "continue", "",
-		"start from the unapplied changes and the home of the newest run, or with --continue=`RUN` of that one")
+		"start from the unapplied changes and the home of the newest run, or with --continue=`RUN` of that one; RUN@N is its checkpoint N")
 	flags.Lookup("continue").NoOptDefVal = newestRun
 	flags.BoolVar(&o.apply, "apply", false, "apply the changes if the command succeeds")
 	flags.BoolVar(&o.ask, "ask", false, "ask you about each host that no rule names, in place of blocking it")
@@ -87,11 +88,17 @@ func (o *runOptions) run(cmd *cobra.Command, args []string) error {
 		}
 	}
 	if o.continues == newestRun {
-		run, err := chooseRun(cmd, "", overlappingUnapplied, "--continue=RUN")
+		run, err := chooseRun(cmd, "", overlappingToContinue, "--continue=RUN")
 		if err != nil {
 			return fmt.Errorf("--continue: %w", err)
 		}
 		config.Continue = run.ID
+	} else if strings.HasPrefix(o.continues, "@") {
+		run, err := chooseLiveRun(cmd, "")
+		if err != nil {
+			return fmt.Errorf("--continue: %w", err)
+		}
+		config.Continue = run.ID + o.continues
 	}
 	result, err := runAttached(cmd.Context(), config, args, o.quiet)
 	if err != nil {

@@ -50,7 +50,7 @@ func withStore(run func(cmd *cobra.Command, st *store.Store, args []string) erro
 
 // stateOf is the API to the state folder of a run, with a command's --identity files.
 func stateOf(run *store.Run, identityFiles []string) glassroom.State {
-	return glassroom.State{Dir: run.Store().Dir(), IdentityFiles: identityFiles}
+	return glassroom.State{Dir: run.Store().Dir(), IdentityFiles: identityFiles, Via: viaCommand}
 }
 
 // addIdentityFlag adds --identity to a command that reads what a run kept.

@@ -22,18 +22,26 @@ type ambiguity struct {
 	cause string
 	// candidates returns the runs that the user could mean, out of the related ones.
 	candidates func(newest *store.Run, related []*store.Run) []*store.Run
+	// concerns, if set, says whether the command has anything to do with a run. If it has not with
+	// the newest, but with one that is live, that is meant: a session outlasts many short runs.
+	concerns func(*store.Run) bool
 }
 
 var (
-	severalUnapplied = ambiguity{"several runs have unapplied changes", func(_ *store.Run, related []*store.Run) []*store.Run {
-		return keepRuns(related, (*store.Run).HasUnapplied)
+	severalUnapplied = ambiguity{cause: "several runs have unapplied changes", candidates: func(_ *store.Run, all []*store.Run) []*store.Run {
+		return keepRuns(all, (*store.Run).HasUnapplied)
 	}}
-	overlappingUnapplied = ambiguity{"runs that overlapped in time have unapplied changes", overlappingWithChanges}
-	overlappingApplied   = ambiguity{"runs that overlapped in time have been applied", appliedAround}
-	severalLive          = ambiguity{"several runs are running", func(_ *store.Run, related []*store.Run) []*store.Run {
-		return keepRuns(related, func(run *store.Run) bool { return run.Info().State.Live() })
-	}}
+	overlappingUnapplied  = ambiguity{overlapCause, overlappingWithChanges, (*store.Run).HasUnapplied}
+	overlappingToContinue = ambiguity{cause: overlapCause, candidates: overlappingWithChanges}
+	overlappingApplied    = ambiguity{"runs that overlapped in time have been applied", appliedAround, (*store.Run).HasApplied}
+	severalLive           = ambiguity{"several runs are running", func(_ *store.Run, all []*store.Run) []*store.Run {
+		return keepRuns(all, isLive)
+	}, isLive}
 )
+
+const overlapCause = "runs that overlapped in time have unapplied changes"
+
+func isLive(run *store.Run) bool { return run.Info().State.Live() }
 
 func overlappingWithChanges(_ *store.Run, related []*store.Run) []*store.Run {
 	runs := keepRuns(related, (*store.Run).HasUnapplied)
@@ -72,6 +80,11 @@ func chooseRun(cmd *cobra.Command, ref string, a ambiguity, usage string) (*stor
 	if len(related) > 0 && related[0].Info().State.Live() {
 		run = related[0]
 	}
+	if a.concerns != nil && !a.concerns(run) {
+		if live := keepRuns(keepRuns(related, isLive), a.concerns); len(live) > 0 {
+			run = live[0]
+		}
+	}
 	candidates := a.candidates(run, related)
 	if len(candidates) < 2 {
 		return run, nil
@@ -79,18 +92,9 @@ func chooseRun(cmd *cobra.Command, ref string, a ambiguity, usage string) (*stor
 	return nil, errors.New(a.cause + "; name one, as in `" + usage + "`:\n" + listCandidates(candidates))
 }
 
-// chooseLiveRun is chooseRun for a command that is about a live run: the folder's only one, however many have ended since it began.
+// chooseLiveRun is chooseRun for a command that is about the folder's live run, or if it has none, its newest.
 func chooseLiveRun(cmd *cobra.Command, ref string) (*store.Run, error) {
-	var live []*store.Run
-	onlyLive := ambiguity{severalLive.cause, func(newest *store.Run, related []*store.Run) []*store.Run {
-		live = severalLive.candidates(newest, related)
-		return live
-	}}
-	run, err := chooseRun(cmd, ref, onlyLive, cmd.CommandPath()+" RUN")
-	if err == nil && len(live) == 1 {
-		return live[0], nil
-	}
-	return run, err
+	return chooseRun(cmd, ref, severalLive, cmd.CommandPath()+" RUN")
 }
 
 func listCandidates(runs []*store.Run) string {

@@ -98,6 +98,16 @@ func (c *instance) build(spec *wall.Spec, s *setup.Container) (fds []int, err er
 func (c *instance) Pause() error   { return c.jail.Pause() }
 func (c *instance) Unpause() error { return c.jail.Unpause() }
 
+// FlushLayers implements isolation.LayerUser. The sandbox's writes are in the host's kernel already.
+func (c *instance) FlushLayers() error { return nil }
+
+// EditLayers implements isolation.LayerUser.
+func (c *instance) EditLayers(edit func(isolation.Evict) error) error {
+	c.watcher.following.Lock()
+	defer c.watcher.following.Unlock()
+	return errors.Join(edit(c.overlays.Evict), c.overlays.Reload())
+}
+
 func (c *instance) SaveRoot(io.Writer) error {
 	return fmt.Errorf("keeping a container's root: %w", errors.ErrUnsupported)
 }

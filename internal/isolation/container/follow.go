@@ -42,6 +42,8 @@ func followed(shares []wall.Share) seccomp.SyscallRules {
 // follow brings the overlays in step with the host, and reports whether the call may
 // go on. If not, it has been answered.
 func (w *watcher) follow(c *call) (bool, error) {
+	w.following.Lock()
+	defer w.following.Unlock()
 	number := uintptr(c.number)
 	if number == unix.SYS_EXECVE || number == unix.SYS_EXECVEAT {
 		return true, w.overlays.BeforeProgram()

@@ -36,9 +36,11 @@ type watcher struct {
 	// overlays is nil in a nested container, and naming is then empty.
 	overlays *overlay.Set
 	naming   map[uintptr][]syscalls.Named
-	sockets  *socketBroker
-	observe  func(wall.Observation)
-	busy     sync.WaitGroup
+	// following is held to use overlays.
+	following sync.Mutex
+	sockets   *socketBroker
+	observe   func(wall.Observation)
+	busy      sync.WaitGroup
 
 	// Touched only by serve.
 	known     map[thread]identity
@@ -280,7 +282,10 @@ func (w *watcher) exec(c *call, where syscalls.PathArg, argv uint64) error {
 	}
 	if w.overlays != nil {
 		absolute := func(name string) string { return t.absolute(unix.AT_FDCWD, name) }
-		if err := w.overlays.BeforeArguments(o.Args, absolute); err != nil {
+		w.following.Lock()
+		err := w.overlays.BeforeArguments(o.Args, absolute)
+		w.following.Unlock()
+		if err != nil {
 			return err
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/gofer"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
@@ -83,6 +84,18 @@ func (g *instance) order(word byte, timeout time.Duration, files ...*os.File) er
 
 func (g *instance) Pause() error   { return g.order(setup.Pause, 10*time.Second) }
 func (g *instance) Unpause() error { return g.order(setup.Unpause, 10*time.Second) }
+
+// FlushLayers implements isolation.LayerUser.
+func (g *instance) FlushLayers() error { return g.order(setup.FlushFiles, 2*time.Minute) }
+
+// EditLayers implements isolation.LayerUser.
+func (g *instance) EditLayers(edit func(isolation.Evict) error) error {
+	if err := g.order(setup.HoldFiles, 2*time.Minute); err != nil {
+		return err
+	}
+	err := gofer.HoldLayers(g.files, func() error { return edit(nil) })
+	return errors.Join(err, g.order(setup.ReleaseFiles, 2*time.Minute))
+}
 
 // RaiseMemory implements isolation.MemoryRaiser.
 func (g *instance) RaiseMemory(limit int64) error {

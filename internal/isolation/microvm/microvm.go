@@ -15,6 +15,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/gofer"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/bootimage"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/microvm/qemu"
@@ -158,6 +159,14 @@ func (v *instance) explainSilence() error {
 
 func (v *instance) Pause() error   { return v.monitor.Pause() }
 func (v *instance) Unpause() error { return v.monitor.Unpause() }
+
+// FlushLayers implements isolation.LayerUser. A machine caches nothing of a share.
+func (v *instance) FlushLayers() error { return nil }
+
+// EditLayers implements isolation.LayerUser.
+func (v *instance) EditLayers(edit func(isolation.Evict) error) error {
+	return gofer.HoldLayers(v.files, func() error { return edit(nil) })
+}
 
 func (v *instance) SaveRoot(to io.Writer) error {
 	return v.orders.saveRoot(context.Background(), to, v.rootSize)

@@ -109,6 +109,7 @@ type Server struct {
 	procPath string
 	judge    *judge.Judge
 	quotas   map[string]*quota
+	layers   []*share
 	// spareWatches is how many more there may be.
 	spareWatches atomic.Int64
 }
@@ -167,6 +168,9 @@ func (s *Server) newShare(settings Share, folders Folders, refused Refused) (*sh
 	if sh.root, err = sh.openRoot(&source); err != nil {
 		return nil, fmt.Errorf("opening the shared folder: %w", err)
 	}
+	if sh.layered() {
+		s.layers = append(s.layers, sh)
+	}
 	return sh, nil
 }
 
@@ -196,6 +200,8 @@ type share struct {
 	bases        *layer.BaseWriter      // nil until the first is kept
 	repositories map[string]*repository // by the path of the git folder
 	index        servedIndex
+	// reloaded, if set, is called when the host has changed the layer.
+	reloaded func()
 }
 
 // currentRoot is the root, after a look at whether the host has put another in its place.

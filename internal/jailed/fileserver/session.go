@@ -72,6 +72,10 @@ func (s *Server) newSession(socket int, settings Share, folders Folders, refused
 	}
 	c := &session{share: sh, socket: socket, handles: map[uint64]*handle{}}
 	c.lends = c.Mode != WriteThrough && onReadOnlyMount(folders.Source)
+	c.reloaded = func() {
+		c.epoch++
+		c.forget(func(*node) bool { return true })
+	}
 	if err := c.init(s); err != nil {
 		return nil, fmt.Errorf("preparing to watch the shared folder: %w", err)
 	}

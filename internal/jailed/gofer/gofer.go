@@ -67,7 +67,7 @@ func run(jail *jailed.Jail) error {
 	if err := jail.Keep(unix.CAP_DAC_OVERRIDE, unix.CAP_DAC_READ_SEARCH, unix.CAP_FOWNER); err != nil {
 		return err
 	}
-	connections, err := connect(jail, s, folders)
+	ours, connections, err := connect(jail, s, folders)
 	if err != nil {
 		return err
 	}
@@ -77,11 +77,25 @@ func run(jail *jailed.Jail) error {
 	for _, start := range connections {
 		start()
 	}
-	if _, err := jail.Socket().Write([]byte{1}); err != nil {
-		return err
+	return serveOrders(jail, ours)
+}
+
+// serveOrders says that the jail is ready, and then follows the supervisor's orders until that is gone.
+func serveOrders(jail *jailed.Jail, ours *fileserver.Server) error {
+	var release func()
+	for order := make([]byte, 1); ; {
+		if _, err := jail.Socket().Write([]byte{setup.Done}); err != nil {
+			return err
+		}
+		if _, err := jail.Socket().Read(order); err != nil {
+			return err
+		}
+		if order[0] == setup.HoldFiles {
+			release = ours.HoldLayers()
+		} else {
+			release()
+		}
 	}
-	_, err = jail.Socket().Read(make([]byte, 1)) // until the supervisor is gone
-	return err
 }
 
 // build enters the root, and returns the shares, which are attached nowhere.
@@ -134,7 +148,7 @@ var modes = map[wall.ShareMode]fileserver.Mode{
 }
 
 // connect prepares every connection, and returns what starts each.
-func connect(jail *jailed.Jail, s *setup.Files, folders []fileserver.Folders) ([]func(), error) {
+func connect(jail *jailed.Jail, s *setup.Files, folders []fileserver.Folders) (*fileserver.Server, []func(), error) {
 	var starts []func()
 	add := func(client setup.FD, at string, options lisafs.ConnectionOpts, impl lisafs.ConnectionImpl) error {
 		socket, err := unet.NewSocket(jail.FD(client))
@@ -150,7 +164,7 @@ func connect(jail *jailed.Jail, s *setup.Files, folders []fileserver.Folders) ([
 	stock := &fsgofer.Config{DonateMountPointFD: true, RUID: rootfs.UID, EUID: rootfs.UID, RGID: rootfs.GID, EGID: rootfs.GID}
 	for _, view := range s.Views {
 		if err := add(view.Client, view.Path, fsgofer.ConnectionOpts(true), fsgofer.NewConnectionImpl(stock)); err != nil {
-			return nil, fmt.Errorf("serving %s: %w", view.Path, err)
+			return nil, nil, fmt.Errorf("serving %s: %w", view.Path, err)
 		}
 	}
 
@@ -167,7 +181,7 @@ func connect(jail *jailed.Jail, s *setup.Files, folders []fileserver.Folders) ([
 	}
 	hiding, err := judge.New(s.Hiding, roots)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	ours := fileserver.New(fileserver.Config{
 		ProcSelfFD: fsgofer.ProcSelfFD(), MaxWatches: s.MaxWatches, Judge: hiding,
@@ -197,10 +211,10 @@ func connect(jail *jailed.Jail, s *setup.Files, folders []fileserver.Folders) ([
 			err = add(share.Client, "/", options, impl)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("serving %s: %w", share.Source, err)
+			return nil, nil, fmt.Errorf("serving %s: %w", share.Source, err)
 		}
 	}
-	return starts, nil
+	return ours, starts, nil
 }
 
 func describe(s *setup.Files, share *setup.Served) fileserver.Share {

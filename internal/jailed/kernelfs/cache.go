@@ -140,7 +140,7 @@ func (d *dentry) refresh(e *filewire.Entry) {
 		version := in.version.Load()
 		d.touched, d.version = d.touched || version != d.version, version
 	}
-	if !d.traits.Bare && !d.touched && !e.InLayer && !e.Own {
+	if !d.traits.Bare && (d.fs.layerChanged || !d.touched && !e.InLayer && !e.Own) {
 		d.noteHostChange(e)
 	}
 	d.take(e)

@@ -55,6 +55,8 @@ type filesystem struct {
 	later []func(context.Context)
 	// refused is the last name that could not be looked up, and why.
 	refused refusal
+	// layerChanged is set while it is being found out what the host has done to the layer.
+	layerChanged bool
 
 	watches  map[int32]*dentry // by the server's number
 	inodes   map[uint64]*inode // of open files

@@ -28,6 +28,7 @@ type controller struct {
 	client  *urpc.Client // for the start alone
 	loader  *boot.Loader
 	watcher *watcher
+	shares  *shareType
 	// filtered is set once the kernel's own system-call filter is on.
 	filtered atomic.Bool
 }
@@ -152,6 +153,8 @@ func (c *controller) carryOut(order byte, files []*os.File, jail *jailed.Jail, s
 		err = saveRoot(k, tar)
 	case order == setup.Save && s.Spare != 0:
 		err = c.save(k, files)
+	case order == setup.FlushFiles, order == setup.HoldFiles, order == setup.ReleaseFiles:
+		c.shares.carryOut(k.SupervisorContext(), order)
 	case order == setup.RaiseMemory && len(files) == 1:
 		var limit int64
 		if err = binary.Read(files[0], binary.BigEndian, &limit); err == nil {

@@ -102,7 +102,7 @@ func run(jail *jailed.Jail) error {
 	if err := metric.Initialize(); err != nil {
 		return fmt.Errorf("starting gVisor: %w", err)
 	}
-	if err := mountShares(loader, jail, s); err != nil {
+	if controller.shares, err = mountShares(loader, jail, s); err != nil {
 		return fmt.Errorf("starting gVisor: %w", err)
 	}
 	spinLonger()

@@ -21,12 +21,15 @@ type shareType struct {
 	gofer.FilesystemType
 	sockets map[string]int // by mount point
 	room    kernelfs.Room
+	mounted []*vfs.Filesystem
+	// releases end the hold on those.
+	releases []func()
 }
 
-func mountShares(loader *boot.Loader, jail *jailed.Jail, s *setup.Kernel) error {
+func mountShares(loader *boot.Loader, jail *jailed.Jail, s *setup.Kernel) (*shareType, error) {
 	var files unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
-		return err
+		return nil, err
 	}
 	kind := &shareType{sockets: map[string]int{}, room: kernelfs.Room{Memory: min(s.Limits.Memory/8, 256<<20), Descriptors: &atomic.Int64{}}}
 	kind.room.Descriptors.Store(int64(files.Cur / 8))
@@ -36,13 +39,13 @@ func mountShares(loader *boot.Loader, jail *jailed.Jail, s *setup.Kernel) error 
 		}
 	}
 	if len(kind.sockets) == 0 {
-		return nil
+		return kind, nil
 	}
 	k, err := kernelOf(loader)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return replaceFilesystemType(k.VFS(), gofer.Name, kind, false)
+	return kind, replaceFilesystemType(k.VFS(), gofer.Name, kind, false)
 }
 
 func (t *shareType) GetFilesystem(
@@ -50,7 +53,27 @@ func (t *shareType) GetFilesystem(
 ) (*vfs.Filesystem, *vfs.Dentry, error) {
 	bind, _ := options.InternalData.(gofer.InternalFilesystemOptions)
 	if socket, ours := t.sockets[bind.UniqueID.Path]; ours {
-		return kernelfs.Mount(ctx, system, socket, t.room)
+		share, root, err := kernelfs.Mount(ctx, system, socket, t.room)
+		if err == nil {
+			t.mounted = append(t.mounted, share)
+		}
+		return share, root, err
 	}
 	return t.FilesystemType.GetFilesystem(ctx, system, creds, source, options)
+}
+
+// carryOut takes the orders that are about the shares.
+func (t *shareType) carryOut(ctx context.Context, order byte) {
+	for _, release := range t.releases {
+		release()
+	}
+	t.releases = nil
+	for _, share := range t.mounted {
+		switch order {
+		case setup.FlushFiles:
+			_ = kernelfs.Flush(ctx, share) // a page that the quota refuses is reported to the program that wrote it
+		case setup.HoldFiles:
+			t.releases = append(t.releases, kernelfs.Hold(ctx, share))
+		}
+	}
 }

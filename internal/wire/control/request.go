@@ -47,6 +47,12 @@ const (
 	OpDeny
 	// OpRaise raises the limits that Request.Steering has.
 	OpRaise
+	// OpKeep and those below are the methods of a workspace.Keeper.
+	OpKeep
+	OpFreeze
+	OpSettle
+	OpUnsettle
+	OpRewind
 )
 
 // Grace is how long a command has between SIGTERM and SIGKILL at a time limit.
@@ -83,6 +89,8 @@ type Steering struct {
 	// Time and Memory are new limits. Zero leaves one as it is, and a negative one lifts it.
 	Time   time.Duration
 	Memory int64
+	// Checkpoint is the one to rewind to.
+	Checkpoint int
 	// Via says for the record how the user asked.
 	Via string
 }

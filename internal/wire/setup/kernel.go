@@ -58,4 +58,9 @@ const (
 	Save
 	// RaiseMemory comes with a pipe that has the new limit in bytes, as eight in big-endian order.
 	RaiseMemory
+	// FlushFiles, HoldFiles and ReleaseFiles are for a paused kernel, while the host reads and changes
+	// the layers. The file servers' jail takes the last two as well.
+	FlushFiles
+	HoldFiles
+	ReleaseFiles
 )

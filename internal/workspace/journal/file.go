@@ -17,6 +17,8 @@ import (
 type Format struct {
 	Name    string
 	Version int
+	// NoSync does not wait for the disk.
+	NoSync bool
 }
 
 func (f Format) prefix() string { return "glassroom " + f.Name + " " }
@@ -24,12 +26,12 @@ func (f Format) prefix() string { return "glassroom " + f.Name + " " }
 // WriteFile durably replaces a file with a header line and value. It uses gob
 // because JSON cannot represent a file name that is not UTF-8.
 func WriteFile[T any](path string, format Format, value *T) error {
-	err := atomicfile.Options{TempSuffix: ".tmp"}.Fill(path, func(f *os.File) error {
+	err := atomicfile.Options{TempSuffix: ".tmp", NoSync: format.NoSync}.Fill(path, func(f *os.File) error {
 		out := bufio.NewWriter(f)
 		fmt.Fprintf(out, "%s%d\n", format.prefix(), format.Version) // Flush reports a failure
 		return errors.Join(gob.NewEncoder(out).Encode(value), out.Flush())
 	})
-	if err != nil {
+	if err != nil || format.NoSync {
 		return err
 	}
 	return atomicfile.Sync(filepath.Dir(path))

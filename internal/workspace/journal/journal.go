@@ -106,7 +106,7 @@ type Record struct {
 	Started int64 // Unix nanoseconds
 	Token   string
 
-	// The rest came with version 2.
+	// These came with version 2.
 
 	// Refs is the moves of each group that is a repository. Git may store them in other files later.
 	Refs map[Place][]RefMove
@@ -118,6 +118,36 @@ type Record struct {
 	Diverted []Diversion
 	// OnlyConflicts says that no change was applied.
 	OnlyConflicts bool
+
+	// The rest came with version 3.
+
+	// Checkpoint is the one that was applied, if the run was live. The layer goes on changing, so it is
+	// settled afterwards, as Settled and SettledGit say, and later reviews do not go by Left.
+	Checkpoint int
+	Settled    map[Place]Settling
+	SettledGit []SettledGit
+}
+
+// Settling is what becomes of a path of a live run's layer once it is applied.
+type Settling int
+
+// The settlings.
+const (
+	// Copied leaves it as it is. The project has a copy.
+	Copied Settling = iota + 1
+	// Restarted makes what was applied the base of later changes.
+	Restarted
+	// Followed also lets it leave the layer, so that the sandbox sees the project's.
+	Followed
+)
+
+// SettledGit is a repository whose refs and index have been applied.
+type SettledGit struct {
+	// Marker stands for it in Left.
+	Marker Place
+	// Dirs is its git folder, then those of its linked worktrees.
+	Dirs   []string
+	Follow bool
 }
 
 // RefMove is one ref before and after. An empty value is none.
@@ -157,7 +187,7 @@ type Journal struct {
 	dir    string
 }
 
-var format = Format{"journal", 2}
+var format = Format{Name: "journal", Version: 3}
 
 // Begin stores a new journal in the folder dir, after those that are there.
 func Begin(dir string, record Record) (*Journal, error) {

@@ -20,8 +20,8 @@ type Site struct {
 	// Wrote is told the paths that are now as a journal wants them, before the
 	// journal counts as complete.
 	Wrote func([]Place) error
-	// Checkpoint is called between any two writes. Its error stops the work.
-	Checkpoint func() error
+	// BetweenWrites is called between any two writes. Its error stops the work.
+	BetweenWrites func() error
 }
 
 // pass is one run through a journal, in either direction.
@@ -209,7 +209,7 @@ func (p *pass) run() error {
 	if err := p.Wrote(wrote); err != nil {
 		return err
 	}
-	return p.Checkpoint()
+	return p.BetweenWrites()
 }
 
 // errEdited makes a step be skipped.
@@ -250,7 +250,7 @@ func (p *pass) backUp() error {
 		} else if !p.isBefore(i, now) {
 			continue
 		}
-		if err := p.Checkpoint(); err != nil {
+		if err := p.BetweenWrites(); err != nil {
 			return err
 		}
 		// A link keeps the very file, with all that a copy could not carry.

@@ -107,7 +107,7 @@ func (p *pass) clear(i int) error {
 		case !from.is(i, now) || !p.isSaved(i):
 			return errEdited
 		}
-		if err := p.Checkpoint(); err != nil {
+		if err := p.BetweenWrites(); err != nil {
 			return err
 		}
 		err = project.At(step.Path, func(dir int, name string) error { return unix.Unlinkat(dir, name, flags) })
@@ -167,14 +167,14 @@ func (p *pass) fillFolder(i int, now tree.Entry) error {
 	if from.Kind == tree.Dir && !from.is(i, now) || now.Kind != tree.Dir && now.Kind != tree.None {
 		return errEdited
 	}
-	if err := p.Checkpoint(); err != nil {
+	if err := p.BetweenWrites(); err != nil {
 		return err
 	}
 	if now.Kind == tree.None {
 		if err := project.At(step.Path, func(dir int, name string) error { return unix.Mkdirat(dir, name, 0o700) }); err != nil {
 			return err
 		}
-		if err := p.Checkpoint(); err != nil {
+		if err := p.BetweenWrites(); err != nil {
 			return err
 		}
 	}
@@ -209,7 +209,7 @@ func (p *pass) syncIfFew(f *os.File) error {
 func (p *pass) stage(i int, temp string) error {
 	step, project := &p.Steps[i], p.Projects[p.Steps[i].Root]
 	from, to := p.sides(i)
-	if err := p.Checkpoint(); err != nil {
+	if err := p.BetweenWrites(); err != nil {
 		return err
 	}
 	prepare := func(f *os.File) error {
@@ -261,7 +261,7 @@ func writeNew(t *tree.Tree, path string, content []byte, mode uint32, replaces *
 func (p *pass) swapIn(i int, temp string) error {
 	step, project := &p.Steps[i], p.Projects[p.Steps[i].Root]
 	from, to := p.sides(i)
-	if err := p.Checkpoint(); err != nil {
+	if err := p.BetweenWrites(); err != nil {
 		return err
 	}
 	// Copying takes time, so look once more.

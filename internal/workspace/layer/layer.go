@@ -120,6 +120,18 @@ func ReadMarks(fd int) (Marks, error) {
 	return marks, nil
 }
 
+// SetMarks gives an upper folder just these marks. It sets no Redirect.
+func SetMarks(fd int, marks Marks) (err error) {
+	for name, set := range map[string]bool{XattrOpaque: marks.Opaque, XattrImplied: marks.Implied, XattrOwnsGit: marks.OwnsGit} {
+		if set {
+			err = errors.Join(err, unix.Fsetxattr(fd, name, []byte("y"), 0))
+		} else if failed := unix.Fremovexattr(fd, name); !absent(failed) {
+			err = errors.Join(err, failed)
+		}
+	}
+	return err
+}
+
 // SetImplied marks an upper folder as there only to contain entries.
 func SetImplied(fd int) error { return unix.Fsetxattr(fd, XattrImplied, []byte("y"), 0) }
 
@@ -154,8 +166,13 @@ func ReadOrigin(fd int) (Origin, error) {
 	case err != nil:
 		return Origin{}, fmt.Errorf("read %s: %w", XattrOrigin, err)
 	}
-	path, _ := parsePath(buf[:n])
-	return Origin{Copied: true, Path: path}, nil
+	return Origin{Copied: true, Path: OriginPath(buf[:n])}, nil
+}
+
+// OriginPath returns the Origin.Path in the value of an XattrOrigin.
+func OriginPath(value []byte) string {
+	path, _ := parsePath(value)
+	return path
 }
 
 // SetOrigin marks an upper file as a copy of the project's file at path,

@@ -97,6 +97,9 @@ func (p *Printer) notes(part workspace.Part, withFiles bool) {
 	for _, repo := range part.Repos {
 		p.Repo(repo, withFiles)
 	}
+	for _, n := range part.Moved {
+		p.note(cyan, "git: %s: %s", n.Path, n.Why)
+	}
 	for _, fold := range p.Folds(part.Changes) {
 		p.note(cyan, "%s", fold)
 	}

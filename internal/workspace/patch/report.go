@@ -1,6 +1,8 @@
 package patch
 
 import (
+	"slices"
+
 	"github.com/glassroom-sandbox/glassroom/internal/workspace"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/tree"
 )
@@ -78,7 +80,8 @@ func RepoEntryOf(r *workspace.Repo) RepoEntry {
 
 // Report describes some of the changes of a run. summary counts all of them.
 func (s Style) Report(run string, summary workspace.Summary, part workspace.Part) Report {
-	report := Report{Run: run, Summary: summary, Changes: s.Entries(part.Changes), Ignored: s.Folds(part.Changes), Notes: part.Notes}
+	report := Report{Run: run, Summary: summary, Changes: s.Entries(part.Changes), Ignored: s.Folds(part.Changes)}
+	report.Notes = slices.Concat(part.Notes, part.Moved)
 	for _, r := range part.Repos {
 		e := RepoEntryOf(r)
 		e.StagedFiles = filesOf(r.StagedEdits())

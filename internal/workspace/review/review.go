@@ -52,6 +52,11 @@ func NothingLeft(run *store.Run) string {
 	case store.Unapplied:
 		what = "has nothing left to apply"
 	}
+	if run.Info().State.Live() {
+		if what = "has changed nothing so far"; run.HasApplied() {
+			what = "has changed nothing since it was last applied"
+		}
+	}
 	return fmt.Sprintf("run %s %s", run.ID, what)
 }
 
