@@ -13,6 +13,7 @@ func (p *Policy) Clone() *Policy {
 		&c.Syscalls.Deny, &c.Audit.EncryptTo)
 	c.Env = maps.Clone(c.Env)
 	c.Filesystem.Files = maps.Clone(c.Filesystem.Files)
+	c.Filesystem.Setup = Setup{slices.Clone(c.Filesystem.Setup.Files), slices.Clone(c.Filesystem.Setup.Notes)}
 	c.Network.Hosts = maps.Clone(c.Network.Hosts)
 	c.Network.Publish = slices.Clone(c.Network.Publish)
 	c.Network.Forward = slices.Clone(c.Network.Forward)

@@ -109,6 +109,8 @@ type Filesystem struct {
 	// See SecretRef for placeholders within it. A path may start with ~/ for a
 	// file that the home starts with.
 	Files map[string]string `json:"files,omitempty"`
+	// Setup is what the presets of coding agents bring from the caller's home.
+	Setup Setup `json:"-"`
 }
 
 // RootMode says whether the root file system can be written.

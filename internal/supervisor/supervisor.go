@@ -154,6 +154,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.openBroker,
 		s.disableUpdateChecks,
 		s.planEnvironment,
+		s.bringSetup,
 		s.planHiding,
 		s.planGit,
 		s.openGateway,

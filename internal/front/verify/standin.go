@@ -21,7 +21,7 @@ const spareHost = "spare.glassroom-verify.test"
 // and secret gives the value of a secret.
 func (d *deriver) standIn(at, secret func(string) string) *policy.Policy {
 	p := d.policy.Clone()
-	p.Image = d.image
+	p.Image, p.Filesystem.Setup = d.image, policy.Setup{}
 	p.Filesystem.Read = append(p.Filesystem.Read, shelf)
 	for _, list := range [][]string{p.Filesystem.Read, p.Filesystem.Write} {
 		for i := range list {
