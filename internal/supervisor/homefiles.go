@@ -6,9 +6,14 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"slices"
+	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/supervisor/homesetup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // runFiles is where, inside, the home's files that contain placeholders really are.
@@ -37,6 +42,39 @@ func (s *Sandbox) startHome(name, text string) error {
 	})
 }
 
+// bringSetup gives the sandbox the caller's own set-up for an agent.
+func (s *Sandbox) bringSetup() error {
+	setup, plan := s.policy.Filesystem.Setup, &s.spec.Root
+	if len(setup.Files)+len(setup.Notes) == 0 {
+		return nil
+	}
+	if s.keepsOwnHome() || !s.spec.Shares[s.shareAt(plan.Home)].Private {
+		return errors.New("an agent's set-up needs a home of the sandbox's own; name one with --home")
+	}
+	home := homesetup.Home{Dir: s.spec.Shares[s.shareAt(plan.Home)].Source, Inside: plan.Home}
+	for _, bind := range slices.Concat(plan.Binds, s.sharedBinds()) {
+		if name, ok := strings.CutPrefix(bind.Target, plan.Home+"/"); ok {
+			home.Covered = append(home.Covered, name)
+		}
+	}
+	for _, file := range setup.Files {
+		if path.IsAbs(file.Path) {
+			text := strings.ReplaceAll(s.withPlaceholders(file.Content), policy.HomeRef, plan.Home)
+			plan.Files = append(plan.Files, rootfs.File{Path: file.Path, Data: []byte(text)})
+		}
+	}
+	notes, err := home.Restore(s.alive, setup)
+	for _, note := range notes {
+		s.notice(plain.Line(s.scrub(note)))
+	}
+	if err != nil {
+		return fmt.Errorf("copying your set-up to the sandbox's home: %w; %s", err, brokenHome)
+	}
+	return nil
+}
+
+const brokenHome = "see `glassroom ls --homes`, and remove the home if a run has broken it"
+
 // writeInHome replaces a file of the home folder, which the workload then owns.
 func (s *Sandbox) writeInHome(name, text string) error {
 	return s.inHome(name, text, func(home *os.Root) error {
@@ -64,8 +102,7 @@ func (s *Sandbox) inHome(name, text string, write func(home *os.Root) error) err
 		err = write(home)
 	}
 	if err != nil {
-		return fmt.Errorf("making ~/%s in the sandbox's home: %w; see `glassroom ls --homes`, and remove the home if a run has broken it",
-			name, err)
+		return fmt.Errorf("making ~/%s in the sandbox's home: %w; %s", name, err, brokenHome)
 	}
 	return nil
 }

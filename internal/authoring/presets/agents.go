@@ -15,6 +15,12 @@ const claudeState = `{"hasCompletedOnboarding": true, "customApiKeyResponses": {
 
 func claude(b *builder) error {
 	b.keepHome()
+	own, shell := b.readClaudeSetup(), b.Env
+	b.Env = slices.Concat(shell, own.variables())
+	defer func() {
+		b.Env = shell
+		own.bringAll() // last, since it leaves out the variables that the preset sets
+	}()
 	b.setenv("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
 	b.setenv("DISABLE_AUTOUPDATER", "1")
 	b.setenv("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1")
@@ -33,22 +39,7 @@ func claude(b *builder) error {
 		b.file("/etc/claude-code/managed-settings.d/glassroom.json", `{"skipWebFetchPreflight": true}`+"\n")
 	}
 	b.narrow(e, anthropicAPI.posts, append(reads, anthropicAPI.reads...))
-
-	// In Claude Code's own order of preference.
-	const loginVariable = "CLAUDE_CODE_OAUTH_TOKEN"
-	variables := []string{"ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY", loginVariable}
-	if slices.ContainsFunc(variables, b.sets) {
-		return nil
-	}
-	for _, name := range variables {
-		if b.getenv(name) != "" {
-			b.secret(name, e.bind("env:"+name))
-			return nil
-		}
-	}
-	login := e.bind("login:claude")
-	login.Optional = true
-	b.secret(loginVariable, login)
+	own.bindKey(e)
 	return nil
 }
 

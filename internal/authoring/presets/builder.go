@@ -24,6 +24,8 @@ type builder struct {
 	policy *policy.Policy
 	// own counts the allow rules that the policy had before any preset.
 	own int
+	// ownFiles and ownVariables name what the policy made and set before any preset.
+	ownFiles, ownVariables []string
 	// preset is the name of the one being applied.
 	preset string
 	tokens int
@@ -86,6 +88,8 @@ type endpoint struct {
 	rule policy.HostRule
 	// moved is set when the host's name inside is not the caller's.
 	moved bool
+	// unbound is set when the gateway does not read its traffic, so that no placeholder works.
+	unbound bool
 	// aliases are other hosts, with their ports, that take the same login.
 	aliases []string
 }
@@ -192,10 +196,14 @@ func (b *builder) token(e endpoint, value string) string {
 		}
 	}
 	b.tokens++
-	name := fmt.Sprintf("GLASSROOM_%s_TOKEN_%d", strings.ToUpper(b.preset), b.tokens)
+	name := fmt.Sprintf("%s_TOKEN_%d", b.secretPrefix(), b.tokens)
 	secret.Hosts = append(secret.Hosts, e.aliases...)
 	b.secret(name, secret)
 	return policy.SecretRef(name)
+}
+
+func (b *builder) secretPrefix() string {
+	return "GLASSROOM_" + strings.ToUpper(strings.ReplaceAll(b.preset, "-", "_"))
 }
 
 // address is the endpoint's URL for a tool inside, with a placeholder for any

@@ -48,6 +48,13 @@ func (c Caller) configHome() string {
 	return filepath.Join(c.Home, ".config")
 }
 
+func (c Caller) dataHome() string {
+	if dir := c.getenv("XDG_DATA_HOME"); filepath.IsAbs(dir) {
+		return dir
+	}
+	return filepath.Join(c.Home, ".local/share")
+}
+
 // outside resolves a path that exists and that the project cannot have written.
 // For any other it returns "".
 func (c Caller) outside(path string) string {

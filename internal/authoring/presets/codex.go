@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"path/filepath"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
@@ -55,7 +54,7 @@ type codexTokens struct {
 
 func codex(b *builder) error {
 	b.keepHome()
-	dir := cmp.Or(b.getenv("CODEX_HOME"), filepath.Join(b.Home, ".codex"))
+	dir := b.codexDir()
 	var host codexAuth
 	_ = json.Unmarshal([]byte(b.read(dir, "auth.json")), &host) // what cannot be read is no login
 	var options codexOptions
@@ -77,7 +76,7 @@ func codex(b *builder) error {
 	if err != nil {
 		return err
 	}
-	b.file("/etc/codex/config.toml", fmt.Sprintf(codexConfig, settings))
+	b.bringCodexSetup(fmt.Sprintf(codexConfig, settings))
 	if auth != (codexAuth{}) {
 		text, _ := json.Marshal(auth) // strings always marshal
 		b.file("~/.codex/auth.json", string(text))

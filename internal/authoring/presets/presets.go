@@ -6,6 +6,7 @@ package presets
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/spelling"
@@ -36,8 +37,9 @@ func All() []Preset {
 		{"anthropic", "the Anthropic API, with your key", nil, anthropicAPI.apply},
 		{"openai", "the OpenAI API, with your key", nil, openaiAPI.apply},
 		{"gemini", "the Gemini API, with your key", nil, geminiAPI.apply},
-		{"claude", "Claude Code, with your key or login, and a home kept for this project", nil, claude},
-		{"codex", "Codex, with your key or login, and a home kept for this project", nil, codex},
+		{"claude", "Claude Code, with your key or login, your set-up, and a home kept for this project", nil, claude},
+		{"codex", "Codex, with your key or login, your set-up, and a home kept for this project", nil, codex},
+		{"gemini-cli", "Gemini CLI, with your key, your set-up, and a home kept for this project", nil, geminiCLI},
 	}
 }
 
@@ -65,7 +67,8 @@ func Find(name string) (Preset, error) {
 // that the policy already has is kept, as if presets had been merged first.
 // Their rules go last, so that a rule's index is its place in the user's file.
 func Apply(ctx context.Context, p *policy.Policy, caller Caller) error {
-	b := &builder{ctx: ctx, Caller: caller, policy: p, own: len(p.Network.Allow)}
+	b := &builder{ctx: ctx, Caller: caller, policy: p, own: len(p.Network.Allow), ownFiles: slices.Collect(maps.Keys(p.Filesystem.Files))}
+	b.ownVariables = slices.AppendSeq(slices.Collect(maps.Keys(p.Env)), maps.Keys(p.Secrets))
 	for i, name := range p.Use {
 		preset, err := Find(name)
 		if err != nil {
