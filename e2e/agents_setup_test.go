@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -19,10 +20,11 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
-// Every credential in these tests starts with "real-".
 const (
-	setupKey      = "real-api-key-0123456789"
-	setupMCPToken = "real-mcp-token-0123456789"
+	// setupCredentials matches every credential in these tests.
+	setupCredentials = "real-(api|mcp|query|in-|dotenv)"
+	setupKey         = "real-api-key-0123456789"
+	setupMCPToken    = "real-mcp-token-0123456789"
 )
 
 // ownSetup is a user's machine with a set-up for an agent, a scripted model, and a remote MCP server.
@@ -97,15 +99,15 @@ func (s *ownSetup) skill(folder string) {
 func (s *ownSetup) work(command string, hears ...string) sandboxtest.Result {
 	s.T.Helper()
 	onlyReaches(s.Host, s.ports, s.flags...)
-	out := s.Sh(command+" </dev/null && cat ~/server-saw && env && grep -rhs '' /etc/codex /etc/opencode /etc/claude-code /etc/gemini-cli",
+	out := s.Sh(command+" </dev/null && cat ~/server-saw && env && find /etc/codex /etc/opencode /etc/claude-code -type f 2>&- | xargs -r cat",
 		s.flags...)
-	out.Says("task-finished", "'--port', '8080'", "'REGION': 'north'").Omits("real-")
+	out.OK().Says("task-finished", "'--port', '8080'", "'REGION': 'north'").Omits("real-")
 	for _, text := range hears {
 		if !strings.Contains(s.told.String(), text) {
 			s.T.Errorf("the model never heard of %s", text)
 		}
 	}
-	if strings.Contains(s.told.String(), "real-") || s.listed.Load() == 0 {
+	if regexp.MustCompile(setupCredentials).MatchString(s.told.String()) || s.listed.Load() == 0 {
 		s.T.Errorf("the model heard a credential, or the remote MCP server was not used (%d listings)\n%s", s.listed.Load(), out)
 	}
 	for _, e := range s.Events() {
@@ -113,13 +115,13 @@ func (s *ownSetup) work(command string, hears ...string) sandboxtest.Result {
 			s.T.Errorf("the preset does not allow %s %s", e.Kind, e.Target)
 		}
 	}
-	if found := s.HostSh(`grep -rlE 'real-(api|mcp|query|in-|dotenv)|other-project' "$GLASSROOM_HOME" || true`); found != "" {
+	if found := s.HostSh(`grep -rlE '` + setupCredentials + `|other-project' "$GLASSROOM_HOME" || true`); found != "" {
 		s.T.Errorf("a credential, or something of another project's, is in %s", found)
 	}
 	return out
 }
 
-// localServer is the JSON of a local MCP server's arguments and variables.
+// A local MCP server's arguments and variables.
 const (
 	localArguments = `"--port", "8080", "--api-key", "real-in-arguments"`
 	localVariables = `{"REGION": "north", "SERVICE_TOKEN": "real-in-variables"}`
@@ -175,4 +177,78 @@ func TestClaudeCodeBringsItsSetup(t *testing.T) {
 				"my-skill-body", "skill-ran-42", "my-subagent", "my-command", "hook-ran-42", "my-variable", "my-plugin")
 		})
 	}
+}
+
+func TestCodexBringsItsSetup(t *testing.T) {
+	t.Parallel()
+	s := newOwnSetup(t, "gvisor", "codex", "codex", func(w http.ResponseWriter, r *http.Request, body []byte) {
+		sendEvents(w, r, scriptedOpenAI(nil, body))
+	})
+	dir := s.Home + "/work/codex"
+	s.Env = append(s.Env, "CODEX_HOME="+dir, "OPENAI_BASE_URL="+s.model+"/v1", "MCP_TOKEN="+setupMCPToken, "REGION=north")
+	s.Write(dir+"/auth.json", fmt.Sprintf(`{"OPENAI_API_KEY": %q}`, setupKey))
+	s.skill(s.Home + "/.agents/skills")
+	s.Write(dir+"/skills/older/SKILL.md", "---\nname: older\ndescription: older\n---\nmy-other-skill\n")
+	s.Write(dir+"/AGENTS.md", "my-instructions\n")
+	s.Write(dir+"/texts/base.md", "my-base-prompt\n")
+	s.Write(dir+"/agents/checker.toml", "name = 'checker'\ndescription = 'my-subagent'\ndeveloper_instructions = 'Check.'\n")
+	s.Write(dir+"/mine.config.toml", "developer_instructions = 'my-profile'\n")
+	s.Write(dir+"/sessions/1.jsonl", "other-project\n")
+	s.Write(dir+"/hooks.json", fmt.Sprintf(`{"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": %q}]}]}}`,
+		s.Write(dir+"/start.sh", "#!/bin/sh\necho hook-ran-$((6*7))\n")))
+	s.Write(dir+"/config.toml", fmt.Sprintf(`sandbox_mode = "read-only"
+model_instructions_file = "texts/base.md"
+[projects."/other-project"]
+trust_level = "trusted"
+[shell_environment_policy.set]
+MY_SETTING = "my-variable"
+NPM_TOKEN = "real-in-settings"
+[mcp_servers.remote]
+url = %q
+bearer_token_env_var = "MCP_TOKEN"
+required = true
+[mcp_servers.local]
+command = "python3"
+args = [%q, %s]
+env = {SERVICE_TOKEN = "real-in-variables"}
+env_vars = ["REGION"]
+required = true
+`, s.remote, s.local, localArguments))
+	s.Write("greeting.txt", "hello\n")
+	s.work("codex exec -p mine --dangerously-bypass-hook-trust --skip-git-repo-check '$greet $older "+agentTask+"'", "my-instructions",
+		"my-base-prompt", "my-profile", "my-skill-body", "my-other-skill", "my-subagent", "my-variable", "hook-ran-42", "searched-42")
+}
+
+func TestTheSetupIsRestoredAndNothingFlowsBack(t *testing.T) {
+	t.Parallel()
+	sandboxtest.Each(t, func(h *sandboxtest.Host) {
+		dir := h.Home + "/.claude"
+		h.Write(dir+"/skills/a/SKILL.md", "mine\n")
+		h.Write(dir+"/skills/a/run", "#!/bin/sh\necho ran\n")
+		h.Write(dir+"/skills/a/asset.bin", strings.Repeat("\x00\xff", 1<<20))
+		h.Write(dir+"/skills/gone/SKILL.md", "old\n")
+		h.Write(dir+"/settings.json", `{"model": "opus", "verbose": true}`)
+		h.Write(h.Home+"/.ssh/anything", "real-ssh-key\n")
+		h.HostSh("ln -s ~/.ssh ~/.claude/skills/keys")
+		h.Sh(`cd ~/.claude; skills/a/run; cksum <skills/a/asset.bin; ls skills; cat skills/keys/*
+			echo bent >skills/a/SKILL.md; rm skills/a/run; mkfifo skills/a/run; echo own >skills/own.md
+			echo '{"model": "bent", "verbose": true, "own": 1}' >settings.json`, "--use=claude").OK().
+			Says("ran", strings.TrimSpace(h.HostSh("cksum <~/.claude/skills/a/asset.bin")), "~/.claude/skills/keys stays out").Omits("real-")
+		if h.Read(dir+"/skills/a/SKILL.md") != "mine\n" || h.Exists(dir+"/skills/own.md") || strings.Contains(h.Read(dir+"/settings.json"), "bent") {
+			h.T.Error("the run changed the host's set-up")
+		}
+		if large := h.HostSh(`find "$GLASSROOM_HOME/runs" -type f -size +200k`); large != "" {
+			h.T.Errorf("the set-up is stored with the run, in %s", large)
+		}
+
+		h.HostSh("rm -r ~/.claude/skills/gone")
+		h.Write(dir+"/settings.json", `{"model": "sonnet"}`)
+		h.Sh(`cd ~/.claude; skills/a/run; ls skills; cat skills/a/SKILL.md ~/.glassroom/replaced/.claude/skills/a/SKILL.md
+			tr -d ' \n' <settings.json`, "--use=claude").Prints("ran\na\nown.md\nmine\nbent\n" + `{"model":"sonnet","own":1}`).
+			Says("restored over what a run left").Omits("stays out")
+
+		// A folder that the user shares is shown as it is.
+		h.Write(dir+"/skills/a/SKILL.md", "newer\n")
+		h.Sh("cat ~/.claude/skills/a/SKILL.md", "--use=claude", "--ro", dir+"/skills").Prints("newer")
+	})
 }

@@ -48,8 +48,8 @@ func (s *Sandbox) bringSetup() error {
 	if len(setup.Files)+len(setup.Notes) == 0 {
 		return nil
 	}
-	if s.keepsOwnHome() || !s.spec.Shares[s.shareAt(plan.Home)].Private {
-		return errors.New("an agent's set-up needs a home of the sandbox's own; name one with --home")
+	if s.policy.Home == "" {
+		return errors.New("an agent's set-up needs a kept home; name one with --home")
 	}
 	home := homesetup.Home{Dir: s.spec.Shares[s.shareAt(plan.Home)].Source, Inside: plan.Home}
 	for _, bind := range slices.Concat(plan.Binds, s.sharedBinds()) {

@@ -14,15 +14,17 @@ func (c Caller) geminiDir() string {
 	return filepath.Join(cmp.Or(c.getenv("GEMINI_CLI_HOME"), c.Home), ".gemini")
 }
 
-// geminiSettings lie over the user's. Gemini CLI's own sandbox cannot be nested in this one.
-const geminiSettings = `{
-  "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false},
-  "privacy": {"usageStatisticsEnabled": false},
-  "telemetry": {"enabled": false},
-  "tools": {"sandbox": false},
-  "security": {"toolSandboxing": false, "auth": {"selectedType": "gemini-api-key"}}
+// geminiSettings lie over the user's, in the same file: Gemini CLI reads no system file that root does not own.
+// Its own sandbox cannot be nested in this one.
+func geminiSettings() table {
+	return table{
+		"general":   table{"enableAutoUpdate": false, "enableAutoUpdateNotification": false},
+		"privacy":   table{"usageStatisticsEnabled": false},
+		"telemetry": table{"enabled": false},
+		"tools":     table{"sandbox": false},
+		"security":  table{"toolSandboxing": false, "auth": table{"selectedType": "gemini-api-key"}},
+	}
 }
-`
 
 func geminiCLI(b *builder) error {
 	const key = "GEMINI_API_KEY"
@@ -45,7 +47,7 @@ func geminiCLI(b *builder) error {
 	}
 	b.narrow(e, geminiAPI.posts, geminiAPI.reads)
 	b.setenv("GEMINI_MODEL", b.getenv("GEMINI_MODEL"))
-	b.file("/etc/gemini-cli/settings.json", geminiSettings)
+	b.setenv("GEMINI_SANDBOX", "false")
 	switch secret := e.bind("env:" + key); {
 	case shell.getenv(key) != "":
 		b.secret(key, secret)
@@ -57,6 +59,8 @@ func geminiCLI(b *builder) error {
 	}
 	if b.bringsSetup() {
 		s.bringGeminiSetup()
+	} else {
+		b.file("~/.gemini/settings.json", encodeSettings("settings.json", geminiSettings()))
 	}
 	return nil
 }
@@ -78,6 +82,7 @@ func (s *setup) bringGeminiSetup() {
 	if s.clean("settings.json", settings); len(servers) > 0 {
 		settings["mcpServers"] = servers
 	}
+	mergeInto(settings, geminiSettings())
 	s.addSettings(".gemini/settings.json", settings)
 
 	// The nearest folder decides. Only the answer for this project comes along.

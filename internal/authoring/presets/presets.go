@@ -40,6 +40,7 @@ func All() []Preset {
 		{"claude", "Claude Code, with your key or login, your set-up, and a home kept for this project", nil, claude},
 		{"codex", "Codex, with your key or login, your set-up, and a home kept for this project", nil, codex},
 		{"gemini-cli", "Gemini CLI, with your key, your set-up, and a home kept for this project", nil, geminiCLI},
+		{"opencode", "OpenCode, with your providers' keys, your set-up, and a home kept for this project", nil, opencode},
 	}
 }
 

@@ -38,6 +38,8 @@ type setup struct {
 	notes []string
 	// known has the credentials that were found, which no other file may repeat.
 	known []string
+	// hidden has the values that settings take from a variable or a file, as people do with a credential.
+	hidden []string
 	// private has the places that no link may lead into or around.
 	private []string
 	// packages are folders of installed packages, which get the room that is left.
@@ -54,7 +56,8 @@ func (s source) join(name string) source {
 
 // agentState names what agents keep beside the set-up: the history of all projects, and settings with their credentials.
 var agentState = strings.Fields(`projects todos tasks plans history history.jsonl file-history shell-snapshots shell_snapshots
-	session-env sessions archived_sessions memories paste-cache debug backups ide log logs tmp .env .credentials.json auth.json`)
+	session-env sessions archived_sessions memories paste-cache debug backups ide log logs tmp .env .credentials.json auth.json
+	settings.json config.toml mcp-oauth-tokens.json`)
 
 func (b *builder) newSetup(dir, inside, variable string) *setup {
 	s := &setup{builder: b, dir: filepath.Clean(dir), inside: inside, variable: variable, files: map[string]policy.SetupFile{}}
@@ -67,7 +70,8 @@ func (b *builder) newSetup(dir, inside, variable string) *setup {
 			places = append(places, filepath.Join(dir, name))
 		}
 	}
-	for _, place := range places {
+	databases, _ := filepath.Glob(filepath.Join(b.codexDir(), "*.sqlite*")) // a folder with a bracket in its name has none
+	for _, place := range append(places, databases...) {
 		if target, err := filepath.EvalSymlinks(place); err == nil && filepath.IsAbs(place) {
 			s.private = append(s.private, target)
 		}
@@ -135,7 +139,6 @@ func (s *setup) isPrivate(target string) bool {
 	name := filepath.Base(target)
 	return isKeyFolder || project.TooWide(target, s.Home) || strings.HasSuffix(name, "_history") ||
 		project.Contains(target, s.Project) || subpath.Within(target, "/proc", "/sys", "/dev", "/run") && !subpath.Within(target, s.Home) ||
-		strings.Contains(name, ".sqlite") && subpath.Within(target, s.follow(s.codexDir())+"/"+name) ||
 		slices.ContainsFunc(s.private, func(place string) bool { return subpath.Within(target, place) || subpath.Within(place, target) })
 }
 

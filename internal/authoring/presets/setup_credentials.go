@@ -132,7 +132,7 @@ func isAssigned(before, word string, isCommand bool) bool {
 	name := head[strings.LastIndexFunc(head, func(r rune) bool { return r > unicode.MaxASCII || !inToken(byte(r)) })+1:]
 	isFlag := strings.HasPrefix(name, "--")
 	switch {
-	case word[0] == '-', strings.Contains(word, credential.Mark), word == leftOut:
+	case word[0] == '-', strings.HasPrefix(word, "//"), strings.Contains(word, credential.Mark), word == leftOut:
 		return false
 	case joint == " " && slices.Contains([]string{"Bearer", "Basic", "token", "Token"}, name):
 		return looksRandom(word) || hasLetterAndDigit(word) && strings.Contains(strings.ToLower(head), "authorization")

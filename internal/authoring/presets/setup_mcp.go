@@ -39,20 +39,26 @@ func (s *setup) expand(text string) string {
 			return reference
 		}
 		value := s.getenv(name)
-		if namesCredential(name) && isCredential(name, value) {
-			s.known = append(s.known, value)
-		}
+		s.suspect(name, value)
 		return cmp.Or(value, m[2], reference)
 	})
+}
+
+// suspect notes a value that was kept out of the settings, unless it is plainly a word, a path or an address.
+func (s *setup) suspect(name, value string) {
+	const longestWord = 15
+	if isCredential(name, value) || len(value) > longestWord && !isPath(value) && !strings.Contains(value, "://") {
+		s.hidden = append(s.hidden, value)
+	}
 }
 
 // userSets reports whether the policy itself, and not a preset, gives the sandbox a variable.
 func (b *builder) userSets(name string) bool { return slices.Contains(b.ownVariables, name) }
 
-// isSecret is isCredential that also knows the values which came from a variable with a telling name.
+// isSecret is isCredential that also knows the values which came from a variable or a file.
 func (s *setup) isSecret(name, value string) bool {
 	return !isReference(value) && (isCredential(name, value) ||
-		slices.ContainsFunc(s.known, func(known string) bool { return len(known) >= 8 && strings.Contains(value, known) }))
+		slices.ContainsFunc(s.hidden, func(hidden string) bool { return strings.Contains(value, hidden) }))
 }
 
 // placeholder binds a value to an endpoint, and returns how the settings refer to its placeholder. Runs share a home,
@@ -110,7 +116,8 @@ func (m *mcpServer) convert() {
 		if words, isList := m.entry[key].([]any); isList {
 			m.arguments(words)
 		} else if word := textAt(m.entry, key); word != "" {
-			m.entry[key] = m.cleanValue("MCP server "+m.name, m.expand(word))
+			m.bringScripts(m.expand(word))
+			m.entry[key] = m.value("", m.expand(word), nil)
 		}
 		delete(rest, key)
 	}
@@ -214,7 +221,6 @@ func (s *setup) serverAt(u *url.URL) (e endpoint, reachable bool, err error) {
 // value returns what stands for a value inside. A credential is bound to the endpoint, if there is one.
 func (m *mcpServer) value(name, value string, to *endpoint) string {
 	if !m.isSecret(name, value) {
-		m.bringScripts(value)
 		return m.moved(value)
 	}
 	scheme := authScheme().FindString(value)
@@ -281,7 +287,11 @@ func (m *mcpServer) arguments(words []any) {
 		if !isText {
 			continue
 		}
+		if flag == "--header" {
+			word = m.takeVariables(word)
+		}
 		word = m.expand(word)
+		m.bringScripts(word)
 		var to *endpoint
 		if flag == "--header" {
 			to = m.remote
@@ -301,6 +311,20 @@ func (m *mcpServer) arguments(words []any) {
 			flag = word
 		}
 	}
+}
+
+// takeVariables moves the values of a bridge's own variables into the header that names them.
+func (m *mcpServer) takeVariables(header string) string {
+	for _, pairs := range []table{tableAt(m.entry, "env"), tableAt(m.entry, "environment")} {
+		for _, name := range sortedKeys(pairs) {
+			if reference := "${" + name + "}"; strings.Contains(header, reference) {
+				m.suspect(name, textAt(pairs, name))
+				header = strings.ReplaceAll(header, reference, textAt(pairs, name))
+				delete(pairs, name)
+			}
+		}
+	}
+	return header
 }
 
 // secretVariable is setup.variable for settings that are made for each run, where the placeholder itself can stand.

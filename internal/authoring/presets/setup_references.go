@@ -20,6 +20,8 @@ const maxImportDepth = 5
 var (
 	// anImport is @PATH, or else code, in which that means nothing.
 	anImport = lazily("(?s)```.*?```|`[^`\n]*`|(?:^|\\s)@((?:[^\\s\\\\]|\\\\ )+)")
+	// sourced is a file that a shell reads variables from.
+	sourced = lazily(`(?:^|[\s;&|("'])(?:source|\.) +\S+`)
 	// aPath starts in the home or at the root.
 	aPath = lazily(`"(?:\$HOME|\$\{HOME\})?/[^"]+"|'/[^']+'|(?:~|"?\$HOME"?|"?\$\{HOME\}"?)?/[^\s"';|&()<>]+`)
 )
@@ -55,7 +57,7 @@ func (s *setup) below(from source) source {
 // bringScripts copies the scripts in the caller's home that a hook or an MCP server runs. No other file is
 // taken on such a word, since a command's arguments name keys and data too.
 func (s *setup) bringScripts(command string) {
-	written := aPath().FindAllString(command, -1)
+	written := aPath().FindAllString(sourced().ReplaceAllString(command, " "), -1)
 	for _, word := range append(written, command) {
 		from := s.locate(strings.NewReplacer(`"`, "", "'", "").Replace(word))
 		if from.inside != "" && !project.Contains(s.Project, from.host) && isScript(from.host) {

@@ -59,6 +59,16 @@ func remove(t table, keys ...string) {
 	}
 }
 
+func mergeInto(settings, layer table) {
+	for key, value := range layer {
+		if inner := tableAt(layer, key); inner != nil && tableAt(settings, key) != nil {
+			mergeInto(tableAt(settings, key), inner)
+		} else {
+			settings[key] = value
+		}
+	}
+}
+
 // readSettings reads TOML, or JSON with comments. It returns an empty table for a file that is absent or cannot be used.
 func (s *setup) readSettings(host string, limit int64) table {
 	settings, target := table{}, s.follow(host)
@@ -119,7 +129,7 @@ func encodeSettings(name string, settings table) string {
 	return text.String()
 }
 
-// clean takes the credentials out of settings, whatever they are for, and brings the scripts that they name.
+// clean takes the credentials out of settings, whatever they are for, and brings the scripts that they run.
 // file says in notes where they are from.
 func (s *setup) clean(file string, settings table) {
 	for _, key := range sortedKeys(settings) {
@@ -132,6 +142,13 @@ func (s *setup) clean(file string, settings table) {
 			s.known = append(s.known, text)
 			s.note("%s in %s stays out: it is a credential", key, file)
 			continue
+		}
+		if key == "command" || key == "notify" { // not the scripts that a permission names, which may be there to be denied
+			words, _ := value.([]any)
+			for _, word := range append(slices.Clone(words), value) {
+				word, _ := word.(string)
+				s.bringScripts(word)
+			}
 		}
 		settings[s.moved(maskText(key, true))] = s.cleanValue(file, value)
 	}
@@ -149,7 +166,6 @@ func (s *setup) cleanValue(file string, value any) any {
 			value[i] = s.cleanValue(file, value[i])
 		}
 	case string:
-		s.bringScripts(value)
 		masked := maskText(value, true)
 		if masked != value {
 			s.note("%s has a credential, which is masked inside", file)

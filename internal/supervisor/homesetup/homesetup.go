@@ -59,6 +59,8 @@ type copied struct {
 type restorer struct {
 	root     *os.Root
 	setAside []string
+	// lastFolder is known to be in order.
+	lastFolder string
 }
 
 // Restore makes the home's copies equal to the set-up's files under ~/, and removes those that it no longer has.
@@ -94,6 +96,10 @@ func (h Home) Restore(ctx context.Context, setup policy.Setup) (notes []string, 
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
+		if err := r.makeFolders(path.Dir(name), r.moveAside); err != nil {
+			return nil, fmt.Errorf("~/%s: %w", name, err)
+		}
+		r.lastFolder = path.Dir(name)
 		if file := wanted[name]; file.Settings {
 			text := strings.ReplaceAll(file.Content, policy.HomeRef, h.Inside)
 			now.Files[name], err = copied{Preset: file.Preset, Settings: text}, r.merge(name, before.Files[name].Settings, text)
@@ -210,7 +216,7 @@ func (r *restorer) write(name, content string, mode fs.FileMode) error {
 
 // makeFolders makes a path of real folders, and has evict take away whatever else is in the way.
 func (r *restorer) makeFolders(dir string, evict func(name string) error) error {
-	if dir == "." {
+	if dir == "." || dir == r.lastFolder {
 		return nil
 	}
 	if err := r.makeFolders(path.Dir(dir), evict); err != nil {
