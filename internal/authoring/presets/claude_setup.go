@@ -2,6 +2,7 @@ package presets
 
 import (
 	"cmp"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -45,7 +46,7 @@ func (s claudeSetup) variables() (pairs []string) {
 	env := tableAt(s.settings, "env")
 	for _, name := range sortedKeys(env) {
 		if strings.HasPrefix(name, "ANTHROPIC_") || strings.HasPrefix(name, "CLAUDE_CODE_") {
-			pairs = append(pairs, name+"="+textAt(env, name))
+			pairs = append(pairs, fmt.Sprint(name, "=", env[name]))
 		}
 	}
 	return pairs

@@ -2,11 +2,14 @@ package presets
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // opencodeProvider is a provider that OpenCode knows without settings.
@@ -38,14 +41,18 @@ func opencode(b *builder) error {
 	slices.Sort(ids)
 	enabled, limited := settings["enabled_providers"].([]any)
 	disabled, _ := settings["disabled_providers"].([]any)
+	// The chosen model's provider goes first, since it gets a host that two share.
+	if chosen, _, _ := strings.Cut(textAt(settings, "model"), "/"); chosen != "" {
+		ids = slices.Insert(ids, 0, chosen)
+	}
 	providers := table{}
-	for _, id := range slices.Compact(ids) {
-		if limited && !slices.Contains(enabled, any(id)) || slices.Contains(disabled, any(id)) {
+	for i, id := range ids {
+		if slices.Contains(ids[:i], id) || limited && !slices.Contains(enabled, any(id)) || slices.Contains(disabled, any(id)) {
 			continue
 		}
 		options, err := s.connectOpencode(id, tableAt(settings, "provider", id), tableAt(logins, id))
 		if err != nil {
-			return fmt.Errorf("provider %q: %w", id, err)
+			s.note("provider %s stays out: %v", id, err)
 		} else if options != nil {
 			providers[id] = table{"options": options}
 		}
@@ -92,11 +99,9 @@ func (s *setup) connectOpencode(id string, entry, login table) (table, error) {
 	key = cmp.Or(key, textAt(login, "key"), s.getenv(provider.keys...))
 	switch {
 	case key == "" && login != nil:
-		s.note("provider %s stays out: its login does not work inside; give it an API key", id)
-		return nil, nil
+		return nil, errors.New("its login does not work inside; give it an API key")
 	case chosen == "" && !builtIn:
-		s.note("provider %s stays out: its address is not known; set its options.baseURL", id)
-		return nil, nil
+		return nil, errors.New("its address is not known; set its options.baseURL")
 	case key == "" && chosen == "":
 		return nil, nil
 	}
@@ -106,6 +111,11 @@ func (s *setup) connectOpencode(id string, entry, login table) (table, error) {
 		return nil, err
 	}
 	e.rule.Private, e.rule.API = e.rule.Private && chosen != "", provider.service.api
+	if slices.ContainsFunc(s.policy.Network.Allow, func(rule policy.HostRule) bool {
+		return rule.Target() == e.rule.Target() && rule.API != "" && rule.API != e.rule.API
+	}) {
+		return nil, fmt.Errorf("%s is already metered as another kind of API", e.rule.Target())
+	}
 	s.narrow(e, withoutVersion(provider.service.posts), withoutVersion(provider.service.reads))
 
 	inside, headers := table{"baseURL": s.address(e)}, tableAt(options, "headers")

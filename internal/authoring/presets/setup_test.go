@@ -188,6 +188,12 @@ func TestOpenCodeProviders(t *testing.T) {
 		"anthropic stays out: its login", "groq stays out: its address")
 }
 
+func TestOpenCodeProvidersOnOneHost(t *testing.T) {
+	scene{keys: "use: opencode", files: map[string]string{"home/.config/opencode/opencode.json": `{"model": "openai/m"}`}, env: []string{
+		"OPENAI_API_KEY=hunter2o", "OPENAI_BASE_URL=https://g.test/v1", "ANTHROPIC_API_KEY=hunter2a", "ANTHROPIC_BASE_URL=https://g.test/v1",
+	}}.brought(t, "", "Ho>[g.test:443]", "!Ha>", "provider anthropic stays out")
+}
+
 func BenchmarkSetup(b *testing.B) {
 	home := b.TempDir()
 	text := slices.Repeat([]byte("Run the tests with `go test ./...`, and keep the token count under 4096 at https://example.com/v2.\n"), 100)
