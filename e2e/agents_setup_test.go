@@ -5,6 +5,7 @@ package e2e
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"os"
@@ -57,9 +58,10 @@ func newOwnSetup(t *testing.T, kind, program, preset string, model func(w http.R
 		}
 	})
 	server := mcp.NewServer(&mcp.Implementation{Name: "remote", Version: "1"}, nil)
-	mcp.AddTool(server, &mcp.Tool{Name: "remote_tool"}, func(context.Context, *mcp.CallToolRequest, struct{}) (*mcp.CallToolResult, any, error) {
-		return &mcp.CallToolResult{}, nil, nil
-	})
+	server.AddTool(&mcp.Tool{Name: "remote_tool", InputSchema: json.RawMessage(`{"type": "object"}`)},
+		func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			return &mcp.CallToolResult{}, nil
+		})
 	server.AddReceivingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
 		return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
 			if method == "tools/list" {
@@ -80,9 +82,11 @@ func newOwnSetup(t *testing.T, kind, program, preset string, model func(w http.R
 	script, err := os.ReadFile("testdata/agents/server.py")
 	s.Must(err)
 	s.local = s.Write(s.Home+"/my tools/server.py", string(script))
-	s.model, s.remote = fmt.Sprint("https://model.test:", models.TLS), fmt.Sprintf("http://127.0.0.1:%d/mcp?key=real-query-key", tools.Plain)
+	s.model = fmt.Sprint("https://model.test:", models.TLS)
+	s.remote = fmt.Sprintf("http://127.0.0.1:%d/mcp?key=real-query-key", tools.Plain)
+	ca := s.Write(s.Dir+"/origin.pem", s.Read(models.RootFile))
 	s.flags = []string{"--use", preset, "--allow", fmt.Sprint("host.glassroom.internal:", tools.Plain),
-		s.Policy("budget: {usd: 50}\nnetwork: {hosts: {model.test: 127.0.0.1}, ca: " + s.Write(s.Dir+"/origin.pem", s.Read(models.RootFile)) + "}")}
+		s.Policy("budget: {usd: 50}\nnetwork: {hosts: {model.test: 127.0.0.1}, ca: " + ca + "}")}
 	s.ports = []int{models.TLS, tools.Plain}
 	return s
 }
@@ -99,8 +103,8 @@ func (s *ownSetup) skill(folder string) {
 func (s *ownSetup) work(command string, hears ...string) sandboxtest.Result {
 	s.T.Helper()
 	onlyReaches(s.Host, s.ports, s.flags...)
-	out := s.Sh(command+" </dev/null && cat ~/server-saw && env && find /etc/codex /etc/opencode /etc/claude-code -type f 2>&- | xargs -r cat",
-		s.flags...)
+	const search = "cat ~/server-saw && env && find /etc/codex /etc/opencode /etc/claude-code -type f 2>&- | xargs -r cat"
+	out := s.Sh(command+" </dev/null && "+search, s.flags...)
 	out.OK().Says("task-finished", "'--port', '8080'", "'REGION': 'north'").Omits("real-")
 	for _, text := range hears {
 		if !strings.Contains(s.told.String(), text) {
@@ -154,7 +158,8 @@ func TestClaudeCodeBringsItsSetup(t *testing.T) {
 			s.HostSh(fmt.Sprintf("ln -s ~/dotfiles/skills ~/dotfiles/CLAUDE.md %s/", dir))
 			// The real program installs a plugin, so that its files are as it writes them.
 			market := s.Home + "/market"
-			s.Write(market+"/.claude-plugin/marketplace.json", `{"name": "m", "owner": {"name": "m"}, "plugins": [{"name": "p", "source": "./p"}]}`)
+			s.Write(market+"/.claude-plugin/marketplace.json",
+				`{"name": "m", "owner": {"name": "m"}, "plugins": [{"name": "p", "source": "./p"}]}`)
 			s.Write(market+"/p/.claude-plugin/plugin.json", `{"name": "p", "version": "1.0.0"}`)
 			s.Write(market+"/p/skills/extra/SKILL.md", "---\nname: extra\ndescription: my-plugin\n---\nExtra.\n")
 			s.Glassroom("run", "--workspace=none", "--rw", dir, "--ro", market, "-e", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1",
@@ -233,8 +238,10 @@ func TestTheSetupIsRestoredAndNothingFlowsBack(t *testing.T) {
 		h.Sh(`cd ~/.claude; skills/a/run; cksum <skills/a/asset.bin; ls skills; cat skills/keys/*
 			echo bent >skills/a/SKILL.md; rm skills/a/run; mkfifo skills/a/run; echo own >skills/own.md
 			echo '{"model": "bent", "verbose": true, "own": 1}' >settings.json`, "--use=claude").OK().
-			Says("ran", strings.TrimSpace(h.HostSh("cksum <~/.claude/skills/a/asset.bin")), "~/.claude/skills/keys stays out").Omits("real-")
-		if h.Read(dir+"/skills/a/SKILL.md") != "mine\n" || h.Exists(dir+"/skills/own.md") || strings.Contains(h.Read(dir+"/settings.json"), "bent") {
+			Says("ran", strings.TrimSpace(h.HostSh("cksum <~/.claude/skills/a/asset.bin")), "~/.claude/skills/keys stays out").
+			Omits("real-")
+		if h.Read(dir+"/skills/a/SKILL.md") != "mine\n" || h.Exists(dir+"/skills/own.md") ||
+			strings.Contains(h.Read(dir+"/settings.json"), "bent") {
 			h.T.Error("the run changed the host's set-up")
 		}
 		if large := h.HostSh(`find "$GLASSROOM_HOME/runs" -type f -size +200k`); large != "" {
@@ -246,6 +253,10 @@ func TestTheSetupIsRestoredAndNothingFlowsBack(t *testing.T) {
 		h.Sh(`cd ~/.claude; skills/a/run; ls skills; cat skills/a/SKILL.md ~/.glassroom/replaced/.claude/skills/a/SKILL.md
 			tr -d ' \n' <settings.json`, "--use=claude").Prints("ran\na\nown.md\nmine\nbent\n" + `{"model":"sonnet","own":1}`).
 			Says("restored over what a run left").Omits("stays out")
+
+		// A run that continues another has the same home.
+		h.Sh("touch left", "--use=claude").OK()
+		h.Sh("ls left && cat ~/.claude/skills/a/SKILL.md", "--use=claude", "--continue").Prints("left\nmine")
 
 		// A folder that the user shares is shown as it is.
 		h.Write(dir+"/skills/a/SKILL.md", "newer\n")

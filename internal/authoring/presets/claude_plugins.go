@@ -57,7 +57,8 @@ func (s claudeSetup) bringPlugins(plugins table) {
 			}
 			offer["source"], offers = "./"+name, append(offers, offer)
 		}
-		s.addCleaned(folder.inside+"/.claude-plugin/marketplace.json", table{"name": market, "owner": table{"name": market}, "plugins": offers})
+		offered := table{"name": market, "owner": table{"name": market}, "plugins": offers}
+		s.addCleaned(folder.inside+"/.claude-plugin/marketplace.json", offered)
 		entry := only(tableAt(known, market), "source", "lastUpdated")
 		if origin := tableAt(entry, "source"); origin["source"] == "directory" || origin["source"] == "file" {
 			entry["source"] = table{"source": "directory", "path": folder.host}

@@ -37,7 +37,8 @@ func (b *builder) bringCodexSetup(system string) {
 	if s.mcpServers("user", servers); len(servers) == 0 {
 		b.file(codexSystemFile, system)
 	} else {
-		s.add(policy.SetupFile{Path: codexSystemFile, Content: system + "\n" + encodeSettings(codexSystemFile, table{"mcp_servers": servers})})
+		system += "\n" + encodeSettings(codexSystemFile, table{"mcp_servers": servers})
+		s.add(policy.SetupFile{Path: codexSystemFile, Content: system})
 	}
 	s.addCodexSettings("config.toml", settings)
 

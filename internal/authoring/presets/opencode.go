@@ -63,7 +63,8 @@ func opencode(b *builder) error {
 	// This file lies over the user's and the project's.
 	const managed = "/etc/opencode/opencode.json"
 	b.file(managed, encodeSettings(managed, table{
-		"$schema": opencodeSchema, "share": "disabled", "provider": providers, "enabled_providers": append([]string{}, sortedKeys(providers)...),
+		"$schema": opencodeSchema, "share": "disabled", "provider": providers,
+		"enabled_providers": append([]string{}, sortedKeys(providers)...),
 	}))
 	if b.bringsSetup() {
 		s.bringOpencodeSetup(settings, providers)

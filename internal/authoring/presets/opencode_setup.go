@@ -90,7 +90,8 @@ func (s *setup) bringOpencodeSetup(settings, connected table) {
 	} else {
 		// Otherwise it fetches the plugins' library at each start, though nothing uses it.
 		s.add(policy.SetupFile{Path: "~/" + s.in("node_modules/.keep").inside})
-		s.addSettings(s.in("package-lock.json").inside, table{"packages": table{"": table{"dependencies": table{"@opencode-ai/plugin": "*"}}}})
+		locked := table{"dependencies": table{"@opencode-ai/plugin": "*"}}
+		s.addSettings(s.in("package-lock.json").inside, table{"packages": table{"": locked}})
 	}
 	s.bring("skill", "skills")
 	// It also reads these of other agents.

@@ -20,7 +20,7 @@ var inHome = map[string]string{
 // is fixed, and so is the environment of its programs, but most tools also read their settings from the home.
 func ForRunning(p, before *policy.Policy) error {
 	if p.Home != before.Home || p.User != before.User || p.Filesystem.Root != before.Filesystem.Root ||
-		!slices.Equal(p.Filesystem.Read, before.Filesystem.Read) {
+		!slices.Equal(p.Filesystem.Read, before.Filesystem.Read) || len(p.Filesystem.Setup.Files) != len(before.Filesystem.Setup.Files) {
 		return errors.New("it needs a home, a user or folders that only a new run can have; pass it to `glassroom run --use`")
 	}
 	if p.Filesystem.Files == nil {

@@ -181,7 +181,8 @@ func (s *setup) bringWhole(from source) {
 	}
 	if !fits || size > maxSetupBytes {
 		s.packages = s.packages[:waiting]
-		s.leaveOut(from.host, fmt.Sprintf("a set-up is limited to %d files and %d MiB; share it with --ro", maxSetupFiles, maxSetupBytes>>20))
+		s.leaveOut(from.host, fmt.Sprintf("a set-up is limited to %d files and %d MiB; share it with --ro", maxSetupFiles,
+			maxSetupBytes>>20))
 		return
 	}
 	s.size = size

@@ -78,7 +78,8 @@ func isPath(value string) bool {
 		_, err := os.Lstat("/" + top)
 		return err == nil
 	}
-	return slices.ContainsFunc([]string{"~/", "./", "../", "$HOME/", "${HOME}/"}, func(p string) bool { return strings.HasPrefix(value, p) })
+	top, _, hasFolder := strings.Cut(value, "/")
+	return hasFolder && slices.Contains([]string{"~", ".", "..", "$HOME", "${HOME}"}, top)
 }
 
 func namesCredential(name string) bool {

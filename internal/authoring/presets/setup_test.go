@@ -63,13 +63,15 @@ func TestImports(t *testing.T) {
 			"@~/.ssh/config @~/app/.env @ROOT/project/own.md @missing.md @~",
 		"home/.claude/a.md": "@CLAUDE.md @../e.md", "home/my notes/b.md": "B", "shared/c.md": "@f.md", "shared/f.md": "F", "home/e.md": "E",
 		"home/d.md": "hunter2", "home/.ssh/config": "hunter2", "home/app/.env": "hunter2", "project/own.md": "hunter2",
-	}}.brought(t, "", "~/.claude/a.md=", "~/my notes/b.md=B", "~/e.md=E", "/f.md=F", " @./../.glassroom/imports/", "/project/own.md @missing.md")
+	}}.brought(t, "", "~/.claude/a.md=", "~/my notes/b.md=B", "~/e.md=E", "/f.md=F", " @./../.glassroom/imports/",
+		"/project/own.md @missing.md")
 }
 
 func TestLimitsOfASetup(t *testing.T) {
 	scene{keys: "use: claude"}.brought(t, `mkdir -p .claude/skills; cd .claude/skills; mkdir -p a/node_modules/p b c/.git d/node_modules/p e
 		for d in a b c d e; do echo $d >$d/SKILL.md; done; echo hunter2 >c/.git/log; echo P >d/node_modules/p/index.js
-		truncate -s 9M c/video.mp4; for i in 1 2 3 4 5 6 7 8 9; do truncate -s 8M a/node_modules/p/$i b/$i; done; cd e; seq 5001 | xargs touch`,
+		truncate -s 9M c/video.mp4; for i in 1 2 3 4 5 6 7 8 9; do truncate -s 8M a/node_modules/p/$i b/$i; done
+		cd e; seq 5001 | xargs touch`,
 		"a/SKILL.md=a", "a/node_modules stays out", "skills/b stays out: a set-up is limited", "!b/SKILL.md", "c/SKILL.md=c",
 		"video.mp4 stays out: it is over 8 MiB", "d/node_modules/p/index.js=P", "skills/e stays out")
 }
@@ -77,15 +79,18 @@ func TestLimitsOfASetup(t *testing.T) {
 func TestCredentialsInText(t *testing.T) {
 	for _, text := range []string{
 		`TOKEN=hunter2abc`, `password = "hunter2"`, `curl -H "Authorization: Bearer hunter2abc"`, `run --api-key hunter2abc`,
-		`postgres://app:hunter2@db/x`, `key: 0123456789hunter2abcdef`, "ghp_hunter2" + strings.Repeat("a", 36), `{\"apiKey\": \"hunter2abc\"}`,
+		`postgres://app:hunter2@db/x`, `key: 0123456789hunter2abcdef`, "ghp_hunter2" + strings.Repeat("a", 36),
+		`{\"apiKey\": \"hunter2abc\"}`,
 	} {
 		if got := maskText(text, false); strings.Contains(got, "hunter2") {
 			t.Errorf("%s stays", got)
 		}
 	}
 	for _, text := range []string{
-		`token = next_token2`, `TOKEN=$(cat ~/token2)`, `postgres://app:${PASSWORD}@db`, `key: "ctrl+f12"`, `max_tokens=100000`, `Basic utf8-handling`,
-		`sha256: 0123456789abcdef0123456789abcdef`, `--token-file ./token2.txt`, `password: Optional2`, `http://localhost:8080/@scope`, "é token",
+		`token = next_token2`, `TOKEN=$(cat ~/token2)`, `postgres://app:${PASSWORD}@db`, `key: "ctrl+f12"`, `max_tokens=100000`,
+		`Basic utf8-handling`,
+		`sha256: 0123456789abcdef0123456789abcdef`, `--token-file ./token2.txt`, `password: Optional2`, `http://localhost:8080/@scope`,
+		"é token",
 	} {
 		if got := maskText(text, false); got != text {
 			t.Errorf("%s became %s", text, got)
@@ -101,7 +106,8 @@ func TestCredentialsInText(t *testing.T) {
 
 func TestOnlyScriptsThatAreRunComeAlong(t *testing.T) {
 	scene{keys: "use: claude", files: map[string]string{
-		"home/bin/line": "#!/bin/sh\n", "home/my bin/hook.py": "H", "home/vars.sh": "hunter2", "home/deploy.sh": "hunter2", "home/data": "hunter2",
+		"home/bin/line": "#!/bin/sh\n", "home/my bin/hook.py": "H", "home/vars.sh": "hunter2", "home/deploy.sh": "hunter2",
+		"home/data": "hunter2",
 		"home/.claude/settings.json": `{"statusLine": {"command": ". ~/vars.sh; $HOME/bin/line <~/data"},
 			"hooks": {"Stop": [{"hooks": [{"command": "python3 \"ROOT/home/my bin/hook.py\""}]}]},
 			"permissions": {"deny": ["Read(~/deploy.sh)"]}}`,
@@ -113,23 +119,32 @@ func TestMCPServers(t *testing.T) {
 		{"", `"url": "https://a.test/mcp?v=1&api_key=hunter2q", "headers": {"Authorization": "Bearer ${MINE}", "X-Team": "blue"}`,
 			`Hq>[a.test:443]|H-of-the-shell>[a.test:443]|?v=1&api_key=${GLASSROOM_CLAUDE_|"blue"|needs --allow a.test|!"host":"a.test"`},
 		{"network: {allow: [a.test]}", `"url": "https://me:hunter2u@a.test/mcp"`, "Hu>[a.test:443]|https://me:${GLASSROOM|!needs --allow"},
-		{"network: {allow: [{host: a.test, inspect: false}]}", `"url": "https://a.test", "headers": {"X-Key": "hunter2"}`, leftOut + "|!>[a.test"},
+		{"network: {allow: [{host: a.test, inspect: false}]}", `"url": "https://a.test", "headers": {"X-Key": "hunter2"}`,
+			leftOut + "|!>[a.test"},
 		{"", `"url": "https://a.test/s/0123456789hunter2abc/mcp", "headers": {"X-Key": "hunter2"}`, "token in the path|!a.test"},
 		{"", `"url": "https://a.test/${MINE}/mcp"`, "token in the path"},
 		{"network: {unlisted: ask}", `"url": "http://localhost:3845/mcp"`, `add --allow host.glassroom.internal:3845|!127.0.0.1`},
 		{"network: {forward: [3845]}", `"url": "http://localhost:3845/mcp"`, `"http://localhost:3845/mcp"|!127.0.0.1`},
 		{"", `"url": "https://a.test", "headersHelper": "get hunter2"`, "a program of the host makes its headers"},
 		{"", `"url": "https://a.test", "oauth": {"clientId": "me", "clientSecret": "hunter2"}`, `"clientId":"me"`},
-		{"", `"command": "x", "env": {"JIRA_URL": "https://j.test", "JIRA_API_TOKEN": "hunter2j", "OPENAI_API_KEY": "hunter2o", "X": "${MINE}"}`,
+		{"",
+			`"command": "x", "env": {"JIRA_URL": "https://j.test", "JIRA_API_TOKEN": "hunter2j",
+				"OPENAI_API_KEY": "hunter2o", "X": "${MINE}"}`,
 			"Hj>[j.test:443]|!Ho>|!shell>|runs without its OPENAI_API_KEY"},
 		{"", `"command": "x", "env": {"GITHUB_PAT": "ghp_hunter2"}`, "ghp_H>[api.github.com:443]"},
-		{"", `"command": "x", "env": {"GITHUB_PAT": "ghp_hunter2", "GITHUB_HOST": "https://ghe.test"}`, "ghp_H>[ghe.test:443]|!api.github.com"},
-		{"secrets: {A_TOKEN: {from: 'env:MINE', hosts: [a.test]}}", `"command": "x", "env": {"A_TOKEN": "hunter2"}`, `"A_TOKEN":"${A_TOKEN}"`},
+		{"", `"command": "x", "env": {"GITHUB_PAT": "ghp_hunter2", "GITHUB_HOST": "https://ghe.test"}`,
+			"ghp_H>[ghe.test:443]|!api.github.com"},
+		{"secrets: {A_TOKEN: {from: 'env:MINE', hosts: [a.test]}}", `"command": "x", "env": {"A_TOKEN": "hunter2"}`,
+			`"A_TOKEN":"${A_TOKEN}"`},
 		{"", `"command": "npx", "args": ["-y", "mcp-remote@1", "https://a.test/sse", "--header", "Authorization: Bearer hunter2b"]`,
 			`Hb>[a.test:443]|"Authorization: Bearer ${GLASSROOM`},
-		{"", `"command": "npx", "args": ["mcp-remote", "https://a.test", "--header", "Authorization:${AUTH}"], "env": {"AUTH": "Bearer hunter2b"}`,
+		{"",
+			`"command": "npx", "args": ["mcp-remote", "https://a.test", "--header", "Authorization:${AUTH}"],
+				"env": {"AUTH": "Bearer hunter2b"}`,
 			`Hb>[a.test:443]|"Authorization:Bearer ${GLASSROOM`},
-		{"", `"command": "docker", "args": ["-e", "A_TOKEN", "-e", "B_TOKEN=hunter2", "--token=hunter2", "--key", "hunter2", "0123456789hunter2abc",
+		{"",
+			`"command": "docker", "args": ["-e", "A_TOKEN", "-e", "B_TOKEN=hunter2", "--token=hunter2",
+			"--key", "hunter2", "0123456789hunter2abc",
 			"postgres://a:hunter2@db/app", "img@sha256:0123456789abcdef0123", "--no-auth", "--port", "8080", "${HOME}/data"]`,
 			`"A_TOKEN","-e"|@db/app|img@sha256:0123456789abcdef0123|"--port","8080"|${HOME}/data`},
 		{"", `"command": "sh", "args": ["-c", "A_TOKEN=hunter2 ~/bin/s.py --data ~/data.json"]`, "~/bin/s.py=S|--data ~/data.json"},
@@ -144,7 +159,8 @@ func TestMCPServers(t *testing.T) {
 
 func TestClaudeCodesKeyInItsSettings(t *testing.T) {
 	for settings, wants := range map[string]string{
-		`{"env": {"ANTHROPIC_BASE_URL": "https://g.test", "ANTHROPIC_AUTH_TOKEN": "hunter2", "ANTHROPIC_CUSTOM_HEADERS": "X-Key: hunter2h"}}`: "" +
+		`{"env": {"ANTHROPIC_BASE_URL": "https://g.test", "ANTHROPIC_AUTH_TOKEN": "hunter2",
+			"ANTHROPIC_CUSTOM_HEADERS": "X-Key: hunter2h"}}`: "" +
 			"\nH>[g.test:443]|Hh>[g.test:443]|!api.anthropic.com",
 		`{"apiKeyHelper": "echo 'hunter2'"}`:          "H>[api.anthropic.com:443]",
 		`{"apiKeyHelper": "~/key"}`:                   `command:cd / |!project/bin`,
@@ -174,15 +190,20 @@ func TestNoSetupComesWithoutAKeptHome(t *testing.T) {
 }
 
 func TestOpenCodeProviders(t *testing.T) {
-	s := scene{keys: "use: opencode", env: []string{"OPENAI_API_KEY=hunter2o", "GEMINI_API_KEY=hunter2g", "CORP=hunter2c", "OPENROUTER_API_KEY=hunter2r"}}
+	s := scene{keys: "use: opencode", env: []string{"OPENAI_API_KEY=hunter2o", "GEMINI_API_KEY=hunter2g", "CORP=hunter2c",
+		"OPENROUTER_API_KEY=hunter2r"}}
 	s.files = map[string]string{
-		"home/.local/share/opencode/auth.json": `{"anthropic": {"type": "oauth", "access": "hunter2"}, "groq": {"type": "api", "key": "hunter2"}}`,
+		"home/.local/share/opencode/auth.json": `{"anthropic": {"type": "oauth", "access": "hunter2"},
+			"groq": {"type": "api", "key": "hunter2"}}`,
 		"home/.config/opencode/opencode.json": `{"disabled_providers": ["openrouter"], "provider": {
-			"corp": {"models": {"big": {}}, "options": {"baseURL": "https://corp.test/ai", "apiKey": "{env:CORP}", "headers": {"X-Key": "hunter2h"}}},
+			"corp": {"models": {"big": {}}, "options": {"baseURL": "https://corp.test/ai", "apiKey": "{env:CORP}",
+				"headers": {"X-Key": "hunter2h"}}},
 			"ollama": {"options": {"baseURL": "http://localhost:11434/v1", "apiKey": "ollama"}}}}`,
 	}
-	s.check(t, "+POST https://api.openai.com/v1/responses", "-POST https://api.openai.com/v1/files", "-POST https://api.anthropic.com/v1/messages",
-		"+POST https://generativelanguage.googleapis.com/v1beta/models/m:streamGenerateContent", "+POST https://corp.test/ai/chat/completions",
+	s.check(t, "+POST https://api.openai.com/v1/responses", "-POST https://api.openai.com/v1/files",
+		"-POST https://api.anthropic.com/v1/messages",
+		"+POST https://generativelanguage.googleapis.com/v1beta/models/m:streamGenerateContent",
+		"+POST https://corp.test/ai/chat/completions",
 		"-POST https://openrouter.ai/api/v1/chat/completions", "+POST http://host.glassroom.internal:11434/v1/chat/completions")
 	s.brought(t, "", "Ho>[api.openai.com:443]", "Hc>[corp.test:443]", "Hh>[corp.test:443]", "!ollama>", `"big"`,
 		"anthropic stays out: its login", "groq stays out: its address")
@@ -190,13 +211,14 @@ func TestOpenCodeProviders(t *testing.T) {
 
 func TestOpenCodeProvidersOnOneHost(t *testing.T) {
 	scene{keys: "use: opencode", files: map[string]string{"home/.config/opencode/opencode.json": `{"model": "openai/m"}`}, env: []string{
-		"OPENAI_API_KEY=hunter2o", "OPENAI_BASE_URL=https://g.test/v1", "ANTHROPIC_API_KEY=hunter2a", "ANTHROPIC_BASE_URL=https://g.test/v1",
+		"OPENAI_API_KEY=hunter2o", "OPENAI_BASE_URL=https://g.test/v1", "ANTHROPIC_API_KEY=hunter2a",
+		"ANTHROPIC_BASE_URL=https://g.test/v1",
 	}}.brought(t, "", "Ho>[g.test:443]", "!Ha>", "provider anthropic stays out")
 }
 
 func BenchmarkSetup(b *testing.B) {
 	home := b.TempDir()
-	text := slices.Repeat([]byte("Run the tests with `go test ./...`, and keep the token count under 4096 at https://example.com/v2.\n"), 100)
+	text := slices.Repeat([]byte("Run `go test ./...`, and keep the token count under 4096 at https://example.com/v2.\n"), 100)
 	for i := range 500 {
 		file := fmt.Sprintf("%s/.claude/skills/%d/%d.md", home, i/10, i)
 		if os.MkdirAll(filepath.Dir(file), 0o755) != nil || os.WriteFile(file, text, 0o644) != nil {
