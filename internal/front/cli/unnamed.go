@@ -31,7 +31,7 @@ var (
 	severalUnapplied = ambiguity{cause: "several runs have unapplied changes", candidates: func(_ *store.Run, all []*store.Run) []*store.Run {
 		return keepRuns(all, (*store.Run).HasUnapplied)
 	}}
-	overlappingUnapplied  = ambiguity{overlapCause, overlappingWithChanges, (*store.Run).HasUnapplied}
+	overlappingUnapplied  = ambiguity{overlapCause, overlappingWithChanges, hasWork}
 	overlappingToContinue = ambiguity{cause: overlapCause, candidates: overlappingWithChanges}
 	overlappingApplied    = ambiguity{"runs that overlapped in time have been applied", appliedAround, (*store.Run).HasApplied}
 	severalLive           = ambiguity{"several runs are running", func(_ *store.Run, all []*store.Run) []*store.Run {
@@ -40,6 +40,8 @@ var (
 )
 
 const overlapCause = "runs that overlapped in time have unapplied changes"
+
+func hasWork(run *store.Run) bool { return run.HasUnapplied() || isLive(run) && run.HasApplied() }
 
 func isLive(run *store.Run) bool { return run.Info().State.Live() }
 

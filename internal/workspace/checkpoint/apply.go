@@ -142,6 +142,17 @@ func (a *apply) settleGit(s State, git journal.SettledGit, free func(Place, Entr
 			a.restart(s, p)
 		}
 	}
+	// An object that the sandbox has packed and deleted would hide the project's, which its refs may come to need.
+	for p, e := range s.Entries {
+		switch {
+		case p.Root != top.Root || !subpath.Within(p.Path, subpath.Join(top.Path, "objects")):
+		case e.Kind == tree.Whiteout:
+			delete(s.Entries, p)
+		case e.Marks.Opaque:
+			e.Marks.Opaque = false
+			s.Entries[p] = e
+		}
+	}
 	for _, dir := range git.Dirs {
 		p := Place{Root: top.Root, Path: dir}
 		if e := s.Entries[p]; e.Kind == tree.Dir {
