@@ -22,7 +22,7 @@ func (p *Policy) Clone() *Policy {
 	}
 	c.Secrets = maps.Clone(c.Secrets)
 	for name, secret := range c.Secrets {
-		cloneLists(&secret.Hosts)
+		cloneLists(&secret.Hosts, &secret.Services)
 		c.Secrets[name] = secret
 	}
 	c.Tools.Allow = slices.Clone(c.Tools.Allow)

@@ -117,9 +117,11 @@ var keys = sync.OnceValue(func() map[string]keyInfo {
 		"secrets":   {doc: "Values that the gateway puts in place of placeholders, by variable name."},
 		"secrets.*": {doc: "A secret."},
 		"secrets.*.from": {
-			doc: "env:NAME, file:PATH, command:LINE, vault:PATH#FIELD, aws:ID[#KEY] or login:AGENT.", traits: required | secretSource,
+			doc:    "env:NAME, file:PATH, command:LINE, vault:PATH#FIELD, aws:ID[#KEY], login:AGENT, login:aws[#PROFILE] or login:google.",
+			traits: required | secretSource,
 		},
 		"secrets.*.hosts":      {doc: "Where the value may be sent. They need an allow rule too.", traits: required | hostPattern},
+		"secrets.*.services":   {doc: "The AWS services that login:aws signs for, such as s3 or bedrock.", traits: lower | set},
 		"secrets.*.ttl":        {doc: "How long the placeholder works."},
 		"secrets.*.plain_http": {doc: "Lets the value travel without TLS."},
 		"secrets.*.optional":   {doc: "Leaves the secret out if its source is absent."},

@@ -78,6 +78,8 @@ const (
 	OpenAI    API = "openai"
 	Anthropic API = "anthropic"
 	Gemini    API = "gemini"
+	Bedrock   API = "bedrock"
+	Vertex    API = "vertex"
 )
 
 // RequestRule allows the requests that its Method, Path, Query and LinkedFrom

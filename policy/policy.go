@@ -123,12 +123,14 @@ const (
 // Secret is a value that the gateway puts in place of a placeholder.
 type Secret struct {
 	// From is env:NAME, file:PATH, command:LINE, vault:PATH#FIELD,
-	// aws:ID[#KEY], login:AGENT, or FromValue.
+	// aws:ID[#KEY], login:AGENT, FromAWS, FromGoogle or FromValue.
 	From string `json:"from"`
 	// Value is the secret itself when From is FromValue. It is never encoded.
 	Value string `json:"-"`
 	// Hosts are HOST or HOST:PORT patterns. They need an allow rule too.
 	Hosts []string `json:"hosts"`
+	// Services are the AWS services that a FromAWS secret signs for, by their signing names.
+	Services []string `json:"services,omitempty"`
 	// TTL ends the placeholder early. Zero lasts as long as the run.
 	TTL Duration `json:"ttl,omitzero"`
 	// PlainHTTP lets the value travel without TLS.

@@ -27,7 +27,7 @@ func (User) choices() []string          { return []string{"default", "root"} }
 func (WorkspaceMode) choices() []string { return []string{"review", "direct", "readonly", "none"} }
 func (RootMode) choices() []string      { return []string{"readonly", "ephemeral"} }
 func (Unlisted) choices() []string      { return []string{"block", "ask"} }
-func (API) choices() []string           { return []string{"openai", "anthropic", "gemini"} }
+func (API) choices() []string           { return []string{"openai", "anthropic", "gemini", "bedrock", "vertex"} }
 func (Period) choices() []string        { return []string{"run", "day", "month"} }
 func (Screen) choices() []string        { return []string{"off", "warn", "block"} }
 func (AuditFiles) choices() []string    { return []string{"all", "changes"} }
@@ -183,10 +183,12 @@ func (p *Policy) checkSecrets(f *faults) {
 		case kind == "file":
 			f.hostPath(key+".from", where)
 		case kind == "login":
-			f.require(where == "claude" || where == "codex", key+".from", "use login:claude or login:codex")
+			secret.checkLogin(f, key)
 		case kind == "vault":
 			f.require(strings.Contains(strings.Trim(where, "#"), "#"), key+".from", "name the field too, as vault:PATH#FIELD")
 		}
+		_, signs := secret.AWSProfile()
+		f.require(signs || len(secret.Services) == 0, key+".services", "services goes only with from: login:aws")
 		f.require(len(secret.Hosts) > 0, key, "hosts must list where the secret may be sent")
 		for i, entry := range secret.Hosts {
 			host, err := ParseHostRule(entry)

@@ -95,6 +95,7 @@ func (g *gains) secrets() {
 			host, _ := policy.ParseHostRule(entry)
 			return slices.Contains(patternsAbove(host.Host), wide.Host) && (wide.Port == host.Port || wide.Port == 0 && host.Port != 22)
 		})
+		uncovered(g, key+".services", "signs for %s", b.Services, a.Services, func(other, entry string) bool { return other == entry })
 		ranked(g, key+".plain_http", a.PlainHTTP, b.PlainHTTP, false, true)
 		bound(g, key+".ttl", a.TTL, b.TTL)
 	}

@@ -176,6 +176,11 @@ func (x *Explainer) secret(e audit.Event) Remedy {
 		return Remedy{
 			Advice: "Use https, or set " + e.Rule + " to true.", Warning: "Without TLS, anyone on the way can read the credential.",
 		}
+	case strings.HasSuffix(e.Rule, ".services"):
+		return Remedy{
+			Advice:  fmt.Sprintf("Add %s to %s.", e.Op, e.Rule),
+			Warning: "The sandbox could then do in that service all that your AWS credentials may.",
+		}
 	case strings.HasSuffix(e.Rule, ".ttl"):
 		return Remedy{Advice: fmt.Sprintf("Raise %s from %s.", e.Rule, secret.TTL)}
 	}
