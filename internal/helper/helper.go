@@ -27,7 +27,7 @@ const (
 	Guest     Program = "glassroom-guest"
 	Daemon    Program = "glassroom-daemon"
 	Prober    Program = "glassroom-prober"
-	AWS       Program = "glassroom-aws"
+	Cloud     Program = "glassroom-cloud"
 
 	// Probe is Container under another name, and Nested is Machine.
 	Probe  Program = "glassroom-probe"

@@ -55,7 +55,7 @@ func (s *Sandbox) fetchSecrets() (err error) {
 	s.broker.secrets, err = secrets.Open(s.alive, secrets.Config{
 		Project: s.project(), Hosts: network.Hosts,
 		FileLogins: s.project() != "" && (len(network.Allow) > 0 || network.Unlisted != policy.UnlistedBlock),
-		Secrets:    s.policy.Secrets, Rules: s.rules, Decoys: s.policy.Guard.Decoys,
+		Secrets:    s.policy.Secrets, Env: s.policy.Env, Rules: s.rules, Decoys: s.policy.Guard.Decoys,
 		Environ: s.config.Environ, LeaseDir: leases, Given: s.snapshot.from.Secrets,
 	})
 	s.broker.closeSecrets = sync.OnceValue(func() error { return warn(s.broker.secrets.Close(context.Background())) })

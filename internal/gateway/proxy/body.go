@@ -118,16 +118,25 @@ func (x *exchange) readToMemory(r io.Reader, limit int64) ([]byte, error) {
 	var body bytes.Buffer
 	for r = io.LimitReader(r, limit+1); ; {
 		n, err := io.CopyN(&body, r, step)
-		x.ownInMemory += n
+		if err := x.countMemory(n); err != nil {
+			return nil, err
+		}
 		switch {
-		case x.inMemory.Add(n) > maxInMemory:
-			return nil, busy("too many bodies are being checked at once")
 		case errors.Is(err, io.EOF):
 			return body.Bytes(), nil
 		case err != nil:
 			return nil, err
 		}
 	}
+}
+
+// countMemory counts n bytes until the exchange ends.
+func (x *exchange) countMemory(n int64) error {
+	x.ownInMemory += n
+	if x.inMemory.Add(n) > maxInMemory {
+		return busy("too many bodies are being checked at once")
+	}
+	return nil
 }
 
 // judgeBody applies the conditions that need the whole body, so that no part
@@ -154,11 +163,15 @@ func (x *exchange) judgeBody() error {
 			return refusal
 		}
 	}
+	x.replaceBody(body)
+	return nil
+}
+
+func (x *exchange) replaceBody(body []byte) {
 	x.out.Body, x.out.ContentLength = http.NoBody, int64(len(body))
 	if len(body) > 0 {
 		x.out.Body = io.NopCloser(bytes.NewReader(body))
 	}
-	return nil
 }
 
 // readsAsJSON refuses a body that the origin would take for something else. A

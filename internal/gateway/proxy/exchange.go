@@ -20,6 +20,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/budget"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/quota"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/scrub"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -35,6 +36,7 @@ type exchange struct {
 	body     *requestBody
 	decision policy.RequestDecision
 	call     *budget.Call
+	signing  *secrets.Signing // nil unless the request is to be signed for AWS
 	event    audit.Event
 	// learn, if set, is given the reply's body before the client is.
 	learn func(reply []byte)
@@ -159,10 +161,13 @@ func (x *exchange) run() error {
 	if x.in.ContentLength != 0 {
 		x.out.Body = decoyWatch{x.out.Body, x.body}
 	}
-	for _, step := range []func() error{x.judgeBody, x.judgeGraphQL, x.judgePush, x.charge, x.ask, x.admit, x.swap} {
+	for _, step := range []func() error{x.judgeBody, x.judgeGraphQL, x.judgePush, x.charge, x.judgeSigned, x.ask, x.admit, x.swap, x.sign} {
 		if err := step(); err != nil {
 			return err
 		}
+	}
+	if answered, err := x.issueToken(); answered || err != nil {
+		return err
 	}
 	x.expectLFSLinks()
 	return x.forward()
@@ -248,7 +253,7 @@ func (x *exchange) admit() (err error) {
 	return err
 }
 
-// swap comes last, so that no earlier step sees a real value. A secure request
+// swap comes after every check, so that none sees a real value. A secure request
 // is sent only to an origin whose certificate has been verified.
 func (x *exchange) swap() error {
 	return x.refusedBy("secrets", x.Secrets.Swap(x.out, x.route.Host, x.route.Port, x.secure))
@@ -280,6 +285,9 @@ func (x *exchange) fail(err error) {
 	}
 	if x.answered {
 		return
+	}
+	if d.reply == nil && x.decision.GraphQL == nil {
+		d.reply, d.replyType = x.awsError(d.status, sentence)
 	}
 	if d.reply == nil && x.decision.GraphQL != nil {
 		d.reply, d.replyType = graphQLError(x.Secrets.Scrubber().String(sentence)), "application/json"

@@ -60,7 +60,7 @@ func (x *exchange) forward() error {
 	}
 	x.learnHeaderLinks(resp)
 	var coding *coding
-	if x.readsResponse() {
+	if x.readsResponse() && !x.passStored(resp) {
 		if coding, err = x.read(resp); err != nil {
 			return err
 		}
@@ -81,8 +81,11 @@ func (x *exchange) upstreamContext() (context.Context, context.CancelFunc) {
 	return ctx, func() { stop(); cancel() }
 }
 
-func (x *exchange) readsResponse() bool {
-	return x.bound || x.Screen != nil || x.learn != nil || x.call != nil && x.decision.API != "" || len(x.decision.ResponseSchemas) > 0
+func (x *exchange) readsResponse() bool { return x.bound || x.needsContent() }
+
+// needsContent reports whether anything but the masking of secrets reads the response.
+func (x *exchange) needsContent() bool {
+	return x.Screen != nil || x.learn != nil || x.call != nil && x.decision.API != "" || len(x.decision.ResponseSchemas) > 0
 }
 
 // read puts the body of resp through all that needs its content, and returns
@@ -113,6 +116,7 @@ func (x *exchange) read(resp *http.Response) (*coding, error) {
 		return nil, err
 	}
 	// Scrubbing comes first, since the screen may quote what it flags.
+	x.scrubEchoes(resp)
 	switch {
 	case x.bound && isGRPC(resp.Header):
 		resp.Body = io.NopCloser(&grpcScrubber{source: resp.Body, set: x.Secrets.Scrubber()})

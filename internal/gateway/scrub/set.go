@@ -47,6 +47,15 @@ func (s *Set) Add(value string) {
 	s.forms.Store(&forms)
 }
 
+// Remove stops masking a value that opens nothing any more.
+func (s *Set) Remove(value string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	gone := encodings(value)
+	forms := slices.DeleteFunc(slices.Clone(s.load()), func(form []byte) bool { return slices.Contains(gone, string(form)) })
+	s.forms.Store(&forms)
+}
+
 func (s *Set) load() [][]byte {
 	if s == nil {
 		return nil

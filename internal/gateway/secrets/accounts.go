@@ -8,6 +8,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets/sigv4"
 )
 
 // checkAccount keeps the calls to a model API in the user's own account. The
@@ -44,6 +46,10 @@ func modelKeys(req *http.Request) iter.Seq2[string, string] {
 			name, _ = url.QueryUnescape(name)
 			// Google also takes its parameters with "$" before them.
 			name = strings.TrimPrefix(strings.ToLower(name), "$")
+			if name == "x-amz-credential" {
+				key, _ = url.QueryUnescape(key)
+				key, _, _ = strings.Cut(key, "/")
+			}
 			if slices.Contains(keyParameters, name) && !yield("the parameter "+name, key) {
 				return
 			}
@@ -51,13 +57,16 @@ func modelKeys(req *http.Request) iter.Seq2[string, string] {
 	}
 }
 
-var keyParameters = []string{"key", "api_key", "api-key", "access_token", "oauth_token", "bearer_token"}
+var keyParameters = []string{"key", "api_key", "api-key", "access_token", "oauth_token", "bearer_token", "x-amz-credential", "awsaccesskeyid"}
 
 func headerKeys(name, value string) (keys []string) {
 	switch strings.ReplaceAll(strings.ToLower(name), "_", "-") {
 	case "x-api-key", "x-goog-api-key", "api-key":
 		return []string{value}
 	case "authorization":
+		if id, isAWS := sigv4.KeyID(value); isAWS {
+			return []string{cmp.Or(id, value)}
+		}
 		if pair, isBasic := basicPair(value); isBasic {
 			user, password, _ := strings.Cut(pair, ":")
 			return []string{cmp.Or(password, user)}

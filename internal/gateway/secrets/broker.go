@@ -1,6 +1,6 @@
 // Package secrets keeps real credentials out of a sandbox. It fetches them,
 // gives the workload placeholders, and swaps those in requests to the hosts
-// that each secret is bound to. It runs in the supervisor.
+// that each secret is bound to, or signs the requests anew. It runs in the supervisor.
 package secrets
 
 import (
@@ -29,6 +29,8 @@ import (
 // Config describes a run's secrets.
 type Config struct {
 	Secrets map[string]policy.Secret
+	// Env is the policy's.
+	Env     map[string]string
 	Rules   *policy.Rules
 	Decoys  bool
 	Environ Environ
@@ -55,6 +57,7 @@ type Broker struct {
 	values  scrub.Set
 	decoys  *decoys // nil unless the policy asks for them
 	vault   *vault  // nil until a secret needs it
+	signer  signer
 	revoked atomic.Bool
 	found   settingsFiles
 	sink    event.Sink
@@ -75,6 +78,9 @@ type secret struct {
 	file        string // that contains it, if one does
 	// server is set for a secret of a settings file, which that file binds and not the policy.
 	server *url.URL
+	// cloud is the source, if that is a cloud's credentials. services are what AWS's sign for.
+	cloud    *cloudLogin
+	services []string
 }
 
 // alive reports whether the placeholder is within its time to live.
@@ -103,7 +109,7 @@ func Open(ctx context.Context, config Config) (*Broker, error) {
 			s.expires = time.Now().Add(spec.TTL.Std()).Round(0)
 		}
 		first, err := b.fetch(ctx, s, spec)
-		if err == nil {
+		if err == nil && s.cloud == nil {
 			err = b.learn(first)
 		}
 		if _, absent := errors.AsType[absentError](err); absent && spec.Optional {
@@ -127,7 +133,12 @@ func Open(ctx context.Context, config Config) (*Broker, error) {
 func (b *Broker) Start(sink event.Sink, files *judge.Later) error {
 	b.sink, b.files = sink, files
 	for _, s := range slices.Concat(b.secrets, b.absent) {
-		if err := b.checkUnshared(s); err != nil {
+		_, isLogin := s.source.(*login)
+		err := b.checkUnshared(s.file, isLogin)
+		if s.cloud != nil {
+			err = b.checkCloudFiles(s.cloud)
+		}
+		if err != nil {
 			return fmt.Errorf("secret %s: %w", s.name, err)
 		}
 	}
@@ -175,7 +186,22 @@ func (b *Broker) Env() (env []string) {
 	for _, s := range b.secrets {
 		env = append(env, s.name+"="+s.placeholder)
 	}
-	return env
+	return append(env, b.cloudEnv()...)
+}
+
+// Files returns the files that the workload gets, by path.
+func (b *Broker) Files() map[string]string {
+	if b == nil {
+		return nil
+	}
+	files := map[string]string{}
+	if b.decoys != nil {
+		files[decoyFile] = b.decoys.file()
+	}
+	if s := b.google(); s != nil {
+		files[googleFile] = googleCredentials(s)
+	}
+	return files
 }
 
 // Expand puts placeholders in place of each policy.SecretRef in text. An
@@ -234,7 +260,11 @@ func (b *Broker) Close(ctx context.Context) error {
 		if l, ok := s.source.(*login); ok {
 			err = errors.Join(err, l.close())
 		}
+		if s.cloud != nil {
+			s.cloud.wait()
+		}
 	}
+	b.signer.close()
 	return err
 }
 

@@ -27,7 +27,7 @@ func (b *Broker) Conceal(text string) (string, error) {
 		return text, nil
 	}
 	// One value may be part of another.
-	longestFirst := slices.SortedFunc(slices.Values(b.secrets), func(x, y *secret) int { return cmp.Compare(len(y.first), len(x.first)) })
+	longestFirst := slices.SortedFunc(slices.Values(b.withSessionTokens()), func(x, y *secret) int { return cmp.Compare(len(y.first), len(x.first)) })
 	var replaced, removed []string
 	for _, s := range longestFirst {
 		if len(s.first) >= minConcealed {
@@ -43,4 +43,15 @@ func (b *Broker) Conceal(text string) (string, error) {
 		}
 	}
 	return strings.NewReplacer(replaced...).Replace(text), nil
+}
+
+// withSessionTokens returns the secrets, and one more for each second value that AWS credentials have.
+func (b *Broker) withSessionTokens() []*secret {
+	all := slices.Clone(b.secrets)
+	for _, s := range b.secrets {
+		if s.signs() {
+			all = append(all, &secret{name: s.name, placeholder: s.placeholder, first: s.cloud.now().Keys.Token})
+		}
+	}
+	return all
 }

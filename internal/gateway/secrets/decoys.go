@@ -42,14 +42,9 @@ func newDecoys(given [3]string) *decoys {
 	return d
 }
 
-// Files returns the files that the workload gets, by path.
-func (b *Broker) Files() map[string]string {
-	if b == nil || b.decoys == nil {
-		return nil
-	}
-	return map[string]string{
-		decoyFile: fmt.Sprintf("[production]\naws_access_key_id = %s\naws_secret_access_key = %s\n", b.decoys.keyID, b.decoys.key),
-	}
+// file is the text of decoyFile.
+func (d *decoys) file() string {
+	return fmt.Sprintf("[production]\naws_access_key_id = %s\naws_secret_access_key = %s\n", d.keyID, d.key)
 }
 
 // DecoysIn reports whether text, on its way to target, contains a decoy, and

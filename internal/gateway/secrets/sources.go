@@ -55,6 +55,9 @@ func (b *Broker) fetch(ctx context.Context, s *secret, spec policy.Secret) (valu
 	case "vault":
 		return b.fromVault(ctx, s, where)
 	case "login":
+		if _, signs := spec.AWSProfile(); signs || spec.From == policy.FromGoogle {
+			return b.fromCloud(ctx, s, spec)
+		}
 		return b.fromLogin(s, where)
 	default:
 		err = errors.New("its source is not supported")
@@ -65,12 +68,11 @@ func (b *Broker) fetch(ctx context.Context, s *secret, spec policy.Secret) (valu
 
 // checkUnshared refuses a file that the workload could simply read. All of a login's secrets have names that are
 // known, so it may be served with placeholders. Any other file must be hidden.
-func (b *Broker) checkUnshared(s *secret) error {
-	real, err := filepath.EvalSymlinks(s.file)
-	if s.file == "" || err != nil {
+func (b *Broker) checkUnshared(file string, isLogin bool) error {
+	real, err := filepath.EvalSymlinks(file)
+	if file == "" || err != nil {
 		return nil // there is no file to read
 	}
-	_, isLogin := s.source.(*login)
 	d := b.config.Rules.File(real, false, false)
 	if d.Allowed() && b.files != nil {
 		if v := b.files.At(real); v.Treatment == judge.Hidden || isLogin && v.Withholds() {
@@ -81,6 +83,10 @@ func (b *Broker) checkUnshared(s *secret) error {
 		return fmt.Errorf("the sandbox can read %s (%s); move the file, or add it to workspace.hide", real, d.Rule)
 	}
 	return nil
+}
+
+func (b *Broker) isHidden(file string) bool {
+	return b.files != nil && b.files.At(file).Treatment == judge.Hidden
 }
 
 // awaitText is readText for a path that may be a password manager's named pipe,

@@ -20,6 +20,8 @@ import (
 // workload cannot have a small head blown up into a huge one.
 const maxSwaps = 16
 
+const traceReason = "TRACE asks the server to send the secret back"
+
 // Bound reports whether a secret may be sent to a host, whose replies must
 // then be scrubbed.
 func (b *Broker) Bound(host string, port uint16) bool {
@@ -74,30 +76,26 @@ func (b *Broker) Swap(req *http.Request, host string, port uint16, verifiedTLS b
 			b.sink.Record(use)
 			continue
 		}
+		if s.signs() {
+			continue
+		}
 		value := ""
 		switch {
-		case decision.Verdict != policy.Allow:
-		case b.revoked.Load():
-			use.Reason = "the secret has been revoked"
-		case !s.alive():
-			use.Rule, use.Reason = decision.Rule+".ttl", "the placeholder has expired"
+		case decision.Verdict != policy.Allow, b.ended(s, &use):
+		case s.isGoogle() && !onlyAsBearer(req, s, count):
+			use.Reason = "a Google token is sent only as the bearer token in Authorization"
 		case count > maxSwaps:
 			use.Reason = fmt.Sprintf("the request contains the placeholder more than %d times", maxSwaps)
 		case req.Method == http.MethodTrace:
-			use.Reason = "TRACE asks the server to send the secret back"
+			use.Reason = traceReason
 		default:
 			var err error
 			if value, err = s.source.value(req.Context()); err != nil {
-				b.alert("secret", s.name, err) // the cause is about the host, so not for the workload
-				use.Reason = "the secret's source failed; the user can see why with `glassroom log --kind alert`"
-				if busy, ok := errors.AsType[*busyError](err); ok {
-					use.Reason = busy.Error()
-				}
+				use.Reason = b.sourceFailed(s, err)
 			}
 		}
 		if value == "" {
-			b.sink.Record(use)
-			return fmt.Errorf("%s cannot be used: %s", s.name, use.Reason)
+			return b.refuse(use)
 		}
 		inHeader = append(inHeader, s.placeholder, value)
 		inQuery = append(inQuery, s.placeholder, url.QueryEscape(value))
@@ -120,6 +118,35 @@ func (b *Broker) Swap(req *http.Request, host string, port uint16, verifiedTLS b
 		b.sink.Record(use)
 	}
 	return nil
+}
+
+// ended reports whether the placeholder no longer works, and then says why in use.
+func (b *Broker) ended(s *secret, use *audit.Event) bool {
+	switch {
+	case b.revoked.Load():
+		use.Reason = "the secret has been revoked"
+	case !s.alive():
+		use.Rule, use.Reason = use.Rule+".ttl", "the placeholder has expired"
+	default:
+		return false
+	}
+	return true
+}
+
+// sourceFailed returns what the workload is told. The cause is about the host, so it goes in an alert.
+func (b *Broker) sourceFailed(s *secret, err error) string {
+	b.alert("secret", s.name, err)
+	if busy, ok := errors.AsType[*busyError](err); ok {
+		return busy.Error()
+	}
+	return "the secret's source failed; the user can see why with `glassroom log --kind alert`"
+}
+
+// refuse records use as blocked, and returns the error for the workload.
+func (b *Broker) refuse(use audit.Event) error {
+	use.Verdict = audit.Blocked
+	b.sink.Record(use)
+	return fmt.Errorf("%s cannot be used: %s", use.Secret, use.Reason)
 }
 
 // rewrite passes each text that may carry a credential through change. What

@@ -6,7 +6,7 @@ import (
 	"os"
 	"path"
 
-	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets/aws"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets/cloud"
 	"github.com/glassroom-sandbox/glassroom/internal/guest"
 	"github.com/glassroom-sandbox/glassroom/internal/guest/daemon"
 	"github.com/glassroom-sandbox/glassroom/internal/guest/machine"
@@ -42,8 +42,8 @@ func init() {
 		guest.Main(guest.ControlFD)
 	case helper.Daemon:
 		daemon.Main()
-	case helper.AWS:
-		aws.Main()
+	case helper.Cloud:
+		cloud.Main()
 	}
 	// These two are files in a sandbox, and are started by their paths.
 	if daemon.IsSudo() {
