@@ -25,7 +25,7 @@ var zones = map[string][]string{
 	"image":      {"workspace/hide", "store", "wire"},
 	"store":      {"workspace/layer", "gateway/dns", "gateway/secrets", "wire"},
 	"isolation":  {"policy", "workspace/hide", "workspace/overlay", "image/unpack", "gateway/upstream", "guest/child", "helper", "wire"},
-	"helper":     {"jailed", "guest", "gateway/secrets/aws", "wire"},
+	"helper":     {"jailed", "guest", "gateway/secrets/cloud", "wire"},
 	// The file server hides and keeps a layer, so it has the workspace's formats and rules.
 	"jailed": {"workspace/credential", "workspace/gitfile", "workspace/hide", "workspace/layer", "workspace/risk", "guest", "helper", "wire"},
 	"guest":  {"wire"},
@@ -102,7 +102,7 @@ func TestZonesImportOnlyWhatTheyMay(t *testing.T) {
 func TestNothingTrustedRunsBehindTheWall(t *testing.T) {
 	for name, deps := range listImports(t, "Deps", "./internal/jailed/...", "./internal/guest/...", "./internal/wire/...", "./internal/helper/cmd/...") {
 		for _, dep := range deps {
-			if strings.HasPrefix(dep, module) && among(nameOf(dep), trusted...) && name != "helper/cmd/glassroom-aws" {
+			if strings.HasPrefix(dep, module) && among(nameOf(dep), trusted...) && name != "helper/cmd/glassroom-cloud" {
 				t.Errorf("%s links %s", name, nameOf(dep))
 			}
 		}
