@@ -84,9 +84,11 @@ func New(config Config) *Budget {
 // Target says how a host is paid for.
 type Target struct {
 	Host string
-	API  string  // "openai", "anthropic" or "gemini"; empty if tokens are not counted
+	API  string  // a policy.API; empty if tokens are not counted
 	USD  float64 // the price of each request
 }
+
+func (t Target) isBedrock() bool { return t.API == string(policy.Bedrock) }
 
 // Refusal is the answer to a call that may not be made. Its text is for the workload.
 type Refusal struct {
@@ -105,7 +107,9 @@ func (b *Budget) Admit(req *http.Request, target Target) (*Call, error) {
 		return nil, nil
 	}
 	c := &Call{budget: b, target: target}
-	if target.API != "" {
+	if target.isBedrock() {
+		c.class = classifyBedrock(req)
+	} else if target.API != "" {
 		c.class = classify(req)
 	}
 	limited := b.limited()

@@ -47,6 +47,9 @@ func (c *Call) prepare(req *http.Request) (err error) {
 	if c.request, c.body, err = c.budget.readModelRequest(req); err != nil {
 		return fmt.Errorf("read the request: %w", err)
 	}
+	if c.target.isBedrock() {
+		c.request.readBedrock(req)
+	}
 	if c.class == other && c.request.model != "" {
 		c.class = generation
 	}
@@ -82,6 +85,9 @@ func (c *Call) Meter(resp *http.Response) {
 	defer c.mu.Unlock()
 	c.status = resp.StatusCode
 	c.reply.events = strings.HasPrefix(strings.ToLower(resp.Header.Get("Content-Type")), "text/event-stream")
+	if c.target.isBedrock() {
+		c.reply.readBedrockHeader(resp.Header)
+	}
 	if c.target.API != "" && c.class != unmeterable && (resp.Request == nil || resp.Request.Method != http.MethodGet) {
 		resp.Body = &meter{ReadCloser: resp.Body, call: c}
 	}

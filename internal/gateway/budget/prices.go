@@ -72,6 +72,7 @@ var snapshot = sync.OnceValue(func() *regexp.Regexp {
 // matches by prefix: a newer version does not inherit an older one's price.
 func family(model string) string {
 	model = strings.ToLower(model[strings.LastIndexByte(model, '/')+1:])
+	model = bedrockName().ReplaceAllString(model, "$1")
 	return snapshot().ReplaceAllString(model, "")
 }
 

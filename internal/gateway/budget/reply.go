@@ -8,6 +8,9 @@ import (
 const (
 	maxName   = 128      // bytes kept of a key or a model's name
 	maxReport = 64 << 10 // bytes kept of a usage object
+
+	// bedrockMetrics is the report that Bedrock adds to the last event of any model's stream.
+	bedrockMetrics = "amazon-bedrock-invocationMetrics"
 )
 
 // reply picks usage out of a model's answer as it passes, in constant memory.
@@ -27,6 +30,9 @@ type reply struct {
 	// kind and lane are the "type" and "stream_id" of an event.
 	kind, lane string
 
+	framed bool // the values come in frames
+	frames eventStream
+
 	events bool // a blank line ends a value, however broken
 	field  int  // how much of eventField has just been read between values
 
@@ -44,13 +50,27 @@ type reply struct {
 }
 
 func (r *reply) feed(chunk []byte) {
+	if !r.framed {
+		r.feedText(chunk)
+		return
+	}
+	r.frames.feed(chunk, func(payload []byte) {
+		r.endValue()
+		r.feedText(payload)
+	})
+}
+
+// endValue forgets a value that was left open.
+func (r *reply) endValue() { r.depth, r.inString, r.escaped, r.capture = 0, false, false, nil }
+
+func (r *reply) feedText(chunk []byte) {
 	for _, c := range chunk {
 		if r.capture != nil && len(r.capture) < maxReport {
 			r.capture = append(r.capture, c)
 		}
 		if c == '\n' {
 			if r.lineEnds++; r.events && r.lineEnds == 2 {
-				r.depth, r.inString, r.escaped, r.capture = 0, false, false, nil
+				r.endValue()
 			}
 		} else if c != '\r' {
 			r.lineEnds = 0
@@ -103,7 +123,7 @@ func (r *reply) structure(c byte) {
 	case ',':
 		r.key = ""
 	case '{', '[':
-		if c == '{' && r.isAtUsageDepth() && (r.key == "usage" || r.key == "usageMetadata") {
+		if c == '{' && r.isAtUsageDepth() && (r.key == "usage" || r.key == "usageMetadata" || r.key == bedrockMetrics) {
 			r.capture, r.captureDepth = []byte{c}, r.depth
 		}
 		r.depth++
@@ -157,7 +177,7 @@ func (r *reply) endReport() {
 	// Anthropic opens a stream with a report inside "message", and Gemini puts
 	// one in every chunk or step: neither says that the call is over.
 	switch r.outer {
-	case "usage", "response":
+	case "usage", "response", bedrockMetrics:
 		r.final = r.final || !r.report.running()
 	case "interaction":
 		r.final = r.final || r.report.StepsOutput > 0

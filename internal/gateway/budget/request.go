@@ -2,6 +2,7 @@ package budget
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"encoding/json/jsontext"
 	json "encoding/json/v2"
@@ -56,10 +57,11 @@ func classify(req *http.Request) class {
 	switch {
 	case strings.Contains(p, ";"): // servers differ on where such a path ends
 		return generation
-	case ends("/count_tokens", "/input_tokens", ":counttokens", "/moderations", "/cancel"):
+	case ends("/count_tokens", "/input_tokens", ":counttokens", "/models/count-tokens:rawpredict", "/moderations", "/cancel"):
 		return free
 	case has("/batches/", "/fine_tuning/", "/tunedmodels/", "/runs/", "/realtime/", "/videos/", "/v1/sessions/",
-		":batchgeneratecontent", ":asyncbatch", ":predictlongrunning"):
+		":batchgeneratecontent", ":asyncbatch", ":predictlongrunning", "/batchpredictionjobs/", "/tuningjobs/", "/customjobs/",
+		"/pipelinejobs/", "/trainingpipelines/", "/reasoningengines/", ":deploy", "/google.cloud.aiplatform."): // the last is gRPC
 		return unmeterable
 	case ends("/messages", "/complete", "/completions", "/responses", "/compact", "/embeddings", "/interactions"),
 		has("/audio/", "/images/", "generatecontent/", "embedcontent", ":predict/", "rawpredict/"):
@@ -206,6 +208,12 @@ func (o *modelRequest) parse(head []byte) {
 		Interaction struct {
 			Max count `json:"max_output_tokens"`
 		} `json:"generation_config"`
+		Converse struct {
+			Max count `json:"maxTokens"`
+		} `json:"inferenceConfig"`
+		ConverseTier struct {
+			Type string `json:"type"`
+		} `json:"serviceTier"`
 		Stream     bool           `json:"stream"`
 		Background jsontext.Value `json:"background"` // for an image, a word
 		Kind       string         `json:"type"`
@@ -216,14 +224,14 @@ func (o *modelRequest) parse(head []byte) {
 	if o.model == "" {
 		o.model = body.Model
 	}
-	if o.tier = body.Tier; body.Speed == "fast" {
+	if o.tier = cmp.Or(body.Tier, body.ConverseTier.Type); body.Speed == "fast" {
 		o.tier = body.Speed
 	}
 	o.answers = int64(min(max(1, body.N, body.Generation.N), 128))
 	o.background = !o.immediate && !slices.Contains([]string{"", "false", "null"}, string(body.Background))
 	o.lane, o.continues = body.Lane[:min(len(body.Lane), maxName)], body.Previous != ""
 	if err == nil { // else the part not read may contain a higher limit
-		o.limit = int64(min(max(body.Max, body.MaxChat, body.MaxOutput, body.Generation.Max, body.Interaction.Max), maxPrompt))
+		o.limit = int64(min(max(body.Max, body.MaxChat, body.MaxOutput, body.Generation.Max, body.Interaction.Max, body.Converse.Max), maxPrompt))
 		o.kind, o.streamed = body.Kind, o.streamed || body.Stream
 	}
 }

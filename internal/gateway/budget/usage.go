@@ -24,7 +24,7 @@ func (c *count) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// report is the usage object of all three vendors, whose names do not clash.
+// report is the usage object of all the vendors, whose names do not clash.
 // Decoding the reports of a stream into one value leaves the totals.
 type report struct {
 	// OpenAI's chat API. The prompt includes cached tokens.
@@ -64,6 +64,20 @@ type report struct {
 	StepsTools    count `json:"total_tool_use_tokens"`
 	StepsOutput   count `json:"total_output_tokens"`
 	StepsThoughts count `json:"total_thought_tokens"`
+
+	// Bedrock's Converse, and the metrics of its InvokeModel. Neither's input includes cached tokens.
+	ConverseInput      count `json:"inputTokens"`
+	ConverseOutput     count `json:"outputTokens"`
+	ConverseCacheRead  count `json:"cacheReadInputTokens"`
+	ConverseCacheWrite count `json:"cacheWriteInputTokens"`
+	ConverseCacheKinds []struct {
+		TTL    string `json:"ttl"`
+		Tokens count  `json:"inputTokens"`
+	} `json:"cacheDetails"`
+	MetricsInput      count `json:"inputTokenCount"`
+	MetricsOutput     count `json:"outputTokenCount"`
+	MetricsCacheRead  count `json:"cacheReadInputTokenCount"`
+	MetricsCacheWrite count `json:"cacheWriteInputTokenCount"`
 
 	// OpenRouter says what it billed. With the user's own key for a vendor,
 	// that is only its fee.
@@ -107,17 +121,24 @@ type cacheDetails struct {
 }
 
 func (r *report) usage() usage {
-	prompt := max(r.Prompt, r.Input, r.GeminiPrompt+r.GeminiTools, r.StepsInput+r.StepsTools)
+	prompt := max(r.Prompt, r.Input, r.GeminiPrompt+r.GeminiTools, r.StepsInput+r.StepsTools, r.ConverseInput, r.MetricsInput)
 	read := min(prompt, max(r.PromptDetails.Read, r.InputDetails.Read, r.GeminiCached, r.StepsCached))
 	write := min(prompt-read, max(r.PromptDetails.Write, r.InputDetails.Write))
-	hour := min(r.CacheKinds.Hour, r.CacheWrite)
+	written, hour := max(r.CacheWrite, r.ConverseCacheWrite, r.MetricsCacheWrite), r.CacheKinds.Hour
+	for _, kind := range r.ConverseCacheKinds {
+		if kind.TTL == "1h" {
+			hour = kind.Tokens
+		}
+	}
+	hour = min(hour, written)
 	u := usage{
 		input:          int64(prompt - read - write),
-		cacheRead:      int64(max(read, r.CacheRead)),
-		cacheWrite:     int64(max(write, r.CacheWrite-hour)),
+		cacheRead:      int64(max(read, r.CacheRead, r.ConverseCacheRead, r.MetricsCacheRead)),
+		cacheWrite:     int64(max(write, written-hour)),
 		cacheWriteHour: int64(hour),
 		output:         int64(max(r.Completion, r.Output, r.GeminiCandidates+r.GeminiThoughts, r.StepsOutput+r.StepsThoughts)),
 	}
+	u.output = max(u.output, int64(r.ConverseOutput), int64(r.MetricsOutput))
 	// Some compatible servers count reasoning only in the total.
 	u.output = max(u.output, int64(max(r.Total, r.GeminiTotal))-u.prompt())
 
