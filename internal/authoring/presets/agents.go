@@ -19,6 +19,9 @@ func claude(b *builder) error {
 	b.setenv("DISABLE_AUTOUPDATER", "1")
 	b.setenv("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1")
 	b.file("~/.claude.json", claudeState)
+	if onCloud, err := b.claudeOnCloud(b.Env); onCloud {
+		return err
+	}
 	e, err := b.modelEndpoint(anthropicAPI)
 	if err != nil {
 		return err

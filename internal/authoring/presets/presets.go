@@ -36,6 +36,9 @@ func All() []Preset {
 		{"anthropic", "the Anthropic API, with your key", nil, anthropicAPI.apply},
 		{"openai", "the OpenAI API, with your key", nil, openaiAPI.apply},
 		{"gemini", "the Gemini API, with your key", nil, geminiAPI.apply},
+		{"bedrock", "model calls on Amazon Bedrock, signed with your AWS credentials", nil, bedrock},
+		{"vertex", "model calls on Vertex AI in your project, with your Google credentials", nil, vertex},
+		{"s3", "the S3 buckets that you allow, or else reads of any, signed with your AWS credentials", nil, s3},
 		{"claude", "Claude Code, with your key or login, and a home kept for this project", nil, claude},
 		{"codex", "Codex, with your key or login, and a home kept for this project", nil, codex},
 	}

@@ -116,7 +116,7 @@ version: 1
 level: %s
 
 # Packages (downloads only): npm, go, pip, cargo, maven, apt, conda, huggingface
-# Services: github, anthropic, openai, gemini. Agents: claude, codex
+# Services: github, anthropic, openai, gemini, bedrock, vertex, s3. Agents: claude, codex
 use: [%s]
 
 workspace:
