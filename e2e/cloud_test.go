@@ -268,6 +268,17 @@ secrets: {AWS_ACCESS_KEY_ID: {from: "login:aws#work", services: [dynamodb, sts],
 		}
 	})
 
+	t.Run("bodies that cannot be signed", func(t *testing.T) {
+		h := sandboxtest.New(t, "container", false)
+		host(h)
+		h.Sh(`put() { key=$1; shift; curl -s -X PUT --data-binary @- "$@" https://mine.s3.us-east-1.amazonaws.com/$key -H "Content-Type: text/plain" \
+				-H "Authorization: AWS4-HMAC-SHA256 Credential=$AWS_ACCESS_KEY_ID/20270101/us-east-1/s3/aws4_request"; }
+			echo no chunks | put bad -H 'X-Amz-Content-Sha256: STREAMING-AWS4-HMAC-SHA256-PAYLOAD'
+			head -c 33M /dev/zero | put large
+			echo hashed-$((6*7)) | put small; `+signed+"/small", "--use=s3", cloudPolicy(h, "mine.s3.us-east-1.amazonaws.com", "")).
+			OK().Says("not well-formed aws-chunked", "over the 32 MiB", "hashed-42")
+	})
+
 	t.Run("serve", func(t *testing.T) {
 		h := sandboxtest.New(t, "gvisor", false)
 		host(h)

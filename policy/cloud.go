@@ -62,6 +62,7 @@ func checkGoogleHost(f *faults, key, entry string) {
 	label, _, _ := strings.Cut(rule.Host, ".")
 	isGoogle := strings.HasSuffix(rule.Host, ".googleapis.com") || strings.HasSuffix(rule.Host, ".google.com")
 	issues := slices.ContainsFunc(strings.Split(label, "-"), func(word string) bool { return slices.Contains(googleIssuers, word) })
-	f.require(label != "*" || !isGoogle && rule.Host != "*.com", key, "%s covers the services that hand out real credentials; name each service's host", entry)
+	f.require(label != "*" || !isGoogle && rule.Host != "*.com", key,
+		"%s covers the services that hand out real credentials; name each service's host", entry)
 	f.require(!issues || !isGoogle, key, "%s hands out real credentials, which would then be inside; use it on the host", entry)
 }

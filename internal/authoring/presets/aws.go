@@ -89,7 +89,8 @@ func (a awsAccount) profileFiles() {
 	var config, credentials strings.Builder
 	for _, profile := range slices.Compact([]string{"default", cmp.Or(a.profile, "default")}) {
 		fmt.Fprintf(&config, "[%s]\nregion = %s\n", awsSection(profile), a.region)
-		fmt.Fprintf(&credentials, "[%s]\naws_access_key_id = %s\naws_secret_access_key = unused\n", profile, policy.SecretRef(awsKeyVariable))
+		fmt.Fprintf(&credentials, "[%s]\naws_access_key_id = %s\naws_secret_access_key = unused\n",
+			profile, policy.SecretRef(awsKeyVariable))
 	}
 	a.setenv("AWS_CONFIG_FILE", awsConfigFile)
 	a.file(awsConfigFile, config.String())

@@ -101,7 +101,8 @@ func (b *builder) claudeOnCloud(shell []string) (bool, error) {
 		return true, err
 	}
 	if file.Export != "" && b.policy.Secrets[awsKeyVariable].From == policy.FromAWS && b.getenv("AWS_PROFILE") == "" {
-		return true, errors.New("the gateway does not run awsCredentialExport; use an AWS profile with a credential_process, and export AWS_PROFILE")
+		return true, errors.New("the gateway does not run awsCredentialExport; " +
+			"use an AWS profile with a credential_process, and export AWS_PROFILE")
 	}
 	return true, b.keepFromSettings(Caller{Env: shell})
 }

@@ -98,6 +98,8 @@ func isGoogleName(text, punctuation string) bool {
 	return strings.Trim(text, "abcdefghijklmnopqrstuvwxyz0123456789-"+punctuation) == ""
 }
 
+const vertexCalls = "generateContent streamGenerateContent rawPredict streamRawPredict countTokens embedContent predict"
+
 // vertex allows model calls in the caller's project alone: the owner of another could have them logged.
 func vertex(b *builder) error {
 	project := b.googleProject()
@@ -114,7 +116,7 @@ func vertex(b *builder) error {
 			return fmt.Errorf("%.64q is not the id of a Google Cloud project", project)
 		}
 		root := "/v1*/projects/" + project + "/locations/*"
-		for verb := range strings.FieldsSeq("generateContent streamGenerateContent rawPredict streamRawPredict countTokens embedContent predict") {
+		for verb := range strings.FieldsSeq(vertexCalls) {
 			posts = append(posts, root+"/publishers/*/models/*:"+verb)
 		}
 		posts = append(posts, root+"/endpoints/openapi/chat/completions")

@@ -231,7 +231,8 @@ func (o *modelRequest) parse(head []byte) {
 	o.background = !o.immediate && !slices.Contains([]string{"", "false", "null"}, string(body.Background))
 	o.lane, o.continues = body.Lane[:min(len(body.Lane), maxName)], body.Previous != ""
 	if err == nil { // else the part not read may contain a higher limit
-		o.limit = int64(min(max(body.Max, body.MaxChat, body.MaxOutput, body.Generation.Max, body.Interaction.Max, body.Converse.Max), maxPrompt))
+		most := max(body.Max, body.MaxChat, body.MaxOutput, body.Generation.Max, body.Interaction.Max, body.Converse.Max)
+		o.limit = int64(min(most, maxPrompt))
 		o.kind, o.streamed = body.Kind, o.streamed || body.Stream
 	}
 }

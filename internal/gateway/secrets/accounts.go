@@ -57,7 +57,9 @@ func modelKeys(req *http.Request) iter.Seq2[string, string] {
 	}
 }
 
-var keyParameters = []string{"key", "api_key", "api-key", "access_token", "oauth_token", "bearer_token", "x-amz-credential", "awsaccesskeyid"}
+var keyParameters = []string{
+	"key", "api_key", "api-key", "access_token", "oauth_token", "bearer_token", "x-amz-credential", "awsaccesskeyid",
+}
 
 func headerKeys(name, value string) (keys []string) {
 	switch strings.ReplaceAll(strings.ToLower(name), "_", "-") {

@@ -87,9 +87,10 @@ func (b *Broker) fromCloud(ctx context.Context, s *secret, spec policy.Secret) (
 // safePath is the caller's PATH without the folders that the sandbox can write, such as the project's
 // .venv/bin: a profile's program is started again while the workload runs.
 func (b *Broker) safePath() string {
+	writable := func(dir string) bool { return b.config.Rules.File(dir, true, true).Allowed() }
 	dirs := slices.DeleteFunc(filepath.SplitList(b.config.Environ.get("PATH")), func(dir string) bool {
 		target, err := filepath.EvalSymlinks(dir)
-		return err != nil || !filepath.IsAbs(dir) || b.config.Rules.File(dir, true, true).Allowed() || b.config.Rules.File(target, true, true).Allowed()
+		return err != nil || !filepath.IsAbs(dir) || writable(dir) || writable(target)
 	})
 	return cmp.Or(strings.Join(dirs, ":"), "/usr/bin:/bin")
 }

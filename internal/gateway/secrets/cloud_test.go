@@ -37,6 +37,7 @@ func newCloudHome(t *testing.T) *cloudHome {
 	return &cloudHome{t, dir, Environ{
 		"HOME=" + dir, "PATH=" + os.Getenv("PATH"), "AWS_EC2_METADATA_DISABLED=true", "GCE_METADATA_HOST=" + nowhere.Listener.Addr().String(),
 		"HTTP_PROXY=" + nowhere.URL, "HTTPS_PROXY=" + nowhere.URL,
+		"GORACE=atexit_sleep_ms=0", // or the race detector adds a second to each helper
 	}}
 }
 

@@ -27,7 +27,8 @@ func (b *Broker) Conceal(text string) (string, error) {
 		return text, nil
 	}
 	// One value may be part of another.
-	longestFirst := slices.SortedFunc(slices.Values(b.withSessionTokens()), func(x, y *secret) int { return cmp.Compare(len(y.first), len(x.first)) })
+	longestFirst := b.withSessionTokens()
+	slices.SortFunc(longestFirst, func(x, y *secret) int { return cmp.Compare(len(y.first), len(x.first)) })
 	var replaced, removed []string
 	for _, s := range longestFirst {
 		if len(s.first) >= minConcealed {

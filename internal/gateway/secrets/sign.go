@@ -183,7 +183,10 @@ func (g *Signing) Echoes() *scrub.Set {
 // successful replies are then stored files, and repeat nothing of the request.
 func (b *Broker) ServesObjects(host string, port uint16) bool {
 	named, isAWS := awshost.Parse(host)
-	return b != nil && (!isAWS || named.Service == "s3") && !slices.ContainsFunc(slices.Concat(b.secrets, b.fromFiles()), func(s *secret) bool {
+	if b == nil || isAWS && named.Service != "s3" {
+		return false
+	}
+	return !slices.ContainsFunc(slices.Concat(b.secrets, b.fromFiles()), func(s *secret) bool {
 		return b.bound(s, host, port) && !slices.Contains(s.services, "s3")
 	})
 }

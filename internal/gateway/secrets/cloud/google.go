@@ -40,7 +40,8 @@ func googleLogin(ctx context.Context) message.Answer {
 		QuotaProject string `json:"quota_project_id"`
 	}
 	_ = json.Unmarshal(found.JSON, &file) // a machine's own account has no file
-	return message.Answer{Login: message.Login{Keys: message.Keys{Token: token.AccessToken}, Expires: token.Expiry, QuotaProject: file.QuotaProject}}
+	login := message.Login{Keys: message.Keys{Token: token.AccessToken}, Expires: token.Expiry, QuotaProject: file.QuotaProject}
+	return message.Answer{Login: login}
 }
 
 func isMissing(file string) bool {

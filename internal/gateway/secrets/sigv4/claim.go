@@ -134,7 +134,8 @@ func (c Claim) Strip(req *http.Request) {
 
 func (c Claim) stripQuery(req *http.Request) {
 	own := []string{
-		"x-amz-algorithm", "x-amz-credential", "x-amz-date", "x-amz-expires", "x-amz-signedheaders", "x-amz-signature", "x-amz-security-token",
+		"x-amz-algorithm", "x-amz-credential", "x-amz-date", "x-amz-expires", "x-amz-signedheaders", "x-amz-signature",
+		"x-amz-security-token",
 	}
 	if c.Region == "" {
 		own = append(own, "awsaccesskeyid", "expires", "signature", "content-type", "content-md5")
