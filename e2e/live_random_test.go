@@ -61,7 +61,9 @@ func (s *session) inside() string { return s.run.Sh(s.view).OK().Stdout }
 func (s *session) do(args ...string) sandboxtest.Result {
 	s.T.Helper()
 	s.steps = append(s.steps, "glassroom "+strings.Join(args, " "))
-	return s.Glassroom(append([]string{args[0], s.run.Name}, args[1:]...)...)
+	result := s.Glassroom(append([]string{args[0], s.run.Name}, args[1:]...)...)
+	s.steps = append(s.steps, result.Stdout+result.Stderr)
+	return result
 }
 
 func (s *session) work(script string) {
@@ -102,7 +104,7 @@ func (s *session) steerAlone(r *rand.Rand) {
 		s.do("diff", "--from", "0").OK()
 		s.checkpoints[s.newestCheckpoint()] = before
 	default:
-		number := r.IntN(len(s.steps)/2 + 1)
+		number := r.IntN(len(s.checkpoints) + 1)
 		if want, known := s.checkpoints[number]; known && (len(s.applies) == 0 || s.applies[len(s.applies)-1].checkpoint <= number) {
 			s.do("rewind", fmt.Sprint(number)).OK()
 			before = want
@@ -116,6 +118,7 @@ func (s *session) endAlone(start string) {
 	last := s.inside()
 	s.run.End().OK()
 	for range 2 {
+		s.do("diff", "--stat")
 		s.do("apply", "--risky").OK()
 		s.expect("the project", s.HostSh(s.view), last)
 		s.do("undo")
@@ -183,7 +186,6 @@ func TestRandomSessionBesideAUser(t *testing.T) {
 			s.HostSh("set +e\n" + user)
 			ours, theirs, project := marks(s.HostSh(everything)), marks(s.run.Sh(everything).OK().Stdout), s.HostSh(gitView+"; "+filesView)
 			applied := s.do("apply")
-			s.steps = append(s.steps, applied.Stdout+applied.Stderr)
 			kept := s.HostSh("git fsck --strict --no-dangling; "+everything) + s.Glassroom("diff", s.run.Name).OK().Stdout
 			if strings.Contains(applied.Stdout, "reverses it") && r.IntN(3) == 0 {
 				s.do("undo", "--last").OK()

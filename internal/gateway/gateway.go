@@ -121,7 +121,7 @@ func New(config Config) (*Gateway, error) {
 			return nil, err
 		}
 	}
-	first, err := g.newRouting(config.Policy, config.Rules)
+	first, err := g.newRouting(config.Policy, config.Rules, config.Secrets)
 	if err != nil {
 		return nil, err
 	}

@@ -7,13 +7,15 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/approval"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/proxy"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // routing is the rules between two calls of Steer, and what carries traffic by them.
 type routing struct {
-	rules *policy.Rules
+	rules   *policy.Rules
+	secrets *secrets.Broker
 	// These are nil when the rules let nothing out.
 	roots  *upstream.Roots
 	dialer *upstream.Dialer
@@ -26,9 +28,9 @@ func letsOut(p *policy.Policy) bool {
 	return len(p.Network.Allow) > 0 || p.Network.Unlisted == policy.UnlistedAsk
 }
 
-func (g *Gateway) newRouting(p *policy.Policy, rules *policy.Rules) (r *routing, err error) {
+func (g *Gateway) newRouting(p *policy.Policy, rules *policy.Rules, broker *secrets.Broker) (r *routing, err error) {
 	c := &g.config
-	r = &routing{rules: rules.Behind(g.gate)}
+	r = &routing{rules: rules.Behind(g.gate), secrets: broker}
 	var before *proxy.Proxy
 	if last := g.routing.Load(); last != nil && last.proxy != nil {
 		r.before, before = last, last.proxy
@@ -42,7 +44,7 @@ func (g *Gateway) newRouting(p *policy.Policy, rules *policy.Rules) (r *routing,
 	r.proxy, err = proxy.New(proxy.Config{
 		Policy: p, Rules: r.rules, Events: c.Events, Now: c.Now,
 		Authority: g.authority, Dialer: r.dialer, Roots: r.roots, Rates: &g.rates, Upload: g.upload,
-		Secrets: c.Secrets, Budget: c.Budget, Approver: c.Approver, Screen: c.Screen, Headers: g.headers, Hint: c.Hint, Before: before,
+		Secrets: broker, Budget: c.Budget, Approver: c.Approver, Screen: c.Screen, Headers: g.headers, Hint: c.Hint, Before: before,
 	})
 	return r, err
 }
@@ -85,8 +87,8 @@ func (g *Gateway) route(host string, port uint16) (ctx context.Context, r *routi
 // Steer replaces the policy of a Steerable gateway, and cuts the connections that it treats otherwise.
 // If one waited for approval and now needs none, it is approved, with via as the place for the record.
 // ready is called once the change cannot fail, and before it takes effect.
-func (g *Gateway) Steer(p *policy.Policy, rules *policy.Rules, via string, ready func()) error {
-	next, err := g.newRouting(p, rules)
+func (g *Gateway) Steer(p *policy.Policy, rules *policy.Rules, broker *secrets.Broker, via string, ready func()) error {
+	next, err := g.newRouting(p, rules, broker)
 	if err != nil {
 		return err
 	}

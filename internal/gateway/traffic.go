@@ -101,7 +101,7 @@ func (t traffic) TCP(attempt *link.Attempt) {
 	case c.Verdict == policy.Deny:
 		t.block("tcp", upstream.HostPort(c), c.Decision)
 		attempt.Refuse()
-	case c.Inspect, !c.NeverInspect && t.config.Secrets.Bound(host, port): // by a settings file, which the policy does not know of
+	case c.Inspect, !c.NeverInspect && r.secrets.Bound(host, port): // by a settings file, which the policy does not know of
 		t.accept(ctx, attempt, func(conn *link.Conn) { r.proxy.Serve(ctx, conn, c) })
 	case port == httpPort || port == httpsPort:
 		t.accept(ctx, attempt, func(conn *link.Conn) { t.passWeb(ctx, r, conn, c) })

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -56,9 +57,9 @@ func (s *Sandbox) fetchSecrets() (err error) {
 		Project: s.project(), Hosts: network.Hosts,
 		FileLogins: s.project() != "" && (len(network.Allow) > 0 || network.Unlisted != policy.UnlistedBlock),
 		Secrets:    s.policy.Secrets, Env: s.policy.Env, Rules: s.rules, Decoys: s.policy.Guard.Decoys,
-		Environ: s.config.Environ, LeaseDir: leases, Given: s.snapshot.from.Secrets,
+		Environ: s.config.Environ, LeaseDir: leases, Given: s.snapshot.from.Secrets, Extensible: s.whyNoNetwork() == nil,
 	})
-	s.broker.closeSecrets = sync.OnceValue(func() error { return warn(s.broker.secrets.Close(context.Background())) })
+	s.broker.closeSecrets = sync.OnceValue(func() error { return warn(s.latestSecrets().Close(context.Background())) })
 	s.onClose(s.broker.closeSecrets)
 	return err
 }
@@ -80,8 +81,13 @@ func (s *Sandbox) startSecrets() error {
 	return s.concealGiven()
 }
 
+// latestSecrets is s.broker.secrets with those that the user has added since.
+func (s *Sandbox) latestSecrets() *secrets.Broker {
+	return cmp.Or(s.steering.secrets.Load(), s.broker.secrets)
+}
+
 // withPlaceholders replaces each policy.SecretRef in text.
-func (s *Sandbox) withPlaceholders(text string) string { return s.broker.secrets.Expand(text) }
+func (s *Sandbox) withPlaceholders(text string) string { return s.latestSecrets().Expand(text) }
 
 // scrub masks secrets in a text of the record.
 func (s *Sandbox) scrub(text string) string {

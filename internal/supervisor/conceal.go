@@ -37,7 +37,7 @@ func (s *Sandbox) concealCommand(cmd *control.Command) (replaced bool, err error
 	cmd.Args, cmd.Env = slices.Clone(cmd.Args), slices.Clone(cmd.Env)
 	for _, texts := range [][]string{cmd.Args, cmd.Env} {
 		for i, text := range texts {
-			if texts[i], err = s.broker.secrets.Conceal(text); err != nil {
+			if texts[i], err = s.latestSecrets().Conceal(text); err != nil {
 				return false, errclass.Denied("the command line: %w", err)
 			}
 			replaced = replaced || texts[i] != text

@@ -7,6 +7,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -17,6 +18,8 @@ type steeringPart struct {
 	mu sync.Mutex
 	// policy is s.policy with the changes. It is replaced, and never edited.
 	policy atomic.Pointer[policy.Policy]
+	// secrets is the broker for that policy, once it differs.
+	secrets atomic.Pointer[secrets.Broker]
 	// env is what presets have added, for the commands that start later.
 	env atomic.Pointer[[]string]
 	// links are the names in the home that lead to those presets' files.

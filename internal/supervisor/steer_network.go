@@ -172,12 +172,14 @@ func (s *Sandbox) changeNetwork(next *policy.Policy, op string, change control.S
 	if err != nil {
 		return err
 	}
-	if op == "allow" && len(change.Presets) > 0 {
-		if err := s.addPresets(before, next, rules, change.Environ); err != nil {
-			return err
-		}
+	broker, err := s.latestSecrets().With(s.alive, next, rules, change.Environ)
+	if err == nil && op == "allow" && len(change.Presets) > 0 {
+		err = s.addPresets(before, next, rules, broker)
 	}
-	return s.gateway.Steer(next, rules, cmp.Or(change.Via, "through the Go API"), func() {
+	if err != nil {
+		return err
+	}
+	return s.gateway.Steer(next, rules, broker, cmp.Or(change.Via, "through the Go API"), func() {
 		for _, host := range change.Hosts {
 			rule, _ := policy.ParseHostRule(host) // parseHosts has read it
 			s.recordSteering(op, rule.Target(), change.Via)
@@ -187,5 +189,6 @@ func (s *Sandbox) changeNetwork(next *policy.Policy, op string, change control.S
 		}
 		s.record.monitor.Follow(next, rules)
 		s.steering.policy.Store(next)
+		s.steering.secrets.Store(broker)
 	})
 }

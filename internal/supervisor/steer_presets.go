@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -21,30 +23,30 @@ import (
 const presetFiles = "/tmp/glassroom"
 
 // addPresets gives the sandbox what next has and before lacks, other than rules.
-func (s *Sandbox) addPresets(before, next *policy.Policy, rules *policy.Rules, environ []string) error {
+func (s *Sandbox) addPresets(before, next *policy.Policy, rules *policy.Rules, broker *secrets.Broker) error {
 	if s.isPaused() {
 		return errSuspended
 	}
-	added := next.Clone()
-	maps.DeleteFunc(added.Secrets, func(name string, _ policy.Secret) bool { _, old := before.Secrets[name]; return old })
-	if len(added.Secrets) > 0 {
-		return fmt.Errorf("a live run cannot take a secret (of %d variables); pass the preset to `glassroom run --use`", len(environ))
+	if len(broker.Files()) != len(s.latestSecrets().Files()) {
+		return errors.New("the preset needs a file that only a new run can have; pass it to `glassroom run --use`")
 	}
-	var env []string
+	given := s.latestSecrets().Env()
+	env := slices.DeleteFunc(broker.Env(), func(pair string) bool { return slices.Contains(given, pair) })
+	hasSecrets := len(env) > 0
 	for _, name := range slices.Sorted(maps.Keys(next.Env)) {
 		if _, old := before.Env[name]; !old {
-			env = append(env, name+"="+s.withPlaceholders(next.Env[name]))
+			env = append(env, name+"="+broker.Expand(next.Env[name]))
 		}
 	}
 	env = slices.Concat(s.laterEnv(), env)
 	files := []control.File{{Path: presetFiles + "/env", Data: exports(env)}}
 	for _, name := range slices.Sorted(maps.Keys(next.Filesystem.Files)) {
 		if _, old := before.Filesystem.Files[name]; !old {
-			files = append(files, s.presetFile(strings.TrimPrefix(name, "~/"), next.Filesystem.Files[name]))
+			files = append(files, s.presetFile(strings.TrimPrefix(name, "~/"), broker.Expand(next.Filesystem.Files[name])))
 		}
 	}
-	if len(added.Secrets) > 0 {
-		files = append(files, s.presetFile(".config/git/config", gateway.GitSettings(next, rules, policy.SecretRef)))
+	if hasSecrets {
+		files = append(files, s.presetFile(".config/git/config", broker.Expand(gateway.GitSettings(next, rules, policy.SecretRef))))
 	}
 	ctx, cancel := context.WithTimeout(s.alive, time.Minute)
 	defer cancel()
@@ -56,7 +58,7 @@ func (s *Sandbox) addPresets(before, next *policy.Policy, rules *policy.Rules, e
 }
 
 func (s *Sandbox) presetFile(inHome, text string) control.File {
-	file := control.File{Path: path.Join(presetFiles, "home", inHome), Data: []byte(s.withPlaceholders(text))}
+	file := control.File{Path: path.Join(presetFiles, "home", inHome), Data: []byte(text)}
 	// The real home, if that is shared, is not ours to put links in.
 	if at := s.shareAt(s.spec.Root.Home); at >= 0 && s.spec.Shares[at].Private {
 		file.Link, s.steering.links = path.Join(s.spec.Root.Home, inHome), append(s.steering.links, inHome)

@@ -42,6 +42,8 @@ type Config struct {
 	FileLogins bool
 	Project    string
 	Hosts      map[string]string
+	// Extensible says that With may follow.
+	Extensible bool
 }
 
 // Environ is the caller's environment, as NAME=VALUE pairs.
@@ -54,6 +56,11 @@ type Broker struct {
 	config  Config
 	secrets []*secret
 	absent  []*secret // optional ones
+	*common
+}
+
+// common is what a Broker shares with those that With makes of it.
+type common struct {
 	values  scrub.Set
 	decoys  *decoys // nil unless the policy asks for them
 	vault   *vault  // nil until a secret needs it
@@ -93,16 +100,36 @@ type source interface {
 
 // Open fetches every secret, and can mask them from then on. It returns nil if there is nothing to broker.
 func Open(ctx context.Context, config Config) (*Broker, error) {
-	if len(config.Secrets) == 0 && !config.Decoys && !config.FileLogins {
+	if len(config.Secrets) == 0 && !config.Decoys && !config.FileLogins && !config.Extensible {
 		return nil, nil
 	}
-	b := &Broker{config: config}
+	b := &Broker{config: config, common: &common{}}
 	b.life, b.stop = context.WithCancel(context.WithoutCancel(ctx))
 	if config.Decoys {
 		b.decoys = newDecoys(config.Given.Decoys)
 	}
-	for _, name := range slices.Sorted(maps.Keys(config.Secrets)) {
-		spec := config.Secrets[name]
+	if err := b.fetchAll(ctx, slices.Sorted(maps.Keys(config.Secrets))); err != nil {
+		return nil, errors.Join(err, b.Close(ctx))
+	}
+	return b, nil
+}
+
+// With returns a broker for a policy that the user has added to since Start. It fetches the secrets
+// that b lacks, from environ. Both mask all values and are revoked together, and it is closed in b's place.
+func (b *Broker) With(ctx context.Context, p *policy.Policy, rules *policy.Rules, environ Environ) (*Broker, error) {
+	next := &Broker{config: b.config, secrets: slices.Clone(b.secrets), absent: slices.Clone(b.absent), common: b.common}
+	c := &next.config
+	c.Secrets, c.Env, c.Rules, c.Environ, c.Hosts, c.FileLogins = p.Secrets, p.Env, rules, environ, p.Network.Hosts, c.Project != ""
+	added := slices.DeleteFunc(slices.Sorted(maps.Keys(p.Secrets)), func(name string) bool { _, old := b.config.Secrets[name]; return old })
+	if err := next.fetchAll(ctx, added); err != nil {
+		return nil, err
+	}
+	return next, next.checkFiles(slices.Concat(next.secrets[len(b.secrets):], next.absent[len(b.absent):]))
+}
+
+func (b *Broker) fetchAll(ctx context.Context, names []string) error {
+	for _, name := range names {
+		spec := b.config.Secrets[name]
 		s := &secret{name: name}
 		if spec.TTL > 0 {
 			// Without its monotonic reading, a deadline also passes while a laptop sleeps.
@@ -117,22 +144,35 @@ func Open(ctx context.Context, config Config) (*Broker, error) {
 			continue
 		}
 		if err != nil {
-			return nil, errors.Join(fmt.Errorf("secret %s: %s", name, b.values.String(err.Error())), b.Close(ctx))
+			return fmt.Errorf("secret %s: %s", name, b.values.String(err.Error()))
 		}
-		if s.placeholder = config.Given.ByName[name]; !strings.HasSuffix(s.placeholder, Mark) {
+		if s.placeholder = b.config.Given.ByName[name]; !strings.HasSuffix(s.placeholder, Mark) {
 			s.placeholder = newPlaceholder(first)
 		}
 		s.first = first
 		b.secrets = append(b.secrets, s)
 	}
-	return b, nil
+	return nil
 }
 
 // Start comes before the first request. files says what the sandbox gets of the host's
 // files; it may be nil, unless FileLogins is set.
 func (b *Broker) Start(sink event.Sink, files *judge.Later) error {
 	b.sink, b.files = sink, files
-	for _, s := range slices.Concat(b.secrets, b.absent) {
+	if err := b.checkFiles(slices.Concat(b.secrets, b.absent)); err != nil {
+		return err
+	}
+	if b.vault != nil {
+		for _, r := range b.vault.reads {
+			b.renewals.Go(func() { r.maintain(b.life) })
+		}
+	}
+	return nil
+}
+
+// checkFiles refuses a secret that the sandbox could read in its file.
+func (b *Broker) checkFiles(secrets []*secret) error {
+	for _, s := range secrets {
 		_, isLogin := s.source.(*login)
 		err := b.checkUnshared(s.file, isLogin)
 		if s.cloud != nil {
@@ -140,11 +180,6 @@ func (b *Broker) Start(sink event.Sink, files *judge.Later) error {
 		}
 		if err != nil {
 			return fmt.Errorf("secret %s: %w", s.name, err)
-		}
-	}
-	if b.vault != nil {
-		for _, r := range b.vault.reads {
-			b.renewals.Go(func() { r.maintain(b.life) })
 		}
 	}
 	return nil

@@ -113,10 +113,10 @@ func (s *scan) isPinned(folder tree.Folder, dir Place, self Entry) bool {
 		return false
 	}
 	lock, _ := folder.Stat("index.lock") // what cannot be seen fails the scan of its own name
-	if lock.Kind != tree.None {
+	if lock.Kind == tree.File {
 		s.pinned = subpath.Join(dir.Path, "index.lock")
 	}
-	return lock.Kind != tree.None
+	return lock.Kind == tree.File
 }
 
 func (s *scan) add(p Place, e tree.Entry) {
