@@ -66,6 +66,19 @@ func WriteFile(path string, data []byte) error {
 	return withParent(path, func(path string) error { return atomicfile.Options{NoSync: true}.Write(path, data) })
 }
 
+// setLink makes path a symbolic link with this text. Of two callers at once, either wins.
+func setLink(path, text string) error {
+	if old, err := os.Readlink(path); err == nil && old == text {
+		return nil
+	}
+	_ = os.Remove(path)
+	err := withParent(path, func(path string) error { return os.Symlink(text, path) })
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	return err
+}
+
 // OpenLocked opens or makes a private file to read and write, and waits until
 // no other caller has it open. A holder may remove or replace the file.
 func OpenLocked(path string, flag int) (f *filelock.File, err error) {

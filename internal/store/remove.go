@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -13,10 +14,13 @@ import (
 // RemoveTree deletes a tree that a workload may have made: of any depth, with
 // any permissions. It follows no link and enters no mount. A missing path is
 // no error.
-func RemoveTree(path string) error {
+func RemoveTree(path string) error { return removeTreeUntil(context.Background(), path) }
+
+// removeTreeUntil stops between two folders once ctx has ended.
+func removeTreeUntil(ctx context.Context, path string) error {
 	err := unlinkAny(unix.AT_FDCWD, path)
 	if notEmpty(err) {
-		if err = emptyTree(path); err == nil {
+		if err = emptyTree(ctx, path); err == nil {
 			err = unlinkAny(unix.AT_FDCWD, path)
 		}
 	}
@@ -46,13 +50,16 @@ type level struct {
 
 // emptyTree keeps one folder open and climbs through "..", so that depth costs
 // neither descriptors nor path length.
-func emptyTree(path string) error {
+func emptyTree(ctx context.Context, path string) error {
 	dir, top, err := enter(unix.AT_FDCWD, path)
 	if err != nil {
 		return err
 	}
 	defer func() { dir.Close() }()
 	for stack := []level{top}; ; {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
 		here := &stack[len(stack)-1]
 		if n := len(here.pending); n > 0 {
 			name := here.pending[n-1]

@@ -102,9 +102,13 @@ func (s *Store) Remeasure() error {
 
 // diskUsage adds up the blocks under a path, as far as it can read them in time.
 // It follows no link, and a file with several names counts once.
-func diskUsage(path string) (size int64) {
+func diskUsage(path string) int64 {
 	ctx, cancel := context.WithTimeout(context.Background(), measuring)
 	defer cancel()
+	return diskUsageUntil(ctx, path)
+}
+
+func diskUsageUntil(ctx context.Context, path string) (size int64) {
 	linked := map[uint64]bool{}
 	_ = filepath.WalkDir(path, func(_ string, entry fs.DirEntry, err error) error {
 		if err != nil {

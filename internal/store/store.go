@@ -1,4 +1,4 @@
-// Package store keeps the state folder: runs, their indexes and named homes.
+// Package store keeps the state folder: runs, their indexes, named homes and caches.
 // It runs on the host, and many processes use one folder at once.
 //
 // Starting a run reads no other run unless an index points to it:
@@ -10,6 +10,7 @@
 //	folders/HASH/KIND/…   its runs with unapplied changes, or with only a home
 //	projects/KEY/HASH     a symbolic link whose text is a folder with runs of this identity
 //	homes/NAME/           named homes
+//	caches/ID/            a project's build and package caches; see cache.go
 //	size.json             an estimate of the size of all runs
 package store
 
@@ -111,7 +112,7 @@ func (s *Store) RemoveHome(name string) error {
 			return fmt.Errorf("run %s is using the home %s; wait for it, or `glassroom kill %[1]s`", run.ID, name)
 		}
 	}
-	return RemoveTree(s.Path("homes", name))
+	return errors.Join(RemoveTree(s.Path("homes", name)), RemoveTree(s.Path(homeProjects, name)))
 }
 
 const (

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -12,7 +13,8 @@ import (
 // Sweep removes what interrupted commands left behind, and shortens the
 // indexes to the runs that still exist.
 func (s *Store) Sweep() error {
-	return errors.Join(sweepEach(s.Path("trash"), RemoveTree), sweepEach(s.Path("runs"), s.sweepRun), s.sweepIndexes())
+	return errors.Join(sweepEach(s.Path("trash"), RemoveTree), sweepEach(s.Path("runs"), s.sweepRun), s.sweepIndexes(),
+		s.EmptyCacheTrash(context.Background()))
 }
 
 func (s *Store) sweepIndexes() error {
