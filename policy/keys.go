@@ -49,6 +49,7 @@ var keys = sync.OnceValue(func() map[string]keyInfo {
 		"env.*":     {doc: "The value. ${secrets.NAME} stands for a secret's placeholder.", traits: verbatim},
 		"user":      {doc: "Who the workload runs as. root is root of the sandbox's own kernel."},
 		"home":      {doc: "The name of a home folder kept between runs."},
+		"cache":     {doc: "Keeps the project's build and package caches between runs. A run can then affect later ones."},
 
 		"workspace": {doc: "The project folder."},
 		"workspace.path": {
@@ -144,7 +145,7 @@ var keys = sync.OnceValue(func() map[string]keyInfo {
 		"limits.cpus":      {doc: "CPU cores.", traits: limit},
 		"limits.memory":    {doc: "Memory."},
 		"limits.processes": {doc: "Processes and threads.", traits: limit},
-		"limits.disk":      {doc: "Bytes in the review layer, write-through folders and a named home."},
+		"limits.disk":      {doc: "Bytes in the review layer, write-through folders, a named home and additions to the cache."},
 		"limits.scratch": {
 			doc: "Bytes in /tmp, /var/tmp and /dev/shm together, up to half of limits.memory, and in the throw-away home.",
 		},

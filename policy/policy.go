@@ -30,6 +30,8 @@ type Policy struct {
 	User User              `json:"user"`
 	// Home names a home folder kept between runs. Empty is a throw-away one.
 	Home string `json:"home,omitempty"`
+	// Cache keeps the project's build and package caches between runs. A run can then affect later ones.
+	Cache bool `json:"cache,omitempty"`
 
 	Workspace  Workspace  `json:"workspace"`
 	Filesystem Filesystem `json:"filesystem"`
@@ -162,7 +164,8 @@ type Limits struct {
 	CPUs      float64 `json:"cpus,omitempty"`
 	Memory    Size    `json:"memory"`
 	Processes int     `json:"processes,omitempty"`
-	// Disk bounds the review layer, write-through folders and a named home.
+	// Disk bounds the review layer, write-through folders, a named home and what is added to the cache.
+	// On its own, it also bounds the whole cache.
 	Disk Size `json:"disk"`
 	// Scratch bounds /tmp and the throw-away home.
 	Scratch Size       `json:"scratch"`

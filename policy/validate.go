@@ -95,7 +95,7 @@ func (p *Policy) faults() faults {
 		return f
 	}
 	for _, check := range []func(*faults){
-		p.checkSandbox, p.checkWasm, p.checkFiles, p.checkNetwork, p.checkSecrets, p.checkCommands,
+		p.checkSandbox, p.checkCache, p.checkWasm, p.checkFiles, p.checkNetwork, p.checkSecrets, p.checkCommands,
 		p.checkTools, p.checkLimits, p.checkRecord,
 	} {
 		check(&f)
@@ -127,6 +127,21 @@ func (p *Policy) checkSandbox(f *faults) {
 	f.require(p.Jail.SELinux == "" || strings.Count(p.Jail.SELinux, ":") >= 2 && only(p.Jail.SELinux, letters+digits+"_:.,-"),
 		"jail.selinux", "%q is not a label of the form user:role:type:level", p.Jail.SELinux)
 	f.require(p.Jail.AppArmor == "" || p.Jail.SELinux == "", "jail", "name an AppArmor profile or an SELinux label, not both")
+}
+
+func (p *Policy) checkCache(f *faults) {
+	const turnOff = "; remove this, or pass --cache=false"
+	switch {
+	case !p.Cache:
+	case p.Level == Strict:
+		f.add("cache", "level strict starts every run clean, since a cache can carry an attack into the next"+turnOff)
+	case p.Isolation == Wasm:
+		f.add("cache", "a wasm sandbox runs no build tools"+turnOff)
+	case p.Workspace.Mode == WorkspaceNone:
+		f.add("cache", "a cache belongs to a project, and workspace.mode is none"+turnOff)
+	case len(p.Audit.EncryptTo) > 0:
+		f.add("cache", "a cache would keep compiled code unencrypted, and audit.encrypt_to is set"+turnOff)
+	}
 }
 
 func (p *Policy) checkFiles(f *faults) {

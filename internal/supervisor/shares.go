@@ -50,7 +50,10 @@ func (s *Sandbox) planShares() error {
 	if slices.ContainsFunc(s.spec.Shares, func(share wall.Share) bool { return subpath.Within(s.config.Dir, share.Target) }) {
 		s.workDir = s.config.Dir
 	}
-	return s.openHome()
+	if err := s.openHome(); err != nil {
+		return err
+	}
+	return s.shareCache()
 }
 
 // grant shares one path of filesystem.read or filesystem.write.
@@ -158,6 +161,7 @@ func (s *Sandbox) openHome() (err error) {
 	}
 	if s.policy.Home != "" {
 		home.Source, err = s.store.Home(s.policy.Home)
+		s.warn(s.run.NoteHome())
 	} else {
 		home.Source = s.run.HomeDir()
 		err = os.MkdirAll(home.Source, 0o700)
@@ -165,14 +169,7 @@ func (s *Sandbox) openHome() (err error) {
 	if err != nil {
 		return fmt.Errorf("making the home folder: %w", err)
 	}
-	var targets []string
-	for _, bind := range s.spec.Root.Binds {
-		targets = append(targets, bind.Target)
-	}
-	for _, share := range s.spec.Shares {
-		targets = append(targets, share.Target)
-	}
-	for _, target := range targets {
+	for _, target := range s.mountTargets() {
 		if relative, ok := strings.CutPrefix(target, home.Target+"/"); ok {
 			if err := checkMountPoint(home.Source, relative); err != nil {
 				return err
@@ -190,17 +187,35 @@ func (s *Sandbox) openHome() (err error) {
 	return nil
 }
 
+// mountTargets lists the places inside where something of the host's is shown.
+func (s *Sandbox) mountTargets() (targets []string) {
+	for _, bind := range s.spec.Root.Binds {
+		targets = append(targets, bind.Target)
+	}
+	for _, share := range s.spec.Shares {
+		targets = append(targets, share.Target)
+	}
+	return targets
+}
+
 // checkMountPoint refuses a link that an earlier run left in a kept home, where
 // it would send a mount somewhere else in the sandbox.
 func checkMountPoint(home, relative string) error {
-	at := home
-	for name := range strings.SplitSeq(relative, "/") {
-		at += "/" + name
-		if info, err := os.Lstat(at); err != nil {
-			break
-		} else if info.Mode()&fs.ModeSymlink != 0 {
-			return errclass.Denied("the kept home has a symbolic link where ~/%s is to be shown; remove %s", relative, at)
-		}
+	if link := linkOnTheWay(home, relative); link != "" {
+		return errclass.Denied("the kept home has a symbolic link where ~/%s is to be shown; remove %s", relative, link)
 	}
 	return nil
+}
+
+// linkOnTheWay returns the first symbolic link on a path below dir, if there is one.
+func linkOnTheWay(dir, relative string) string {
+	for name := range strings.SplitSeq(relative, "/") {
+		dir += "/" + name
+		if info, err := os.Lstat(dir); err != nil {
+			break
+		} else if info.Mode()&fs.ModeSymlink != 0 {
+			return dir
+		}
+	}
+	return ""
 }

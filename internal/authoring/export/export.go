@@ -95,6 +95,7 @@ func (x *exporter) noSupervisor() {
 	x.tighter(len(x.Secrets) > 0, "secrets", "left out, since the real values would have to go in")
 	x.tighter(len(x.Network.Publish)+len(x.Network.Forward) > 0, "network.publish, network.forward", "no ports are opened")
 	x.tighter(x.Home != "", "home", "no home folder is kept")
+	x.tighter(x.Cache, "cache", "no cache is kept")
 	x.tighter(len(x.Filesystem.Files) > 0, "filesystem.files", "the files are not made")
 	x.unenforced(x.Limits.Output != 0 || x.Limits.IO != 0, "limits.output, limits.io", "there is no such limit")
 	x.unenforced(x.Guard != policy.Guard{ScreenInput: policy.ScreenOff}, "guard", "output and input are not checked")

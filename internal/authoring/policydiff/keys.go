@@ -15,6 +15,7 @@ func (g *gains) find() {
 	ranked(g, "emulate", a.Emulate, b.Emulate, false, true)
 	ranked(g, "user", a.User, b.User, policy.UserDefault, policy.UserRoot)
 	value(g, "home", orUnset(a.Home), orUnset(b.Home), b.Home != "" && b.Home != a.Home)
+	ranked(g, "cache", a.Cache, b.Cache, false, true)
 	g.files()
 	g.network()
 	g.secrets()

@@ -18,6 +18,9 @@ import (
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
+// cachedPresets are those whose tools gain from a cache.
+var cachedPresets = []string{"npm", "go", "pip", "cargo", "maven"}
+
 func initCommand() *cobra.Command {
 	var force bool
 	var level string
@@ -43,6 +46,7 @@ func initCommand() *cobra.Command {
 					return err
 				}
 			}
+			p.Cache = p.Level != policy.Strict && slices.ContainsFunc(p.Use, func(name string) bool { return slices.Contains(cachedPresets, name) })
 			data := []byte(starterPolicy(p))
 			if err := at.examine(cmd.Context(), p.Clone()); err != nil {
 				return err
@@ -57,6 +61,9 @@ func initCommand() *cobra.Command {
 			fitted := ""
 			if len(p.Use) > 0 {
 				fitted = ", using " + strings.Join(p.Use, ", ")
+			}
+			if p.Cache {
+				fitted += ", with caches kept between runs"
 			}
 			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Wrote and accepted %s%s. After editing it, run `glassroom trust`.\n", file.name,
 				fitted)
@@ -119,6 +126,10 @@ level: %s
 # Services: github, anthropic, openai, gemini. Agents: claude, codex
 use: [%s]
 
+# true keeps this project's build and package caches between runs, which is far quicker.
+# A run can then affect later ones, until "glassroom discard" drops what it added.
+cache: %t
+
 workspace:
   # review holds changes back until "glassroom apply". Or: direct, readonly, none
   mode: %s
@@ -139,5 +150,5 @@ network:
 
 # limits: {memory: %s, time: %s}
 # budget: {usd: 5, per: day}
-`, p.Level, strings.Join(p.Use, ", "), p.Workspace.Mode, p.Limits.Memory, p.Limits.Time)
+`, p.Level, strings.Join(p.Use, ", "), p.Cache, p.Workspace.Mode, p.Limits.Memory, p.Limits.Time)
 }

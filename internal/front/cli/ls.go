@@ -32,7 +32,7 @@ func lsCommand() *cobra.Command {
 			}
 			out := cmd.OutOrStdout()
 			if homes {
-				return listHomes(cmd, st)
+				return listHomes(cmd, st, quiet)
 			}
 			runs, err := st.List()
 			warnOf(cmd, err)
@@ -59,20 +59,8 @@ func lsCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVarP(&all, "all", "a", false, "list every run")
 	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only ids")
-	cmd.Flags().BoolVar(&homes, "homes", false, "list named homes")
+	cmd.Flags().BoolVar(&homes, "homes", false, "list named homes and caches, with their projects and sizes; with --quiet or --json, the homes' names")
 	return withJSON("print JSON", cmd)
-}
-
-func listHomes(cmd *cobra.Command, st *store.Store) error {
-	names, err := st.Homes()
-	if err != nil {
-		return err
-	}
-	text := ""
-	for _, name := range names {
-		text += plain.Line(name) + "\n"
-	}
-	return printResult(cmd, append([]string{}, names...), text)
 }
 
 func printRuns(out io.Writer, infos []store.Info, all bool) (leftOut int) {

@@ -22,7 +22,7 @@ type policyFlags struct {
 	cpus, memory, timeout, home                          string
 	use, allow, publish, forward                         []string
 	read, write, env, secrets                            []string
-	emulate                                              bool
+	emulate, cache                                       bool
 
 	// used is the file that resolve read, if any.
 	used string
@@ -50,6 +50,7 @@ func (f *policyFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.memory, "memory", "", "limit memory to `SIZE`, such as 2GiB")
 	flags.StringVar(&f.timeout, "timeout", "", "end the run after `TIME`, such as 10m")
 	flags.StringVar(&f.home, "home", "", "keep the home folder between runs under `NAME`")
+	flags.BoolVar(&f.cache, "cache", false, "keep the project's build and package caches between runs; a run can then affect later ones")
 	for name, values := range map[string][]string{
 		"level": {"strict", "standard", "light", "minimal"}, "isolation": {"gvisor", "container", "microvm", "wasm"},
 		"use": presets.Names(), "user": {"default", "root"}, "root": {"readonly", "ephemeral"},
@@ -101,6 +102,9 @@ func (f *policyFlags) merge(cmd *cobra.Command, at place, file *policyFile) (*po
 	p.Filesystem.Root = cmp.Or(policy.RootMode(strings.ToLower(f.root)), p.Filesystem.Root)
 	p.Workspace.Mode = cmp.Or(policy.WorkspaceMode(strings.ToLower(f.workspace)), p.Workspace.Mode)
 	p.Image, p.Home = cmp.Or(f.image, p.Image), cmp.Or(f.home, p.Home)
+	if cmd.Flags().Changed("cache") {
+		p.Cache = f.cache
+	}
 	m := flagMerger{p, at}
 	for _, flag := range []struct {
 		name   string

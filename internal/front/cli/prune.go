@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/wasm"
 	"github.com/glassroom-sandbox/glassroom/internal/record/monitor"
 	"github.com/glassroom-sandbox/glassroom/internal/record/sinks"
@@ -28,6 +29,8 @@ type pruned struct {
 	Unapplied []string `json:"kept_unapplied"`
 	Evidence  []string `json:"kept_evidence"`
 	Worktrees []string `json:"kept_worktrees,omitempty"`
+	// Caches has the projects whose caches were removed.
+	Caches []string `json:"removed_caches,omitempty"`
 	// Spooled counts the records that still wait for a sink.
 	Spooled int `json:"spooled"`
 }
@@ -39,7 +42,7 @@ func pruneCommand() *cobra.Command {
 		Short: "Remove finished runs that have no unapplied changes",
 		Long: "Remove finished runs, with their records and their undo data.\n" +
 			"Runs with unapplied changes, runs stopped for a breach and named homes stay.\n" +
-			"The compiled code of wasm modules is removed too.",
+			"The compiled code of wasm modules is removed too, as is the cache of a project that is gone or has had no run for 30 days.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			st, err := openTidyStore(cmd)
@@ -49,6 +52,9 @@ func pruneCommand() *cobra.Command {
 			runs, err := st.List()
 			warnOf(cmd, err)
 			result, err := opts.prune(runs)
+			var cacheErr error
+			result.Caches, cacheErr = opts.pruneCaches(cmd, st)
+			err = errors.Join(err, cacheErr)
 			if !opts.dryRun {
 				err = errors.Join(err, st.Sweep(), st.Remeasure(), monitor.PruneBaselines(st),
 					wasm.Cache{Dir: st.Path(wasm.CacheFolder)}.Clear())
@@ -97,6 +103,24 @@ func (o pruneOptions) prune(runs []*store.Run) (result pruned, failed error) {
 	return result, failed
 }
 
+func (o pruneOptions) pruneCaches(cmd *cobra.Command, st *store.Store) (projects []string, failed error) {
+	stale, err := st.StaleCaches()
+	warnOf(cmd, err)
+	for _, cache := range stale {
+		if time.Since(cache.Used) < o.olderThan.Std() {
+			continue
+		}
+		if !o.dryRun {
+			if err := st.RemoveStaleCache(cache); err != nil {
+				failed = errors.Join(failed, err)
+				continue
+			}
+		}
+		projects = append(projects, cache.Project)
+	}
+	return projects, failed
+}
+
 func someRuns(ids []string) string {
 	switch len(ids) {
 	case 0:
@@ -108,10 +132,13 @@ func someRuns(ids []string) string {
 }
 
 func (p pruned) print(out io.Writer, dryRun bool) {
+	removed := "removed"
 	if dryRun {
-		fmt.Fprintln(out, "would remove", someRuns(p.Removed))
-	} else {
-		fmt.Fprintln(out, "removed", someRuns(p.Removed))
+		removed = "would remove"
+	}
+	fmt.Fprintln(out, removed, someRuns(p.Removed))
+	for _, project := range p.Caches {
+		fmt.Fprintln(out, removed, "the cache of", plain.Line(project))
 	}
 	if len(p.Unapplied) > 0 {
 		fmt.Fprintf(out, "kept %s with unapplied changes; apply or discard them, or use --unapplied\n", someRuns(p.Unapplied))

@@ -18,7 +18,7 @@ var (
 
 func rmCommand() *cobra.Command {
 	var force bool
-	var homes []string
+	var homes, caches []string
 	cmd := &cobra.Command{
 		Use:   "rm RUN…",
 		Short: "Remove finished runs, with their records",
@@ -26,7 +26,7 @@ func rmCommand() *cobra.Command {
 			return completeRun(cmd, nil, typed)
 		},
 		RunE: func(cmd *cobra.Command, refs []string) error {
-			if len(refs)+len(homes) == 0 {
+			if len(refs)+len(homes)+len(caches) == 0 {
 				return errors.New("name the runs to remove; `glassroom ls` lists them, and `glassroom prune` removes all finished ones")
 			}
 			st, err := openTidyStore(cmd)
@@ -39,9 +39,13 @@ func rmCommand() *cobra.Command {
 			for _, name := range homes {
 				err = errors.Join(err, st.RemoveHome(name))
 			}
+			for _, project := range caches {
+				err = errors.Join(err, st.RemoveCache(project))
+			}
 			return err
 		},
 	}
+	cmd.Flags().StringArrayVar(&caches, "cache", nil, "remove the cache of the project at `PATH`, such as .")
 	cmd.Flags().BoolVarP(&force, "force", "f", false, "also remove a run with unapplied changes, or one that was stopped for a breach")
 	cmd.Flags().StringArrayVar(&homes, "home", nil, "remove the named home `NAME`")
 	return cmd

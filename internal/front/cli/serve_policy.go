@@ -19,7 +19,7 @@ func (f *policyFlags) registerServed(cmd *cobra.Command) {
 	flags.Lookup("user").Usage = "highest `USER` in a sandbox: root (the default), or default for no root and no sudo"
 	flags.Lookup("root").Usage = "`MODE` of the root file system: ephemeral (the default) or readonly"
 	flags.Lookup("timeout").Usage = "let a sandbox run for at most `TIME` at a stretch, such as 1h"
-	for _, name := range []string{"publish", "home", "workspace"} {
+	for _, name := range []string{"publish", "home", "cache", "workspace"} {
 		flags.Lookup(name).Hidden = true // each is refused, with the reason
 	}
 }
