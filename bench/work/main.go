@@ -1,5 +1,6 @@
 // Command work times everyday commands in a real project: on gvisor beside stock runsc and the host, and on container
-// beside the host. It also weighs a walk over many files. It runs on the host, as root, from the top of the repository.
+// beside the host. It also weighs a walk over many files, and times a build from a kept cache.
+// It runs on the host, as root, from the top of the repository.
 package main
 
 import (
@@ -33,17 +34,20 @@ var jobs = []job{
 		script: "npm ci --offline --cache .cache/npm --no-audit --no-fund --no-update-notifier && test -f node_modules/typescript/package.json"},
 }
 
-// memoryJob is the name by which -only chooses the walk.
-const memoryJob = "memory"
+// The names by which -only chooses the walk and the warm build.
+const (
+	memoryJob = "memory"
+	cacheJob  = "cache"
+)
 
 func main() {
 	rounds := flag.Int("rounds", 5, "how often each is run")
-	only := flag.String("only", "", "some of 'git status,grep -r,go build,npm ci,memory'")
+	only := flag.String("only", "", "some of 'git status,grep -r,go build,npm ci,memory,cache'")
 	quick := flag.Bool("quick", false, "leave out container, the low limit on open files and the busy cores")
 	checks := flag.Bool("checks", false, "measure only what checking for credentials costs")
 	project := flag.String("project", "", "a folder to make the project in and keep, or that has it already")
 	kit.Main("work", func(l *kit.Lab) error {
-		chosen, memory, err := choose(*only)
+		chosen, memory, cache, err := choose(*only)
 		if err != nil {
 			return err
 		}
@@ -54,13 +58,16 @@ func main() {
 		if err == nil && memory {
 			err = weighWalk(l)
 		}
+		if err == nil && cache {
+			err = compareCached(l, *rounds)
+		}
 		return err
 	})
 }
 
-func choose(only string) (chosen []job, memory bool, err error) {
+func choose(only string) (chosen []job, memory, cache bool, err error) {
 	if only == "" {
-		return jobs, true, nil
+		return jobs, true, true, nil
 	}
 	for name := range strings.SplitSeq(only, ",") {
 		switch i := slices.IndexFunc(jobs, func(j job) bool { return j.name == name }); {
@@ -68,11 +75,13 @@ func choose(only string) (chosen []job, memory bool, err error) {
 			chosen = append(chosen, jobs[i])
 		case name == memoryJob:
 			memory = true
+		case name == cacheJob:
+			cache = true
 		default:
-			return nil, false, fmt.Errorf("there is no job %q; -help lists them", name)
+			return nil, false, false, fmt.Errorf("there is no job %q; -help lists them", name)
 		}
 	}
-	return chosen, memory, nil
+	return chosen, memory, cache, nil
 }
 
 type workshop struct {
@@ -84,6 +93,14 @@ type workshop struct {
 	quick, checksOnly bool
 }
 
+func pathWithGo() (string, error) {
+	goRoot, err := exec.Command("go", "env", "GOROOT").Output()
+	if err != nil {
+		return "", fmt.Errorf("go env: %w", err)
+	}
+	return strings.TrimSpace(string(goRoot)) + "/bin:" + os.Getenv("PATH"), nil
+}
+
 func (w *workshop) prepare() (err error) {
 	if w.project == "" {
 		w.project = w.Dir + "/project"
@@ -91,11 +108,9 @@ func (w *workshop) prepare() (err error) {
 	if w.project, err = filepath.Abs(w.project); err != nil {
 		return err
 	}
-	goRoot, err := exec.Command("go", "env", "GOROOT").Output()
-	if err != nil {
-		return fmt.Errorf("go env: %w", err)
+	if w.path, err = pathWithGo(); err != nil {
+		return err
 	}
-	w.path = strings.TrimSpace(string(goRoot)) + "/bin:" + os.Getenv("PATH")
 	if _, err := os.Stat(w.project); err != nil {
 		if err := makeProject(w.Lab, w.project); err != nil {
 			return err
