@@ -68,7 +68,13 @@ func (j *Jail) MountShares(builder *Builder, shares []setup.Share, noExecPrivate
 			return nil, errclass.Unsupported("sharing %s: %w; the kernel refuses an overlay of a folder with a mount inside it, "+
 				"or with its changes kept on a network or overlay file system, so use `isolation: gvisor`", share.Source, err)
 		}
-		if err := j.pick(i, *mount); err != nil {
+		switch {
+		case !share.Private: // the host changes no other
+			err = j.pick(i, *mount)
+		case noExecPrivate:
+			err = unix.MountSetattr(int(*mount), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: fsmount.NoExec})
+		}
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -49,6 +49,9 @@ func contentOf(fd int, size int64) *io.SectionReader {
 }
 
 func (s *share) addBase(base layer.Base) (err error) {
+	if s.folders.Base == nil {
+		return nil
+	}
 	if s.bases == nil {
 		// Bases have as much room again as the quota, so that they never cost a write.
 		s.bases, err = layer.NewBaseWriter(s.folders.Base, s.quota.limit)

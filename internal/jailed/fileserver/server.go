@@ -68,7 +68,7 @@ type Folders struct {
 	// handed to the kernel as descriptors, which is faster.
 	Source int
 	// Upper and Work, for CopyOnWrite, are on one mount. Base is layer.BaseFile,
-	// open for reading and writing.
+	// open for reading and writing. With none, no bases are kept.
 	Upper, Work int
 	Base        *os.File
 	// Replacement may be set, except for CopyOnWrite. It returns a new Source if the host

@@ -108,6 +108,9 @@ func build(jail *jailed.Jail, s *setup.Files) ([]fileserver.Folders, error) {
 				return nil, fmt.Errorf("opening the layer's %s folder: %w", name, err)
 			}
 		}
+		if share.Private {
+			continue // nobody reviews a cache's layer
+		}
 		base, err := unix.Openat(int(layer), layerformat.BaseFile, unix.O_RDWR|unix.O_CREAT|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
 		if err != nil {
 			return nil, fmt.Errorf("opening the layer's file of bases: %w", err)
@@ -205,8 +208,8 @@ func connect(jail *jailed.Jail, s *setup.Files, folders []fileserver.Folders) ([
 
 func describe(s *setup.Files, share *setup.Served) fileserver.Share {
 	served := fileserver.Share{
-		Mode: modes[share.Mode], UID: rootfs.UID, GID: rootfs.GID, Quota: "disk", CountExisting: share.Private, Exclusive: share.Scratch,
-		Masked: share.Masked, Guard: share.Guard,
+		Mode: modes[share.Mode], UID: rootfs.UID, GID: rootfs.GID, Quota: "disk", CountExisting: share.Private,
+		Exclusive: share.Scratch || share.Private && share.Mode == wall.CopyOnWrite, Masked: share.Masked, Guard: share.Guard,
 	}
 	if !share.Private {
 		served.Judged = share.Source

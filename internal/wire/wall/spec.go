@@ -107,7 +107,7 @@ type Share struct {
 	// ByName says that the policy named its path, so it is whatever the host has there.
 	// The workspace stays the same folder, wherever the host moves it.
 	ByName bool
-	// Private says that only sandboxes touch the folder.
+	// Private says that only sandboxes touch the folder. With CopyOnWrite, nothing changes it during the run.
 	Private bool
 	// Scratch counts the share against Limits.Scratch, in place of Limits.Disk.
 	Scratch bool
