@@ -226,7 +226,8 @@ func (s State) Undo(run string, keepEdits bool) (Undone, error) {
 	return Undone(undone), err
 }
 
-// Discard drops the unapplied changes of a run that has ended. It returns false if none were left.
+// Discard drops the unapplied changes of a run that has ended, and what it added to the project's cache.
+// It returns false if no changes were left.
 func (s State) Discard(run string) (discarded bool, err error) {
 	found, err := s.find(run)
 	if err != nil {
@@ -235,6 +236,10 @@ func (s State) Discard(run string) (discarded bool, err error) {
 	if found.Info().Evidence {
 		return false, errclass.Denied("run %s was contained, and its files are kept as evidence; "+
 			"`glassroom rm --force %[1]s` removes it", found.ID)
+	}
+	// A run with nothing to review can still have added to the cache.
+	if found.HasCached() && !found.Info().State.Live() && !found.HasUnapplied() {
+		return false, found.DropCached()
 	}
 	err = s.withLayer(found, func(layer *workspace.Workspace) error {
 		info := found.Info()

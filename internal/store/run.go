@@ -238,8 +238,8 @@ func (r *Run) Update(change func(*Info)) error {
 	if info.place() != before.place() {
 		r.leaveSets(before)
 	}
-	if info.State.Live() {
-		return nil
+	if err := r.updateCache(before, info); err != nil || info.State.Live() {
+		return err
 	}
 	if info.Changes.State == Applied && before.Changes.State != Applied {
 		r.store.count(r.UndoDir())
@@ -315,6 +315,11 @@ func (r *Run) RemoveIf(check func() error) error {
 	defer f.Close()
 	if err := check(); err != nil {
 		return err
+	}
+	if r.HasUnapplied() { // they are discarded with it
+		if err := r.DropCached(); err != nil {
+			return err
+		}
 	}
 	defer r.release()
 	if err := r.erase(); err != nil {

@@ -43,6 +43,8 @@ func CheckDaemon(p *policy.Policy) error {
 	switch {
 	case !kinds.OwnKernel(p.Isolation):
 		return fmt.Errorf("%w: isolation %s cannot run the E2B daemon; use gvisor or microvm", errors.ErrUnsupported, p.Isolation)
+	case p.Cache:
+		return fmt.Errorf("%w: a sandbox with the E2B daemon cannot have a cache; remove the key", errors.ErrUnsupported)
 	case p.Guard.ScrubOutput:
 		return fmt.Errorf("%w: guard.scrub_output cannot be enforced for the E2B daemon; set it to false", errors.ErrUnsupported)
 	}

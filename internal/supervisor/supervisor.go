@@ -94,6 +94,7 @@ type Sandbox struct {
 	ports     portsPart
 	daemon    daemonPart
 	snapshot  snapshotPart
+	cache     cachePart
 
 	// undo has what takes down each thing that was set up, oldest first.
 	undo []func() error
@@ -141,6 +142,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.launchDuring(s.recoverRuns, s.openSnapshot, s.planRoot, s.planDaemon),
 		s.fetchSecrets,
 		s.createRun,
+		s.openCache,
 		s.openRecord,
 		s.confine,
 		s.noticingLostHome(s.planShares),

@@ -184,6 +184,9 @@ func describeGrants(p *policy.Policy, content *trust.Content) string {
 	if p.Emulate {
 		notes = append(notes, "the microVM is emulated, which is no security boundary")
 	}
+	if p.Cache {
+		notes = append(notes, "the cache lets a run affect later ones")
+	}
 	for _, name := range p.Use {
 		preset, _ := presets.Find(name)
 		notes = append(notes, "preset "+name+" allows "+preset.Summary)

@@ -103,7 +103,7 @@ func openUp(p *policy.Policy, r *room) {
 	if p.Level == policy.Strict {
 		p.Level = policy.Standard
 	}
-	p.Home, p.Workspace = "", policy.Workspace{Mode: policy.WorkspaceNone, Show: []string{"**"}}
+	p.Home, p.Cache, p.Workspace = "", false, policy.Workspace{Mode: policy.WorkspaceNone, Show: []string{"**"}}
 	p.Filesystem = policy.Filesystem{Root: p.Filesystem.Root, Read: []string{filepath.Dir(r.program)},
 		Write: []string{r.at("/"), r.at(r.home)}}
 	p.Commands, p.Syscalls, p.Guard = policy.Commands{}, policy.Syscalls{}, policy.Guard{ScreenInput: policy.ScreenOff}

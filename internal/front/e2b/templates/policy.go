@@ -21,6 +21,7 @@ func Check(p *policy.Policy) error {
 	}
 	refuse(!kinds.OwnKernel(p.Isolation), "isolation", "a server needs gvisor or microvm, for users and a writable root")
 	refuse(p.Home != "", "home", "a named home would be shared by every key's sandboxes; remove it, and pause them to keep their files")
+	refuse(p.Cache, "cache", "a cache would let one key's sandbox attack the next; remove it, and put what they need in a template")
 	refuse(len(p.Network.Publish) > 0, "network.publish", "a server routes to every port itself; remove it")
 	refuse(p.Guard.ScrubOutput, "guard.scrub_output", "a server cannot scrub its sandboxes' output; set it to false")
 	return errors.Join(errs...)

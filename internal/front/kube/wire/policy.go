@@ -20,6 +20,7 @@ func CheckPolicy(p *policy.Policy) error {
 	refuse(p.Image != policy.HostImage, "image", "the sandbox sees its pod's image; name that in a template, or with --image")
 	refuse(p.Workspace.Path != "", "workspace.path", "a pod has no project folder; put the project in the image")
 	refuse(p.Home != "", "home", "a named home would end with its pod; remove it")
+	refuse(p.Cache, "cache", "a cache would end with its pod; remove it")
 	refuse(len(p.Network.Publish) > 0, "network.publish", "nothing can reach a pod's loopback; remove it")
 	refuse(len(p.Audit.EncryptTo) > 0, "audit.encrypt_to", "records leave a pod unencrypted; encrypt them where the sink keeps them")
 	for key, paths := range map[string][]string{"filesystem.read": p.Filesystem.Read, "filesystem.write": p.Filesystem.Write} {
