@@ -1,7 +1,6 @@
 package store
 
 import (
-	"bytes"
 	"errors"
 	"os"
 	"path"
@@ -179,26 +178,6 @@ func admitBelow(parent int, name, at string, st *unix.Statx_t) (size int64, err 
 		return err
 	})
 	return size, err
-}
-
-// dropIdle deletes the files at the top of a layer that were opened for writing and not changed, as Go does with
-// one in every build. A run that has only read the cache then costs it no merge.
-func dropIdle(upper, tree string) {
-	const small = 4096
-	_ = rawfs.EachEntry(unix.AT_FDCWD, upper, func(dir int, name string) error { // what is left is merged
-		st, err1 := rawfs.StatAt(dir, name)
-		old, err2 := rawfs.StatAt(unix.AT_FDCWD, tree+"/"+name)
-		if err1 != nil || err2 != nil || rawfs.Kind(&st) != unix.S_IFREG || st.Mode != old.Mode || st.Mtime != old.Mtime ||
-			max(st.Size, old.Size) > small {
-			return nil
-		}
-		now, err1 := os.ReadFile(upper + "/" + name)
-		before, err2 := os.ReadFile(tree + "/" + name)
-		if err1 != nil || err2 != nil || !bytes.Equal(now, before) {
-			return nil
-		}
-		return unix.Unlinkat(dir, name, 0)
-	})
 }
 
 // undoMerge reverses the last merge into a tree. What that had added is left in undo.

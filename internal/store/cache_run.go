@@ -80,7 +80,6 @@ func (u *RunCache) Keep(limit int64) (kept Kept, err error) {
 	err = u.close(func(c *cache, user cacheUser) error {
 		var changed []CacheFolder
 		for _, folder := range u.folders {
-			dropIdle(u.layer(folder.Name)+"/upper", u.trees[folder.Name])
 			// A tree that a live run sees is never changed, so the same tree has the same content.
 			if hasEntries(u.layer(folder.Name)+"/upper") && (folder.Joinable || user.Trees[folder.Name] == c.Trees[folder.Name].ID) {
 				changed = append(changed, folder)
