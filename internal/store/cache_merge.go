@@ -1,7 +1,10 @@
 package store
 
 import (
+	"bytes"
+	"crypto/sha256"
 	"errors"
+	"io"
 	"os"
 	"path"
 	"slices"
@@ -24,6 +27,8 @@ const stepsFile = "steps"
 // treeMerge moves the entries of a layer into a tree. Its cost follows the layer's size, and not the tree's.
 type treeMerge struct {
 	upper, undo string
+	// only is CacheFolder.Only.
+	only string
 	// seen is the tree that the layer lay over, if another run has changed the cache since. The merge then only adds.
 	seen string
 
@@ -91,7 +96,7 @@ func (m *treeMerge) displaceCovered(dirs mergeDirs, at string) error {
 }
 
 func (m *treeMerge) entry(dirs mergeDirs, name, at string) error {
-	if !layer.ValidPath(at) {
+	if !layer.ValidPath(at) || m.only != "" && !subpath.Within(at, m.only) {
 		return nil
 	}
 	st, keep, err := admit(dirs.upper, name)
@@ -112,6 +117,11 @@ func (m *treeMerge) entry(dirs mergeDirs, name, at string) error {
 			return nil
 		}
 	}
+	if had && st.Mode == old.Mode && st.Size == old.Size && rawfs.Kind(&st) == unix.S_IFREG && sameContent(dirs, name) {
+		// Go stamps what it uses, every hour. To keep each such copy's original would double the cache.
+		times := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Sec: st.Mtime.Sec, Nsec: int64(st.Mtime.Nsec)}}
+		return unix.UtimesNanoAt(dirs.tree, name, times, unix.AT_SYMLINK_NOFOLLOW)
+	}
 	if had {
 		if err := m.displace(dirs.tree, name, at); err != nil {
 			return err
@@ -126,6 +136,24 @@ func (m *treeMerge) entry(dirs mergeDirs, name, at string) error {
 	}
 	m.added, m.steps = m.added+size, append(m.steps, at)
 	return unix.Renameat(dirs.upper, name, dirs.tree, name)
+}
+
+// sameContent compares a regular file of the layer with the tree's.
+func sameContent(dirs mergeDirs, name string) bool {
+	var sums [2][]byte
+	for i, dir := range []int{dirs.upper, dirs.tree} {
+		fd, err := rawfs.Open(dir, name, unix.O_RDONLY, rawfs.Beneath)
+		if err != nil {
+			return false
+		}
+		hash := sha256.New()
+		_, err = io.Copy(hash, rawfs.File(fd).Content())
+		if unix.Close(fd); err != nil {
+			return false
+		}
+		sums[i] = hash.Sum(nil)
+	}
+	return bytes.Equal(sums[0], sums[1])
 }
 
 func (m *treeMerge) displace(tree int, name, at string) error {
@@ -210,7 +238,7 @@ func undoMerge(treePath, undoPath string) error {
 	return nil
 }
 
-// linkTree makes a copy of a tree that shares its files. Those are only ever replaced, never changed.
+// linkTree makes a copy of a tree that shares its files. Those are replaced, and never written to.
 func linkTree(from, to string) error { return linkFolder(unix.AT_FDCWD, from, unix.AT_FDCWD, to) }
 
 func linkFolder(fromParent int, fromName string, toParent int, toName string) error {

@@ -22,6 +22,8 @@ const (
 type CacheFolder struct {
 	// Name is what the tool is known by, and can name a file.
 	Name string
+	// Only, if set, is the one entry of the folder that is kept.
+	Only string
 	// Joinable says that the files of two runs can be put together. Otherwise, of runs that overlap, the first to end wins.
 	Joinable bool
 }
@@ -67,6 +69,11 @@ func (u *RunCache) layer(folder string) string {
 	return filepath.Join(u.run.Path(cacheLayersDir), folder)
 }
 
+func (u *RunCache) wrote(folder CacheFolder) bool {
+	upper := u.layer(folder.Name) + "/upper"
+	return hasEntries(upper) && (folder.Only == "" || exists(upper+"/"+folder.Only))
+}
+
 // Kept is what came of Keep.
 type Kept struct {
 	// Tainted says that nothing was kept, since some of what the run saw has been dropped meanwhile.
@@ -81,7 +88,7 @@ func (u *RunCache) Keep(limit int64) (kept Kept, err error) {
 		var changed []CacheFolder
 		for _, folder := range u.folders {
 			// A tree that a live run sees is never changed, so the same tree has the same content.
-			if hasEntries(u.layer(folder.Name)+"/upper") && (folder.Joinable || user.Trees[folder.Name] == c.Trees[folder.Name].ID) {
+			if u.wrote(folder) && (folder.Joinable || user.Trees[folder.Name] == c.Trees[folder.Name].ID) {
 				changed = append(changed, folder)
 			}
 		}
@@ -120,7 +127,7 @@ func (u *RunCache) merge(c *cache, user cacheUser, folders []CacheFolder) error 
 		return err
 	}
 	for _, folder := range folders {
-		m := treeMerge{upper: u.layer(folder.Name) + "/upper", undo: filepath.Join(c.undoDir(merge.Number), folder.Name)}
+		m := treeMerge{upper: u.layer(folder.Name) + "/upper", only: folder.Only, undo: filepath.Join(c.undoDir(merge.Number), folder.Name)}
 		if seen := user.Trees[folder.Name]; seen != c.Trees[folder.Name].ID {
 			m.seen = c.treeDir(seen)
 		}

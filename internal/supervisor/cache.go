@@ -30,6 +30,8 @@ type toolCache struct {
 	name string
 	// places has the folder by each variable that can move it, the one that counts most first, and then its usual place.
 	places []string
+	// only, if set, is the one entry of the folder that is a cache.
+	only string
 	// indexed says that the tool has a database of the folder, so the files of two runs cannot be put together.
 	indexed bool
 }
@@ -38,7 +40,8 @@ var toolCaches = []toolCache{
 	{name: "go-build", places: []string{"$GOCACHE", "$XDG_CACHE_HOME/go-build", "~/.cache/go-build"}},
 	// The folder above the modules has the checksum database too, and `go clean -modcache` could not remove a mount.
 	{name: "go-modules", places: []string{"$GOMODCACHE", "$GOPATH/pkg", "~/go/pkg"}},
-	{name: "npm", places: []string{"$npm_config_cache/_cacache", "$NPM_CONFIG_CACHE/_cacache", "~/.npm/_cacache"}},
+	// Nor could `npm cache clean`. The rest of its folder is logs, and programs that npx has installed.
+	{name: "npm", places: []string{"$npm_config_cache", "$NPM_CONFIG_CACHE", "~/.npm"}, only: "_cacache"},
 	{name: "pnpm-store", places: []string{"$PNPM_CONFIG_STORE_DIR", "~/.local/share/pnpm/store"}, indexed: true},
 	{name: "pnpm", places: []string{"$XDG_CACHE_HOME/pnpm", "~/.cache/pnpm"}},
 	{name: "pip", places: []string{"$PIP_CACHE_DIR", "$XDG_CACHE_HOME/pip", "~/.cache/pip"}},
@@ -88,7 +91,7 @@ func (s *Sandbox) openCache() (err error) {
 	}
 	var folders []store.CacheFolder
 	for _, tool := range toolCaches {
-		folders = append(folders, store.CacheFolder{Name: tool.name, Joinable: !tool.indexed})
+		folders = append(folders, store.CacheFolder{Name: tool.name, Only: tool.only, Joinable: !tool.indexed})
 	}
 	if s.cache.kept, err = s.run.OpenCache(folders); err != nil {
 		return fmt.Errorf("cache: %w", err)
@@ -188,7 +191,7 @@ func (s *Sandbox) suggestCache() {
 	var size int64
 	for _, tool := range toolCaches {
 		if inHome, ok := strings.CutPrefix(s.cachePlace(tool), s.spec.Root.Home+"/"); ok {
-			size += sizeUpTo(home, inHome, largeCache-size)
+			size += sizeUpTo(home, path.Join(inHome, tool.only), largeCache-size)
 		}
 	}
 	if size < largeCache {
