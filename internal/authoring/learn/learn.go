@@ -56,6 +56,7 @@ func Watching(p *policy.Policy, merging bool) (*policy.Policy, error) {
 	p.Network.Allow = append(p.Network.Allow, policy.HostRule{Host: "*", AnyPort: true, Note: "learn"})
 	p.Commands.Allow = nil
 	p.Alerts.Baseline = false
+	p.Cache = false // it would hide the downloads, and keep what came from any host
 	if merging {
 		wide := policy.Default(p.Level)
 		raiseLimits(&p.Limits, wide.Limits)
