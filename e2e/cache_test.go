@@ -47,8 +47,10 @@ func TestCacheKeepsOnlyCachesAndOnlyForItsProject(t *testing.T) {
 			cd ~/go/pkg && mkdir -p mod/lib && echo module > mod/lib/f && chmod -R a-w mod &&
 			mkdir shut && echo secret > shut/f && chmod 0 shut/f shut && mkfifo pipe && ln -s `+filepath.Dir(outside)+` link`)
 		const list = "cd && find . ! -type d ! -path './project/*' ! -name '.git*' | sort"
-		cacheSh(h, list+"; cat go/pkg/mod/lib/f go/pkg/shut/f; cd go/pkg; rm link; mkdir link; echo 1 > link/of-the-host; rm -rf mod", "--name=two").
-			Prints("./.cargo/git/kept\n./.gradle/caches/kept\n./.m2/repository/kept\n./go/pkg/link\n./go/pkg/mod/lib/f\n./go/pkg/shut/f\nmodule\nsecret")
+		const change = "rm link; mkdir link; echo 1 > link/of-the-host; rm -rf mod"
+		cacheSh(h, list+"; cd go/pkg; cat mod/lib/f shut/f; "+change, "--name=two").
+			Prints("./.cargo/git/kept\n./.gradle/caches/kept\n./.m2/repository/kept\n" +
+				"./go/pkg/link\n./go/pkg/mod/lib/f\n./go/pkg/shut/f\nmodule\nsecret")
 		cacheSh(h, "ls ~/go/pkg").Prints("link\nshut")
 		h.Glassroom("discard", "two").OK().Says("added to the cache")
 		cacheSh(h, "cd ~/go/pkg; cat mod/lib/f; readlink link").Prints("module\n" + filepath.Dir(outside))
@@ -119,7 +121,9 @@ func TestCacheGetsNothingFromARunThatWasEnded(t *testing.T) {
 		rules := h.Policy(fmt.Sprintf(`network:
   allow: [{host: api.test, port: %d, inspect: true, requests: [{path: /ok}]}]
   hosts: {api.test: 127.0.0.1}`, api.Plain))
-		ask := func(path string) string { return fmt.Sprintf("touch %s && curl -s http://api.test:%d/%[1]s", path, api.Plain) }
+		ask := func(path string) string {
+			return fmt.Sprintf("touch %s && curl -s http://api.test:%d/%[1]s", path, api.Plain)
+		}
 		cacheSh(h, ask("ok"), rules)
 		h.Sh(inCache+ask("forbidden"), "--cache", rules).Exits(137).Says("contained")
 		cacheSh(h, "ls").Prints("failed\nok")
@@ -134,7 +138,7 @@ func TestCacheObeysLimitsAndNoExec(t *testing.T) {
 		cacheSh(h, "test -e big && head -c 4M /dev/zero > ~/.cache/uv/more", small).Says("passed 8MiB", "go-build was emptied")
 		cacheSh(h, "ls; ls ~/.cache/uv; ~/.cache/pip/true").Prints("more")
 		h.Sh("~/.cache/pip/true", h.Policy("cache: true\nfilesystem: {noexec: true}")).Exits(126)
-		h.Sh(inCache+"head -c 12M /dev/zero > a || exit 9; sleep 60", h.Policy("cache: true\nlimits: {disk: 8MiB, scratch: 1GiB}")).Says("limits.disk")
+		h.Sh(inCache+"head -c 12M /dev/zero > a || exit 9; sleep 60", small).Says("limits.disk")
 	})
 }
 
@@ -168,7 +172,9 @@ func TestCacheBesideHomesAndShares(t *testing.T) {
 
 func TestCacheIsAskedForAndRefused(t *testing.T) {
 	h := sandboxtest.New(t, sandboxtest.Kinds[0], false)
-	fill := func(size string) string { return "mkdir -p ~/.npm/_cacache && head -c " + size + " /dev/zero > ~/.npm/_cacache/f" }
+	fill := func(size string) string {
+		return "mkdir -p ~/.npm/_cacache && head -c " + size + " /dev/zero > ~/.npm/_cacache/f"
+	}
 	h.Sh(fill("21M")).OK().Says("--cache keeps them")
 	h.Sh(fill("1M")).OK().Omits("--cache")
 	h.Sh(fill("21M"), "--level=strict").OK().Omits("--cache")
@@ -187,4 +193,6 @@ func TestCacheIsAskedForAndRefused(t *testing.T) {
 	h.Sh("touch ~/.cache/pip/kept").OK()
 	h.Sh("ls ~/.cache/pip/kept").OK()
 	h.Sh("test ! -e ~/.cache/pip", "--cache=false").OK()
+	h.Glassroom("learn", "--", "sh", "-c", "test ! -e ~/.cache/pip && echo clean").OK().Says("clean\n")
+	h.Sh("ls ~/.cache/pip/kept").OK()
 }

@@ -59,7 +59,7 @@ func lsCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVarP(&all, "all", "a", false, "list every run")
 	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only ids")
-	cmd.Flags().BoolVar(&homes, "homes", false, "list named homes and caches, with their projects and sizes; with --quiet or --json, the homes' names")
+	cmd.Flags().BoolVar(&homes, "homes", false, "list named homes and caches, each with its project and size")
 	return withJSON("print JSON", cmd)
 }
 
