@@ -98,6 +98,7 @@ type Sandbox struct {
 	ports     portsPart
 	daemon    daemonPart
 	snapshot  snapshotPart
+	cache     cachePart
 	steering  steeringPart
 
 	checkpoints checkpointsPart
@@ -149,6 +150,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.launchDuring(s.recoverRuns, s.openSnapshot, s.planRoot, s.planDaemon),
 		s.fetchSecrets,
 		s.createRun,
+		s.openCache,
 		s.openRecord,
 		s.confine,
 		s.noticingLostHome(s.planShares),
