@@ -63,6 +63,10 @@ func (p *Process) Signal(sig syscall.Signal, group bool) error { return p.inner.
 // Resize changes the size of the command's terminal.
 func (p *Process) Resize(rows, columns int) error { return p.inner.Resize(rows, columns) }
 
+// Stopped receives a value when a command whose Stdin is its terminal has been stopped, as by
+// Ctrl-Z. SIGCONT to its group lets it go on. The sandbox can send this when it likes.
+func (p *Process) Stopped() <-chan struct{} { return p.inner.Stopped() }
+
 // Wait returns, once the command's output is delivered, its exit status: 128+N
 // after signal N. If the sandbox ends first, it returns that status, or 137.
 func (p *Process) Wait() (int, error) { return p.inner.Wait() }

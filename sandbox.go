@@ -54,6 +54,10 @@ func (s *Sandbox) RaiseBudget(usd float64, tokens int64) error {
 	return publicError(s.inner.RaiseBudget(usd, tokens))
 }
 
+// WhilePaused calls work while no process of the sandbox runs. It is for a caller that is about to be stopped
+// itself, and so could enforce no limit. work must not use the sandbox.
+func (s *Sandbox) WhilePaused(work func() error) error { return publicError(s.inner.WhilePaused(work)) }
+
 // NetworkFilter restricts a sandbox's network further than its policy does. It
 // can allow nothing that the policy blocks. Its methods are called from any goroutine.
 type NetworkFilter interface {

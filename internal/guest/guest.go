@@ -75,6 +75,7 @@ func serve(fd int) error {
 	if err != nil {
 		return err
 	}
+	children.SharesSession = os.Args[0] != Role // gVisor stops any process group
 	// The workload has the same user id. This keeps it from tracing us, and from
 	// taking our socket through /proc.
 	if !fault.Off("guest-init") {

@@ -2,11 +2,10 @@ package supervisor
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"time"
-
-	"golang.org/x/term"
 
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/approval"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
@@ -47,17 +46,17 @@ func (s *Sandbox) withConsole(cmd Command) (_ Command, started func()) {
 	if s.broker.approver == nil {
 		return cmd, func() {}
 	}
-	keyboard, _ := cmd.Streams.Stdin.(*os.File)
-	display, _ := cmd.Streams.Stdout.(*os.File)
-	if cmd.Stdin != control.Terminal || !isTerminal(keyboard) || !isTerminal(display) {
+	keyboard, display := cmd.Streams.Stdin, cmd.Streams.Stdout
+	_, relayed := display.(approval.Relayed)
+	file, _ := keyboard.(*os.File)
+	if cmd.Stdin != control.Terminal || !isTerminal(display) || !relayed && !isTerminal(file) {
 		return cmd, func() { go s.announceApprovals() }
 	}
 	console := approval.NewConsole(keyboard, display)
 	cmd.Streams.Stdin, cmd.Streams.Stdout = console, console.Output(display, true)
 	if stderr := cmd.Streams.Stderr; stderr != nil {
 		// The guest init could send on this stream whatever the command was given.
-		file, _ := stderr.(*os.File)
-		cmd.Streams.Stderr = console.Output(stderr, isTerminal(file))
+		cmd.Streams.Stderr = console.Output(stderr, isTerminal(stderr))
 	}
 	return cmd, func() {
 		given := make(chan struct{})
@@ -72,13 +71,16 @@ func (s *Sandbox) withConsole(cmd Command) (_ Command, started func()) {
 	}
 }
 
-func isTerminal(f *os.File) bool { return f != nil && term.IsTerminal(int(f.Fd())) }
+func isTerminal(display io.Writer) bool {
+	_, _, ok := approval.SizeOf(display)
+	return ok
+}
 
 // redraw has a full-screen program paint itself again, which most do only when
 // the size that they read differs from the last.
-func (s *Sandbox) redraw(display *os.File) {
+func (s *Sandbox) redraw(display io.Writer) {
 	for _, less := range []int{1, 0} {
-		if columns, rows, err := term.GetSize(int(display.Fd())); err == nil && columns > 1 {
+		if rows, columns, _ := approval.SizeOf(display); columns > 1 {
 			_ = s.main.Resize(rows, columns-less) // fails only once the command has gone
 		}
 		time.Sleep(time.Duration(less) * 150 * time.Millisecond)

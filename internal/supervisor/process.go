@@ -51,6 +51,9 @@ func (p *Process) Wait() (int, error) {
 	return p.status, p.err
 }
 
+// Stopped has a token when a signal has stopped a command that has a terminal.
+func (p *Process) Stopped() <-chan struct{} { return control.Stopped(p.Process) }
+
 func (p *Process) exited() bool {
 	select {
 	case <-p.done:

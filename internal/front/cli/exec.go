@@ -51,12 +51,15 @@ func execIn(cmd *cobra.Command, ref string, args []string, dir string) error {
 	if err := streams.makeRaw(); err != nil {
 		return err
 	}
+	if streams.hasKeyboard() {
+		attached.Stdin = &keyboard{}
+	}
 	process, err := control.Start(conn, command, control.Streams{Stdin: attached.Stdin, Stdout: attached.Stdout, Stderr: attached.Stderr})
 	if err != nil {
 		streams.say("glassroom: " + plain.Text(err.Error()))
 		return exitStatus(glassroom.StatusOf(err))
 	}
-	go streams.forwardSignals(process)
+	go streams.forwardSignals(remoteProcess{process})
 	status, err := process.Wait()
 	if err != nil {
 		streams.say("glassroom: the run ended before this command did")
@@ -64,3 +67,8 @@ func execIn(cmd *cobra.Command, ref string, args []string, dir string) error {
 	}
 	return exitStatus(status)
 }
+
+// remoteProcess is a command that another process has started for this one.
+type remoteProcess struct{ control.Process }
+
+func (p remoteProcess) Stopped() <-chan struct{} { return control.Stopped(p.Process) }

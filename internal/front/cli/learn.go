@@ -69,7 +69,7 @@ func (o *learnOptions) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	result, err := runAttached(cmd.Context(), glassroom.Config{Policy: watching}, args, o.quiet)
+	result, err := runAttached(cmd.Context(), glassroom.Config{Policy: watching}, newStdio(args), nil, o.quiet)
 	if err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func (o *learnOptions) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	if !o.quiet {
-		printSummary(os.Stderr, result, watching)
+		printSummary(os.Stderr, useColour(os.Stderr), result, watching)
 	}
 	if err := o.save(cmd, at, out, learner.Result(), result.Status); err != nil {
 		return err

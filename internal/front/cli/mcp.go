@@ -107,7 +107,7 @@ func (o *mcpOptions) run(cmd *cobra.Command, args []string) error {
 	if err = errors.Join(relayErr, err); err != nil {
 		return err
 	}
-	printSummary(os.Stderr, result, p)
+	printSummary(os.Stderr, useColour(os.Stderr), result, p)
 	return exitStatus(result.Status)
 }
 

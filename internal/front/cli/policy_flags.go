@@ -22,7 +22,7 @@ type policyFlags struct {
 	cpus, memory, timeout, home                          string
 	use, allow, publish, forward                         []string
 	read, write, env, secrets                            []string
-	emulate, cache                                       bool
+	ask, emulate, cache                                  bool
 
 	// used is the file that resolve read, if any.
 	used string
@@ -37,6 +37,7 @@ func (f *policyFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.image, "image", "", "root `IMAGE`: host, a registry reference or an imported name")
 	flags.StringSliceVar(&f.use, "use", nil, "add a `PRESET`: "+strings.Join(presets.Names(), ", "))
 	flags.StringSliceVar(&f.allow, "allow", nil, "allow connections to `HOST[:PORT]`; without a port, 80 and 443")
+	flags.BoolVar(&f.ask, "ask", false, "ask you about each host that no rule names, in place of blocking it")
 	flags.StringSliceVar(&f.publish, "publish", nil, "offer a port inside on the host's loopback, `[HOSTPORT:]PORT`")
 	flags.StringSliceVar(&f.forward, "forward", nil, "offer a `PORT` of the host's loopback on localhost inside")
 	flags.StringArrayVar(&f.read, "ro", nil, "share `PATH` read-only")
@@ -104,6 +105,9 @@ func (f *policyFlags) merge(cmd *cobra.Command, at place, file *policyFile) (*po
 	p.Image, p.Home = cmp.Or(f.image, p.Image), cmp.Or(f.home, p.Home)
 	if cmd.Flags().Changed("cache") {
 		p.Cache = f.cache
+	}
+	if f.ask {
+		p.Network.Unlisted = policy.UnlistedAsk
 	}
 	m := flagMerger{p, at}
 	for _, flag := range []struct {

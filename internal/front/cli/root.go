@@ -78,7 +78,7 @@ func Root() *cobra.Command {
 		}
 		root.AddCommand(commands...)
 	}
-	section("Run", runCommand(), execCommand(), publishCommand(), killCommand(), resumeCommand())
+	section("Run", runCommand(), attachCommand(), execCommand(), publishCommand(), killCommand(), resumeCommand())
 	section("Steer a running sandbox", allowCommand(), denyCommand(), raiseCommand())
 	section("Review changes", diffCommand(), applyCommand(), undoCommand(), discardCommand(), checkpointsCommand(), rewindCommand())
 	section("See and remove runs", lsCommand(), inspectCommand(), logCommand(), whyCommand(), uiCommand(),

@@ -27,7 +27,8 @@ type runOptions struct {
 	name      string
 	continues string
 	apply     bool
-	ask       bool
+	detach    bool
+	terminal  bool
 	quiet     bool
 }
 
@@ -57,7 +58,8 @@ run, 127 if it is not found, and 137 if the run is killed.`,
 		"start from the unapplied changes and the home of the newest run, or with --continue=`RUN` of that one; RUN@N is its checkpoint N")
 	flags.Lookup("continue").NoOptDefVal = newestRun
 	flags.BoolVar(&o.apply, "apply", false, "apply the changes if the command succeeds")
-	flags.BoolVar(&o.ask, "ask", false, "ask you about each host that no rule names, in place of blocking it")
+	flags.BoolVarP(&o.detach, "detach", "d", false, "print the run's id and return; \"glassroom attach\" joins it")
+	flags.BoolVar(&o.terminal, "terminal", false, "with --detach, give the command a terminal although this has none")
 	flags.BoolVarP(&o.quiet, "quiet", "q", false, "print no summary and no notices")
 	return cmd
 }
@@ -73,45 +75,75 @@ func needsCommand(skip int) cobra.PositionalArgs {
 }
 
 func (o *runOptions) run(cmd *cobra.Command, args []string) error {
-	config := glassroom.Config{Name: o.name, Continue: o.continues}
-	var err error
-	if config.Policy, err = o.policy.resolve(cmd); err != nil {
+	if o.terminal && !o.detach {
+		return errors.New("--terminal goes with --detach; without that, the command has a terminal if you have")
+	}
+	parent, err := sessionSocket()
+	if err != nil {
 		return err
 	}
-	config.PolicyFile = o.policy.used
-	if o.ask {
-		config.Policy.Network.Unlisted = policy.UnlistedAsk
+	if parent == nil && (o.detach || isInteractive()) {
+		streams := newStdio(args)
+		defer streams.close()
+		return startSession(cmd, streams, o.detach)
 	}
+	config, err := o.config(cmd)
+	if err != nil {
+		return err
+	}
+	streams, colour := newStdio(args), useColour(os.Stderr)
+	if parent == nil {
+		return o.runHere(cmd, config, streams, nil, colour)
+	}
+	host, err := o.host(parent, streams)
+	if err != nil {
+		return err
+	}
+	cmd.SetErr(host)
+	return host.end(o.runHere(cmd, config, streams, host, colour), len(config.Policy.Audit.EncryptTo) == 0)
+}
+
+func (o *runOptions) config(cmd *cobra.Command) (config glassroom.Config, err error) {
+	config = glassroom.Config{Name: o.name, Continue: o.continues}
+	if config.Policy, err = o.policy.resolve(cmd); err != nil {
+		return config, err
+	}
+	config.PolicyFile = o.policy.used
 	if o.apply {
 		if err := checkApplicable(config.Policy); err != nil {
-			return err
+			return config, err
 		}
 	}
 	if o.continues == newestRun {
 		run, err := chooseRun(cmd, "", overlappingToContinue, "--continue=RUN")
 		if err != nil {
-			return fmt.Errorf("--continue: %w", err)
+			return config, fmt.Errorf("--continue: %w", err)
 		}
 		config.Continue = run.ID
 	} else if strings.HasPrefix(o.continues, "@") {
 		run, err := chooseLiveRun(cmd, "")
 		if err != nil {
-			return fmt.Errorf("--continue: %w", err)
+			return config, fmt.Errorf("--continue: %w", err)
 		}
 		config.Continue = run.ID + o.continues
 	}
-	result, err := runAttached(cmd.Context(), config, args, o.quiet)
+	return config, nil
+}
+
+// runHere runs the sandbox in this process. host is nil unless that is a session's.
+func (o *runOptions) runHere(cmd *cobra.Command, config glassroom.Config, streams *stdio, host *hosted, colour bool) error {
+	result, err := runAttached(cmd.Context(), config, streams, host, o.quiet)
 	if err != nil {
 		return err
 	}
 	if !o.quiet {
-		defer noteLargeState(os.Stderr)
+		defer noteLargeState(cmd.ErrOrStderr())
 	}
 	if o.apply && result.Status == 0 {
-		return applyAfterRun(cmd, result, config.Policy, o.quiet)
+		return applyAfterRun(cmd, result, config.Policy, o.quiet, colour)
 	}
 	if !o.quiet {
-		printSummary(os.Stderr, result, config.Policy)
+		printSummary(cmd.ErrOrStderr(), colour, result, config.Policy)
 	}
 	return exitStatus(result.Status)
 }
@@ -126,32 +158,52 @@ func describeCaller(config *glassroom.Config) (err error) {
 	return err
 }
 
-// runAttached runs a command on this process's streams. If the command never
-// started, or Glassroom failed, it says why and returns an exitStatus.
-func runAttached(ctx context.Context, config glassroom.Config, args []string, quiet bool) (result glassroom.Result, err error) {
+// runAttached runs a command on some streams, which it closes, or on those of a session if host is not nil. If the
+// command never started, or Glassroom failed, it says why and returns an exitStatus.
+func runAttached(ctx context.Context, config glassroom.Config, streams *stdio, host *hosted, quiet bool) (result glassroom.Result, err error) {
+	defer streams.close()
 	if err := describeCaller(&config); err != nil {
 		return result, err
 	}
-	streams := newStdio(args)
-	defer streams.close()
+	say := streams.say
+	if host != nil {
+		say = func(text string) { fmt.Fprintln(host, text) }
+	}
 	config.Main = &streams.command
 	if !quiet {
-		config.Notice = func(text string) { streams.say("glassroom: " + plain.Text(text)) }
+		config.Notice = func(text string) { say("glassroom: " + plain.Text(text)) }
 	}
 	sandbox, err := startInterruptibly(ctx, config, streams)
 	if err == nil {
-		go streams.forwardSignals(sandbox.Main())
-		result, err = sandbox.Wait()
+		result, err = awaitRun(sandbox, streams, host, config.Notice)
 	}
 	// Changed output is a wrong result to whoever reads it, so this is said even without a summary.
 	if i := slices.IndexFunc(result.Alerts, func(e audit.Event) bool { return e.Op == scrub.AlertMasked }); quiet && i >= 0 {
-		streams.say("glassroom: output: " + result.Alerts[i].Reason)
+		say("glassroom: output: " + result.Alerts[i].Reason)
 	}
 	if _, interrupted := errors.AsType[exitStatus](err); err == nil || interrupted {
 		return result, err
 	}
-	streams.say("glassroom: " + plain.Text(err.Error()))
+	say("glassroom: " + plain.Text(err.Error()))
 	return result, exitStatus(glassroom.StatusOf(err))
+}
+
+func awaitRun(sandbox *glassroom.Sandbox, streams *stdio, host *hosted, notice func(string)) (glassroom.Result, error) {
+	streams.whilePaused = sandbox.WhilePaused
+	go streams.forwardSignals(sandbox.Main())
+	if host == nil {
+		return sandbox.Wait()
+	}
+	if notice != nil {
+		noticeDetached(sandbox.ID(), notice)
+	}
+	failed := host.begin(sandbox)
+	if failed != nil {
+		sandbox.Kill("could not be attached")
+	}
+	result, err := sandbox.Wait()
+	host.Exited()
+	return result, errors.Join(failed, err)
 }
 
 // startInterruptibly starts a sandbox. Until its command can take a signal, one
@@ -164,7 +216,7 @@ func startInterruptibly(ctx context.Context, config glassroom.Config, streams *s
 		for {
 			select {
 			case sig := <-streams.signals:
-				if sig != unix.SIGWINCH {
+				if sig != unix.SIGWINCH && sig != unix.SIGTSTP {
 					cancel(exitStatus(128 + int(sig.(syscall.Signal))))
 				}
 			case <-started:
@@ -198,11 +250,11 @@ func checkApplicable(p *policy.Policy) error {
 }
 
 // applyAfterRun carries out `run --apply` and prints the summary.
-func applyAfterRun(cmd *cobra.Command, result glassroom.Result, p *policy.Policy, quiet bool) error {
+func applyAfterRun(cmd *cobra.Command, result glassroom.Result, p *policy.Policy, quiet, colour bool) error {
 	changed := !isEmpty(summaryOf(result))
 	if !quiet {
 		result.Changed, result.Deleted, result.HeldBack, result.Repos = 0, 0, 0, 0
-		printSummary(os.Stderr, result, p)
+		printSummary(cmd.ErrOrStderr(), colour, result, p)
 	}
 	run, err := openRun(result.ID)
 	if err != nil || !changed && !run.HasUnapplied() {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"io"
 	"os"
 	"os/signal"
@@ -20,6 +21,10 @@ type stdio struct {
 	command glassroom.Command
 	screen  *os.File // the terminal that the command's own mirrors, or nil
 	signals chan os.Signal
+	// whilePaused is set in a process that is the sandbox's supervisor too.
+	whilePaused func(func() error) error
+	// hosted says that a session has the streams, and onlyKeys that the command has no terminal, so that keys can only detach.
+	hosted, onlyKeys bool
 
 	mu     sync.Mutex
 	cooked *term.State // set while the terminal is raw
@@ -29,6 +34,7 @@ type stdio struct {
 type signallable interface {
 	Signal(sig syscall.Signal, group bool) error
 	Resize(rows, columns int) error
+	Stopped() <-chan struct{}
 }
 
 // newStdio starts catching signals. Call close when the command has ended.
@@ -38,8 +44,7 @@ func newStdio(args []string) *stdio {
 		signals: make(chan os.Signal, 16),
 	}
 	use := glassroom.Terminal{Stdout: isTerminal(os.Stdout), Stderr: isTerminal(os.Stderr)}
-	// In a pipeline, another program may be using the keyboard's modes.
-	use.Stdin = use.Stdout && isTerminal(os.Stdin) && inForeground()
+	use.Stdin = isInteractive()
 	switch {
 	case use.Stdout:
 		s.screen = os.Stdout
@@ -53,7 +58,9 @@ func newStdio(args []string) *stdio {
 	if hasInput() {
 		s.command.Stdin = os.Stdin
 	}
-	for _, sig := range []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGWINCH} {
+	for _, sig := range []os.Signal{
+		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGWINCH, unix.SIGTSTP,
+	} {
 		// As under nohup, or for a script's background job.
 		if !signal.Ignored(sig) {
 			signal.Notify(s.signals, sig)
@@ -63,6 +70,9 @@ func newStdio(args []string) *stdio {
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 	return s
 }
+
+// isInteractive reports whether a command can be given the keyboard. In a pipeline, another program may be using its modes.
+func isInteractive() bool { return isTerminal(os.Stdout) && isTerminal(os.Stdin) && inForeground() }
 
 func sameFile(a, b *os.File) bool {
 	infoA, errA := a.Stat()
@@ -87,27 +97,67 @@ func inForeground() bool {
 	return err != nil || int(group) == unix.Getpgrp()
 }
 
+// hasKeyboard reports whether every key goes to the command's own terminal.
+func (s *stdio) hasKeyboard() bool {
+	return s.command.Terminal != nil && s.command.Terminal.Stdin && !s.hosted && !s.onlyKeys
+}
+
 // makeRaw hands every key to the command's own terminal, if it has one.
 func (s *stdio) makeRaw() (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.command.Terminal != nil && s.command.Terminal.Stdin {
-		s.cooked, err = term.MakeRaw(int(os.Stdin.Fd()))
+	switch {
+	case s.cooked != nil:
+	case s.hasKeyboard():
+		s.cooked, err = term.MakeRaw(unix.Stdin)
+	case s.onlyKeys:
+		s.cooked, err = readSingleKeys()
 	}
 	return err
 }
 
+// readSingleKeys leaves output and Ctrl-C as they are.
+func readSingleKeys() (*term.State, error) {
+	before, err := term.GetState(unix.Stdin)
+	modes, getErr := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS)
+	if err = cmp.Or(err, getErr); err != nil {
+		return nil, err
+	}
+	modes.Lflag &^= unix.ICANON | unix.ECHO
+	modes.Cc[unix.VQUIT], modes.Cc[unix.VSUSP], modes.Cc[unix.VMIN], modes.Cc[unix.VTIME] = 0, 0, 1, 0
+	return before, unix.IoctlSetTermios(unix.Stdin, unix.TCSETS, modes)
+}
+
 // forwardSignals passes signals and changes of size on. They fail only once the command has gone.
 func (s *stdio) forwardSignals(process signallable) {
-	for sig := range s.signals {
-		if sig != unix.SIGWINCH {
-			// A terminal sends these three to a whole job.
-			_ = process.Signal(sig.(syscall.Signal), sig == unix.SIGINT || sig == unix.SIGQUIT || sig == unix.SIGHUP)
-		} else if s.screen != nil {
-			if columns, rows, err := term.GetSize(int(s.screen.Fd())); err == nil {
-				_ = process.Resize(rows, columns)
+	var stops <-chan struct{}
+	if s.hasKeyboard() {
+		stops = process.Stopped()
+	}
+	for {
+		select {
+		case <-stops:
+			s.followStop(process)
+		case sig := <-s.signals:
+			switch sig {
+			case unix.SIGWINCH:
+				s.resize(process)
+			case unix.SIGTSTP:
+				s.passStop(process)
+			default:
+				// A terminal sends these three to a whole job.
+				_ = process.Signal(sig.(syscall.Signal), sig == unix.SIGINT || sig == unix.SIGQUIT || sig == unix.SIGHUP)
 			}
 		}
+	}
+}
+
+func (s *stdio) resize(process signallable) {
+	if s.screen == nil {
+		return
+	}
+	if columns, rows, err := term.GetSize(int(s.screen.Fd())); err == nil {
+		_ = process.Resize(rows, columns)
 	}
 }
 
@@ -115,7 +165,7 @@ func (s *stdio) forwardSignals(process signallable) {
 func (s *stdio) say(text string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if text += "\n"; s.cooked != nil && s.command.Terminal.Stderr {
+	if text += "\n"; s.cooked != nil && s.hasKeyboard() && s.command.Terminal.Stderr {
 		text = strings.ReplaceAll(text, "\n", "\r\n")
 	}
 	_, _ = io.WriteString(os.Stderr, text) // there is nowhere else to say that this failed

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"unicode/utf8"
@@ -17,9 +18,9 @@ import (
 const summaryWidth = 64
 
 // printSummary closes a run with a few lines.
-func printSummary(out *os.File, result glassroom.Result, p *policy.Policy) {
+func printSummary(out io.Writer, colour bool, result glassroom.Result, p *policy.Policy) {
 	paint := func(code, text string) string {
-		if !useColour(out) {
+		if !colour {
 			return text
 		}
 		return "\x1b[" + code + "m" + text + "\x1b[0m"
@@ -47,7 +48,7 @@ func printSummary(out *os.File, result glassroom.Result, p *policy.Policy) {
 		hint := fmt.Sprintf("glassroom diff %s, then glassroom apply %[1]s", result.ID)
 		row("36", "changed", describeChanges(changes)+", not yet applied", hint)
 	}
-	_, _ = out.WriteString(text) // there is nowhere else to say that this failed
+	_, _ = io.WriteString(out, text) // there is nowhere else to say that this failed
 }
 
 // examples names the first few targets, and why the first is there.

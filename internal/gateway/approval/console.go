@@ -26,7 +26,8 @@ const (
 // over while it asks. The workload must get its input from Read and write
 // only through Output.
 type Console struct {
-	keyboard, display *os.File
+	keyboard io.Reader
+	display  io.Writer
 
 	// paused is locked for as long as a prompt is up, and guards screen.
 	paused sync.Mutex
@@ -39,8 +40,26 @@ type Console struct {
 	keys    chan []byte  // not nil while a prompt has the keyboard
 }
 
-// NewConsole starts reading keyboard. Both files are the same terminal.
-func NewConsole(keyboard, display *os.File) *Console {
+// Relayed is a display that is no file, and leads to a terminal that is raw, or will once one is attached.
+type Relayed interface {
+	TerminalSize() (rows, columns int)
+}
+
+// SizeOf returns the size of a display. ok is false if it is no terminal.
+func SizeOf(display io.Writer) (rows, columns int, ok bool) {
+	switch display := display.(type) {
+	case Relayed:
+		rows, columns = display.TerminalSize()
+		return rows, columns, true
+	case *os.File:
+		columns, rows, err := term.GetSize(int(display.Fd()))
+		return rows, columns, err == nil
+	}
+	return 0, 0, false
+}
+
+// NewConsole starts reading keyboard. It and display are the same terminal.
+func NewConsole(keyboard io.Reader, display io.Writer) *Console {
 	c := &Console{keyboard: keyboard, display: display}
 	c.changed = sync.NewCond(&c.mu)
 	go c.readKeyboard()
@@ -160,11 +179,13 @@ func (c *Console) takeOver(use func(keys <-chan []byte) (replies []byte)) (lost 
 	}
 	var replies []byte
 	defer func() { _ = c.route(nil, replies) }()
-	before, err := term.MakeRaw(int(c.keyboard.Fd()))
-	if err != nil {
-		return false, err
+	if file, ok := c.keyboard.(*os.File); ok {
+		before, err := term.MakeRaw(int(file.Fd()))
+		if err != nil {
+			return false, err
+		}
+		defer term.Restore(int(file.Fd()), before) //nolint:errcheck // fails only if the terminal is gone
 	}
-	defer term.Restore(int(c.keyboard.Fd()), before) //nolint:errcheck // fails only if the terminal is gone
 	if _, err := io.WriteString(c.display, c.screen.enter()); err != nil {
 		return false, err
 	}
@@ -196,8 +217,8 @@ func (c *Console) ask(ctx context.Context, q *Queue, p *prompt, keys <-chan []by
 		if !slices.ContainsFunc(held, func(h Held) bool { return h.ID == p.held.ID }) {
 			return ""
 		}
-		columns, rows, err := term.GetSize(int(c.display.Fd()))
-		if err != nil || columns == 0 || rows == 0 {
+		rows, columns, _ := SizeOf(c.display)
+		if columns == 0 || rows == 0 {
 			columns, rows = 80, 24
 		}
 		if next := p.draw(rows, columns, len(held)-1); next != drawn {

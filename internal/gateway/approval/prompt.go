@@ -7,7 +7,11 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/escape"
 )
+
+const ctrlC = 0x03
 
 const (
 	// settle is how long after a prompt appears typing is taken to have been
@@ -29,7 +33,7 @@ type prompt struct {
 	code  string
 	wrong int
 
-	keys    splitter
+	keys    escape.Splitter
 	typed   string
 	early   bool   // typed began while the prompt was settling
 	note    string // about the last line typed
@@ -54,9 +58,9 @@ func newCode() string {
 func (p *prompt) press(input []byte, now time.Time) Answer {
 	for _, b := range input {
 		if b == '\r' || b == ctrlC { // these also free a keyboard stuck in a broken sequence
-			p.keys.state = inText
+			p.keys.Reset()
 		}
-		isText, sequence := p.keys.step(b)
+		isText, sequence := p.keys.Step(b)
 		if sequence != nil && p.special(string(sequence)) || b == ctrlC {
 			return No
 		}
@@ -94,7 +98,7 @@ func (p *prompt) special(sequence string) (interrupt bool) {
 	case "[6~":
 		p.top += p.page
 	case "O": // arrows in application mode: the letter follows
-		p.keys.state, p.keys.open = inControl, append(p.keys.open[:0], esc, '[')
+		p.keys.Each([]byte("\x1b["), nil)
 	case "[27;5;99~", "[99;5u":
 		return true
 	default:

@@ -1,15 +1,16 @@
 package approval
 
 import (
-	"bytes"
 	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/base/escape"
 )
 
 // screen follows the terminal modes that a workload sets, so that they can be
 // put back after a prompt. A workload can mislead it, which spoils only its own
 // display: enter resets whatever could hide text, seen here or not.
 type screen struct {
-	splitter
+	escape.Splitter
 	alternate    bool
 	cursorHidden bool
 	noWrap       bool
@@ -17,21 +18,7 @@ type screen struct {
 	margins      string // the last sequence that set a scrolling region
 }
 
-func (s *screen) watch(output []byte) {
-	for len(output) > 0 {
-		if s.state == inText {
-			next := bytes.IndexByte(output, esc)
-			if next < 0 {
-				return
-			}
-			output = output[next:]
-		}
-		if _, sequence := s.step(output[0]); sequence != nil {
-			s.apply(string(sequence))
-		}
-		output = output[1:]
-	}
-}
+func (s *screen) watch(output []byte) { s.Each(output, s.apply) }
 
 func (s *screen) apply(sequence string) {
 	if sequence == "\x1bc" { // a full reset
@@ -96,5 +83,5 @@ func (s *screen) leave() string {
 	if s.noWrap {
 		out += "\x1b[?7l"
 	}
-	return out + string(s.unfinished())
+	return out + string(s.Unfinished())
 }

@@ -22,6 +22,9 @@ import (
 type Table struct {
 	score oomScore
 	null  int // /dev/null, opened once as each open is recorded
+	// SharesSession lets one command at a time have its terminal in this process's session. Linux does not stop a
+	// process group for Ctrl-Z unless its parent is in the same session, as a shell is.
+	SharesSession bool
 
 	mu      sync.Mutex
 	running map[int]*Process
@@ -51,13 +54,17 @@ func (t *Table) reap() {
 	defer t.mu.Unlock()
 	for {
 		var status unix.WaitStatus
-		pid, _ := unix.Wait4(-1, &status, unix.WNOHANG, nil)
+		pid, _ := unix.Wait4(-1, &status, unix.WNOHANG|unix.WUNTRACED, nil)
 		if pid <= 0 {
 			return
 		}
-		if p := t.running[pid]; p != nil && !status.Stopped() {
+		switch p := t.running[pid]; {
+		case p == nil:
+		case !status.Stopped():
 			delete(t.running, pid)
 			p.exit <- status
+		case p.Terminal != nil && p.Stdin == p.Terminal:
+			go p.reportStop()
 		}
 	}
 }
@@ -70,9 +77,11 @@ type Process struct {
 	table *Table
 	pid   int
 	exit  chan unix.WaitStatus
+	stops chan struct{}
 }
 
-// Start runs program in a session of its own, as a child of the calling thread. Its output
+// Start runs program in a process group and as a rule a session of its own,
+// as a child of the calling thread. Its output
 // waits for Relay. attr says who it runs as. An error of the exec is a bare syscall.Errno.
 func (t *Table) Start(program string, cmd control.Command, attr syscall.SysProcAttr) (*Process, error) {
 	stdio, err := OpenStdio(cmd, t.null)
@@ -87,7 +96,10 @@ func (t *Table) Start(program string, cmd control.Command, attr syscall.SysProcA
 		}
 	}
 	attr.Setsid, attr.Setctty = true, cmd.Stdin == control.Terminal
-	p := &Process{Stdio: stdio, Started: time.Now(), table: t, exit: make(chan unix.WaitStatus, 1)}
+	if terminal := int(stdio.ChildEnds[0]); attr.Setctty && t.SharesSession && unix.IoctlSetInt(terminal, unix.TIOCSCTTY, 0) == nil {
+		attr.Setsid, attr.Setctty, attr.Foreground, attr.Ctty = false, false, true, terminal
+	}
+	p := &Process{Stdio: stdio, Started: time.Now(), table: t, exit: make(chan unix.WaitStatus, 1), stops: make(chan struct{}, 1)}
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -119,6 +131,23 @@ func (p *Process) Signal(sig syscall.Signal, group bool) error {
 		return unix.Kill(-p.pid, sig)
 	}
 	return unix.Kill(p.pid, sig)
+}
+
+// Stopped has a token when a signal has stopped a command that reads a terminal.
+func (p *Process) Stopped() <-chan struct{} { return p.stops }
+
+// reportStop first lets out what the command wrote to leave the screen in order.
+func (p *Process) reportStop() {
+	const step, most = 25 * time.Millisecond, 40
+	for unread, steps := 1, 0; unread > 0 && steps < most; steps++ {
+		time.Sleep(step)
+		unread = 0
+		WithFD(p.Terminal, func(fd int) { unread, _ = unix.IoctlGetInt(fd, unix.TIOCINQ) })
+	}
+	select {
+	case p.stops <- struct{}{}:
+	default:
+	}
 }
 
 // Running reports whether the command has yet to exit.

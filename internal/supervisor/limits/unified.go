@@ -40,13 +40,22 @@ func (h hierarchies) confineV2(ctx context.Context, spec Spec, t *tree) cgroup {
 	if managed == nil {
 		return scopeCgroup(dir, spec)
 	}
-	if stepAside(parent, append(t.pids(), os.Getpid())) == nil {
+	if stepAside(parent, append(t.pids(), ownProcesses()...)) == nil {
 		if c, direct = childCgroup(parent, spec, t); direct == nil {
 			return c
 		}
 	}
 	return cgroup{shortfall: fmt.Sprintf("this cgroup cannot be divided (%v), and systemd gave no scope (%v). "+
 		"Run from a login session, or start the user manager with `sudo loginctl enable-linger $USER`", direct, managed)}
+}
+
+// ownProcesses is this one and, if that is the same program, its parent, which then has the terminal.
+func ownProcesses() []int {
+	own, _ := os.Readlink(procPath(os.Getpid(), "exe"))
+	if parent, err := os.Readlink(procPath(os.Getppid(), "exe")); err == nil && parent == own {
+		return []int{os.Getpid(), os.Getppid()}
+	}
+	return []int{os.Getpid()}
 }
 
 func stepAside(parent string, ours []int) error {

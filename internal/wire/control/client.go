@@ -25,6 +25,14 @@ type Process interface {
 	Wait() (int, error)
 }
 
+// Stopped returns a channel that has a token when a signal has stopped p. It is nil if that is not known.
+func Stopped(p Process) <-chan struct{} {
+	if tells, ok := p.(interface{ Stopped() <-chan struct{} }); ok {
+		return tells.Stopped()
+	}
+	return nil
+}
+
 // WasLast reports whether p, for which Wait has returned, left no process of the workload
 // behind. It is false if that is not known. A guest that lies only loses its time of grace.
 func WasLast(p Process) bool {
@@ -37,6 +45,7 @@ type remote struct {
 	pid    int
 	credit chan struct{} // has one token for each unacknowledged input frame
 	done   chan struct{}
+	stops  chan struct{}
 	status int
 	last   bool
 	err    error
@@ -45,6 +54,7 @@ type remote struct {
 // Start asks the other end of conn to run a command, and takes conn over.
 func Start(conn io.ReadWriteCloser, cmd Command, streams Streams) (Process, error) {
 	p := &remote{frames: &framer{conn: conn}, credit: make(chan struct{}, stdinWindow), done: make(chan struct{})}
+	p.stops = make(chan struct{}, 1)
 	var err error
 	if p.pid, err = p.frames.ask(&Request{Op: OpStart, Command: cmd}); err != nil {
 		conn.Close()
@@ -64,6 +74,8 @@ func Start(conn io.ReadWriteCloser, cmd Command, streams Streams) (Process, erro
 func (p *remote) PID() int { return p.pid }
 
 func (p *remote) WasLast() bool { return p.last }
+
+func (p *remote) Stopped() <-chan struct{} { return p.stops }
 
 func (p *remote) Signal(sig syscall.Signal, group bool) error {
 	return p.frames.sendPair(frameSignal, int(sig), flag(group))
@@ -114,6 +126,11 @@ func (p *remote) deliver(streams Streams) (int, error) {
 		case frameStdinAck:
 			select {
 			case <-p.credit:
+			default:
+			}
+		case frameStopped:
+			select {
+			case p.stops <- struct{}{}:
 			default:
 			}
 		case frameExit:

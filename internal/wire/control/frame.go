@@ -33,6 +33,7 @@ const (
 	frameStderr   // bytes
 	frameStdinAck // one frameStdin has been consumed
 	frameExit     // exit status, 1 if no other process is left
+	frameStopped  // the command has been stopped, as by Ctrl-Z
 )
 
 const (

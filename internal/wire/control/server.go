@@ -11,7 +11,7 @@ import (
 type Starter func(Command, Streams) (Process, error)
 
 // Serve answers an OpStart call and relays the command until it exits. If the
-// caller goes away first, the command is hung up on.
+// caller goes away first, the command is hung up on, or if it has a method Abandon, that is called.
 func (c *Call) Serve(start Starter) {
 	started := make(chan struct{})
 	stdin := &input{frames: c.frames, chunks: make(chan []byte, stdinWindow+1)}
@@ -29,14 +29,32 @@ func (c *Call) Serve(start Starter) {
 	go func() {
 		c.handleFrames(process, stdin, stdout, stderr)
 		close(stdin.chunks)
-		if !exited.Load() {
+		if left, ok := process.(interface{ Abandon() }); ok {
+			left.Abandon()
+		} else if !exited.Load() {
 			_ = process.Signal(syscall.SIGHUP, true) // it may have just exited
 		}
 	}()
+	if c.Command.Stdin == Terminal {
+		done := make(chan struct{})
+		defer close(done)
+		go c.reportStops(Stopped(process), done)
+	}
 	status, err := process.Wait()
 	exited.Store(true)
 	if err == nil {
 		_ = c.frames.sendPair(frameExit, status, flag(WasLast(process))) // the caller may be gone
+	}
+}
+
+func (c *Call) reportStops(stops <-chan struct{}, done <-chan struct{}) {
+	for {
+		select {
+		case <-stops:
+			_ = c.frames.send(frameStopped, nil) // a lost connection shows in handleFrames
+		case <-done:
+			return
+		}
 	}
 }
 
