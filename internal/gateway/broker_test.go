@@ -264,6 +264,9 @@ func TestApprovedRequests(t *testing.T) {
 	w.expect(w.h1, send("first"), 200, "first")
 	w.expect(w.h2, send("second"), 403, "approval")
 	w.originGot("POST /send")
+	if e := w.event(audit.HTTPRequest, audit.Blocked, "https://ok.test/send"); e.Sent != 0 {
+		t.Errorf("the rejected body counts as sent: %+v", e)
+	}
 	held := <-shown
 	if all, _ := json.Marshal(held); string(held.Body) != "first" || bytes.Contains(all, []byte(realValue)) {
 		t.Errorf("shown %s with %q", all, held.Body)

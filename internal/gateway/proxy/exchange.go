@@ -86,7 +86,10 @@ func (c *client) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		x.fail(err)
 	}
-	x.event.Sent += x.body.sent.Load()
+	// A body that was only read to be checked or shown has gone nowhere.
+	if x.address.Load() != nil {
+		x.event.Sent += x.body.sent.Load()
+	}
 	x.event.Millis = time.Since(started).Milliseconds()
 	c.Events.Record(x.event)
 	x.finishBody(broken)

@@ -155,7 +155,7 @@ func (h *habits) see(e *audit.Event) (alerts []audit.Event) {
 		r := e.Resources
 		alerts = slices.Concat(h.measure(cpuTime, r.CPUMillis), h.measure(memory, r.Memory), h.measure(processes, r.Processes))
 	}
-	if e.Verdict == audit.Blocked {
+	if e.Verdict == audit.Blocked && e.Kind != audit.Approval {
 		alerts = append(alerts, h.measure(denials, h.measures[denials]+e.Times())...)
 	}
 	return alerts

@@ -45,7 +45,7 @@ func (t *tally) add(e *audit.Event, scrub func(string) string) {
 		if !e.Repeat && len(t.Alerts) < maxTalliedAlerts {
 			t.Alerts = append(t.Alerts, cleaned())
 		}
-	case e.Verdict == audit.Blocked:
+	case e.Verdict == audit.Blocked && e.Kind != audit.Approval: // what was held has its own event
 		t.Blocked += e.Times()
 		if i, ok := t.index[e.Target]; ok {
 			t.Targets[i].Count = t.Targets[i].Times() + e.Times()
