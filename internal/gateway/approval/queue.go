@@ -98,9 +98,9 @@ func (q *Queue) Ask(ctx context.Context, request Request) error {
 		held.Op, held.Reason = "held", "waiting for an answer"
 		q.sink.Record(held)
 
-		timer := time.AfterFunc(q.timeout, func() { q.end(w, result{No, "nobody answered within " + q.timeout.String()}) })
+		timer := time.AfterFunc(q.timeout, func() { q.end(w, result{No, reasonTimeout + q.timeout.String()}) })
 		defer timer.Stop()
-		defer context.AfterFunc(ctx, func() { q.end(w, result{No, "the request was withdrawn"}) })()
+		defer context.AfterFunc(ctx, func() { q.end(w, result{No, reasonWithdrawn}) })()
 	}
 	r := <-w.result
 	event.Answer, event.Reason, event.Verdict = string(r.answer), r.reason, audit.Blocked
@@ -120,7 +120,7 @@ func (q *Queue) hold(w *waiter) bool {
 	defer q.mu.Unlock()
 	switch answer := q.standing[w.Scope]; {
 	case q.closed:
-		w.result <- result{No, "the run is ending"}
+		w.result <- result{No, reasonEnding}
 	case answer != "":
 		w.result <- answered(answer, "earlier")
 	case len(q.waiting) >= maxHeld:
@@ -182,11 +182,11 @@ func (q *Queue) answer(id string, answer Answer, where string) error {
 	if asked == nil {
 		return ErrNotHeld
 	}
-	lasting := answer == Always || answer == Never
-	if lasting {
+	q.resolve(answered(answer, where), func(w *waiter) bool { return w == asked })
+	if answer == Always || answer == Never {
 		q.standing[asked.Scope] = answer
+		q.resolve(answered(answer, where+alongWithAnother), func(w *waiter) bool { return w.Scope == asked.Scope })
 	}
-	q.resolve(answered(answer, where), func(w *waiter) bool { return w == asked || lasting && w.Scope == asked.Scope })
 	return nil
 }
 
@@ -210,5 +210,5 @@ func (q *Queue) Close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.closed = true
-	q.resolve(result{No, "the run is ending"}, func(*waiter) bool { return true })
+	q.resolve(result{No, reasonEnding}, func(*waiter) bool { return true })
 }

@@ -64,6 +64,7 @@ func details(e audit.Event) string {
 	t, r := e.Tokens, e.Resources
 	tokensIn := t.Input + t.CacheRead + t.CacheWrite
 	actor := when(e.Exe != "" && e.Kind != audit.ProcessExec && e.Kind != audit.ProcessExit, path.Base(e.Exe))
+	unsent := e.Kind == audit.Approval || e.Kind == audit.ToolCall && e.Verdict == audit.Blocked
 	return join(", ",
 		e.Reason,
 		when(e.Verdict != audit.Allowed && e.Rule != "default" && !strings.Contains(e.Reason, e.Rule), e.Rule),
@@ -76,7 +77,8 @@ func details(e audit.Event) string {
 		e.Model,
 		when(t != audit.Tokens{}, fmt.Sprintf("%s%d tokens in, %d out", when(t.Estimated, "about "), tokensIn, t.Output)),
 		when(e.USD != 0, fmt.Sprintf("$%.4f", e.USD)),
-		when(e.Sent != 0, "sent "+Size(e.Sent)),
+		when(e.Sent != 0 && !unsent, "sent "+Size(e.Sent)),
+		when(e.Sent != 0 && unsent, "body of "+Size(e.Sent)),
 		when(e.Bytes != 0, "received "+Size(e.Bytes)),
 		when(e.Millis != 0, Span(time.Duration(e.Millis)*time.Millisecond)),
 		when(r.CPUMillis != 0, "CPU "+Span(time.Duration(r.CPUMillis)*time.Millisecond)),

@@ -40,9 +40,12 @@ func (f Filter) Check() error {
 // Wants reports whether f chooses e.
 func (f Filter) Wants(e audit.Event) bool {
 	family, _, _ := strings.Cut(string(e.Kind), ".")
-	return (!f.Blocked || e.Verdict == audit.Blocked || e.Verdict == audit.Breach) &&
+	return (!f.Blocked || Refused(e) || e.Verdict == audit.Breach) &&
 		(len(f.Kinds) == 0 || slices.Contains(f.Kinds, string(e.Kind)) || slices.Contains(f.Kinds, family))
 }
+
+// Refused reports whether e is something that was blocked. A rejected approval is not: what was held has its own event.
+func Refused(e audit.Event) bool { return e.Verdict == audit.Blocked && e.Kind != audit.Approval }
 
 // Sample reports whether e is a sample of what the sandbox uses.
 func Sample(e audit.Event) bool {
