@@ -87,6 +87,10 @@ func TestDashboardInServe(t *testing.T) {
 	operator.Ask("GET", "/sandboxes", "").Is(401)
 
 	s.Ask("POST", held+"/approve", "").Is(403, "an API key cannot approve")
+	for _, step := range []string{"kill", "resume", "allow", "deny", "apply", "undo", "discard", "rewind"} {
+		s.Ask("POST", run+"/"+step, "").Is(403, "an API key cannot "+step)
+		s.As(sandbox.Access).Ask("POST", run+"/"+step, "").Is(401)
+	}
 	if len(origin.Seen()) != 0 {
 		t.Fatalf("the origin saw %q", origin.Targets())
 	}
@@ -100,5 +104,9 @@ func TestDashboardInServe(t *testing.T) {
 	}
 	if strings.Contains(s.Job.Stdout.String(), token) {
 		t.Error("the dashboard's token is among the variables for an agent")
+	}
+	operator.Ask("POST", run+"/kill", "").Is(204)
+	if !sandboxtest.Eventually(func() bool { return s.Ask("GET", "/sandboxes/"+sandbox.ID, "").Status == 404 }) {
+		t.Error("the server still has the sandbox that the dashboard stopped")
 	}
 }

@@ -8,9 +8,7 @@ import {browser, context, open, shoot} from './browser.mjs';
 
 const link = new URL(process.env.LINK), token = link.hash.slice('#token='.length);
 const applied = name => existsSync(`${process.env.PROJECT}/${name}`);
-const {page, clean} = await open(link.href);
-const see = (selector, hasText) => page.locator(selector, {hasText}).first().waitFor();
-const button = name => page.getByRole('button', {name, exact: true});
+const {page, clean, see, button, file} = await open(link.href);
 
 // The sandbox's text is there to read, and none of it acts.
 async function inert() {
@@ -61,8 +59,8 @@ await see('.events tr.warn', /rejected with the dashboard's token.*network\.allo
 assert.equal(await page.locator('.events tbody tr:not(.warn)').count(), 0);
 
 await page.keyboard.press('2');
-await see('.hosts tr', /no\.test.*blocked/);
-await see('.hosts tr', /api\.test.*network\.allow\[0\]/);
+await see('.hosts li', /no\.test.*blocked/);
+await see('.hosts li', /api\.test.*network\.allow\[0\]/);
 await shoot(page, 'hosts');
 
 await page.keyboard.press('3');
@@ -74,7 +72,6 @@ await inert();
 await page.emulateMedia({colorScheme: 'dark'});
 assert.equal(await page.evaluate(() => getComputedStyle(document.body).backgroundColor), 'rgb(15, 19, 24)');
 await shoot(page, 'changes');
-const file = name => page.locator('.file', {has: page.locator('summary', {hasText: name})});
 assert.ok(await file('.envrc').getByRole('button').isDisabled());
 await file('notes.txt').getByRole('button').click();
 await file('notes.txt').waitFor({state: 'detached'});
@@ -82,9 +79,9 @@ assert.ok(applied('notes.txt'));
 assert.match(readFileSync(`${process.env.PROJECT}/app.py`, 'utf8'), /len/);
 await button('Apply').click();
 await file('app.py').waitFor({state: 'detached'});
-await see('[role=status]', 'Held back: .envrc');
+await see('.changes .status', '1 held back as risky');
 assert.match(readFileSync(`${process.env.PROJECT}/app.py`, 'utf8'), /sum/);
-assert.ok(!applied('.envrc') && await button('Apply').isDisabled());
+assert.ok(!applied('.envrc') && await page.locator('.apply.primary.risky').isDisabled());
 await shoot(page, 'applied');
 await page.getByLabel('Also apply risky files').check();
 await button('Apply').click();
@@ -107,6 +104,7 @@ clean();
 
 // The browser itself refuses markup from a string.
 await assert.rejects(page.evaluate(() => (document.body.innerHTML = '<b>')), /TrustedHTML/);
+await assert.rejects(page.evaluate(() => trustedTypes.createPolicy('other', {createHTML: text => text})), /disallowed/);
 
 // A page on another port, as a sandbox would publish it, gets nothing: not even with the token.
 const neighbour = createServer((_, response) => response.end('<!doctype html>')).listen(0, '127.0.0.1');

@@ -26,10 +26,10 @@ func uiCommand() *cobra.Command {
 	var names []string
 	cmd := &cobra.Command{
 		Use:   "ui",
-		Short: "Watch runs, review changes and answer approvals in a browser",
+		Short: "Watch and steer runs, review changes and answer approvals in a browser",
 		Long: `Serve the dashboard on this machine's loopback, and print its link.
 
-Whoever has the link can read every run, approve requests and apply changes.
+Whoever has the link can read and steer every run, approve requests and apply changes.
 Its token is new at each start, unless ` + tokenVariable + ` sets it.`,
 		Args: cobra.NoArgs,
 	}
@@ -53,7 +53,7 @@ Its token is new at each start, unless ` + tokenVariable + ` sets it.`,
 		defer stop()
 		base := "http://" + listener.Addr().String()
 		if !wantsJSON(cmd) {
-			cmd.PrintErrln("glassroom: open this link, and keep it to yourself: it can approve and apply. Ctrl-C stops.")
+			cmd.PrintErrln("glassroom: open this link, and keep it to yourself: it can approve, allow and apply. Ctrl-C stops.")
 		}
 		access := map[string]string{"link": token.Link(base), "api": base + web.Prefix + "v1", "token": string(token)}
 		if err := printResult(cmd, access, token.Link(base)+"\n"); err != nil {

@@ -2,10 +2,10 @@ package web
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"net/http"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/audit"
@@ -20,6 +20,7 @@ const (
 	maxRules   = 8
 	maxPoints  = 512
 	maxTallies = 32
+	maxAnswers = 1000
 )
 
 type hostUse struct {
@@ -33,6 +34,15 @@ type hostUse struct {
 	Sent        int64     `json:"sent"`
 	Received    int64     `json:"received"`
 	Last        time.Time `json:"last"`
+	// Reason is why it was last blocked.
+	Reason string `json:"reason,omitempty"`
+	// Allowable is what was blocked only because no rule lists it, and Warning is what to know before allowing that.
+	Allowable []string `json:"allowable,omitempty"`
+	Warning   string   `json:"warning,omitempty"`
+	// Granted is what the user has allowed during the run.
+	Granted []string `json:"granted,omitempty"`
+
+	unlisted []*why.Denial
 }
 
 // point is a moment of a run. All but Memory count from its start.
@@ -72,24 +82,24 @@ func (s *series) add(p point) {
 
 // tally sums up a record as far as it has been read.
 type tally struct {
-	mu             sync.Mutex
-	at             place
+	count
 	hosts          map[string]*hostUse
 	room           map[bool]int // hosts taken in, by whether they were first blocked
 	hostsCut       bool
-	blocked        int64
-	alerts         int64
+	explainer      *why.Explainer // nil if the run's policy cannot be read
+	answers        []audit.Event  // the latest, to requests that were held
 	samples, spend series
 	spent          point
 }
 
 func (t *tally) add(e audit.Event) {
-	if e.Verdict == audit.Blocked && e.Kind != audit.Alert {
-		t.blocked += e.Times()
-	}
+	t.count.add(e)
 	switch {
-	case e.Kind == audit.Alert && !e.Repeat:
-		t.alerts++
+	case e.Kind == audit.Approval && e.ID != "" && e.Answer != "":
+		e.Target = ""
+		t.answers = append(t.answers[max(0, len(t.answers)-maxAnswers+1):], e)
+	case e.Kind == audit.Steer && (e.Op == "allow" || e.Op == "deny"):
+		t.addGrant(e)
 	case timeline.Sample(e):
 		t.samples.add(point{Time: e.Time, CPUMillis: e.Resources.CPUMillis, Memory: e.Resources.Memory})
 	case e.Kind == audit.Usage:
@@ -99,6 +109,11 @@ func (t *tally) add(e audit.Event) {
 	case e.Kind == audit.DNSQuery, e.Kind == audit.HTTPRequest, e.Kind == audit.NetConnect && e.Protocol != "unix" && e.Op != "publish":
 		t.addContact(e)
 	}
+}
+
+func (t *tally) addHost(name string) *hostUse {
+	t.hosts[name] = &hostUse{Host: name, Ports: []uint16{}, Rules: []string{}}
+	return t.hosts[name]
 }
 
 func (t *tally) addContact(e audit.Event) {
@@ -111,15 +126,15 @@ func (t *tally) addContact(e audit.Event) {
 			t.hostsCut = true
 			return
 		}
-		host = &hostUse{Host: name, Ports: []uint16{}, Rules: []string{}}
-		t.hosts[name] = host
+		host = t.addHost(name)
 		t.room[blocked]++
 	}
 	host.Ports, host.Rules = note(host.Ports, endpoint.Port), note(host.Rules, e.Rule)
 	host.Sent, host.Received, host.Last = host.Sent+e.Sent, host.Received+e.Bytes, e.Time
 	switch {
 	case blocked:
-		host.Blocked += e.Times()
+		host.Blocked, host.Reason = host.Blocked+e.Times(), e.Reason
+		t.explain(host, e)
 	case e.Kind == audit.DNSQuery:
 		host.Lookups += e.Times()
 	case e.Kind == audit.HTTPRequest:
@@ -138,23 +153,19 @@ func note[T comparable](list []T, value T) []T {
 	return append(list, value)
 }
 
-// tallies keeps those of the runs being watched, so that each poll reads only what is new.
-type tallies struct {
-	mu    sync.Mutex
-	byRun map[string]*tally
-}
-
-func (ts *tallies) of(run *store.Run) *tally {
-	ts.mu.Lock()
-	defer ts.mu.Unlock()
-	key := run.ID + run.Info().Started.String() // an id can come again after rm
-	if ts.byRun[key] == nil {
-		if ts.byRun == nil || len(ts.byRun) == maxTallies {
-			ts.byRun = map[string]*tally{}
-		}
-		ts.byRun[key] = &tally{hosts: map[string]*hostUse{}, room: map[bool]int{}}
+// withTally brings a run's tally up to date, and lets use read it.
+func (h *handler) withTally(ctx context.Context, run *store.Run, use func(*tally)) error {
+	t := h.tallies.of(run)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.hosts == nil {
+		t.hosts, t.room, t.explainer = map[string]*hostUse{}, map[bool]int{}, explainerOf(run)
 	}
-	return ts.byRun[key]
+	err := h.advance(ctx, &t.at, run, func(e audit.Event, _ int) bool { t.add(e); return true })
+	if err == nil {
+		use(t)
+	}
+	return err
 }
 
 type activityView struct {
@@ -167,17 +178,16 @@ type activityView struct {
 }
 
 func (h *handler) activity(c *call, run *store.Run) error {
-	t := h.tallies.of(run)
-	t.mu.Lock()
-	err := h.advance(c.Context(), &t.at, run, func(e audit.Event, _ int) bool { t.add(e); return true })
-	view := activityView{
-		Blocked: t.blocked, Alerts: t.alerts, Hosts: []hostUse{}, HostsCut: t.hostsCut,
-		Samples: append([]point{}, t.samples.points...), Spend: append([]point{}, t.spend.points...),
-	}
-	for _, name := range slices.Sorted(maps.Keys(t.hosts)) {
-		view.Hosts = append(view.Hosts, *t.hosts[name])
-	}
-	t.mu.Unlock()
+	var view activityView
+	err := h.withTally(c.Context(), run, func(t *tally) {
+		view = activityView{
+			Blocked: t.blocked, Alerts: t.alerts, Hosts: []hostUse{}, HostsCut: t.hostsCut,
+			Samples: append([]point{}, t.samples.points...), Spend: append([]point{}, t.spend.points...),
+		}
+		for _, name := range slices.Sorted(maps.Keys(t.hosts)) {
+			view.Hosts = append(view.Hosts, t.hosts[name].shown())
+		}
+	})
 	if err != nil {
 		return err
 	}

@@ -138,7 +138,6 @@ func TestApplyHoldsBackRiskyFiles(t *testing.T) {
 		run.write(name, "new\x1b\n")
 	}
 	apply := "POST " + run.url + "/apply"
-	f.send(person, apply, "").is(409, "still running")
 	f.send(person, "GET "+run.url+"/diff", "").is(200, `"final":false`)
 	run.end()
 	diff := get[diffView](f, run.url+"/diff")

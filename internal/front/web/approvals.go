@@ -10,6 +10,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/approval"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
 // runTimeout is how long one run may take to list its waiting requests. One that
@@ -45,15 +46,15 @@ func (h *handler) listApprovals(c *call) error {
 	return reply(c.w, http.StatusOK, list)
 }
 
-// withRequest gives use the id of the request that the path names, if the caller may see its run.
-func (h *handler) withRequest(c *call, use func(id string) error) error {
+// withRequest gives use the request that the path names, if the caller may see its run.
+func (h *handler) withRequest(c *call, use func(run *store.Run, id string) error) error {
 	id := c.PathValue("id")
 	run, err := approval.RunOf(h.Store, id)
 	if err == nil && !c.sees(run) {
 		err = glassroom.ErrNotWaiting
 	}
 	if err == nil {
-		err = use(id)
+		err = use(run, id)
 	}
 	if errors.Is(err, glassroom.ErrNotWaiting) {
 		return refusal.New(http.StatusNotFound, "%s", err)
@@ -63,17 +64,49 @@ func (h *handler) withRequest(c *call, use func(id string) error) error {
 
 type approvalView struct {
 	glassroom.Approval
-	Bytes []byte   `json:"body_base64,omitempty"`
-	Shown []string `json:"lines"`
+	Bytes   []byte   `json:"body_base64,omitempty"`
+	Shown   []string `json:"lines"`
+	RunName string   `json:"run_name,omitempty"`
+	Folder  string   `json:"folder,omitempty"`
 }
 
 func (h *handler) getApproval(c *call) error {
-	return h.withRequest(c, func(id string) error {
+	return h.withRequest(c, func(run *store.Run, id string) error {
 		held, err := h.state.Approval(c.Context(), id)
 		if err != nil {
 			return err
 		}
-		return reply(c.w, http.StatusOK, approvalView{held, held.Body, held.Lines()})
+		of := c.view(run)
+		return reply(c.w, http.StatusOK, approvalView{held, held.Body, held.Lines(), of.Name, of.Folder})
+	})
+}
+
+type outcomeView struct {
+	Outcome approval.Outcome `json:"outcome"`
+	Reason  string           `json:"reason,omitempty"`
+}
+
+// getOutcome says why a request no longer waits. It asks the record, which outlives the run.
+func (h *handler) getOutcome(c *call) error {
+	return h.withRequest(c, func(run *store.Run, id string) error {
+		view := outcomeView{Outcome: approval.Unknown}
+		if !run.Info().State.Live() {
+			view = outcomeView{approval.RunEnded, "the run has ended"}
+		}
+		if run.Info().Sealed {
+			return reply(c.w, http.StatusOK, view)
+		}
+		err := h.withTally(c.Context(), run, func(t *tally) {
+			for _, e := range t.answers {
+				if e.ID == id {
+					view = outcomeView{approval.OutcomeOf(e), e.Reason}
+				}
+			}
+		})
+		if err != nil {
+			return err
+		}
+		return reply(c.w, http.StatusOK, view)
 	})
 }
 
@@ -100,11 +133,7 @@ func (h *handler) answer(c *call, approve bool) error {
 	if c.Decides {
 		answer.Via = "with the dashboard's token"
 	}
-	return h.withRequest(c, func(id string) error {
-		err := h.state.Answer(c.Context(), id, answer)
-		if err == nil {
-			c.w.WriteHeader(http.StatusNoContent)
-		}
-		return err
+	return h.withRequest(c, func(_ *store.Run, id string) error {
+		return c.done(h.state.Answer(c.Context(), id, answer))
 	})
 }

@@ -31,6 +31,9 @@ type diffView struct {
 	// Final says that the run had ended, so that it can add nothing to this.
 	Final bool   `json:"final"`
 	Note  string `json:"note,omitempty"`
+	history
+	// Digests stand for what this shows of a live run, so that an apply can be kept to it.
+	Digests []string `json:"digests,omitempty"`
 }
 
 type fileView struct {
@@ -72,18 +75,24 @@ func (h *handler) withChanges(c *call, run *store.Run, paths []string, work func
 func (h *handler) diff(c *call, run *store.Run) error {
 	view := diffView{Report: patch.Report{Run: run.ID}, Changes: []fileView{}, Final: !run.Info().State.Live()}
 	paths := c.URL.Query()["path"]
-	if err := h.withChanges(c, run, paths, func() error { return view.read(run, paths) }); err != nil {
+	if err := h.withChanges(c, run, paths, func() error { return view.read(run, paths, h.reports.of(run)) }); err != nil {
 		return err
+	}
+	if !c.Decides {
+		view.history = history{} // it names the host's files
 	}
 	return reply(c.w, http.StatusOK, view)
 }
 
-func (v *diffView) read(run *store.Run, paths []string) error {
+func (v *diffView) read(run *store.Run, paths []string, reports *applyReports) error {
 	layer, err := review.Open(run)
 	if none, ok := errors.AsType[*review.NoLayerError](err); ok {
 		v.Note = none.Why
 		return nil
 	} else if err != nil {
+		return err
+	}
+	if v.history, err = reports.history(run, layer); err != nil {
 		return err
 	}
 	return review.Read(layer, review.InProject(run, paths), func(all *workspace.Review, part workspace.Part) error {
@@ -115,6 +124,9 @@ func (v *diffView) fill(summary workspace.Summary, s workspace.Part, narrowed bo
 	shown := slices.Concat(urgent, flagged, rest)
 	v.Omitted = max(0, len(shown)-maxFiles)
 	shown = shown[:len(shown)-v.Omitted]
+	if !v.Final {
+		v.Digests = digests(shown, s.Repos, v.Ignored)
+	}
 	room := maxDiffText
 	for i, entry := range style.Entries(shown) {
 		text := cappedBuffer{room: room}
@@ -140,6 +152,7 @@ func (v *diffView) fill(summary workspace.Summary, s workspace.Part, narrowed bo
 type cappedBuffer struct {
 	data []byte
 	room int
+	full bool
 }
 
 func (b *cappedBuffer) Write(p []byte) (int, error) {
@@ -147,7 +160,7 @@ func (b *cappedBuffer) Write(p []byte) (int, error) {
 	if b.data = append(b.data, p[:n]...); n == len(p) {
 		return n, nil
 	}
-	b.data = b.data[:bytes.LastIndexByte(b.data, '\n')+1]
+	b.data, b.full = b.data[:bytes.LastIndexByte(b.data, '\n')+1], true
 	return n, bytes.ErrTooLarge
 }
 
@@ -180,34 +193,4 @@ func (p *patchWriter) begin() {
 func (p *patchWriter) Write(data []byte) (int, error) {
 	p.begin()
 	return p.w.Write(data)
-}
-
-type applyRequest struct {
-	Paths []string `json:"paths"`
-	Risky bool     `json:"risky"`
-}
-
-func (h *handler) apply(c *call, run *store.Run) error {
-	if err := c.needPerson("apply"); err != nil {
-		return err
-	}
-	asked, err := readBody[applyRequest](c)
-	if err != nil {
-		return err
-	}
-	if asked.Paths != nil && len(asked.Paths) == 0 {
-		return refusal.New(http.StatusBadRequest, "paths is empty; leave it out to apply everything")
-	}
-	var applied glassroom.Applied
-	err = h.withChanges(c, run, asked.Paths, func() (err error) {
-		if run.Info().State.Live() {
-			return refusal.New(http.StatusConflict, "run %s is still running; wait for it to end", run.ID)
-		}
-		applied, err = h.state.Apply(run.ID, glassroom.ApplyOptions{Paths: asked.Paths, Risky: asked.Risky})
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	return reply(c.w, http.StatusOK, applied)
 }

@@ -71,7 +71,35 @@ func (h *handler) advance(ctx context.Context, p *place, run *store.Run, visit f
 type shownEvent struct {
 	audit.Event
 	Text string `json:"text"`
-	size int
+	// Short is Text with the project's folder as a dot, if that differs.
+	Short string `json:"short,omitempty"`
+	size  int
+}
+
+func show(e audit.Event, size int, project string) shownEvent {
+	shown := shownEvent{Event: e, size: size}
+	e.Rule = "" // it has a column of its own
+	shown.Text = timeline.Describe(e)
+	if project == "" || !strings.HasPrefix(string(e.Kind), "file.") {
+		return shown
+	}
+	for _, path := range []*string{&e.Target, &e.To} {
+		if rest, inside := strings.CutPrefix(*path, project+"/"); inside {
+			*path = "./" + rest
+		}
+	}
+	if e.Target != shown.Target || e.To != shown.To {
+		shown.Short = timeline.Describe(e)
+	}
+	return shown
+}
+
+// verdict is the word in the page's column. An answer has none, since what was held has its own row.
+func (e shownEvent) verdict() string {
+	if e.Kind == audit.Approval {
+		return ""
+	}
+	return string(e.Verdict)
 }
 
 type eventPage struct {
@@ -88,7 +116,7 @@ func (h *handler) events(c *call) error {
 	limit, tail, brief := int(q.number("limit", 1000, 1, 5000)), q.flag("tail"), q.flag("brief")
 	filter := timeline.Filter{Blocked: q.flag("blocked"),
 		Kinds: strings.FieldsFunc(c.URL.Query().Get("kind"), func(r rune) bool { return r == ',' })}
-	search := strings.ToLower(c.URL.Query().Get("search"))
+	search := q.words("search")
 	if q.err != nil {
 		return q.err
 	}
@@ -106,13 +134,11 @@ func (h *handler) events(c *call) error {
 		if !filter.Wants(e) || brief && dull(e, info.FirstProject()) {
 			return true
 		}
-		worded := e
-		worded.Rule = "" // it has a column of its own
-		text := timeline.Describe(worded)
-		if search != "" && !strings.Contains(strings.ToLower(text+"\n"+e.Rule), search) {
+		shown := show(e, size, info.FirstProject())
+		if !search.in(shown.verdict(), string(e.Kind), shown.Text, shown.Short, e.Rule) {
 			return true
 		}
-		page.Events, bytes = append(page.Events, shownEvent{e, text, size}), bytes+size
+		page.Events, bytes = append(page.Events, shown), bytes+size
 		if !tail && (len(page.Events) == limit || bytes > maxPageBytes) {
 			page.Done = false
 			return false

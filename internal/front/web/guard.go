@@ -5,18 +5,19 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"fmt"
-	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 	"net/http"
 	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 )
 
-// contentPolicy lets the page load its own files and call its own API. With no
-// trusted types, the browser refuses to turn any string into markup.
+// contentPolicy lets the page load its own files and call its own API. The one trusted type
+// is the address of the worker in colours.js, so the browser refuses to turn any string into markup.
 const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
-	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types colours"
 
 func protect(h http.Header) {
 	h.Set("Content-Security-Policy", contentPolicy)
@@ -57,7 +58,7 @@ func checkOrigin(r *http.Request) error {
 // shortestToken is the length of a token that NewToken makes: 130 bits.
 const shortestToken = 26
 
-// Token is the secret of the person who may approve and apply.
+// Token is the secret of the person who may approve and steer.
 type Token string
 
 // NewToken returns chosen if it is fit to be a token, or a random one if it is empty.

@@ -62,6 +62,10 @@ func TestAKeySeesOnlyItsOwnRuns(t *testing.T) {
 			absent := f.send(bob, strings.ReplaceAll(line, run.ID, "zzzzzz"), "").is(404).Body.String()
 			got.is(404, strings.ReplaceAll(absent, "zzzzzz", run.ID))
 		}
+		if strings.HasSuffix(line, "/checkpoints/diff") {
+			f.send(alice, line, "").is(403, "takes a checkpoint")
+			line += "?to=0"
+		}
 		if strings.HasPrefix(line, "GET") {
 			f.send(alice, line, "").is(200).omits(f.project, f.st.Dir())
 		}
@@ -84,6 +88,17 @@ func TestAKeySeesOnlyItsOwnRuns(t *testing.T) {
 	f.send(bob, "GET "+other.url+"/patch", "").is(409).omits(run.ID)
 	f.send(bob, "GET "+other.url+"/events", "").is(500).omits(f.st.Dir())
 	f.send(person, "GET "+other.url+"/events", "").is(500, other.RecordPath())
+}
+
+// The routes come from the table, so one that is added later is covered too.
+func TestAKeyChangesNothingButByRejecting(t *testing.T) {
+	f := newFixture(t)
+	lines, _, _ := everyRoute(f)
+	for _, line := range lines {
+		if !strings.HasPrefix(line, "GET") && !strings.HasSuffix(line, "/reject") {
+			f.send(alice, line, "").is(403, "an API key cannot")
+		}
+	}
 }
 
 func TestPagesAreLockedDown(t *testing.T) {

@@ -5,8 +5,8 @@ info:
   description: |
     Runs, their records and changes, and held requests, as `glassroom ui` and `glassroom serve` offer them.
 
-    The dashboard's token may do everything. An API key of `serve` sees its own runs only, and may reject but not
-    approve or apply. Any string may come from a sandbox: show it as text. Replies may gain fields.
+    The dashboard's token may do everything. An API key of `serve` sees its own runs only, and may reject a request but
+    change nothing else. Any string may come from a sandbox: show it as text. Replies may gain fields.
 servers: [{url: /glassroom/v1}]
 security: [{bearer: []}, {apiKey: []}]
 paths:
@@ -23,6 +23,10 @@ paths:
       summary: List runs, the live ones first and then the newest
       parameters:
         - {name: sandbox, in: query, description: Only the runs of this sandbox of `serve`, schema: {type: string}}
+        - name: search
+          in: query
+          description: Up to 100 words, each of which must be in the run's id, name, sandbox, owner, command, folder, status or changes' state
+          schema: {type: string}
         - {name: offset, in: query, schema: {type: integer, minimum: 0, default: 0}}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
       responses:
@@ -49,7 +53,7 @@ paths:
         - {name: blocked, in: query, description: Only blocked actions and breaches, schema: {type: boolean}}
         - {name: brief, in: query, description: "Leave out resource samples, and allowed reads that repeat or are of system files", schema: {type: boolean}}
         - {name: kind, in: query, description: "Kinds or families, such as `http.request,file`", schema: {type: string}}
-        - {name: search, in: query, description: "Only events whose `text` or `rule` holds this, in any case", schema: {type: string}}
+        - {name: search, in: query, description: "Up to 100 words, each of which must be in the verdict, kind, `text`, `short` or rule", schema: {type: string}}
       responses:
         "200": {description: A page of events, content: {application/json: {schema: {$ref: "#/components/schemas/EventPage"}}}}
         default: {$ref: "#/components/responses/Error"}
@@ -90,7 +94,7 @@ paths:
   /runs/{run}/apply:
     post:
       operationId: apply
-      summary: Write the changes of a run that has ended to its project
+      summary: Write a run's changes so far to its project
       description: Needs the dashboard's token. A 200 may still list conflicts and refusals.
       parameters: [{$ref: "#/components/parameters/Run"}]
       requestBody:
@@ -102,8 +106,123 @@ paths:
               properties:
                 paths: {type: array, minItems: 1, maxItems: 1000, items: {type: string}, description: Only what is at or below these}
                 risky: {type: boolean, description: "Also files that could run on the host later, or the changes of a contained run"}
+                seen:
+                  type: array
+                  items: {type: string}
+                  description: A diff's `digests`. If anything to be applied is not as that diff showed it, nothing is, and the answer is 409.
       responses:
         "200": {description: What was done, content: {application/json: {schema: {$ref: "#/components/schemas/Applied"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /runs/{run}/undo:
+    post:
+      operationId: undo
+      summary: Put the project back as it was before the run's applies, or before the last
+      description: Needs the dashboard's token. If the answer has `edited`, nothing was undone.
+      parameters: [{$ref: "#/components/parameters/Run"}]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                last: {type: string, description: "The `id` of a diff's `last_apply`, to reverse that alone. 409 if it is no longer the last"}
+                keep_edits: {type: boolean, description: "Leave the paths that were edited since, and undo the rest"}
+      responses:
+        "200": {description: What was done, content: {application/json: {schema: {$ref: "#/components/schemas/Undone"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /runs/{run}/discard:
+    post:
+      operationId: discard
+      summary: Drop the unapplied changes of a run that has ended
+      description: Needs the dashboard's token.
+      parameters: [{$ref: "#/components/parameters/Run"}]
+      responses:
+        "204": {description: None are left}
+        default: {$ref: "#/components/responses/Error"}
+  /runs/{run}/checkpoints:
+    get:
+      operationId: listCheckpoints
+      summary: List the workspace's checkpoints, oldest first
+      parameters: [{$ref: "#/components/parameters/Run"}]
+      responses:
+        "200": {description: The checkpoints, content: {application/json: {schema: {$ref: "#/components/schemas/CheckpointList"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /runs/{run}/checkpoints/diff:
+    get:
+      operationId: diffCheckpoints
+      summary: Show what changed between two checkpoints, in up to 2 MiB of text
+      parameters:
+        - {$ref: "#/components/parameters/Run"}
+        - {name: from, in: query, schema: {type: integer, minimum: 0, default: 0}}
+        - {name: to, in: query, description: "Without it, now, which becomes a checkpoint and so needs the dashboard's token", schema: {type: integer, minimum: 0}}
+      responses:
+        "200": {description: The patch, content: {application/json: {schema: {$ref: "#/components/schemas/Patch"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /runs/{run}/rewind:
+    post:
+      operationId: rewind
+      summary: Put the run's workspace back to a checkpoint
+      description: Needs the dashboard's token. What it replaces becomes a checkpoint first.
+      parameters: [{$ref: "#/components/parameters/Run"}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [checkpoint]
+              properties: {checkpoint: {type: integer, minimum: 0}}
+      responses:
+        "204": {description: Rewound}
+        default: {$ref: "#/components/responses/Error"}
+  /runs/{run}/kill:
+    post:
+      operationId: kill
+      summary: End a live run at once; its changes and its record stay
+      description: Needs the dashboard's token.
+      parameters: [{$ref: "#/components/parameters/Run"}]
+      responses:
+        "204": {description: Ended}
+        default: {$ref: "#/components/responses/Error"}
+  /runs/{run}/resume:
+    post:
+      operationId: resume
+      summary: Wake a run that was suspended at its budget
+      description: Needs the dashboard's token. Unless the budget is raised, paid calls stay refused.
+      parameters: [{$ref: "#/components/parameters/Run"}]
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                usd: {type: number, minimum: 0, description: The new budget}
+                tokens: {type: integer, minimum: 0}
+      responses:
+        "204": {description: Resumed}
+        default: {$ref: "#/components/responses/Error"}
+  /runs/{run}/allow:
+    post:
+      operationId: allow
+      summary: Let a live run reach more hosts, until it ends
+      description: Needs the dashboard's token.
+      parameters: [{$ref: "#/components/parameters/Run"}]
+      requestBody: {$ref: "#/components/requestBodies/Grant"}
+      responses:
+        "204": {description: Allowed}
+        default: {$ref: "#/components/responses/Error"}
+  /runs/{run}/deny:
+    post:
+      operationId: deny
+      summary: Take hosts from a live run, and cut their connections
+      description: Needs the dashboard's token.
+      parameters: [{$ref: "#/components/parameters/Run"}]
+      requestBody: {$ref: "#/components/requestBodies/Grant"}
+      responses:
+        "204": {description: Denied}
         default: {$ref: "#/components/responses/Error"}
   /approvals:
     get:
@@ -119,6 +238,15 @@ paths:
       parameters: [{$ref: "#/components/parameters/Approval"}]
       responses:
         "200": {description: The whole request, content: {application/json: {schema: {$ref: "#/components/schemas/Approval"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /approvals/{id}/outcome:
+    get:
+      operationId: getOutcome
+      summary: Say why a request no longer waits
+      description: It knows a run's last 1,000 answers.
+      parameters: [{$ref: "#/components/parameters/Approval"}]
+      responses:
+        "200": {description: The outcome, content: {application/json: {schema: {$ref: "#/components/schemas/Outcome"}}}}
         default: {$ref: "#/components/responses/Error"}
   /approvals/{id}/approve:
     post:
@@ -152,6 +280,16 @@ components:
       description: Only what is at or below these paths, relative to the project. Folded folders are then listed file by file.
       schema: {type: array, items: {type: string}}
   requestBodies:
+    Grant:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [hosts]
+            properties:
+              hosts: {type: array, minItems: 1, maxItems: 100, items: {type: string}, description: "Each is HOST or HOST:PORT"}
     Answer:
       content:
         application/json:
@@ -164,8 +302,9 @@ components:
     Error:
       description: |
         400 for a bad parameter or body. 401 without a valid token. 403 for another origin's page, or an API key that
-        approves or applies. 404 for what does not exist or is another key's. 409 for a run that is encrypted, busy,
-        still running or contained. 413 for a body over 1 MiB. 421 for an unknown host name. 429 for a key over its rate.
+        approves or steers. 404 for what does not exist or is another key's. 409 for what the run cannot do as it is: it is
+        encrypted, busy, live, ended or contained. 413 for a body over 1 MiB. 421 for an unknown host name. 429 for a key over
+        its rate. 504 for a run that does not answer within 30 s.
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
   schemas:
     Error:
@@ -175,7 +314,7 @@ components:
     Access:
       type: object
       required: [decides]
-      properties: {decides: {type: boolean, description: May approve and apply}}
+      properties: {decides: {type: boolean, description: May approve and steer}}
     RunList:
       type: object
       required: [runs, total]
@@ -214,7 +353,7 @@ components:
             state: {enum: [none, unapplied, applied, conflicted, discarded, continued]}
             files: {type: integer}
             deleted: {type: integer}
-        blocked: {type: integer, description: Counted when the run ends; `activity` has the count so far}
+        blocked: {type: integer, description: "Of a live or crashed run with a long record, the count may take several calls to catch up"}
         alerts: {type: integer}
         contained: {type: boolean}
         sealed: {type: boolean, description: Its record and changes are encrypted}
@@ -245,6 +384,7 @@ components:
         count: {type: integer}
         prev: {type: string}
         text: {type: string, description: "The event as `glassroom log` words it, but for its rule"}
+        short: {type: string, description: "`text` with the project's folder as a dot, if that differs"}
     Activity:
       type: object
       required: [blocked, alerts, hosts, hosts_cut, samples, spend]
@@ -269,6 +409,10 @@ components:
         sent: {type: integer, description: Bytes}
         received: {type: integer, description: Bytes}
         last: {type: string, format: date-time}
+        reason: {type: string, description: Why it was last blocked}
+        allowable: {type: array, maxItems: 8, items: {type: string}, description: What was blocked only because no rule lists it}
+        warning: {type: string, description: What to know before allowing it}
+        granted: {type: array, maxItems: 8, items: {type: string}, description: What the user has allowed during the run}
     Point:
       type: object
       description: "`memory` is the peak in bytes since the point before. The others count from the start of the run."
@@ -285,7 +429,7 @@ components:
       properties: {changed: {type: integer}, deleted: {type: integer}, held: {type: integer}, repos: {type: integer}}
     Diff:
       type: object
-      required: [run, summary, changes, omitted, final]
+      required: [run, summary, changes, omitted, final, applies]
       properties:
         run: {type: string}
         summary: {$ref: "#/components/schemas/Summary"}
@@ -293,6 +437,16 @@ components:
         omitted: {type: integer, description: Files that are not listed}
         final: {type: boolean, description: "The run had ended, so it can add nothing"}
         note: {type: string, description: Why there are no changes}
+        digests: {type: array, items: {type: string}, description: "Of a live run: for an apply's `seen`"}
+        applies: {type: integer, description: How many applies could be undone; 0 for an API key}
+        last_apply:
+          type: object
+          required: [id, time]
+          properties:
+            id: {type: string}
+            time: {type: string, format: date-time}
+            report: {$ref: "#/components/schemas/Applied", description: "If this server made it; without what `conflicts` follows"}
+        conflicts: {$ref: "#/components/schemas/Notices", description: Those of earlier applies whose `beside` is still there}
         ignored:
           type: array
           items:
@@ -373,6 +527,39 @@ components:
           type: array
           description: The commands that take up work which went to a branch
           items: {type: object, properties: {dir: {type: string}, command: {type: string}, after: {type: string}}}
+    Undone:
+      type: object
+      required: [restored]
+      properties:
+        restored: {type: integer, description: Files and git refs}
+        kept: {type: array, items: {type: string}, description: The paths that stay as the user edited them}
+        edited: {type: array, items: {type: string}, description: The paths whose later edits kept anything from being undone}
+    CheckpointList:
+      type: object
+      required: [checkpoints]
+      properties:
+        checkpoints:
+          type: array
+          items:
+            type: object
+            required: [number, time, changed]
+            properties:
+              number: {type: integer, description: 0 is the start}
+              time: {type: string, format: date-time}
+              changed: {type: integer, description: How many paths changed since the one before}
+              paths: {type: array, items: {type: string}, description: Some of those}
+    Patch:
+      type: object
+      required: [text, cut]
+      properties:
+        text: {type: string, description: With control characters spelt out}
+        cut: {type: boolean, description: "`text` is only the start"}
+    Outcome:
+      type: object
+      required: [outcome]
+      properties:
+        outcome: {enum: [approved, rejected, withdrawn, timed out, run ended, unknown], description: "`unknown` until the record has an answer"}
+        reason: {type: string}
     Notices:
       type: array
       items:
@@ -396,6 +583,8 @@ components:
       properties:
         id: {type: string}
         run: {type: string}
+        run_name: {type: string, description: Not in a list}
+        folder: {type: string, description: "The run's project; not in a list, and not given to an API key"}
         method: {type: string, description: Absent for a connection}
         target: {type: string}
         rule: {type: string}

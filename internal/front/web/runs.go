@@ -2,6 +2,7 @@ package web
 
 import (
 	"cmp"
+	"context"
 	"math"
 	"net/http"
 	"slices"
@@ -53,6 +54,10 @@ func (c *call) view(run *store.Run) runView {
 	return v
 }
 
+func (v runView) matches(search words) bool {
+	return search.in(v.ID, v.Name, v.Sandbox, v.Owner, v.Command, v.Folder, v.Status, string(v.Changes.State))
+}
+
 type runList struct {
 	Runs  []runView `json:"runs"`
 	Total int       `json:"total"`
@@ -61,6 +66,7 @@ type runList struct {
 func (h *handler) listRuns(c *call) error {
 	q := query{c: c}
 	offset, limit := q.number("offset", 0, 0, math.MaxInt32), q.number("limit", 100, 1, 1000)
+	search := q.words("search")
 	if q.err != nil {
 		return q.err
 	}
@@ -73,7 +79,7 @@ func (h *handler) listRuns(c *call) error {
 	var live, ended []*store.Run
 	for _, run := range all {
 		switch {
-		case !c.sees(run), sandbox != "" && run.Info().Sandbox != sandbox:
+		case !c.sees(run), sandbox != "" && run.Info().Sandbox != sandbox, len(search) > 0 && !c.view(run).matches(search):
 		case run.Info().State.Live():
 			live = append(live, run)
 		default:
@@ -82,8 +88,10 @@ func (h *handler) listRuns(c *call) error {
 	}
 	runs := slices.Concat(live, ended)
 	list := runList{Runs: []runView{}, Total: len(runs)}
+	ctx, cancel := context.WithTimeout(c.Context(), countTime)
+	defer cancel()
 	for _, run := range runs[min(int(offset), len(runs)):min(int(offset+limit), len(runs))] {
-		list.Runs = append(list.Runs, c.view(run))
+		list.Runs = append(list.Runs, h.counted(ctx, run, c.view(run)))
 	}
 	return reply(c.w, http.StatusOK, list)
 }
@@ -93,7 +101,9 @@ func (h *handler) getRun(c *call) error {
 	if err != nil {
 		return err
 	}
-	return reply(c.w, http.StatusOK, c.view(run))
+	ctx, cancel := context.WithTimeout(c.Context(), countTime)
+	defer cancel()
+	return reply(c.w, http.StatusOK, h.counted(ctx, run, c.view(run)))
 }
 
 // readable is run, for a route that reads what the run kept.
@@ -115,4 +125,14 @@ func reading(serve func(*handler, *call, *store.Run) error) func(*handler, *call
 		}
 		return serve(h, c, run)
 	}
+}
+
+// steering is reading, for a route that only a person may use. verb is the command that does the same.
+func steering(verb string, serve func(*handler, *call, *store.Run) error) func(*handler, *call) error {
+	return reading(func(h *handler, c *call, run *store.Run) error {
+		if err := c.needPerson(verb); err != nil {
+			return err
+		}
+		return serve(h, c, run)
+	})
 }

@@ -21,6 +21,9 @@ const Prefix = "/glassroom/"
 
 const apiPrefix = Prefix + "v1"
 
+// via says in a run's record how the user steered it.
+const via = "in the dashboard"
+
 // ErrUnknownToken is what Authorize returns for a token that is nobody's.
 var ErrUnknownToken = errors.New("unknown token")
 
@@ -38,7 +41,7 @@ type Config struct {
 type Access struct {
 	// Sees chooses the runs that exist for the caller.
 	Sees func(store.Info) bool
-	// Decides marks a person: one who may approve and apply, and is shown the
+	// Decides marks a person: one who may approve and steer, and is shown the
 	// host's folders and errors. An agent's program must never have such a token.
 	Decides bool
 }
@@ -49,7 +52,9 @@ type handler struct {
 	Config
 	state   glassroom.State
 	mux     *http.ServeMux
-	tallies tallies
+	tallies perRun[tally]
+	counts  perRun[count]
+	reports perRun[applyReports]
 	scans   chan struct{} // has one entry for each long read of a record
 	// layers bounds the reviews under way, and keeps two from reading one layer at once.
 	layers [4]sync.Mutex
@@ -78,9 +83,19 @@ func routes() []route {
 		{"GET", "/runs/{run}/activity", reading((*handler).activity)},
 		{"GET", "/runs/{run}/diff", reading((*handler).diff)},
 		{"GET", "/runs/{run}/patch", reading((*handler).patch)},
-		{"POST", "/runs/{run}/apply", reading((*handler).apply)},
+		{"POST", "/runs/{run}/apply", steering("apply", (*handler).apply)},
+		{"POST", "/runs/{run}/undo", steering("undo", (*handler).undo)},
+		{"POST", "/runs/{run}/discard", steering("discard", (*handler).discard)},
+		{"GET", "/runs/{run}/checkpoints", reading((*handler).checkpoints)},
+		{"GET", "/runs/{run}/checkpoints/diff", reading((*handler).diffCheckpoints)},
+		{"POST", "/runs/{run}/rewind", steering("rewind", (*handler).rewind)},
+		{"POST", "/runs/{run}/kill", steering("kill", (*handler).kill)},
+		{"POST", "/runs/{run}/resume", steering("resume", (*handler).resume)},
+		{"POST", "/runs/{run}/allow", steering("allow", (*handler).allow)},
+		{"POST", "/runs/{run}/deny", steering("deny", (*handler).deny)},
 		{"GET", "/approvals", (*handler).listApprovals},
 		{"GET", "/approvals/{id}", (*handler).getApproval},
+		{"GET", "/approvals/{id}/outcome", (*handler).getOutcome},
 		{"POST", "/approvals/{id}/approve", (*handler).approve},
 		{"POST", "/approvals/{id}/reject", (*handler).reject},
 	}
@@ -89,7 +104,8 @@ func routes() []route {
 // New returns the handler of the paths under Prefix.
 func New(config Config) http.Handler {
 	h := &handler{Config: config, mux: http.NewServeMux(), scans: make(chan struct{}, maxLongScans)}
-	h.state.Dir = config.Store.Dir()
+	h.tallies.most, h.counts.most, h.reports.most = maxTallies, maxCounts, maxTallies
+	h.state = glassroom.State{Dir: config.Store.Dir(), Via: via}
 	for _, route := range routes() {
 		h.mux.Handle(route.method+" "+apiPrefix+route.path, h.api(route.serve))
 	}
@@ -164,7 +180,7 @@ func (h *handler) run(c *call) (*store.Run, error) {
 	id := c.PathValue("run")
 	run, err := h.Store.Get(id)
 	if errors.Is(err, store.ErrNotFound) || err == nil && !c.sees(run) {
-		return nil, refusal.New(http.StatusNotFound, "there is no run %.60q; GET %s/runs lists them", id, apiPrefix)
+		return nil, refusal.New(http.StatusNotFound, "there is no run %.60q; it may have been removed", id)
 	}
 	return run, err
 }

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
@@ -14,6 +16,7 @@ import (
 
 const (
 	maxRequestBody = 1 << 20
+	maxWords       = 100
 	// timeout bounds the reading of a request's body and the writing of a reply.
 	timeout = time.Minute
 )
@@ -94,10 +97,38 @@ func (q *query) number(name string, usual, least, most int64) int64 {
 	return n
 }
 
+// words is a search, in lower case.
+type words []string
+
+func (q *query) words(name string) words {
+	found := strings.Fields(strings.ToLower(q.c.URL.Query().Get(name)))
+	if len(found) > maxWords && q.err == nil {
+		q.err = refusal.New(http.StatusBadRequest, "a search takes up to %d words", maxWords)
+	}
+	return found
+}
+
+// in reports whether each word is in one of the texts.
+func (w words) in(texts ...string) bool {
+	if len(w) == 0 {
+		return true
+	}
+	all := strings.ToLower(strings.Join(texts, "\n"))
+	return !slices.ContainsFunc(w, func(word string) bool { return !strings.Contains(all, word) })
+}
+
 func (q *query) flag(name string) bool {
 	text := q.c.URL.Query().Get(name)
 	if text != "" && text != "true" && text != "false" && q.err == nil {
 		q.err = refusal.New(http.StatusBadRequest, "%s takes true or false, not %.40q", name, text)
 	}
 	return text == "true"
+}
+
+// done answers a request that has nothing to return, unless err is set.
+func (c *call) done(err error) error {
+	if err == nil {
+		c.w.WriteHeader(http.StatusNoContent)
+	}
+	return err
 }

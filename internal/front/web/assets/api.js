@@ -5,10 +5,11 @@
  *   emulated?: boolean, image?: string, started: string, ended?: string, state: string, status: string, exit?: number, reason?: string,
  *   limits?: {name: string, value: string}[], changes: {state?: string, files?: number, deleted?: number},
  *   blocked: number, alerts: number, contained: boolean, sealed: boolean}} Run
- * @typedef {{time: string, kind: string, text: string, target?: string, verdict?: string, rule?: string}} RunEvent
+ * @typedef {{time: string, kind: string, text: string, short?: string, target?: string, verdict?: string, rule?: string}} RunEvent
  * @typedef {{events: RunEvent[], next: number, skipped: number, done: boolean, damaged: boolean}} EventPage
  * @typedef {{host: string, ports: number[], rules: string[], lookups: number, connections: number, requests: number,
- *   blocked: number, sent: number, received: number, last: string}} Host
+ *   blocked: number, sent: number, received: number, last: string, reason?: string, allowable?: string[], warning?: string,
+ *   granted?: string[]}} Host
  * @typedef {{time: string, cpu_ms?: number, memory?: number, usd?: number, tokens?: number}} Point
  * @typedef {{blocked: number, alerts: number, hosts: Host[], hosts_cut: boolean, samples: Point[], spend: Point[]}} Activity
  * @typedef {{changed: number, deleted: number, held: number, repos: number}} Summary
@@ -21,12 +22,16 @@
  *   held_index?: string, left_alone?: Notice[], text: string, cut: boolean}} Repo
  * @typedef {{path: string, added: number, changed: number, deleted: number, flagged: number}} Fold
  * @typedef {{summary: Summary, changes: Change[], ignored?: Fold[], repos?: Repo[], omitted: number, final: boolean, note?: string,
- *   notes?: Notice[]}} Diff
+ *   notes?: Notice[], digests?: string[], applies: number, last_apply?: {id: string, time: string, report?: Applied},
+ *   conflicts?: Notice[]}} Diff
+ * @typedef {{restored: number, kept?: string[], edited?: string[]}} Undone
+ * @typedef {{number: number, time: string, paths?: string[], changed: number}} Checkpoint
  * @typedef {{path: string, why: string, beside?: string, markable?: boolean}} Notice
  * @typedef {{applied: Summary, conflicts?: Notice[], held?: Notice[], refused?: Notice[], flagged?: Notice[], skipped?: Notice[],
  *   merged?: Notice[], waiting?: Notice[], finish?: {dir: string, command: string, after?: string}[]}} Applied
  * @typedef {{id: string, run: string, rule: string, scope: string, expires: string}} Held
- * @typedef {Held & {lines: string[]}} HeldRequest
+ * @typedef {Held & {lines: string[], run_name?: string, folder?: string}} HeldRequest
+ * @typedef {{outcome: string, reason?: string}} Outcome
  */
 
 // Session storage belongs to one origin and one tab, and is never sent anywhere.
@@ -47,13 +52,27 @@ export class Refusal extends Error {
   }
 }
 
+class NoAnswer extends Error {}
+
 /** @param {unknown} error @returns {string} */
-export const explain = error => (error instanceof Refusal ? error.message : `Glassroom does not answer (${error}).`);
+export function explain(error) {
+  if (error instanceof NoAnswer) return 'Glassroom does not answer. It may have been stopped.';
+  return error instanceof Refusal ? error.message : `The page has a fault, which a reload may clear: ${error}`;
+}
+
+/** Fails for a request that broke off. The frame says so once, for the whole page. @param {AbortSignal | null} [signal] @returns {never} */
+function brokeOff(signal) {
+  signal?.throwIfAborted();
+  dispatchEvent(new Event('no-answer'));
+  throw new NoAnswer();
+}
 
 /** @param {string} path @param {RequestInit} options @returns {Promise<Response>} */
 async function send(path, options) {
   const headers = {Authorization: `Bearer ${encodeURIComponent(sessionStorage.getItem(tokenKey) ?? '')}`, 'Content-Type': 'application/json'};
-  const response = await fetch('v1' + path, {...options, headers, credentials: 'omit', redirect: 'error'});
+  const response = await fetch('v1' + path, {...options, headers, credentials: 'omit', redirect: 'error'})
+    .catch(() => brokeOff(options.signal));
+  dispatchEvent(new Event('answer'));
   if (response.ok) return response;
   const {message} = await response.json().catch(() => ({message: `The server answered ${response.status}.`}));
   if (response.status === 401) dispatchEvent(new Event('unauthorized'));
@@ -61,7 +80,7 @@ async function send(path, options) {
 }
 
 /** @template T @param {string} path @param {AbortSignal} signal @returns {Promise<T>} */
-export const get = async (path, signal) => (await send(path, {signal})).json();
+export const get = async (path, signal) => (await send(path, {signal})).json().catch(() => brokeOff(signal));
 
 /** @param {string} path @param {object} body @returns {Promise<Response>} */
 export const post = (path, body) => send(path, {method: 'POST', body: JSON.stringify(body)});
@@ -81,19 +100,30 @@ export async function download(path, name) {
  * Calls step until it returns false or the signal aborts. report gets each
  * failure's explanation, and '' after each success.
  * @param {AbortSignal} signal
- * @param {number} every milliseconds; five times as many in a hidden tab
+ * @param {number | (() => number)} every milliseconds; more after a slow step, and in a hidden tab
  * @param {(problem: string) => void} report
  * @param {() => Promise<boolean>} step
+ * @returns {() => void} has the next call come at once
  */
-export async function poll(signal, every, report, step) {
-  while (!signal.aborted) {
-    try {
-      const again = await step();
-      report('');
-      if (!again) return;
-    } catch (error) {
-      if (!signal.aborted) report(explain(error));
+export function poll(signal, every, report, step) {
+  let wake = () => {};
+  const onVisible = () => document.hidden || wake();
+  async function loop() {
+    for (let again = true; again && !signal.aborted;) {
+      const woken = new Promise(resolve => (wake = () => resolve(undefined))), began = performance.now();
+      try {
+        again = await step();
+        report('');
+      } catch (error) {
+        if (!signal.aborted) report(error instanceof NoAnswer ? '' : explain(error));
+      }
+      // The server shares its machine with the run, so a costly step gets at most a quarter of the time.
+      const pause = Math.max(typeof every === 'number' ? every : every(), Math.min(30000, 3 * (performance.now() - began)));
+      await Promise.race([woken, new Promise(resolve => setTimeout(resolve, document.hidden ? 5 * pause : pause))]);
     }
-    await new Promise(resolve => setTimeout(resolve, document.hidden ? 5 * every : every));
+    document.removeEventListener('visibilitychange', onVisible);
   }
+  document.addEventListener('visibilitychange', onVisible);
+  loop();
+  return () => wake();
 }

@@ -5,16 +5,16 @@
 // little: a click aimed at one request cannot land on another.
 
 import {Refusal, explain, get, poll, post} from './api.js';
-import {badge, code, el, fill} from './dom.js';
+import {alertBox, badge, code, el, fill, project} from './dom.js';
 import {count, span} from './format.js';
 
-/** @import {Held, HeldRequest} from './api.js' */
+/** @import {Held, HeldRequest, Outcome} from './api.js' */
 
 const settle = 1000, mostLines = 100000, mostCards = 100;
 
 /** @param {HeldRequest} held @param {boolean} decides */
 function card(held, decides) {
-  const state = el('span', 'lines dim'), problem = el('p', {className: 'notice bad', role: 'alert'});
+  const state = el('p', 'state dim'), problem = alertBox();
   const showable = held.lines.length <= mostLines;
   const request = el('pre', {tabIndex: 0, role: 'region', ariaLabel: 'What would be sent'}, el('code', '', held.lines.slice(0, mostLines).join('\n')));
   const extent = el('p', 'extent dim');
@@ -25,13 +25,15 @@ function card(held, decides) {
       : partial ? `Only part is in view: scroll through all ${count(held.lines.length, 'line')}.` : 'That is all of it. Secrets are still placeholders here.');
   });
   measure.observe(request);
-  let over = false, arming = 0;
+  let over = false, explained = false, arming = 0;
 
-  /** @param {string} tone @param {string} outcome */
-  function close(tone, outcome) {
+  /** @param {Outcome} how */
+  function close({outcome, reason}) {
     over = buttons.disabled = true;
+    explained = outcome !== 'unknown';
     element.classList.add('over');
-    fill(state, badge(tone, outcome));
+    problem.say('');
+    fill(state, badge({approved: 'good', rejected: 'bad'}[outcome] ?? 'warn', explained ? outcome : 'no longer waiting'), reason);
   }
 
   /** @param {string} label @param {'approve' | 'reject'} verb @param {boolean} forRun @returns {HTMLButtonElement} */
@@ -43,9 +45,9 @@ function card(held, decides) {
       buttons.disabled = true;
       try {
         await post(`/approvals/${held.id}/${verb}`, {for_run: forRun});
-        close(verb === 'approve' ? 'good' : 'bad', (verb === 'approve' ? 'approved' : 'rejected') + (forRun ? ' for this run' : ''));
+        close({outcome: verb === 'approve' ? 'approved' : 'rejected', reason: forRun ? 'by you, for this run' : 'by you'});
       } catch (error) {
-        fill(problem, explain(error));
+        if (!over) problem.say(explain(error));
         buttons.disabled = over;
       }
     },
@@ -56,8 +58,11 @@ function card(held, decides) {
     el('span', 'status dim', !decides && 'An API key cannot approve.'),
     button('Approve for this run', 'approve', true), button('Approve once', 'approve', false));
   const element = el('section', {className: 'approval card', tabIndex: -1, ariaLabel: `Request ${held.id}`},
-    el('div', 'head', el('a', {href: `#/runs/${held.run}`}, `Run ${held.run}`), el('span', 'dim', 'held by'), code(held.rule), state),
-    request, extent, el('p', 'extent dim', '“For this run” also answers every other ', code(held.scope), ', whatever it carries.'), problem, buttons);
+    el('div', 'head', el('a', {href: `#/runs/${held.run}`}, held.run_name ?? `Run ${held.run}`),
+      project(held.folder), el('span', 'lines dim', 'held by ', code(held.rule))),
+    state, request, extent,
+    el('p', 'extent dim', '“For this run” also answers every other ', code(held.scope), ', whatever it carries.'),
+    problem.element, buttons);
 
   function arm() {
     buttons.disabled = true;
@@ -73,11 +78,16 @@ function card(held, decides) {
       measure.disconnect();
       element.remove();
     },
-    /** @param {boolean} waiting */
-    update(waiting) {
-      if (over) return;
-      if (waiting) fill(state, `times out in ${span(Date.parse(held.expires) - Date.now())}`);
-      else close('', 'no longer waiting');
+    /** @param {boolean} waiting @param {AbortSignal} signal */
+    async update(waiting, signal) {
+      if (waiting && !over) fill(state, `Times out in ${span(Date.parse(held.expires) - Date.now())}`);
+      if (waiting || explained) return;
+      /** @type {Outcome} */
+      const how = await get(`/approvals/${held.id}/outcome`, signal).catch(error => {
+        if (error instanceof Refusal && error.status === 404) return {outcome: 'run ended', reason: 'the run has been removed'};
+        throw error;
+      });
+      if (!explained) close(how);
     },
   };
 }
@@ -86,8 +96,10 @@ function card(held, decides) {
 export function approvalsView(signal, decides, counted) {
   /** @type {Map<string, ReturnType<typeof card>>} */
   const cards = new Map();
-  const list = el('div', 'files'), note = el('p', 'dim'), problem = el('p', {className: 'notice bad', role: 'alert'});
-  const element = el('div', 'approvals scroll', el('div', 'title', el('h1', '', 'Approvals'), el('button', {className: 'quiet', onclick: sweep}, 'Clear answered')), list, note, problem);
+  const list = el('div', 'files'), note = el('p', 'dim'), problem = alertBox();
+  const element = el('div', 'approvals scroll',
+    el('div', 'title', el('h1', '', 'Approvals'), el('button', {className: 'quiet', onclick: sweep}, 'Clear answered')),
+    list, note, problem.element);
   let lastCount = -1;
 
   function sweep() {
@@ -99,7 +111,7 @@ export function approvalsView(signal, decides, counted) {
     }
   }
 
-  poll(signal, 1000, text => text !== problem.textContent && fill(problem, text), async () => {
+  poll(signal, 1000, problem.say, async () => {
     /** @type {{approvals: Held[], silent: string[]}} */
     const {approvals, silent} = await get('/approvals', signal);
     if (approvals.length !== lastCount) counted((lastCount = approvals.length));
@@ -113,7 +125,9 @@ export function approvalsView(signal, decides, counted) {
         if (!(error instanceof Refusal && error.status === 404)) throw error;
       }
     }
-    for (const [id, shown] of cards) shown.update(approvals.some(held => held.id === id));
+    // The requests of a run that does not answer may still be waiting.
+    const waits = (/** @type {string} */ id) => approvals.some(held => held.id === id) || silent.some(run => id.startsWith(run + '-'));
+    for (const [id, shown] of cards) await shown.update(waits(id), signal);
     fill(note, !approvals.length && 'No request is waiting. ', cards.size >= mostCards && 'Clear the answered ones to see more. ',
       silent.length > 0 && `These runs do not answer: ${silent.join(', ')}.`);
     return true;

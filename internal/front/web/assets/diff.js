@@ -1,30 +1,49 @@
 // Draws one changed file, and the changes to one repository.
 
+import {colour} from './colours.js';
 import {badge, code, el, fill} from './dom.js';
 import {count} from './format.js';
 
 /** @import {Change, Ref, Repo} from './api.js' */
+/** @import {Line} from './colours.js' */
+/** @import {Child} from './dom.js' */
 
 const mostLines = 20000;
 
 /** @param {string} tone @param {string} label @param {string | undefined} why @returns {HTMLElement | undefined} */
 const warning = (tone, label, why) => (why ? el('p', 'notice ' + tone, el('strong', '', label + ': '), why) : undefined);
 
-/** @param {string[]} lines of a patch @param {boolean} [named] keeps the line that names each file @returns {HTMLElement} */
-function hunks(lines, named) {
+/** @param {string[]} lines of a patch @param {string} [name] of its one file; without it, each file is named @returns {HTMLElement} */
+function hunks(lines, name) {
   const body = el('div', 'patch');
+  /** @type {{name: string, hunks: Line[][]}[]} */
+  const files = [{name: name ?? '', hunks: []}];
   let old = 0, now = 0, inHunk = false;
   for (const line of lines) {
     // Every line of a file has a sign before it, so none can pass for a header.
-    const start = line.match(/^@@ -(\d+)\S* \+(\d+)/);
+    const start = line.match(/^@@ -(\d+)\S* \+(\d+)/), heading = !name && line.startsWith('diff ');
     inHunk = Boolean(start) || inHunk && !/^(diff|#) /.test(line);
-    if (start) [old, now] = [Number(start[1]), Number(start[2])];
-    if (!inHunk && /^(diff |--- |\+\+\+ |rename )/.test(line) && !(named && line.startsWith('diff '))) continue;
-    const sign = inHunk ? line[0] : '';
-    body.append(el('div', sign === '+' ? 'added' : sign === '-' ? 'removed' : sign === ' ' ? '' : 'meta',
-      el('i', '', (sign === '-' || sign === ' ') && String(old++)), el('i', '', (sign === '+' || sign === ' ') && String(now++)), el('code', '', line)));
+    if (heading) files.push({name: line.replace(/"$/, ''), hunks: []});
+    const file = files[files.length - 1];
+    if (start) {
+      [old, now] = [Number(start[1]), Number(start[2])];
+      file.hunks.push([]);
+    }
+    if (!inHunk && !heading && /^(diff |--- |\+\+\+ |rename )/.test(line)) continue;
+    const sign = inHunk && /^[-+ ]/.test(line) ? line[0] : '';
+    const element = el('code', '', heading ? line.replace(/^diff --git a\/(.*) b\/\1$/, '$1') : line);
+    if (sign) file.hunks.at(-1)?.push({sign, text: line.slice(1), element});
+    body.append(el('div', {'+': 'added', '-': 'removed', ' ': ''}[sign] ?? (heading ? 'meta heading' : 'meta'),
+      el('i', '', sign && sign !== '+' && String(old++)), el('i', '', sign && sign !== '-' && String(now++)), element));
   }
+  for (const file of files) colour(file.name, file.hunks);
   return body;
+}
+
+/** @param {string} text @param {boolean} cut @param {Child} rest what to say if it is @param {string} [name] @returns {HTMLElement} */
+export function patchView(text, cut, rest, name) {
+  const lines = text.split('\n').slice(0, -1);
+  return el('div', '', hunks(lines.slice(0, mostLines), name), (cut || lines.length > mostLines) && el('p', 'notice warn', rest));
 }
 
 /**
@@ -50,10 +69,9 @@ export function fileCard(change, open, action, fetchWhole) {
 
   /** @param {Change} shown @param {boolean} whole */
   function draw(shown, whole) {
-    const lines = shown.text.split('\n').slice(0, -1);
     const onclick = async () => draw(await fetchWhole() ?? shown, true);
-    fill(content, hunks(lines.slice(0, mostLines)), (shown.cut || lines.length > mostLines) && el('p', 'notice warn', 'This is not all of it. ',
-      whole ? 'Save the patch to read the rest.' : el('button', {onclick}, 'Show more')));
+    const more = whole ? 'Save the patch to read the rest.' : el('button', {onclick}, 'Show more');
+    fill(content, patchView(shown.text, shown.cut, el('span', '', 'This is not all of it. ', more), shown.path));
   }
   card.ontoggle = () => card.open && !content.firstChild && draw(change, false);
   if (open) draw(change, false);
@@ -71,16 +89,15 @@ function refItem(ref) {
     el('ul', '', ...commits.map(commit => el('li', '', code(`${short(commit.id)} ${commit.subject}`))), more > 0 && el('li', 'dim', `and ${more} more`)));
 }
 
-/** @param {Repo} repo @returns {HTMLElement} */
-export function repoCard(repo) {
-  const refs = repo.refs ?? [], lines = repo.text.split('\n').slice(0, -1);
-  return el('details', {className: 'file card', open: true},
+/** @param {Repo} repo @param {boolean} open @returns {HTMLElement} */
+export function repoCard(repo, open) {
+  const refs = repo.refs ?? [];
+  return el('details', {className: 'file card', open},
     el('summary', '', badge('info', repo.new ? 'new repository' : 'git'), code(repo.path), repo.held && badge('bad', 'held back')),
     warning('bad', 'Refused', repo.refused), warning('bad', 'Held back', repo.held ?? repo.held_index),
     ...(repo.left_alone ?? []).map(n => warning('bad', 'Your checkout is left alone', `${n.why}; the run’s work goes to ${n.beside}`)),
     ...(repo.notes ?? []).slice(0, 1000).map(note => warning('warn', 'Flagged', note)),
     el('ul', '', ...refs.slice(0, 1000).map(refItem), refs.length > 1000 && el('li', 'dim', `and ${refs.length - 1000} more refs; the patch lists them`),
       repo.staged > 0 && el('li', '', `index: ${count(repo.staged, 'path')}`)),
-    lines.length > 0 && hunks(lines.slice(0, mostLines), true),
-    (repo.cut || lines.length > mostLines) && el('p', 'notice warn', 'These are not all of the commits. Save the patch to read the rest.'));
+    patchView(repo.text, repo.cut, 'These are not all of the commits. Save the patch to read the rest.'));
 }

@@ -63,6 +63,9 @@ export const code = value => el('code', '', value.replace(/[\t\n]/g, c => (c ===
 /** @param {string} tone @param {string} label @returns {HTMLElement} */
 export const badge = (tone, label) => el('span', 'badge ' + tone, label);
 
+/** A project, by its folder's last name. @param {string} [folder] @returns {HTMLElement} */
+export const project = (folder = '') => el('span', {className: 'project', title: folder}, folder.split('/').at(-1) || folder);
+
 /** @param {string} label @param {() => void} onchange @returns {[HTMLLabelElement, HTMLInputElement]} */
 export function checkbox(label, onchange) {
   const input = el('input', {type: 'checkbox', onchange});
@@ -81,4 +84,44 @@ export const table = (titles, body, className) =>
 export function watcher() {
   let last = '';
   return value => last !== (last = JSON.stringify(value));
+}
+
+/**
+ * A place for a problem, which is announced once however often it is said.
+ * @returns {{element: HTMLElement, say: (text: string) => void}}
+ */
+export function alertBox() {
+  const element = el('p', {className: 'notice bad', role: 'alert'}), changed = watcher();
+  return {element, say: text => void (changed(text) && fill(element, text))};
+}
+
+/** @typedef {{key: string, value?: unknown, make: (old?: HTMLElement) => HTMLElement}} Item */
+
+/**
+ * Returns a function that makes a list's children match some items. An item is made again only when its
+ * value changes, and the others are not touched, so the reader keeps their place, focus and selection.
+ * @param {HTMLElement} list
+ * @returns {(items: (Item | false)[]) => void}
+ */
+export function keyedList(list) {
+  /** @type {Map<string, {element: HTMLElement, value: string | undefined}>} */
+  let drawn = new Map();
+  return items => {
+    const before = drawn, focused = document.activeElement;
+    drawn = new Map();
+    for (const item of items) {
+      if (!item) continue;
+      let {key} = item;
+      while (drawn.has(key)) key += '\0'; // two names that are not UTF-8 can read alike
+      const old = before.get(key), value = JSON.stringify(item.value);
+      drawn.set(key, {element: old && old.value === value ? old.element : item.make(old?.element), value});
+    }
+    for (const [key, {element}] of before) if (drawn.get(key)?.element !== element) element.remove();
+    let next = list.firstElementChild;
+    for (const {element} of drawn.values()) {
+      if (element === next) next = next.nextElementSibling;
+      else list.insertBefore(element, next);
+    }
+    if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus({preventScroll: true});
+  };
 }

@@ -2,7 +2,8 @@
 
 import {forgetToken, get, hasToken, poll, setToken} from './api.js';
 import {approvalsView} from './approvals.js';
-import {el, fill} from './dom.js';
+import {ignoreDoubleClicks} from './confirm.js';
+import {alertBox, code, el, fill} from './dom.js';
 import {runView, tabs} from './run.js';
 import {runList} from './runs.js';
 
@@ -24,6 +25,15 @@ function newSession() {
 }
 
 const brand = () => el('span', 'brand', el('img', {src: 'icon.svg', alt: ''}), 'Glassroom');
+
+const noRuns = el('div', 'empty', el('h1', '', 'No runs yet'),
+  el('p', '', 'Start one in your project’s folder, and it appears here:'), el('p', 'card', code('glassroom run -- bash')),
+  el('p', '', 'For a coding agent:'), el('p', 'card', code('glassroom run --use claude -- claude')),
+  el('p', 'dim', 'With ', code('glassroom serve'), ', create a sandbox through an E2B SDK.'));
+
+const noAnswer = el('p', {className: 'no-answer notice bad', role: 'alert', hidden: true},
+  'Glassroom does not answer, so this page is out of date. If you stopped it, start ', code('glassroom ui'), ' or ', code('serve'),
+  ' again and open the link that it prints.');
 
 /** @param {string} problem */
 function signIn(problem) {
@@ -54,10 +64,9 @@ function themeButton() {
 
 /** @param {AbortSignal} signal @param {boolean} decides */
 function dashboard(signal, decides) {
-  const problem = el('p', {className: 'notice bad', role: 'alert'});
   const main = el('main', {tabIndex: -1});
   const approvalsLink = el('a', {className: 'button quiet', href: '#/approvals'}, 'Approvals');
-  const runs = runList(signal, text => text !== problem.textContent && fill(problem, text), () => location.hash || route());
+  const runs = runList(signal, () => location.hash || route());
   const approvals = approvalsView(signal, decides, waiting => {
     approvalsLink.classList.toggle('waiting', waiting > 0);
     fill(approvalsLink, waiting ? `${waiting} waiting for approval` : 'Approvals');
@@ -76,7 +85,8 @@ function dashboard(signal, decides) {
       shown = wanted ? runView(AbortSignal.any([signal, page.signal]), wanted, decides) : undefined;
       if (shown) fill(main, shown.element);
       else if (location.hash === '#/approvals') fill(main, approvals.open());
-      else fill(main, el('p', 'empty', 'No runs yet. Each appears here as it starts.'));
+      else if (runs.allFiltered()) fill(main);
+      else if (!noRuns.isConnected) fill(main, noRuns);
     }
     if (wanted && !location.hash) history.replaceState(null, '', `#/runs/${wanted}`);
     shown?.open(tab);
@@ -88,10 +98,11 @@ function dashboard(signal, decides) {
     j: () => runs.step(1),
     k: () => runs.step(-1),
     a: () => approvalsLink.click(),
-    '/': () => (main.querySelector('input[type=search]') ? main : runs.element).querySelector('input')?.focus(),
+    '/': () => (main.querySelector('section:not([hidden]) input[type=search]') ?? runs.element.querySelector('input'))?.focus(),
   };
   tabs.forEach((tab, i) => (keys[i + 1] = () => shown && location.assign(`#/runs/${shown.id}/${tab}`)));
   addEventListener('keydown', event => {
+    if (document.querySelector('dialog[open]')) return;
     if (event.target instanceof HTMLInputElement && event.target.type === 'search' || event.target instanceof HTMLSelectElement) {
       if (event.key === 'Escape') main.focus();
     } else if (!event.ctrlKey && !event.metaKey && !event.altKey && Object.hasOwn(keys, event.key)) {
@@ -102,18 +113,18 @@ function dashboard(signal, decides) {
   addEventListener('hashchange', route, {signal});
 
   fill(document.body,
-    el('header', '', el('button', {className: 'skip', onclick: () => main.focus()}, 'Skip to content'), brand(), problem,
+    el('header', '', el('button', {className: 'skip', onclick: () => main.focus()}, 'Skip to content'), brand(),
       el('span', {role: 'status'}, approvalsLink), themeButton(), el('button', {className: 'quiet', onclick: () => signIn('')}, 'Sign out')),
-    runs.element, main);
+    noAnswer, runs.element, main);
   if (location.hash) route();
 }
 
 function start() {
   if (!hasToken()) return signIn('');
   const signal = newSession();
-  const problem = el('p', {className: 'notice bad', role: 'alert'});
-  fill(document.body, el('main', '', problem));
-  poll(signal, 2000, text => fill(problem, text), async () => {
+  const problem = alertBox();
+  fill(document.body, el('main', '', noAnswer, problem.element));
+  poll(signal, 2000, problem.say, async () => {
     /** @type {{decides: boolean}} */
     const access = await get('/access', signal);
     dashboard(signal, access.decides);
@@ -123,6 +134,9 @@ function start() {
 
 document.documentElement.dataset.theme = localStorage.getItem('glassroom.theme') ?? '';
 addEventListener('unauthorized', () => signIn('That token is not valid. The link changes each time Glassroom starts.'));
+addEventListener('no-answer', () => (noAnswer.hidden = false));
+addEventListener('answer', () => (noAnswer.hidden = true));
+ignoreDoubleClicks();
 addEventListener('hashchange', () => takeToken() && start());
 takeToken();
 start();

@@ -2,7 +2,9 @@
 
 import {Refusal, get, poll} from './api.js';
 import {changesView} from './changes.js';
-import {badge, code, el, fill, watcher} from './dom.js';
+import {checkpointsView} from './checkpoints.js';
+import {controls} from './controls.js';
+import {alertBox, badge, code, el, fill, watcher} from './dom.js';
 import {count, span} from './format.js';
 import {hostsView} from './hosts.js';
 import {plots} from './plots.js';
@@ -10,30 +12,43 @@ import {isLive, stateBadge} from './runs.js';
 import {timelineView} from './timeline.js';
 
 /** @import {Activity, Run} from './api.js' */
-/** @typedef {{element: HTMLElement, update?: (run: Run, activity: Activity) => void}} Panel */
+/** @typedef {{element: HTMLElement, update?: (run: Run, activity: Activity) => void, opened?: () => void}} Panel */
 
-export const tabs = ['timeline', 'hosts', 'changes'];
+export const tabs = ['timeline', 'hosts', 'changes', 'checkpoints'];
 
-/** @param {AbortSignal} signal @param {string} id @param {boolean} decides */
-export function runView(signal, id, decides) {
+/** @param {AbortSignal} left @param {string} id @param {boolean} decides */
+export function runView(left, id, decides) {
+  const removed = new AbortController(), signal = AbortSignal.any([left, removed.signal]);
   const title = el('div', 'title'), facts = el('div', 'facts'), took = el('span', 'dim');
-  const problem = el('p', {className: 'notice bad', role: 'alert'});
+  const problem = alertBox(), steering = el('span', '');
   const charts = el('div', 'plots'), body = el('div', 'panel');
   const links = tabs.map(tab => el('a', {href: `#/runs/${id}/${tab}`}));
-  const lower = el('div', {className: 'lower', hidden: true}, charts, el('nav', {className: 'tabs', ariaLabel: 'Parts of the run'}, ...links), body);
-  const [headChanged, tabsChanged] = [watcher(), watcher()];
+  const lower = el('div', {className: 'lower', hidden: true},
+    el('nav', {className: 'tabs', ariaLabel: 'Parts of the run'}, ...links), charts, body);
+  const element = el('article', 'run', el('div', 'top', title, steering), facts, problem.element, lower);
+  const headChanged = watcher(), stateChanged = watcher(), tabsChanged = watcher();
   /** @type {Map<string, Panel>} */
   const panels = new Map();
   /** @type {[Run, Activity] | undefined} */
   let latest;
   let opened = tabs[0];
 
+  /** @param {Run} run @returns {Panel} */
+  function makePanel(run) {
+    if (opened === 'hosts') return hostsView(id, decides, refresh);
+    if (opened === 'changes') return changesView(signal, run, decides);
+    return opened === 'checkpoints' ? checkpointsView(signal, run, decides) : timelineView(signal, id);
+  }
+
+  // Panels are hidden, not removed, so that each keeps its scrolling.
   function show() {
     if (!latest) return;
     lower.hidden = false;
-    const panel = panels.get(opened) ?? (opened === 'hosts' ? hostsView() : opened === 'changes' ? changesView(signal, id, decides) : timelineView(signal, latest[0]));
+    const panel = panels.get(opened) ?? makePanel(latest[0]);
     panels.set(opened, panel);
-    if (body.firstChild !== panel.element) fill(body, panel.element);
+    charts.hidden = opened === 'changes' || opened === 'checkpoints'; // a diff needs the room
+    if (!panel.element.parentNode) body.append(panel.element);
+    for (const other of panels.values()) other.element.hidden = other !== panel;
     panel.update?.(...latest);
     links.forEach((link, i) => (link.ariaCurrent = tabs[i] === opened ? 'page' : null));
   }
@@ -42,7 +57,8 @@ export function runView(signal, id, decides) {
   function drawHead(run) {
     fill(took, `${new Date(run.started).toLocaleString('en-GB', {dateStyle: 'medium', timeStyle: 'short'})}`,
       (run.ended || isLive(run)) && ` · ${span((run.ended ? Date.parse(run.ended) : Date.now()) - Date.parse(run.started))}`);
-    if (!headChanged(run)) return;
+    if (stateChanged(run.state)) fill(steering, decides && isLive(run) && controls(run, () => latest?.[1].spend.at(-1), refresh));
+    if (!headChanged({...run, blocked: 0, alerts: 0})) return;
     fill(title, el('h1', '', run.name ?? run.id), run.name && el('span', 'dim', run.id), stateBadge(run), took);
     fill(facts, el('div', {className: 'command', tabIndex: 0}, code(run.sandbox ? `sandbox ${run.sandbox}` : run.command)),
       el('p', 'dim', [run.isolation, run.emulated && 'emulated: no security boundary', run.level, run.image && `image ${run.image}`, run.owner && `key ${run.owner}`, run.folder].filter(Boolean).join(' · ')),
@@ -57,13 +73,18 @@ export function runView(signal, id, decides) {
     fill(links[0], 'Timeline', alerts > 0 && badge('bad', count(alerts, 'alert')), blocked > 0 && badge('warn', `${blocked} blocked`));
     fill(links[1], 'Hosts', hosts.length > 0 && badge('', String(hosts.length)));
     fill(links[2], 'Changes', state === 'unapplied' ? badge('info', files + deleted ? count(files + deleted, 'file') : state) : state && state !== 'none' && badge('', state));
+    fill(links[3], 'Checkpoints');
   }
 
   let settled = false;
-  poll(signal, 1000, text => text !== problem.textContent && fill(problem, text), async () => {
+  const refresh = poll(signal, 1000, problem.say, async () => {
     /** @type {Run} */
     const run = await get(`/runs/${id}`, signal).catch(error => {
-      lower.hidden ||= error instanceof Refusal && error.status === 404;
+      if (error instanceof Refusal && error.status === 404) {
+        removed.abort();
+        fill(element, el('div', 'empty', el('h1', '', `There is no run ${id}`),
+          el('p', '', 'It may have been removed. Choose another from the list.')));
+      }
       throw error;
     });
     drawHead(run);
@@ -84,11 +105,12 @@ export function runView(signal, id, decides) {
 
   return {
     id,
-    element: el('article', 'run', title, facts, problem, lower),
+    element,
     /** @param {string} tab */
     open(tab) {
       opened = tabs.includes(tab) ? tab : tabs[0];
       show();
+      panels.get(opened)?.opened?.();
     },
   };
 }

@@ -1,7 +1,7 @@
 // The list of runs.
 
 import {get, poll} from './api.js';
-import {badge, code, el, fill, watcher} from './dom.js';
+import {alertBox, badge, code, el, fill, keyedList, project} from './dom.js';
 import {ago, count} from './format.js';
 
 /** @import {Run} from './api.js' */
@@ -15,10 +15,10 @@ export function stateBadge(run) {
   return badge(run.exit === 0 && !run.contained ? '' : 'bad', run.status);
 }
 
-/** @param {HTMLElement} link @param {Run} run */
+/** @param {HTMLElement} link @param {Run} run @returns {HTMLElement} */
 function draw(link, run) {
-  fill(link,
-    el('span', 'row', el('strong', '', run.name ?? run.id), el('span', 'dim', ago(run.started))),
+  return fill(link,
+    el('span', 'row', el('strong', '', run.name ?? run.id), project(run.folder), el('span', 'dim', ago(run.started))),
     code(run.sandbox ?? run.command.slice(0, 200)),
     el('span', 'badges', stateBadge(run),
       run.alerts > 0 && badge('bad', count(run.alerts, 'alert')),
@@ -28,60 +28,60 @@ function draw(link, run) {
 
 /**
  * @param {AbortSignal} signal
- * @param {(problem: string) => void} report
  * @param {() => void} loaded called after each refresh
  */
-export function runList(signal, report, loaded) {
-  const pageSize = 100, most = 1000;
-  /** @type {Map<string, {link: HTMLAnchorElement, changed: (value: unknown) => boolean}>} */
-  const items = new Map();
+export function runList(signal, loaded) {
+  const pageSize = 100, most = 1000, filterKey = 'glassroom.filter';
   /** @type {Run[]} */
   let runs = [];
   /** @type {string | undefined} */
   let selected;
-  let limit = pageSize;
-  const list = el('div', 'run-list');
-  const search = el('input', {type: 'search', placeholder: 'Filter runs', ariaLabel: 'Filter runs', oninput: show});
-  const more = el('button', {className: 'quiet', hidden: true, onclick: () => (limit = Math.min(most, limit + 3 * pageSize))});
+  let limit = pageSize, typing = 0;
+  const list = el('div', 'run-list'), drawList = keyedList(list), problem = alertBox();
+  const none = el('p', {className: 'extent dim', hidden: true}, 'No run has all of those words.');
+  const value = sessionStorage.getItem(filterKey) ?? '';
+  const search = el('input', {type: 'search', placeholder: 'Filter runs', ariaLabel: 'Filter runs', value});
+  search.oninput = () => {
+    sessionStorage.setItem(filterKey, search.value);
+    clearTimeout(typing);
+    typing = setTimeout(refresh, 150);
+  };
+  const more = el('button', {className: 'quiet', hidden: true});
+  more.onclick = () => {
+    limit = Math.min(most, limit + 3 * pageSize);
+    refresh();
+  };
   const key = (/** @type {string} */ name) => el('kbd', '', name);
-  const help = el('p', 'keys dim', key('j'), key('k'), ' runs ', key('1'), key('2'), key('3'), ' tabs ', key('a'), ' approvals ', key('/'), ' search');
+  const help = el('p', 'keys dim', el('span', '', key('j'), key('k'), ' runs'), el('span', '', key('1'), '–', key('4'), ' tabs'),
+    el('span', '', key('a'), ' approvals'), el('span', '', key('/'), ' search'));
 
-  // Links are kept and moved, not made anew, so that focus stays.
   function show() {
-    for (const [id, {link}] of items) {
-      if (!runs.some(run => run.id === id)) {
-        link.remove();
-        items.delete(id);
-      }
-    }
-    const focused = document.activeElement;
-    runs.forEach((run, i) => {
-      const item = items.get(run.id) ?? {link: el('a', {href: `#/runs/${run.id}`}), changed: watcher()};
-      items.set(run.id, item);
-      if (item.changed([run, ago(run.started)])) draw(item.link, run);
-      item.link.ariaCurrent = run.id === selected ? 'page' : null;
-      item.link.hidden = ![run.id, run.name, run.sandbox, run.owner, run.command, run.folder, run.status, run.changes.state].join('\n').toLowerCase().includes(search.value.toLowerCase());
-      if (list.children[i] !== item.link) list.insertBefore(item.link, list.children[i] ?? null);
-    });
-    if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus();
+    drawList(runs.map(run => ({
+      key: run.id, value: [run, ago(run.started)], make: old => draw(old ?? el('a', {href: `#/runs/${run.id}`}), run),
+    })));
+    for (const link of list.querySelectorAll('a')) link.ariaCurrent = link.hash === `#/runs/${selected}` ? 'page' : null;
   }
 
-  poll(signal, 2000, report, async () => {
+  const refresh = poll(signal, 2000, problem.say, async () => {
+    const words = search.value.trim();
     /** @type {{runs: Run[], total: number}} */
-    const page = await get(`/runs?limit=${limit}`, signal);
+    const page = await get(`/runs?${new URLSearchParams({limit: String(limit), search: words})}`, signal);
     runs = page.runs;
+    none.hidden = runs.length > 0 || !words;
     more.hidden = page.total === runs.length;
     more.disabled = limit === most;
-    fill(more, `${page.total - runs.length} older${more.disabled ? ': see glassroom ls' : '…'}`);
+    fill(more, `${page.total - runs.length} older${more.disabled ? ': filter to find them' : '…'}`);
     show();
     loaded();
     return true;
   });
 
   return {
-    element: el('nav', {className: 'runs', ariaLabel: 'Runs'}, search, el('div', 'scroll', list, more), help),
+    element: el('nav', {className: 'runs', ariaLabel: 'Runs'}, search, problem.element, el('div', 'scroll', list, none, more), help),
     /** @returns {string | undefined} */
     first: () => runs[0]?.id,
+    /** @returns {boolean} whether the filter hides every run */
+    allFiltered: () => !none.hidden,
     /** @param {string | undefined} id */
     select(id) {
       selected = id;
@@ -89,7 +89,7 @@ export function runList(signal, report, loaded) {
     },
     /** @param {number} by */
     step(by) {
-      const links = [...list.querySelectorAll('a')].filter(link => !link.hidden);
+      const links = [...list.querySelectorAll('a')];
       const next = links[links.findIndex(link => link.hash === `#/runs/${selected}`) + by];
       next?.focus();
       next?.click();
