@@ -12,9 +12,9 @@ import (
 )
 
 // dashboardCall makes a request of a server that the test started.
-func dashboardCall(h *sandboxtest.Host, method, url, token string) (int, string) {
+func dashboardCall(h *sandboxtest.Host, method, url, token, sent string) (int, string) {
 	h.T.Helper()
-	request, err := http.NewRequestWithContext(h.T.Context(), method, url, nil)
+	request, err := http.NewRequestWithContext(h.T.Context(), method, url, strings.NewReader(sent))
 	h.Must(err)
 	request.Header.Set("Authorization", "Bearer "+token)
 	response, err := http.DefaultClient.Do(request)
@@ -32,10 +32,10 @@ func TestUICommand(t *testing.T) {
 	var ui struct{ API, Token string }
 	h.Must(json.Unmarshal([]byte(job.Stdout.String()), &ui))
 	apply := ui.API + "/runs/" + strings.TrimSpace(h.Glassroom("ls", "-q").OK().Stdout) + "/apply"
-	if status, body := dashboardCall(h, "POST", apply, "wrong"); status != 401 || h.Exists("a.txt") {
+	if status, body := dashboardCall(h, "POST", apply, "wrong", ""); status != 401 || h.Exists("a.txt") {
 		t.Errorf("with a wrong token: %d %s", status, body)
 	}
-	if status, body := dashboardCall(h, "POST", apply, ui.Token); status != 200 || h.Read("a.txt") != "new\n" {
+	if status, body := dashboardCall(h, "POST", apply, ui.Token, ""); status != 200 || h.Read("a.txt") != "new\n" {
 		t.Errorf("with the token: %d %s", status, body)
 	}
 	h.Glassroom("undo", "writer").OK().Says("1 path restored")
@@ -45,6 +45,29 @@ func TestUICommand(t *testing.T) {
 	h.Glassroom("ui", "--listen=7070").Exits(1).Says("loopback address and a port")
 	h.Env = append(h.Env, "GLASSROOM_UI_TOKEN=short")
 	h.Glassroom("ui").Exits(1).Says("GLASSROOM_UI_TOKEN", "26 or more")
+}
+
+// The diff reads the live layer, and the apply a checkpoint of it. They must agree on every sort of change.
+func TestDashboardAppliesWhatItShowedOfALiveRun(t *testing.T) {
+	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
+		h.HostSh(`git init -q; git config user.name T; git config user.email t@example.com
+seq 40 > merged; seq 100 130 > moved; echo a > gone; git add .; git commit -qm First`)
+		live := h.StartLive("agent")
+		live.Sh(`sed -i 2s/2/two/ merged; git mv moved here; git commit -qam Second
+rm gone; echo true > .envrc; ln -s here link; mkdir -p empty node_modules/x; echo 1 > node_modules/x/index.js`).OK()
+		h.HostSh("sed -i s/39/mine/ merged")
+		var ui struct{ API, Token string }
+		h.Must(json.Unmarshal([]byte(h.Start(h.CLI("ui", "--json")).Await("}").Stdout.String()), &ui))
+		run := ui.API + "/runs/" + strings.TrimSpace(h.Glassroom("ls", "-q").OK().Stdout)
+		_, body := dashboardCall(h, "GET", run+"/diff", ui.Token, "")
+		var diff struct{ Digests json.RawMessage }
+		h.Must(json.Unmarshal([]byte(body), &diff))
+		status, body := dashboardCall(h, "POST", run+"/apply", ui.Token, `{"risky": true, "seen": `+string(diff.Digests)+`}`)
+		if status != 200 || !h.Exists(".envrc") || !h.Exists("here") || !strings.Contains(h.HostSh("git log"), "Second") {
+			h.T.Errorf("%d %s", status, body)
+		}
+		live.End().OK()
+	})
 }
 
 // dashboardLink returns the link that a server printed, and the token in it.

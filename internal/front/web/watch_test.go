@@ -88,7 +88,7 @@ func TestWhyARequestNoLongerWaits(t *testing.T) {
 	hold := run.queue()
 	outcomeIs := func(url string, over <-chan error, texts ...string) {
 		t.Helper()
-		<-over
+		t.Log("the workload got:", <-over)
 		run.record()
 		f.send(person, "GET "+url+"/outcome", "").is(200, texts...)
 	}
