@@ -132,11 +132,13 @@ func (w *Workspace) keeper(j *journal.Journal, site journal.Site, edited map[jou
 				j.Status != journal.Applied && wrote[journal.Place{Root: group.Root, Path: strings.TrimSuffix(path, ".lock")}]
 		})
 	}
-	return func(step journal.Step) bool {
-		// A sandbox that has gone on from replayed commits has them only in the project.
-		replayed := j.Checkpoint != 0 && step.Content != nil
-		return edited[unitOf(step)] || step.Object && (replayed || used[unitOf(step)])
+	// A sandbox that has gone on from replayed commits has them only in the project, and they need the other objects.
+	for _, step := range j.Steps {
+		if j.Checkpoint != 0 && step.Object && step.Content != nil {
+			used[unitOf(step)] = true
+		}
 	}
+	return func(step journal.Step) bool { return edited[unitOf(step)] || step.Object && used[unitOf(step)] }
 }
 
 // unitOf returns what is undone or kept as one: a repository, or a path.
