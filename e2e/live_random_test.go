@@ -22,8 +22,8 @@ var (
 // filesView prints all files but git's own, with their modes and content.
 const filesView = `find . -name .git -prune -o -printf '%y %m %p %l\n' | sort; find . -name .git -prune -o -type f -exec cksum {} + | sort`
 
-// session is a live run beside which a test applies, undoes and rewinds, and what it has seen.
-type session struct {
+// workday is a live run beside which a test applies, undoes and rewinds, and what it has seen.
+type workday struct {
 	*sandboxtest.Host
 	run   *sandboxtest.Live
 	view  string
@@ -38,7 +38,7 @@ type appliedState struct {
 	checkpoint int
 }
 
-func eachRandomSession(t *testing.T, setUp, view string, test func(*session, *rand.Rand)) {
+func eachRandomSession(t *testing.T, setUp, view string, test func(*workday, *rand.Rand)) {
 	t.Parallel()
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
 		h.Write(h.Home+"/.gitconfig", gitSettingsUser)
@@ -46,7 +46,7 @@ func eachRandomSession(t *testing.T, setUp, view string, test func(*session, *ra
 			h.Project = h.Mkdir(fmt.Sprintf("%s/%d/project", h.Home, seed))
 			h.Cwd = h.Project
 			h.HostSh("umask 022; " + setUp)
-			s := &session{Host: h, run: h.StartLive(fmt.Sprint("s", seed)), view: view}
+			s := &workday{Host: h, run: h.StartLive(fmt.Sprint("s", seed)), view: view}
 			s.checkpoints = map[int]string{0: s.inside()}
 			func() {
 				defer func() { logOnFailure(h, append(s.steps, fmt.Sprint("seed ", seed))...) }()
@@ -56,9 +56,9 @@ func eachRandomSession(t *testing.T, setUp, view string, test func(*session, *ra
 	})
 }
 
-func (s *session) inside() string { return s.run.Sh(s.view).OK().Stdout }
+func (s *workday) inside() string { return s.run.Sh(s.view).OK().Stdout }
 
-func (s *session) do(args ...string) sandboxtest.Result {
+func (s *workday) do(args ...string) sandboxtest.Result {
 	s.T.Helper()
 	s.steps = append(s.steps, "glassroom "+strings.Join(args, " "))
 	result := s.Glassroom(append([]string{args[0], s.run.Name}, args[1:]...)...)
@@ -66,25 +66,25 @@ func (s *session) do(args ...string) sandboxtest.Result {
 	return result
 }
 
-func (s *session) work(script string) {
+func (s *workday) work(script string) {
 	s.steps = append(s.steps, script)
 	s.run.Sh("set +e\n" + script).OK()
 }
 
-func (s *session) expect(what, got, want string) {
+func (s *workday) expect(what, got, want string) {
 	if s.T.Helper(); got != want {
 		s.T.Fatalf("%s has\n%s\nwant\n%s", what, got, want)
 	}
 }
 
-func (s *session) newestCheckpoint() int {
+func (s *workday) newestCheckpoint() int {
 	var list []glassroom.Checkpoint
 	s.Must(json.Unmarshal([]byte(s.Glassroom("checkpoints", s.run.Name, "--json").OK().Stdout), &list))
 	return list[len(list)-1].Number
 }
 
 // steerAlone takes a random step of a user who changes nothing in the project. That must then equal the sandbox after each apply.
-func (s *session) steerAlone(r *rand.Rand) {
+func (s *workday) steerAlone(r *rand.Rand) {
 	before := s.inside()
 	switch step := r.IntN(5); {
 	case step < 2:
@@ -114,7 +114,7 @@ func (s *session) steerAlone(r *rand.Rand) {
 }
 
 // endAlone has the run end, and applies the rest. Undoing all must give the project of the start.
-func (s *session) endAlone(start string) {
+func (s *workday) endAlone(start string) {
 	last := s.inside()
 	s.run.End().OK()
 	for range 2 {
@@ -147,7 +147,7 @@ func randomFileWork(r *rand.Rand) string {
 
 func TestRandomSessionOfFiles(t *testing.T) {
 	const setUp = "mkdir -p a/a a/b b; for f in a/a/a a/a/b a/b/c a/c b/a c; do echo $f > $f; done"
-	eachRandomSession(t, setUp, filesView, func(s *session, r *rand.Rand) {
+	eachRandomSession(t, setUp, filesView, func(s *workday, r *rand.Rand) {
 		start := s.HostSh(s.view)
 		for range 16 {
 			s.work(randomFileWork(r))
@@ -158,7 +158,7 @@ func TestRandomSessionOfFiles(t *testing.T) {
 }
 
 func TestRandomSessionWithGit(t *testing.T) {
-	eachRandomSession(t, "git init -qb main\n"+randomProject, filesView+"; "+gitView, func(s *session, r *rand.Rand) {
+	eachRandomSession(t, "git init -qb main\n"+randomProject, filesView+"; "+gitView, func(s *workday, r *rand.Rand) {
 		start := s.HostSh(s.view)
 		for n := range 10 {
 			s.work(randomWork(r, fmt.Sprint("run", n), anyWork))
@@ -170,7 +170,7 @@ func TestRandomSessionWithGit(t *testing.T) {
 
 // Here the user works too. Whatever comes of that, no line that either has written and kept is lost.
 func TestRandomSessionBesideAUser(t *testing.T) {
-	eachRandomSession(t, "git init -qb main\n"+randomProject, gitView, func(s *session, r *rand.Rand) {
+	eachRandomSession(t, "git init -qb main\n"+randomProject, gitView, func(s *workday, r *rand.Rand) {
 		marks := func(text string) (found []string) {
 			for word := range strings.FieldsSeq(text) {
 				if word = strings.TrimLeft(word, "+-"); strings.HasSuffix(word, ".") && strings.Contains(word, "-") {
