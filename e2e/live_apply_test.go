@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -249,4 +250,40 @@ func TestOldestCheckpointsGiveWayToTheDiskLimit(t *testing.T) {
 	run.End().OK()
 	h.Glassroom("discard").OK()
 	h.Glassroom("checkpoints").OK().Says("has no checkpoints")
+}
+
+func TestLiveApplySurvivesAKill(t *testing.T) {
+	t.Parallel()
+	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
+		h.HostSh("mkdir old; cd old; seq 100 | xargs touch")
+		original := reviewSnapshot(h, true)
+		run := h.StartLive("day")
+		run.Sh("rm -r old; mkdir new; cd new; seq 1500 | xargs touch").OK()
+		kill := func(victim *sandboxtest.Job) {
+			job := h.Start(h.CLI("apply"))
+			for !h.Exists("new") {
+				if job.Stdout.String()+job.Stderr.String() != "" {
+					h.T.Fatal(job.Wait())
+				}
+			}
+			h.Must(cmp.Or(victim, job).Cmd.Process.Kill())
+			job.Wait()
+		}
+		kill(nil)
+		run.Sh("echo later > later").OK()
+		h.Glassroom("undo").OK()
+		reviewSnapshot(h, true).Expect(h.T, "after undo", original)
+		kill(nil)
+		h.Glassroom("apply").OK()
+		reviewExpect(h, "ls -A; ls -A new | wc -l", "later\nnew\n1500")
+		run.Sh("ls -A; ls -A new | wc -l").OK().Prints("later\nnew\n1500")
+
+		h.Glassroom("undo").OK()
+		kill(run.Job)
+		run.Wait()
+		h.Glassroom("apply").OK()
+		reviewExpect(h, "ls -A; ls -A new | wc -l", "later\nnew\n1500")
+		h.Glassroom("undo").OK()
+		reviewSnapshot(h, true).Expect(h.T, "after the last undo", original)
+	})
 }

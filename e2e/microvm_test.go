@@ -16,6 +16,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/front/verify"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/gatewaytest"
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/imagetest"
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
@@ -235,4 +236,22 @@ func TestMicroVMFollowsTheHostInShares(t *testing.T) {
 	}
 	h.Must(p.input.Close())
 	p.job.Wait().OK()
+}
+
+func TestMicroVMIsSteeredAndRewound(t *testing.T) {
+	h := sandboxtest.New(t, "microvm", false)
+	h.Write("a", "first\n")
+	origin := gatewaytest.NewOrigin(t, nil)
+	web := fmt.Sprint("a.test:", origin.Plain)
+	run := h.StartLive("day", h.Policy("network: {hosts: {a.test: 127.0.0.1}}"))
+	h.Glassroom("allow", web).OK()
+	run.Sh("curl -sS http://" + web + " > a").OK()
+	h.Glassroom("apply").OK()
+	reviewExpect(h, "cat a", "hello")
+	run.Sh("echo good > b").OK()
+	number := fmt.Sprint(awaitCheckpoint(h, 0, "b"))
+	run.Sh("rm a; echo worse > b; touch c; cat b").OK()
+	h.Glassroom("rewind", number).OK()
+	run.Sh("ls; cat b a").OK().Prints("a\nb\ngood\nhello")
+	run.End().OK()
 }
