@@ -169,7 +169,7 @@ func switchNames(t *testing.T) []string {
 }
 
 func TestEverySwitchHasATest(t *testing.T) {
-	tested := []string{"kill-on-breach"} // in TestBreachLeavesNothingWorking
+	tested := []string{"kill-on-breach", "checkpoints"} // in TestBreachLeavesNothingWorking, and bench/work
 	for _, f := range slices.Concat(wallFaults, limitFaults) {
 		tested = append(tested, strings.Split(f.off, ",")...)
 	}

@@ -1,5 +1,5 @@
 // Command work times everyday commands in a real project: on gvisor beside stock runsc and the host, and on container
-// beside the host. It also weighs a walk over many files, and times a build from a kept cache.
+// beside the host. It also weighs a walk over many files, and times a build from a kept cache, and checkpoints.
 // It runs on the host, as root, from the top of the repository.
 package main
 
@@ -30,58 +30,51 @@ var jobs = []job{
 	{name: "grep -r", first: kit.AtMost(1.25), again: kit.AtMost(0.8),
 		script: "grep -rl --exclude-dir=.git --exclude-dir=.cache 'func NewIdentity' ."},
 	{name: "go build", first: kit.AtMost(1.1), script: goSettings + "go build " + libraries + " && go build -o .cache/ " + program},
-	{name: "npm ci", first: kit.AtMost(1.1),
-		script: "npm ci --offline --cache .cache/npm --no-audit --no-fund --no-update-notifier && test -f node_modules/typescript/package.json"},
+	install,
 }
 
-// The names by which -only chooses the walk and the warm build.
-const (
-	memoryJob = "memory"
-	cacheJob  = "cache"
-)
+var install = job{name: "npm ci", first: kit.AtMost(1.1),
+	script: "npm ci --offline --cache .cache/npm --no-audit --no-fund --no-update-notifier && test -f node_modules/typescript/package.json"}
 
 func main() {
 	rounds := flag.Int("rounds", 5, "how often each is run")
-	only := flag.String("only", "", "some of 'git status,grep -r,go build,npm ci,memory,cache'")
+	only := flag.String("only", "git status,grep -r,go build,npm ci,memory,cache,checkpoints", "what to measure")
 	quick := flag.Bool("quick", false, "leave out container, the low limit on open files and the busy cores")
 	checks := flag.Bool("checks", false, "measure only what checking for credentials costs")
 	project := flag.String("project", "", "a folder to make the project in and keep, or that has it already")
 	kit.Main("work", func(l *kit.Lab) error {
-		chosen, memory, cache, err := choose(*only)
-		if err != nil {
-			return err
-		}
-		if len(chosen) > 0 {
-			w := &workshop{Lab: l, project: *project, rounds: *rounds, quick: *quick, checksOnly: *checks}
-			err = w.compareAll(chosen)
-		}
-		if err == nil && memory {
-			err = weighWalk(l)
-		}
-		if err == nil && cache {
-			err = compareCached(l, *rounds)
+		w := &workshop{Lab: l, project: *project, rounds: *rounds, quick: *quick, checksOnly: *checks}
+		steps, err := w.choose(*only)
+		for _, step := range steps {
+			if err := step(); err != nil {
+				return err
+			}
 		}
 		return err
 	})
 }
 
-func choose(only string) (chosen []job, memory, cache bool, err error) {
-	if only == "" {
-		return jobs, true, true, nil
+func (w *workshop) choose(only string) (steps []func() error, err error) {
+	others := map[string]func() error{
+		"memory":      func() error { return weighWalk(w.Lab) },
+		"cache":       func() error { return compareCached(w.Lab, w.rounds) },
+		"checkpoints": func() error { return w.compareCheckpoints(install) },
 	}
+	var chosen []job
 	for name := range strings.SplitSeq(only, ",") {
 		switch i := slices.IndexFunc(jobs, func(j job) bool { return j.name == name }); {
 		case i >= 0:
 			chosen = append(chosen, jobs[i])
-		case name == memoryJob:
-			memory = true
-		case name == cacheJob:
-			cache = true
+		case others[name] != nil:
+			steps = append(steps, others[name])
 		default:
-			return nil, false, false, fmt.Errorf("there is no job %q; -help lists them", name)
+			return nil, fmt.Errorf("there is no job %q; -help lists them", name)
 		}
 	}
-	return chosen, memory, cache, nil
+	if len(chosen) > 0 {
+		steps = slices.Insert(steps, 0, func() error { return w.compareAll(chosen) })
+	}
+	return steps, nil
 }
 
 type workshop struct {

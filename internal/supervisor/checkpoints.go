@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
+	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
@@ -59,7 +60,7 @@ func (s *Sandbox) whyNoCheckpoints() error {
 // watchLayer takes checkpoints for as long as the run lasts.
 func (s *Sandbox) watchLayer() error {
 	c := &s.checkpoints
-	if s.whyNoCheckpoints() != nil {
+	if s.whyNoCheckpoints() != nil || fault.Off("checkpoints") {
 		return nil //nolint:nilerr // the run goes on without them
 	}
 	var targets []string
