@@ -29,7 +29,9 @@ type ApplyOptions struct {
 // Proposal is a file, a folder of installed packages or a repository that Apply is about to change.
 type Proposal struct {
 	// Name says what it is, in a line that is safe to show.
-	Name  string
+	Name string
+	// Risky says that some of it is there only because of ApplyOptions.Risky.
+	Risky bool
 	print func(w io.Writer, printer *patch.Printer)
 }
 
@@ -153,7 +155,7 @@ func (c *choice) make(all *workspace.Review, paths review.Paths) error {
 	var style patch.Style
 	folds := map[string]bool{}
 	for _, fold := range style.Folds(part.Changes) {
-		folds[fold.Path] = c.ask(fold.Path+"/", func(w io.Writer, _ *patch.Printer) { fmt.Fprintln(w, plain.Line(fold.String())) })
+		folds[fold.Path] = c.ask(fold.Path+"/", false, func(w io.Writer, _ *patch.Printer) { fmt.Fprintln(w, plain.Line(fold.String())) })
 	}
 	for _, change := range part.Changes {
 		switch {
@@ -161,7 +163,8 @@ func (c *choice) make(all *workspace.Review, paths review.Paths) error {
 		case !style.Shown(change) || change.Partner != nil && change.Deleted():
 			c.changes[change] = folds[change.Folded]
 		default:
-			c.changes[change] = c.ask(change.Name(), func(_ io.Writer, printer *patch.Printer) {
+			risky := change.Held != "" || change.Partner != nil && change.Partner.Held != ""
+			c.changes[change] = c.ask(change.Name(), risky, func(_ io.Writer, printer *patch.Printer) {
 				if change.Partner != nil {
 					printer.Warnings(change.Partner)
 				}
@@ -172,7 +175,7 @@ func (c *choice) make(all *workspace.Review, paths review.Paths) error {
 	}
 	for _, repo := range part.Repos {
 		if repo.Refused == "" && (repo.Held == "" || c.Risky) {
-			c.repos[repo] = c.ask("the changes to "+repo.Name(), func(_ io.Writer, printer *patch.Printer) {
+			c.repos[repo] = c.ask("the changes to "+repo.Name(), c.Risky && repo.HasHeld(), func(_ io.Writer, printer *patch.Printer) {
 				printer.Repo(repo, false)
 				printer.Commits(repo)
 			})
@@ -181,12 +184,12 @@ func (c *choice) make(all *workspace.Review, paths review.Paths) error {
 	return c.err
 }
 
-func (c *choice) ask(name string, print func(io.Writer, *patch.Printer)) (yes bool) {
+func (c *choice) ask(name string, risky bool, print func(io.Writer, *patch.Printer)) (yes bool) {
 	if c.Confirm == nil {
 		return true
 	}
 	if c.err == nil {
-		yes, c.err = c.Confirm(Proposal{Name: plain.Line(name), print: print})
+		yes, c.err = c.Confirm(Proposal{Name: plain.Line(name), Risky: risky, print: print})
 	}
 	return yes
 }

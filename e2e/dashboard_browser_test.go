@@ -57,7 +57,9 @@ func dashboardBrowse(h *sandboxtest.Host, script string, steps dashboardSteps, e
 		}
 		do := steps[request.Step]
 		if request.Step == "host" {
-			do = func(script string) string { return h.HostSh("glassroom() { " + sandboxtest.Binary(h.T) + ` "$@"; }; ` + script) }
+			do = func(script string) string {
+				return h.HostSh("glassroom() { " + sandboxtest.Binary(h.T) + ` "$@"; }; ` + script)
+			}
 		}
 		h.Must(json.NewEncoder(replies).Encode(do(request.Text)))
 	}

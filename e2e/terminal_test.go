@@ -82,3 +82,18 @@ func TestARunDetachedFromTheStartHasATerminal(t *testing.T) {
 	term := h.NewTerminal().Type("id=$(run -d -- " + innerShell + "); glassroom attach $id").AwaitMatch(`\ninner\$ `)
 	term.Type("stty size").Await("40 120").Type("exit").AwaitPrompt()
 }
+
+func TestRiskyFilesOfALiveRunAreShownAsTheyAreApplied(t *testing.T) {
+	t.Parallel()
+	h := sandboxtest.New(t, "gvisor", false)
+	liveRepository(h)
+	run := h.StartLive("day")
+	run.Sh("echo as-read > .bashrc; echo plain > plain").OK()
+	h.Glassroom("diff").OK().Says("+as-read")
+	run.Sh("echo as-shown > .bashrc; echo x > .exrc; git add .exrc; git commit -qm carries").OK()
+	term := h.NewTerminal().Type("glassroom apply --risky").Await("+as-shown").Await("Apply .bashrc?")
+	run.Sh("echo swapped > .bashrc").OK()
+	term.Type("y").Await("Apply .exrc?").Type("n").Await("Apply the changes to .git?").Type("n").AwaitPrompt()
+	reviewExpect(h, "cat .bashrc plain; git log --format=%s; test ! -e .exrc", "as-shown\nplain\nfirst")
+	h.Glassroom("diff").OK().Says("+swapped")
+}

@@ -212,6 +212,12 @@ func isLFSHook(c *Change, name string) bool {
 	return gitfile.IsLFSHook(name, script)
 }
 
+// HasHeld reports whether any of it waits for --risky.
+func (r *Repo) HasHeld() bool {
+	return r.Held != "" || slices.ContainsFunc(r.Refs, func(ref *Ref) bool { return ref.Held != "" }) ||
+		slices.ContainsFunc(r.checkouts, func(c *Checkout) bool { return c.Held != "" })
+}
+
 // compare works out what the changed files mean, and reports whether they mean
 // anything: packing objects or refreshing the index does not.
 func (r *Repo) compare() bool {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -26,7 +27,8 @@ to a branch, and the exit status is 1. Files that could run on this machine late
 and commits that carry them, are applied only with --risky. "glassroom undo"
 reverses an apply.
 
-A run that is live goes on, and the next apply brings only what is new.`,
+A run that is live goes on, and the next apply brings only what is new. As it can
+change a file after you have read it, --risky shows each risky one again and asks.`,
 		ValidArgsFunction: completeRun,
 	}
 	cmd.Flags().BoolVar(&o.Risky, "risky", false, "also apply files that could run on this machine later")
@@ -42,8 +44,9 @@ A run that is live goes on, and the next apply brings only what is new.`,
 			return err
 		}
 		defer printWorktrees(cmd, run)
-		if ask {
-			o.Confirm = (&prompter{answers: bufio.NewScanner(cmd.InOrStdin()), out: cmd.OutOrStdout()}).confirm
+		// A live run may have changed a risky file since the user read it.
+		if ask || o.Risky && isLive(run) && !asJSON && isTerminal(os.Stdin) && isTerminal(os.Stdout) {
+			o.Confirm = (&prompter{answers: bufio.NewScanner(cmd.InOrStdin()), out: cmd.OutOrStdout(), onlyRisky: !ask}).confirm
 		}
 		o.Paths = paths
 		result, err := stateOf(run, *identities).Apply(run.ID, o)
@@ -67,12 +70,16 @@ A run that is live goes on, and the next apply brings only what is new.`,
 type prompter struct {
 	answers *bufio.Scanner
 	out     io.Writer
+	// onlyRisky has it say yes to the rest.
+	onlyRisky bool
 	// all and none answer the remaining questions.
 	all, none bool
 }
 
 func (p *prompter) confirm(change glassroom.Proposal) (bool, error) {
-	if p.all || p.none {
+	if p.onlyRisky && !change.Risky {
+		return true, nil
+	} else if p.all || p.none {
 		return p.all, nil
 	}
 	if err := change.Show(p.out, useColour(p.out)); err != nil {
