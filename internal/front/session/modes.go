@@ -90,10 +90,6 @@ func (m *Modes) set(mode int, on bool) {
 	m.changed[mode], m.tookOver = on, m.tookOver || mode == 1049 || mode == 2004
 }
 
-func (m *Modes) clone() *Modes {
-	return &Modes{changed: maps.Clone(m.changed), keyboards: slices.Clone(m.keyboards), otherKeys: m.otherKeys, keypad: m.keypad}
-}
-
 func privateMode(mode int, on bool) string {
 	return fmt.Sprintf("\x1b[?%d%s", mode, map[bool]string{true: "h", false: "l"}[on])
 }
