@@ -66,7 +66,9 @@ func (s *Sandbox) watchLayer() error {
 	var targets []string
 	for _, root := range s.workspace.layer.Roots() {
 		at := slices.IndexFunc(s.spec.Shares, func(share wall.Share) bool { return share.Layer != "" && share.Layer+"/upper" == root.Upper })
-		targets = append(targets, s.spec.Shares[at].Target)
+		if targets = append(targets, root.Path); at >= 0 {
+			targets[len(targets)-1] = s.spec.Shares[at].Target
+		}
 	}
 	c.stirred, c.touched = make(chan struct{}, 1), map[string]bool{}
 	if c.targets.Store(&targets); s.config.Continue != "" {

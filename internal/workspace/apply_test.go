@@ -238,7 +238,7 @@ func TestUnknownFormatsAreRefused(t *testing.T) {
 	f := newFixture(t, "")
 	w := f.run(": > a")
 	f.apply(w, ApplyOptions{})
-	f.host("sed -i '1s/2$/3/' " + w.run.Path("undo/1/applied"))
+	f.host("sed -i '1s/3$/4/' " + w.run.Path("undo/1/applied"))
 	_, undoErr := w.Undo(false)
 	f.host(": > " + w.run.Path("undo/1/applied"))
 	if _, err := w.Undo(false); err == nil || !strings.Contains(err.Error(), "is damaged") {
