@@ -18,7 +18,7 @@ var warmBuild = job{
 // compareCached times the first build of a run that has an earlier run's cache, beside a repeat within that run.
 // The round that measure leaves out is the one that fills the cache.
 func compareCached(l *kit.Lab, rounds int) error {
-	w := &workshop{Lab: l, project: l.Dir + "/one-liner", rounds: rounds}
+	w := &workshop{Lab: l, project: l.Dir + "/one-liner", rounds: 2 * rounds}
 	var err error
 	if w.path, err = pathWithGo(); err != nil {
 		return err

@@ -1,8 +1,9 @@
 package main
 
 import (
-	"errors"
+	"fmt"
 	"os/exec"
+	"path/filepath"
 
 	"github.com/glassroom-sandbox/glassroom/bench/kit"
 )
@@ -15,7 +16,7 @@ func (w *workshop) compareCheckpoints(j job) error {
 	}
 	switched := *w.Lab
 	switched.Glassroom = w.Dir + "/glassroom-with-switches"
-	if err := kit.Run(exec.Command("packaging/build", switched.Glassroom, "-tags=faults"), ""); err != nil {
+	if err := kit.Run(exec.Command("go", "build", "-tags=faults", "-o", switched.Glassroom, "./cmd/glassroom"), ""); err != nil {
 		return err
 	}
 	longer := *w
@@ -44,9 +45,9 @@ func (w *workshop) withCheckpoints(isolation string, on bool) *place {
 		return cmd, err
 	}
 	p.after = func() error {
-		taken := kit.Run(w.Command(w.project, w.Glassroom, "checkpoints"), "node_modules") == nil
-		if taken != on {
-			return errors.New("the run's checkpoints do not follow their switch")
+		// `glassroom checkpoints` would take one itself.
+		if taken, _ := filepath.Glob(w.Dir + "/state/runs/*/checkpoints/1"); len(taken) > 0 != on {
+			return fmt.Errorf("with checkpoints %v, the run has taken %q", on, taken)
 		}
 		return after()
 	}
