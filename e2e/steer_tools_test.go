@@ -42,3 +42,22 @@ func TestPresetsReachProgramsThatAlreadyRun(t *testing.T) {
 		steerings(h, "day")
 	})
 }
+
+func TestHTTPSWorksAfterAllowInARunWithNoNetwork(t *testing.T) {
+	t.Parallel()
+	h := sandboxtest.New(t, "container", false)
+	origin := gatewaytest.NewOrigin(t, nil)
+	host := fmt.Sprint("a.test:", origin.TLS)
+	h.Write("Get.java", `class Get { public static void main(String[] a) throws Exception {
+		new java.net.URL(a[0]).openStream().transferTo(System.out); } }`)
+	run := h.StartLive("day", h.Policy("network: {hosts: {a.test: 127.0.0.1}, ca: "+h.Write(h.Dir+"/origin.pem", h.Read(origin.RootFile))+"}"))
+	run.Sh("curl -sS https://" + host).Exits(6)
+	h.Glassroom("allow", host).OK()
+	for _, client := range []string{
+		"curl -sS", "/usr/bin/java Get.java",
+		`python3 -c 'import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode())'`,
+	} {
+		run.Sh(client + " https://" + host).OK().Says("hello")
+	}
+	run.End().OK()
+}

@@ -97,3 +97,12 @@ func TestRiskyFilesOfALiveRunAreShownAsTheyAreApplied(t *testing.T) {
 	reviewExpect(h, "cat .bashrc plain; git log --format=%s; test ! -e .exrc", "as-shown\nplain\nfirst")
 	h.Glassroom("diff").OK().Says("+swapped")
 }
+
+// The user may allow a port on which TLS goes from end to end.
+func TestARunWithATerminalHasThePublicRoots(t *testing.T) {
+	t.Parallel()
+	h := sandboxtest.New(t, "container", false)
+	const count = `echo roots-$(grep -c BEGIN $SSL_CERT_FILE).`
+	h.Sh(count).OK().Prints("roots-1.")
+	h.NewTerminal().Type("run -- sh -c '" + count + "'").AwaitMatch(`roots-\d\d+\.`).AwaitPrompt()
+}

@@ -48,6 +48,8 @@ type Config struct {
 	Lineage *Lineage
 	// Steerable says that Steer may let out more than Policy does.
 	Steerable bool
+	// Attended says that a person works with the run, and may well allow a port whose TLS is not inspected.
+	Attended bool
 	// Hint, if set, returns what to tell the workload after a rule has refused its request to a host and port.
 	Hint func(rule, hostPort string) string
 

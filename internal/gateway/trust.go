@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -18,15 +19,15 @@ func (g *Gateway) Trust(plan *rootfs.Plan) {
 	if g.authority == nil {
 		return
 	}
-	if !letsOut(g.config.Policy) {
-		g.authority.TrustQuietly(plan, g.config.Policy.Env)
-		return
-	}
 	// Where every handshake ends at the gateway, no other root is ever needed,
 	// and leaving them out saves each program the parsing of them.
 	var others [][]byte
-	if g.carriesTLSUnread() {
-		others = g.routing.Load().roots.Certificates()
+	if c := &g.config; g.carriesTLSUnread() || c.Steerable && (c.Attended || len(c.Policy.Network.CA) > 0) {
+		others = g.originRoots()
+	}
+	if !letsOut(g.config.Policy) {
+		g.authority.TrustQuietly(plan, others, g.config.Policy.Env)
+		return
 	}
 	g.authority.Trust(plan, others, g.config.Policy.Env)
 
@@ -39,6 +40,17 @@ func (g *Gateway) Trust(plan *rootfs.Plan) {
 		i, plan.Files = len(plan.Files), append(plan.Files, rootfs.File{Path: gitConfigPath})
 	}
 	plan.Files[i].Data = slices.Concat(plan.Files[i].Data, []byte(settings))
+}
+
+func (g *Gateway) originRoots() [][]byte {
+	roots := g.routing.Load().roots
+	if roots == nil {
+		var err error
+		if roots, err = upstream.NewRoots(g.config.Upstream.RootFile, g.config.Policy.Network.CA); err != nil {
+			return nil // Steer reports it, should the run ever get a network
+		}
+	}
+	return roots.Certificates()
 }
 
 func (g *Gateway) carriesTLSUnread() bool {

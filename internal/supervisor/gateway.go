@@ -1,6 +1,9 @@
 package supervisor
 
-import "github.com/glassroom-sandbox/glassroom/internal/gateway"
+import (
+	"github.com/glassroom-sandbox/glassroom/internal/gateway"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
+)
 
 // openGateway makes the gateway, and adds its CA to s.spec.Root.
 func (s *Sandbox) openGateway() error {
@@ -11,6 +14,7 @@ func (s *Sandbox) openGateway() error {
 		Policy: s.policy, Rules: s.rules, Events: s.events, Upstream: gateway.UpstreamFrom(s.getenv), Network: s.hooks.Network,
 		Secrets: s.broker.secrets, Budget: s.broker.budget, Approver: s.broker.approver, Screen: s.broker.screen,
 		Lineage: s.lineage(), Steerable: s.whyNoNetwork() == nil, Hint: s.hintAtRefusal,
+		Attended: s.config.Main != nil && s.config.Main.Stdin == control.Terminal,
 	})
 	if err != nil {
 		return err

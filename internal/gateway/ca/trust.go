@@ -64,12 +64,12 @@ func (a *Authority) Trust(plan *rootfs.Plan, others [][]byte, chosen map[string]
 
 // TrustQuietly is Trust for a sandbox that may never get a network. It leaves out what
 // runs code in each Python, and what makes each JVM print a line.
-func (a *Authority) TrustQuietly(plan *rootfs.Plan, chosen map[string]string) {
-	own := [][]byte{a.root.Raw}
-	a.trust(plan, own, chosen)
+func (a *Authority) TrustQuietly(plan *rootfs.Plan, others [][]byte, chosen map[string]string) {
+	all := append([][]byte{a.root.Raw}, others...)
+	a.trust(plan, all, chosen)
 	for _, name := range systemKeystores {
 		if stateOf(plan, name) == regular {
-			replace(plan, name, keystore(own))
+			replace(plan, name, keystore(all))
 		}
 	}
 }
