@@ -56,8 +56,10 @@ func (c *client) begin(cmd control.Command, streams control.Streams) (control.Pr
 	s.awaited = s.awaited && !c.owner
 	s.changed.Broadcast()
 	if s.terminal {
-		go c.relayInput()
-		go c.resume(cmd.Rows, cmd.Columns)
+		go func() {
+			c.resume(cmd.Rows, cmd.Columns) // first, so that nothing typed meets its false size
+			c.relayInput()
+		}()
 	}
 	return c, nil
 }
