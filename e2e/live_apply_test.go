@@ -188,7 +188,7 @@ func TestRewindABadStep(t *testing.T) {
 			Await("waiting")
 		run.Sh("echo bad > a; rm new d/e b; mkdir junk; echo junk > junk/f; git add -A; git commit -qm bad").OK()
 		h.Glassroom("diff", "--from", number, "--stat").OK().Says("changed  a  +1 -20", "deleted  d/e", "added    junk/f", "# git: refs/heads/main")
-		h.Glassroom("diff", "--to", number).OK().Says("+1-good").Omits("bad")
+		h.Glassroom("diff", "--to", number).OK().Says("+1-good").Omits("+bad")
 
 		h.Glassroom("rewind", number).OK()
 		run.Sh(view).OK().Prints(good)
