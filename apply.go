@@ -164,20 +164,13 @@ func (c *choice) make(all *workspace.Review, paths review.Paths) error {
 			c.changes[change] = folds[change.Folded]
 		default:
 			risky := change.Held != "" || change.Partner != nil && change.Partner.Held != ""
-			c.changes[change] = c.ask(change.Name(), risky, func(_ io.Writer, printer *patch.Printer) {
-				if change.Partner != nil {
-					printer.Warnings(change.Partner)
-				}
-				printer.Warnings(change)
-				printer.File(change)
-			})
+			c.changes[change] = c.ask(change.Name(), risky, func(_ io.Writer, printer *patch.Printer) { printer.ProposeChange(change) })
 		}
 	}
 	for _, repo := range part.Repos {
 		if repo.Refused == "" && (repo.Held == "" || c.Risky) {
 			c.repos[repo] = c.ask("the changes to "+repo.Name(), c.Risky && repo.HasHeld(), func(_ io.Writer, printer *patch.Printer) {
-				printer.Repo(repo, false)
-				printer.Commits(repo)
+				printer.ProposeRepo(repo)
 			})
 		}
 	}

@@ -45,7 +45,6 @@ func (w *workshop) withCheckpoints(isolation string, on bool) *place {
 		return cmd, err
 	}
 	p.after = func() error {
-		// `glassroom checkpoints` would take one itself.
 		if taken, _ := filepath.Glob(w.Dir + "/state/runs/*/checkpoints/1"); len(taken) > 0 != on {
 			return fmt.Errorf("with checkpoints %v, the run has taken %q", on, taken)
 		}

@@ -29,19 +29,10 @@ func digests(changes []*workspace.Change, repos []*workspace.Repo, folds []patch
 		all = append(all, digest(h))
 	}
 	for _, change := range changes {
-		add(func(printer *patch.Printer) {
-			if change.Partner != nil {
-				printer.Warnings(change.Partner)
-			}
-			printer.Warnings(change)
-			printer.File(change)
-		})
+		add(func(printer *patch.Printer) { printer.ProposeChange(change) })
 	}
 	for _, repo := range repos {
-		add(func(printer *patch.Printer) {
-			printer.Repo(repo, false)
-			printer.Commits(repo)
-		})
+		add(func(printer *patch.Printer) { printer.ProposeRepo(repo) })
 	}
 	for _, fold := range folds {
 		h := sha256.New()

@@ -113,6 +113,21 @@ func (p *Printer) notes(part workspace.Part, withFiles bool) {
 	}
 }
 
+// ProposeChange writes all that a user is asked about for one change.
+func (p *Printer) ProposeChange(c *workspace.Change) {
+	if c.Partner != nil {
+		p.Warnings(c.Partner)
+	}
+	p.Warnings(c)
+	p.File(c)
+}
+
+// ProposeRepo is ProposeChange for a repository.
+func (p *Printer) ProposeRepo(r *workspace.Repo) {
+	p.Repo(r, false)
+	p.Commits(r)
+}
+
 // Warnings writes the notes on one change.
 func (p *Printer) Warnings(c *workspace.Change) {
 	switch {
