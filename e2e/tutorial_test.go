@@ -41,9 +41,14 @@ func tutorialSteps(page string) []tutorialStep {
 var tutorialVariables = regexp.MustCompile(
 	`\b(run|why|diff|apply|undo) [a-z0-9]{6}\b|\d\d:\d\d:\d\d\.\d+|\b[\d.]+m?s\b|\w+(glassroomplaceholder)| {2,}`)
 
+// requestTime matches the time that ends a request's details. The log leaves it out when it is under a millisecond.
+var requestTime = regexp.MustCompile(`, [\d.]+m?s\)`)
+
 // matches reports whether the page shows this output. A line of "…" stands for any lines.
 func (s tutorialStep) matches(output string) bool {
-	constant := func(text string) string { return tutorialVariables.ReplaceAllString(text, "<$1$2>") }
+	constant := func(text string) string {
+		return tutorialVariables.ReplaceAllString(requestTime.ReplaceAllString(text, ")"), "<$1$2>")
+	}
 	var pattern strings.Builder
 	for _, line := range s.output {
 		if line == "…" {
