@@ -14,7 +14,7 @@ type State struct {
 	Dir string
 	// IdentityFiles have the age private keys that open the runs which audit.encrypt_to has encrypted.
 	IdentityFiles []string
-	// Via is as in Grant, for an apply, an undo or a rewind of a live run.
+	// Via ends the record's sentence "by the user, …" for each change to a live run. The default is "through the Go API".
 	Via string
 }
 

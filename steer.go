@@ -18,22 +18,20 @@ type Grant struct {
 	Hosts []string
 	// Use names presets. Environ is the environment that they read, as in Config.
 	Use, Environ []string
-	// Via ends the record's sentence "by the user, …". The default is "through the Go API".
-	Via string
 }
 
-func (g Grant) request(op control.Op) *control.Request {
-	return &control.Request{Op: op, Steering: control.Steering{Hosts: g.Hosts, Presets: g.Use, Environ: g.Environ, Via: g.Via}}
+func (g Grant) request(op control.Op, via string) *control.Request {
+	return &control.Request{Op: op, Steering: control.Steering{Hosts: g.Hosts, Presets: g.Use, Environ: g.Environ, Via: via}}
 }
 
 // Allow lets a live run reach more, until it ends. It does not lift the policy's network.deny, or a rule's limits on requests.
 func (s State) Allow(ctx context.Context, run string, grant Grant) error {
-	return s.ask(ctx, run, grant.request(control.OpAllow))
+	return s.ask(ctx, run, grant.request(control.OpAllow, s.Via))
 }
 
 // Deny keeps a live run from hosts, whatever allowed them, and cuts its connections to them.
 func (s State) Deny(ctx context.Context, run string, grant Grant) error {
-	return s.ask(ctx, run, grant.request(control.OpDeny))
+	return s.ask(ctx, run, grant.request(control.OpDeny, s.Via))
 }
 
 // HigherLimits are for Raise. A limit that is zero stays as it is.
@@ -42,13 +40,11 @@ type HigherLimits struct {
 	Time   policy.Duration
 	NoTime bool
 	Memory policy.Size
-	// Via is as in Grant.
-	Via string
 }
 
 // Raise gives a live run more time or memory.
 func (s State) Raise(ctx context.Context, run string, limits HigherLimits) error {
-	change := control.Steering{Time: limits.Time.Std(), Memory: int64(limits.Memory), Via: limits.Via}
+	change := control.Steering{Time: limits.Time.Std(), Memory: int64(limits.Memory), Via: s.Via}
 	if limits.NoTime {
 		change.Time = -1
 	}

@@ -103,7 +103,7 @@ func (g *grantCommand) read(cmd *cobra.Command, args []string) (ref string, gran
 	if len(args)+len(g.use) == 0 {
 		return "", grant, fmt.Errorf("no host given; usage: glassroom %s", cmd.Use)
 	}
-	grant = glassroom.Grant{Environ: os.Environ(), Via: viaCommand}
+	grant = glassroom.Grant{Environ: os.Environ()}
 	for _, host := range strings.Split(strings.Join(args, ","), ",") {
 		if host == "" {
 			continue

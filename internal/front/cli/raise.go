@@ -21,7 +21,7 @@ func raiseCommand() *cobra.Command {
 	cmd.Flags().StringVar(&timeout, "timeout", "", "end the run `TIME` after its start, such as 2h, or with none never")
 	cmd.Flags().StringVar(&memory, "memory", "", "limit memory to `SIZE`, such as 8GiB")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		limits := glassroom.HigherLimits{Via: viaCommand}
+		var limits glassroom.HigherLimits
 		if timeout == "" && memory == "" {
 			return errors.New("no limit given; pass --timeout or --memory")
 		}

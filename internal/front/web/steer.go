@@ -79,6 +79,6 @@ func (c *call) grant(run *store.Run, change func(context.Context, string, glassr
 			return refusal.New(http.StatusBadRequest, "%.500s", err)
 		}
 	}
-	grant := glassroom.Grant{Hosts: asked.Hosts, Via: via}
+	grant := glassroom.Grant{Hosts: asked.Hosts}
 	return c.tell(run, func(ctx context.Context) error { return change(ctx, run.ID, grant) })
 }
