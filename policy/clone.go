@@ -10,7 +10,7 @@ func (p *Policy) Clone() *Policy {
 	c := *p
 	cloneLists(&c.Use, &c.Workspace.Hide, &c.Workspace.Show, &c.Filesystem.Read, &c.Filesystem.Write,
 		&c.Network.Deny, &c.Network.Methods, &c.Network.CA, &c.Commands.Allow, &c.Commands.Deny,
-		&c.Syscalls.Deny, &c.Audit.EncryptTo)
+		&c.Syscalls.Deny, &c.Audit.EncryptTo, &c.Docker.Registries)
 	c.Env = maps.Clone(c.Env)
 	c.Filesystem.Files = maps.Clone(c.Filesystem.Files)
 	c.Filesystem.Setup = Setup{slices.Clone(c.Filesystem.Setup.Files), slices.Clone(c.Filesystem.Setup.Notes)}

@@ -39,17 +39,20 @@ func (k keyInfo) is(t trait) bool { return k.traits&t != 0 }
 var keys = sync.OnceValue(func() map[string]keyInfo {
 	const rule, request = "network.allow.", "network.allow.requests."
 	return map[string]keyInfo{
-		"version":   {doc: "The version of the policy format.", traits: required},
-		"level":     {doc: "The defaults for every other key."},
-		"isolation": {doc: "How the workload is isolated. microvm has been tested only in emulation, never on KVM."},
-		"emulate":   {doc: "Runs a microvm in software, without KVM. That is slow, and no security boundary."},
-		"image":     {doc: "host, a registry reference or an imported name."},
-		"use":       {doc: "Presets to apply.", traits: lower | set},
-		"env":       {doc: "Variables set inside."},
-		"env.*":     {doc: "The value. ${secrets.NAME} stands for a secret's placeholder.", traits: verbatim},
-		"user":      {doc: "Who the workload runs as. root is root of the sandbox's own kernel."},
-		"home":      {doc: "The name of a home folder kept between runs."},
-		"cache":     {doc: "Keeps the project's build and package caches between runs. A run can then affect later ones."},
+		"version":           {doc: "The version of the policy format.", traits: required},
+		"level":             {doc: "The defaults for every other key."},
+		"isolation":         {doc: "How the workload is isolated. microvm has been tested only in emulation, never on KVM."},
+		"emulate":           {doc: "Runs a microvm in software, without KVM. That is slow, and no security boundary."},
+		"image":             {doc: "host, a registry reference or an imported name."},
+		"use":               {doc: "Presets to apply.", traits: lower | set},
+		"env":               {doc: "Variables set inside."},
+		"env.*":             {doc: "The value. ${secrets.NAME} stands for a secret's placeholder.", traits: verbatim},
+		"user":              {doc: "Who the workload runs as. root is root of the sandbox's own kernel."},
+		"home":              {doc: "The name of a home folder kept between runs."},
+		"docker":            {doc: "A Docker engine inside the sandbox."},
+		"docker.engine":     {doc: "Starts one at its first use. The workload is then root of the sandbox's own kernel."},
+		"docker.registries": {doc: "Registries from which the host pulls images for it: HOST or HOST:PORT, and perhaps a path below."},
+		"cache":             {doc: "Keeps the project's build and package caches between runs. A run can then affect later ones."},
 
 		"workspace": {doc: "The project folder."},
 		"workspace.path": {

@@ -38,6 +38,7 @@ type Policy struct {
 	Network    Network    `json:"network"`
 	// Secrets is keyed by the variable that contains the placeholder inside.
 	Secrets   map[string]Secret `json:"secrets,omitempty"`
+	Docker    Docker            `json:"docker,omitzero"`
 	Commands  Commands          `json:"commands,omitzero"`
 	Syscalls  Syscalls          `json:"syscalls,omitzero"`
 	Tools     Tools             `json:"tools,omitzero"`

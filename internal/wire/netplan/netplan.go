@@ -15,6 +15,13 @@ var (
 	Sandbox = netip.MustParseAddr("198.18.0.2")
 )
 
+// RegistryPort, on Gateway, is the HTTP proxy through which a sandbox's Docker engine gets its images.
+const RegistryPort = 3128
+
+// LoopbackPath is where that proxy lists the ports of registries on the host's loopback, as a JSON array of numbers.
+// Docker uses no proxy for those, so its starter listens on each and relays with CONNECT localhost:PORT.
+const LoopbackPath = "/loopback"
+
 // MTU is the largest IP packet on the link.
 const MTU = 65000
 
