@@ -91,6 +91,9 @@ func serve(fd int) error {
 		}
 	}
 	unix.Umask(0o022)
+	if err := offerDocker(); err != nil {
+		return err
+	}
 	// These would end a Go program.
 	child.IgnoreSignals(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT,
 		unix.SIGILL, unix.SIGTRAP, unix.SIGSTKFLT, unix.SIGSYS, unix.SIGBUS, unix.SIGFPE, unix.SIGSEGV, unix.SIGPIPE)
@@ -159,7 +162,7 @@ func (g *guest) answer(stream io.ReadWriteCloser, session *yamux.Session) {
 	case control.OpForward:
 		_ = call.Answer(0, forward(session, call.Port))
 	case control.OpWriteFiles:
-		_ = call.Answer(0, writeFiles(call.Files))
+		_ = call.Answer(0, g.onMainThread(func() error { return writeFiles(call.Files) }))
 	case control.OpGreet:
 		_ = call.Answer(0, nil)
 	case control.OpTerminate:

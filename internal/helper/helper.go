@@ -26,6 +26,7 @@ const (
 	Machine   Program = "glassroom-machine"
 	Guest     Program = "glassroom-guest"
 	Daemon    Program = "glassroom-daemon"
+	Engine    Program = "glassroom-engine"
 	Prober    Program = "glassroom-prober"
 	Cloud     Program = "glassroom-cloud"
 

@@ -164,6 +164,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.planHiding,
 		s.planGit,
 		s.openGateway,
+		s.planDocker,
 		s.planCommands,
 		s.watchRecord,
 		s.weakenSpec,

@@ -3,7 +3,8 @@
 import os
 import sys
 
-_BUNDLE = "/etc/glassroom/ca-bundle.pem"
+# A container has this folder at another path.
+_BUNDLE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "ca-bundle.pem")
 
 
 def _where() -> str:

@@ -9,6 +9,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets/cloud"
 	"github.com/glassroom-sandbox/glassroom/internal/guest"
 	"github.com/glassroom-sandbox/glassroom/internal/guest/daemon"
+	"github.com/glassroom-sandbox/glassroom/internal/guest/engine"
 	"github.com/glassroom-sandbox/glassroom/internal/guest/machine"
 	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
@@ -45,9 +46,12 @@ func init() {
 	case helper.Cloud:
 		cloud.Main()
 	}
-	// These two are files in a sandbox, and are started by their paths.
+	// These are files in a sandbox, and are started by their paths.
 	if daemon.IsSudo() {
 		daemon.Main()
+	}
+	if engine.IsRunning() {
+		engine.Main()
 	}
 	if path.Base(os.Args[0]) == string(helper.Prober) {
 		prober.Main()

@@ -46,6 +46,11 @@ func (g *instance) plan(spec *wall.Spec, observe func(wall.Observation)) *settin
 			s.kernel.Spill = g.kernel.Parcel.Add(spill)
 		}
 	}
+	if spec.Docker {
+		if storage, err := spec.SpillFile(); g.OK(err) {
+			s.kernel.Docker = g.kernel.Parcel.Add(storage)
+		}
+	}
 	if g.saved != nil {
 		g.planSaving(s)
 	}

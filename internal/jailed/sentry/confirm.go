@@ -21,7 +21,7 @@ func sharesMounts(t *kernel.Task) bool {
 func (w *watcher) mount(next kernel.SyscallFn) kernel.SyscallFn {
 	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
 		result, control, err := next(t, number, args)
-		if err == nil && !isGuestInit(t) && sharesMounts(t) {
+		if err == nil && !w.isExempt(t) && sharesMounts(t) {
 			w.remounted.Store(true)
 		}
 		return result, control, err

@@ -54,6 +54,9 @@ func (p *processSink) Execve(ctx context.Context, _ seccheck.FieldSet, info *pb.
 		p.w.report(t, o)
 		return linuxerr.EACCES
 	}
+	if p.w.hasOwnMounts(t) {
+		o.Path, _ = p.w.locate(t, o.Path, true)
+	}
 	p.w.report(t, o)
 	return nil
 }

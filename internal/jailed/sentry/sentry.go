@@ -82,6 +82,9 @@ func run(jail *jailed.Jail) error {
 		Device:             fd.New(-1), PinRingFD: -1, CPUDMALatencyFD: -1, DevGoferFD: -1, PodInitConfigFD: -1, RootfsUpperTarFD: -1,
 	}
 	describe(&args, jail, s)
+	if s.Docker != 0 {
+		allowDocker(&args, jail, s)
+	}
 	if s.Spare != 0 {
 		if err := allowSaving(&args, jail, s); err != nil {
 			return err

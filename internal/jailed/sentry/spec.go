@@ -17,6 +17,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/guest"
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/docker"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
@@ -94,6 +95,9 @@ func describe(args *boot.Args, jail *jailed.Jail, s *setup.Kernel) {
 	}
 	for _, folder := range wall.ScratchFolders {
 		scratch(folder, "mode=1777")
+	}
+	if s.Docker != 0 {
+		scratch(docker.Run, "mode=1777")
 	}
 	if s.ScratchHome {
 		scratch(s.Home, "mode=755", "uid="+strconv.Itoa(rootfs.UID), "gid="+strconv.Itoa(rootfs.GID))

@@ -38,6 +38,7 @@ type watcher struct {
 	memory  *memoryGuard
 	// remounted is set once the workload has changed the sandbox's own mounts.
 	remounted atomic.Bool
+	places    places
 }
 
 func watch(s *setup.Kernel, reports *wall.Reporter) *watcher {
@@ -73,6 +74,9 @@ func watch(s *setup.Kernel, reports *wall.Reporter) *watcher {
 		if len(s.Commands.Denied) > 0 {
 			wrap("execve", w.masked)
 		}
+		if w.hasDocker() {
+			wrap("setgroups", w.setgroups)
+		}
 		for _, name := range mounters {
 			wrap(name, w.mount)
 		}
@@ -96,6 +100,9 @@ func (w *watcher) report(t *kernel.Task, o wall.Observation) {
 	if exe := t.MemoryManager().Executable(); exe != nil {
 		if name := exe.MappedName(t); path.IsAbs(name) { // the guest init's has no path
 			o.Exe = name
+			if w.hasOwnMounts(t) {
+				o.Exe, _ = w.locateFile(t, exe)
+			}
 		}
 		exe.DecRef(t)
 	}
@@ -112,7 +119,7 @@ func isGuestInit(t *kernel.Task) bool { return t.ThreadGroup() == t.Kernel().Glo
 func (w *watcher) deny(name string) func(kernel.SyscallFn) kernel.SyscallFn {
 	return func(next kernel.SyscallFn) kernel.SyscallFn {
 		return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
-			if isGuestInit(t) {
+			if w.isExempt(t) {
 				return next(t, number, args)
 			}
 			w.report(t, wall.Observation{Action: wall.Syscall, Path: name, Refused: true, Known: true, Errno: unix.EPERM})
@@ -126,7 +133,7 @@ func (w *watcher) refused(name string) func(kernel.SyscallFn) kernel.SyscallFn {
 	return func(next kernel.SyscallFn) kernel.SyscallFn {
 		return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
 			result, control, err := next(t, number, args)
-			if err == nil || isGuestInit(t) {
+			if err == nil || w.isExempt(t) || w.isEngine(t) {
 				return result, control, err
 			}
 			if errno := errnoOf(err); errno == unix.EPERM || errno == unix.EACCES || errno == unix.ENOSYS {
@@ -137,6 +144,9 @@ func (w *watcher) refused(name string) func(kernel.SyscallFn) kernel.SyscallFn {
 	}
 }
 
+// mostInitThreads is far more than the guest init needs. A privileged container could have it make any number.
+const mostInitThreads = 64
+
 // fork enforces the process limit for the sandbox as a whole. RLIMIT_NPROC counts
 // for each user, and root can become any number of them. The guest init's threads
 // are outside the limit, so it need not make them ahead of time.
@@ -146,8 +156,10 @@ func (w *watcher) fork(next kernel.SyscallFn) kernel.SyscallFn {
 		// Calls that are under way count too, or many could pass at once.
 		forking := int(w.forking.Add(1))
 		defer w.forking.Add(-1)
-		exempt := isGuestInit(t) && (number != unix.SYS_CLONE || args[0].Value&unix.CLONE_THREAD != 0)
-		if !exempt && kernel.RootPIDNamespace().NumTasks()-kernel.GlobalInit().Count()+forking > w.Limits.Processes {
+		exempt := number == unix.SYS_CLONE && args[0].Value&unix.CLONE_THREAD != 0 && isGuestInit(t) || number != unix.SYS_CLONE && w.isExempt(t)
+		initThreads := kernel.GlobalInit().Count()
+		exempt = exempt && initThreads < mostInitThreads
+		if !exempt && kernel.RootPIDNamespace().NumTasks()-min(initThreads, mostInitThreads)+forking > w.Limits.Processes {
 			err = linuxerr.EAGAIN
 		} else {
 			result, control, err = next(t, number, args)
@@ -186,8 +198,15 @@ func (w *watcher) file(call syscalls.FileCall) func(kernel.SyscallFn) kernel.Sys
 				}
 			}
 			// A failed read may be a blocked one, which is always recorded.
-			if named && !isGuestInit(t) && (w.WatchReads || o.Action != wall.Read || err != nil) {
-				o.Unconfirmed = err == nil && (!from || !to || !w.seesTheSandbox(t) || opens && !confirmsOpen(t, int32(result), o.Action))
+			if !named || w.isExempt(t) || !w.WatchReads && o.Action == wall.Read && err == nil {
+				return result, control, err
+			}
+			o.Unconfirmed = err == nil && (!from || !to || !w.seesTheSandbox(t) || opens && !confirmsOpen(t, int32(result), o.Action))
+			opened := int32(-1)
+			if opens && err == nil {
+				opened = int32(result)
+			}
+			if !w.hasOwnMounts(t) || w.translate(t, &o, opened, opens || follows) {
 				w.report(t, o)
 			}
 			return result, control, err
@@ -202,7 +221,7 @@ func (w *watcher) look(call syscalls.FileCall) func(kernel.SyscallFn) kernel.Sys
 		return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
 			result, control, err := next(t, number, args)
 			if linuxerr.Equals(linuxerr.ENOENT, err) {
-				if name, ok := spelling(t, args, call.Path); ok && strings.HasPrefix(name, dotFiles) && !isGuestInit(t) {
+				if name, ok := spelling(t, args, call.Path); ok && strings.HasPrefix(name, dotFiles) && !isGuestInit(t) && !w.hasOwnMounts(t) {
 					w.report(t, wall.Observation{Action: wall.Look, Path: path.Clean(name), Known: true, Errno: unix.ENOENT})
 				}
 			}

@@ -12,6 +12,8 @@ type Kernel struct {
 	// where SaveRoot writes them.
 	Spill, RootTar FD
 	Mounts         []KernelMount
+	// Docker, if set, allows an engine, and stores its images and containers.
+	Docker FD
 
 	AsRoot         bool
 	NoExecScratch  bool

@@ -38,6 +38,8 @@ type Spec struct {
 	// Daemon says that the guest init will start the daemon. Shares then belong to
 	// the ordinary user, who with AsRoot may become root.
 	Daemon bool
+	// Docker says that the guest init will start a Docker engine. See package docker.
+	Docker bool
 	// ScratchHome keeps the home folder in memory, as no share contains it.
 	ScratchHome   bool
 	NoExecScratch bool
@@ -53,7 +55,7 @@ type Spec struct {
 func (s *Spec) SpillFile() (*os.File, error) {
 	f, err := os.CreateTemp(s.Spill, "root")
 	if err != nil {
-		return nil, fmt.Errorf("making room for the ephemeral root: %w", err)
+		return nil, fmt.Errorf("making room for the sandbox's own files: %w", err)
 	}
 	if err := os.Remove(f.Name()); err != nil {
 		return nil, errors.Join(err, f.Close())
