@@ -51,7 +51,7 @@ var keys = sync.OnceValue(func() map[string]keyInfo {
 		"home":              {doc: "The name of a home folder kept between runs."},
 		"docker":            {doc: "A Docker engine inside the sandbox."},
 		"docker.engine":     {doc: "Starts one at its first use. The workload is then root of the sandbox's own kernel."},
-		"docker.registries": {doc: "Registries from which the host pulls images for it: HOST or HOST:PORT, and perhaps a path below."},
+		"docker.registries": {doc: "Registries from which the host pulls images for it, each HOST[:PORT][/PATH].", traits: lower | set},
 		"cache":             {doc: "Keeps the project's build and package caches between runs. A run can then affect later ones."},
 
 		"workspace": {doc: "The project folder."},

@@ -96,7 +96,7 @@ func (p *Policy) faults() faults {
 	}
 	for _, check := range []func(*faults){
 		p.checkSandbox, p.checkCache, p.checkWasm, p.checkFiles, p.checkNetwork, p.checkSecrets, p.checkCommands,
-		p.checkTools, p.checkLimits, p.checkRecord,
+		p.checkDocker, p.checkTools, p.checkLimits, p.checkRecord,
 	} {
 		check(&f)
 	}

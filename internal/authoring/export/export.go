@@ -74,6 +74,7 @@ func Export(format string, p *policy.Policy, options Options) (Result, error) {
 		return Result{}, fmt.Errorf(
 			"%s confines Linux programs, and cannot express `isolation: wasm`; export with --isolation gvisor or container", format)
 	}
+	x.tighter(p.Docker.Engine, "docker", "there is no Docker engine inside, and no image is pulled for one")
 	text, err := write()
 	return Result{Format: format, Text: text, Gaps: x.gaps}, err
 }

@@ -26,6 +26,9 @@ func (l *Learner) exec(e audit.Event) {
 
 func (l *Learner) addCommands(r *Result) {
 	commands := &r.Policy.Commands
+	if l.closed.Docker.Engine {
+		return // a container brings its own programs
+	}
 	if !l.narrows() && commands.Allow == nil {
 		return // other tasks run other commands, or an earlier run could not do with a list
 	}

@@ -149,12 +149,12 @@ type Result struct {
 	// Overflow says that the run did more than could be kept.
 	Overflow bool
 
-	forProject bool
+	forProject, hasDocker bool
 }
 
 // Result adds what the run needed to the base policy.
 func (l *Learner) Result() Result {
-	r := Result{Policy: l.options.Base.Clone(), Overflow: l.overflow, forProject: l.options.ForProject}
+	r := Result{Policy: l.options.Base.Clone(), Overflow: l.overflow, forProject: l.options.ForProject, hasDocker: l.closed.Docker.Engine}
 	l.addNetwork(r.Policy)
 	l.addCommands(&r)
 	l.addFiles(&r)

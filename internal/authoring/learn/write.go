@@ -38,7 +38,7 @@ func (r Result) File(options policy.ParseOptions) []byte {
 	}
 	text := heading + " Another run of it adds to this file,\n# and keeps your edits but not your comments.\n" +
 		policytext.Beyond(p, base, comments)
-	if p.Commands.Allow == nil && !r.forProject {
+	if p.Commands.Allow == nil && !r.forProject && !r.hasDocker {
 		text += "# Commands are not listed, since a run executed a file that the sandbox can write"
 		if r.Unlistable != "" {
 			text += ":\n# " + plain.Line(r.Unlistable)

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/imagename"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/project"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -19,6 +20,7 @@ func (g *gains) find() {
 	g.files()
 	g.network()
 	g.secrets()
+	g.docker()
 	g.programs()
 	g.tools()
 	g.limits()
@@ -100,6 +102,20 @@ func (g *gains) secrets() {
 		ranked(g, key+".plain_http", a.PlainHTTP, b.PlainHTTP, false, true)
 		bound(g, key+".ttl", a.TTL, b.TTL)
 	}
+}
+
+func (g *gains) docker() {
+	a, b := g.from.Docker, g.to.Docker
+	g.judge("docker.engine")
+	if b.Engine && !a.Engine {
+		g.add("docker.engine", "runs containers, as root of the sandbox's kernel, from any stored image")
+	}
+	uncovered(g, "docker.registries", "pulls from %s", b.Registries, a.Registries, func(other, entry string) bool {
+		wide, _ := imagename.ParseScope(other)
+		scope, _ := imagename.ParseScope(entry)
+		// The Hub's postgres covers the image library/postgres, and not the paths below that.
+		return wide.Covers(scope) && (wide.Path == "" || strings.HasPrefix(scope.Path+"/", wide.Path+"/"))
+	})
 }
 
 func (g *gains) programs() {

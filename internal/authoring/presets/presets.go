@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/imagename"
 	"github.com/glassroom-sandbox/glassroom/internal/base/spelling"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -33,6 +35,7 @@ func All() []Preset {
 		{"huggingface", "downloads from the Hugging Face Hub, with your token", nil, huggingface},
 		{"apt", "downloads from this host's apt sources", nil, apt},
 		{"conda", "downloads from your conda channels", []string{"environment.yml", "environment.yaml"}, conda},
+		dockerWith(""),
 		{"github", "git and Git LFS on this project's remotes, and issues and pull requests on your own, with your token", nil, github},
 		{"anthropic", "the Anthropic API, with your key", nil, anthropicAPI.apply},
 		{"openai", "the OpenAI API, with your key", nil, openaiAPI.apply},
@@ -55,13 +58,23 @@ func Names() (names []string) {
 	return names
 }
 
-// Find returns the preset of a name.
+// Find returns the preset of a name. Docker's takes a registry, as in docker:ghcr.io/acme.
 func Find(name string) (Preset, error) {
+	if registry, ok := strings.CutPrefix(name, dockerPreset+":"); ok {
+		scope, err := imagename.ParseScope(registry)
+		if err != nil {
+			return Preset{}, fmt.Errorf("preset docker:REGISTRY: %w", err)
+		}
+		return dockerWith(scope.String()), nil
+	}
 	all := All()
 	if i := slices.IndexFunc(all, func(preset Preset) bool { return preset.Name == name }); i >= 0 {
 		return all[i], nil
 	}
-	if other := map[string]string{"yarn": "npm", "pnpm": "npm", "uv": "pip", "gradle": "maven", "gh": "github"}[name]; other != "" {
+	covering := map[string]string{
+		"yarn": "npm", "pnpm": "npm", "uv": "pip", "gradle": "maven", "gh": "github", "compose": "docker", "testcontainers": "docker",
+	}
+	if other := covering[name]; other != "" {
 		return Preset{}, fmt.Errorf("unknown preset %q; %s covers it", name, other)
 	}
 	return Preset{}, fmt.Errorf("unknown preset %q; %s", name, spelling.Hint(name, Names()))
@@ -81,7 +94,7 @@ func Apply(ctx context.Context, p *policy.Policy, caller Caller) error {
 		if slices.Contains(p.Use[:i], name) {
 			continue
 		}
-		if p.Level == policy.Strict {
+		if p.Level == policy.Strict && !IsDocker(name) {
 			return fmt.Errorf("preset %s needs the network, and level strict has none; use level standard", name)
 		}
 		b.preset = name

@@ -19,6 +19,9 @@ var inHome = map[string]string{
 // ForRunning restates what presets have added to before, which gave p, for a sandbox that runs already. Its root
 // is fixed, and so is the environment of its programs, but most tools also read their settings from the home.
 func ForRunning(p, before *policy.Policy) error {
+	if p.Docker.Engine != before.Docker.Engine || !slices.Equal(p.Docker.Registries, before.Docker.Registries) {
+		return errors.New("a sandbox gets its Docker engine and registries when it starts; pass it to `glassroom run --use`")
+	}
 	if p.Home != before.Home || p.User != before.User || p.Filesystem.Root != before.Filesystem.Root ||
 		!slices.Equal(p.Filesystem.Read, before.Filesystem.Read) || len(p.Filesystem.Setup.Files) != len(before.Filesystem.Setup.Files) {
 		return errors.New("it needs a home, a user or folders that only a new run can have; pass it to `glassroom run --use`")
