@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/glassroom-sandbox/glassroom/internal/authoring/policydiff"
-	"github.com/glassroom-sandbox/glassroom/internal/authoring/presets"
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/project"
 	"github.com/glassroom-sandbox/glassroom/policy"
@@ -88,11 +87,8 @@ func diffPolicyFiles(ctx context.Context, oldName, newName string) ([]policydiff
 // combine with a policy's own, and judges the others by name.
 func (at place) diffPresets(ctx context.Context, before, after *policy.Policy) (changes []policydiff.Change) {
 	var unusable []string
-	for _, name := range presets.Names() {
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(before.Use, after.Use)))) {
 		had, has := slices.Contains(before.Use, name), slices.Contains(after.Use, name)
-		if !had && !has {
-			continue
-		}
 		trial := policy.Default(policy.Standard)
 		trial.Use = []string{name}
 		usable := at.expandPresets(ctx, trial) == nil

@@ -187,6 +187,12 @@ func describeGrants(p *policy.Policy, content *trust.Content) string {
 	if p.Cache {
 		notes = append(notes, "the cache lets a run affect later ones")
 	}
+	if p.Docker.Engine {
+		notes = append(notes, "Docker makes the workload root of the sandbox's own kernel, and lets it read your stored images")
+	}
+	if len(p.Docker.Registries) > 0 {
+		notes = append(notes, "images are pulled from docker.registries with your login")
+	}
 	for _, name := range p.Use {
 		preset, _ := presets.Find(name)
 		notes = append(notes, "preset "+name+" allows "+preset.Summary)

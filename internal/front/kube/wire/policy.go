@@ -3,6 +3,7 @@ package wire
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/policy"
@@ -21,6 +22,11 @@ func CheckPolicy(p *policy.Policy) error {
 	refuse(p.Workspace.Path != "", "workspace.path", "a pod has no project folder; put the project in the image")
 	refuse(p.Home != "", "home", "a named home would end with its pod; remove it")
 	refuse(p.Cache, "cache", "a cache would end with its pod; remove it")
+	const noDocker = "Docker inside a sandbox is not supported on Kubernetes; remove it"
+	refuse(p.Docker.Engine, "docker.engine", noDocker)
+	for i, name := range p.Use {
+		refuse(name == "docker" || strings.HasPrefix(name, "docker:"), fmt.Sprintf("use[%d]", i), noDocker)
+	}
 	refuse(len(p.Network.Publish) > 0, "network.publish", "nothing can reach a pod's loopback; remove it")
 	refuse(len(p.Audit.EncryptTo) > 0, "audit.encrypt_to", "records leave a pod unencrypted; encrypt them where the sink keeps them")
 	for key, paths := range map[string][]string{"filesystem.read": p.Filesystem.Read, "filesystem.write": p.Filesystem.Write} {
