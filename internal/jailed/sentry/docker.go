@@ -22,15 +22,14 @@ func allowDocker(args *boot.Args, jail *jailed.Jail, s *setup.Kernel) {
 
 	process := args.Spec.Process
 	rights := docker.Rights{UID: process.User.UID, GID: process.User.GID, NoNewPrivs: process.NoNewPrivileges}
-	var all []string
 	for capability := range linux.CAP_LAST_CAP + 1 {
-		all = append(all, capability.String())
 		if slices.Contains(process.Capabilities.Bounding, capability.String()) {
 			rights.Capabilities |= 1 << capability
 		}
 	}
 	process.Env = append(process.Env, docker.RightsVariable+"="+rights.String())
 	process.User, process.NoNewPrivileges = specs.User{AdditionalGids: []uint32{docker.Group}}, false
+	all := specutils.AllCapabilities().Bounding
 	process.Capabilities = &specs.LinuxCapabilities{Bounding: all, Effective: all, Permitted: all}
 
 	// As a bind mount of nothing, it becomes a tmpfs whose pages are in a file.
