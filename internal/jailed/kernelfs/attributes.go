@@ -84,6 +84,7 @@ func (fs *filesystem) StatAt(ctx context.Context, rp *vfs.ResolvingPath, _ vfs.S
 		return linux.Statx{}, err
 	}
 	stat, err := s.stat()
+	s.showOwner(rp.Credentials(), &stat)
 	rp.AddMountRootAttr(&s.vfsd, &stat)
 	return stat, err
 }
@@ -122,12 +123,14 @@ func (s subject) setStat(ctx context.Context, creds *auth.Credentials, mount *vf
 	if stat.Mask&linux.STATX_SIZE != 0 && s.folder != nil {
 		return linuxerr.EISDIR
 	}
-	switch err := vfs.CheckSetStat(ctx, creds, options, s.mode(), nil, auth.KUID(s.attr.UID), auth.KGID(s.attr.GID)); {
+	uid, gid := s.owner(creds)
+	changesOwner := stat.Mask&linux.STATX_UID != 0 && stat.UID != s.attr.UID || stat.Mask&linux.STATX_GID != 0 && stat.GID != s.attr.GID
+	switch err := vfs.CheckSetStat(ctx, creds, options, s.mode(), nil, uid, gid); {
 	case err != nil:
 		return err
 	case stat.Mask&^(known|owners) != 0:
 		return linuxerr.EPERM
-	case stat.Mask&linux.STATX_UID != 0 && stat.UID != s.attr.UID, stat.Mask&linux.STATX_GID != 0 && stat.GID != s.attr.GID:
+	case changesOwner && !s.fs.anyOwner:
 		return linuxerr.EPERM
 	case stat.Mask&linux.STATX_SIZE != 0 && s.kind() != unix.S_IFREG:
 		return linuxerr.EINVAL

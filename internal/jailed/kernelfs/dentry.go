@@ -128,7 +128,8 @@ func (d *dentry) mode() linux.FileMode { return linux.FileMode(d.attr.Mode) }
 func (d *dentry) kind() uint32         { return d.attr.Kind() }
 
 func (d *dentry) permits(creds *auth.Credentials, access vfs.AccessTypes) error {
-	return vfs.GenericCheckPermissions(creds, access, d.mode(), nil, auth.KUID(d.attr.UID), auth.KGID(d.attr.GID))
+	uid, gid := d.owner(creds)
+	return vfs.GenericCheckPermissions(creds, access, d.mode(), nil, uid, gid)
 }
 
 // appendPath adds the dentry's path in the share, and counts its names.

@@ -40,8 +40,9 @@ func (f *description) Stat(ctx context.Context, _ vfs.StatOptions) (linux.Statx,
 	s := f.begin()
 	stat, err := s.stat()
 	if isMissing(err) && s.folder != nil {
-		return s.fs.statx(&s.attr), nil
+		stat, err = s.fs.statx(&s.attr), nil
 	}
+	s.showOwner(auth.CredentialsFromContext(ctx), &stat)
 	return stat, err
 }
 

@@ -30,12 +30,13 @@ import (
 //
 // The order of locks is mu, inode.mapsMu, the memory manager's, inode.dataMu, a lane.
 type filesystem struct {
-	vfsfs  vfs.Filesystem
-	client *filewire.Client
-	kernel *kernel.Kernel
-	memory *pgalloc.MemoryFile
-	minor  uint32
-	root   *dentry
+	anyOwner bool
+	vfsfs    vfs.Filesystem
+	client   *filewire.Client
+	kernel   *kernel.Kernel
+	memory   *pgalloc.MemoryFile
+	minor    uint32
+	root     *dentry
 
 	// syncs counts the times that the server has been asked for changes.
 	syncs atomic.Uint64
@@ -82,6 +83,8 @@ type Room struct {
 	Memory int64
 	// Descriptors are those of the host that are left for all mounts.
 	Descriptors *atomic.Int64
+	// AnyOwner is for a sandbox with containers. See owner.go.
+	AnyOwner bool
 }
 
 // Mount connects to the server at the other end of socket.
@@ -94,7 +97,7 @@ func Mount(ctx context.Context, system *vfs.VirtualFilesystem, socket int, room 
 	fs := &filesystem{
 		client: client, kernel: kernel.KernelFromContext(ctx), memory: pgalloc.MemoryFileFromContext(ctx),
 		watches: map[int32]*dentry{}, inodes: map[uint64]*inode{}, maxNames: int(room.Memory / bytesPerName),
-		lending: lending{spare: room.Descriptors, ready: map[*dentry]loan{}},
+		lending: lending{spare: room.Descriptors, ready: map[*dentry]loan{}}, anyOwner: room.AnyOwner,
 	}
 	if err := fs.call(&filewire.Request{Op: filewire.Walk}); err != nil {
 		return nil, nil, err

@@ -114,7 +114,8 @@ func (fs *filesystem) LinkAt(ctx context.Context, rp *vfs.ResolvingPath, existin
 			return linuxerr.EXDEV
 		}
 		d := dentryOf(existing.Dentry())
-		if err := vfs.MayLink(rp.Credentials(), d.mode(), nil, auth.KUID(d.attr.UID), auth.KGID(d.attr.GID)); err != nil {
+		uid, gid := d.owner(rp.Credentials())
+		if err := vfs.MayLink(rp.Credentials(), d.mode(), nil, uid, gid); err != nil {
 			return err
 		}
 		if err := rp.CheckLandlockLink(ctx, &parent.vfsd, d.mode().FileType(), d.parent == parent); err != nil {
@@ -141,7 +142,9 @@ func (d *dentry) mayDelete(creds *auth.Credentials, child *dentry) error {
 	if err := d.permits(creds, vfs.MayWrite|vfs.MayExec); err != nil {
 		return err
 	}
-	return vfs.CheckDeleteSticky(creds, d.mode(), auth.KUID(d.attr.UID), auth.KUID(child.attr.UID), auth.KGID(child.attr.GID))
+	folderUID, _ := d.owner(creds)
+	uid, gid := child.owner(creds)
+	return vfs.CheckDeleteSticky(creds, d.mode(), folderUID, uid, gid)
 }
 
 func (fs *filesystem) UnlinkAt(ctx context.Context, rp *vfs.ResolvingPath) error {

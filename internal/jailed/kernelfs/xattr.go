@@ -41,7 +41,8 @@ func (s subject) checkXattr(creds *auth.Credentials, access vfs.AccessTypes, nam
 	default:
 		return linuxerr.ENODATA
 	}
-	if err := vfs.CheckXattrPermissions(creds, access, s.mode(), auth.KUID(s.attr.UID), name); err != nil {
+	uid, _ := s.owner(creds)
+	if err := vfs.CheckXattrPermissions(creds, access, s.mode(), uid, name); err != nil {
 		return err
 	}
 	return s.permits(creds, access)
