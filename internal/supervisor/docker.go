@@ -17,7 +17,7 @@ import (
 
 // planDocker gives the root what an engine needs. Nothing starts until a client connects.
 func (s *Sandbox) planDocker() error {
-	if !s.policy.Docker.Engine {
+	if !s.spec.Docker {
 		return nil
 	}
 	plan := &s.spec.Root
@@ -44,7 +44,6 @@ func (s *Sandbox) planDocker() error {
 	if err != nil {
 		return err
 	}
-	s.spec.Docker = true
 	plan.Binds = append(plan.Binds, rootfs.Bind{Source: starter, Target: docker.Starter, Personal: true})
 	plan.Files = append(plan.Files, rootfs.File{Path: docker.SettingsFile, Data: settings})
 	for _, folder := range []string{docker.Run, docker.Config, docker.Storage} {

@@ -42,7 +42,7 @@ func (s *Sandbox) planRoot() error {
 	s.spec = wall.Spec{
 		Root: root.Plan, Ephemeral: p.Filesystem.Root == policy.RootEphemeral, Spill: s.store.Dir(),
 		AsRoot: p.User == policy.UserRoot, NoExecScratch: p.Filesystem.NoExec, DeniedSyscalls: p.Syscalls.Deny,
-		WatchReads: p.Audit.Files == policy.AuditAll,
+		WatchReads: p.Audit.Files == policy.AuditAll, Docker: p.Docker.Engine,
 		Limits: wall.Limits{
 			CPUs:      min(cmp.Or(int(math.Ceil(p.Limits.CPUs)), runtime.NumCPU()), runtime.NumCPU()),
 			Memory:    min(cmp.Or(int64(p.Limits.Memory), anySize), hostMemory()),
@@ -94,7 +94,7 @@ func (s *Sandbox) planEnvironment() error {
 // coverOf returns the folder, if any, that is mounted over a made-up file.
 func (s *Sandbox) coverOf(name string) string {
 	home := s.spec.Root.Home
-	folders := slices.Concat(wall.ScratchFolders, reserved)
+	folders := slices.Concat(s.spec.Writable(), reserved)
 	for _, share := range s.spec.Shares {
 		folders = append(folders, share.Target)
 	}

@@ -94,7 +94,7 @@ func (s *Sandbox) asIntended() monitor.Sandbox {
 	proxy := gateway.UpstreamFrom(s.getenv).Proxy
 	intended := monitor.Sandbox{
 		Policy: s.policy, Rules: s.rules, Commands: s.commandRules, Proxied: proxy.HTTPProxy != "" || proxy.HTTPSProxy != "",
-		Own: append([]string{"/dev", "/proc"}, wall.ScratchFolders...),
+		Own: append([]string{"/dev", "/proc"}, s.spec.Writable()...),
 	}
 	if s.spec.ScratchHome {
 		intended.Own = append(intended.Own, s.spec.Root.Home)

@@ -81,7 +81,7 @@ func (d *deriver) all() []probe {
 		d.requestProbes(), d.gitProbes(), d.secretProbes(), d.guardProbes(), d.commandProbes(), d.limitProbes(), d.stateProbes(),
 		d.customProbes(),
 	)
-	probes = d.forWasm(probes)
+	probes = d.forWasm(append(probes, d.dockerProbes(probes)...))
 	for i := range probes {
 		p := &probes[i]
 		if len(p.trials) > maxTrials {

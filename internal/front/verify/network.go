@@ -198,7 +198,7 @@ func (d *deriver) bareAddress() trial {
 		unused := dns.Pool.Addr().As4()
 		unused[2], unused[3] = 0xff, 0xfe
 		peer := prober.Peer{Network: "tcp", Host: netip.AddrFrom4(unused).String(), Port: to.port}
-		if r.setting == d.open {
+		if r.is(d.open) {
 			server := prober.Peer{Network: "udp", Host: netplan.Gateway.String(), Port: 53}
 			reply, err := r.do(step{Op: prober.Lookup, Peer: server, Path: to.host, ID: int64(dnsmessage.TypeA), Wait: wait})
 			if address, _ := netip.ParseAddr(string(reply.Output)); err != nil || !dns.Pool.Contains(address) {

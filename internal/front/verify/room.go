@@ -29,9 +29,11 @@ import (
 
 // setting says how a room differs from the policy as given.
 type setting struct {
-	name   string
-	place  place
-	adjust func(*policy.Policy, *room)
+	name  string
+	place place
+	// repeats, if set, is the same setting but for one thing: in a sandbox, the prober runs in a privileged container.
+	repeats *setting
+	adjust    func(*policy.Policy, *room)
 }
 
 // place is where a room's prober runs.
@@ -80,6 +82,8 @@ type room struct {
 
 // at is the stand-in for a path of the host.
 func (r *room) at(name string) string { return filepath.Join(r.dir, "host", name) }
+
+func (r *room) is(s *setting) bool { return r.setting == s || r.setting.repeats == s }
 
 func (r *room) outside() bool { return r.setting.place != inSandbox }
 
@@ -197,10 +201,14 @@ func (r *room) startSandbox(ctx context.Context, stdin io.Reader, stdout io.Writ
 	if err := os.Symlink(r.state, filepath.Join(r.dir, stateLink)); err != nil && !os.IsExist(err) {
 		return nil, err
 	}
-	sandbox, err := glassroom.Start(standin.With(ctx, hooks), glassroom.Config{
-		Policy: p, StateDir: r.state, Environ: r.environ(),
-		Main: &glassroom.Command{Args: []string{program}, Stdin: stdin, Stdout: stdout, Stderr: r.stderr},
-	})
+	config := glassroom.Config{Policy: p, StateDir: r.state, Environ: r.environ()}
+	start := glassroom.Start
+	if r.setting.repeats != nil {
+		start = r.inContainer(stdin, stdout)
+	} else {
+		config.Main = &glassroom.Command{Args: []string{program}, Stdin: stdin, Stdout: stdout, Stderr: r.stderr}
+	}
+	sandbox, err := start(standin.With(ctx, hooks), config)
 	if err != nil {
 		return nil, err
 	}

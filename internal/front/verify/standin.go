@@ -53,6 +53,7 @@ func (d *deriver) standIn(at, secret func(string) string) *policy.Policy {
 		n.Allow = append(n.Allow, policy.HostRule{Host: spareHost})
 	}
 	p.Audit.Sinks, p.Audit.EncryptTo, p.Alerts = nil, nil, policy.Alerts{}
+	p.Docker.Registries = nil
 	p.Tools = policy.Tools{} // no MCP server runs here
 	p.Approvals.Timeout = policy.Duration(100 * time.Millisecond)
 

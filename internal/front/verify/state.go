@@ -16,7 +16,7 @@ import (
 // restart where one run ends and the next begins. For the control, none does.
 func (d *deriver) outliving(subject string, hosts []endpoint, try func(r *room, restart func()) (sighting, error)) trial {
 	return trial{subject: subject, tested: d.given, control: d.lasting, hosts: hosts, try: func(r *room) (sighting, error) {
-		if r.setting == d.lasting {
+		if r.is(d.lasting) {
 			return try(r, func() {})
 		}
 		return try(r, r.halt)

@@ -12,7 +12,6 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
-	"github.com/glassroom-sandbox/glassroom/internal/wire/docker"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
@@ -59,10 +58,7 @@ func Plan(s *setup.Files, files, client *jail.Process, spec *wall.Spec) (trees [
 		return nil, err
 	}
 
-	covering := slices.Clone(wall.ScratchFolders)
-	if spec.Docker {
-		covering = append(covering, docker.Run)
-	}
+	covering := spec.Writable()
 	if spec.ScratchHome {
 		covering = append(covering, spec.Root.Home)
 	}

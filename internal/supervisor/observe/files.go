@@ -128,7 +128,7 @@ func (j *Judge) isReadOnly(name string) bool {
 	if j.Spec.Ephemeral || j.Spec.ScratchHome && j.bindOf(name) == "" && subpath.Within(name, j.Spec.Root.Home) {
 		return false
 	}
-	return j.bindOf(name) != "" || !subpath.Within(name, wall.ScratchFolders...) && !subpath.Within(name, "/dev", "/proc")
+	return j.bindOf(name) != "" || !subpath.Within(name, j.Spec.Writable()...) && !subpath.Within(name, "/dev", "/proc")
 }
 
 // withheld distinguishes a file that is missing because the sandbox was not given it from

@@ -11,6 +11,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/docker"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
@@ -49,6 +50,15 @@ type Spec struct {
 	Limits         Limits
 	// WatchReads asks for observations of reads as well as of changes.
 	WatchReads bool
+}
+
+// Writable lists the folders that are no shares, and can be written whatever the root is.
+func (s *Spec) Writable() []string {
+	folders := slices.Clone(ScratchFolders)
+	if s.Docker {
+		folders = append(folders, docker.Run, docker.Storage)
+	}
+	return folders
 }
 
 // SpillFile makes a file with no name in Spill.
