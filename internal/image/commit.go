@@ -1,16 +1,13 @@
 package image
 
 import (
-	"bufio"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 
-	"github.com/glassroom-sandbox/glassroom/internal/image/unpack"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
@@ -74,25 +71,8 @@ func (s *Store) commit(ctx context.Context, run *store.Run, opts CommitOptions) 
 		return Info{}, fmt.Errorf("find the image that it ran on: %w", err)
 	}
 	defer base.release()
-	work, err := s.newWork(ctx)
-	if err != nil {
-		return Info{}, err
-	}
-	defer work.discard()
-	hash := sha256.New()
-	fmt.Fprintln(hash, base.Digest)
-	err = work.fill(s.limitsFor(stat.Size()), func(tree *unpack.Tree) error {
-		if err := tree.Share(ctx, base.root); err != nil {
-			return fmt.Errorf("link the files of %s: %w", base.Digest, err)
-		}
-		seen := io.MultiWriter(hash, &meter{total: stat.Size(), report: opts.Progress})
-		return tree.Apply(ctx, bufio.NewReaderSize(io.TeeReader(changes, seen), 128<<10), unpack.Overlay)
-	})
-	if err != nil {
-		return Info{}, err
-	}
-	return s.publish(ctx, work, Info{
-		Digest: fmt.Sprintf("%s%x", digestPrefix, hash.Sum(nil)),
-		Origin: "commit", Parent: base.Digest, Env: base.Env, Dir: base.Dir,
-	}, opts.Name)
+	return s.derive(ctx, base, Derivation{
+		Layer: io.TeeReader(changes, &meter{total: stat.Size(), report: opts.Progress}), Dialect: Overlay,
+		Config: base.Config, CreatedBy: "glassroom image commit", Name: opts.Name,
+	}, publication{origin: "commit", unpack: true}, s.limitsFor(stat.Size()))
 }

@@ -28,6 +28,9 @@ type Progress func(done, total int64)
 type Options struct {
 	Caller   Caller
 	Progress Progress // of a pull; may be nil
+	// MaxBytes bounds the layers that a pull downloads, unless it is zero. Those
+	// that the store has do not count. Passing it gives ErrTooLarge.
+	MaxBytes int64
 }
 
 // Root is an image in use by a run.
@@ -71,6 +74,10 @@ func Open(ctx context.Context, name string, opts Options) (*Root, error) {
 	}
 	if err != nil {
 		return nil, err
+	}
+	if err := s.addRoot(ctx, img); err != nil {
+		img.release()
+		return nil, fmt.Errorf("unpack image %s: %w", name, err)
 	}
 	plan, err := img.plan(opts.Caller)
 	if err != nil {

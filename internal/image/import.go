@@ -1,13 +1,15 @@
 package image
 
 import (
+	"bufio"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/glassroom-sandbox/glassroom/internal/image/source"
 	"github.com/glassroom-sandbox/glassroom/internal/image/unpack"
@@ -52,23 +54,24 @@ func (s *Store) ImportFile(ctx context.Context, f *os.File, opts ImportOptions) 
 	return info, nil
 }
 
-// importSaved fails with source.ErrNotSaved if dir is a root file system.
 func (s *Store) importSaved(ctx context.Context, dir string, opts ImportOptions) (Info, error) {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return Info{}, err
 	}
 	defer root.Close()
-	img, err := source.Saved(root, opts.Select)
+	img, err := source.Saved(ctx, root, opts.Select)
 	if err != nil {
 		return Info{}, err
 	}
-	return s.add(ctx, img, opts.Name, "import", opts.Progress)
+	return s.add(ctx, img, publication{name: opts.Name, origin: "import", unpack: true}, func(w *work) error {
+		return s.copyLayers(ctx, w, img.Layers, opts.Progress)
+	})
 }
 
 func (s *Store) importFolder(ctx context.Context, dir string, opts ImportOptions) (Info, error) {
-	if info, err := s.importSaved(ctx, dir, opts); !errors.Is(err, source.ErrNotSaved) {
-		return info, err
+	if source.IsSaved(dir) {
+		return s.importSaved(ctx, dir, opts)
 	}
 	if containsFolder(dir, s.state.Dir()) {
 		return Info{}, errors.New(
@@ -104,22 +107,54 @@ func (s *Store) importArchive(ctx context.Context, r io.Reader, size int64, opts
 		return Info{}, err
 	}
 	defer archive.Close()
-	limits, hash := s.limits, sha256.New()
+	limits := s.limits
 	if size > 0 {
 		limits = s.limitsFor(size)
 	}
-	err = work.fill(limits, func(tree *unpack.Tree) error { return tree.Apply(ctx, io.TeeReader(archive, hash), unpack.Plain) })
+	kept, err := os.Create(filepath.Join(work.dir, "archive"))
+	if err != nil {
+		return Info{}, err
+	}
+	defer kept.Close()
+	err = work.fill(limits, func(tree *unpack.Tree) error {
+		return tree.Apply(ctx, bufio.NewReaderSize(io.TeeReader(archive, s.guard(ctx, kept)), bufferSize), unpack.Plain)
+	})
 	if err != nil {
 		return Info{}, err
 	}
 	if entries, _ := os.ReadDir(work.root()); len(entries) == 0 {
 		return Info{}, errors.New("it is empty")
 	}
-	if info, err := s.importSaved(ctx, work.root(), opts); !errors.Is(err, source.ErrNotSaved) {
-		return info, err
+	if source.IsSaved(work.root()) {
+		if err := kept.Truncate(0); err != nil {
+			return Info{}, err
+		}
+		return s.importSaved(ctx, work.root(), opts)
 	}
 	if opts.Select != "" {
 		return Info{}, errors.New("it is a root file system, so there is nothing to --select")
 	}
-	return s.publish(ctx, work, Info{Digest: fmt.Sprintf("%s%x", digestPrefix, hash.Sum(nil)), Origin: "import"}, opts.Name)
+	return s.importRoot(ctx, work, kept, opts.Name)
+}
+
+// importRoot stores an archive, which is unpacked in w, as an image of one layer. The archive's digest names the image.
+func (s *Store) importRoot(ctx context.Context, w *work, archive *os.File, name string) (Info, error) {
+	if _, err := archive.Seek(0, io.SeekStart); err != nil {
+		return Info{}, err
+	}
+	only, err := s.writeLayer(ctx, w, func(out io.Writer) error { return copyPlain(out, archive) })
+	if err != nil {
+		return Info{}, err
+	}
+	r, err := s.assemble(w, newConfigFile(v1.Config{}, "glassroom image import"), stack(nil, only))
+	if err != nil {
+		return Info{}, err
+	}
+	root, err := s.publishRoot(ctx, w, rootID(r.Layers))
+	if err != nil {
+		return Info{}, err
+	}
+	defer root.Close()
+	r.Digest = only.DiffID.String()
+	return s.publish(ctx, w, r, publication{name: name, origin: "import"})
 }

@@ -55,3 +55,12 @@ func parseNewName(text string) (string, error) {
 	}
 	return short, err
 }
+
+// repositoryOf takes the tag or the digest off a name.
+func repositoryOf(short string) string {
+	short, _, _ = strings.Cut(short, "@")
+	if colon := strings.LastIndex(short, ":"); colon > strings.LastIndex(short, "/") {
+		return short[:colon]
+	}
+	return short
+}

@@ -2,115 +2,78 @@ package image
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"os"
+	"sync"
 
-	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
 	"github.com/glassroom-sandbox/glassroom/internal/image/source"
-	"github.com/glassroom-sandbox/glassroom/internal/image/unpack"
 )
 
-// Pull fetches an image from its registry, unless the store has the content
-// that the name stands for there now.
+// Pull fetches what the store lacks of the image that a name stands for in its registry now, and unpacks it.
 func (s *Store) Pull(ctx context.Context, name string, opts Options) (Info, error) {
+	return s.pull(ctx, name, opts, true)
+}
+
+// Fetch is Pull without the unpacking, which is left to the image's first use as a root.
+func (s *Store) Fetch(ctx context.Context, name string, opts Options) (Info, error) {
+	return s.pull(ctx, name, opts, false)
+}
+
+func (s *Store) pull(ctx context.Context, name string, opts Options, unpack bool) (Info, error) {
 	ref, short, err := parseName(name)
 	if err != nil {
 		return Info{}, err
 	}
-	var info Info
 	img, err := source.Registry(ctx, ref, opts.Caller)
-	if err == nil {
-		info, err = s.add(ctx, img, short, "pull", opts.Progress)
-	}
 	if err != nil {
 		return Info{}, fmt.Errorf("pull %s: %w", short, err)
 	}
+	info, err := s.add(ctx, img, publication{name: short, origin: "pull", unpack: unpack}, func(w *work) error {
+		return s.downloadLayers(ctx, w, img.Layers, opts)
+	})
+	if err != nil {
+		return Info{}, fmt.Errorf("pull %s: %w", short, err)
+	}
+	s.forgetDownloads(img.Layers)
 	return info, nil
 }
 
-// add unpacks an image into the store.
-func (s *Store) add(ctx context.Context, img *source.Image, name, origin string, progress Progress) (Info, error) {
+// add stores an image, whose layers getLayers puts in a work folder.
+func (s *Store) add(ctx context.Context, img *source.Image, p publication, getLayers func(*work) error) (Info, error) {
 	work, err := s.newWork(ctx)
 	if err != nil {
 		return Info{}, err
 	}
 	defer work.discard()
-	turn := s.path("pulls", img.Digest[len(digestPrefix):][:2])
-	if err := os.MkdirAll(turn, 0o700); err != nil {
+	if err := getLayers(work); err != nil {
 		return Info{}, err
 	}
-	lock, err := filelock.Wait(ctx, turn, os.O_RDONLY)
+	var layers []layer
+	for _, l := range img.Layers {
+		layers = stack(layers, layer{Digest: l.Digest, Size: l.Size, DiffID: l.DiffID})
+	}
+	r, err := s.newRecord(work, img, layers)
 	if err != nil {
 		return Info{}, err
 	}
-	defer lock.Close()
-	if have, err := s.lockImage(ctx, img.Digest); err == nil {
-		defer have.release()
-		have.Names = []string{name}
-		return have.Info, s.change(ctx, func(names map[string]string) error {
-			names[name] = img.Digest
-			return nil
-		})
-	} else if !errors.Is(err, ErrNotFound) {
-		return Info{}, err
-	}
-	meter := &meter{report: progress}
-	for _, layer := range img.Layers {
-		meter.total += layer.Size
-	}
-	err = work.fill(s.limitsFor(meter.total), func(tree *unpack.Tree) error {
-		for i, layer := range img.Layers {
-			if err := applyLayer(ctx, tree, layer, meter); err != nil {
-				return fmt.Errorf("layer %d of %d: %w", i+1, len(img.Layers), err)
-			}
-		}
-		return nil
-	})
-	if err != nil {
-		return Info{}, err
-	}
-	return s.publish(ctx, work, Info{Digest: img.Digest, Origin: origin, Env: img.Env, Dir: img.Dir}, name)
-}
-
-// limitsFor stops a decompression bomb long before it reaches the general limit.
-// Real images grow about threefold.
-func (s *Store) limitsFor(stored int64) unpack.Limits {
-	const anyImage, mostGrowth = 1 << 30, 100
-	limits := s.limits
-	limits.Bytes = min(limits.Bytes, anyImage+mostGrowth*min(stored, limits.Bytes))
-	return limits
-}
-
-func applyLayer(ctx context.Context, tree *unpack.Tree, layer source.Layer, meter *meter) error {
-	blob, err := layer.Open()
-	if err != nil {
-		return err
-	}
-	defer blob.Close()
-	stored := io.TeeReader(blob, meter)
-	archive, err := unpack.Decompress(stored)
-	if err != nil {
-		return err
-	}
-	defer archive.Close()
-	if err := tree.Apply(ctx, layer.CheckUnpacked(archive), unpack.OCI); err != nil {
-		return err
-	}
-	_, err = io.Copy(io.Discard, stored) // the digest is checked at the end
-	return err
+	return s.publish(ctx, work, r, p)
 }
 
 // meter reports the bytes that are written to it.
 type meter struct {
+	mu          sync.Mutex
 	done, total int64
 	report      Progress
 }
 
-func (m *meter) Write(p []byte) (int, error) {
-	if m.done += int64(len(p)); m.report != nil {
+func (m *meter) add(n int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.done += n; m.report != nil && n != 0 {
 		m.report(m.done, m.total)
 	}
+}
+
+func (m *meter) Write(p []byte) (int, error) {
+	m.add(int64(len(p)))
 	return len(p), nil
 }

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"time"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
 	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
 	"github.com/glassroom-sandbox/glassroom/internal/image/unpack"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
@@ -21,21 +23,36 @@ import (
 
 // The store is the folder images/ of the state folder:
 //
-//	names.json          which digest each name stands for
-//	sha256/HEX/root/    an image's files, which never change
-//	sha256/HEX/image.json
-//	work/…              images being made or removed
-//	pulls/XX            locks, so that one process downloads and others wait
+//	names.json              which digest each name stands for
+//	sha256/HEX/image.json   an image's record
+//	sha256/HEX/blobs/HEX    its manifest, configuration and layers
+//	sha256/HEX/root/        its files, if it was stored in format 1
+//	blobs/HEX               one more hard link to each blob, by which it is found and shared
+//	downloads/              the layers of pulls that have not finished
+//	roots/HEX/root/         a stack of layers, unpacked; it can be made again
+//	steps/HEX               the image that a build's cache key stands for
+//	work/…                  what is being made or removed
+//	pulls/XX                locks, so that one process unpacks and others wait
 //
-// Locks are flocks of folders, and end with their process. That of images/
-// guards every change to names.json, sha256/ and the list of work/. A run shares
-// the lock of its image, and a folder in work/ is locked by its owner.
-const formatVersion = 1
+// Whoever needs a blob has a hard link to it, so no removal can take it away,
+// and a blob with one link is garbage. No blob is ever linked into a root.
+//
+// Locks are flocks, and end with their process. That of images/ guards every
+// change to names.json and sha256/, the removal of roots, and the list of work/.
+// A run shares the locks of its image and its root, and a folder in work/ is
+// locked by its owner.
+const (
+	namesVersion = 1
+	imageVersion = 2
+	rootVersion  = 1
+	stepVersion  = 1
+)
 
 // Errors that callers tell apart.
 var (
 	ErrNotFound = errors.New("no such image")
 	ErrInUse    = errors.New("a run is using it")
+	ErrTooLarge = errors.New("the download is too large")
 )
 
 // Store keeps a user's images. Many processes may use it at once.
@@ -56,12 +73,16 @@ type Info struct {
 	// Names is filled in by List. An image has none once its last name has
 	// moved to another.
 	Names  []string  `json:"names,omitempty"`
-	Origin string    `json:"origin"` // pull, import or commit
+	Origin string    `json:"origin"` // pull, import, commit or build
 	Parent string    `json:"parent,omitempty"`
 	Added  time.Time `json:"added"`
-	Size   int64     `json:"size"`
-	Env    []string  `json:"env,omitempty"`
-	Dir    string    `json:"dir,omitempty"`
+	// Size is that of the image's files. Until they are unpacked it is that of its layers.
+	Size int64    `json:"size"`
+	Env  []string `json:"env,omitempty"`
+	Dir  string   `json:"dir,omitempty"`
+	// Config has the entry point, command, user, volumes, ports and labels. An
+	// image that was stored in format 1 has only Env and WorkingDir.
+	Config v1.Config `json:"config"`
 }
 
 type nameIndex struct {
@@ -75,15 +96,16 @@ func (s *Store) dirOf(digest string) string {
 	return s.path("sha256", strings.TrimPrefix(digest, digestPrefix))
 }
 
-func readVersioned[T any](file string) (value T, err error) {
+// readVersioned reads a file whose format is from 1 to newest.
+func readVersioned[T any](file string, newest int) (value T, err error) {
 	data, err := os.ReadFile(file)
 	if err != nil {
 		return value, err
 	}
 	var format struct{ V int }
-	if err = json.Unmarshal(data, &format); err == nil && format.V != formatVersion {
+	if err = json.Unmarshal(data, &format); err == nil && (format.V < 1 || format.V > newest) {
 		return value, fmt.Errorf("%s has format %d, and this glassroom reads %d; use the version that wrote it",
-			file, format.V, formatVersion)
+			file, format.V, newest)
 	}
 	if err = cmp.Or(err, json.Unmarshal(data, &value)); err != nil {
 		return value, fmt.Errorf("%s is damaged (%w); delete it", file, err)
@@ -100,7 +122,7 @@ func writeJSON[T any](file string, value T) error {
 }
 
 func (s *Store) names() (map[string]string, error) {
-	index, err := readVersioned[nameIndex](s.path("names.json"))
+	index, err := readVersioned[nameIndex](s.path("names.json"), namesVersion)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -112,7 +134,7 @@ func (s *Store) names() (map[string]string, error) {
 }
 
 func (s *Store) saveNames(names map[string]string) error {
-	return writeJSON(s.path("names.json"), nameIndex{V: formatVersion, Names: names})
+	return writeJSON(s.path("names.json"), nameIndex{V: namesVersion, Names: names})
 }
 
 func (s *Store) digests() ([]string, error) {
@@ -137,20 +159,49 @@ func (s *Store) find(text string, names map[string]string) (digest, short string
 		if _, short, err = parseName(text); err != nil || names[short] != "" {
 			return names[short], short, err
 		}
+		if repository, pin, pinned := strings.Cut(short, "@"); pinned {
+			digest, err = s.findDocument(text, pin, imagesOf(repository, names))
+			return digest, "", err
+		}
 	}
 	if len(hex) >= ShortDigest && isHex(hex) {
 		digests, err := s.digests()
 		if err != nil {
 			return "", "", err
 		}
-		digests = slices.DeleteFunc(digests, func(d string) bool { return !strings.HasPrefix(d, digestPrefix+hex) })
-		if len(digests) > 1 {
+		matches := slices.DeleteFunc(slices.Clone(digests), func(d string) bool { return !strings.HasPrefix(d, digestPrefix+hex) })
+		switch {
+		case len(matches) > 1:
 			return "", "", fmt.Errorf("several images begin with %s; give the whole digest", hex)
-		} else if len(digests) == 1 {
-			return digests[0], "", nil
+		case len(matches) == 1:
+			return matches[0], "", nil
+		case len(hex) == digestLength:
+			digest, err = s.findDocument(text, digestPrefix+hex, digests)
+			return digest, "", err
 		}
 	}
 	return "", "", notFound(text)
+}
+
+// findDocument returns the first of some images that has a manifest or an index with this digest.
+func (s *Store) findDocument(text, digest string, images []string) (string, error) {
+	for _, image := range images {
+		r, err := s.readRecord(image)
+		if err == nil && slices.ContainsFunc(r.documents(), func(d v1.Descriptor) bool { return d.Digest.String() == digest }) {
+			return image, nil
+		}
+	}
+	return "", notFound(text)
+}
+
+// imagesOf returns the images that have a name in a repository.
+func imagesOf(repository string, names map[string]string) (digests []string) {
+	for _, name := range slices.Sorted(maps.Keys(names)) {
+		if repositoryOf(name) == repository {
+			digests = append(digests, names[name])
+		}
+	}
+	return digests
 }
 
 // Digest gives the digest of a stored image. It never pulls.
@@ -170,7 +221,8 @@ func notFound(text string) error {
 // lockedImage is an image that cannot be removed until release is called.
 type lockedImage struct {
 	Info
-	root    string
+	parts
+	root    string // set by addRoot
 	release func()
 }
 
@@ -179,77 +231,78 @@ func (s *Store) lockImage(ctx context.Context, text string) (*lockedImage, error
 	if err != nil {
 		return nil, err
 	}
-	dir := s.dirOf(digest)
-	lock, err := filelock.WaitShared(ctx, dir)
+	lock, err := filelock.WaitShared(ctx, s.dirOf(digest))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, notFound(text)
 	} else if err != nil {
 		return nil, err
 	}
-	info, err := readVersioned[Info](filepath.Join(dir, "image.json"))
+	r, err := s.readRecord(digest)
 	if err != nil {
 		lock.Close()
 		return nil, err
 	}
-	return &lockedImage{Info: info, root: filepath.Join(dir, "root"), release: func() { lock.Close() }}, nil
+	return &lockedImage{Info: r.Info, parts: r.parts, release: func() { lock.Close() }}, nil
 }
 
-// List returns the stored images, newest first.
+// List returns the stored images, newest first, without the steps of builds.
 func (s *Store) List() ([]Info, error) {
 	names, err := s.names()
 	if err != nil {
 		return nil, err
 	}
-	digests, err := s.digests()
+	records, err := s.records()
+	if err != nil {
+		return nil, err
+	}
 	images := []Info{}
-	for _, digest := range digests {
-		info, err := readVersioned[Info](filepath.Join(s.dirOf(digest), "image.json"))
-		if errors.Is(err, fs.ErrNotExist) {
-			continue // removed meanwhile
-		} else if err != nil {
-			return nil, err
+	for _, r := range records {
+		if !r.Step {
+			images = append(images, s.describe(r, namesOf(r.Digest, names)...))
 		}
-		info.Names = namesOf(digest, names)
-		images = append(images, info)
 	}
 	slices.SortFunc(images, func(a, b Info) int { return b.Added.Compare(a.Added) })
-	return images, err
+	return images, nil
 }
 
 func namesOf(digest string, names map[string]string) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(names)), func(name string) bool { return names[name] != digest })
 }
 
-// Remove takes a name away, and the image with its last name. A digest removes
-// the image with all its names. An image that a run is using is refused.
-func (s *Store) Remove(ctx context.Context, text string) error {
-	work, err := s.newWork(ctx)
+// Tag gives a stored image a name, which another image may lose.
+func (s *Store) Tag(ctx context.Context, digest, name string) error {
+	name, err := parseNewName(name)
 	if err != nil {
 		return err
 	}
-	defer work.discard()
-	return s.change(ctx, func(names map[string]string) error {
-		digest, short, err := s.find(text, names)
-		if err != nil {
+	img, err := s.lockImage(ctx, digest)
+	if err != nil {
+		return err
+	}
+	defer img.release()
+	return s.name(ctx, img.Digest, name, func() error {
+		r, err := s.readRecord(img.Digest)
+		if err != nil || !r.Step {
 			return err
 		}
-		if short != "" && len(namesOf(digest, names)) > 1 {
-			delete(names, short)
-			return nil
-		}
-		lock, err := filelock.Try(s.dirOf(digest), os.O_RDONLY)
-		if errors.Is(err, filelock.ErrBusy) {
-			return fmt.Errorf("remove %s: %w; wait for that run, or find it with `glassroom ls` and kill it", text, ErrInUse)
-		} else if err == nil {
-			defer lock.Close()
-			err = os.Rename(s.dirOf(digest), filepath.Join(work.dir, "removed"))
-		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		maps.DeleteFunc(names, func(_, named string) bool { return named == digest })
-		return nil
+		r.Step = false
+		return r.write(s.dirOf(r.Digest))
 	})
+}
+
+// name runs prepare under the store's lock, and then names an image, unless name is empty.
+func (s *Store) name(ctx context.Context, digest, name string, prepare func() error) error {
+	moved := false
+	err := s.change(ctx, func(names map[string]string) error {
+		if moved = name != "" && names[name] != digest; moved {
+			names[name] = digest
+		}
+		return prepare()
+	})
+	if err == nil && moved {
+		_ = s.sweep(ctx) // the image is there all the same, and the next sweep tries again
+	}
+	return err
 }
 
 // change runs edit under the store's lock, and saves the names as it leaves them.

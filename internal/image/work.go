@@ -2,14 +2,10 @@ package image
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
-	"github.com/glassroom-sandbox/glassroom/internal/image/unpack"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
@@ -24,8 +20,10 @@ func (s *Store) newWork(ctx context.Context) (*work, error) {
 	if _, err := s.names(); err != nil {
 		return nil, err // touch nothing in a store of another version
 	}
-	if err := errors.Join(os.MkdirAll(s.path("work"), 0o700), os.MkdirAll(s.path("sha256"), 0o700)); err != nil {
-		return nil, err
+	for _, dir := range []string{"work", "sha256", "blobs", "downloads", "roots", "steps"} {
+		if err := os.MkdirAll(s.path(dir), 0o700); err != nil {
+			return nil, err
+		}
 	}
 	turn, err := filelock.Wait(ctx, s.path(), os.O_RDONLY)
 	if err != nil {
@@ -43,6 +41,9 @@ func (s *Store) newWork(ctx context.Context) (*work, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := os.MkdirAll(string((&work{dir: dir}).blobs()), 0o700); err != nil {
+		return nil, err
+	}
 	lock, err := filelock.Wait(ctx, dir, os.O_RDONLY)
 	if err != nil {
 		return nil, err
@@ -55,46 +56,17 @@ func (w *work) discard() {
 	w.lock.Close()
 }
 
-// root is where the image's files go.
-func (w *work) root() string { return filepath.Join(w.dir, "image", "root") }
+// image is the folder that becomes sha256/HEX.
+func (w *work) image() string { return filepath.Join(w.dir, "image") }
 
-// fill lets build write the image's files.
-func (w *work) fill(limits unpack.Limits, build func(*unpack.Tree) error) error {
-	if err := errors.Join(os.MkdirAll(w.root(), 0o700), os.Chmod(w.root(), 0o755)); err != nil {
-		return err
-	}
-	tree, err := unpack.Open(w.root(), limits)
-	if err != nil {
-		return err
-	}
-	defer tree.Close()
-	return build(tree)
-}
+// blobs is where the new image's blobs go.
+func (w *work) blobs() blobFolder { return blobsIn(w.image()) }
 
-// publish moves a finished image into the store under a name. If the store has
-// that digest already, only the name is new.
-func (s *Store) publish(ctx context.Context, w *work, info Info, name string) (Info, error) {
-	info.V, info.Added = formatVersion, time.Now().UTC()
-	made := filepath.Dir(w.root())
-	err := w.fill(s.limits, func(tree *unpack.Tree) (err error) {
-		if info.Size, err = tree.Size(); err != nil {
-			return err
-		}
-		if err := writeJSON(filepath.Join(made, "image.json"), info); err != nil {
-			return err
-		}
-		// Nothing checks these files again, so a crash must not leave them half written.
-		return tree.Sync()
-	})
-	if err != nil {
-		return Info{}, err
+// takeTurn lets one process at a time do the slow work that belongs to a digest. Turns must not be nested.
+func (s *Store) takeTurn(ctx context.Context, hex string) (*filelock.File, error) {
+	turn := s.path("pulls", hex[:2])
+	if err := os.MkdirAll(turn, 0o700); err != nil {
+		return nil, err
 	}
-	info.Names = []string{name}
-	return info, s.change(ctx, func(names map[string]string) error {
-		names[name] = info.Digest
-		if err := os.Rename(made, s.dirOf(info.Digest)); !errors.Is(err, fs.ErrExist) {
-			return err
-		}
-		return nil
-	})
+	return filelock.Wait(ctx, turn, os.O_RDONLY)
 }

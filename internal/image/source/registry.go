@@ -12,6 +12,7 @@ import (
 	"net/netip"
 	"net/url"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -23,16 +24,24 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/image/identity"
 )
 
-// Registry finds an image in its registry, with the caller's credentials and
-// proxy. The layers can be read while ctx lasts.
+// Registry finds an image in its registry, with the caller's credentials and proxy.
 func Registry(ctx context.Context, ref name.Reference, caller identity.Caller) (*Image, error) {
 	repo := ref.Context()
 	auth, err := credentials(ctx, repo, caller)
 	if err != nil {
 		return nil, err
 	}
-	puller, err := remote.NewPuller(remote.WithAuth(auth), remote.WithTransport(newTransport(caller)),
-		remote.WithUserAgent("glassroom"), remote.WithRetryBackoff(remote.Backoff{Duration: 300 * time.Millisecond, Factor: 3, Steps: 3}))
+	retrying := transport.NewRetry(newTransport(caller),
+		transport.WithRetryBackoff(remote.Backoff{Duration: 300 * time.Millisecond, Factor: 3, Steps: 3}),
+		transport.WithRetryPredicate(isPassing),
+		transport.WithRetryStatusCodes(http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusInternalServerError,
+			http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout))
+	scopes := []string{repo.Scope(transport.PullScope)}
+	signedIn, err := transport.NewWithContext(ctx, repo.Registry, auth, transport.NewUserAgent(retrying, "glassroom"), scopes)
+	if err != nil {
+		return nil, explain(err, repo)
+	}
+	puller, err := remote.NewPuller(remote.WithTransport(signedIn))
 	if err != nil {
 		return nil, err
 	}
@@ -40,25 +49,29 @@ func Registry(ctx context.Context, ref name.Reference, caller identity.Caller) (
 	if err != nil {
 		return nil, explain(err, repo)
 	}
-	return fetcher(func(d v1.Descriptor) (io.ReadCloser, error) {
+	blobs := blobClient{repo, &http.Client{Transport: signedIn, CheckRedirect: checkRedirect}}
+	return fetcher(func(ctx context.Context, d v1.Descriptor, offset int64) (io.ReadCloser, int64, error) {
 		if d.Digest == top.Digest {
-			return io.NopCloser(bytes.NewReader(top.Manifest)), nil
+			return io.NopCloser(bytes.NewReader(top.Manifest)), 0, nil
 		}
-		part := repo.Digest(d.Digest.String())
-		if d.MediaType.IsIndex() || d.MediaType.IsImage() {
-			got, err := puller.Get(ctx, part)
-			if err != nil {
-				return nil, err
-			}
-			return io.NopCloser(bytes.NewReader(got.Manifest)), nil
+		if !d.MediaType.IsIndex() && !d.MediaType.IsImage() {
+			return blobs.open(ctx, d.Digest, offset)
 		}
-		// Asking by digest leaves unused any other address that a manifest gives.
-		blob, err := puller.Layer(ctx, part)
+		got, err := puller.Get(ctx, repo.Digest(d.Digest.String()))
 		if err != nil {
-			return nil, err
+			return nil, 0, err
 		}
-		return blob.Compressed()
-	}).image(top.Descriptor)
+		return io.NopCloser(bytes.NewReader(got.Manifest)), 0, nil
+	}).image(ctx, top.Descriptor)
+}
+
+// isPassing reports whether a request that failed so is worth sending again.
+func isPassing(err error) bool {
+	if refusal, ok := errors.AsType[*transport.Error](err); ok {
+		return refusal.Temporary() || refusal.StatusCode == http.StatusTooManyRequests
+	}
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, net.ErrClosed) ||
+		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
 func explain(err error, repo name.Repository) error {

@@ -1,8 +1,10 @@
 package source
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,27 +17,41 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
-// ErrNotSaved says that a folder is neither an OCI layout nor the content of a
-// `docker save` archive.
-var ErrNotSaved = errors.New("not a saved image")
+// IsSaved reports whether a folder is an OCI layout or the content of a `docker save` archive.
+func IsSaved(path string) bool {
+	dir, err := os.OpenRoot(path)
+	if err != nil {
+		return false
+	}
+	defer dir.Close()
+	return isLayout(dir) || len(dockerImages(dir)) > 0
+}
+
+func isLayout(dir *os.Root) bool {
+	_, err := dir.Stat("oci-layout")
+	return err == nil
+}
+
+// dockerImages returns none for a root file system, which may have a manifest.json of its own.
+func dockerImages(dir *os.Root) (images []dockerImage) {
+	data, err := readDocument(openRegular(dir, "manifest.json"))
+	if err != nil || json.Unmarshal(data, &images) != nil || len(images) == 0 || images[0].Config == "" {
+		return nil
+	}
+	return images
+}
 
 // Saved reads an OCI layout or an unpacked `docker save` archive. If there are
 // several images, want names one. The layers can be read while dir is open.
-func Saved(dir *os.Root, want string) (*Image, error) {
-	if _, err := dir.Stat("oci-layout"); err == nil {
-		return layout(dir, want)
+func Saved(ctx context.Context, dir *os.Root, want string) (*Image, error) {
+	if isLayout(dir) {
+		return layout(ctx, dir, want)
 	}
-	// A root file system may have a manifest.json of its own.
-	var images []dockerImage
-	data, err := readDocument(openRegular(dir, "manifest.json"))
-	if err != nil || json.Unmarshal(data, &images) != nil || len(images) == 0 || images[0].Config == "" {
-		return nil, ErrNotSaved
-	}
-	images, err = choose(images, want, func(image dockerImage) []string { return image.RepoTags })
+	images, err := choose(dockerImages(dir), want, func(image dockerImage) []string { return image.RepoTags })
 	if err != nil {
 		return nil, err
 	}
-	return images[0].read(dir)
+	return images[0].read(ctx, dir)
 }
 
 func openRegular(dir *os.Root, name string) (io.ReadCloser, error) {
@@ -75,7 +91,7 @@ func choose[T any](entries []T, want string, names func(T) []string) ([]T, error
 	return chosen, nil
 }
 
-func layout(dir *os.Root, want string) (*Image, error) {
+func layout(ctx context.Context, dir *os.Root, want string) (*Image, error) {
 	data, err := readDocument(openRegular(dir, "index.json"))
 	if err != nil {
 		return nil, err
@@ -97,9 +113,10 @@ func layout(dir *os.Root, want string) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	return fetcher(func(d v1.Descriptor) (io.ReadCloser, error) {
-		return openRegular(dir, "blobs/"+d.Digest.Algorithm+"/"+d.Digest.Hex)
-	}).image(top)
+	return fetcher(func(_ context.Context, d v1.Descriptor, _ int64) (io.ReadCloser, int64, error) {
+		r, err := openRegular(dir, "blobs/"+d.Digest.Algorithm+"/"+d.Digest.Hex)
+		return r, 0, err
+	}).image(ctx, top)
 }
 
 // dockerImage is an entry of the manifest.json of `docker save`.
@@ -111,22 +128,44 @@ type dockerImage struct {
 
 // read names the image by its configuration, as Docker does. That contains the
 // digest of each layer.
-func (d dockerImage) read(dir *os.Root) (*Image, error) {
+func (d dockerImage) read(ctx context.Context, dir *os.Root) (*Image, error) {
 	config, err := readDocument(openRegular(dir, d.Config))
 	if err != nil {
 		return nil, err
 	}
-	digest, _, err := v1.SHA256(bytes.NewReader(config))
+	if len(d.Layers) > maxLayers {
+		return nil, fmt.Errorf("it has over %d layers", maxLayers)
+	}
+	layers := make([]Layer, len(d.Layers))
+	for i, name := range d.Layers {
+		if layers[i], err = savedLayer(ctx, dir, name); err != nil {
+			return nil, err
+		}
+	}
+	img, err := Assemble(config, layers)
 	if err != nil {
 		return nil, err
 	}
-	var layers []Layer
-	for _, name := range d.Layers {
-		info, err := dir.Stat(name)
-		if err != nil {
-			return nil, err
-		}
-		layers = append(layers, Layer{Size: info.Size(), Open: func() (io.ReadCloser, error) { return openRegular(dir, name) }})
+	img.Digest = img.ConfigFile.Digest.String()
+	return img, nil
+}
+
+// savedLayer finds out what a manifest would say of a layer's file.
+func savedLayer(ctx context.Context, dir *os.Root, name string) (Layer, error) {
+	if err := ctx.Err(); err != nil {
+		return Layer{}, err
 	}
-	return newImage(digest, config, layers)
+	f, err := openRegular(dir, name)
+	if err != nil {
+		return Layer{}, err
+	}
+	defer f.Close()
+	r := bufio.NewReaderSize(f, 128<<10)
+	start, _ := r.Peek(4)
+	layer := Layer{MediaType: LayerType(start), Open: func(context.Context, int64) (io.ReadCloser, int64, error) {
+		r, err := openRegular(dir, name)
+		return r, 0, err
+	}}
+	layer.Digest, layer.Size, err = v1.SHA256(r)
+	return layer, err
 }
