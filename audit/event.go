@@ -25,6 +25,7 @@ const (
 	DNSQuery    Kind = "dns.query"    // the name, without a final dot
 	NetConnect  Kind = "net.connect"  // host:port
 	HTTPRequest Kind = "http.request" // the URL
+	ImagePull   Kind = "image.pull"   // the image that Docker asked for; Op is "stored", "fetch" or "push"
 	ToolCall    Kind = "tool.call"    // the tool's name
 	SecretUse   Kind = "secret.use"   // the host it was meant for; Secret is its name
 	Approval    Kind = "approval"     // the URL, host:port or tool that was held
@@ -40,7 +41,7 @@ const (
 func Kinds() []Kind {
 	return []Kind{
 		RunStart, RunEnd, ProcessExec, ProcessExit, FileRead, FileWrite, FileDelete, FileRename,
-		Syscall, DNSQuery, NetConnect, HTTPRequest, ToolCall, SecretUse, Approval, Usage, Limit, Alert, Snapshot, Steer, Loss,
+		Syscall, DNSQuery, NetConnect, HTTPRequest, ImagePull, ToolCall, SecretUse, Approval, Usage, Limit, Alert, Snapshot, Steer, Loss,
 	}
 }
 

@@ -2,10 +2,10 @@ package policy
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
 	"slices"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/hostname"
 	"github.com/glassroom-sandbox/glassroom/internal/base/imagename"
 )
 
@@ -61,8 +61,8 @@ func (r *Rules) Pull(repository string) Decision {
 		return deny(DefaultRule, "not a repository's name")
 	}
 	for _, host := range repo.Hosts() {
-		if d := r.PullFrom(host, cmp.Or(repo.Port, 443), netip.Addr{}); !d.Allowed() {
-			return d
+		if rule, denied := r.denied(host, cmp.Or(repo.Port, 443)); denied {
+			return deny(rule, "in network.deny")
 		}
 	}
 	for i, entry := range r.policy.Docker.Registries {
@@ -73,17 +73,19 @@ func (r *Rules) Pull(repository string) Decision {
 	return deny("docker.registries", "not in docker.registries, and not stored")
 }
 
-// PullFrom decides whether a pull may connect to a canonical host: its registry, or one that the registry sends it on to.
-// addr is the zero Addr while the host's address is not known.
-func (r *Rules) PullFrom(host string, port uint16, addr netip.Addr) Decision {
+// PullFrom decides on a connection that an allowed pull needs: to its registry, or to a host that the registry sends it on to.
+// private lets the host have a private address. network.hosts does not apply, since what is pulled is stored for every project.
+func (r *Rules) PullFrom(host string, port uint16, private bool) Connection {
+	host, err := hostname.Canonical(host)
+	if err != nil || port == 0 {
+		return Connection{Decision: deny(DefaultRule, "not a host name and port")}
+	}
+	c := Connection{Decision: allow("docker.registries"), Host: host, Port: port, Private: private, rules: r}
+	c.Address, _ = netip.ParseAddr(host)
 	if rule, denied := r.denied(host, port); denied {
-		return deny(rule, "in network.deny")
+		c.Decision = deny(rule, "in network.deny")
+	} else if c.Address.IsValid() {
+		c.Decision = c.Dial(c.Address)
 	}
-	if rule, denied := r.deniedAddress(addr, port); denied {
-		return deny(rule, fmt.Sprintf("its address %s is in network.deny", addr))
-	}
-	if class := classify(addr); addr.IsValid() && (class == unreachable || class == sensitive) {
-		return deny(DefaultRule, fmt.Sprintf("%s is a link-local, cloud metadata or group address", addr))
-	}
-	return allow("docker.registries")
+	return c
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/dns"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/link"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/quota"
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/registry"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/scrub"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/upstream"
@@ -52,10 +53,13 @@ type Config struct {
 	Attended bool
 	// Hint, if set, returns what to tell the workload after a rule has refused its request to a host and port.
 	Hint func(rule, hostPort string) string
+	// Images are offered to the sandbox's Docker engine, if the policy has one.
+	Images registry.Store
 
-	// Network and Now replace the real network and clock in tests.
-	Network upstream.Network
-	Now     func() time.Time
+	// Network and Now replace the real network and clock in tests, and PullPatience how long a pull waits in silence.
+	Network      upstream.Network
+	Now          func() time.Time
+	PullPatience time.Duration
 }
 
 // Upstream has the caller's settings for reaching the network.
@@ -86,7 +90,8 @@ type Gateway struct {
 	rates   quota.Rates
 	upload  *quota.Upload
 
-	authority *ca.Authority // nil if nothing will ever be let out
+	authority *ca.Authority      // nil if nothing will ever be let out, and there is no registry
+	registry  *registry.Registry // nil without a Docker engine
 	routing   atomic.Pointer[routing]
 	open      openConnections
 
@@ -118,7 +123,10 @@ func New(config Config) (*Gateway, error) {
 		}
 	}
 	var err error
-	if letsOut(config.Policy) || config.Steerable {
+	if config.Policy.Docker.Engine && config.Images != nil {
+		g.registry = g.newRegistry()
+	}
+	if letsOut(config.Policy) || config.Steerable || g.registry != nil {
 		if g.authority, err = g.config.newAuthority(); err != nil {
 			return nil, err
 		}
@@ -165,6 +173,9 @@ func (g *Gateway) Close() {
 		l.Close()
 	}
 	g.active.Wait()
+	if g.registry != nil {
+		g.registry.Close()
+	}
 	for r := g.routing.Load(); r != nil && r.proxy != nil; r = r.before {
 		r.proxy.Close()
 	}

@@ -23,6 +23,12 @@ type epoch struct {
 	end       context.CancelFunc
 }
 
+// isNarrowed reports whether a client has restricted the network. A narrowing that denies nothing can say so with IsOpen.
+func (e *epoch) isNarrowed() bool {
+	open, says := e.narrowing.(interface{ IsOpen() bool })
+	return e.narrowing != nil && (!says || !open.IsOpen())
+}
+
 func (g *Gateway) newEpoch(n Narrowing) *epoch {
 	e := &epoch{narrowing: n}
 	e.ctx, e.end = context.WithCancel(g.ctx)

@@ -28,22 +28,23 @@ func (g *Gateway) passTCP(ctx context.Context, r *routing, attempt *link.Attempt
 		return
 	}
 	defer origin.Close()
-	g.accept(ctx, attempt, func(conn *link.Conn) {
-		g.relay(conn, origin, c, func() (io.Reader, error) {
-			in := bufio.NewReader(conn)
-			if !sniff.IsTLS(in) {
-				return in, nil
-			}
-			return sniff.CheckHello(in, c.Host, false)
-		})
+	g.accept(ctx, attempt, func(conn *link.Conn) { g.relayChecked(conn, bufio.NewReader(conn), origin, c) })
+}
+
+// relayChecked relays conn, which in reads, unless it starts with a TLS handshake for another host.
+func (g *Gateway) relayChecked(conn *link.Conn, in *bufio.Reader, origin net.Conn, c policy.Connection) {
+	g.relay(conn, origin, c, func() (io.Reader, error) {
+		if !sniff.IsTLS(in) {
+			return in, nil
+		}
+		return sniff.CheckHello(in, c.Host, false)
 	})
 }
 
 // passWeb carries a connection to port 80 or 443 of a host with inspect: false.
 // Such addresses are often shared among sites, so the client has to name the
 // allowed one before anything is dialled.
-func (g *Gateway) passWeb(ctx context.Context, r *routing, conn *link.Conn, c policy.Connection) {
-	in := bufio.NewReader(conn)
+func (g *Gateway) passWeb(ctx context.Context, r *routing, conn *link.Conn, in *bufio.Reader, c policy.Connection) {
 	var checked io.Reader = in
 	switch {
 	case sniff.IsTLS(in):

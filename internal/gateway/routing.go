@@ -49,6 +49,11 @@ func (g *Gateway) newRouting(p *policy.Policy, rules *policy.Rules, broker *secr
 	return r, err
 }
 
+// inspects reports whether a connection is read as HTTP. A settings file, which the policy does not know of, may bind a secret to it.
+func (r *routing) inspects(c policy.Connection) bool {
+	return c.Inspect || !c.NeverInspect && r.secrets.Bound(c.Host, c.Port)
+}
+
 func (r *routing) forgetOrigins() {
 	for ; r != nil && r.proxy != nil; r = r.before {
 		r.proxy.ForgetOrigins()

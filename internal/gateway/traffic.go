@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"net/netip"
@@ -92,6 +93,9 @@ func (t traffic) TCP(attempt *link.Attempt) {
 	case port == dnsPort:
 		t.accept(ctx, attempt, func(conn *link.Conn) { t.dns.ServeTCP(conn) })
 		return
+	case t.registry != nil && addr == netplan.Gateway && port == netplan.RegistryPort:
+		t.accept(ctx, attempt, func(conn *link.Conn) { t.serveDocker(ctx, conn) })
+		return
 	case !named && fault.Off("bare-addresses"):
 		c.Verdict, c.Address = policy.Allow, addr
 	case !named && (dns.Pool.Contains(addr) || netplan.Subnet.Contains(addr)):
@@ -101,10 +105,10 @@ func (t traffic) TCP(attempt *link.Attempt) {
 	case c.Verdict == policy.Deny:
 		t.block("tcp", upstream.HostPort(c), c.Decision)
 		attempt.Refuse()
-	case c.Inspect, !c.NeverInspect && r.secrets.Bound(host, port): // by a settings file, which the policy does not know of
+	case r.inspects(c):
 		t.accept(ctx, attempt, func(conn *link.Conn) { r.proxy.Serve(ctx, conn, c) })
 	case port == httpPort || port == httpsPort:
-		t.accept(ctx, attempt, func(conn *link.Conn) { t.passWeb(ctx, r, conn, c) })
+		t.accept(ctx, attempt, func(conn *link.Conn) { t.passWeb(ctx, r, conn, bufio.NewReader(conn), c) })
 	default:
 		t.passTCP(ctx, r, attempt, c)
 	}

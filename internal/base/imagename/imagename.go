@@ -19,8 +19,6 @@ const (
 	// MaxLength bounds a repository's name with its registry, as Docker does.
 	MaxLength = 255
 
-	maxTag       = 128
-	hexDigits    = "0123456789abcdef"
 	alphanumeric = "abcdefghijklmnopqrstuvwxyz0123456789"
 )
 
@@ -113,18 +111,6 @@ func isPath(path string) bool {
 		}
 	}
 	return true
-}
-
-// IsTag reports whether text is a tag.
-func IsTag(text string) bool {
-	const allowed = alphanumeric + "ABCDEFGHIJKLMNOPQRSTUVWXYZ_.-"
-	return text != "" && len(text) <= maxTag && strings.Trim(text, allowed) == "" && text[0] != '.' && text[0] != '-'
-}
-
-// IsDigest reports whether text is a SHA-256 digest.
-func IsDigest(text string) bool {
-	hex, ok := strings.CutPrefix(text, "sha256:")
-	return ok && len(hex) == 64 && strings.Trim(hex, hexDigits) == ""
 }
 
 // Registry is HOST or HOST:PORT.

@@ -177,6 +177,22 @@ func (p *Proxy) Serve(ctx context.Context, conn net.Conn, route policy.Connectio
 	}
 }
 
+// Handler is Serve for a connection whose TLS, if it has any, the caller has ended, and whose requests the caller reads.
+func (p *Proxy) Handler(ctx context.Context, route policy.Connection, secure bool) http.Handler {
+	c, protocol := &client{Proxy: p, ctx: ctx, route: route, secure: secure}, "tcp"
+	if secure {
+		protocol = "tls"
+	}
+	c.record(protocol, audit.Event{})
+	return c
+}
+
+// ServeConn has server speak HTTP/1 on conn, until the server or a handler closes it.
+func ServeConn(conn net.Conn, server *http.Server) {
+	done := make(chan struct{})
+	_ = server.Serve(&oneConn{conn: &watchedConn{conn, sync.OnceFunc(func() { close(done) })}, done: done})
+}
+
 func (c *client) record(protocol string, event audit.Event) {
 	event.Kind, event.Target, event.Protocol = audit.NetConnect, upstream.HostPort(c.route), protocol
 	if event.Verdict == "" {
