@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/image/host"
@@ -31,6 +32,10 @@ type Options struct {
 	// MaxBytes bounds the layers that a pull downloads, unless it is zero. Those
 	// that the store has do not count. Passing it gives ErrTooLarge.
 	MaxBytes int64
+	// Transport, if set, makes a pull's requests.
+	Transport http.RoundTripper
+	// KeepName leaves a name alone that has come to stand for another image while the pull ran.
+	KeepName bool
 }
 
 // Root is an image in use by a run.

@@ -23,11 +23,11 @@ func (s *Store) pull(ctx context.Context, name string, opts Options, unpack bool
 	if err != nil {
 		return Info{}, err
 	}
-	img, err := source.Registry(ctx, ref, opts.Caller)
+	img, err := source.Registry(ctx, ref, opts.Caller, opts.Transport)
 	if err != nil {
 		return Info{}, fmt.Errorf("pull %s: %w", short, err)
 	}
-	info, err := s.add(ctx, img, publication{name: short, origin: "pull", unpack: unpack}, func(w *work) error {
+	info, err := s.add(ctx, img, publication{name: short, origin: "pull", unpack: unpack, keepName: opts.KeepName}, func(w *work) error {
 		return s.downloadLayers(ctx, w, img.Layers, opts)
 	})
 	if err != nil {

@@ -107,9 +107,10 @@ func (s *Store) newRecord(w *work, img *source.Image, layers []layer) (record, e
 
 // publication says how a new image enters the store.
 type publication struct {
-	name   string // empty for a step of a build
-	origin string
-	unpack bool // first, so that an image that cannot run is refused
+	name     string // empty for a step of a build
+	origin   string
+	unpack   bool // first, so that an image that cannot run is refused
+	keepName bool // if it is taken
 }
 
 // publish moves a finished image, whose blobs are in w, into the store.
@@ -125,7 +126,7 @@ func (s *Store) publish(ctx context.Context, w *work, r record, p publication) (
 	if err := r.write(w.image()); err != nil {
 		return Info{}, err
 	}
-	err := s.name(ctx, r.Digest, p.name, func() (err error) {
+	err := s.name(ctx, r.Digest, p, func() (err error) {
 		if err := s.shareBlobs(w.blobs()); err != nil {
 			return err
 		}

@@ -280,7 +280,7 @@ func (s *Store) Tag(ctx context.Context, digest, name string) error {
 		return err
 	}
 	defer img.release()
-	return s.name(ctx, img.Digest, name, func() error {
+	return s.name(ctx, img.Digest, publication{name: name}, func() error {
 		r, err := s.readRecord(img.Digest)
 		if err != nil || !r.Step {
 			return err
@@ -290,11 +290,11 @@ func (s *Store) Tag(ctx context.Context, digest, name string) error {
 	})
 }
 
-// name runs prepare under the store's lock, and then names an image, unless name is empty.
-func (s *Store) name(ctx context.Context, digest, name string, prepare func() error) error {
-	moved := false
+// name runs prepare under the store's lock, and then names an image, unless p has no name.
+func (s *Store) name(ctx context.Context, digest string, p publication, prepare func() error) error {
+	name, moved := p.name, false
 	err := s.change(ctx, func(names map[string]string) error {
-		if moved = name != "" && names[name] != digest; moved {
+		if moved = name != "" && names[name] != digest && (names[name] == "" || !p.keepName); moved {
 			names[name] = digest
 		}
 		return prepare()

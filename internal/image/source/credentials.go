@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,23 +24,26 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/image/identity"
 )
 
-// credentials looks where Docker and then Podman keep theirs. Docker's own lookup
-// is not used, since it takes no context and reads this process's environment.
-func credentials(ctx context.Context, repo name.Repository, caller identity.Caller) (authn.Authenticator, error) {
-	const variable = "DOCKER_AUTH_CONFIG"
-	for _, place := range []string{
-		variable,
+// LoginFiles lists the files that may have the caller's logins, or name a program that has.
+func LoginFiles(caller identity.Caller) []string {
+	return slices.DeleteFunc([]string{
 		filepath.Join(cmp.Or(caller.Getenv("DOCKER_CONFIG"), filepath.Join(caller.Home, ".docker")), "config.json"),
 		caller.Getenv("REGISTRY_AUTH_FILE"),
 		filepath.Join(caller.Getenv("XDG_RUNTIME_DIR"), "containers/auth.json"),
 		filepath.Join(cmp.Or(caller.Getenv("XDG_CONFIG_HOME"), filepath.Join(caller.Home, ".config")), "containers/auth.json"),
-	} {
+	}, func(file string) bool { return !filepath.IsAbs(file) }) // a relative path would be the project's
+}
+
+// credentials looks where Docker and then Podman keep theirs. Docker's own lookup
+// is not used, since it takes no context and reads this process's environment.
+func credentials(ctx context.Context, repo name.Repository, caller identity.Caller) (authn.Authenticator, error) {
+	const variable = "DOCKER_AUTH_CONFIG"
+	for _, place := range append([]string{variable}, LoginFiles(caller)...) {
 		var auth authn.AuthConfig
 		var err error
-		switch {
-		case place == variable:
+		if place == variable {
 			auth, err = credentialsIn(ctx, strings.NewReader(caller.Getenv(variable)), repo, caller)
-		case filepath.IsAbs(place): // a relative path would be the project's, and these files name programs to run
+		} else {
 			auth, err = credentialsInFile(ctx, place, repo, caller)
 		}
 		if err != nil {

@@ -24,14 +24,17 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/image/identity"
 )
 
-// Registry finds an image in its registry, with the caller's credentials and proxy.
-func Registry(ctx context.Context, ref name.Reference, caller identity.Caller) (*Image, error) {
+// Registry finds an image in its registry, with the caller's credentials and proxy. via, unless it is nil, makes the requests.
+func Registry(ctx context.Context, ref name.Reference, caller identity.Caller, via http.RoundTripper) (*Image, error) {
 	repo := ref.Context()
 	auth, err := credentials(ctx, repo, caller)
 	if err != nil {
 		return nil, err
 	}
-	retrying := transport.NewRetry(newTransport(caller),
+	if via == nil {
+		via = newTransport(caller)
+	}
+	retrying := transport.NewRetry(encryptedOnly{via},
 		transport.WithRetryBackoff(remote.Backoff{Duration: 300 * time.Millisecond, Factor: 3, Steps: 3}),
 		transport.WithRetryPredicate(isPassing),
 		transport.WithRetryStatusCodes(http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusInternalServerError,
@@ -94,7 +97,7 @@ func newTransport(caller identity.Caller) http.RoundTripper {
 	either := func(name string) string { return cmp.Or(caller.Getenv(name), caller.Getenv(strings.ToLower(name))) }
 	proxy := (&httpproxy.Config{HTTPSProxy: either("HTTPS_PROXY"), NoProxy: either("NO_PROXY")}).ProxyFunc()
 	dialer := net.Dialer{Timeout: 15 * time.Second}
-	return encryptedOnly{&http.Transport{
+	return &http.Transport{
 		Proxy:           func(r *http.Request) (*url.URL, error) { return proxy(r.URL) },
 		IdleConnTimeout: 5 * time.Second,
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
@@ -104,7 +107,7 @@ func newTransport(caller identity.Caller) http.RoundTripper {
 			}
 			return timeoutConn{conn}, nil
 		},
-	}}
+	}
 }
 
 type timeoutConn struct{ net.Conn }
