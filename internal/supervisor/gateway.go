@@ -13,7 +13,7 @@ func (s *Sandbox) openGateway() error {
 	g, err := gateway.New(gateway.Config{
 		Policy: s.policy, Rules: s.rules, Events: s.events, Upstream: gateway.UpstreamFrom(s.getenv), Network: s.hooks.Network,
 		Secrets: s.broker.secrets, Budget: s.broker.budget, Approver: s.broker.approver, Screen: s.broker.screen,
-		Lineage: s.lineage(), Steerable: s.whyNoNetwork() == nil, Hint: s.hintAtRefusal,
+		Lineage: s.lineage(), Steerable: s.whyNoNetwork() == nil, Hint: s.hintAtRefusal, Images: s.dockerImages(),
 		Attended: s.config.Main != nil && s.config.Main.Stdin == control.Terminal,
 	})
 	if err != nil {

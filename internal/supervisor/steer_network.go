@@ -157,7 +157,8 @@ func mayReach(p *policy.Policy, host policy.HostRule) bool {
 		suffix, wild := strings.CutPrefix(pattern, "*")
 		return pattern == name || wild && strings.HasSuffix(name, suffix)
 	}
-	return p.Network.Unlisted == policy.UnlistedAsk || slices.ContainsFunc(p.Network.Allow, func(rule policy.HostRule) bool {
+	// A pull goes to its registry, and to any host that the registry names.
+	return p.Network.Unlisted == policy.UnlistedAsk || len(p.Docker.Registries) > 0 || slices.ContainsFunc(p.Network.Allow, func(rule policy.HostRule) bool {
 		return covers(rule.Host, host.Host) || covers(host.Host, rule.Host)
 	})
 }

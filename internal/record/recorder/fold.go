@@ -30,7 +30,7 @@ type foldKey [sha256.Size]byte
 func keyOf(e *audit.Event) (foldKey, bool) {
 	switch e.Kind {
 	case audit.FileRead, audit.FileWrite, audit.FileDelete, audit.FileRename, audit.Syscall, audit.DNSQuery, audit.SecretUse, audit.Alert:
-	case audit.ProcessExec, audit.NetConnect, audit.HTTPRequest, audit.ToolCall, audit.Limit:
+	case audit.ProcessExec, audit.NetConnect, audit.HTTPRequest, audit.ImagePull, audit.ToolCall, audit.Limit:
 		if e.Verdict != audit.Blocked {
 			return foldKey{}, false
 		}

@@ -138,6 +138,9 @@ func (f *Filter) Gate(host string, addr netip.Addr) policy.Decision {
 	return policy.Decision{Verdict: policy.Allow}
 }
 
+// IsOpen reports whether the options deny nothing.
+func (f *Filter) IsOpen() bool { return f.allowsAll || !f.onlyAllowed && len(f.deny) == 0 }
+
 // Headers returns a new copy of what to set on a request to a host.
 func (f *Filter) Headers(host string) (header http.Header) {
 	for _, pattern := range f.headerPattern {
