@@ -101,6 +101,8 @@ func (x *Explainer) remedy(e audit.Event) Remedy {
 		return Remedy{
 			Warning: "The workload tried to send a decoy credential away. Treat it as hijacked, and allow nothing that it asked for.",
 		}
+	case e.Rule == "docker.engine":
+		return x.engine()
 	case list == "network.deny" && x.isDeniedByUser(e.Rule):
 		return x.deniedByUser(e)
 	case list == "network.deny" || list == "commands.deny" || list == "syscalls.deny":
@@ -118,6 +120,8 @@ func (x *Explainer) remedy(e audit.Event) Remedy {
 	switch e.Kind {
 	case audit.DNSQuery, audit.NetConnect, audit.HTTPRequest:
 		return x.network(e)
+	case audit.ImagePull:
+		return x.pull(e)
 	case audit.SecretUse:
 		return x.secret(e)
 	case audit.FileRead, audit.FileWrite, audit.FileDelete, audit.FileRename:

@@ -61,6 +61,7 @@ func diagnose(ctx context.Context) *diagnosis {
 		}
 		d.add("cgroups", "the kernel limits memory, CPU and processes", err, checkWarning)
 	}
+	d.checkDocker()
 	return d
 }
 
