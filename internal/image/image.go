@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/image/host"
@@ -28,6 +29,13 @@ type Progress func(done, total int64)
 type Options struct {
 	Caller   Caller
 	Progress Progress // of a pull; may be nil
+	// MaxBytes bounds the layers that a pull downloads, unless it is zero. Those
+	// that the store has do not count. Passing it gives ErrTooLarge.
+	MaxBytes int64
+	// Transport, if set, makes a pull's requests.
+	Transport http.RoundTripper
+	// KeepName leaves a name alone that has come to stand for another image while the pull ran.
+	KeepName bool
 }
 
 // Root is an image in use by a run.
@@ -71,6 +79,10 @@ func Open(ctx context.Context, name string, opts Options) (*Root, error) {
 	}
 	if err != nil {
 		return nil, err
+	}
+	if err := s.addRoot(ctx, img); err != nil {
+		img.release()
+		return nil, fmt.Errorf("unpack image %s: %w", name, err)
 	}
 	plan, err := img.plan(opts.Caller)
 	if err != nil {
