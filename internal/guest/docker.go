@@ -3,21 +3,17 @@ package guest
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"runtime"
-	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/glassroom-sandbox/glassroom/internal/guest/child"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/docker"
 )
 
 // offerDocker listens on Docker's socket, if the sandbox has an engine. The guest init is then root, and
 // its main thread, which starts every command, gives that up.
-func offerDocker() error {
+func (g *guest) offerDocker() error {
 	text := os.Getenv(docker.RightsVariable)
 	if os.Args[0] != Role || text == "" {
 		return nil
@@ -32,7 +28,8 @@ func offerDocker() error {
 	}
 	// Go makes no new thread from one that is locked like this, so no other loses its rights.
 	runtime.LockOSThread()
-	go startEngineOnDemand(listener)
+	g.engine = &engine{listener: listener}
+	go g.engine.startOnDemand()
 	return restrictThread(rights)
 }
 
@@ -68,35 +65,4 @@ func restrictThread(to docker.Rights) error {
 	low, high := uint32(to.Capabilities), uint32(to.Capabilities>>32)
 	sets := [2]unix.CapUserData{{Effective: low, Permitted: low}, {Effective: high, Permitted: high}}
 	return errors.Join(append(errs, unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]))...)
-}
-
-// startEngineOnDemand runs the engine's starter whenever a client waits and there is none.
-func startEngineOnDemand(listener *os.File) {
-	for ; docker.AwaitClient(listener) == nil; time.Sleep(100 * time.Millisecond) {
-		runStarter(listener)
-		child.WithFD(listener, func(fd int) {
-			// A starter that cannot run must not leave a client waiting for ever.
-			if client, _, err := unix.Accept4(fd, unix.SOCK_CLOEXEC); err == nil {
-				unix.Close(client)
-			}
-		})
-	}
-}
-
-func runStarter(listener *os.File) {
-	ended, alive, err := child.OpenPipe(false)
-	if err != nil {
-		return
-	}
-	defer ended.Close()
-	child.WithFD(listener, func(fd int) {
-		_, _ = syscall.ForkExec(docker.Starter, []string{docker.Starter}, &syscall.ProcAttr{
-			Dir:   "/",
-			Files: []uintptr{0, 1, 2, docker.ListenerFD: uintptr(fd), docker.AliveFD: uintptr(alive)},
-			// The engine's mounts are its own, so paths keep their meaning for all else.
-			Sys: &syscall.SysProcAttr{Setsid: true, Unshareflags: unix.CLONE_NEWNS},
-		})
-	})
-	unix.Close(alive)
-	_, _ = io.Copy(io.Discard, ended)
 }

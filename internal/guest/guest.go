@@ -37,6 +37,7 @@ type guest struct {
 	children *child.Table
 	mainJobs chan func()                  // run by the main thread
 	daemon   atomic.Pointer[net.UnixConn] // where the daemon, if any, takes connections
+	engine   *engine                      // nil without Docker
 }
 
 // onMainThread is for starting a child, which must inherit the restrictions that only that thread has.
@@ -91,14 +92,14 @@ func serve(fd int) error {
 		}
 	}
 	unix.Umask(0o022)
-	if err := offerDocker(); err != nil {
-		return err
-	}
 	// These would end a Go program.
 	child.IgnoreSignals(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT,
 		unix.SIGILL, unix.SIGTRAP, unix.SIGSTKFLT, unix.SIGSYS, unix.SIGBUS, unix.SIGFPE, unix.SIGSEGV, unix.SIGPIPE)
 
 	g := &guest{children: children, mainJobs: make(chan func())}
+	if err := g.offerDocker(); err != nil {
+		return err
+	}
 	if len(sockets) == 1 {
 		return g.serveSession(fd)
 	}
@@ -163,6 +164,8 @@ func (g *guest) answer(stream io.ReadWriteCloser, session *yamux.Session) {
 		_ = call.Answer(0, forward(session, call.Port))
 	case control.OpWriteFiles:
 		_ = call.Answer(0, g.onMainThread(func() error { return writeFiles(call.Files) }))
+	case control.OpRestEngine:
+		g.engine.rest(call, stream)
 	case control.OpGreet:
 		_ = call.Answer(0, nil)
 	case control.OpTerminate:

@@ -1,16 +1,23 @@
 package supervisor
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	programs "github.com/glassroom-sandbox/glassroom/internal/image/docker"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/docker"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 )
@@ -60,6 +67,23 @@ func (s *Sandbox) planDocker() error {
 	return s.planDockerPlugins(found)
 }
 
+// restEngine stops the engine, which starts again when the result is closed or the sandbox is restored.
+func (s *Sandbox) restEngine(ctx context.Context, stopContainers bool) (resting io.Closer, err error) {
+	// Docker gives a container ten seconds to stop.
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	err = s.whileRunning(func() (err error) {
+		resting, err = s.openRequest(ctx, &control.Request{Op: control.OpRestEngine, Force: stopContainers})
+		return err
+	})
+	if _, refused := errors.AsType[*control.Refusal](err); refused {
+		return nil, errclass.Unsupported("running containers cannot be saved; stop them first, or save the files only")
+	} else if err != nil {
+		return nil, fmt.Errorf("stopping Docker's engine: %w", err)
+	}
+	return resting, nil
+}
+
 func isProgram(file string) bool {
 	info, err := os.Stat(file)
 	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
@@ -81,6 +105,9 @@ func trustVariables(env []string) (trust []string) {
 // ~/.docker, which no sandbox gets, or where there is only a docker-compose on PATH.
 func (s *Sandbox) planDockerPlugins(found programs.Programs) error {
 	plan := &s.spec.Root
+	if home := s.shareAt(plan.Home); home >= 0 && !s.spec.Shares[home].Private {
+		return nil // the caller's own, with its settings
+	}
 	binds, links := len(plan.Binds), len(plan.Links)
 	for _, name := range []string{"docker-compose", "docker-buildx"} {
 		inside := path.Join(docker.Plugins, name)

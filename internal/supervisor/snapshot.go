@@ -277,6 +277,14 @@ func (s *Sandbox) takeSnapshot(ctx context.Context, dir string, how Saving) (err
 			draft.Memory[i] = io.Discard
 		}
 	}
+	if s.spec.Docker && !how.FilesOnly {
+		// gVisor saves no bridge, and nothing of a container's network. A final save ends the containers anyway.
+		resting, err := s.restEngine(ctx, how.Final)
+		if err != nil {
+			return err
+		}
+		defer resting.Close()
+	}
 	commit := func() error {
 		if err := draft.Commit(&m, p.key); err != nil || how.Then == nil {
 			return err

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"os/signal"
 	"strconv"
 	"time"
 
@@ -22,29 +24,37 @@ const (
 	startTime = 10 * time.Second
 	// refusalTime is how long clients are told of such a failure before it is tried again.
 	refusalTime = 3 * time.Second
+	// stopTime is more than dockerd takes to stop its containers.
+	stopTime = 20 * time.Second
 )
 
-// supervise runs dockerd whenever a client waits and there is none. The memory limit may kill it, for one.
+// supervise runs dockerd until SIGTERM, and again for the next client if it ends. The memory limit may kill it, for one.
 func supervise(settings *docker.Settings) error {
 	unix.CloseOnExec(docker.ListenerFD)
 	unix.CloseOnExec(docker.AliveFD)
 	listener := os.NewFile(docker.ListenerFD, docker.Socket)
+	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, func() { _ = listener.SetReadDeadline(time.Now()) }) // which ends the wait for a client
 	unprepared := prepare(settings)
 	for {
 		started, err := time.Now(), unprepared
 		if err == nil {
-			err = runDockerd(listener)
+			err = runDockerd(ctx, listener)
+		}
+		if ctx.Err() != nil {
+			return nil
 		}
 		if err != nil && time.Since(started) < startTime {
 			refuse(listener, err)
 		}
-		if err := docker.AwaitClient(listener); err != nil {
+		if err := docker.AwaitClient(listener); err != nil && ctx.Err() == nil {
 			return err
 		}
 	}
 }
 
-func runDockerd(listener *os.File) error {
+func runDockerd(ctx context.Context, listener *os.File) error {
 	log, err := os.Create(docker.Log)
 	if err != nil {
 		return err
@@ -52,10 +62,10 @@ func runDockerd(listener *os.File) error {
 	defer log.Close()
 	// One that was killed has left these, and its id may be another's by now.
 	_, _ = os.Remove(pidFile), os.Remove(execRoot+"/containerd/containerd.pid")
-	cmd := &exec.Cmd{
-		Path: docker.Starter, Args: []string{dockerdRole}, Env: environment(),
-		Stdout: log, Stderr: log, ExtraFiles: []*os.File{listener}, SysProcAttr: &unix.SysProcAttr{Setpgid: true},
-	}
+	cmd := exec.CommandContext(ctx, docker.Starter)
+	cmd.Args, cmd.Env, cmd.SysProcAttr = []string{dockerdRole}, environment(), &unix.SysProcAttr{Setpgid: true}
+	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = log, log, []*os.File{listener}
+	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(unix.SIGTERM) }, stopTime
 	if err := cmd.Start(); err != nil {
 		return err
 	}

@@ -29,7 +29,7 @@ func prepare(settings *docker.Settings) error {
 			return err
 		}
 	}
-	return errors.Join(masquerade(), relayLoopbackRegistries())
+	return errors.Join(withoutDNS(), masquerade(), relayLoopbackRegistries())
 }
 
 func mountTmpfs(at string) error {
@@ -52,6 +52,15 @@ func mountCgroups() error {
 		}
 	}
 	return nil
+}
+
+// withoutDNS keeps dockerd from looking up each registry, which the record would show as blocked. It only ever dials its proxy.
+func withoutDNS() error {
+	const ours = docker.Config + "/nsswitch.conf"
+	if err := os.WriteFile(ours, []byte("passwd: files\ngroup: files\nhosts: files\n"), 0o644); err != nil {
+		return err
+	}
+	return unix.Mount(ours, "/etc/nsswitch.conf", "", unix.MS_BIND, "")
 }
 
 // masquerade gives containers' packets the sandbox's address, the only one that the gateway answers.

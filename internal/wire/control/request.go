@@ -53,6 +53,10 @@ const (
 	OpSettle
 	OpUnsettle
 	OpRewind
+
+	// OpRestEngine has the guest init stop Docker's engine for as long as the conversation lasts.
+	// It is refused while containers run, unless Request.Force is set.
+	OpRestEngine
 )
 
 // Grace is how long a command has between SIGTERM and SIGKILL at a time limit.
@@ -71,6 +75,7 @@ type Request struct {
 	Grace    time.Duration
 	Files    []File
 	Steering Steering
+	Force    bool
 }
 
 // File is one that the guest init is to make, with the folders above it.

@@ -222,7 +222,11 @@ func (r *Run) Pause(ctx context.Context, dir string, options glassroom.SnapshotO
 func (r *Run) snapshot(ctx context.Context, dir string, options glassroom.SnapshotOptions) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	return r.Snapshot(ctx, dir, options)
+	err := r.Snapshot(ctx, dir, options)
+	if errors.Is(err, glassroom.ErrUnsupported) {
+		return refusal.New(http.StatusNotImplemented, "%v", err)
+	}
+	return err
 }
 
 func (r *Run) checkSavable() error {
