@@ -66,9 +66,13 @@ func convertLayer(ctx context.Context, out io.Writer, archive io.Reader, dialect
 	return c.out.Close()
 }
 
-// copyPlain copies a root's archive unchanged, if it means the same as a layer.
-func copyPlain(out io.Writer, archive io.Reader) error {
-	return eachEntry(io.TeeReader(archive, out), func(h *tar.Header, _ io.Reader) error { return checkNotWhiteout(h.Name) })
+// copyPlain copies a root's archive unchanged, and reports whether it has names that in a layer are whiteouts.
+func copyPlain(out io.Writer, archive io.Reader) (whiteouts bool, err error) {
+	err = eachEntry(io.TeeReader(archive, out), func(h *tar.Header, _ io.Reader) error {
+		whiteouts = whiteouts || hasWhiteoutName(h.Name)
+		return nil
+	})
+	return whiteouts, err
 }
 
 // eachEntry reads an archive to its end.
@@ -90,12 +94,7 @@ func eachEntry(r io.Reader, visit func(*tar.Header, io.Reader) error) error {
 	}
 }
 
-func checkNotWhiteout(name string) error {
-	if strings.Contains("/"+name, "/"+whiteoutPrefix) {
-		return errors.New("in an image, a name that begins with .wh. means a deletion; rename or remove it")
-	}
-	return nil
-}
+func hasWhiteoutName(name string) bool { return strings.Contains("/"+name, "/"+whiteoutPrefix) }
 
 // layerPath returns a name relative to the root, which is ".".
 func layerPath(name string) (string, error) {
@@ -129,10 +128,8 @@ func (c *converter) add(in *tar.Header, content io.Reader) error {
 		return errors.New("the root is not a folder")
 	case min(in.Uid, in.Gid) < 0 || int64(max(in.Uid, in.Gid)) >= math.MaxUint32:
 		return errors.New("its owner is out of range")
-	case c.dialect != OCI:
-		if err := checkNotWhiteout(name); err != nil {
-			return err
-		}
+	case c.dialect != OCI && hasWhiteoutName(name):
+		return errors.New("in an image, a name that begins with .wh. means a deletion; rename or remove it")
 	}
 	h := &tar.Header{
 		Typeflag: in.Typeflag, Name: name, Mode: in.Mode & 0o7777, Uid: in.Uid, Gid: in.Gid, ModTime: in.ModTime,

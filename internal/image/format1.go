@@ -42,7 +42,7 @@ func (s *Store) packOwnRoot(ctx context.Context, w *work, old record) (record, e
 		archive := tar.NewWriter(out)
 		err := treetar.Options{Edit: func(h *tar.Header) bool {
 			h.Uid, h.Gid = 0, 0 // format 1 kept no owners
-			return h.Name != "." && checkNotWhiteout(h.Name) == nil
+			return h.Name != "." && !hasWhiteoutName(h.Name)
 		}}.Pack(archive, filepath.Join(s.dirOf(old.Digest), "root"))
 		if err != nil {
 			return err

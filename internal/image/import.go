@@ -142,7 +142,11 @@ func (s *Store) importRoot(ctx context.Context, w *work, archive *os.File, name 
 	if _, err := archive.Seek(0, io.SeekStart); err != nil {
 		return Info{}, err
 	}
-	only, err := s.writeLayer(ctx, w, func(out io.Writer) error { return copyPlain(out, archive) })
+	var whiteouts bool
+	only, err := s.writeLayer(ctx, w, func(out io.Writer) (err error) {
+		whiteouts, err = copyPlain(out, archive)
+		return err
+	})
 	if err != nil {
 		return Info{}, err
 	}
@@ -150,11 +154,13 @@ func (s *Store) importRoot(ctx context.Context, w *work, archive *os.File, name 
 	if err != nil {
 		return Info{}, err
 	}
-	root, err := s.publishRoot(ctx, w, rootID(r.Layers))
-	if err != nil {
-		return Info{}, err
+	if !whiteouts { // else the layer unpacks to another root, as it does in Docker
+		root, err := s.publishRoot(ctx, w, rootID(r.Layers))
+		if err != nil {
+			return Info{}, err
+		}
+		defer root.Close()
 	}
-	defer root.Close()
 	r.Digest = only.DiffID.String()
-	return s.publish(ctx, w, r, publication{name: name, origin: "import"})
+	return s.publish(ctx, w, r, publication{name: name, origin: "import", unpack: true})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/glassroom-sandbox/glassroom/internal/image/source"
+	"github.com/glassroom-sandbox/glassroom/internal/image/unpack"
 )
 
 // layer is one of a stored image's layers.
@@ -100,3 +101,24 @@ func layerType(blobs blobFolder, l layer) (types.MediaType, error) {
 	start, err := io.ReadAll(io.LimitReader(f, 4))
 	return source.LayerType(start), err
 }
+
+// layerArchive reads a stored layer uncompressed. It fails at its end unless it is what the image's configuration names.
+type layerArchive struct {
+	io.Reader
+	blob, decoder io.Closer
+}
+
+func openLayer(blobs blobFolder, l layer) (io.ReadCloser, error) {
+	blob, err := os.Open(blobs.path(l.Digest))
+	if err != nil {
+		return nil, err
+	}
+	decoder, err := unpack.Decompress(blob)
+	if err != nil {
+		blob.Close()
+		return nil, err
+	}
+	return layerArchive{source.Verify(decoder, l.DiffID, -1), blob, decoder}, nil
+}
+
+func (a layerArchive) Close() error { return errors.Join(a.decoder.Close(), a.blob.Close()) }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -47,6 +48,9 @@ func (s *Store) readRecord(digest string) (record, error) {
 	r, err := readVersioned[record](filepath.Join(s.dirOf(digest), "image.json"), imageVersion)
 	if r.V == 1 {
 		r.OwnRoot, r.Config = true, v1.Config{Env: r.Env, WorkingDir: r.Dir}
+	}
+	if err == nil && (r.Manifest == nil || r.ConfigFile == nil) && (r.Manifest != nil || !r.OwnRoot) {
+		err = fmt.Errorf("the record of %s is damaged; remove it with `glassroom image rm %[1]s`", digest)
 	}
 	r.Digest = digest
 	return r, err
@@ -149,7 +153,7 @@ func (s *Store) merge(w *work, fresh record) (record, error) {
 	case r.OwnRoot && (!fresh.OwnRoot || r.Manifest == nil):
 		fresh.Added, fresh.Step = r.Added, false
 		r = fresh
-	case r.Manifest == nil || r.Manifest.Digest != fresh.Manifest.Digest:
+	case r.Manifest.Digest != fresh.Manifest.Digest:
 		return r, nil // the same files, compressed in another way
 	}
 	r.Step = r.Step && fresh.Step

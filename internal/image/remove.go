@@ -167,10 +167,29 @@ func (s *Store) sweepOwnRoots(records []record, trash string) (err error) {
 		}
 		lock, failure := filelock.Try(s.dirOf(r.Digest), os.O_RDONLY)
 		if failure == nil {
-			failure = os.Rename(root, filepath.Join(trash, r.Digest))
+			failure = errors.Join(s.dropOtherBlobs(r), os.Rename(root, filepath.Join(trash, r.Digest)))
 			lock.Close()
 		}
 		err = errors.Join(err, ignoreBusy(failure))
+	}
+	return err
+}
+
+// dropOtherBlobs unlinks from an image's folder the blobs that were made from its old root.
+func (s *Store) dropOtherBlobs(r record) error {
+	own := map[string]bool{r.ConfigFile.Digest.Hex: true}
+	for _, d := range r.documents() {
+		own[d.Digest.Hex] = true
+	}
+	for _, l := range r.Layers {
+		own[l.Digest.Hex] = true
+	}
+	dir := string(blobsIn(s.dirOf(r.Digest)))
+	blobs, err := os.ReadDir(dir)
+	for _, blob := range blobs {
+		if !own[blob.Name()] {
+			err = errors.Join(err, os.Remove(filepath.Join(dir, blob.Name())))
+		}
 	}
 	return err
 }

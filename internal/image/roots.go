@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
-	"github.com/glassroom-sandbox/glassroom/internal/image/source"
 	"github.com/glassroom-sandbox/glassroom/internal/image/unpack"
 )
 
@@ -199,17 +198,12 @@ func neededRoots(records []record) map[string]bool {
 }
 
 func applyLayer(ctx context.Context, tree *unpack.Tree, blobs blobFolder, l layer) error {
-	blob, err := os.Open(blobs.path(l.Digest))
-	if err != nil {
-		return err
-	}
-	defer blob.Close()
-	archive, err := unpack.Decompress(blob)
+	archive, err := openLayer(blobs, l)
 	if err != nil {
 		return err
 	}
 	defer archive.Close()
-	return tree.Apply(ctx, source.Verify(archive, l.DiffID, -1), unpack.OCI)
+	return tree.Apply(ctx, archive, unpack.OCI)
 }
 
 // limitsFor stops a decompression bomb long before it reaches the general limit.

@@ -46,6 +46,12 @@ type fixture struct {
 
 func newFixture(t *testing.T) fixture {
 	t.Parallel()
+	return fixture{T: t}.another()
+}
+
+// another returns an empty store for the same test.
+func (f fixture) another() fixture {
+	t := f.T
 	state, err := store.Open(t.TempDir())
 	it.Check(t, err)
 	return fixture{t, NewStore(state), Options{Caller: Caller{State: state.Dir(), Home: t.TempDir(), User: "ada"}}}
@@ -227,7 +233,7 @@ func TestPullRefusesASwappedLayer(t *testing.T) {
 	f.expectEmpty()
 }
 
-func TestCancelledPullLeavesNothing(t *testing.T) {
+func TestCancelledPullAddsNoImage(t *testing.T) {
 	f := newFixture(t)
 	ref := f.registry(nil) + "/app"
 	it.Push(t, ref, f.image("1"))
@@ -324,6 +330,8 @@ func TestImportRoot(t *testing.T) {
 	_, err = f.importBytes("packed", encoder.EncodeAll(it.Tar(t, it.File("z", "1")), nil))
 	it.Check(t, err)
 	f.expect("packed", "z=1")
+	f.add("marked", it.File(".wh.gone", ""), it.File("f", "1"))
+	f.expect("marked", "f=1")
 	_, err = f.importBytes("junk", bytes.Repeat([]byte("junk"), 500))
 	f.refused(err, "invalid tar header")
 	_, err = f.importBytes("nothing", nil)

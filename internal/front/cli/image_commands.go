@@ -17,11 +17,13 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/image"
 	"github.com/glassroom-sandbox/glassroom/internal/record/timeline"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/patch"
 )
 
 func imageCommand() *cobra.Command {
 	return commandGroup("image", "Manage the images that sandboxes use as their root file system",
-		imagePullCommand(), imageImportCommand(), imageCommitCommand(), imageListCommand(), imageRemoveCommand())
+		imagePullCommand(), imageImportCommand(), imageCommitCommand(), imageListCommand(), imageRemoveCommand(),
+		imageExportCommand(), imagePruneCommand())
 }
 
 // imageArgs checks the count of arguments, and shows the usage if it is wrong.
@@ -37,12 +39,17 @@ func imageArgs(least, most int) cobra.PositionalArgs {
 // imageMaker is the work of a command that adds one image.
 type imageMaker func(ctx context.Context, images *image.Store, args []string, progress image.Progress) (image.Info, error)
 
+// untilInterrupted ends at the first signal, so that what is half made can be cleared away. A second signal kills.
+func untilInterrupted(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}
+
 func addsImage(cmd *cobra.Command, build imageMaker) *cobra.Command {
 	cmd.RunE = withStore(func(cmd *cobra.Command, st *store.Store, args []string) error {
-		// The first signal clears away the half-made image; a second one kills.
-		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+		ctx, stop := untilInterrupted(cmd.Context())
 		defer stop()
-		context.AfterFunc(ctx, stop)
 		progress, done := imageProgress(cmd.Name())
 		info, err := build(ctx, image.NewStore(st), args, progress)
 		done()
@@ -141,6 +148,23 @@ func imageRemoveCommand() *cobra.Command {
 			return err
 		}),
 	}
+}
+
+func imagePruneCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "prune", Short: "Remove the cached steps of builds, and what interrupted pulls left", Args: imageArgs(0, 0)}
+	unnamed := cmd.Flags().Bool("unnamed", false, "also remove the images that are listed as (no name)")
+	cmd.RunE = withStore(func(cmd *cobra.Command, st *store.Store, _ []string) error {
+		pruned, err := image.NewStore(st).Prune(cmd.Context(), *unnamed)
+		if err != nil {
+			return err
+		}
+		if pruned.Building {
+			cmd.PrintErrln("glassroom: a build is under way, so the steps of builds were kept")
+		}
+		return printResult(cmd, pruned, fmt.Sprintf("removed %s, %s and %s\n",
+			patch.Count(pruned.Steps, "build step"), patch.Count(pruned.Downloads, "download"), patch.Count(pruned.Images, "unnamed image")))
+	})
+	return withJSON("print the counts as JSON", cmd)
 }
 
 // completeImage is the shell completion of a stored image's name.

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -23,5 +24,24 @@ func TestPlainHTTPIsOnlyForLoopback(t *testing.T) {
 		if sent != want || (err == nil) != (want == 1) {
 			t.Errorf("%s: sent %d, %v", url, sent, err)
 		}
+	}
+}
+
+func TestRedirectsDoNotLeadToPrivateAddresses(t *testing.T) {
+	first := []*http.Request{httptest.NewRequest(http.MethodGet, "https://10.0.0.1/v2/", nil)}
+	for host, allowed := range map[string]bool{
+		"cdn.test": true, "192.0.2.1": true, "10.0.0.1:8443": true,
+		"10.0.0.2": false, "127.0.0.1": false, "[::ffff:127.0.0.1]": false, "[fe80::1]": false, "0.0.0.0": false,
+	} {
+		if err := checkRedirect(httptest.NewRequest(http.MethodGet, "https://"+host+"/", nil), first); (err == nil) != allowed {
+			t.Errorf("%s: %v", host, err)
+		}
+	}
+}
+
+func TestConfigurationTakesACommandAsOneString(t *testing.T) {
+	img, err := Assemble([]byte(`{"config":{"Cmd":"run me","Entrypoint":["a","b"],"User":"app"}}`), nil)
+	if err != nil || fmt.Sprintf("%q %q %s", img.Config.Cmd, img.Config.Entrypoint, img.Config.User) != `["run me"] ["a" "b"] app` {
+		t.Errorf("got %+v, %v", img, err)
 	}
 }

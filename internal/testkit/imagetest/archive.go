@@ -82,7 +82,8 @@ func Tar(t testing.TB, entries ...Entry) []byte {
 // Image returns an image for this machine, of layers that are tar archives.
 func Image(t testing.TB, config v1.Config, layers ...[]byte) v1.Image {
 	t.Helper()
-	img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, Config: config})
+	file := &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, Config: config, RootFS: v1.RootFS{Type: "layers"}}
+	img, err := mutate.ConfigFile(empty.Image, file)
 	Check(t, err)
 	for _, data := range layers {
 		layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil })
