@@ -11,6 +11,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/docker"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
@@ -38,6 +39,8 @@ type Spec struct {
 	// Daemon says that the guest init will start the daemon. Shares then belong to
 	// the ordinary user, who with AsRoot may become root.
 	Daemon bool
+	// Docker says that the guest init will start a Docker engine. See package docker.
+	Docker bool
 	// ScratchHome keeps the home folder in memory, as no share contains it.
 	ScratchHome   bool
 	NoExecScratch bool
@@ -49,11 +52,20 @@ type Spec struct {
 	WatchReads bool
 }
 
+// Writable lists the folders that are no shares, and can be written whatever the root is.
+func (s *Spec) Writable() []string {
+	folders := slices.Clone(ScratchFolders)
+	if s.Docker {
+		folders = append(folders, docker.Run, docker.Storage)
+	}
+	return folders
+}
+
 // SpillFile makes a file with no name in Spill.
 func (s *Spec) SpillFile() (*os.File, error) {
 	f, err := os.CreateTemp(s.Spill, "root")
 	if err != nil {
-		return nil, fmt.Errorf("making room for the ephemeral root: %w", err)
+		return nil, fmt.Errorf("making room for the sandbox's own files: %w", err)
 	}
 	if err := os.Remove(f.Name()); err != nil {
 		return nil, errors.Join(err, f.Close())
