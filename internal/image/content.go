@@ -57,7 +57,8 @@ func (s *Store) content(ctx context.Context, img *lockedImage) (*Content, error)
 		return nil, err
 	}
 	stored := &storedImage{blobs: blobsIn(s.dirOf(img.Digest)), layers: img.Layers}
-	c := &Content{Info: s.describe(record{img.Info, img.parts}, namesOf(img.Digest, names)...), stored: stored, release: sync.OnceFunc(img.release)}
+	c := &Content{stored: stored, release: sync.OnceFunc(img.release)}
+	c.Info = s.describe(record{img.Info, img.parts}, namesOf(img.Digest, names)...)
 	if stored.manifest, err = readDocument(stored.blobs, *img.Manifest); err != nil {
 		return nil, err
 	}

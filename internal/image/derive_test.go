@@ -19,6 +19,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/validate"
 
 	"github.com/glassroom-sandbox/glassroom/internal/image/unpack"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
 	it "github.com/glassroom-sandbox/glassroom/internal/testkit/imagetest"
 )
 
@@ -299,4 +300,33 @@ func TestPullCompletesAFormat1Image(t *testing.T) {
 		t.Errorf("it is served as %s", served)
 	}
 	f.expect(ref, "f=1")
+}
+
+// BenchmarkBuild measures the store's share of a build of 20 steps on a base of 30,000 files.
+func BenchmarkBuild(b *testing.B) {
+	state, err := store.Open(b.TempDir())
+	it.Check(b, err)
+	s, opts := NewStore(state), Options{Caller: Caller{State: state.Dir(), Home: b.TempDir()}}
+	var files []it.Entry
+	for n := range 30_000 {
+		files = append(files, it.File(fmt.Sprintf("d%d/f%d", n/10, n), "content"))
+	}
+	add := func(parent, name string, entries ...it.Entry) string {
+		info, err := s.Derive(b.Context(), Derivation{Parent: parent, Name: name, Layer: bytes.NewReader(it.Tar(b, entries...))})
+		it.Check(b, err)
+		root, err := Open(b.Context(), info.Digest, opts)
+		it.Check(b, err)
+		it.Check(b, root.Close())
+		return info.Digest
+	}
+	base := add("", "base", files...)
+	for round := 0; b.Loop(); round++ {
+		last := base
+		for n := range 20 {
+			last = add(last, "", it.File(fmt.Sprint("step", n), it.Noise(byte(round), 1<<20)))
+		}
+		it.Check(b, s.Tag(b.Context(), last, "app"))
+	}
+	roots, _ := os.ReadDir(s.path("roots"))
+	b.ReportMetric(float64(len(roots)-1)/float64(b.N), "roots/op")
 }

@@ -8,7 +8,9 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -23,7 +25,8 @@ type blobClient struct {
 
 // open asks by digest, which leaves unused any other address that a manifest gives.
 func (c blobClient) open(ctx context.Context, digest v1.Hash, offset int64) (body io.ReadCloser, start int64, err error) {
-	address := url.URL{Scheme: c.repo.Scheme(), Host: c.repo.RegistryStr(), Path: "/v2/" + c.repo.RepositoryStr() + "/blobs/" + digest.String()}
+	path := fmt.Sprintf("/v2/%s/blobs/%s", c.repo.RepositoryStr(), digest)
+	address := url.URL{Scheme: c.repo.Scheme(), Host: c.repo.RegistryStr(), Path: path}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String(), nil)
 	if err != nil {
 		return nil, 0, err
@@ -54,13 +57,22 @@ func (c blobClient) open(ctx context.Context, digest v1.Hash, offset int64) (bod
 func checkRedirect(next *http.Request, earlier []*http.Request) error {
 	const mostRedirects = 10
 	host := next.URL.Hostname()
-	address, err := netip.ParseAddr(host)
-	address = address.Unmap()
 	switch {
 	case len(earlier) >= mostRedirects:
 		return fmt.Errorf("it redirects more than %d times", mostRedirects)
-	case err == nil && host != earlier[0].URL.Hostname() && (address.IsPrivate() || !address.IsGlobalUnicast()):
-		return fmt.Errorf("it redirects to the private address %s", address)
+	case host != earlier[0].URL.Hostname() && isPrivateAddress(host):
+		return fmt.Errorf("it redirects to the address %.100s, which is not a public one", host)
 	}
 	return nil
+}
+
+// numberAtEnd matches the old spellings of an address, such as 127.1 and 0x7f000001. No host name ends so.
+var numberAtEnd = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)(^|\.)(\d+|0x[0-9a-f]*)\.?$`) })
+
+func isPrivateAddress(host string) bool {
+	address, err := netip.ParseAddr(host)
+	if err != nil {
+		return numberAtEnd().MatchString(host)
+	}
+	return address.IsPrivate() || !address.IsGlobalUnicast()
 }

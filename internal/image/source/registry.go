@@ -38,7 +38,7 @@ func Registry(ctx context.Context, ref name.Reference, caller identity.Caller, v
 		transport.WithRetryBackoff(remote.Backoff{Duration: 300 * time.Millisecond, Factor: 3, Steps: 3}),
 		transport.WithRetryPredicate(isPassing),
 		transport.WithRetryStatusCodes(http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusInternalServerError,
-			http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout))
+			http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout, nginxClosed, cloudflareTimeout))
 	scopes := []string{repo.Scope(transport.PullScope)}
 	signedIn, err := transport.NewWithContext(ctx, repo.Registry, auth, transport.NewUserAgent(retrying, "glassroom"), scopes)
 	if err != nil {
@@ -68,10 +68,14 @@ func Registry(ctx context.Context, ref name.Reference, caller identity.Caller, v
 	}).image(ctx, top.Descriptor)
 }
 
+// Statuses of proxies that stand before registries.
+const nginxClosed, cloudflareTimeout = 499, 522
+
 // isPassing reports whether a request that failed so is worth sending again.
 func isPassing(err error) bool {
-	if refusal, ok := errors.AsType[*transport.Error](err); ok {
-		return refusal.Temporary() || refusal.StatusCode == http.StatusTooManyRequests
+	var passing interface{ Temporary() bool }
+	if errors.As(err, &passing) && passing.Temporary() {
+		return !errors.Is(err, context.DeadlineExceeded)
 	}
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, net.ErrClosed) ||
 		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
