@@ -45,7 +45,8 @@ func TestEveryKindOfImageIsExportedAndReadBack(t *testing.T) {
 	twice := f.step(Derivation{Parent: "plain"}, it.File("f", "1"))
 	f.step(Derivation{Parent: twice.Digest, Name: "built", Config: v1.Config{Entrypoint: []string{"/f"}}}, it.File("f", "1"))
 
-	for stored, tag := range map[string]string{pulled: pulled, "plain": "plain:latest", "team/saved:2": "team/saved:2", "built": "built:latest"} {
+	tags := map[string]string{pulled: pulled, "plain": "plain:latest", "team/saved:2": "team/saved:2", "built": "built:latest"}
+	for stored, tag := range tags {
 		archive, content := f.exported(stored), f.content(stored)
 		if !bytes.Equal(archive, f.exported(content.Info.Digest)) {
 			t.Errorf("%s: exporting by digest gives other bytes", stored)

@@ -324,7 +324,8 @@ func TestContentServesTheIndexThatWasPulled(t *testing.T) {
 	raw, _ := index.RawManifest()
 	for _, text := range []string{repo + ":multi", repo + "@" + digest.String(), repo + "@" + manifest, digest.String()} {
 		content := f.content(text)
-		if doc, ok := content.Document(digest); !ok || !bytes.Equal(doc.Data, raw) || !doc.MediaType.IsIndex() || content.Info.Digest != manifest {
+		doc, ok := content.Document(digest)
+		if !ok || !bytes.Equal(doc.Data, raw) || !doc.MediaType.IsIndex() || content.Info.Digest != manifest {
 			t.Errorf("%s: got %+v of %s", text, doc, content.Info.Digest)
 		}
 		if _, err := content.Blob(digest); !errors.Is(err, os.ErrNotExist) {

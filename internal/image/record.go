@@ -62,7 +62,7 @@ func (r record) write(dir string) error {
 	if err != nil {
 		return err
 	}
-	return atomicfile.Options{}.Write(filepath.Join(dir, "image.json"), append(data, '\n'))
+	return atomicfile.Options{TempSuffix: ".new"}.Write(filepath.Join(dir, "image.json"), append(data, '\n'))
 }
 
 func (s *Store) records() ([]record, error) {

@@ -170,7 +170,8 @@ func (s *Store) findStart(ctx context.Context, w *work, layers []layer) (start, 
 }
 
 // takeRoot moves into w a root that nothing needs, such as that of a build's
-// last step. The next step then costs only its own layer.
+// last step. The next step then costs only its own layer. All that is beside root/
+// moves too, and unpack.Open must go on from it.
 func (s *Store) takeRoot(ctx context.Context, w *work, id string) bool {
 	turn, err := filelock.Wait(ctx, s.path(), os.O_RDONLY)
 	if err != nil {

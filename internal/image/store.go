@@ -16,6 +16,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
 	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
 	"github.com/glassroom-sandbox/glassroom/internal/image/unpack"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
@@ -134,7 +135,11 @@ func (s *Store) names() (map[string]string, error) {
 }
 
 func (s *Store) saveNames(names map[string]string) error {
-	return writeJSON(s.path("names.json"), nameIndex{V: namesVersion, Names: names})
+	data, err := json.Marshal(nameIndex{V: namesVersion, Names: names})
+	if err != nil {
+		return err
+	}
+	return atomicfile.Options{TempSuffix: ".new", NoSync: true}.Write(s.path("names.json"), append(data, '\n'))
 }
 
 func (s *Store) digests() ([]string, error) {

@@ -31,7 +31,8 @@ func TestRedirectsDoNotLeadToPrivateAddresses(t *testing.T) {
 	first := []*http.Request{httptest.NewRequest(http.MethodGet, "https://10.0.0.1/v2/", nil)}
 	for host, allowed := range map[string]bool{
 		"cdn.test": true, "192.0.2.1": true, "10.0.0.1:8443": true,
-		"10.0.0.2": false, "127.0.0.1": false, "[::ffff:127.0.0.1]": false, "[fe80::1]": false, "0.0.0.0": false, "127.1": false, "0x7f000001": false,
+		"10.0.0.2": false, "127.0.0.1": false, "[::ffff:127.0.0.1]": false, "[fe80::1]": false, "0.0.0.0": false,
+		"127.1": false, "0x7f000001": false,
 	} {
 		if err := checkRedirect(httptest.NewRequest(http.MethodGet, "https://"+host+"/", nil), first); (err == nil) != allowed {
 			t.Errorf("%s: %v", host, err)
