@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
-	"github.com/glassroom-sandbox/glassroom/internal/image/source"
 	"github.com/glassroom-sandbox/glassroom/internal/image/unpack"
 )
 
@@ -171,7 +170,8 @@ func (s *Store) findStart(ctx context.Context, w *work, layers []layer) (start, 
 }
 
 // takeRoot moves into w a root that nothing needs, such as that of a build's
-// last step. The next step then costs only its own layer.
+// last step. The next step then costs only its own layer. All that is beside root/
+// moves too, and unpack.Open must go on from it.
 func (s *Store) takeRoot(ctx context.Context, w *work, id string) bool {
 	turn, err := filelock.Wait(ctx, s.path(), os.O_RDONLY)
 	if err != nil {
@@ -199,17 +199,12 @@ func neededRoots(records []record) map[string]bool {
 }
 
 func applyLayer(ctx context.Context, tree *unpack.Tree, blobs blobFolder, l layer) error {
-	blob, err := os.Open(blobs.path(l.Digest))
-	if err != nil {
-		return err
-	}
-	defer blob.Close()
-	archive, err := unpack.Decompress(blob)
+	archive, err := openLayer(blobs, l)
 	if err != nil {
 		return err
 	}
 	defer archive.Close()
-	return tree.Apply(ctx, source.Verify(archive, l.DiffID, -1), unpack.OCI)
+	return tree.Apply(ctx, archive, unpack.OCI)
 }
 
 // limitsFor stops a decompression bomb long before it reaches the general limit.
