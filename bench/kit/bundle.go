@@ -35,20 +35,29 @@ func WriteSpec(dir string, spec *specs.Spec) error {
 
 // WriteBundle makes a bundle that sees the host's system folders.
 func WriteBundle(dir string, args ...string) error {
+	spec, err := HostSpec(dir, args...)
+	if err != nil {
+		return err
+	}
+	return WriteSpec(dir, spec)
+}
+
+// HostSpec makes the root of such a bundle, and describes it.
+func HostSpec(dir string, args ...string) (*specs.Spec, error) {
 	spec := NewSpec(args)
 	if err := os.MkdirAll(dir+"/rootfs", 0o755); err != nil {
-		return err
+		return nil, err
 	}
 	for _, folder := range []string{"/usr", "/bin", "/lib", "/lib64"} {
 		if target, err := os.Readlink(folder); err == nil {
 			if err := os.Symlink(target, dir+"/rootfs"+folder); err != nil && !os.IsExist(err) {
-				return err
+				return nil, err
 			}
 		} else if !os.IsNotExist(err) {
 			spec.Mounts = append(spec.Mounts, specs.Mount{Destination: folder, Type: "bind", Source: folder, Options: []string{"rbind", "ro"}})
 		}
 	}
-	return WriteSpec(dir, spec)
+	return spec, nil
 }
 
 var containers atomic.Int64
