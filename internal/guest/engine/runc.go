@@ -3,6 +3,7 @@ package engine
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -54,6 +55,9 @@ func edit[T any](file string, change func(*T)) error {
 }
 
 func adapt(spec *specs.Spec, bundle string, settings *docker.Settings) {
+	if spec.Linux != nil {
+		maps.DeleteFunc(spec.Linux.Sysctl, func(name, _ string) bool { return !isSettable(name) })
+	}
 	if len(settings.Trust) == 0 || spec.Process == nil || spec.Root == nil {
 		return
 	}
@@ -69,6 +73,13 @@ func adapt(spec *specs.Spec, bundle string, settings *docker.Settings) {
 	}
 	undo := specs.Hook{Path: docker.Starter, Args: append([]string{untrustRole, root}, trust(root)...)}
 	spec.Hooks.Poststop = append(spec.Hooks.Poststop, undo)
+}
+
+// isSettable tries a sysctl by writing the value that it has. Compose files often tune those that gVisor lacks, such as somaxconn.
+func isSettable(name string) bool {
+	file := "/proc/sys/" + strings.ReplaceAll(name, ".", "/")
+	value, err := os.ReadFile(file)
+	return err == nil && os.WriteFile(file, value, 0) == nil
 }
 
 // lists are the variables that take several values, with what separates those.
