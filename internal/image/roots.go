@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
 	"github.com/glassroom-sandbox/glassroom/internal/image/unpack"
@@ -126,6 +127,9 @@ func (s *Store) unpackLayers(ctx context.Context, w *work, blobs blobFolder, lay
 	limits := s.limitsFor(totalWeight(layers))
 	limits.Bytes = max(limits.Bytes-from.size, 0)
 	return w.fill(limits, func(tree *unpack.Tree) error {
+		if len(layers) == 0 {
+			return tree.Apply(ctx, strings.NewReader(""), unpack.OCI) // so that it has all that unpacking puts beside a root
+		}
 		if from.share != "" {
 			if err := tree.Share(ctx, from.share); err != nil {
 				return fmt.Errorf("link the files of its first layers: %w", err)
