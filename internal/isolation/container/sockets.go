@@ -14,6 +14,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/base/fault"
 	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/docker"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
@@ -113,6 +114,9 @@ func (b *socketBroker) connectUnix(t thread, who identity, socket int, address [
 		file := t.own(t.absolute(unix.AT_FDCWD, string(name)))
 		target, err := b.watcher.open(file)
 		if err != nil {
+			if docker.IsUsualSocket(file) {
+				b.watcher.report(who, wall.Observation{Action: wall.Connect, Path: file, Known: true, Errno: errnoOf(err)})
+			}
 			return errnoOf(err)
 		}
 		defer unix.Close(target)

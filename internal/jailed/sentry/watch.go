@@ -76,6 +76,8 @@ func watch(s *setup.Kernel, reports *wall.Reporter) *watcher {
 		}
 		if w.hasDocker() {
 			wrap("setgroups", w.setgroups)
+		} else {
+			wrap("connect", w.connect)
 		}
 		for _, name := range mounters {
 			wrap(name, w.mount)
@@ -223,6 +225,8 @@ func (w *watcher) look(call syscalls.FileCall) func(kernel.SyscallFn) kernel.Sys
 			if linuxerr.Equals(linuxerr.ENOENT, err) {
 				if name, ok := spelling(t, args, call.Path); ok && strings.HasPrefix(name, dotFiles) && !isGuestInit(t) && !w.hasOwnMounts(t) {
 					w.report(t, wall.Observation{Action: wall.Look, Path: path.Clean(name), Known: true, Errno: unix.ENOENT})
+				} else {
+					w.reportDockerSearch(t, wall.Look, name)
 				}
 			}
 			return result, control, err

@@ -59,6 +59,10 @@ func (j *Judge) Observe(o wall.Observation) {
 			e.Outcome, e.Errno = audit.Failed, unix.ErrnoName(o.Errno)
 		}
 	}
+	if j.dockerSearch(&e, &o) {
+		j.Events.Record(e)
+		return
+	}
 	switch o.Action {
 	case wall.Exec:
 		j.exec(&e, &o)
