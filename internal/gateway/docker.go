@@ -214,8 +214,8 @@ func (g *Gateway) isUnread(to endpoint) bool {
 	})
 }
 
-// reach does what a program's lookup and connection would, and records them. Unless the result denies, call done at its end.
-func (c *dockerClient) reach(to endpoint) (r *routing, route policy.Connection, done func()) {
+// reach does what a program's lookup and connection would, and records them. Unless it denies, call the function at the end.
+func (c *dockerClient) reach(to endpoint) (*routing, policy.Connection, func()) {
 	addr, notAddress := netip.ParseAddr(to.host)
 	if notAddress != nil && to.host != "localhost" && !c.lookup(to.host, "A") {
 		d := c.routing.Load().rules.Lookup(to.host)
