@@ -122,7 +122,7 @@ func (c caller) doctorAgrees(h *sandboxtest.Host) {
 			if check.Status == "ok" || !strings.Contains(check.Detail+check.Fix, c.note) {
 				h.T.Errorf("wanted a warning with %q, got %+v", c.note, check)
 			}
-		} else if check.Status != "ok" && check.Name != "microvm" { // which this machine has no QEMU for
+		} else if check.Status != "ok" && check.Name != "microvm" && check.Name != "docker" { // whose programs it need not have
 			h.T.Errorf("%+v", check)
 		}
 	}
