@@ -29,7 +29,7 @@ func prepare(settings *docker.Settings) error {
 			return err
 		}
 	}
-	return errors.Join(masquerade(), relayLoopbackRegistries())
+	return errors.Join(masquerade(), stopLookups(), relayLoopbackRegistries())
 }
 
 func mountTmpfs(at string) error {
