@@ -123,8 +123,8 @@ func TestDockerPullsThroughTheHost(t *testing.T) {
 		note("my-setup").OK().Says("imported\n")
 		note(other).Exits(1).Says("not in docker.registries", "--use docker:"+r.address+"/others/app")
 		note("registry.test/app").Exits(1).Says("Glassroom refused to pull registry.test/app:latest")
-		note(app+"0").Exits(1).Says("has no such image")
-		live.Sh("docker tag my-setup "+app+" && docker push "+app).Exits(1).Says("images cannot be pushed")
+		note(app + "0").Exits(1).Says("has no such image")
+		live.Sh("docker tag my-setup " + app + " && docker push " + app).Exits(1).Says("images cannot be pushed")
 		live.Sh("env; cat ~/.docker/config.json /run/docker.log || true").OK().Omits(encoded).Omits(registryPassword)
 		h.Glassroom("deny", "pulls", r.address).OK()
 		note(large).Exits(1).Says("in network.deny")
@@ -132,7 +132,8 @@ func TestDockerPullsThroughTheHost(t *testing.T) {
 		expectPulls(h, "allowed fetch "+app+" ok", "allowed fetch "+pinned+" ok", "allowed stored docker.io/library/my-setup:latest ok",
 			"blocked "+other, "blocked registry.test/app:latest", "allowed fetch "+app+"0 failed", "blocked push "+r.address+"/team/app",
 			"blocked "+large)
-		h.Glassroom("why").OK().Says("--use docker:"+r.address+"/others/app", "glassroom image pull "+other, "No rule lets a sandbox push")
+		h.Glassroom("why").OK().Says("--use docker:"+r.address+"/others/app", "glassroom image pull "+other, "No rule lets a sandbox push").
+			Omits("--allow")
 		h.Glassroom("log", "--json").OK().Says(digest).Omits(encoded)
 		if h.Root {
 			return // the rest does not depend on the caller
@@ -184,21 +185,21 @@ func TestDockerPullRunsNoHelperFromTheSandbox(t *testing.T) {
 	imagetest.Push(t, r.address+"/app:1", smallImage(t, "note"), r.login)
 	h.Write(h.Home+"/.docker/config.json", `{"credsStore": "test"}`)
 	helper := "#!/bin/sh\n: > " + h.Dir + "/ran\necho '{\"Username\": \"tester\", \"Secret\": \"" + registryPassword + "\"}'\n"
-	h.Must(os.Chmod(h.Write(h.Dir+"/bin/docker-credential-test", helper), 0o755))
-	h.Env = append(h.Env, "PATH="+h.Dir+"/bin:/usr/bin:/bin")
+	h.Must(os.Chmod(h.Write("bin/docker-credential-test", helper), 0o755))
+	h.Env = append(h.Env, "PATH="+h.Project+"/bin:/usr/bin:/bin")
 	pull := func(flags ...string) sandboxtest.Result {
 		return h.Sh("curl -sS -x 198.18.0.1:3128 --noproxy '' http://"+r.address+"/v2/app/manifests/1", append(flags, "--use", "docker:"+r.address)...)
 	}
-	pull("--rw", h.Dir+"/bin").OK().Says("`glassroom log` on the host has the cause").Omits("docker-credential-test")
+	pull("--workspace", "direct").OK().Says("`glassroom log` on the host has the cause").Omits("docker-credential-test")
 	h.Glassroom("log").OK().Says("docker-credential-test is not on PATH")
 	h.Env = append(h.Env, "DOCKER_CONFIG="+h.Mkdir(h.Dir+"/settings"))
-	pull("--rw", h.Dir+"/settings").OK().Says("has the cause")
+	pull("--workspace", "readonly", "--rw", h.Dir+"/settings").OK().Says("has the cause")
 	h.Glassroom("log").OK().Says("the sandbox could write")
 	if h.Exists(h.Dir + "/ran") {
 		t.Error("the helper ran")
 	}
 	h.Env = h.Env[:len(h.Env)-1]
-	pull().OK().Says(`"layers"`)
+	pull("--workspace", "readonly").OK().Says(`"layers"`)
 }
 
 func TestLookingForDockerWithoutThePreset(t *testing.T) {

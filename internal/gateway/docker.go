@@ -45,6 +45,12 @@ func (g *Gateway) newRegistry() *registry.Registry {
 	})
 }
 
+// isRegistryLookup knows the lookup that the docker command makes before a pull, to see whether the registry is on loopback.
+// It is no attempt on the network, so it gets an answer. As for any name, that is made up, and a connection is judged by itself.
+func (g *Gateway) isRegistryLookup(name string, d policy.Decision) bool {
+	return g.registry != nil && d.Verdict == policy.Deny && d.Rule == policy.DefaultRule && g.registry.KnowsHost(name)
+}
+
 // endpoint is where a client of Docker's proxy wants to go.
 type endpoint struct {
 	host string // canonical

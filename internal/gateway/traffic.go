@@ -136,6 +136,8 @@ func (g *Gateway) lookup(name, kind string) bool {
 		decision = refusal(cutReason)
 	case decision.Verdict != policy.Deny && host != name:
 		decision = refusal("not a host name")
+	case g.isRegistryLookup(name, decision):
+		decision = policy.Decision{Verdict: policy.Allow, Rule: "docker.engine"}
 	}
 	allowed := decision.Verdict != policy.Deny || fault.Off("dns")
 	if g.lookups.isNew(name, kind, g.config.Now()) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/audit"
 	"github.com/glassroom-sandbox/glassroom/internal/authoring/why"
+	"github.com/glassroom-sandbox/glassroom/internal/base/imagename"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/project"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -85,6 +86,8 @@ type Learner struct {
 	endpoints map[endpoint]map[request]bool
 	requests  int
 	lookups   map[string]bool
+	// registries has the hosts of pulls. The docker command looks them up, and needs no rule for that.
+	registries map[string]bool
 	// programs maps each executable to the name that it was called by.
 	programs map[string]string
 	unshared map[string]bool
@@ -101,7 +104,7 @@ func New(closed *policy.Policy, options Options) (*Learner, error) {
 	rules, err := closed.Compile()
 	return &Learner{
 		options: options, closed: closed, rules: rules, endpoints: map[endpoint]map[request]bool{},
-		lookups: map[string]bool{}, programs: map[string]string{}, unshared: map[string]bool{},
+		lookups: map[string]bool{}, registries: map[string]bool{}, programs: map[string]string{}, unshared: map[string]bool{},
 	}, err
 }
 
@@ -125,6 +128,10 @@ func (l *Learner) Record(e audit.Event) {
 		l.overflow = true
 	case audit.DNSQuery, audit.NetConnect, audit.HTTPRequest:
 		l.network(e)
+	case audit.ImagePull:
+		if ref, err := imagename.ParseReference(e.Target); err == nil && fits(l, l.registries, ref.Repository.Host, maxHosts) {
+			l.registries[ref.Repository.Host] = true
+		}
 	case audit.ProcessExec:
 		l.exec(e)
 	case audit.FileWrite, audit.FileDelete, audit.FileRename:

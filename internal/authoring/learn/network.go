@@ -71,7 +71,7 @@ func (l *Learner) addNetwork(p *policy.Policy) {
 		}
 	}
 	for _, host := range sortedKeys(l.lookups) {
-		if l.lookups[host] && !used[host] && !l.rules.Lookup(host).Allowed() {
+		if l.lookups[host] && !used[host] && !l.registries[host] && !l.rules.Lookup(host).Allowed() {
 			p.Network.Allow = append(p.Network.Allow, policy.HostRule{Host: host, Requests: []policy.RequestRule{}, Note: "only looked up"})
 		}
 	}

@@ -27,6 +27,11 @@ func (x *Explainer) engine() Remedy {
 
 func (x *Explainer) pull(e audit.Event) Remedy {
 	ref, err := imagename.ParseReference(e.Target)
+	for _, d := range x.Denials {
+		if err == nil && d.Kind == audit.DNSQuery && d.Rule == policy.DefaultRule && d.Target == ref.Repository.Host {
+			d.Remedy = Remedy{Advice: "The docker command looks up a registry's name, and does without an answer. See its image below."}
+		}
+	}
 	switch {
 	case e.Op == "push":
 		return Remedy{Advice: "No rule lets a sandbox push an image. Have it `docker save` the image into the project, and push that yourself."}

@@ -91,6 +91,9 @@ type Registry struct {
 	mu sync.Mutex
 	// recorded is when each pull was last recorded.
 	recorded map[pull]time.Time
+	// hosts is what KnowsHost found when it last listed them.
+	hosts  []string
+	listed time.Time
 }
 
 // New returns a Registry. It does no I/O.
@@ -123,6 +126,19 @@ func (g *Registry) Known() (registries []imagename.Name) {
 		add(ref.Repository)
 	}
 	return registries
+}
+
+// KnowsHost reports whether the Hub or a Known registry has that host. Any lookup may ask, so the answer may be a second old.
+func (g *Registry) KnowsHost(host string) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if now := g.Now(); now.Sub(g.listed).Abs() >= time.Second {
+		g.hosts, g.listed = imagename.Name{Host: imagename.Hub}.Hosts(), now
+		for _, name := range g.Known() {
+			g.hosts = append(g.hosts, name.Host)
+		}
+	}
+	return slices.Contains(g.hosts, host)
 }
 
 // Serve answers a request that IsAPI, for the registry at HOST[:PORT].

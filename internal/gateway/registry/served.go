@@ -87,7 +87,9 @@ func (s *served) open(ctx context.Context, name imagename.Reference) (*content, 
 
 // withBlob returns an image that has the blob in ref, or nil. No blob is looked for outside its repository.
 func (s *served) withBlob(ctx context.Context, ref imagename.Reference) *content {
-	has := func(c *content) bool { return c.name.Repository == ref.Repository && slices.Contains(c.Blobs, ref.Digest) }
+	has := func(c *content) bool {
+		return c.name.Repository == ref.Repository && slices.Contains(c.Blobs, ref.Digest)
+	}
 	s.mu.Lock()
 	held := slices.Collect(maps.Values(s.images))
 	s.mu.Unlock()
