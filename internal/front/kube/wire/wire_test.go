@@ -112,6 +112,8 @@ func TestPolicyOfAPod(t *testing.T) {
 		"isolation: container":                   "needs gvisor",
 		"image: debian:12":                       "its pod's image",
 		"workspace: {path: /srv}":                "no project folder",
+		"use: [docker]":                          "not supported on Kubernetes",
+		"docker: {engine: true}":                 "not supported on Kubernetes",
 		"home: mine":                             "named home",
 		"network: {publish: [80]}":               "network.publish",
 		"audit: {encrypt_to: [age1x]}":           "unencrypted",
