@@ -169,7 +169,7 @@ func TestDockerBuildAddsAURLUnderTheNetworkRules(t *testing.T) {
 	h.Must(err)
 	port := address.Port()
 	build := func(host string) string {
-		return fmt.Sprintf(`printf 'FROM scratch\nADD http://%s:%s/v2/file /note\n' | DOCKER_BUILDKIT=0 docker build -t made - `, host, port)
+		return `printf 'FROM scratch\nADD http://` + host + ":" + port + `/v2/file /note\n' | DOCKER_BUILDKIT=0 docker build -t made - `
 	}
 	rules := h.Policy(fmt.Sprintf("network: {allow: [files.test:%s], hosts: {files.test: 127.0.0.1, other.test: 127.0.0.1}}", port))
 	h.Sh(build("files.test")+"&& docker cp $(docker create made /none):/note - | tar xO; "+build("other.test"),
@@ -188,7 +188,8 @@ func TestDockerPullRunsNoHelperFromTheSandbox(t *testing.T) {
 	h.Must(os.Chmod(h.Write("bin/docker-credential-test", helper), 0o755))
 	h.Env = append(h.Env, "PATH="+h.Project+"/bin:/usr/bin:/bin")
 	pull := func(flags ...string) sandboxtest.Result {
-		return h.Sh("curl -sS -x 198.18.0.1:3128 --noproxy '' http://"+r.address+"/v2/app/manifests/1", append(flags, "--use", "docker:"+r.address)...)
+		return h.Sh("curl -sS -x 198.18.0.1:3128 --noproxy '' http://"+r.address+"/v2/app/manifests/1",
+			append(flags, "--use", "docker:"+r.address)...)
 	}
 	pull("--workspace", "direct").OK().Says("`glassroom log` on the host has the cause").Omits("docker-credential-test")
 	h.Glassroom("log").OK().Says("docker-credential-test is not on PATH")
@@ -204,7 +205,8 @@ func TestDockerPullRunsNoHelperFromTheSandbox(t *testing.T) {
 
 func TestLookingForDockerWithoutThePreset(t *testing.T) {
 	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
-		h.Sh("test -S /run/user/1000/docker.sock; curl -s --unix-socket /tmp/docker.sock http://x; docker ps").Exits(1).Says("no Docker engine")
+		h.Sh("test -S /run/user/1000/docker.sock; curl -s --unix-socket /tmp/docker.sock http://x; docker ps").
+			Exits(1).Says("no Docker engine")
 		if e := h.Recorded(audit.NetConnect, audit.Blocked, "/var/run/docker.sock"); e.Rule != "docker.engine" {
 			h.T.Errorf("the rule is %s", e.Rule)
 		}
@@ -226,4 +228,24 @@ func TestDockerIsRefusedWithTheCause(t *testing.T) {
 	h.Glassroom("allow", "plain", "--use", "docker").Exits(1).Says("when it starts")
 	live.End().OK()
 	h.Glassroom("doctor").OK().Says("ok       docker ")
+}
+
+func TestDockerPullsInServeAndMCP(t *testing.T) {
+	h := sandboxtest.New(t, "gvisor", false)
+	address := startRegistry(t)
+	first, second := imagetest.Push(t, address+"/app:1", smallImage(t, "1")), imagetest.Push(t, address+"/app:2", smallImage(t, "2"))
+	ask := func(tag string) string {
+		return "curl -sSi -x 198.18.0.1:3128 --noproxy '' http://" + address + "/v2/app/manifests/" + tag
+	}
+	s := serve(h, "--use", "docker:"+address)
+	open, closed := s.Create(""), s.Create(`"allow_internet_access": false`)
+	for _, step := range []struct {
+		in        *served
+		tag, want string
+	}{{open, "1", first}, {closed, "1", first}, {closed, "2", "network options allow no download"}} {
+		if got := step.in.Sh(ask(step.tag)); !strings.Contains(got, step.want) {
+			t.Errorf("got %s, want %s", got, step.want)
+		}
+	}
+	connectMCP(h, "mcp", "--use", "docker:"+address).expect("run_command", fmt.Sprintf(`{"command": %q}`, ask("2")), false, second)
 }

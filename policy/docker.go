@@ -30,7 +30,8 @@ func (p *Policy) checkDocker(f *faults) {
 		f.require(err == nil, indexed("docker.registries", i), "%v", err)
 	}
 	if len(p.Docker.Registries) > 0 {
-		f.require(p.Docker.Engine, "docker.registries", "only the sandbox's Docker engine pulls images; set docker.engine: true, or remove this")
+		f.require(p.Docker.Engine, "docker.registries",
+			"only the sandbox's Docker engine pulls images; set docker.engine: true, or remove this")
 		f.require(p.Level != Strict, "docker.registries",
 			"level strict has no network, so Docker gets stored images only; run `glassroom image pull` first, or use level standard")
 	}

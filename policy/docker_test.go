@@ -1,6 +1,7 @@
 package policy_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -18,25 +19,26 @@ func dockerRules(text string) (*policy.Rules, error) {
 func TestDockerIsRefusedWhereItWouldVoidAKey(t *testing.T) {
 	const engine = "docker: {engine: true}\n"
 	for text, want := range map[string]string{
-		engine + "syscalls: {deny: [ptrace]}":                                              "",
-		engine + "level: strict\nfilesystem: {noexec: false}":                              "",
-		engine + "level: light":                                                            "only in gVisor's kernel",
-		engine + "isolation: microvm":                                                      "only in gVisor's kernel",
-		engine + "commands: {allow: []}":                                                   "commands.allow: a container brings",
-		engine + "commands: {deny: [curl]}":                                                "commands.deny: a container brings",
-		engine + "level: strict":                                                           "filesystem.noexec",
-		engine + "syscalls: {deny: [ptrace, setns]}":                                       "syscalls.deny[1]: no container can start without setns",
-		"docker: {registries: [ghcr.io]}":                                                  "set docker.engine: true",
-		"docker: {engine: true, registries: [ghcr.io]}\nlevel: strict":                     "stored images only",
-		"docker: {engine: true, registries: [postgres]}":                                   "write docker.io/postgres",
-		"docker: {engine: true, registries: ['ghcr.io/a:1']}":                              "no tag",
-		"docker: {engine: true, registries: ['*.io']}":                                     "has a *",
-		"docker: {engine: true, registries: [localhost]}":                                  "needs its port",
-		"docker: {engine: true, registries: ['me:hunter2@ghcr.io']}":                       "`docker login`",
-		"docker: {engine: true, registries: ['https://GHCR.io/Acme/', '[::1]:5000', a:1]}": "",
+		engine + "syscalls: {deny: [ptrace]}":                          "",
+		engine + "level: strict\nfilesystem: {noexec: false}":          "",
+		engine + "level: light":                                        "only in gVisor's kernel",
+		engine + "isolation: microvm":                                  "only in gVisor's kernel",
+		engine + "commands: {allow: []}":                               "commands.allow: a container brings",
+		engine + "commands: {deny: [curl]}":                            "commands.deny: a container brings",
+		engine + "level: strict":                                       "filesystem.noexec",
+		engine + "syscalls: {deny: [ptrace, setns]}":                   "syscalls.deny[1]: no container can start without setns",
+		"docker: {registries: [ghcr.io]}":                              "set docker.engine: true",
+		"docker: {engine: true, registries: [ghcr.io]}\nlevel: strict": "stored images only",
+		"docker: {engine: true, registries: [postgres]}":               "write docker.io/postgres",
+		"docker: {engine: true, registries: ['ghcr.io/a:1']}":          "no tag",
+		"docker: {engine: true, registries: ['*.io']}":                 "has a *",
+		"docker: {engine: true, registries: [localhost]}":              "needs its port",
+		"docker: {engine: true, registries: ['me:hunter2@ghcr.io']}":   "`docker login`",
+		"docker: {engine: true, registries: ['[::1]:5000', a:1]}":      "",
+		"docker: {engine: true, registries: ['https://GHCR.io/A/']}":   "",
 	} {
 		_, err := dockerRules(text)
-		if (err == nil) != (want == "") || err != nil && (!strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2")) {
+		if got := fmt.Sprint(err); (err == nil) != (want == "") || !strings.Contains(got, want) || strings.Contains(got, "hunter2") {
 			t.Errorf("%s: got %v, want %q", text, err, want)
 		}
 	}

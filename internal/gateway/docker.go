@@ -128,7 +128,7 @@ func (c *dockerClient) serveRequest(w http.ResponseWriter, r *http.Request) {
 			c.openTunnel(w, to)
 			return
 		case !ok || r.URL.Scheme != "http":
-			http.Error(w, "This is the proxy of Glassroom's Docker engine. It takes CONNECT HOST:PORT, or an http:// URL.", http.StatusBadRequest)
+			http.Error(w, "Glassroom's proxy for Docker takes CONNECT HOST:PORT, or an http:// URL.", http.StatusBadRequest)
 			return
 		}
 	}

@@ -102,7 +102,7 @@ func (w *world) pulls(want ...string) {
 	var got []string
 	for _, e := range w.all() {
 		if e.Kind == audit.ImagePull {
-			got = append(got, strings.Join(strings.Fields(fmt.Sprint(e.Verdict, " ", e.Op, " ", e.Target, " ", e.Rule, " ", e.Outcome)), " "))
+			got = append(got, strings.Join(strings.Fields(fmt.Sprintln(e.Verdict, e.Op, e.Target, e.Rule, e.Outcome)), " "))
 		}
 	}
 	if !slices.Equal(got, want) {
@@ -127,7 +127,8 @@ func TestStoredImagesAreServedWithNoNetwork(t *testing.T) {
 	w.get(kept+"/blobs/"+blob, 200, "0123456789") // before its manifest, as after a snapshot
 	w.get("https://registry-1.docker.io/v2/", 200, "{}")
 	head, _ := w.expect(w.h1, w.request("HEAD", kept+"/manifests/1", nil), 200, "")
-	if h := head.Header; h.Get("Docker-Content-Digest") != manifest || head.ContentLength != 22 || !strings.Contains(h.Get("Content-Type"), "oci") {
+	if h := head.Header; h.Get("Docker-Content-Digest") != manifest || head.ContentLength != 22 ||
+		!strings.Contains(h.Get("Content-Type"), "oci") {
 		t.Errorf("HEAD gave %v", h)
 	}
 	w.get(kept+"/manifests/"+manifest, 200, "manifest of")
@@ -205,7 +206,8 @@ func TestARegistryCannotSendAPullAnywhere(t *testing.T) {
 	w.get("https://private.test/v2/to/manifests/private-cdn.test", 200, "manifest")
 	w.get("https://denied.test/v2/app/manifests/1", 403, "in network.deny")
 	for tag, rule := range map[string]string{"denied.test": "network.deny[0]", "private-cdn.test": "default", "10.0.0.8": "default"} {
-		if _, body := w.expect(w.h1, w.request("GET", "https://registry.test/v2/to/manifests/"+tag, nil), 403, "does not allow"); strings.Contains(body, "10.0.0.7") {
+		_, body := w.expect(w.h1, w.request("GET", "https://registry.test/v2/to/manifests/"+tag, nil), 403, "does not allow")
+		if strings.Contains(body, "10.0.0.7") {
 			t.Errorf("the sandbox was told an address: %s", body)
 		}
 		if e := w.event(audit.ImagePull, audit.Blocked, "registry.test/to:"+tag); e.Rule != rule {
@@ -290,7 +292,8 @@ func TestThereIsNoProxyWithoutAnEngine(t *testing.T) {
 // Each request is made directly and through the proxy, and must leave the same record.
 func TestOtherRequestsAreTreatedAsAnyProgramsAre(t *testing.T) {
 	allow := append(hosts("open.test", "private.test", "open.test:8443"),
-		policy.HostRule{Host: "api.test", Requests: []policy.RequestRule{{Path: "/v2/items"}}}, policy.HostRule{Host: "unread.test", Inspect: new(false)})
+		policy.HostRule{Host: "api.test", Requests: []policy.RequestRule{{Path: "/v2/items"}}},
+		policy.HostRule{Host: "unread.test", Inspect: new(false)})
 	for address, status := range map[string]int{
 		"https://open.test/file": 200, "http://open.test/file": 200, "https://api.test/v2/items": 200, "https://api.test/v2/users": 403,
 		"https://private.test/": 403, "https://unlisted.test/": 403, "http://open.test:81/": 403, "https://11.0.0.7/": 403,
@@ -302,7 +305,8 @@ func TestOtherRequestsAreTreatedAsAnyProgramsAre(t *testing.T) {
 			direct.Proxy = nil
 			record := func(from int) (lines []string) {
 				for _, e := range w.all()[from:] {
-					if line := fmt.Sprint(e.Kind, e.Verdict, e.Target, e.Protocol, e.Rule, e.Reason); e.Op != "close" && !slices.Contains(lines, line) {
+					line := fmt.Sprint(e.Kind, e.Verdict, e.Target, e.Protocol, e.Rule, e.Reason)
+					if e.Op != "close" && !slices.Contains(lines, line) {
 						lines = append(lines, line)
 					}
 				}

@@ -116,7 +116,7 @@ func (d dockerImages) caller() (image.Caller, error) {
 	caller := image.Caller{Env: environ.Set(env, "PATH", strings.Join(folders, ":")), Home: d.s.getenv("HOME")}
 	for _, file := range source.LoginFiles(caller) {
 		if d.isWritable(filepath.Dir(file)) || d.isWritable(file) {
-			return caller, fmt.Errorf("the sandbox could write %s, which can name a program for the host to run; share less, or move it", file)
+			return caller, fmt.Errorf("the sandbox could write %s, which can name a program for the host to run; share less", file)
 		}
 	}
 	return caller, nil

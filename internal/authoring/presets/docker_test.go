@@ -22,7 +22,8 @@ func withDocker(t *testing.T, level policy.Level, use string) *policy.Policy {
 
 func TestDockerNamesItsRegistries(t *testing.T) {
 	for use, want := range map[string]string{
-		"docker": "docker.io", "docker:ghcr.io/acme": "ghcr.io/acme", "docker:localhost:5000 docker docker:index.docker.io": "localhost:5000 docker.io",
+		"docker": "docker.io", "docker:ghcr.io/acme": "ghcr.io/acme",
+		"docker:localhost:5000 docker docker:index.docker.io": "localhost:5000 docker.io",
 	} {
 		p := withDocker(t, policy.Standard, use)
 		if !p.Docker.Engine || strings.Join(p.Docker.Registries, " ") != want || p.Env["TESTCONTAINERS_RYUK_DISABLED"] != "true" {

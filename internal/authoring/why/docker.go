@@ -34,13 +34,13 @@ func (x *Explainer) pull(e audit.Event) Remedy {
 	}
 	switch {
 	case e.Op == "push":
-		return Remedy{Advice: "No rule lets a sandbox push an image. Have it `docker save` the image into the project, and push that yourself."}
+		return Remedy{Advice: "No rule lets a sandbox push an image. Have it `docker save` one into the project, and push that."}
 	case err != nil:
 		return noRule
 	case e.Rule == "network.rate":
 		return Remedy{Advice: "Each download counts as one request, so raise network.rate."}
 	}
-	r := Remedy{Advice: "`glassroom image pull " + ref.String() + "` stores it on the host, and every sandbox with Docker then has it at once."}
+	r := Remedy{Advice: "`glassroom image pull " + ref.String() + "` stores it, and every sandbox with Docker has it at once."}
 	if repository := ref.Repository.String(); e.Rule == "docker.registries" && x.policy.Level != policy.Strict {
 		r.Policy = adding(func(p *policy.Policy) { p.Docker.Registries = []string{repository} })
 		r.Flags = []string{"--use", "docker:" + repository}

@@ -128,10 +128,10 @@ func (n Name) String() string { return strings.TrimSuffix(n.Registry()+"/"+n.Pat
 
 // Hosts lists the names that the registry goes by.
 func (n Name) Hosts() []string {
-	switch {
-	case n.Host == Hub:
+	switch n.Host {
+	case Hub:
 		return slices.Clone(hubHosts)
-	case n.Host == "localhost", n.Host == "127.0.0.1":
+	case "localhost", "127.0.0.1":
 		return []string{"localhost", "127.0.0.1"}
 	}
 	return []string{n.Host}

@@ -118,7 +118,8 @@ func (g *Registry) fixFor(d policy.Decision, ref imagename.Reference) string {
 	case g.Policy.Level == policy.Strict:
 		return "The user can store it with `glassroom image pull " + ref.String() + "`."
 	}
-	return fmt.Sprintf("The user can store it now with `glassroom image pull %s`, or start a run with `--use docker:%s`.", ref, ref.Repository)
+	return fmt.Sprintf("The user can store it now with `glassroom image pull %s`, or start a run with `--use docker:%s`.",
+		ref, ref.Repository)
 }
 
 // charge counts a fetch as one request that sends its name, or says which limit has no room for it.
@@ -153,7 +154,8 @@ func (g *Registry) fetch(ctx context.Context, ref imagename.Reference, rule stri
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
-	e := audit.Event{Verdict: audit.Allowed, Op: "fetch", Rule: rule, Bytes: via.received.Load(), Millis: time.Since(started).Milliseconds()}
+	e := audit.Event{Verdict: audit.Allowed, Op: "fetch", Rule: rule, Bytes: via.received.Load()}
+	e.Millis = time.Since(started).Milliseconds()
 	defer func() { g.record(p, e) }()
 	if err == nil {
 		e.Outcome = audit.Succeeded
@@ -199,7 +201,8 @@ func (g *Registry) patienceOf(r *http.Request) time.Duration {
 func askAgain(w http.ResponseWriter, r *http.Request, ref imagename.Reference) error {
 	waits := waitsOf(r)
 	if waits == maxRedirects {
-		return &apiError{http.StatusTooManyRequests, "TOOMANYREQUESTS", "Glassroom is still downloading " + ref.String() + "; pull it again."}
+		message := "Glassroom is still downloading " + ref.String() + "; pull it again."
+		return &apiError{http.StatusTooManyRequests, "TOOMANYREQUESTS", message}
 	}
 	query := r.URL.Query()
 	query.Set(waitsKey, strconv.Itoa(waits+1))
