@@ -92,3 +92,12 @@ func TestFilesHostSocketIsOutOfReach(t *testing.T) {
 			OK().Prints("own.sock connects\nhost.sock: Connection refused").Says("host.fifo: Operation not permitted")
 	})
 }
+
+func TestAToolchainCanBeSharedToo(t *testing.T) {
+	sandboxtest.EachKind(t, func(h *sandboxtest.Host) {
+		bin := h.Mkdir(h.Home + "/.local/bin")
+		h.Env = append(h.Env, "PATH="+bin+":/usr/bin:/bin")
+		h.Sh("echo 'echo installed' > ~/.local/bin/tool; chmod +x ~/.local/bin/tool", "--rw", bin).OK()
+		h.Sh("tool; touch ~/.local/bin/tool", "--ro", bin).Exits(1).Prints("installed")
+	})
+}

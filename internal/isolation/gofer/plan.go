@@ -79,9 +79,9 @@ func Plan(s *setup.Files, files, client *jail.Process, spec *wall.Spec) (trees [
 		}
 		s.Shares = append(s.Shares, served)
 	}
-	// What the root has under another mount needs a mount of its own.
+	// What the root has under another mount needs a mount of its own, unless a share takes its place.
 	for _, bind := range spec.Root.Binds {
-		if slices.ContainsFunc(covering, func(folder string) bool { return bind.Target != folder && subpath.Within(bind.Target, folder) }) {
+		if subpath.Within(bind.Target, covering...) && !slices.Contains(covering, bind.Target) {
 			if err := serveFromRoot(bind.Target); err != nil {
 				return nil, err
 			}
