@@ -58,7 +58,7 @@ func Plan(s *setup.Files, files, client *jail.Process, spec *wall.Spec) (trees [
 		return nil, err
 	}
 
-	covering := slices.Clone(wall.ScratchFolders)
+	covering := spec.Writable()
 	if spec.ScratchHome {
 		covering = append(covering, spec.Root.Home)
 	}
