@@ -16,7 +16,7 @@ type copier struct {
 	*Writer
 	files dockerfile.Files
 	// owner is nil unless --chown gives one.
-	owner *Owner
+	owner *Account
 	chmod dockerfile.Chmod
 	// newFolder is the model of the folders that the destination lacks.
 	newFolder *tree.File

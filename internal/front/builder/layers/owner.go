@@ -1,6 +1,7 @@
 package layers
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -8,41 +9,57 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/front/builder/tree"
 )
 
-// Owner is a user and a group.
-type Owner struct{ UID, GID int }
+// Account is a user of an image.
+type Account struct {
+	UID, GID int
+	Home     string
+}
 
-// FindOwner reads USER[:GROUP], by name or number. With no group, a name has its own and a number has the same number.
-func FindOwner(image tree.Tree, spec string) (owner Owner, err error) {
-	user, group, _ := strings.Cut(spec, ":")
-	if user != "" {
-		if owner.UID, owner.GID, err = findAccount(image, "/etc/passwd", user); err != nil {
-			return Owner{}, err
-		}
-	}
-	if group != "" {
-		owner.GID, _, err = findAccount(image, "/etc/group", group)
+// FindOwner reads a --chown, USER[:GROUP]. With no group, a name has its own, and a number has the same number.
+func FindOwner(image tree.Tree, spec string) (Account, error) {
+	owner, err := FindAccount(image, spec)
+	if _, notNumber := strconv.ParseUint(spec, 10, 31); notNumber == nil {
+		owner.GID = owner.UID
 	}
 	return owner, err
 }
 
-// findAccount returns the two numbers that follow a name in passwd. In group only the first is one.
-func findAccount(image tree.Tree, file, name string) (int, int, error) {
-	if id, err := strconv.ParseUint(name, 10, 31); err == nil || name == "root" {
-		return int(id), int(id), nil
+// FindAccount reads a USER. With no group, it has the user's own, or root's if the image lacks the user.
+func FindAccount(image tree.Tree, spec string) (Account, error) {
+	user, group, _ := strings.Cut(spec, ":")
+	uid, fields, err := lookUp(image, "/etc/passwd", cmp.Or(user, "0"))
+	if err != nil {
+		return Account{}, err
 	}
+	account := Account{UID: uid, Home: "/"}
+	if len(fields) > 5 {
+		gid, _ := strconv.ParseUint(fields[3], 10, 31)
+		account.GID, account.Home = int(gid), cmp.Or(fields[5], "/")
+	}
+	if group != "" {
+		account.GID, _, err = lookUp(image, "/etc/group", group)
+	}
+	return account, err
+}
+
+// lookUp finds a line of passwd or group. A number, and root, need none.
+func lookUp(image tree.Tree, file, name string) (id int, fields []string, err error) {
 	text, err := tree.ReadFile(image, file)
 	if err != nil {
-		return 0, 0, err
+		return 0, nil, err
 	}
+	wanted, notNumber := strconv.ParseUint(name, 10, 31)
 	for line := range strings.Lines(string(text)) {
-		fields := strings.Split(strings.TrimSpace(line)+":", ":")
-		if len(fields) < 4 || fields[0] != name {
+		if fields = strings.Split(strings.TrimSpace(line), ":"); len(fields) < 3 {
 			continue
 		}
-		if id, err := strconv.ParseUint(fields[2], 10, 31); err == nil {
-			group, _ := strconv.ParseUint(fields[3], 10, 31)
-			return int(id), int(group), nil
+		id, err := strconv.ParseUint(fields[2], 10, 31)
+		if err == nil && (notNumber == nil && id == wanted || notNumber != nil && fields[0] == name) {
+			return int(id), fields, nil
 		}
 	}
-	return 0, 0, fmt.Errorf("the image's %s has no %.100q; add it in an earlier RUN, or give a number", file, name)
+	if notNumber == nil || name == "root" {
+		return int(wanted), nil, nil
+	}
+	return 0, nil, fmt.Errorf("the image's %s has no %.100q; add it in an earlier RUN, or give a number", file, name)
 }
