@@ -112,6 +112,7 @@ func (s *Store) Prune(ctx context.Context, unnamed bool) (pruned Pruned, err err
 		}
 		if !pruned.Building {
 			s.sweepSteps()
+			err = errors.Join(err, s.sweepCacheFolders(trash))
 		}
 		return err
 	})

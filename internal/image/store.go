@@ -31,6 +31,7 @@ import (
 //	downloads/              the layers of pulls that have not finished
 //	roots/HEX/root/         a stack of layers, unpacked; it can be made again
 //	steps/HEX               the image that a build's cache key stands for
+//	mounts/HEX/             a cache mount of builds, while no step has it
 //	work/…                  what is being made or removed
 //	pulls/XX                locks, so that one process unpacks and others wait
 //

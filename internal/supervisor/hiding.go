@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -17,6 +16,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/hide"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/overlay"
+	"github.com/glassroom-sandbox/glassroom/internal/workspace/project"
 )
 
 type hidingPart struct {
@@ -27,22 +27,12 @@ type hidingPart struct {
 
 // refuseCredentialsFolder is for the workspace, in which files are known by the names below its top.
 func (s *Sandbox) refuseCredentialsFolder() error {
-	project, home := s.project(), s.getenv("HOME")
-	realHome, _ := filepath.EvalSymlinks(home)
-	place, found := hide.FolderAround(project)
-	for i := 0; i < len(hide.HomePlaces) && !found && path.IsAbs(home); i++ {
-		place = path.Join(home, hide.HomePlaces[i])
-		// A project of dotfiles may contain what a link leads to, and the project is then searched like any other.
-		if real, err := filepath.EvalSymlinks(place); err == nil {
-			above, _ := filepath.EvalSymlinks(path.Dir(place))
-			found = subpath.Within(project, real) || project == above && project != realHome
-		}
-	}
+	place, found := project.CredentialsAround(s.project(), s.getenv("HOME"))
 	if !found {
 		return nil
 	}
 	return errclass.Denied("%s cannot be the workspace, as %s is where credentials are kept; "+
-		"run from a project folder, or pass --workspace none and share single files with --ro", project, place)
+		"run from a project folder, or pass --workspace none and share single files with --ro", s.project(), place)
 }
 
 // hiddenByPattern reports whether workspace.hide covers a file of the host, by whichever name it is shared.

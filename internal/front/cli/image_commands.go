@@ -22,7 +22,7 @@ import (
 
 func imageCommand() *cobra.Command {
 	return commandGroup("image", "Manage the images that sandboxes use as their root file system",
-		imagePullCommand(), imageImportCommand(), imageCommitCommand(), imageListCommand(), imageRemoveCommand(),
+		imagePullCommand(), imageBuildCommand(), imageImportCommand(), imageCommitCommand(), imageListCommand(), imageRemoveCommand(),
 		imageExportCommand(), imagePruneCommand())
 }
 

@@ -38,19 +38,8 @@ func whyCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		var p policy.Policy
-		data, err := run.Policy()
-		if err == nil {
-			err = json.Unmarshal(data, &p)
-		}
-		var x *why.Explainer
-		if err == nil {
-			x, err = why.New(&p, os.Getenv("HOME"))
-		}
+		x, err := explainRun(cmd.Context(), run, *identities)
 		if err != nil {
-			return fmt.Errorf("read the policy of run %s: %w", run.ID, err)
-		}
-		if err := replayRecord(cmd.Context(), run, *identities, x); err != nil {
 			return err
 		}
 		return printResult(cmd, struct {
@@ -60,6 +49,22 @@ func whyCommand() *cobra.Command {
 		}{run.ID, append([]*why.Denial{}, x.Denials...), x.Unexplained}, describeDenials(run.ID, run.Info().State.Live(), x, all))
 	}
 	return withJSON("print JSON", cmd)
+}
+
+// explainRun works out what would allow each thing that a run was denied.
+func explainRun(ctx context.Context, run *store.Run, identities []string) (x *why.Explainer, err error) {
+	var p policy.Policy
+	data, err := run.Policy()
+	if err == nil {
+		err = json.Unmarshal(data, &p)
+	}
+	if err == nil {
+		x, err = why.New(&p, os.Getenv("HOME"))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the policy of run %s: %w", run.ID, err)
+	}
+	return x, replayRecord(ctx, run, identities, x)
 }
 
 // replayRecord gives each event of a run's record to sink.
