@@ -147,7 +147,7 @@ func (b *build) carryOut(ctx context.Context, plan *dockerfile.Plan) (image.Info
 	for _, stage := range plan.Stages {
 		count += len(stage.Steps)
 		for _, step := range stage.Steps {
-			if err := b.checkSecrets(step.Run); err != nil {
+			if err := b.checkRun(step.Run); err != nil {
 				return image.Info{}, &dockerfile.Error{File: b.File, Line: step.Line, Err: err}
 			}
 		}

@@ -26,7 +26,7 @@ type mounts struct {
 	targets []string
 	// made has folders that the image may lack, and that the step finds all the same.
 	made    []string
-	folders []glassroom.BuildFolder
+	folders []glassroom.BuildCache
 	caches  []*image.CacheFolder
 }
 
@@ -78,7 +78,7 @@ func (m *mounts) setUp(ctx context.Context, parent string, below tree.Tree, user
 		return mount.Type == dockerfile.Bind || mount.Type == dockerfile.Tmpfs
 	}
 	if len(m.made) == 0 && !slices.ContainsFunc(m.run.Mounts, isLayer) {
-		return parent, m.place(ctx, below, user, nil)
+		return parent, m.place(ctx, below, nil)
 	}
 	return m.b.addFiles(ctx, parent, below, "the mounts of a RUN", func(w *layers.Writer) (err error) {
 		for i, dir := range m.made {
@@ -86,12 +86,12 @@ func (m *mounts) setUp(ctx context.Context, parent string, below tree.Tree, user
 				return err
 			}
 		}
-		return m.place(ctx, w, user, w)
+		return m.place(ctx, w, w)
 	})
 }
 
 // place finds each mount's target in an image, and puts it there. w is nil if none is a layer.
-func (m *mounts) place(ctx context.Context, in tree.Tree, user layers.Account, w *layers.Writer) error {
+func (m *mounts) place(ctx context.Context, in tree.Tree, w *layers.Writer) error {
 	for _, mount := range m.run.Mounts {
 		if mount.Target == "" || mount.Type == dockerfile.Secret && m.b.secretFor(mount) == "" {
 			continue
@@ -106,7 +106,7 @@ func (m *mounts) place(ctx context.Context, in tree.Tree, user layers.Account, w
 		case mount.Type == dockerfile.Tmpfs:
 			err = w.Cover(target, tree.Folder(0o1777, 0, 0))
 		case mount.Type == dockerfile.Cache:
-			err = m.takeCache(ctx, mount, glassroom.BuildFolder{Target: target, ReadOnly: mount.ReadOnly, UID: user.UID, GID: user.GID})
+			err = m.takeCache(ctx, mount, glassroom.BuildCache{Target: target, ReadOnly: mount.ReadOnly})
 		}
 		if err != nil {
 			return err
@@ -121,7 +121,7 @@ func (b *build) keepsCaches() bool {
 	return b.policy.Level != policy.Strict && len(b.policy.Audit.EncryptTo) == 0
 }
 
-func (m *mounts) takeCache(ctx context.Context, mount dockerfile.Mount, folder glassroom.BuildFolder) error {
+func (m *mounts) takeCache(ctx context.Context, mount dockerfile.Mount, folder glassroom.BuildCache) error {
 	b := m.b
 	cache, err := b.images.TakeCacheFolder(ctx, b.key("mount", mount.ID), !b.keepsCaches() || b.NoCache && !b.emptied[mount.ID])
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
+	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/front/builder/layers"
 	"github.com/glassroom-sandbox/glassroom/internal/front/builder/tree"
 	"github.com/glassroom-sandbox/glassroom/internal/image/dockerfile"
@@ -48,10 +49,14 @@ func (b *build) policyKeys() (seen, whole string, err error) {
 	return seen, string(encoded), err
 }
 
-// checkSecrets takes nil for a step that is no RUN.
-func (b *build) checkSecrets(run *dockerfile.Run) error {
+// checkRun finds, before anything runs, what the policy cannot give a RUN. It takes nil for another step.
+func (b *build) checkRun(run *dockerfile.Run) error {
 	if run == nil {
 		return nil
+	}
+	if b.policy.Filesystem.NoExec {
+		return errclass.Unsupported("filesystem.noexec, which level strict sets, cannot be enforced for a RUN, as its /tmp is part " +
+			"of the image; set it to false in the build's policy")
 	}
 	for _, mount := range run.Mounts {
 		if mount.Type == dockerfile.Secret && mount.Required && b.secretFor(mount) == "" {

@@ -1,6 +1,7 @@
 package builder
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,7 +55,7 @@ func (b *build) run(ctx context.Context, parent string, step dockerfile.Step) (o
 // execute runs a step in a sandbox, and stores what it changed.
 func (b *build) execute(ctx context.Context, parent string, step dockerfile.Step, m *mounts) (digest string, blocked bool, err error) {
 	run := step.Run
-	below, err := tree.OpenImage(ctx, b.images, parent)
+	below, err := tree.OpenImage(ctx, b.state.Dir(), parent)
 	if err != nil {
 		return "", false, err
 	}
@@ -73,8 +74,8 @@ func (b *build) execute(ctx context.Context, parent string, step dockerfile.Step
 	output := &lineWriter{b: b}
 	config := b.Sandbox
 	config.Policy, config.Notice = p.Policy, b.notice
-	config.Build = &glassroom.BuildStep{Env: run.Env, Folders: m.folders}
-	config.Main = &glassroom.Command{Args: p.args, Dir: run.Dir, User: run.User, Stdout: output, MergeOutput: true}
+	config.ImageAsIs, config.Build = true, &glassroom.BuildStep{Env: run.Env, Caches: m.folders}
+	config.Main = &glassroom.Command{Args: p.args, Dir: run.Dir, User: cmp.Or(run.User, "0"), Stdout: output, MergeOutput: true}
 	sandbox, err := glassroom.Start(ctx, config)
 	if err != nil {
 		return "", false, errors.Join(err, m.keepCaches(glassroom.Result{}))
@@ -91,7 +92,9 @@ func (b *build) execute(ctx context.Context, parent string, step dockerfile.Step
 		return "", false, err
 	}
 	provided := sandbox.Provided()
-	foreign := layers.Foreign{Mounts: m.targets, Folders: m.made, Files: provided.Files, Authority: provided.CA, Placeholders: provided.Placeholders}
+	foreign := layers.Foreign{
+		Mounts: m.targets, Folders: m.made, Files: provided.Files, Authority: provided.CA, Placeholders: provided.Placeholders,
+	}
 	digest, err = b.keepChanges(ctx, parent, below, saved, foreign, step.Text)
 	return digest, result.BlockedCount > 0, err
 }
