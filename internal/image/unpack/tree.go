@@ -15,7 +15,11 @@ import (
 // Share fills an empty tree with the content of another unpacked tree. Files
 // are hard links, so they take no more space.
 func (t *Tree) Share(ctx context.Context, from string) error {
-	return rawfs.EachEntry(unix.AT_FDCWD, from, func(dir int, entry string) error { return t.share(ctx, dir, t.root, entry) })
+	err := rawfs.EachEntry(unix.AT_FDCWD, from, func(dir int, entry string) error { return t.share(ctx, dir, t.root, entry) })
+	if err != nil {
+		return err
+	}
+	return t.loadOwners(from)
 }
 
 func (t *Tree) share(ctx context.Context, from, to int, base string) error {
@@ -41,26 +45,18 @@ func (t *Tree) share(ctx context.Context, from, to int, base string) error {
 func (t *Tree) Size() (int64, error) {
 	var total int64
 	seen := map[uint64]bool{}
-	var visit func(dir int, entry string) error
-	visit = func(dir int, entry string) error {
-		var st unix.Stat_t
-		switch err := unix.Fstatat(dir, entry, &st, unix.AT_SYMLINK_NOFOLLOW); {
-		case err != nil:
-			return err
-		case st.Mode&unix.S_IFMT == unix.S_IFDIR:
-			return rawfs.EachEntry(dir, entry, visit)
-		case !seen[st.Ino]:
+	err := t.walk(func(_ string, st *unix.Stat_t) error {
+		if st.Mode&unix.S_IFMT != unix.S_IFDIR && !seen[st.Ino] {
 			seen[st.Ino] = true
 			total += st.Size
 		}
 		return nil
-	}
-	err := rawfs.EachEntry(t.root, ".", visit)
+	})
 	return total, err
 }
 
 // Sync waits until the tree is on the disk.
-func (t *Tree) Sync() error { return unix.Syncfs(t.root) }
+func (t *Tree) Sync() error { return errors.Join(t.saveOwners(), unix.Syncfs(t.root)) }
 
 // Has reports whether name exists in the tree, with links resolved inside it.
 func (t *Tree) Has(name string) bool {

@@ -3,9 +3,9 @@
 //
 // Nothing is written outside the folder: the kernel resolves each entry's parent
 // as if the folder were the root, and the last name is never followed. Files
-// belong to the caller, who can read them all. Devices, FIFOs, set-id bits and
-// extended attributes are left out. A file is replaced, never rewritten, so two
-// trees may share it through a hard link.
+// belong to the caller, who can read them all. Owners, true modes and extended
+// attributes go in a table beside the folder. Devices and FIFOs are left out. A file
+// is replaced, never rewritten, so two trees may share it through a hard link.
 package unpack
 
 import (
@@ -20,6 +20,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/wire/owners"
 )
 
 // Format says how a layer spells deletions.
@@ -54,10 +56,14 @@ const (
 
 // Tree is a folder being built. Only one goroutine may use it.
 type Tree struct {
+	dir            string
 	root           int
 	limits         Limits
 	bytes, entries int64
 	room           int64 // what may be written before looking at the disk again
+	// noted has, by inode, the attributes that differ from the host's. It is nil while the table is up to date.
+	noted      map[uint64]owners.Attributes
+	xattrBytes int
 }
 
 // Open starts to build in dir, an existing folder that nothing else writes to.
@@ -66,11 +72,11 @@ func Open(dir string, limits Limits) (*Tree, error) {
 	if err != nil {
 		return nil, &os.PathError{Op: "open", Path: dir, Err: err}
 	}
-	return &Tree{root: root, limits: limits}, nil
+	return &Tree{dir: dir, root: root, limits: limits}, nil
 }
 
-// Close releases the folder.
-func (t *Tree) Close() error { return unix.Close(t.root) }
+// Close writes the table of owners, and releases the folder.
+func (t *Tree) Close() error { return errors.Join(t.saveOwners(), unix.Close(t.root)) }
 
 // layer is one call of Apply.
 type layer struct {
@@ -88,6 +94,11 @@ func (l *layer) key(name string) uint64 { return maphash.String(l.seed, name) }
 // Apply lays an uncompressed tar stream over the tree, and reads it to its end.
 // After an error the tree is fit only to be removed.
 func (t *Tree) Apply(ctx context.Context, r io.Reader, format Format) error {
+	if t.noted == nil {
+		if err := t.loadOwners(t.dir); err != nil {
+			return err
+		}
+	}
 	l := &layer{Tree: t, format: format, seed: maphash.MakeSeed(), own: map[uint64]bool{}, skipped: map[uint64]bool{}}
 	// Headers and padding take no space on disk, but they must end too.
 	stream := &boundedReader{ctx: ctx, r: r, left: 2*t.limits.Bytes + 1<<20}
@@ -210,7 +221,7 @@ func (l *layer) add(h *tar.Header, content io.Reader) error {
 	case h.Typeflag != tar.TypeDir:
 		return l.addFile(parent, name, h, content)
 	}
-	if err := addFolder(parent, base, h); err != nil {
+	if err := l.addFolder(parent, base, h); err != nil {
 		return err
 	}
 	if l.format == Overlay && (h.PAXRecords["SCHILY.xattr.trusted.overlay.opaque"] == "y" ||

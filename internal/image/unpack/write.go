@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/owners"
 )
 
 func (t *Tree) openFolder(dir string) (int, error) {
@@ -40,6 +41,9 @@ func (t *Tree) makeFolder(dir string) (int, error) {
 	if err := unix.Fchmodat(parent, path.Base(dir), 0o755, 0); err != nil {
 		return -1, err
 	}
+	if err := t.note(parent, path.Base(dir), owners.Attributes{Mode: 0o755}); err != nil {
+		return -1, err
+	}
 	return t.openFolder(dir)
 }
 
@@ -48,7 +52,7 @@ func isFolder(parent int, base string) bool {
 	return unix.Fstatat(parent, base, &st, unix.AT_SYMLINK_NOFOLLOW) == nil && st.Mode&unix.S_IFMT == unix.S_IFDIR
 }
 
-func addFolder(parent int, base string, h *tar.Header) error {
+func (t *Tree) addFolder(parent int, base string, h *tar.Header) error {
 	if !isFolder(parent, base) {
 		if err := rawfs.RemoveAll(parent, base); err != nil {
 			return err
@@ -57,7 +61,18 @@ func addFolder(parent int, base string, h *tar.Header) error {
 			return err
 		}
 	}
-	return unix.Fchmodat(parent, base, uint32(h.Mode&0o1777|0o700), 0)
+	if err := unix.Fchmodat(parent, base, uint32(h.Mode&0o1777|0o700), 0); err != nil {
+		return err
+	}
+	return t.noteHeader(parent, base, h)
+}
+
+func (t *Tree) noteHeader(parent int, base string, h *tar.Header) error {
+	a, err := attributesOf(h)
+	if err != nil {
+		return err
+	}
+	return t.note(parent, base, a)
 }
 
 // addFile adds anything but a folder.
@@ -81,6 +96,9 @@ func (l *layer) addFile(parent int, name string, h *tar.Header, content io.Reade
 		return nil
 	default:
 		return fmt.Errorf("unknown kind of entry %q", h.Typeflag)
+	}
+	if err == nil {
+		err = l.noteHeader(parent, base, h)
 	}
 	if err != nil {
 		return err

@@ -16,9 +16,12 @@ const (
 // whatever the policy shares, and makes missing parent folders.
 type Plan struct {
 	// Base is the host folder of an unpacked image. Empty starts from nothing.
-	Base  string
-	Binds []Bind
-	Links []Link
+	Base string
+	// Owners is the host file with the table of Base's owners, if it has one. See package owners.
+	Owners     string
+	Exceptions Exceptions
+	Binds      []Bind
+	Links      []Link
 	// Files replace what Base or a Bind has at the same path. Under a Bind,
 	// that path must already be a regular file.
 	Files []File
@@ -29,6 +32,18 @@ type Plan struct {
 	Home string
 	// Dir is the working folder when there is no workspace. Empty means Home.
 	Dir string
+}
+
+// Exceptions are where a sandbox sees an image's owners and modes otherwise than the image has them.
+type Exceptions struct {
+	// MadeUp files have taken the place of the image's.
+	MadeUp []string
+	// Open folders can be entered and listed by everyone.
+	Open []string
+	// Root's programs in a Tools folder, set-id ones apart, can be run by everyone.
+	Tools []string
+	// What root has in a Given folder, set-id programs apart, is the ordinary user's.
+	Given []string
 }
 
 // Bind shows a host file or folder, read-only.
