@@ -65,6 +65,18 @@ func (e Entry) WithMode(mode int64) Entry {
 	return e
 }
 
+// WithOwner returns the entry with another owner.
+func (e Entry) WithOwner(uid, gid int) Entry {
+	e.Uid, e.Gid = uid, gid
+	return e
+}
+
+// WithXattr returns the entry with one extended attribute.
+func (e Entry) WithXattr(name, value string) Entry {
+	e.PAXRecords = map[string]string{"SCHILY.xattr." + name: value}
+	return e
+}
+
 // Tar returns an archive of the entries.
 func Tar(t testing.TB, entries ...Entry) []byte {
 	t.Helper()
