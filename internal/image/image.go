@@ -43,6 +43,7 @@ type Root struct {
 	Plan rootfs.Plan
 	// Digest names the image's exact content. It is empty for Host.
 	Digest  string
+	Program Program
 	release func()
 }
 
@@ -89,5 +90,5 @@ func Open(ctx context.Context, name string, opts Options) (*Root, error) {
 		img.release()
 		return nil, fmt.Errorf("open image %s: %w", name, err)
 	}
-	return &Root{Plan: plan, Digest: img.Digest, release: img.release}, nil
+	return &Root{Plan: plan, Digest: img.Digest, Program: img.program(), release: img.release}, nil
 }

@@ -1,7 +1,11 @@
 package image
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"maps"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -13,8 +17,45 @@ import (
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
+// Program is what an image runs when it is given no command.
+type Program struct {
+	// Args is the entry point followed by the command.
+	Args []string
+	// User and StopSignal are spelt as in a Dockerfile, and may be empty.
+	User, StopSignal string
+	// Volumes are the absolute paths of the folders that it expects to write.
+	Volumes []string
+}
+
+func (h *lockedImage) program() Program {
+	c := &h.Config
+	p := Program{Args: slices.Concat(c.Entrypoint, c.Cmd), User: c.User, StopSignal: c.StopSignal}
+	if slices.Equal(c.Entrypoint, []string{""}) { // Docker's way to have none
+		p.Args = c.Cmd
+	}
+	for _, volume := range slices.Sorted(maps.Keys(c.Volumes)) {
+		p.Volumes = append(p.Volumes, path.Join("/", volume))
+	}
+	return p
+}
+
 // plan describes the image as the root of a sandbox that caller starts.
 func (h *lockedImage) plan(caller Caller) (rootfs.Plan, error) {
+	plan := rootfs.Plan{Base: h.root, Home: caller.HomeInside()}
+	if h.Dir != "" {
+		plan.Dir = path.Join("/", h.Dir)
+	}
+	if _, err := os.Stat(unpack.OwnersFile(h.root)); err == nil {
+		plan.Owners = unpack.OwnersFile(h.root)
+	} else if !h.OwnRoot {
+		return plan, fmt.Errorf("its table of owners is lost (%w); remove the image and get it again", err)
+	}
+	if caller.AsIs {
+		plan.Home, plan.Dir, plan.Files = "/root", cmp.Or(plan.Dir, "/"), identity.Network()
+		plan.Env = slices.Concat(
+			[]string{"PATH=" + defaultPath, "HOSTNAME=" + identity.Hostname}, caller.Settings("TERM", "COLORTERM", "NO_COLOR"), h.Env)
+		return plan, nil
+	}
 	tree, err := unpack.Open(h.root, unpack.Limits{})
 	if err != nil {
 		return rootfs.Plan{}, err
@@ -25,10 +66,6 @@ func (h *lockedImage) plan(caller Caller) (rootfs.Plan, error) {
 	gitconfig, gitErr := tree.ReadText("/etc/gitconfig")
 	if err := errors.Join(passwdErr, groupErr, gitErr); err != nil {
 		return rootfs.Plan{}, err
-	}
-	plan := rootfs.Plan{Base: h.root, Home: caller.HomeInside()}
-	if h.Dir != "" {
-		plan.Dir = path.Join("/", h.Dir)
 	}
 	if h.uses(plan.Home) {
 		plan.Home = "/home/glassroom"

@@ -42,11 +42,14 @@ func runCommand() *cobra.Command {
 By default it sees the project and this host's tools, and has no network. Its
 changes wait for "glassroom apply". The exit status is the command's, or 124 at the
 time limit, 125 if Glassroom refuses or fails, 126 if the command may not or cannot
-run, 127 if it is not found, and 137 if the run is killed.`,
+run, 127 if it is not found, and 137 if the run is killed.
+
+With a container image and no command, it runs the image's own, as Docker would.`,
 		Example: "  glassroom run -- make test\n" +
 			"  glassroom run --use npm --apply -- npm install\n" +
+			"  glassroom run --image postgres:17 -e POSTGRES_PASSWORD=test --publish 5432\n" +
 			"  glassroom run --allow api.example.com --secret API_TOKEN@api.example.com -- python3 agent.py",
-		Args:        needsCommand(0),
+		Args:        cobra.ArbitraryArgs,
 		Annotations: map[string]string{passesStatus: "", workloadAt: "0"},
 		RunE:        o.run,
 	}
@@ -78,6 +81,7 @@ func (o *runOptions) run(cmd *cobra.Command, args []string) error {
 	if o.terminal && !o.detach {
 		return errors.New("--terminal goes with --detach; without that, the command has a terminal if you have")
 	}
+	o.policy.noCommand = len(args) == 0
 	parent, err := sessionSocket()
 	if err != nil {
 		return err
@@ -108,7 +112,7 @@ func (o *runOptions) config(cmd *cobra.Command) (config glassroom.Config, err er
 	if config.Policy, err = o.policy.resolve(cmd); err != nil {
 		return config, err
 	}
-	config.PolicyFile = o.policy.used
+	config.PolicyFile, config.ImageAsIs = o.policy.used, o.policy.noCommand && allowsImageAsIs(config.Policy)
 	if o.apply {
 		if err := checkApplicable(config.Policy); err != nil {
 			return config, err

@@ -39,14 +39,20 @@ func (c Caller) Etc(user Account, has Existing) []rootfs.File {
 		"root:x:0:",
 		fmt.Sprintf("%s:x:%d:", name, rootfs.GID),
 	}, "nogroup:x:65534:")
-	return []rootfs.File{
+	return append([]rootfs.File{
 		{Path: "/etc/passwd", Data: []byte(passwd)},
 		{Path: "/etc/group", Data: []byte(group)},
+		{Path: "/etc/nsswitch.conf", Data: []byte(nsswitch)},
+		{Path: "/etc/gitconfig", Data: []byte(has.Gitconfig + "\n" + gitconfig)},
+	}, Network()...)
+}
+
+// Network returns those of the made-up files that Docker makes up too.
+func Network() []rootfs.File {
+	return []rootfs.File{
 		{Path: "/etc/hostname", Data: []byte(Hostname + "\n")},
 		{Path: "/etc/hosts", Data: []byte("127.0.0.1\tlocalhost\n127.0.1.1\t" + Hostname + "\n::1\tip6-localhost ip6-loopback\n")},
 		{Path: "/etc/resolv.conf", Data: []byte("nameserver " + netplan.Gateway.String() + "\n")},
-		{Path: "/etc/nsswitch.conf", Data: []byte(nsswitch)},
-		{Path: "/etc/gitconfig", Data: []byte(has.Gitconfig + "\n" + gitconfig)},
 	}
 }
 

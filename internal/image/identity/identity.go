@@ -24,6 +24,8 @@ type Caller struct {
 	// Served says that the sandbox is for E2B's clients, who expect ServedUser.
 	// The caller's toolchains stay where they are.
 	Served bool
+	// AsIs says that the image keeps its own accounts and settings.
+	AsIs bool
 }
 
 // The ordinary user of a served sandbox.

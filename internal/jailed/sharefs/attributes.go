@@ -8,6 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/lisafs"
+
+	"github.com/glassroom-sandbox/glassroom/internal/wire/owners"
 )
 
 // The machine sees one device, so the top bits of an inode number say which of
@@ -32,12 +34,15 @@ func (f *FS) inode(t *tree, of identity) uint64 {
 
 // describe fills in attributes, and returns for how long they may be kept.
 func (f *FS) describe(n *node, stat *lisafs.Statx, out *fuse.Attr) time.Duration {
-	owners := n.tree.Owners
+	ids := n.tree.Owners
 	*out = fuse.Attr{
 		Ino: f.inode(n.tree, identityOf(stat)), Size: stat.Size, Blocks: stat.Blocks, Blksize: stat.Blksize,
-		Mode: uint32(stat.Mode), Nlink: stat.Nlink, Owner: fuse.Owner{Uid: owners.Show(stat.UID), Gid: owners.Show(stat.GID)},
+		Mode: uint32(stat.Mode), Nlink: stat.Nlink, Owner: fuse.Owner{Uid: ids.Show(stat.UID), Gid: ids.Show(stat.GID)},
 		Atime: uint64(stat.Atime.Sec), Mtime: uint64(stat.Mtime.Sec), Ctime: uint64(stat.Ctime.Sec),
 		Atimensec: stat.Atime.Nsec, Mtimensec: stat.Mtime.Nsec, Ctimensec: stat.Ctime.Nsec,
+	}
+	if n.tree.Image != nil {
+		n.showImage(out)
 	}
 	n.version = versionOf(stat, time.Now())
 	if n.pinned != nil {
@@ -158,16 +163,23 @@ func (f *FS) StatFs(_ <-chan struct{}, in *fuse.InHeader, out *fuse.StatfsOut) f
 }
 
 // readXattr answers a request for a value or a list, of which the machine may want only the size.
-func (f *FS) readXattr(id uint64, into []byte, none error, read func(*lisafs.ClientFD) (string, error)) (size uint32, code fuse.Status) {
+func (f *FS) readXattr(
+	id uint64, into []byte, none error, ofImage func(owners.Xattrs) (string, error), read func(*lisafs.ClientFD) (string, error),
+) (size uint32, code fuse.Status) {
 	code = f.on(id, func(n *node) error {
-		if n.own != nil || n.tree.Fixed {
+		var text string
+		var err error
+		switch {
+		case n.own == nil && n.tree.Image != nil:
+			text, err = ofImage(n.inImage(n.kind).Xattrs)
+		case n.own != nil || n.tree.Fixed:
 			return none
+		default:
+			var handle *lisafs.ClientFD
+			if handle, err = f.handleOf(n); err == nil {
+				text, err = read(handle)
+			}
 		}
-		handle, err := f.handleOf(n)
-		if err != nil {
-			return err
-		}
-		text, err := read(handle)
 		if size = uint32(len(text)); err == nil && copy(into, text) < len(text) {
 			return unix.ERANGE
 		}
@@ -183,11 +195,13 @@ func (f *FS) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, name string, into []
 	if strings.HasPrefix(name, "system.") {
 		none = unix.EOPNOTSUPP // as the servers say of access lists
 	}
-	return f.readXattr(in.NodeId, into, none, func(handle *lisafs.ClientFD) (string, error) { return handle.GetXattr(f.ctx, name, maxXattr) })
+	return f.readXattr(in.NodeId, into, none, valueOf(name, none), func(handle *lisafs.ClientFD) (string, error) {
+		return handle.GetXattr(f.ctx, name, maxXattr)
+	})
 }
 
 func (f *FS) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, into []byte) (uint32, fuse.Status) {
-	return f.readXattr(in.NodeId, into, nil, func(handle *lisafs.ClientFD) (string, error) {
+	return f.readXattr(in.NodeId, into, nil, namesOf, func(handle *lisafs.ClientFD) (string, error) {
 		names, err := handle.ListXattr(f.ctx, maxXattr)
 		return strings.Join(append(names, ""), "\x00"), err
 	})

@@ -20,6 +20,7 @@ import (
 	"gvisor.dev/gvisor/pkg/unet"
 
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/owners"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 )
 
@@ -27,6 +28,8 @@ import (
 type Tree struct {
 	setup.Tree
 	Socket int
+	// Image, if set, has the owners, modes and extended attributes to show.
+	Image *owners.View
 }
 
 type tree struct {
