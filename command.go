@@ -11,12 +11,16 @@ import (
 // Command is a program to run in a sandbox.
 type Command struct {
 	// Args starts with the program, which is looked up on the sandbox's PATH.
+	// With no Args, Config.Main is the image's entry point and command, in its working folder.
 	// In Args and Env, the real value of a secret is replaced by its placeholder.
 	Args []string
 	// Env has NAME=VALUE pairs, on top of the sandbox's own.
 	Env []string
 	// Dir is the working folder, absolute or relative to the sandbox's own.
 	Dir string
+	// User, if set, is who the command runs as: USER or USER:GROUP, each a name of the sandbox's or a number,
+	// as in a Dockerfile. The command gets that user's groups and HOME. It needs a policy with `user: root`.
+	User string
 	// A nil Stdin is empty. Stdin is read ahead of the command, and one read may
 	// still be waiting after it has exited.
 	Stdin io.Reader
@@ -42,7 +46,7 @@ type Terminal struct {
 }
 
 func (c *Command) inner() supervisor.Command {
-	cmd := control.Command{Args: c.Args, Env: c.Env, Dir: c.Dir}
+	cmd := control.Command{Args: c.Args, Env: c.Env, Dir: c.Dir, User: c.User}
 	var terminal *control.TerminalUse
 	if c.Terminal != nil {
 		terminal = new(control.TerminalUse(*c.Terminal))

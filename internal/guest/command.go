@@ -32,6 +32,17 @@ func (g *guest) start(cmd control.Command, streams control.Streams) (control.Pro
 	if info, err := os.Stat(cmd.Dir); err != nil || !info.IsDir() {
 		return nil, fmt.Errorf("the working folder %s does not exist in the sandbox", cmd.Dir)
 	}
+	var attr syscall.SysProcAttr
+	if cmd.User != "" {
+		who, err := lookUpUser(cmd.User)
+		if err != nil {
+			return nil, err
+		}
+		attr.Credential = &who.Credential
+		if _, set := child.ParseEnv(cmd.Env)["HOME"]; !set {
+			cmd.Env = append(cmd.Env, "HOME="+who.home)
+		}
+	}
 	name := cmd.Args[0]
 	program := child.LookPath(name, cmd.Dir, child.ParseEnv(cmd.Env))
 	if program == "" {
@@ -39,7 +50,7 @@ func (g *guest) start(cmd control.Command, streams control.Streams) (control.Pro
 	}
 	var p *child.Process
 	err := g.onMainThread(func() (err error) {
-		p, err = g.children.Start(program, cmd, syscall.SysProcAttr{})
+		p, err = g.children.Start(program, cmd, attr)
 		return err
 	})
 	switch errno, ofExec := err.(syscall.Errno); { //nolint:errorlint // a wrapped one is not the exec's

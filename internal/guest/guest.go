@@ -151,7 +151,7 @@ func (g *guest) answer(stream io.ReadWriteCloser, session *yamux.Session) {
 	case control.OpStart:
 		call.Serve(g.start)
 	case control.OpDial:
-		conn, err := dialLoopback(call.Port)
+		conn, err := dialInside(call.Port, call.Remote)
 		if call.Answer(0, err) == nil && err == nil {
 			control.Splice(stream, conn.(*net.TCPConn))
 		}

@@ -17,10 +17,14 @@ func tcpAddr(addr netip.Addr, port int) *net.TCPAddr {
 	return net.TCPAddrFromAddrPort(netip.AddrPortFrom(addr, uint16(port)))
 }
 
-// dialLoopback reaches a server inside, whichever of its addresses it chose.
-func dialLoopback(port int) (net.Conn, error) {
+// dialInside reaches a server inside, whichever of its addresses it chose.
+func dialInside(port int, remote bool) (net.Conn, error) {
+	addrs := []netip.Addr{loopback4, netip.IPv6Loopback(), netplan.Sandbox}
+	if remote {
+		addrs = []netip.Addr{netplan.Sandbox, loopback4, netip.IPv6Loopback()}
+	}
 	var first error
-	for _, addr := range []netip.Addr{loopback4, netip.IPv6Loopback(), netplan.Sandbox} {
+	for _, addr := range addrs {
 		conn, err := net.DialTCP("tcp", nil, tcpAddr(addr, port))
 		if err == nil {
 			return conn, nil

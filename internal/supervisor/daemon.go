@@ -171,7 +171,7 @@ func (s *Sandbox) Dial(ctx context.Context, port int) (net.Conn, error) {
 	if s.alive.Err() != nil {
 		return nil, s.ending()
 	}
-	request := &control.Request{Op: control.OpDial, Port: port}
+	request := &control.Request{Op: control.OpDial, Port: port, Remote: s.image.isService}
 	conn := &innerConn{}
 	if s.config.Daemon && control.IsDaemonPort(port) {
 		request.Op, conn.meter = control.OpDialDaemon, &meter{s, io.Discard}

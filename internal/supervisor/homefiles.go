@@ -89,6 +89,10 @@ func (s *Sandbox) inHome(name, text string, write func(home *os.Root) error) err
 		s.daemon.homeFiles[path.Join(s.spec.Root.Home, name)] = text
 		return nil
 	}
+	if s.keepsImageHome() {
+		s.addToImageHome(name, text)
+		return nil
+	}
 	share := s.spec.Shares[s.shareAt(s.spec.Root.Home)]
 	if !share.Private {
 		return fmt.Errorf("~/%s cannot be made up, as the real home folder is shared", name)

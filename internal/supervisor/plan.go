@@ -32,13 +32,13 @@ func (s *Sandbox) planRoot() error {
 	root, err := s.openImage(image.Options{Progress: s.config.Progress, Caller: image.Caller{
 		Env: s.config.Environ, Home: s.getenv("HOME"), User: cmp.Or(s.getenv("USER"), s.getenv("LOGNAME")),
 		State: cmp.Or(s.hooks.ImageState, s.store.Dir()), Project: p.Workspace.Path, IsRoot: os.Geteuid() == 0,
-		SandboxRoot: p.User == policy.UserRoot, Served: s.config.Daemon,
+		SandboxRoot: p.User == policy.UserRoot, Served: s.config.Daemon, AsIs: s.config.ImageAsIs,
 	}})
 	if err != nil {
 		return err
 	}
 	s.onClose(root.Close)
-	s.imageDigest = root.Digest
+	s.imageDigest, s.image.Program = root.Digest, root.Program
 	s.spec = wall.Spec{
 		Root: root.Plan, Ephemeral: p.Filesystem.Root == policy.RootEphemeral, Spill: s.store.Dir(),
 		AsRoot: p.User == policy.UserRoot, NoExecScratch: p.Filesystem.NoExec, DeniedSyscalls: p.Syscalls.Deny,

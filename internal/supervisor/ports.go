@@ -111,7 +111,7 @@ func (s *Sandbox) acceptPublished(listener *net.TCPListener, port int) {
 			continue
 		}
 		s.inSlot(conn, func() {
-			stream, err := s.openRequest(s.alive, &control.Request{Op: control.OpDial, Port: port})
+			stream, err := s.openRequest(s.alive, &control.Request{Op: control.OpDial, Port: port, Remote: s.image.isService})
 			if err != nil {
 				return
 			}

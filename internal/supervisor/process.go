@@ -27,6 +27,8 @@ type Command struct {
 	Relayed bool
 	// further is true of all but the main command and a relayed one.
 	further bool
+	// stopSignal, if set, is sent in place of SIGTERM.
+	stopSignal syscall.Signal
 }
 
 // messages picks the stream that the command's own errors arrive on.
@@ -43,6 +45,16 @@ type Process struct {
 	done   chan struct{}
 	status int
 	err    error
+
+	stopSignal syscall.Signal
+}
+
+// Signal signals the command, or with group its whole process group.
+func (p *Process) Signal(sig syscall.Signal, group bool) error {
+	if sig == syscall.SIGTERM {
+		sig = cmp.Or(p.stopSignal, sig)
+	}
+	return p.Process.Signal(sig, group)
 }
 
 // Wait returns the command's exit status, or the run's if that ended first.
@@ -118,7 +130,11 @@ func (s *Sandbox) start(ctx context.Context, cmd Command, limit time.Duration) (
 	if !path.IsAbs(cmd.Dir) {
 		cmd.Dir = path.Join(s.workDir, cmd.Dir)
 	}
-	cmd.Env = latest(slices.Concat(s.spec.Root.Env, s.laterEnv(), []string{"PWD=" + cmd.Dir}, cmd.Env))
+	inherited, err := s.chooseUser(&cmd.Command)
+	if err != nil {
+		return nil, err
+	}
+	cmd.Env = latest(slices.Concat(inherited, s.laterEnv(), []string{"PWD=" + cmd.Dir}, cmd.Env))
 	stdout := s.guardOutput(cmd.Streams.Stdout, cmd.Stdout == control.Terminal)
 	if cmd.Relayed {
 		stdout = unguarded{cmd.Streams.Stdout}
@@ -138,7 +154,7 @@ func (s *Sandbox) start(ctx context.Context, cmd Command, limit time.Duration) (
 	if err != nil {
 		return nil, s.explainRefusal(err, again)
 	}
-	p := &Process{Process: remote, done: make(chan struct{})}
+	p := &Process{Process: remote, done: make(chan struct{}), stopSignal: cmd.stopSignal}
 	s.limits.commands.Add(1)
 	go func() {
 		defer close(p.done)

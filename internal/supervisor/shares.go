@@ -148,6 +148,9 @@ func (s *Sandbox) checkShare(share *wall.Share) error {
 
 // openHome shares the home folder, unless the policy shares the real one.
 func (s *Sandbox) openHome() (err error) {
+	if s.keepsImageHome() {
+		return nil
+	}
 	if s.keepsOwnHome() {
 		s.spec.ScratchHome = !s.spec.Ephemeral
 		return nil

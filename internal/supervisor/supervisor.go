@@ -46,6 +46,7 @@ type Config struct {
 	// Checkpoint, if set, is the one of Continue to start from.
 	Checkpoint *int
 	Main       *Command
+	ImageAsIs  bool
 	// Daemon starts the daemon that E2B's clients talk to; see Dial and CheckDaemon.
 	Daemon   bool
 	Starting func() error
@@ -95,6 +96,7 @@ type Sandbox struct {
 	workspace workspacePart
 	limits    limitsPart
 	broker    brokerPart
+	image     imagePart
 	ports     portsPart
 	daemon    daemonPart
 	snapshot  snapshotPart
@@ -144,10 +146,11 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.openSteering,
 		s.planRelay,
 		s.checkDaemon,
+		s.checkImageAsIs,
 		s.checkRecipients,
 		s.checkBuild,
 		s.openStore,
-		s.launchDuring(s.recoverRuns, s.openSnapshot, s.planRoot, s.planDaemon),
+		s.launchDuring(s.recoverRuns, s.openSnapshot, s.planRoot, s.planImage, s.planDaemon),
 		s.fetchSecrets,
 		s.createRun,
 		s.openCache,
@@ -165,6 +168,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.planGit,
 		s.openGateway,
 		s.planDocker,
+		s.planOwners,
 		s.planCommands,
 		s.watchRecord,
 		s.weakenSpec,

@@ -24,6 +24,8 @@ type policyFlags struct {
 	read, write, env, secrets                            []string
 	ask, emulate, cache                                  bool
 
+	// noCommand says that the image's own command is to run.
+	noCommand bool
 	// used is the file that resolve read, if any.
 	used string
 }
@@ -77,6 +79,9 @@ func (f *policyFlags) resolve(cmd *cobra.Command) (*policy.Policy, error) {
 		f.used = file.path
 	}
 	p, err := f.merge(cmd, at, file)
+	if err == nil && f.noCommand {
+		err = f.suitImage(cmd, p)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -47,7 +47,7 @@ func (c *instance) Boot(ctx context.Context, spec *wall.Spec, observe func(wall.
 	}
 	defer context.AfterFunc(ctx, c.Kill)()
 	links := &isolation.Links{Framing: netplan.Ethernet}
-	s := setup.Container{NoExecScratch: spec.NoExecScratch, Commands: spec.Commands, Limits: spec.Limits}
+	s := setup.Container{Scratch: spec.Scratch(), NoExecScratch: spec.NoExecScratch, Commands: spec.Commands, Limits: spec.Limits}
 	links.Control, s.Control = c.Socket(c.jail, unix.SOCK_STREAM)
 	fds, err := c.build(spec, &s)
 	if c.OK(err); c.Err() != nil {

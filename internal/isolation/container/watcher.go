@@ -70,7 +70,7 @@ func startWatcher(
 		return nil, fmt.Errorf("watching the sandbox: %w", err)
 	}
 	w.initExe = w.init.link("exe")
-	w.ownMounts = slices.Clone(wall.ScratchFolders)
+	w.ownMounts = spec.Scratch()
 	for _, share := range spec.Shares {
 		if share.Mode == wall.CopyOnWrite {
 			w.ownMounts = append(w.ownMounts, share.Target)

@@ -1,6 +1,8 @@
 package gvisor
 
 import (
+	"os"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
@@ -25,6 +27,7 @@ func (g *instance) plan(spec *wall.Spec, observe func(wall.Observation)) *settin
 		kernel: setup.Kernel{
 			AsRoot: spec.AsRoot, NoExecScratch: spec.NoExecScratch, Commands: spec.Commands, DeniedSyscalls: spec.DeniedSyscalls,
 			Limits: spec.Limits, WatchReads: spec.WatchReads, Home: spec.Root.Home, Daemon: spec.Daemon, ScratchHome: spec.ScratchHome,
+			Scratch: spec.Scratch(), Volumes: spec.Volumes, AnyOwner: spec.AnyOwner, Exceptions: spec.Root.Exceptions,
 			Observations: g.Observe(g.kernel, observe),
 		},
 		// Only gVisor's own client can be saved, and such a sandbox has only read-only shares.
@@ -39,6 +42,11 @@ func (g *instance) plan(spec *wall.Spec, observe func(wall.Observation)) *settin
 	}
 	if program, err := guestInit.Open(g.files.Options.State); g.OK(err) {
 		s.kernel.Init = g.lend(s, program)
+	}
+	if spec.Root.Owners != "" {
+		if table, err := os.Open(spec.Root.Owners); g.OK(err) {
+			s.kernel.Owners = g.lend(s, helper.File{File: table, Path: spec.Root.Owners})
+		}
 	}
 	if spec.Ephemeral {
 		g.rootTar, s.kernel.RootTar = g.Pipe(g.kernel)

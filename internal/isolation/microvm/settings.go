@@ -118,8 +118,13 @@ func (v *instance) planMounts(s *settings, spec *wall.Spec) {
 	if !v.OK(err) {
 		return
 	}
-	for _, folder := range slices.Concat(setup.SystemFolders, wall.ScratchFolders, []string{spec.Root.Home}) {
+	for _, folder := range slices.Concat(setup.SystemFolders, spec.Scratch(), []string{spec.Root.Home}) {
 		s.files.MountPoints = append(s.files.MountPoints, setup.MountPoint{Path: folder})
+	}
+	if spec.Root.Owners != "" {
+		if table, err := os.Open(spec.Root.Owners); v.OK(err) {
+			s.monitor.Owners, s.monitor.Exceptions = v.monitor.Parcel.Add(table), spec.Root.Exceptions
+		}
 	}
 	var mounts []setup.NestedMount
 	for i, tree := range trees {

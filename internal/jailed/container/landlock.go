@@ -57,7 +57,7 @@ func restrictPaths(granted map[string]uint64) error {
 
 func pathRights(s *setup.Container) map[string]uint64 {
 	rights := map[string]uint64{"/": readRights, "/dev": writeRights, "/proc": writeRights}
-	for _, folder := range wall.ScratchFolders {
+	for _, folder := range s.Scratch {
 		rights[folder] = makeRights | writeRights
 	}
 	for _, share := range s.Shares {

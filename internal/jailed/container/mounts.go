@@ -12,7 +12,6 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
-	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 var devices = []string{"null", "zero", "full", "random", "urandom", "tty"}
@@ -117,7 +116,7 @@ func scratchMounts(s *setup.Container, home string) (placements []jailed.Placeme
 		mount, cloned := fsmount.Clone(part)
 		placements, err = append(placements, jailed.Placement{Mount: mount, Target: target}), errors.Join(err, made, cloned)
 	}
-	for _, folder := range wall.ScratchFolders {
+	for _, folder := range s.Scratch {
 		add(folder, 0o1777)
 	}
 	if home != "" {

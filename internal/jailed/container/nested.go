@@ -23,7 +23,9 @@ func insideMachine(jail *jailed.Jail) error {
 	}
 	s := nested{received}
 	spec := &s.Spec
-	common := &setup.Container{NoExecScratch: spec.NoExecScratch, Commands: spec.Commands, Limits: spec.Limits, CPUs: setup.Source{Path: setup.CPUFolder}}
+	common := &setup.Container{
+		Scratch: spec.Scratch(), NoExecScratch: spec.NoExecScratch, Commands: spec.Commands, Limits: spec.Limits, CPUs: setup.Source{Path: setup.CPUFolder},
+	}
 	for _, granted := range spec.Shares {
 		common.Shares = append(common.Shares, setup.Share{Share: granted})
 	}

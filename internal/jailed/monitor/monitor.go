@@ -20,6 +20,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/sharefs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/owners"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 )
 
@@ -99,6 +100,14 @@ func serveFiles(jail *jailed.Jail, s *setup.Monitor) (int, error) {
 	var trees []sharefs.Tree
 	for _, tree := range s.Trees {
 		trees = append(trees, sharefs.Tree{Tree: tree, Socket: jail.FD(tree.Server)})
+	}
+	if s.Owners != 0 {
+		image, err := owners.Map(jail.FD(s.Owners), s.Exceptions)
+		if err != nil {
+			return -1, err
+		}
+		unix.Close(jail.FD(s.Owners))
+		trees[0].Image = image
 	}
 	// Each handle uses up to four of the file servers' descriptors, and their limit is ours.
 	var descriptors unix.Rlimit

@@ -102,6 +102,10 @@ func (c *controller) start(s *setup.Kernel) error {
 	if err := calibrateClocks(k); err != nil {
 		return err
 	}
+	undoOwners, err := showOwners(k, s, c.shares)
+	if err != nil {
+		return err
+	}
 	undo, err := shareScratch(k, s)
 	if err == nil {
 		err = c.client.Call(sentryapi.ContMgrRootContainerStart, new(containerID), nil)
@@ -109,7 +113,7 @@ func (c *controller) start(s *setup.Kernel) error {
 	if err != nil {
 		return err
 	}
-	return undo()
+	return errors.Join(undo(), undoOwners(), uncoverTmp(k, s))
 }
 
 // recv receives an order and its descriptors, by the calls that the filter allows.

@@ -70,9 +70,9 @@ func run(jail *jailed.Jail) error {
 	}
 	_ = unix.SetsockoptInt(jail.FD(s.Packets), unix.SOL_SOCKET, unix.SO_SNDBUF, netplan.SocketBuffer)
 
-	guestInit, err := borrowProgram(jail.FD(s.Init))
+	guestInit, err := borrow(jail.FD(s.Init))
 	if err != nil {
-		return err
+		return fmt.Errorf("receiving the guest init's program: %w", err)
 	}
 	args := boot.Args{
 		ID: containerID, Conf: conf, ControllerFD: controllerFD, ProcSelfFD: ownFDsFD, ExecFD: guestInit,
@@ -82,6 +82,9 @@ func run(jail *jailed.Jail) error {
 		Device:             fd.New(-1), PinRingFD: -1, CPUDMALatencyFD: -1, DevGoferFD: -1, PodInitConfigFD: -1, RootfsUpperTarFD: -1,
 	}
 	describe(&args, jail, s)
+	if err := loadOwners(&args, jail, s); err != nil {
+		return err
+	}
 	if s.Docker != 0 {
 		allowDocker(&args, jail, s)
 	}
@@ -138,11 +141,11 @@ func run(jail *jailed.Jail) error {
 	return nil
 }
 
-func borrowProgram(lender int) (int, error) {
+func borrow(lender int) (int, error) {
 	defer unix.Close(lender)
 	_, files, err := recv(lender)
 	if len(files) != 1 {
-		return -1, errors.Join(errors.New("the guest init's program did not arrive"), err)
+		return -1, errors.Join(errors.New("it did not arrive"), err)
 	}
 	defer files[0].Close()
 	return unix.Dup(int(files[0].Fd()))

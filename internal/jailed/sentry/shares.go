@@ -32,7 +32,7 @@ func mountShares(loader *boot.Loader, jail *jailed.Jail, s *setup.Kernel) (*shar
 		return nil, err
 	}
 	kind := &shareType{sockets: map[string]int{}, room: kernelfs.Room{Memory: min(s.Limits.Memory/8, 256<<20), Descriptors: &atomic.Int64{}}}
-	kind.room.AnyOwner = s.Docker != 0
+	kind.room.AnyOwner = s.Docker != 0 || s.AnyOwner
 	kind.room.Descriptors.Store(int64(files.Cur / 8))
 	for _, mount := range s.Mounts {
 		if mount.Wire {

@@ -2,6 +2,7 @@ package sentry
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
@@ -93,8 +94,12 @@ func describe(args *boot.Args, jail *jailed.Jail, s *setup.Kernel) {
 		}
 		spec.Mounts = append(spec.Mounts, specs.Mount{Type: "tmpfs", Destination: folder, Options: options})
 	}
-	for _, folder := range wall.ScratchFolders {
-		scratch(folder, "mode=1777")
+	for _, folder := range s.Scratch {
+		if !s.AsRoot && slices.Contains(s.Volumes, folder) {
+			scratch(folder, "mode=755", "uid="+strconv.Itoa(rootfs.UID), "gid="+strconv.Itoa(rootfs.GID))
+		} else {
+			scratch(folder, "mode=1777")
+		}
 	}
 	if s.Docker != 0 {
 		scratch(docker.Run, "mode=1777")

@@ -64,6 +64,8 @@ type Request struct {
 	Command  Command
 	Port     int
 	HostPort int
+	// Remote has OpDial come from the sandbox's own address, if the server takes that, and not from its loopback.
+	Remote   bool
 	USD      float64
 	Tokens   int64
 	Settings []byte
@@ -100,6 +102,8 @@ type Command struct {
 	Args []string
 	Env  []string
 	Dir  string
+	// User, if set, is USER[:GROUP] as in Docker. Unless Env has a HOME, the command gets that user's.
+	User string
 	// Stdin, Stdout and Stderr say what each descriptor is connected to.
 	Stdin, Stdout, Stderr Stream
 	Rows, Columns         int

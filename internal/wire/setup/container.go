@@ -10,6 +10,7 @@ import (
 type Container struct {
 	Root          Root
 	Shares        []Share
+	Scratch       []string
 	NoExecScratch bool
 	Commands      wall.Commands
 	Limits        wall.Limits

@@ -1,6 +1,7 @@
 package setup
 
 import (
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
@@ -8,6 +9,12 @@ import (
 type Kernel struct {
 	// Root is the connection to the file server for the root.
 	Root FD
+	// Owners, if set, is a socket on which the table of the root's owners arrives, as a Loan.
+	Owners     FD
+	Exceptions rootfs.Exceptions
+	// Scratch and AnyOwner are those of wall.Spec, and Volumes are among Scratch.
+	Scratch, Volumes []string
+	AnyOwner         bool
 	// Spill, if set, makes the root writable and stores its changes. RootTar is
 	// where SaveRoot writes them.
 	Spill, RootTar FD

@@ -1,5 +1,7 @@
 package setup
 
+import "github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
+
 // KVM is the device through which a machine runs on the processor itself.
 const KVM = "/dev/kvm"
 
@@ -10,6 +12,9 @@ type Monitor struct {
 	UseKVM bool
 	OwnKVM FD
 	Trees  []Tree
+	// Owners, if set, is the table of the first tree's owners.
+	Owners     FD
+	Exceptions rootfs.Exceptions
 	// Program is the machine's process 1. Only the monitor has it, whose filter allows no change to a file.
 	Program FD
 

@@ -41,6 +41,11 @@ type Spec struct {
 	Daemon bool
 	// Docker says that the guest init will start a Docker engine. See package docker.
 	Docker bool
+	// OwnTmp leaves /tmp and /var/tmp to an ephemeral root. Volumes are more scratch folders.
+	OwnTmp  bool
+	Volumes []string
+	// AnyOwner lets each user of the sandbox find the shares its own.
+	AnyOwner bool
 	// ScratchHome keeps the home folder in memory, as no share contains it.
 	ScratchHome   bool
 	NoExecScratch bool
@@ -52,9 +57,17 @@ type Spec struct {
 	WatchReads bool
 }
 
+// Scratch lists this sandbox's scratch folders.
+func (s *Spec) Scratch() []string {
+	if s.OwnTmp {
+		return []string{"/dev/shm"}
+	}
+	return slices.Concat(ScratchFolders, s.Volumes)
+}
+
 // Writable lists the folders that are no shares, and can be written whatever the root is.
 func (s *Spec) Writable() []string {
-	folders := slices.Clone(ScratchFolders)
+	folders := s.Scratch()
 	if s.Docker {
 		folders = append(folders, docker.Run, docker.Storage)
 	}
