@@ -45,6 +45,12 @@ func (g *Gateway) newRegistry() *registry.Registry {
 	})
 }
 
+// isRegistryLookup knows the lookup that the docker command makes before a pull, to see whether the registry is on loopback.
+// It is no attempt on the network, so it gets an answer. As for any name, that is made up, and a connection is judged by itself.
+func (g *Gateway) isRegistryLookup(name string, d policy.Decision) bool {
+	return g.registry != nil && d.Verdict == policy.Deny && d.Rule == policy.DefaultRule && g.registry.KnowsHost(name)
+}
+
 // endpoint is where a client of Docker's proxy wants to go.
 type endpoint struct {
 	host string // canonical
@@ -122,7 +128,7 @@ func (c *dockerClient) serveRequest(w http.ResponseWriter, r *http.Request) {
 			c.openTunnel(w, to)
 			return
 		case !ok || r.URL.Scheme != "http":
-			http.Error(w, "This is the proxy of Glassroom's Docker engine. It takes CONNECT HOST:PORT, or an http:// URL.", http.StatusBadRequest)
+			http.Error(w, "Glassroom's proxy for Docker takes CONNECT HOST:PORT, or an http:// URL.", http.StatusBadRequest)
 			return
 		}
 	}
@@ -214,8 +220,8 @@ func (g *Gateway) isUnread(to endpoint) bool {
 	})
 }
 
-// reach does what a program's lookup and connection would, and records them. Unless the result denies, call done at its end.
-func (c *dockerClient) reach(to endpoint) (r *routing, route policy.Connection, done func()) {
+// reach does what a program's lookup and connection would, and records them. Unless it denies, call the function at the end.
+func (c *dockerClient) reach(to endpoint) (*routing, policy.Connection, func()) {
 	addr, notAddress := netip.ParseAddr(to.host)
 	if notAddress != nil && to.host != "localhost" && !c.lookup(to.host, "A") {
 		d := c.routing.Load().rules.Lookup(to.host)

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
 	"github.com/glassroom-sandbox/glassroom/internal/image/unpack"
@@ -126,6 +127,9 @@ func (s *Store) unpackLayers(ctx context.Context, w *work, blobs blobFolder, lay
 	limits := s.limitsFor(totalWeight(layers))
 	limits.Bytes = max(limits.Bytes-from.size, 0)
 	return w.fill(limits, func(tree *unpack.Tree) error {
+		if len(layers) == 0 {
+			return tree.Apply(ctx, strings.NewReader(""), unpack.OCI) // so that it has all that unpacking puts beside a root
+		}
 		if from.share != "" {
 			if err := tree.Share(ctx, from.share); err != nil {
 				return fmt.Errorf("link the files of its first layers: %w", err)
@@ -170,7 +174,8 @@ func (s *Store) findStart(ctx context.Context, w *work, layers []layer) (start, 
 }
 
 // takeRoot moves into w a root that nothing needs, such as that of a build's
-// last step. The next step then costs only its own layer.
+// last step. The next step then costs only its own layer. All that is beside root/
+// moves too, and unpack.Open must go on from it.
 func (s *Store) takeRoot(ctx context.Context, w *work, id string) bool {
 	turn, err := filelock.Wait(ctx, s.path(), os.O_RDONLY)
 	if err != nil {

@@ -27,15 +27,20 @@ func (x *Explainer) engine() Remedy {
 
 func (x *Explainer) pull(e audit.Event) Remedy {
 	ref, err := imagename.ParseReference(e.Target)
+	for _, d := range x.Denials {
+		if err == nil && d.Kind == audit.DNSQuery && d.Rule == policy.DefaultRule && d.Target == ref.Repository.Host {
+			d.Remedy = Remedy{Advice: "The docker command looks up a registry's name, and does without an answer. See its image below."}
+		}
+	}
 	switch {
 	case e.Op == "push":
-		return Remedy{Advice: "No rule lets a sandbox push an image. Have it `docker save` the image into the project, and push that yourself."}
+		return Remedy{Advice: "No rule lets a sandbox push an image. Have it `docker save` one into the project, and push that."}
 	case err != nil:
 		return noRule
 	case e.Rule == "network.rate":
 		return Remedy{Advice: "Each download counts as one request, so raise network.rate."}
 	}
-	r := Remedy{Advice: "`glassroom image pull " + ref.String() + "` stores it on the host, and every sandbox with Docker then has it at once."}
+	r := Remedy{Advice: "`glassroom image pull " + ref.String() + "` stores it, and every sandbox with Docker has it at once."}
 	if repository := ref.Repository.String(); e.Rule == "docker.registries" && x.policy.Level != policy.Strict {
 		r.Policy = adding(func(p *policy.Policy) { p.Docker.Registries = []string{repository} })
 		r.Flags = []string{"--use", "docker:" + repository}
