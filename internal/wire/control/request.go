@@ -53,6 +53,10 @@ const (
 	OpSettle
 	OpUnsettle
 	OpRewind
+
+	// OpRestEngine has the guest init stop Docker's engine for as long as the conversation lasts.
+	// It is refused while containers run, unless Request.Force is set.
+	OpRestEngine
 )
 
 // Grace is how long a command has between SIGTERM and SIGKILL at a time limit.
@@ -64,6 +68,8 @@ type Request struct {
 	Command  Command
 	Port     int
 	HostPort int
+	// Remote has OpDial come from the sandbox's own address, if the server takes that, and not from its loopback.
+	Remote   bool
 	USD      float64
 	Tokens   int64
 	Settings []byte
@@ -71,6 +77,7 @@ type Request struct {
 	Grace    time.Duration
 	Files    []File
 	Steering Steering
+	Force    bool
 }
 
 // File is one that the guest init is to make, with the folders above it.
@@ -100,6 +107,8 @@ type Command struct {
 	Args []string
 	Env  []string
 	Dir  string
+	// User, if set, is USER[:GROUP] as in Docker. Unless Env has a HOME, the command gets that user's.
+	User string
 	// Stdin, Stdout and Stderr say what each descriptor is connected to.
 	Stdin, Stdout, Stderr Stream
 	Rows, Columns         int
