@@ -50,6 +50,8 @@ type Config struct {
 	// ImageAsIs runs a container image as Docker would. Its accounts stay as they are, /root, /tmp and /var/tmp are
 	// part of the root, and a command with no User runs as the image's. It needs `user: root` and an ephemeral root.
 	ImageAsIs bool
+	// Build, if set, makes the run one step of building an image.
+	Build *BuildStep
 	// Starting, if set, is called just before Main starts: the moment to make a
 	// terminal raw. An error from it stops the run.
 	Starting func() error
@@ -113,7 +115,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		Policy: p, PolicyFile: config.PolicyFile, StateDir: config.StateDir, Environ: config.Environ,
 		Dir: config.Dir, Name: config.Name, Continue: config.Continue, Notice: config.Notice, Progress: config.Progress,
 		Starting: config.Starting, Restore: config.Restore, FilesOnly: config.FilesOnly, ImageAsIs: config.ImageAsIs,
-		Daemon: config.Daemon, Owner: config.Owner, Narrowing: config.NetworkFilter, Relayed: config.Relayed,
+		Daemon: config.Daemon, Owner: config.Owner, Narrowing: config.NetworkFilter, Relayed: config.Relayed, Build: config.Build.inner(),
 		ExpandPresets: func(ctx context.Context, p *policy.Policy, environ []string) (*policy.Policy, error) {
 			return expandForRunning(ctx, Config{Policy: p, Environ: environ, Dir: config.Dir, StateDir: config.StateDir})
 		},

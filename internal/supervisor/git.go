@@ -9,9 +9,9 @@ import (
 
 // planGit carries the caller's git settings in. It follows the steps that decide
 // which programs the sandbox has, and precedes the gateway, whose settings must
-// win. A server's sandbox is someone else's, and gets none.
+// win. A server's sandbox is someone else's, and gets none. Nor does a build's.
 func (s *Sandbox) planGit() error {
-	if s.config.Daemon {
+	if s.config.Daemon || s.config.Build != nil {
 		return nil
 	}
 	host := gitsettings.Host{

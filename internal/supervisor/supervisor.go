@@ -47,6 +47,7 @@ type Config struct {
 	Checkpoint *int
 	Main       *Command
 	ImageAsIs  bool
+	Build      *BuildStep
 	// Daemon starts the daemon that E2B's clients talk to; see Dial and CheckDaemon.
 	Daemon   bool
 	Starting func() error
@@ -157,6 +158,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.openRecord,
 		s.confine,
 		s.noticingLostHome(s.planShares),
+		s.planBuildStep,
 		s.expireRuns,
 		s.reportReplacedFiles,
 		s.planLineage,
@@ -169,6 +171,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.openGateway,
 		s.planDocker,
 		s.planOwners,
+		s.trimBuildStep,
 		s.planCommands,
 		s.watchRecord,
 		s.weakenSpec,

@@ -18,7 +18,7 @@ import (
 
 // Where the trust files are, inside.
 const (
-	rootPath     = "/etc/glassroom/ca.pem"
+	RootPath     = "/etc/glassroom/ca.pem"
 	bundlePath   = "/etc/glassroom/ca-bundle.pem"
 	keystorePath = "/etc/glassroom/truststore.jks"
 	pythonPath   = "/etc/glassroom/python"
@@ -77,7 +77,7 @@ func (a *Authority) TrustQuietly(plan *rootfs.Plan, others [][]byte, chosen map[
 func (a *Authority) trust(plan *rootfs.Plan, all [][]byte, chosen map[string]string) {
 	bundle := encodePEM(all)
 	plan.Files = append(plan.Files,
-		rootfs.File{Path: rootPath, Data: encodePEM(all[:1])},
+		rootfs.File{Path: RootPath, Data: encodePEM(all[:1])},
 		rootfs.File{Path: bundlePath, Data: bundle},
 	)
 	for i, name := range systemBundles {
@@ -101,7 +101,7 @@ func (a *Authority) trust(plan *rootfs.Plan, all [][]byte, chosen map[string]str
 	for _, name := range bundleVariables {
 		set(name, bundlePath)
 	}
-	set("NODE_EXTRA_CA_CERTS", rootPath)
+	set("NODE_EXTRA_CA_CERTS", RootPath)
 }
 
 func encodePEM(certificates [][]byte) []byte {

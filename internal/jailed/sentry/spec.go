@@ -38,6 +38,7 @@ func newConfig() (*config.Config, error) {
 		"--file-access-mounts=exclusive",
 		"--dcache=" + strconv.FormatUint(min(files.Cur/4, 50_000), 10),
 		"--signal-unkillable-policy=linux",
+		"--tar-timestamp-resolution=nanoseconds", // rounded up, a source would be newer than its .pyc says
 	}); err != nil {
 		return nil, fmt.Errorf("configuring gVisor: %w", err)
 	}
