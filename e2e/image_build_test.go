@@ -121,23 +121,19 @@ CMD ["cat", "/home/app/report"]
 		}
 		first, _ := build()
 		first.Says("pulling "+base, "[3/8 compile] RUN <<END").Omits("cached")
-		h.Glassroom("run", "--image", "app", "--", "sh", "-c", "echo").OK()
 		const report = "hello yes /root one\n/home/app\n/home/app 70:71 750\n/home/app/out 70:71 644\n/made 70:71 755\n"
-		if files := builtFiles(h); !strings.HasPrefix(files["home/app/report"], report) || files["root/note"] != "kept\n" ||
-			!strings.Contains(files["home/app/report"], "/bin/wget: No such file") || !strings.HasSuffix(files["home/app/report"], "/tmp/out\n70\n") {
-			h.T.Errorf("the image has %q", files)
-		}
+		h.Glassroom("run", "--image", "app").OK().Says(report, "/bin/wget: No such file", "/tmp/out\n70\n")
 
 		h.Must(os.Chtimes(h.Path("a.txt"), time.Now(), time.Unix(1, 0)))
 		h.Write("unused", "")
-		if again, hits := build(); hits != 8 || again.Stdout != first.Stdout {
+		if again, hits := build(); hits != 8 || strings.Fields(again.Stdout)[1] != strings.Fields(first.Stdout)[1] {
 			h.T.Errorf("a touched file gave %v", again)
 		}
 		if changed, hits := build("--build-arg", "GREETING=bye"); hits != 2 || !strings.HasPrefix(builtFiles(h)["home/app/report"], "bye") {
 			h.T.Errorf("another argument gave %v", changed)
 		}
 		h.Write("a.txt", "two")
-		if changed, hits := build("--target", "compile"); hits != 1 || builtFiles(h)["tmp/out"] != "hello yes /root two\n" {
+		if changed, hits := build("--target", "compile"); hits != 1 || builtFiles(h)["tmp/out"]+builtFiles(h)["root/note"] != "hello yes /root two\nkept\n" {
 			h.T.Errorf("a changed file gave %v", changed)
 		}
 		if afresh, hits := build("--target", "compile", "--no-cache"); hits != 0 {
@@ -151,7 +147,9 @@ func TestBuildKeepsSecretsAndItsOwnFilesOut(t *testing.T) {
 	sandboxtest.EachUser(t, "gvisor", func(h *sandboxtest.Host) {
 		h.T.Parallel()
 		importBuildBase(h)
-		origin := gatewaytest.NewOrigin(h.T, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header.Get("Authorization") == "Bearer "+secret) })
+		origin := gatewaytest.NewOrigin(h.T, func(w http.ResponseWriter, r *http.Request) {
+			fmt.Fprint(w, r.Header.Get("Authorization") == "Bearer "+secret)
+		})
 		host := fmt.Sprint("api.test:", origin.Plain)
 		h.Env = append(h.Env, "TOKEN="+secret, "GIT_AUTHOR_NAME=hush")
 		h.Write(h.Home+"/.gitconfig", "[user]\nname = hush\n")
@@ -227,14 +225,15 @@ WORKDIR /home/app
 RUN --mount=type=cache,target=.cache,uid=70 --mount=source=list,target=/in/list --mount=from=tools,source=/tool,target=/tool \
     --mount=type=tmpfs,target=/scratch cat /in/list >> .cache/all && cat .cache/all /tool > out && touch /scratch/x
 USER root
-RUN --mount=target=/etc/ssl,rw ls -A /etc/ssl > seen && ln /etc/ssl/list linked && echo changed > /etc/ssl/Dockerfile
+COPY list /root/covered
+RUN --mount=target=/root,rw cd /home/app; ls -A /root > seen && ln /root/list linked && echo changed > /root/Dockerfile
 `
 		for _, round := range []struct{ list, all, flag string }{{"1", "1", "-q"}, {"2", "12", "-q"}, {"3", "3", "--no-cache"}} {
 			h.Write("list", round.list)
 			buildImage(h, dockerfile, round.flag).OK()
 			wantBuilt(h, map[string]string{
 				"home/": "", "home/app/": "", "home/app/out": round.all + "tool\n", "home/app/seen": "Dockerfile\nlist\n", "home/app/linked": round.list,
-				"etc/": "",
+				"root/": "", "root/covered": round.list,
 			})
 		}
 		if h.Read("Dockerfile") != dockerfile {

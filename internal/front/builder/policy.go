@@ -83,6 +83,7 @@ func (b *build) secretFor(mount dockerfile.Mount) string {
 
 const (
 	ownFolder = "/etc/glassroom"
+	gitconfig = "/etc/gitconfig"
 	// runBundle has the run's CA, whatever a step does to the system's bundle.
 	runBundle = ownFolder + "/ca-bundle.pem"
 )
@@ -120,6 +121,15 @@ func (b *build) prepare(run *dockerfile.Run, below tree.Tree, user layers.Accoun
 	for _, mount := range run.Mounts {
 		if name := b.secretFor(mount); mount.Type == dockerfile.Secret && name != "" {
 			p.addSecret(mount, name)
+		}
+	}
+	// The settings that let git use a secret are added to this file, which must not hide the image's.
+	if _, madeUp := files[gitconfig]; !madeUp && len(p.Secrets) > 0 {
+		own, err := tree.ReadFile(below, gitconfig)
+		if err != nil {
+			return nil, err
+		} else if own != nil {
+			files[gitconfig] = string(own)
 		}
 	}
 	if run.NoNetwork {
