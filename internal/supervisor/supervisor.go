@@ -46,6 +46,8 @@ type Config struct {
 	// Checkpoint, if set, is the one of Continue to start from.
 	Checkpoint *int
 	Main       *Command
+	ImageAsIs  bool
+	Build      *BuildStep
 	// Daemon starts the daemon that E2B's clients talk to; see Dial and CheckDaemon.
 	Daemon   bool
 	Starting func() error
@@ -95,6 +97,7 @@ type Sandbox struct {
 	workspace workspacePart
 	limits    limitsPart
 	broker    brokerPart
+	image     imagePart
 	ports     portsPart
 	daemon    daemonPart
 	snapshot  snapshotPart
@@ -144,16 +147,18 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.openSteering,
 		s.planRelay,
 		s.checkDaemon,
+		s.checkImageAsIs,
 		s.checkRecipients,
 		s.checkBuild,
 		s.openStore,
-		s.launchDuring(s.recoverRuns, s.openSnapshot, s.planRoot, s.planDaemon),
+		s.launchDuring(s.recoverRuns, s.openSnapshot, s.planRoot, s.planImage, s.planDaemon),
 		s.fetchSecrets,
 		s.createRun,
 		s.openCache,
 		s.openRecord,
 		s.confine,
 		s.noticingLostHome(s.planShares),
+		s.planBuildStep,
 		s.expireRuns,
 		s.reportReplacedFiles,
 		s.planLineage,
@@ -165,6 +170,8 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.planGit,
 		s.openGateway,
 		s.planDocker,
+		s.planOwners,
+		s.trimBuildStep,
 		s.planCommands,
 		s.watchRecord,
 		s.weakenSpec,

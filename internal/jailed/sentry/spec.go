@@ -2,6 +2,7 @@ package sentry
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
@@ -37,6 +38,7 @@ func newConfig() (*config.Config, error) {
 		"--file-access-mounts=exclusive",
 		"--dcache=" + strconv.FormatUint(min(files.Cur/4, 50_000), 10),
 		"--signal-unkillable-policy=linux",
+		"--tar-timestamp-resolution=nanoseconds", // rounded up, a source would be newer than its .pyc says
 	}); err != nil {
 		return nil, fmt.Errorf("configuring gVisor: %w", err)
 	}
@@ -93,8 +95,12 @@ func describe(args *boot.Args, jail *jailed.Jail, s *setup.Kernel) {
 		}
 		spec.Mounts = append(spec.Mounts, specs.Mount{Type: "tmpfs", Destination: folder, Options: options})
 	}
-	for _, folder := range wall.ScratchFolders {
-		scratch(folder, "mode=1777")
+	for _, folder := range s.Scratch {
+		if !s.AsRoot && slices.Contains(s.Volumes, folder) {
+			scratch(folder, "mode=755", "uid="+strconv.Itoa(rootfs.UID), "gid="+strconv.Itoa(rootfs.GID))
+		} else {
+			scratch(folder, "mode=1777")
+		}
 	}
 	if s.Docker != 0 {
 		scratch(docker.Run, "mode=1777")
