@@ -81,7 +81,7 @@ $(LINT):
 	GOBIN=$(dir $(LINT)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 # Each program prints its table, and fails if it misses a target. The tables then go to docs/performance.md.
-BENCHMARKS := start serve work gateway review image microvm kube scale
+BENCHMARKS := start serve work gateway docker review image microvm kube scale
 FIGURES := $(CURDIR)/bin/figures.jsonl
 
 bench: build
