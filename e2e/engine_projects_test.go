@@ -37,8 +37,9 @@ func TestEngineRunsProjects(t *testing.T) {
 
 	t.Run("testcontainers", func(t *testing.T) {
 		h, flags := project(t, "testcontainers")
-		modules := os.Getenv("GLASSROOM_TOOLS") + "/npm/docker/lib/node_modules"
-		h.Sh("node --test --test-reporter=tap", append(flags, "--ro", modules, "-e", "NODE_PATH="+modules)...).OK().Says("# pass 1")
+		tools := os.Getenv("GLASSROOM_TOOLS")
+		modules, node := tools+"/npm/docker/lib/node_modules", tools+"/conda/docker/bin/node" // it needs Node 22
+		h.Sh(node+" --test --test-reporter=tap", append(flags, "--ro", modules, "-e", "NODE_PATH="+modules)...).OK().Says("# pass 1")
 		blockedNothing(h)
 	})
 }
