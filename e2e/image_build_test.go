@@ -212,6 +212,23 @@ func TestBuildSaysWhatToAllow(t *testing.T) {
 	h.Glassroom("ls", "--json").OK().Prints(strings.TrimSpace(runs))
 }
 
+func TestWhatAnImageLacksIsNotBlocked(t *testing.T) {
+	h := sandboxtest.New(t, "gvisor", false)
+	importBuildBase(h)
+	notes := h.Write(h.Home+"/notes", "the host's")
+	const installs = "mkdir /var; cat /var/lib /etc/shadow; touch ''; "
+	buildImage(h, "FROM base\nRUN "+installs+"cat "+notes+"; true").OK().Says("notes").Omits("blocked")
+	h.Sh("cd /; "+installs+"true", "--image", "base", "--user", "root", "--root", "ephemeral").OK()
+	blockedNothing(h)
+	h.Sh("cat /var/lib; true", "--image", "base").OK()
+	blockedNothing(h)
+
+	h.Sh("cat "+notes, "--image", "base").Exits(1)
+	h.Recorded(audit.FileRead, audit.Blocked, notes)
+	h.Sh("cat /var/lib").Exits(1)
+	h.Recorded(audit.FileRead, audit.Blocked, "/var/lib")
+}
+
 func TestBuildMounts(t *testing.T) {
 	sandboxtest.EachUser(t, "gvisor", func(h *sandboxtest.Host) {
 		h.T.Parallel()

@@ -273,7 +273,9 @@ func (s *Sandbox) boot() (err error) {
 			return err
 		}
 	}
-	s.judge = &observe.Judge{Spec: &s.spec, Rules: s.rules, Commands: s.commandRules, State: s.store.Dir(), Events: s.events}
+	s.judge = &observe.Judge{
+		Spec: &s.spec, Rules: s.rules, Commands: s.commandRules, State: s.store.Dir(), BuildStep: s.config.Build != nil, Events: s.events,
+	}
 	if s.Resumed() {
 		s.judge.Adopt(s.snapshot.from.Programs)
 	}

@@ -140,7 +140,7 @@ func (j *Judge) withheld(o *wall.Observation, name string, changes bool) (rule, 
 		}
 		return "", ""
 	}
-	if j.isOwnFile(o, name) {
+	if j.isOwnFile(o, name) || j.isImagesOwn(name) {
 		return "", ""
 	}
 	if changes && j.isCredential(path.Dir(name)) {

@@ -22,8 +22,10 @@ type Judge struct {
 	Rules    *policy.Rules
 	Commands *policy.CommandRules
 	// State is Glassroom's own folder on the host.
-	State  string
-	Events event.Sink
+	State string
+	// BuildStep says that no policy could give this sandbox a file of the host.
+	BuildStep bool
+	Events    event.Sink
 
 	mu       sync.Mutex
 	programs map[int]string   // by process id, what it last executed

@@ -21,8 +21,12 @@ var systemFolders = []string{
 func (j *Judge) isRoutine(o *wall.Observation, name string) bool {
 	home := j.Spec.Root.Home
 	switch {
-	case j.bindOf(name) != "", subpath.Within(name, systemFolders...):
+	case j.BuildStep, j.bindOf(name) != "", subpath.Within(name, systemFolders...):
 		return true
+	case name == "/":
+		return true // an empty path, from a program that works there
+	case subpath.Within(name, "/var") && (j.Spec.Ephemeral || j.Spec.Root.Base != ""):
+		return true // its own, where package managers and servers keep their state
 	case strings.HasPrefix(name, home+"/."), j.inHome(name, "go/pkg"):
 		return true // tools' settings and caches, of which only Go's has no dot
 	case j.isSearch(name), !subpath.Within(name, home) && j.isLeftover(name):
@@ -45,6 +49,11 @@ func (j *Judge) isOwnFile(o *wall.Observation, name string) bool {
 	shell, isHistory := strings.CutSuffix(strings.TrimPrefix(name, j.Spec.Root.Home+"/."), "_history")
 	own := j.isUsualReader(path.Base(o.Exe), name) || isHistory && strings.HasPrefix(path.Base(o.Exe), shell)
 	return own && !j.isNamed(o, name)
+}
+
+// isImagesOwn knows a file such as /etc/sudoers, which an image lacks until its package is installed.
+func (j *Judge) isImagesOwn(name string) bool {
+	return j.Spec.Ephemeral && j.Spec.Root.Base != "" && subpath.Within(name, "/etc")
 }
 
 // isUsualReader goes by the program, which for a package manager may be its interpreter.
