@@ -131,6 +131,18 @@ func TestEngineLeavesItsCAOutOfImages(t *testing.T) {
 		"/etc/ssl/certs/ca-certificates.crt:1\n/usr/local/share/ca-certificates/glassroom.crt:1\n# no roots\nusr\n", 2)))
 }
 
+func TestEngineRunsABuiltImageAndLoadsItsExport(t *testing.T) {
+	h := sandboxtest.New(t, "gvisor", false)
+	storeBox(h)
+	buildImage(h, "FROM box\nRUN echo made > /f && chown 70:71 /f && chmod 4750 /f && rm /bin/tac\nUSER 70\n"+
+		"CMD id -u; stat -c '%a %u:%g' /f; cat /f; ls /bin/ta?").OK()
+	const prints = "70\n4750 70:71\nmade\n/bin/tar"
+	h.Sh("docker run app", withEngine).OK().Prints(prints)
+	h.Glassroom("image", "export", "app", "-o", "app.tar").OK()
+	h.Glassroom("image", "rm", "app", "box").OK()
+	h.Sh("docker load -q -i app.tar && docker run app", withEngine).OK().Prints("Loaded image: app:latest\n" + prints)
+}
+
 func TestEngineComesBackAndSaysWhyNot(t *testing.T) {
 	h := sandboxtest.New(t, "gvisor", false)
 	storeBox(h)
@@ -156,7 +168,10 @@ func TestEngineLeavesNothingWhenKilled(t *testing.T) {
 		h.Must(job.Cmd.Process.Signal(syscall.SIGKILL))
 		job.Wait()
 		for _, pid := range processes {
-			gone := func() bool { status, err := os.ReadFile("/proc/" + pid + "/stat"); return err != nil || strings.Contains(string(status), ") Z ") }
+			gone := func() bool {
+				status, err := os.ReadFile("/proc/" + pid + "/stat")
+				return err != nil || strings.Contains(string(status), ") Z ")
+			}
 			if !sandboxtest.Eventually(gone) {
 				h.T.Errorf("process %s is left", pid)
 			}

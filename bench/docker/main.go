@@ -29,7 +29,9 @@ func main() {
 }
 
 func glassroom(l *kit.Lab, proof string, args ...string) kit.Step {
-	return kit.Step{Do: func() error { return kit.Run(l.Command(l.Dir+"/project", append([]string{l.Glassroom}, args...)...), proof) }}
+	return kit.Step{Do: func() error {
+		return kit.Run(l.Command(l.Dir+"/project", append([]string{l.Glassroom}, args...)...), proof)
+	}}
 }
 
 func unused(l *kit.Lab, rounds int) error {

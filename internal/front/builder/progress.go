@@ -84,10 +84,10 @@ type lineWriter struct {
 
 func (w *lineWriter) Write(p []byte) (int, error) {
 	for _, c := range p {
-		switch {
-		case c == '\n':
+		switch c {
+		case '\n':
 			w.emit()
-		case c == '\r':
+		case '\r':
 			w.returned = true
 		default:
 			if w.returned {

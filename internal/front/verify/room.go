@@ -33,7 +33,7 @@ type setting struct {
 	place place
 	// repeats, if set, is the same setting but for one thing: in a sandbox, the prober runs in a privileged container.
 	repeats *setting
-	adjust    func(*policy.Policy, *room)
+	adjust  func(*policy.Policy, *room)
 }
 
 // place is where a room's prober runs.

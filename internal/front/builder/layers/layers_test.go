@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -21,7 +22,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/front/builder/tree"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/ca"
 	"github.com/glassroom-sandbox/glassroom/internal/image/dockerfile"
-	. "github.com/glassroom-sandbox/glassroom/internal/testkit/imagetest" //nolint:staticcheck // the tables are mostly its entries
+	. "github.com/glassroom-sandbox/glassroom/internal/testkit/imagetest"
 )
 
 // memory is a tree of archive entries.
@@ -70,7 +71,7 @@ func describe(t testing.TB, layer []byte) string {
 	var words []string
 	for archive := tar.NewReader(bytes.NewReader(layer)); ; {
 		h, err := archive.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return strings.Join(words, " ")
 		}
 		Check(t, err)
