@@ -163,6 +163,7 @@ func TestFaultsAreFoundBeforeAnythingIsPulled(t *testing.T) {
 		{"HEALTHCHECK --start-interval=1s CMD x", ":3: HEALTHCHECK --start-interval", true},
 		{"RNU true", ":3: unknown instruction: RNU", false},
 		{"RUN <<END\ntrue", ":3: unterminated heredoc", false},
+		{"RUN <<END\ntrue\nEND \n", ":3: unterminated heredoc; its closing word must be alone on a line", false},
 		{"RUN --mount=type=bind true", ":3: a mount needs a target", false},
 		{"COPY --from=later a b\nFROM b AS later\nCOPY --from=0 a b", ":3: --from=later is not a stage above", false},
 		{"COPY --chmod=999 a b", ":3: --chmod=999", false},

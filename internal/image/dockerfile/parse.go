@@ -57,6 +57,9 @@ func parse(name string, data []byte) (*parsed, error) {
 		if located, ok := errors.AsType[*parser.LocationError](err); ok && len(located.Locations) > 0 {
 			line = firstLine(located.Locations[0])
 		}
+		if strings.HasSuffix(err.Error(), "unterminated heredoc") {
+			err = fmt.Errorf("%w; its closing word must be alone on a line, with no space before or after it", err)
+		}
 		return nil, &Error{name, line, err}
 	}
 	if len(tree.AST.Children) > maxInstructions {
