@@ -196,10 +196,20 @@ func TestDockerPullRunsNoHelperFromTheSandbox(t *testing.T) {
 	h.Env = append(h.Env, "DOCKER_CONFIG="+h.Mkdir(h.Dir+"/settings"))
 	pull("--workspace", "readonly", "--rw", h.Dir+"/settings").OK().Says("has the cause")
 	h.Glassroom("log").OK().Says("the sandbox could write")
+	// A folder that the sandbox cannot write has a link to the project's helper, or one that leads through the project.
+	safe, link := h.Mkdir(h.Dir+"/safe"), h.Dir+"/safe/docker-credential-test"
+	h.Env[len(h.Env)-1] = "PATH=" + safe + ":/usr/bin:/bin"
+	h.Must(os.Chmod(h.Write(safe+"/real", helper), 0o755))
+	h.Must(os.Symlink(safe+"/real", h.Project+"/hop"))
+	for _, target := range []string{"/bin/docker-credential-test", "/hop"} {
+		h.Must(os.RemoveAll(link))
+		h.Must(os.Symlink(h.Project+target, link))
+		pull("--workspace", "direct").OK().Says("has the cause")
+		h.Glassroom("log").OK().Says("the sandbox could write " + link)
+	}
 	if h.Exists(h.Dir + "/ran") {
 		t.Error("the helper ran")
 	}
-	h.Env = h.Env[:len(h.Env)-1]
 	pull("--workspace", "readonly").OK().Says(`"layers"`)
 }
 

@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/environ"
+	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/gateway/registry"
 	"github.com/glassroom-sandbox/glassroom/internal/image"
 	"github.com/glassroom-sandbox/glassroom/internal/image/source"
@@ -114,22 +116,26 @@ func (d dockerImages) caller() (image.Caller, error) {
 		return !filepath.IsAbs(folder) || d.isWritable(folder)
 	})
 	caller := image.Caller{Env: environ.Set(env, "PATH", strings.Join(folders, ":")), Home: d.s.getenv("HOME")}
-	for _, file := range source.LoginFiles(caller) {
-		if d.isWritable(filepath.Dir(file)) || d.isWritable(file) {
-			return caller, fmt.Errorf("the sandbox could write %s, which can name a program for the host to run; share less", file)
+	files := source.LoginFiles(caller)
+	for _, folder := range folders {
+		helpers, _ := fs.Glob(os.DirFS(folder), "docker-credential-*") // only a bad pattern fails
+		for _, name := range helpers {
+			files = append(files, filepath.Join(folder, name))
 		}
+	}
+	if i := slices.IndexFunc(files, d.isWritable); i >= 0 {
+		return caller, fmt.Errorf("the sandbox could write %s, which decides what the host runs for a login; share less", files[i])
 	}
 	return caller, nil
 }
 
-// isWritable reports whether the sandbox can write a path of the host, or where its links lead as far as it exists.
+// isWritable reports whether the sandbox can write a path of the host, or any folder or link on the way to it.
 func (d dockerImages) isWritable(name string) bool {
-	resolved := name
-	for existing := name; existing != "/"; existing = filepath.Dir(existing) {
-		if target, err := filepath.EvalSymlinks(existing); err == nil {
-			resolved = target + strings.TrimPrefix(name, existing)
-			break
-		}
-	}
-	return d.s.rules.File(name, true, true).Allowed() || d.s.rules.File(resolved, true, true).Allowed()
+	writable := d.s.rules.File(name, true, true).Allowed()
+	_, _ = subpath.Follow(name, func(step string) (string, error) {
+		writable = writable || d.s.rules.File(step, true, true).Allowed()
+		target, _ := os.Readlink(step) // what is missing is no link
+		return target, nil
+	})
+	return writable
 }

@@ -158,7 +158,8 @@ func mayReach(p *policy.Policy, host policy.HostRule) bool {
 		return pattern == name || wild && strings.HasSuffix(name, suffix)
 	}
 	// A pull goes to its registry, and to any host that the registry names.
-	return p.Network.Unlisted == policy.UnlistedAsk || len(p.Docker.Registries) > 0 || slices.ContainsFunc(p.Network.Allow, func(rule policy.HostRule) bool {
+	anyHost := p.Network.Unlisted == policy.UnlistedAsk || len(p.Docker.Registries) > 0
+	return anyHost || slices.ContainsFunc(p.Network.Allow, func(rule policy.HostRule) bool {
 		return covers(rule.Host, host.Host) || covers(host.Host, rule.Host)
 	})
 }
