@@ -11,6 +11,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -133,6 +134,21 @@ func TestImagesShareLayersAndFiles(t *testing.T) {
 	}
 	w.expectEmpty()
 	w.expectNoBlobs()
+}
+
+// A file on ext4 takes 65,000 links. BusyBox has 400 in one image, and each build on it adds as many.
+func TestImageUnpacksWhenASharedFileHasNoLinksLeft(t *testing.T) {
+	const names = 33_000
+	w, entries := newWatched(t), []it.Entry{it.File("0", "program")}
+	for n := 1; n < names; n++ {
+		entries = append(entries, it.HardLink(strconv.Itoa(n), "0"))
+	}
+	w.layer = it.Tar(t, entries...)
+	ref := w.push("app")
+	w.pull(ref)
+	if !os.SameFile(w.stat(ref, "0"), w.stat(ref, strconv.Itoa(names-1))) || w.stat(ref, "0").Size() == 0 || w.stat(ref, "app").IsDir() {
+		t.Error("the image lacks its files or their links")
+	}
 }
 
 func TestPullContinuesAPartialLayer(t *testing.T) {

@@ -9,9 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
 	"github.com/glassroom-sandbox/glassroom/internal/image/unpack"
+	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
 // rootID names the root that a stack of layers unpacks to, however they are compressed.
@@ -124,6 +126,17 @@ func (s *Store) unpackLayers(ctx context.Context, w *work, blobs blobFolder, lay
 		return err
 	}
 	defer from.release()
+	if err := s.unpackFrom(ctx, w, blobs, layers, from); !errors.Is(err, syscall.EMLINK) {
+		return err
+	}
+	// So many roots share a file that it takes no more links. This one gets its own.
+	if err := store.RemoveTree(w.tree()); err != nil {
+		return err
+	}
+	return s.unpackFrom(ctx, w, blobs, layers, start{})
+}
+
+func (s *Store) unpackFrom(ctx context.Context, w *work, blobs blobFolder, layers []layer, from start) error {
 	limits := s.limitsFor(totalWeight(layers))
 	limits.Bytes = max(limits.Bytes-from.size, 0)
 	return w.fill(limits, func(tree *unpack.Tree) error {

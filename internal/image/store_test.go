@@ -441,6 +441,7 @@ func TestPlanReadsAccountsInsideTheImage(t *testing.T) {
 func TestHomeDoesNotCoverAnImagesTools(t *testing.T) {
 	for path, want := range map[string]string{"/usr/bin": "/root", "/root/.cargo/bin:/usr/bin": "/home/glassroom"} {
 		img := lockedImage{Info: Info{Env: []string{"PATH=" + path, "HOME=/root/x"}}, root: t.TempDir()}
+		img.OwnRoot = true // so it needs no table of owners
 		plan, err := img.plan(Caller{Home: "/root", IsRoot: true})
 		if err != nil || plan.Home != want || !slices.Contains(plan.Env, "HOME="+want) {
 			t.Errorf("PATH=%s: got %+v, %v", path, plan, err)
