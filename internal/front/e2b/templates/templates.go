@@ -23,6 +23,7 @@ const version = 1
 const (
 	Base        = "base"
 	Interpreter = "code-interpreter-v1"
+	Desktop     = "desktop"
 )
 
 // Template says how to make sandboxes. The zero value is Base.
@@ -61,7 +62,7 @@ func ValidName(name string) bool {
 	return name != "" && len(name) <= 128 && strings.Contains(alphanumeric, name[:1]) && strings.Trim(name, alphanumeric+"._-") == ""
 }
 
-func builtIn(name string) bool { return name == Base || name == Interpreter }
+func builtIn(name string) bool { return name == Base || name == Interpreter || name == Desktop }
 
 // Put stores a template, in place of any of its name.
 func (s Folder) Put(t Template) error {
@@ -105,7 +106,7 @@ func (s Folder) List() ([]Template, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	names := []string{Base, Interpreter}
+	names := []string{Base, Interpreter, Desktop}
 	for _, entry := range entries {
 		if name, ok := strings.CutSuffix(entry.Name(), ".json"); ok {
 			names = append(names, name)
