@@ -70,6 +70,8 @@ type Config struct {
 	// Daemon starts the daemon that E2B's clients talk to. Sandbox.Dial reaches it
 	// on port 49983, and its code interpreter on 49999.
 	Daemon bool
+	// Volumes need Daemon. A restore may have other volumes than its snapshot had.
+	Volumes []Volume
 	// Owner, if set, is noted as whom the run belongs to.
 	Owner string
 	// NetworkFilter, if set, applies from the first packet.
