@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -22,6 +23,7 @@ import (
 type account struct {
 	name, home, shell string
 	uid, gid          int
+	maySudo           bool
 }
 
 // table is the lines of /etc/passwd or /etc/group, split into their fields.
@@ -98,24 +100,58 @@ func (a *account) login() child.Env {
 	return child.Env{"HOME": a.home, "USER": a.name, "LOGNAME": a.name}
 }
 
-func (d *daemon) defaultUser() *account {
-	return &account{name: d.User, home: d.Home, uid: rootfs.UID, gid: rootfs.GID}
+// ordinaryUser is the one that every sandbox has.
+func (d *daemon) ordinaryUser() *account {
+	return &account{name: d.User, home: d.Home, uid: rootfs.UID, gid: rootfs.GID, maySudo: true}
 }
 
 // userNamed takes no name for the default user.
 func (d *daemon) userNamed(name string) (*account, error) {
+	usual := d.currentDefaults().User
+	if name == "" && d.isRoot {
+		name = usual
+	}
 	if name == "" || name == d.User {
-		return d.defaultUser(), nil
+		return d.ordinaryUser(), nil
 	}
 	if !d.isRoot {
 		return nil, fail(connect.CodeUnauthenticated,
 			"this sandbox has only the user %q, not %q; for others, its policy needs `user: root` and `filesystem.root: ephemeral`",
 			d.User, name)
 	}
-	if who := findAccount(name); who != nil {
-		return who, nil
+	who := findAccount(name)
+	if who == nil && name == usual {
+		who = parseUser(name)
 	}
-	return nil, fail(connect.CodeUnauthenticated, "the sandbox has no user %q in /etc/passwd", name)
+	if who == nil {
+		return nil, fail(connect.CodeUnauthenticated, "the sandbox has no user %q in /etc/passwd", name)
+	}
+	who.maySudo = who.uid == rootfs.UID || name == usual
+	return who, nil
+}
+
+// parseUser reads a Dockerfile's USER[:GROUP]. As in Docker, a number needs no account. It returns nil for an unknown name.
+func parseUser(spec string) *account {
+	user, group, hasGroup := strings.Cut(spec, ":")
+	who := findAccount(user)
+	if uid, err := strconv.ParseUint(user, 10, 31); err == nil {
+		who = cmp.Or(findAccount(usersFile.read().nameOf(uint32(uid))), &account{name: user, home: "/", uid: int(uid)})
+	}
+	if who == nil || !hasGroup {
+		return who
+	}
+	for _, row := range groupsFile.read() {
+		if row[0] == group {
+			group = row[2]
+			break
+		}
+	}
+	gid, err := strconv.ParseUint(group, 10, 31)
+	if err != nil {
+		return nil
+	}
+	who.gid = int(gid)
+	return who
 }
 
 // userOf returns the user that a call's Authorization header picks.
@@ -144,7 +180,7 @@ func (d *daemon) attributes(who *account) (attr syscall.SysProcAttr) {
 		return attr
 	}
 	attr.Credential = &syscall.Credential{Uid: uint32(who.uid), Gid: uint32(who.gid), Groups: who.groups()}
-	if who.uid == rootfs.UID {
+	if who.maySudo && who.uid != 0 {
 		attr.AmbientCaps = sudoCapabilities()
 	}
 	return attr
@@ -184,7 +220,7 @@ func (d *daemon) prepareHome() error {
 	if !d.OwnHome {
 		return nil
 	}
-	who := d.defaultUser()
+	who := d.ordinaryUser()
 	d.chown(d.Home, who)
 	for name, text := range d.HomeFiles {
 		err := d.makeFolders(path.Dir(name), who)

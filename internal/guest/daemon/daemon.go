@@ -9,7 +9,6 @@ import (
 	"math"
 	"net/http"
 	"os"
-	"strings"
 	"sync"
 
 	"connectrpc.com/connect"
@@ -29,9 +28,10 @@ type daemon struct {
 	isRoot   bool
 	children *child.Table
 	limits   reachedLimits
+	code     *interpreter.Server
 
 	mu        sync.Mutex
-	vars      child.Env // from /init
+	defaults  defaults
 	processes []*process
 	watchers  map[string]*polled // by id
 }
@@ -72,8 +72,8 @@ func run() error {
 	if err := d.prepareHome(); err != nil {
 		return err
 	}
-	code := interpreter.New(interpreter.Config{Start: d.startDriver, Dir: d.Home, Timeout: d.CommandTime})
-	return serveConnections(map[int]http.Handler{control.DaemonPort: d.routes(), control.InterpreterPort: code})
+	d.code = interpreter.New(interpreter.Config{Start: d.startDriver, Dir: d.Home, Timeout: d.CommandTime})
+	return serveConnections(map[int]http.Handler{control.DaemonPort: d.routes(), control.InterpreterPort: d.code})
 }
 
 // keepDescriptors keeps all but the standard three from the programs that this
@@ -118,40 +118,4 @@ func metrics(w http.ResponseWriter, _ *http.Request) error {
 	}
 	writeJSON(w, http.StatusOK, map[string]uint64{"disk_used": (root.Blocks - root.Bfree) * uint64(root.Bsize)})
 	return nil
-}
-
-// initialise adds to the variables of every later command.
-func (d *daemon) initialise(w http.ResponseWriter, r *http.Request) error {
-	var body struct {
-		EnvVars child.Env `json:"envVars"`
-	}
-	if err := json.NewDecoder(r.Body).Decode(&body); err != nil {
-		return invalid("reading the variables: %v", err)
-	}
-	if err := checkVariables(body.EnvVars); err != nil {
-		return err
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.vars = d.vars.With(body.EnvVars)
-	w.WriteHeader(http.StatusNoContent)
-	return nil
-}
-
-func checkVariables(vars child.Env) error {
-	for name, value := range vars {
-		if name == "" || strings.ContainsAny(name, "=\x00") || strings.Contains(value, "\x00") {
-			return invalid("the variable %q is not valid: a name is not empty and has no =, and nothing has a NUL", name)
-		}
-	}
-	return nil
-}
-
-// environment is the variables of a command that who runs in dir, with its own on top.
-func (d *daemon) environment(who *account, dir string, own child.Env) child.Env {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	env := child.ParseEnv(d.Env).With(who.login(), d.vars, child.Env{"PWD": dir}, own)
-	env[control.KeptPath] = env["PATH"]
-	return env
 }

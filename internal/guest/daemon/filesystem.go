@@ -22,7 +22,7 @@ func (d *daemon) locate(ctx context.Context, name string) (*account, string, err
 	if err != nil {
 		return nil, "", err
 	}
-	return who, who.resolve(name), nil
+	return who, d.resolve(who, name), nil
 }
 
 func replyWith(name string) (*pb.EntryReply, error) {

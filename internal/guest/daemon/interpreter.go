@@ -21,7 +21,11 @@ type driver struct {
 
 func (d *daemon) startDriver(command contexts.Command) (contexts.Process, error) {
 	config := &pb.Command{Cmd: command.Args[0], Args: command.Args[1:], Cwd: command.Dir}
-	p, err := d.spawn(d.defaultUser(), &pb.StartRequest{Process: config})
+	who, err := d.userNamed("")
+	if err != nil {
+		return nil, errors.Unwrap(err)
+	}
+	p, err := d.spawn(who, &pb.StartRequest{Process: config})
 	if connect.CodeOf(err) == connect.CodeInvalidArgument {
 		return nil, fmt.Errorf("%w: %w", contexts.ErrInvalid, errors.Unwrap(err))
 	} else if err != nil {

@@ -39,9 +39,9 @@ func (d *daemon) spawn(who *account, request *pb.StartRequest) (*process, error)
 	if err := checkVariables(config.GetEnvs()); err != nil {
 		return nil, err
 	}
-	dir := who.resolve(config.GetCwd())
+	dir := d.resolve(who, config.GetCwd())
 	if checkFolder(dir) != nil {
-		if config.GetCwd() != "" {
+		if config.GetCwd() != "" || d.currentDefaults().Workdir != "" {
 			return nil, invalid("cwd '%s' does not exist, or is not a folder", dir)
 		}
 		dir = "/" // a user with no home

@@ -34,7 +34,7 @@ type line struct {
 	*contexts.Failure
 }
 
-func (s *server) execute(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) execute(w http.ResponseWriter, r *http.Request) error {
 	select {
 	case s.executions <- struct{}{}:
 		defer func() { <-s.executions }()
@@ -77,7 +77,7 @@ func (s *server) execute(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (s *server) contextOf(body executeRequest) (*contexts.Context, error) {
+func (s *Server) contextOf(body executeRequest) (*contexts.Context, error) {
 	if body.ContextID != "" {
 		if body.Language != "" {
 			return nil, fmt.Errorf("%w: give context_id or language, not both", contexts.ErrInvalid)

@@ -22,23 +22,28 @@ const (
 // Config says how a context's process starts.
 type Config = contexts.Config
 
-type server struct {
+// Server answers the requests of one sandbox.
+type Server struct {
+	http.Handler
 	contexts   *contexts.Set
 	executions chan struct{} // has a token for each
 }
 
 // New starts no process until a request needs one.
-func New(config Config) http.Handler {
-	s := &server{contexts: contexts.New(config), executions: make(chan struct{}, maxExecutions)}
+func New(config Config) *Server {
 	mux := http.NewServeMux()
+	s := &Server{Handler: mux, contexts: contexts.New(config), executions: make(chan struct{}, maxExecutions)}
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { reply(w, "OK") })
 	mux.Handle("POST /execute", route(s.execute))
 	mux.Handle("POST /contexts", route(s.create))
 	mux.Handle("GET /contexts", route(s.list))
 	mux.Handle("DELETE /contexts/{id}", route(s.remove))
 	mux.Handle("POST /contexts/{id}/restart", route(s.restart))
-	return mux
+	return s
 }
+
+// SetDir changes the folder of later contexts that name none.
+func (s *Server) SetDir(dir string) { s.contexts.SetDir(dir) }
 
 var errBusy = fmt.Errorf("%d executions are running or waiting already; wait for one to end", maxExecutions)
 
@@ -89,7 +94,7 @@ type contextInfo struct {
 
 func infoOf(c *contexts.Context) contextInfo { return contextInfo{c.ID, string(c.Language), c.Dir} }
 
-func (s *server) create(w http.ResponseWriter, r *http.Request) error {
+func (s *Server) create(w http.ResponseWriter, r *http.Request) error {
 	body, err := decode[contextInfo](w, r)
 	if err != nil {
 		return err
@@ -105,7 +110,7 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) error {
 	return err
 }
 
-func (s *server) list(w http.ResponseWriter, _ *http.Request) error {
+func (s *Server) list(w http.ResponseWriter, _ *http.Request) error {
 	infos := []contextInfo{}
 	for _, c := range s.contexts.List() {
 		infos = append(infos, infoOf(c))
@@ -114,11 +119,11 @@ func (s *server) list(w http.ResponseWriter, _ *http.Request) error {
 	return nil
 }
 
-func (s *server) remove(_ http.ResponseWriter, r *http.Request) error {
+func (s *Server) remove(_ http.ResponseWriter, r *http.Request) error {
 	return s.contexts.Remove(r.PathValue("id"))
 }
 
-func (s *server) restart(_ http.ResponseWriter, r *http.Request) error {
+func (s *Server) restart(_ http.ResponseWriter, r *http.Request) error {
 	c, err := s.contexts.Get(r.PathValue("id"))
 	if err != nil {
 		return err

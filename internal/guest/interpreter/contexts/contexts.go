@@ -88,6 +88,13 @@ func New(config Config) *Set {
 	return &Set{config: config, defaults: map[Language]*Context{}}
 }
 
+// SetDir replaces Config.Dir for later contexts.
+func (s *Set) SetDir(dir string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.config.Dir = dir
+}
+
 // Create starts a context in dir, or if that is empty in Config.Dir.
 func (s *Set) Create(ctx context.Context, language Language, dir string) (*Context, error) {
 	if len(dir) > maxDir || strings.ContainsRune(dir, 0) {
