@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -29,6 +30,9 @@ type Draft struct {
 	dir             string
 	files, manifest part
 	memory          [wall.MemoryParts]part
+	// salt is empty, and there are no encrypters, unless it is encrypted.
+	salt       string
+	encrypters []*encrypter
 }
 
 type part struct {
@@ -66,6 +70,20 @@ func Create(dir string, maxFiles, maxMemory int64) (*Draft, error) {
 		return nil, fmt.Errorf("%w; use a writable folder on a file system with hard links", err)
 	}
 	return d, nil
+}
+
+// Encrypt comes before anything is written. Commit must get the same key.
+func (d *Draft) Encrypt(key Key) {
+	d.salt = rand.Text()
+	encrypting := func(p *part) io.Writer {
+		e := &encrypter{to: p, key: key.forPart(d.salt, p.name)}
+		d.encrypters = append(d.encrypters, e)
+		return e
+	}
+	d.Files = encrypting(&d.files)
+	for i := range d.memory {
+		d.Memory[i] = encrypting(&d.memory[i])
+	}
 }
 
 func (p *part) open(folder string) (err error) {
@@ -116,7 +134,12 @@ func (p *part) Write(data []byte) (int, error) {
 
 // Commit fills in the manifest's sizes and puts the whole folder in place.
 func (d *Draft) Commit(m *Manifest, key Key) error {
-	m.FilesBytes = d.files.written
+	for _, e := range d.encrypters {
+		if err := e.Close(); err != nil {
+			return err
+		}
+	}
+	m.Salt, m.FilesBytes = d.salt, d.files.written
 	for i, p := range d.memory {
 		m.MemoryBytes[i] = p.written
 	}

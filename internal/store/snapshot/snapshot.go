@@ -4,6 +4,7 @@
 package snapshot
 
 import (
+	"bytes"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/json"
@@ -22,8 +23,11 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
-// Version is that of the folder's format.
-const Version = 1
+// The versions of the folder's format.
+const (
+	Version          = 1
+	EncryptedVersion = 2
+)
 
 // The files in a snapshot's folder.
 const (
@@ -36,6 +40,8 @@ func MemoryNames() [wall.MemoryParts]string { return [...]string{"state", "pages
 
 // ErrMemory is for saved memory that fits, yet could not be brought back to life.
 var ErrMemory = errors.New("its memory could not be loaded, though its files may still be restored alone")
+
+var errChanged = errors.New(ManifestName + " has been changed, or was not made with this state folder's keys/snapshot.key")
 
 const maxManifest = 16 << 20
 
@@ -53,6 +59,10 @@ type Manifest struct {
 	MemoryBytes [wall.MemoryParts]int64 `json:"memory_bytes"`
 	// Mapped must be unchanged too.
 	Mapped []wall.Mapped `json:"mapped,omitempty"`
+	// Volumes are the ids of those that it had. A restore may have others.
+	Volumes []string `json:"volumes,omitempty"`
+	// Salt is set if it is encrypted. The keys of its parts depend on it.
+	Salt string `json:"salt,omitempty"`
 
 	// Lineage is shared by a sandbox and all that are restored from it. With the
 	// host's key it gives the key of their CA, whose certificate is Root.
@@ -66,16 +76,27 @@ type Manifest struct {
 
 type envelope struct {
 	Version  int             `json:"version"`
-	MAC      []byte          `json:"mac"`
-	Manifest json.RawMessage `json:"manifest"`
+	MAC      []byte          `json:"mac,omitempty"`
+	Manifest json.RawMessage `json:"manifest,omitempty"`
+	// Sealed takes the place of those two in EncryptedVersion.
+	Sealed []byte `json:"sealed,omitempty"`
 }
+
+const manifestPurpose = "snapshot manifest"
+
+// Encrypted reports whether the snapshot is.
+func (m *Manifest) Encrypted() bool { return m.Salt != "" }
 
 func encode(m *Manifest, key Key) ([]byte, error) {
 	body, err := json.Marshal(m)
 	if err != nil {
 		return nil, err
 	}
-	encoded, err := json.Marshal(envelope{Version: Version, MAC: key.sign(body), Manifest: body})
+	e := envelope{Version: Version, MAC: key.sign(body), Manifest: body}
+	if m.Encrypted() {
+		e = envelope{Version: EncryptedVersion, Sealed: key.Seal(manifestPurpose, body)}
+	}
+	encoded, err := json.Marshal(e)
 	if len(encoded) > maxManifest {
 		return nil, fmt.Errorf("its manifest is over %d bytes", maxManifest)
 	}
@@ -87,10 +108,17 @@ func decode(encoded []byte, key Key) (m Manifest, err error) {
 	switch {
 	case len(encoded) > maxManifest || json.Unmarshal(encoded, &e) != nil:
 		return m, errors.New(ManifestName + " is damaged")
+	case e.Version == EncryptedVersion:
+		// Base64 and JSON have several spellings of one content, and only ours is taken.
+		canonical, _ := json.Marshal(envelope{Version: EncryptedVersion, Sealed: e.Sealed})
+		e.Manifest, err = key.Open(manifestPurpose, e.Sealed)
+		if err != nil || !bytes.Equal(encoded, canonical) {
+			return m, errChanged
+		}
 	case e.Version != Version:
-		return m, fmt.Errorf("it has format %d, and this Glassroom reads format %d", e.Version, Version)
+		return m, fmt.Errorf("it has format %d, and this Glassroom reads formats %d and %d", e.Version, Version, EncryptedVersion)
 	case !hmac.Equal(e.MAC, key.sign(e.Manifest)):
-		return m, errors.New(ManifestName + " has been changed, or was not made with this state folder's keys/snapshot.key")
+		return m, fmt.Errorf("%w; tar can still read its %s", errChanged, FilesName)
 	}
 	return m, json.Unmarshal(e.Manifest, &m)
 }
@@ -98,12 +126,14 @@ func decode(encoded []byte, key Key) (m Manifest, err error) {
 // Snapshot is a folder whose manifest this host made.
 type Snapshot struct {
 	Manifest
-	dir string
+	dir         string
+	key         Key
+	decryptions []*decryption
 }
 
 // Open reads and checks the manifest.
 func Open(dir string, key Key) (*Snapshot, error) {
-	s := &Snapshot{dir: dir}
+	s := &Snapshot{dir: dir, key: key}
 	f, _, err := s.open(ManifestName)
 	if err != nil {
 		return nil, err
@@ -114,17 +144,20 @@ func Open(dir string, key Key) (*Snapshot, error) {
 		return nil, err
 	}
 	if s.Manifest, err = decode(encoded, key); err != nil {
-		return nil, fmt.Errorf("%w; tar can still read its %s", err, FilesName)
+		return nil, err
 	}
 	return s, nil
 }
 
-// Files opens the archive of the root's changes.
+// Files opens the archive of the root's changes. Like Memory, it must be followed by Finish.
 func (s *Snapshot) Files() (*os.File, error) { return s.part(FilesName, s.FilesBytes) }
 
-// Memory opens gVisor's state.
+// Memory opens gVisor's state. An encrypted one is all in its first part.
 func (s *Snapshot) Memory() (parts []*os.File, err error) {
 	for i, name := range MemoryNames() {
+		if i > 0 && s.Encrypted() {
+			break
+		}
 		f, err := s.part(name, s.MemoryBytes[i])
 		if err != nil {
 			for _, f := range parts {
@@ -142,6 +175,9 @@ func (s *Snapshot) part(name string, want int64) (*os.File, error) {
 	if err == nil && size != want {
 		f.Close()
 		return nil, fmt.Errorf("%s is damaged: it has %d bytes, and was written with %d", name, size, want)
+	}
+	if err == nil && s.Encrypted() {
+		return s.decrypt(f, name)
 	}
 	return f, err
 }

@@ -72,7 +72,7 @@ func TestOnlyAnUntouchedSnapshotOpens(t *testing.T) {
 		want    string
 	}{
 		{ManifestName, edit(`"abc"`, `"abd"`), "has been changed"},
-		{ManifestName, edit(`"version":1`, `"version":2`), "has format 2"},
+		{ManifestName, edit(`"version":1`, `"version":3`), "has format 3"},
 		{ManifestName, edit(`{`, strings.Repeat(" ", maxManifest)+`{`), "is damaged"},
 		{ManifestName, func(path string, _ []byte) error { return unix.Mkfifo(path, 0o600) }, "not a plain file"},
 		{"pages", edit("ory", ""), "has 3 bytes"},
@@ -90,6 +90,92 @@ func TestOnlyAnUntouchedSnapshotOpens(t *testing.T) {
 		if _, err := readMemory(dir, testKey); err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("got %v, want %q", err, test.want)
 		}
+	}
+}
+
+func writtenEncrypted(t *testing.T) string {
+	t.Helper()
+	dir := t.TempDir() + "/snapshot"
+	draft, err := Create(dir, 1000, 1000)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer draft.Close()
+	draft.Encrypt(testKey)
+	_, filesErr := io.WriteString(draft.Files, "files.")
+	_, memoryErr := io.WriteString(draft.Memory[0], "memory")
+	if err := errors.Join(filesErr, memoryErr, draft.Commit(&Manifest{Run: "abc"}, testKey)); err != nil {
+		t.Fatal(err)
+	}
+	return dir
+}
+
+func readEncrypted(dir string, key Key) (string, error) {
+	s, err := Open(dir, key)
+	if err != nil {
+		return "", err
+	}
+	parts, err := s.Memory()
+	if err != nil {
+		return "", err
+	}
+	defer parts[0].Close()
+	data, err := io.ReadAll(parts[0])
+	return string(data), errors.Join(err, s.Finish())
+}
+
+func TestEveryByteOfAnEncryptedSnapshotCounts(t *testing.T) {
+	dir := writtenEncrypted(t)
+	if got, err := readEncrypted(dir, testKey); got != "memory" || err != nil {
+		t.Fatalf("got %q, %v", got, err)
+	}
+	if _, err := readEncrypted(dir, Key("another host's")); err == nil || !strings.Contains(err.Error(), "snapshot.key") {
+		t.Errorf("another key got %v", err)
+	}
+	read := func(path string) []byte {
+		data, err := os.ReadFile(path)
+		if err = errors.Join(err, os.Chmod(path, 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		return data
+	}
+	opensWith := func(name string, data []byte) bool {
+		if err := os.WriteFile(dir+"/"+name, data, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		got, err := readEncrypted(dir, testKey)
+		return got != "" || err == nil
+	}
+	for _, name := range []string{ManifestName, "state"} {
+		data := read(dir + "/" + name)
+		for i := range data {
+			changed := bytes.Clone(data)
+			changed[i] ^= 1 << (i % 8)
+			if opensWith(name, changed) {
+				t.Errorf("a change to byte %d of %s is not noticed", i, name)
+			}
+		}
+		if !opensWith(name, data) {
+			t.Fatalf("%s does not open as it was", name)
+		}
+	}
+	for _, other := range []string{dir + "/" + FilesName, writtenEncrypted(t) + "/state"} {
+		if opensWith("state", read(other)) {
+			t.Errorf("%s can stand in for the state", other)
+		}
+	}
+}
+
+func TestSealedFilesOpenOnlyForTheirPurposeAndKey(t *testing.T) {
+	sealed := testKey.Seal("about", []byte("token"))
+	if plain, err := testKey.Open("about", sealed); string(plain) != "token" || err != nil || bytes.Contains(sealed, plain) {
+		t.Fatalf("%q opens as %q, %v", sealed, plain, err)
+	}
+	_, otherPurpose := testKey.Open("other", sealed)
+	_, otherKey := Key("other").Open("about", sealed)
+	_, short := testKey.Open("about", sealed[:5])
+	if otherPurpose == nil || otherKey == nil || short == nil {
+		t.Error(otherPurpose, otherKey, short)
 	}
 }
 
