@@ -136,6 +136,8 @@ type Share struct {
 	Private bool
 	// Scratch counts the share against Limits.Scratch, in place of Limits.Disk.
 	Scratch bool
+	// Volume may be set for a Private share that is WriteThrough. It then counts against no limit of the sandbox.
+	Volume *Volume
 }
 
 // Judged returns the shares to which Hiding applies.
