@@ -122,6 +122,9 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 			return expandForRunning(ctx, Config{Policy: p, Environ: environ, Dir: config.Dir, StateDir: config.StateDir})
 		},
 	}
+	for _, volume := range config.Volumes {
+		inner.Volumes = append(inner.Volumes, supervisor.Volume(volume))
+	}
 	if run, checkpoint, named := strings.Cut(config.Continue, "@"); named {
 		number, err := strconv.Atoi(checkpoint)
 		if err != nil || number < 0 {

@@ -26,7 +26,8 @@ type SnapshotOptions struct {
 // Snapshot saves the sandbox in dir, which must be missing or empty, for
 // Config.Restore. The sandbox is frozen meanwhile and then runs on, also if this
 // fails or ctx ends. It needs Config.Daemon, gvisor or microvm, an ephemeral root
-// and no writable folder of the host; otherwise the error matches ErrUnsupported.
+// and no writable folder of the host but for volumes; otherwise the error matches
+// ErrUnsupported. With audit.encrypt_to, the snapshot is encrypted with a key of Config.StateDir.
 func (s *Sandbox) Snapshot(ctx context.Context, dir string, options SnapshotOptions) error {
 	return publicError(s.inner.Save(ctx, dir, supervisor.Saving(options)))
 }

@@ -119,7 +119,7 @@ func (s *Sandbox) watchLimits() error {
 func (s *Sandbox) disks() []limits.Disk {
 	disk := limits.Disk{Name: "disk", Limit: s.policy.Limits.Disk}
 	scratch := limits.Disk{Name: "scratch", Limit: s.policy.Limits.Scratch}
-	for _, share := range s.spec.Shares {
+	for _, share := range s.fixedShares() {
 		folder := limits.Folder{Path: share.Source, Inside: share.Target, Whole: share.Private}
 		switch {
 		case share.Mode == wall.ReadOnly:

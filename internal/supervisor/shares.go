@@ -88,7 +88,7 @@ func (s *Sandbox) grant(key, name string, mode wall.ShareMode) error {
 }
 
 func (s *Sandbox) sharedBinds() (binds []rootfs.Bind) {
-	for _, share := range s.spec.Shares {
+	for _, share := range s.fixedShares() {
 		binds = append(binds, rootfs.Bind{Source: share.Source, Target: share.Target})
 	}
 	return binds

@@ -48,10 +48,8 @@ func (s *Sandbox) unsavable() error {
 		return errclass.Unsupported("snapshots need `filesystem.root: ephemeral`")
 	case p.Workspace.Mode != policy.WorkspaceNone:
 		return errclass.Unsupported("snapshots need `workspace.mode: none`")
-	case len(p.Audit.EncryptTo) > 0:
-		return errclass.Unsupported("snapshots are not encrypted, and the policy sets `audit.encrypt_to`")
 	}
-	for _, share := range s.spec.Shares {
+	for _, share := range s.fixedShares() {
 		if share.Mode != wall.ReadOnly {
 			return errclass.Unsupported("%s is a writable folder of the host, which a snapshot cannot include; "+
 				"snapshots are for sandboxes with the daemon, such as the server's, without `home` or `filesystem.write`", share.Target)
@@ -73,7 +71,28 @@ func (s *Sandbox) openSnapshot() (err error) {
 		return s.restoreError(err)
 	}
 	p.from = p.source.Manifest
+	s.onClose(func() error {
+		_ = p.source.Finish() // boot reports it, if the start gets so far
+		return nil
+	})
 	return nil
+}
+
+func (s *Sandbox) encryptsSnapshots() bool { return len(s.policy.Audit.EncryptTo) > 0 }
+
+// finishRestore comes once the wall has read what it starts from. Damage there is a better reason than the wall's own.
+func (s *Sandbox) finishRestore() error {
+	if s.snapshot.source == nil {
+		return nil
+	}
+	err := s.snapshot.source.Finish()
+	switch {
+	case err == nil:
+		return nil
+	case s.Resumed():
+		return s.resumeError(err)
+	}
+	return s.restoreError(err)
 }
 
 func (s *Sandbox) restoreError(err error) error {
@@ -129,7 +148,7 @@ func (s *Sandbox) planRestore() (err error) {
 			return s.restoreError(err)
 		}
 	}
-	p.generation = from.Generation
+	p.generation, from.OneStream = from.Generation, s.encryptsSnapshots()
 	p.saver.AllowSaving(from)
 	return nil
 }
@@ -203,7 +222,7 @@ func (s *Sandbox) fingerprints() (program, walls string, err error) {
 		CommandTime            policy.Duration // the daemon keeps it
 	}{
 		s.imageDigest, s.spec.Root.Home, s.spec.AsRoot, s.spec.NoExecScratch, s.config.Daemon,
-		s.spec.Limits, s.spec.Shares, s.spec.Commands.Denied, s.policy.Limits.CommandTime,
+		s.spec.Limits, s.fixedShares(), s.spec.Commands.Denied, s.policy.Limits.CommandTime,
 	}
 	settings.Limits.Memory = int64(s.policy.Limits.Memory) // the host's own size differs a little between boots
 	encoded, err := json.Marshal(settings)
@@ -260,7 +279,7 @@ func (s *Sandbox) takeSnapshot(ctx context.Context, dir string, how Saving) (err
 	if p.saver == nil {
 		return s.unsavable()
 	}
-	m := snapshot.Manifest{Run: s.run.ID, Lineage: p.lineage, Generation: p.generation}
+	m := snapshot.Manifest{Run: s.run.ID, Lineage: p.lineage, Generation: p.generation, Volumes: s.volumeIDs()}
 	if m.Program, m.Walls, err = s.fingerprints(); err != nil {
 		return err
 	}
@@ -272,6 +291,9 @@ func (s *Sandbox) takeSnapshot(ctx context.Context, dir string, how Saving) (err
 		return err
 	}
 	defer draft.Close()
+	if s.encryptsSnapshots() {
+		draft.Encrypt(p.key)
+	}
 	if how.FilesOnly {
 		for i := range draft.Memory {
 			draft.Memory[i] = io.Discard

@@ -50,6 +50,7 @@ type Config struct {
 	Build      *BuildStep
 	// Daemon starts the daemon that E2B's clients talk to; see Dial and CheckDaemon.
 	Daemon   bool
+	Volumes  []Volume
 	Starting func() error
 	Notice   func(string)
 	Progress func(done, total int64)
@@ -147,6 +148,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.openSteering,
 		s.planRelay,
 		s.checkDaemon,
+		s.checkVolumes,
 		s.checkImageAsIs,
 		s.checkRecipients,
 		s.checkBuild,
@@ -170,6 +172,7 @@ func Start(ctx context.Context, config Config) (*Sandbox, error) {
 		s.planGit,
 		s.openGateway,
 		s.planDocker,
+		s.shareVolumes,
 		s.planOwners,
 		s.trimBuildStep,
 		s.planCommands,
@@ -282,7 +285,15 @@ func (s *Sandbox) boot() (err error) {
 	// A start takes well under a second; this is for a host folder that hangs.
 	ctx, cancel := context.WithTimeout(s.alive, 2*time.Minute)
 	defer cancel()
-	if s.links, err = s.wall.Boot(ctx, &s.spec, s.observe); err != nil {
+	s.links, err = s.wall.Boot(ctx, &s.spec, s.observe)
+	if damage := s.finishRestore(); damage != nil {
+		if err == nil {
+			s.links.Control.Close()
+			s.links.Packets.Close()
+		}
+		return damage
+	}
+	if err != nil {
 		s.checkMemory() // a limit too small to start in is the better reason
 		return s.resumeError(err)
 	}

@@ -3,6 +3,7 @@
 package gofer
 
 import (
+	"fmt"
 	"os"
 	"slices"
 	"strconv"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/ledger"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
@@ -72,6 +74,13 @@ func Plan(s *setup.Files, files, client *jail.Process, spec *wall.Spec) (trees [
 		}
 		if served.Share, err = files.Share(share); err != nil {
 			return nil, err
+		}
+		if share.Volume != nil {
+			count, err := ledger.OpenFile(share.Volume.Ledger)
+			if err != nil {
+				return nil, fmt.Errorf("opening a volume's ledger: %w", err)
+			}
+			served.Ledger = files.Parcel.Add(count)
 		}
 		tree := Tree{Target: share.Target, ReadOnly: share.Mode == wall.ReadOnly, NoExec: share.Private && spec.NoExecScratch, Share: &share}
 		if served.Client, err = connect(tree); err != nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -34,6 +35,7 @@ func (g *instance) AllowSaving(from isolation.Saved) { g.saved = &from }
 // restore swaps the two, so that the old conversation ends before the new begins.
 func (g *instance) planSaving(s *settings) {
 	from := g.saved
+	s.kernel.OneStream = from.OneStream
 	if from.Files != nil {
 		s.kernel.Files = g.kernel.Parcel.Add(from.Files)
 	}
@@ -42,6 +44,9 @@ func (g *instance) planSaving(s *settings) {
 		for _, part := range from.Memory {
 			path, err := os.Readlink(rawfs.ProcPath(int(part.Fd())))
 			g.OK(err)
+			if !filepath.IsAbs(path) { // a pipe, through which nothing can be changed
+				path = ""
+			}
 			parts = append(parts, helper.File{File: part, Path: path})
 		}
 		s.kernel.Memory = g.lend(s, parts...)

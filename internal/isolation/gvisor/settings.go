@@ -30,8 +30,8 @@ func (g *instance) plan(spec *wall.Spec, observe func(wall.Observation)) *settin
 			Scratch: spec.Scratch(), Volumes: spec.Volumes, AnyOwner: spec.AnyOwner, Exceptions: spec.Root.Exceptions,
 			Observations: g.Observe(g.kernel, observe),
 		},
-		// Only gVisor's own client can be saved, and such a sandbox has only read-only shares.
-		files: setup.Files{Wire: g.saved == nil, KeepRoots: g.saved != nil, Observations: g.Observe(g.files, observe)},
+		// A sandbox that can be saved has only read-only shares, which gVisor's own client serves, and volumes.
+		files: setup.Files{Wire: g.saved == nil, WireVolumes: true, KeepRoots: g.saved != nil, Observations: g.Observe(g.files, observe)},
 		links: isolation.Links{Framing: netplan.RawIP},
 	}
 	s.links.Control, s.kernel.Control = g.Socket(g.kernel, unix.SOCK_STREAM)
@@ -69,6 +69,11 @@ func (g *instance) plan(spec *wall.Spec, observe func(wall.Observation)) *settin
 	s.kernel.Root = trees[0].Server
 	for _, tree := range trees[1:] {
 		served := tree.Share != nil
+		if served && tree.Share.Volume != nil {
+			volume := setup.VolumeMount{Server: tree.Server, ID: tree.Share.Volume.ID, Target: tree.Target, NoExec: tree.NoExec}
+			s.kernel.VolumeMounts = append(s.kernel.VolumeMounts, volume)
+			continue
+		}
 		s.kernel.Mounts = append(s.kernel.Mounts, setup.KernelMount{
 			Server: tree.Server, Target: tree.Target, ReadOnly: tree.ReadOnly, NoExec: tree.NoExec, Served: served, Wire: served && s.files.Wire,
 		})

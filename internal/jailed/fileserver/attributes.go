@@ -70,11 +70,13 @@ func (n *node) truncate(size uint64) error {
 		}
 	}
 	defer q.settle(n.account, fd)
-	return unix.Ftruncate(fd, int64(size))
+	length := func(int64) int64 { return int64(size) }
+	return n.share.writeCounted(fd, length, func() error { return unix.Ftruncate(fd, int64(size)) })
 }
 
 func (n *node) setMode(mode uint32) error {
 	s := n.share
+	mode = s.hostMode(n.kind, mode)
 	st, err := n.attributes()
 	switch {
 	case err != nil:

@@ -45,7 +45,11 @@ func (n *node) append(buf []byte) (written int, end int64, err error) {
 	if err != nil {
 		return 0, 0, err
 	}
-	if written, err = unix.Write(fd, buf); written < len(buf) {
+	err = n.share.writeCounted(fd, func(now int64) int64 { return now + int64(len(buf)) }, func() (err error) {
+		written, err = unix.Write(fd, buf)
+		return err
+	})
+	if written < len(buf) {
 		n.share.quota.settle(n.account, fd)
 	}
 	if err != nil {
@@ -91,7 +95,8 @@ func (n *node) extend(offset, length int64, write func(fd int) error) error {
 	if err := q.grow(n.account, offset+length); err != nil {
 		return err
 	}
-	if err = write(fd); err != nil {
+	err = n.share.writeCounted(fd, func(now int64) int64 { return max(now, offset+length) }, func() error { return write(fd) })
+	if err != nil {
 		q.settle(n.account, fd)
 	}
 	return err

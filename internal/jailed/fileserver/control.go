@@ -46,6 +46,9 @@ func (c *control) reply(n *node, err error) (*lisafs.ControlFD, lisafs.Statx, er
 		return nil, lisafs.Statx{}, err
 	}
 	stat, err := n.stat()
+	if err == nil {
+		err = n.pin()
+	}
 	if err != nil {
 		n.release()
 		return nil, stat, err
@@ -112,6 +115,9 @@ func (c *control) OpenCreate(
 		return nil, lisafs.Statx{}, nil, none, err
 	}
 	stat, err := n.stat()
+	if err == nil {
+		err = n.pin()
+	}
 	if err != nil {
 		n.release()
 		return nil, stat, nil, none, err
@@ -122,7 +128,7 @@ func (c *control) OpenCreate(
 
 func (c *control) Mkdir(mode linux.FileMode, _ lisafs.UID, _ lisafs.GID, name string) (*lisafs.ControlFD, lisafs.Statx, error) {
 	defer c.lock()()
-	return c.reply(c.node.create(name, makeFolder(uint32(mode)), true))
+	return c.reply(c.node.createFolder(name, uint32(mode)))
 }
 
 // Mknod makes only regular files. At EPERM, gVisor keeps a FIFO or a socket in

@@ -40,6 +40,7 @@ func makeSymlink(target string) maker {
 
 // createFile makes a regular file, open for reading and writing whatever its mode.
 func (n *node) createFile(name string, mode uint32) (*node, error) {
+	mode = n.share.hostMode(unix.S_IFREG, mode)
 	if mode&setID != 0 && !n.share.layered() {
 		return nil, unix.EPERM
 	}
@@ -49,6 +50,10 @@ func (n *node) createFile(name string, mode uint32) (*node, error) {
 		child.writing.Store(int32(child.upper))
 	}
 	return child, err
+}
+
+func (n *node) createFolder(name string, mode uint32) (*node, error) {
+	return n.create(name, makeFolder(n.share.hostMode(unix.S_IFDIR, mode)), true)
 }
 
 // link gives n another name, in dir.
@@ -115,7 +120,7 @@ func (n *node) create(name string, build maker, fresh bool) (*node, error) {
 	}
 	defer s.quota.refund(nameRoom)
 
-	fd, err := build(n.upper, name)
+	fd, err := s.makeCounted(n.upper, name, build)
 	if errors.Is(err, unix.EEXIST) && s.layered() {
 		fd, err = n.replaceWhiteout(name, build)
 	}

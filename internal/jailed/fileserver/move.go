@@ -39,9 +39,9 @@ func (n *node) remove(name string, folder bool) error {
 	case s.layered() && (folder || n.lowerHas(name)):
 		err = n.removeFromLayer(name)
 	case folder:
-		err = unix.Unlinkat(n.upper, name, unix.AT_REMOVEDIR)
+		err = s.unlinkCounted(n.upper, name, unix.AT_REMOVEDIR)
 	default:
-		err = unix.Unlinkat(n.upper, name, 0)
+		err = s.unlinkCounted(n.upper, name, 0)
 	}
 	if err != nil {
 		return err
@@ -197,7 +197,7 @@ func (m move) inSource(flags uint) error {
 			return err
 		}
 	}
-	if err := unix.Renameat2(from.upper, m.source.name, m.dir.upper, m.name, flags); err != nil {
+	if err := s.renameCounted(from.upper, m.source.name, m.dir.upper, m.name, flags); err != nil {
 		return err
 	}
 	moved()

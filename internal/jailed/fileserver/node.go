@@ -31,6 +31,7 @@ type node struct {
 	upper, lower int
 	origin       string   // the path of lower in the source
 	account      *account // of upper
+	unpin        func()   // set once the ledger of a volume knows that it is in use
 	implied      bool     // see layer.Marks
 	git          gitPlace
 	standIn      *standIn // if set, what is read in the place of top
@@ -115,6 +116,9 @@ func (n *node) release() {
 }
 
 func (n *node) close() {
+	if n.unpin != nil {
+		n.unpin()
+	}
 	if n.account != nil {
 		n.share.quota.release(n.account, n.upper)
 	}

@@ -174,8 +174,15 @@ func (q *quota) excludeGrowth(a *account, size int64) {
 
 // statFS shows the quota as the size of the disk.
 func (s *share) statFS() (fs unix.Statfs_t, err error) {
-	if err = unix.Fstatfs(s.root.top(), &fs); err != nil || s.Quota == "" || s.Mode == ReadOnly || fs.Bsize <= 0 {
+	err = unix.Fstatfs(s.root.top(), &fs)
+	switch {
+	case err != nil || s.Mode == ReadOnly || fs.Bsize <= 0:
 		return fs, err
+	case s.isVolume():
+		err = s.showLedger(&fs)
+		return fs, err
+	case s.Quota == "":
+		return fs, nil
 	}
 	err = s.count()
 	fs.Blocks = min(fs.Blocks, uint64(s.quota.limit/fs.Bsize))

@@ -33,8 +33,7 @@ func (c *session) answerOnNode(n *node, request *filewire.Request, reply *filewi
 	case filewire.SetAttr:
 		return cmp.Or(n.setAttributes(request), c.describe(n, reply))
 	case filewire.Hold:
-		reply.Handle = c.openHandle(n)
-		return nil
+		return c.openHandle(n, reply)
 	case filewire.Locate:
 		return c.locate(n, reply, data)
 	case filewire.Sync:
@@ -86,7 +85,9 @@ func (c *session) open(n *node, flags uint32, reply *filewire.Reply, data []byte
 	if err := cmp.Or(n.open(flags), c.describe(n, reply)); err != nil {
 		return err
 	}
-	reply.Handle = c.openHandle(n)
+	if err := c.openHandle(n, reply); err != nil {
+		return err
+	}
 	if len(data) > 0 && n.reading.Load() != none {
 		size, err := n.readLocked(data, 0)
 		if reply.Length = int64(size); err != nil {
@@ -140,7 +141,7 @@ func (c *session) changeName(request *filewire.Request, reply *filewire.Reply) e
 	case filewire.Create:
 		made, err = dir.createFile(name, request.Mode)
 	case filewire.Mkdir:
-		made, err = dir.create(name, makeFolder(request.Mode), true)
+		made, err = dir.createFolder(name, request.Mode)
 	case filewire.Symlink:
 		made, err = dir.create(name, makeSymlink(request.Other), true)
 	case filewire.Remove:
@@ -158,7 +159,7 @@ func (c *session) changeName(request *filewire.Request, reply *filewire.Reply) e
 		err = c.describe(dir, reply) // unpackers look at it after each file
 	}
 	if err == nil && request.Op == filewire.Create && request.Flags != unix.O_PATH {
-		reply.Handle = c.openHandle(made)
+		err = c.openHandle(made, reply)
 	}
 	return err
 }

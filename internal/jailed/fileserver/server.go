@@ -20,6 +20,7 @@ import (
 	"gvisor.dev/gvisor/pkg/lisafs"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/rawfs"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/ledger"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/credential/judge"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/layer"
 	"github.com/glassroom-sandbox/glassroom/internal/workspace/risk"
@@ -74,6 +75,8 @@ type Folders struct {
 	// Replacement may be set, except for CopyOnWrite. It returns a new Source if the host
 	// has put another in its place, and otherwise -1. missing says that there is none.
 	Replacement func() (source int, missing bool)
+	// Ledger, if set, makes a WriteThrough share a volume. It takes the place of Share.Quota.
+	Ledger *ledger.Ledger
 }
 
 // Reason says why something was refused.

@@ -209,7 +209,10 @@ func (c *session) forget(which func(*node) bool) {
 }
 
 // openHandle gives every open of one node the same handle, which one close ends.
-func (c *session) openHandle(n *node) uint64 {
+func (c *session) openHandle(n *node, reply *filewire.Reply) error {
+	if err := n.pin(); err != nil {
+		return err
+	}
 	if n.handle == 0 {
 		c.handlesMu.Lock()
 		defer c.handlesMu.Unlock()
@@ -217,7 +220,8 @@ func (c *session) openHandle(n *node) uint64 {
 		n.handle, c.handles[c.lastHandle] = c.lastHandle, &handle{node: n}
 		n.refs++
 	}
-	return n.handle
+	reply.Handle = n.handle
+	return nil
 }
 
 func (c *session) closeHandle(id uint64) {

@@ -18,6 +18,11 @@ func Syscalls(procSelfFD int) seccomp.SyscallRules {
 		unix.SYS_INOTIFY_INIT1: seccomp.MatchAll{}, unix.SYS_INOTIFY_ADD_WATCH: seccomp.PerArg{open},
 		// Reading git's files, beneath the source.
 		unix.SYS_OPENAT2: seccomp.PerArg{open, other, other, seccomp.EqualTo(unix.SizeofOpenHow)},
+		// Locking a volume's ledger.
+		unix.SYS_FCNTL: seccomp.Or{
+			seccomp.PerArg{open, seccomp.EqualTo(unix.F_OFD_GETLK)}, seccomp.PerArg{open, seccomp.EqualTo(unix.F_OFD_SETLK)},
+			seccomp.PerArg{open, seccomp.EqualTo(unix.F_OFD_SETLKW)},
+		},
 		// Linking to, and setting the times of, an O_PATH descriptor.
 		unix.SYS_LINKAT:    seccomp.PerArg{proc, other, open, other, seccomp.EqualTo(unix.AT_SYMLINK_FOLLOW)},
 		unix.SYS_UTIMENSAT: seccomp.PerArg{proc, other, other, seccomp.EqualTo(0)},

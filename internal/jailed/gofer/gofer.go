@@ -19,6 +19,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/base/fsmount"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/fileserver"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/ledger"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
@@ -114,6 +115,9 @@ func build(jail *jailed.Jail, s *setup.Files) ([]fileserver.Folders, error) {
 		if share.Replacer != 0 {
 			folders[i].Replacement = askReplacer(jail.FD(share.Replacer))
 		}
+		if share.Volume != nil {
+			folders[i].Ledger = ledger.New(jail.FD(share.Ledger), share.Volume.Quota)
+		}
 		if share.Mode != wall.CopyOnWrite {
 			continue
 		}
@@ -204,7 +208,7 @@ func connect(jail *jailed.Jail, s *setup.Files, folders []fileserver.Folders) (*
 			}
 		}
 		var err error
-		if s.Wire {
+		if s.Wire || s.WireVolumes && share.Volume != nil {
 			var start func()
 			start, err = ours.Wire(jail.FD(share.Client), describe(s, &share), folders[i], refused)
 			starts = append(starts, start)
@@ -233,6 +237,9 @@ func describe(s *setup.Files, share *setup.Served) fileserver.Share {
 	}
 	if share.Scratch {
 		served.Quota = "scratch"
+	}
+	if share.Volume != nil {
+		served.Quota = ""
 	}
 	return served
 }

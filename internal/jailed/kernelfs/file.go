@@ -18,7 +18,7 @@ import (
 // regularFile is an open file. Each write has reached the server when it returns.
 type regularFile struct {
 	description
-	handle uint64 // zero if it was opened on a descriptor
+	handle uint64 // zero if it was opened on a descriptor, or before a restore
 
 	mu     sync.Mutex
 	offset int64
@@ -38,6 +38,14 @@ func (d *dentry) newRegularFile(rp *vfs.ResolvingPath, flags uint32, number, han
 		in.writers, in.written = in.writers+1, true
 	}
 	return f, nil
+}
+
+// ownHandle is the one through which the file is changed. A restore opens one for all descriptions of a file.
+func (f *regularFile) ownHandle() uint64 {
+	if f.handle == 0 && f.inode.fs.isVolume() {
+		return f.inode.handle.Load()
+	}
+	return f.handle
 }
 
 func (f *regularFile) Release(ctx context.Context) {
@@ -196,7 +204,7 @@ func (f *regularFile) writeAt(ctx context.Context, src usermem.IOSequence, offse
 	n, err = src.TakeFirst64(allowed).CopyInTo(ctx, safemem.WriterFunc(func(blocks safemem.BlockSeq) (done uint64, err error) {
 		in.dataMu.Lock()
 		defer in.dataMu.Unlock()
-		done, offset, err = in.writeBlocks(f.handle, blocks, offset, lengthen)
+		done, offset, err = in.writeBlocks(f.ownHandle(), blocks, offset, lengthen)
 		return done, err
 	}))
 	if n > 0 && flags&linux.O_DSYNC != 0 {
@@ -281,10 +289,10 @@ func (f *regularFile) Seek(ctx context.Context, offset int64, whence int32) (int
 func (f *regularFile) Sync(ctx context.Context, _ vfs.SyncOptions) error {
 	if err := f.inode.flush(ctx); err != nil {
 		return err
-	} else if f.handle == 0 {
+	} else if f.ownHandle() == 0 {
 		return nil
 	}
-	_, err := f.inode.fs.ask(&filewire.Request{Op: filewire.Sync, Handle: f.handle})
+	_, err := f.inode.fs.ask(&filewire.Request{Op: filewire.Sync, Handle: f.ownHandle()})
 	return err
 }
 
@@ -294,6 +302,6 @@ func (f *regularFile) Allocate(_ context.Context, mode, offset, length uint64) e
 	}
 	f.inode.beginChange()
 	defer f.inode.version.Add(1)
-	_, err := f.inode.fs.ask(&filewire.Request{Op: filewire.Allocate, Handle: f.handle, Offset: int64(offset), Length: int64(length)})
+	_, err := f.inode.fs.ask(&filewire.Request{Op: filewire.Allocate, Handle: f.ownHandle(), Offset: int64(offset), Length: int64(length)})
 	return err
 }

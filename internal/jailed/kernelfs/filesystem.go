@@ -37,6 +37,10 @@ type filesystem struct {
 	memory   *pgalloc.MemoryFile
 	minor    uint32
 	root     *dentry
+	volume   Volume
+
+	// pollMu is held while poll works, and so can keep it from the kernel's state.
+	pollMu sync.Mutex
 
 	// syncs counts the times that the server has been asked for changes.
 	syncs atomic.Uint64

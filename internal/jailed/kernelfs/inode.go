@@ -28,6 +28,7 @@ type inode struct {
 	handles        []uint64
 	// written says that the handles were open for writing, or the file has no name, so they are closed at once.
 	written bool
+	place   savedPlace
 
 	pages
 }
@@ -64,13 +65,15 @@ func (d *dentry) release(in *inode) {
 	if in.opens--; in.opens > 0 {
 		return
 	}
-	delete(fs.inodes, in.number)
+	if fs.inodes[in.number] == in { // a stale one has given up its number
+		delete(fs.inodes, in.number)
+	}
 	if in.closeHostFile(); in.lent != noDescriptor {
 		fs.giveBack(in.lent)
 	}
 	// Most handles can wait for the next request. The host must be told when a
-	// file is complete, and the quota when a deleted one has been let go.
-	urgent := in.written && !d.traits.Own || d.gone.Load()
+	// file is complete, and the quota when a deleted one has been let go. In a volume, others delete too.
+	urgent := in.written && !d.traits.Own || d.gone.Load() || fs.isVolume()
 	for i, handle := range in.handles {
 		fs.closeHandle(handle, urgent && i == len(in.handles)-1)
 	}

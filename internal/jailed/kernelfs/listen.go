@@ -108,6 +108,7 @@ func (fs *filesystem) poll() {
 	var doubted map[*dentry]bool
 	for next := now() + pollEvery; ; {
 		fs.client.AwaitPending(max(next-now(), 0))
+		fs.pollMu.Lock()
 		fs.begin()
 		var folders []*dentry
 		if now() >= next {
@@ -115,7 +116,9 @@ func (fs *filesystem) poll() {
 		}
 		fs.polling = len(fs.listening) > 0 || len(fs.later) > 0
 		polling := fs.polling
-		if fs.end(ctx); !polling {
+		fs.end(ctx)
+		fs.pollMu.Unlock()
+		if !polling {
 			return
 		}
 		if began := now(); began >= next {
@@ -130,6 +133,7 @@ func (fs *filesystem) poll() {
 func (fs *filesystem) lookAt(ctx context.Context, folders []*dentry, doubted map[*dentry]bool) map[*dentry]bool {
 	unwanted := map[*dentry]bool{}
 	for some := range slices.Chunk(folders, 16) {
+		fs.pollMu.Lock()
 		fs.begin()
 		for _, d := range some {
 			if unwanted[d] = !d.isStillWanted(); unwanted[d] && doubted[d] {
@@ -139,6 +143,7 @@ func (fs *filesystem) lookAt(ctx context.Context, folders []*dentry, doubted map
 			}
 		}
 		fs.end(ctx)
+		fs.pollMu.Unlock()
 	}
 	return unwanted
 }

@@ -151,5 +151,18 @@ func (in *inode) Translate(ctx context.Context, required, optional memmap.Mappab
 
 func (*inode) MayUseHugepages() bool { return false }
 
-// InvalidateUnsavable is never called: a sandbox that can be saved has no such mount.
-func (*inode) InvalidateUnsavable(context.Context) error { return nil }
+// InvalidateUnsavable writes the copied pages back and drops them, since a snapshot has nothing of a volume's content.
+func (in *inode) InvalidateUnsavable(ctx context.Context) error {
+	in.mapsMu.Lock()
+	defer in.mapsMu.Unlock()
+	in.mappings.InvalidateAll(memmap.InvalidateOpts{})
+	if err := in.flush(ctx); err != nil {
+		return err
+	}
+	in.dataMu.Lock()
+	defer in.dataMu.Unlock()
+	in.cache.DropAll(in.fs.memory)
+	in.dirty.RemoveAll()
+	in.twins = nil
+	return nil
+}

@@ -102,7 +102,7 @@ func (fs *filesystem) GetDentryAt(ctx context.Context, rp *vfs.ResolvingPath, op
 	}
 	// Only the mounting of another share comes from outside a task. If that mount
 	// went with the host's file, a read-only path could become a writable one.
-	if d.parent != nil && kernel.TaskFromContext(ctx) == nil {
+	if d.parent != nil && !fs.isVolume() && kernel.TaskFromContext(ctx) == nil {
 		d.addPins(1)
 	}
 	d.IncRef()

@@ -62,7 +62,7 @@ func (c *controller) serve(jail *jailed.Jail, s *setup.Kernel) error {
 	if s.Memory != 0 {
 		err = c.restore(jail.FD(s.Memory))
 	} else {
-		err = c.start(s)
+		err = c.start(jail, s)
 	}
 	if err != nil {
 		return err
@@ -94,7 +94,7 @@ func (c *controller) serve(jail *jailed.Jail, s *setup.Kernel) error {
 	}
 }
 
-func (c *controller) start(s *setup.Kernel) error {
+func (c *controller) start(jail *jailed.Jail, s *setup.Kernel) error {
 	k, err := kernelOf(c.loader)
 	if err != nil {
 		return err
@@ -113,7 +113,10 @@ func (c *controller) start(s *setup.Kernel) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(undo(), undoOwners(), uncoverTmp(k, s))
+	if err := errors.Join(undo(), undoOwners(), uncoverTmp(k, s)); err != nil {
+		return err
+	}
+	return mountVolumes(c.loader, jail, s)
 }
 
 // recv receives an order and its descriptors, by the calls that the filter allows.
@@ -156,7 +159,7 @@ func (c *controller) carryOut(order byte, files []*os.File, jail *jailed.Jail, s
 		s.RootTar = 0
 		err = saveRoot(k, tar)
 	case order == setup.Save && s.Spare != 0:
-		err = c.save(k, files)
+		err = c.save(k, files, s.OneStream)
 	case order == setup.FlushFiles, order == setup.HoldFiles, order == setup.ReleaseFiles:
 		c.shares.carryOut(k.SupervisorContext(), order)
 	case order == setup.RaiseMemory && len(files) == 1:

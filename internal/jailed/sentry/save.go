@@ -18,6 +18,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/guest"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed"
+	"github.com/glassroom-sandbox/glassroom/internal/jailed/kernelfs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
@@ -72,11 +73,20 @@ func (c *controller) restore(lender int) error {
 		return err
 	}
 	// In the background: a task waits only for the pages that it touches.
-	return r.Restore(&sentryapi.RestoreOpts{FilePayload: payload(files...), HavePagesFile: true, Background: true}, &sentryapi.RestoreReply{})
+	options := &sentryapi.RestoreOpts{FilePayload: payload(files...), HavePagesFile: true, Background: true}
+	if len(files) == 1 {
+		socket, err := serveStream(files[0])
+		if err != nil {
+			return fmt.Errorf("reading the saved memory: %w", err)
+		}
+		defer socket.Close()
+		options = &sentryapi.RestoreOpts{FilePayload: payload(socket), UseCheckpointGofer: true}
+	}
+	return r.Restore(options, &sentryapi.RestoreReply{})
 }
 
 // save reports the mapped files as JSON, or else why it failed.
-func (c *controller) save(k *kernel.Kernel, pipes []*os.File) (err error) {
+func (c *controller) save(k *kernel.Kernel, pipes []*os.File, oneStream bool) (err error) {
 	if len(pipes) != savePipes {
 		return errors.New("no pipes to save to")
 	}
@@ -99,10 +109,12 @@ func (c *controller) save(k *kernel.Kernel, pipes []*os.File) (err error) {
 		return err
 	}
 	mapped := mappedFiles(k)
-	const writeBytes, writePages, queued = 256 << 10, 64, 128
-	options := &state.SaveOpts{
-		Destination: structures, PagesMetadata: stateio.NewBufioWriteCloser(index), PagesFile: stateio.NewIOWriter(pages, writeBytes, writePages, queued),
-		Resume: true, AppMFExcludeCommittedZeroPages: true,
+	defer kernelfs.FreezeVolumes(k.SupervisorContext(), k.VFS())()
+	options := &state.SaveOpts{Destination: structures, Resume: true, AppMFExcludeCommittedZeroPages: true}
+	if !oneStream {
+		const writeBytes, writePages, queued = 256 << 10, 64, 128
+		options.PagesMetadata = stateio.NewBufioWriteCloser(index)
+		options.PagesFile = stateio.NewIOWriter(pages, writeBytes, writePages, queued)
 	}
 	defer options.Close()
 	if err := saveState(c.loader, k, options); err != nil {

@@ -128,6 +128,11 @@ func run(jail *jailed.Jail) error {
 		os.Exit(1)
 	}()
 	loader.WaitForStartSignal()
+	if s.Memory != 0 { // its tasks are loaded, and none runs yet
+		if err := mountVolumes(loader, jail, s); err != nil {
+			return err
+		}
+	}
 	if err := loader.Run(); err != nil {
 		return fmt.Errorf("starting gVisor: %w", err)
 	}

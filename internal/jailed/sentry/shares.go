@@ -26,12 +26,15 @@ type shareType struct {
 	releases []func()
 }
 
+// cacheMemory is what a share's cache of names may take.
+func cacheMemory(s *setup.Kernel) int64 { return min(s.Limits.Memory/8, 256<<20) }
+
 func mountShares(loader *boot.Loader, jail *jailed.Jail, s *setup.Kernel) (*shareType, error) {
 	var files unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
 		return nil, err
 	}
-	kind := &shareType{sockets: map[string]int{}, room: kernelfs.Room{Memory: min(s.Limits.Memory/8, 256<<20), Descriptors: &atomic.Int64{}}}
+	kind := &shareType{sockets: map[string]int{}, room: kernelfs.Room{Memory: cacheMemory(s), Descriptors: &atomic.Int64{}}}
 	kind.room.AnyOwner = s.Docker != 0 || s.AnyOwner
 	kind.room.Descriptors.Store(int64(files.Cur / 8))
 	for _, mount := range s.Mounts {

@@ -91,10 +91,14 @@ func TestAsAnOrdinaryUser(t *testing.T) {
 	defer os.RemoveAll(dir)
 	self, err := os.ReadFile("/proc/self/exe")
 	must(t, errors.Join(err, os.Chmod(dir, 0o777), os.WriteFile(dir+"/test", self, 0o755)))
-	cmd := exec.Command(dir+"/test", "-test.v", "-test.run=^Test(ProcessesLiveOnThroughGenerations|MemoryLoadsInTheBackground)$")
+	tests := []string{
+		"ProcessesLiveOnThroughGenerations", "MemoryLoadsInTheBackground", "VolumesAreSharedLiveUnderOneQuota",
+		"ProcessesKeepTheirVolumeAcrossRestores", "EncryptedSnapshotsShowNothingAndNoticeChanges",
+	}
+	cmd := exec.Command(dir+"/test", "-test.v", "-test.run=^Test("+strings.Join(tests, "|")+")$")
 	cmd.Dir, cmd.Env = dir, []string{"TMPDIR=" + dir}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 54321, Gid: 54321}}
-	if out, err := cmd.CombinedOutput(); err != nil || bytes.Count(out, []byte("--- PASS")) != 2 {
+	if out, err := cmd.CombinedOutput(); err != nil || bytes.Count(out, []byte("--- PASS")) != len(tests) {
 		t.Fatalf("%v: %s", err, out)
 	}
 }
@@ -438,9 +442,6 @@ func TestOtherSandboxesAreRefusedWithTheCause(t *testing.T) {
 		},
 		"writable folder": func(c *supervisor.Config) { c.Policy.Filesystem.Write = []string{t.TempDir()} },
 		"server's":        func(c *supervisor.Config) { c.Daemon = false },
-		"encrypt_to": func(c *supervisor.Config) {
-			c.Policy.Audit.EncryptTo = []string{"age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p"}
-		},
 		"isolation: gvisor": func(c *supervisor.Config) {
 			c.Daemon, c.Policy = false, policy.Default(policy.Standard)
 			c.Policy.Isolation = policy.Container

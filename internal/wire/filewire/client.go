@@ -3,6 +3,7 @@ package filewire
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -41,6 +42,17 @@ func Dial(socket int) (*Client, error) {
 	return c, nil
 }
 
+// Disconnected returns a client with no server, whose every call fails with ESTALE.
+func Disconnected() *Client {
+	c := &Client{socket: -1, signal: -1, used: lanes}
+	c.freed.L = &c.mu
+	data := make([]byte, MaxData) // nothing reads what is put there
+	for i := range c.lanes {
+		c.lanes[i] = &Lane{cpu: &atomic.Uint32{}, Data: data, dead: true}
+	}
+	return c
+}
+
 // Receive returns the descriptors that a Lend has sent.
 func (c *Client) Receive(count int) []int {
 	_, fds, _ := Receive(c.socket, count) // the caller can do without
@@ -52,7 +64,7 @@ func (c *Client) Receive(count int) []int {
 func (c *Client) Pending() bool {
 	var event unix.EpollEvent
 	n, _, _ := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(c.signal), uintptr(unsafe.Pointer(&event)), 1, 0, 0, 0)
-	return n != 0
+	return n != 0 && c.signal >= 0
 }
 
 // AwaitPending waits until Pending, or for at most this long.
@@ -103,6 +115,10 @@ func (c *Client) Give(l *Lane) {
 
 // Call sends a request, and fills in the reply. Its error is an errno.
 func (l *Lane) Call(request *Request, reply *Reply) error {
+	if l.dead || request.Handle == Stale {
+		*reply = Reply{}
+		return unix.ESTALE
+	}
 	out := codec{rest: l.message}
 	if request.code(&out); out.failed {
 		*reply = Reply{}

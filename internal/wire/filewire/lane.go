@@ -34,6 +34,8 @@ type Lane struct {
 	// Data has MaxData bytes.
 	Data []byte
 
+	// dead says that it leads to no server.
+	dead bool
 	busy bool // of the client; Client.mu guards it
 }
 

@@ -51,7 +51,7 @@ const (
 	// Lend sends read-only descriptors on the socket, for the paths in Other, which are joined
 	// by NUL. It returns an entry for as many as it had time for, which is Bare if the file cannot be lent.
 	Lend
-	// Hold returns a handle of a folder, and Locate that folder's present path, as data.
+	// Hold returns a handle of a folder, and Locate a handle's present path, as data.
 	Hold
 	Locate
 	// Close does nothing but carry Closed.
@@ -73,6 +73,9 @@ const (
 	// Watched says that a program inside watches the folder, so the server should too.
 	Watched
 )
+
+// Stale is the handle of a file that can no longer be reached. A request about it fails with ESTALE.
+const Stale = 1<<64 - 1
 
 // Request is one call. Its data is in the lane.
 type Request struct {

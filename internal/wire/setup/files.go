@@ -17,7 +17,8 @@ type Files struct {
 	Shares []Served
 	Hiding hide.Rules
 	// Wire serves Shares over package filewire, with at most MaxWatches inotify watches. Otherwise it is lisafs.
-	Wire bool
+	// WireVolumes does so for the volumes alone.
+	Wire, WireVolumes bool
 	// KeepRoots is for a client that cannot follow the host's replacing a share as a whole.
 	KeepRoots  bool
 	MaxWatches int
@@ -49,6 +50,8 @@ type Served struct {
 	Client FD
 	// Replacer, if set, is a socket to a replacer.
 	Replacer FD
+	// Ledger is a volume's.
+	Ledger FD
 }
 
 // Loan is host files that the kernel may only read. It could reopen a plain

@@ -19,6 +19,8 @@ type Kernel struct {
 	// where SaveRoot writes them.
 	Spill, RootTar FD
 	Mounts         []KernelMount
+	// VolumeMounts are no part of what gVisor is told, so a restore may have others than were saved.
+	VolumeMounts []VolumeMount
 	// Docker, if set, allows an engine, and stores its images and containers.
 	Docker FD
 
@@ -42,6 +44,15 @@ type Kernel struct {
 	// It then starts from Files or Memory, if one is set. Memory is a socket on
 	// which the descriptors of its parts arrive.
 	Spare, Files, Memory FD
+	// OneStream saves all of the memory in its first part, which can be loaded from a pipe.
+	OneStream bool
+}
+
+// VolumeMount is a connection that speaks package filewire, and its place.
+type VolumeMount struct {
+	Server     FD
+	ID, Target string
+	NoExec     bool
 }
 
 // KernelMount is a connection to a file server and its place.
