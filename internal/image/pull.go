@@ -37,6 +37,24 @@ func (s *Store) pull(ctx context.Context, name string, opts Options, unpack bool
 	return info, nil
 }
 
+// Push sends a stored image to a registry under a name, and returns the digest by which it can be pulled from there.
+func (s *Store) Push(ctx context.Context, digest, name string, caller Caller) (string, error) {
+	ref, _, err := parseName(name)
+	if err != nil {
+		return "", err
+	}
+	content, err := s.Content(ctx, digest)
+	if err != nil {
+		return "", err
+	}
+	defer content.Close()
+	if err := source.Push(ctx, ref, content, caller); err != nil {
+		return "", fmt.Errorf("push %s: %w", name, err)
+	}
+	pushed, err := content.Digest()
+	return pushed.String(), err
+}
+
 // add stores an image, whose layers getLayers puts in a work folder.
 func (s *Store) add(ctx context.Context, img *source.Image, p publication, getLayers func(*work) error) (Info, error) {
 	work, err := s.newWork(ctx)

@@ -43,12 +43,23 @@ type Options struct {
 	Scope string
 	// NoCache makes every step afresh, and empties the cache mounts that they use.
 	NoCache bool
+	// Images, if set, is the state folder that has the images and the cache, in place of the sandbox's.
+	Images string
+	// Shared, if set, is a cache behind that one.
+	Shared SharedCache
 
 	// Sandbox is what each RUN's own starts from. Policy and StateDir are required. The policy's
 	// workspace says what is hidden in the context, and Environ has the registries' logins.
 	Sandbox glassroom.Config
 	// Progress, if set, is told what happens. Calls do not overlap.
 	Progress func(Event)
+}
+
+// SharedCache keeps steps for builds on other machines.
+type SharedCache interface {
+	// Find brings a step's image into the build's store.
+	Find(key string) (digest string, found bool)
+	Keep(key, digest string) error
 }
 
 // keyVersion changes when the same step would give another layer.
@@ -76,21 +87,10 @@ type build struct {
 // Build builds an image and gives it its name. If it fails, the name stays as it was, and the steps that
 // succeeded stay in the cache. A fault of the Dockerfile or of a step is a *dockerfile.Error.
 func Build(ctx context.Context, opts Options) (info image.Info, err error) {
-	b := &build{
-		Options: opts, bases: map[string]*image.Content{}, built: map[*dockerfile.Stage]string{},
-		emptied: map[string]bool{}, told: map[string]bool{},
-	}
-	b.File = cmp.Or(b.File, "Dockerfile")
-	if err := image.CheckName(b.Name); err != nil {
+	b, err := newBuild(ctx, opts)
+	if err != nil {
 		return info, err
 	}
-	if b.policy, err = stepPolicy(ctx, b.Sandbox); err != nil {
-		return info, err
-	}
-	if b.state, err = store.Open(b.Sandbox.StateDir); err != nil {
-		return info, err
-	}
-	b.images = image.NewStore(b.state)
 	if b.context, err = b.openContext(); err != nil {
 		return info, err
 	}
@@ -116,6 +116,29 @@ func Build(ctx context.Context, opts Options) (info image.Info, err error) {
 		b.notice("no ARG takes the build argument " + strings.Join(plan.Unused, ", "))
 	}
 	return b.carryOut(ctx, plan)
+}
+
+func newBuild(ctx context.Context, opts Options) (b *build, err error) {
+	b = &build{
+		Options: opts, bases: map[string]*image.Content{}, built: map[*dockerfile.Stage]string{},
+		emptied: map[string]bool{}, told: map[string]bool{},
+	}
+	b.File = cmp.Or(b.File, "Dockerfile")
+	if err := image.CheckName(b.Name); err != nil {
+		return nil, err
+	}
+	if b.policy, err = stepPolicy(ctx, b.Sandbox); err != nil {
+		return nil, err
+	}
+	if b.state, err = store.Open(b.Sandbox.StateDir); err != nil {
+		return nil, err
+	}
+	images, err := store.Open(cmp.Or(b.Images, b.state.Dir()))
+	if err != nil {
+		return nil, err
+	}
+	b.Images, b.images = images.Dir(), image.NewStore(images)
+	return b, nil
 }
 
 // resolve pulls an image only if the store lacks it, as a run does.
@@ -164,7 +187,8 @@ func (b *build) carryOut(ctx context.Context, plan *dockerfile.Plan) (image.Info
 		}
 		b.built[stage] = digest
 	}
-	return b.finish(ctx, plan.Stages[len(plan.Stages)-1])
+	target := plan.Stages[len(plan.Stages)-1]
+	return b.finish(ctx, b.built[target], target.Config)
 }
 
 // digestOf is for any source but the context.
@@ -198,17 +222,17 @@ func (b *build) take(ctx context.Context, parent string, step dockerfile.Step) (
 }
 
 // finish adds the configuration. The steps have none, so that a change to a label or to CMD makes none of them again.
-func (b *build) finish(ctx context.Context, target *dockerfile.Stage) (image.Info, error) {
-	config, err := json.Marshal(target.Config)
+func (b *build) finish(ctx context.Context, files string, config v1.Config) (image.Info, error) {
+	encoded, err := json.Marshal(config)
 	if err != nil {
 		return image.Info{}, err
 	}
-	key := b.key("config", b.built[target], string(config))
+	key := b.key("config", files, string(encoded))
 	if info, ok := b.images.Cached(key); ok && b.images.Tag(ctx, info.Digest, b.Name) == nil {
 		return b.describe(ctx)
 	}
 	return b.images.Derive(ctx, image.Derivation{
-		Parent: b.built[target], Config: target.Config, CreatedBy: "glassroom image build", Name: b.Name, CacheKey: key,
+		Parent: files, Config: config, CreatedBy: "glassroom image build", Name: b.Name, CacheKey: key,
 	})
 }
 
@@ -234,6 +258,11 @@ func (b *build) cached(keys ...string) (outcome, bool) {
 		if info, ok := b.images.Cached(key); ok {
 			return outcome{info.Digest, true}, true
 		}
+		if b.Shared != nil {
+			if digest, ok := b.Shared.Find(key); ok {
+				return outcome{digest, true}, true
+			}
+		}
 	}
 	return outcome{}, false
 }
@@ -245,6 +274,11 @@ func (b *build) remember(result outcome, keys ...string) (outcome, error) {
 		}
 		if err := b.images.Remember(key, result.digest); err != nil {
 			return result, err
+		}
+		if b.Shared != nil {
+			if err := b.Shared.Keep(key, result.digest); err != nil {
+				return result, err
+			}
 		}
 	}
 	return result, nil

@@ -31,7 +31,7 @@ func (in *input) find(ctx context.Context) (err error) {
 	case in.from.Context:
 		in.selection, err = in.choose(in.b.context)
 	default:
-		if in.image, err = tree.OpenImage(ctx, in.b.state.Dir(), in.b.digestOf(in.from)); err == nil {
+		if in.image, err = tree.OpenImage(ctx, in.b.Images, in.b.digestOf(in.from)); err == nil {
 			in.selection, err = in.choose(in.image)
 		}
 	}
@@ -117,7 +117,7 @@ func (b *build) copy(ctx context.Context, parent string, step dockerfile.Step) (
 	if err != nil || result.cached {
 		return result, err
 	}
-	below, err := tree.OpenImage(ctx, b.state.Dir(), parent)
+	below, err := tree.OpenImage(ctx, b.Images, parent)
 	if err != nil {
 		return result, err
 	}
@@ -135,7 +135,7 @@ func (b *build) workdir(ctx context.Context, parent string, step dockerfile.Step
 	if result, ok := b.cached(key); ok {
 		return result, nil
 	}
-	below, err := tree.OpenImage(ctx, b.state.Dir(), parent)
+	below, err := tree.OpenImage(ctx, b.Images, parent)
 	if err != nil {
 		return outcome{}, err
 	}

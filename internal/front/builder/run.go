@@ -14,6 +14,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/front/builder/tree"
 	"github.com/glassroom-sandbox/glassroom/internal/image"
 	"github.com/glassroom-sandbox/glassroom/internal/image/dockerfile"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/standin"
 )
 
 // RunError is a RUN that did not succeed.
@@ -25,6 +26,11 @@ func (e *RunError) Error() string {
 	}
 	return fmt.Sprintf("RUN exited %d (run %s)", e.Result.Status, e.Result.ID)
 }
+
+// StartError is a RUN whose sandbox did not start.
+type StartError struct{ error }
+
+func (e *StartError) Unwrap() error { return e.error }
 
 func (b *build) run(ctx context.Context, parent string, step dockerfile.Step) (outcome, error) {
 	seen, whole, err := b.policyKeys()
@@ -55,7 +61,7 @@ func (b *build) run(ctx context.Context, parent string, step dockerfile.Step) (o
 // execute runs a step in a sandbox, and stores what it changed.
 func (b *build) execute(ctx context.Context, parent string, step dockerfile.Step, m *mounts) (digest string, blocked bool, err error) {
 	run := step.Run
-	below, err := tree.OpenImage(ctx, b.state.Dir(), parent)
+	below, err := tree.OpenImage(ctx, b.Images, parent)
 	if err != nil {
 		return "", false, err
 	}
@@ -76,9 +82,11 @@ func (b *build) execute(ctx context.Context, parent string, step dockerfile.Step
 	config.Policy, config.Notice = p.Policy, b.notice
 	config.ImageAsIs, config.Build = true, &glassroom.BuildStep{Env: run.Env, Caches: m.folders}
 	config.Main = &glassroom.Command{Args: p.args, Dir: run.Dir, User: cmp.Or(run.User, "0"), Stdout: output, MergeOutput: true}
-	sandbox, err := glassroom.Start(ctx, config)
+	hooks := standin.From(ctx)
+	hooks.ImageState = b.Images
+	sandbox, err := glassroom.Start(standin.With(ctx, hooks), config)
 	if err != nil {
-		return "", false, errors.Join(err, m.keepCaches(glassroom.Result{}))
+		return "", false, errors.Join(&StartError{err}, m.keepCaches(glassroom.Result{}))
 	}
 	result, err := sandbox.Wait()
 	output.flush()

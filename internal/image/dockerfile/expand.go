@@ -53,6 +53,21 @@ func (v *variables) set(name, value string) error {
 	return nil
 }
 
+// Expand puts variables in place of $NAME and ${NAME} in a text that has no quoting of its own.
+// One in which a $ starts something else stays as it is.
+func Expand(text string, env []string) (string, error) {
+	lexer, left := shell.NewLex('\\'), maxVariable
+	lexer.SkipProcessQuotes, lexer.RawEscapes = true, true
+	expanded, _, err := lexer.ProcessWord(text, metered{env, &left})
+	if err != nil || !strings.Contains(text, "$") {
+		expanded = text
+	}
+	if left < 0 || len(expanded) >= maxVariable {
+		return "", fmt.Errorf("%.40q… is over %d KiB with its variables", text, maxVariable>>10)
+	}
+	return expanded, nil
+}
+
 // metered gives the lexer variables until a budget is spent.
 type metered struct {
 	variables

@@ -68,6 +68,19 @@ func Registry(ctx context.Context, ref name.Reference, caller identity.Caller, v
 	}).image(ctx, top.Descriptor)
 }
 
+// Push sends an image to a registry, with the caller's credentials and proxy.
+func Push(ctx context.Context, ref name.Reference, img v1.Image, caller identity.Caller) error {
+	auth, err := credentials(ctx, ref.Context(), caller)
+	if err != nil {
+		return err
+	}
+	via := encryptedOnly{newTransport(caller)}
+	if err := remote.Write(ref, img, remote.WithContext(ctx), remote.WithAuth(auth), remote.WithTransport(via)); err != nil {
+		return explain(err, ref.Context())
+	}
+	return nil
+}
+
 // Statuses of proxies that stand before registries.
 const nginxClosed, cloudflareTimeout = 499, 522
 

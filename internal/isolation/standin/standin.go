@@ -1,5 +1,5 @@
-// Package standin is how `glassroom verify` and tests keep a run away from the
-// real network and the user's runs. It runs on the host. Nothing in it changes a wall.
+// Package standin is how `glassroom verify`, a server and tests keep a run away from the real
+// network, and from the user's runs and images. It runs on the host. Nothing in it changes a wall.
 package standin
 
 import (
