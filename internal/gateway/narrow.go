@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/netip"
 
+	"github.com/glassroom-sandbox/glassroom/internal/gateway/secrets"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -47,6 +48,12 @@ func (g *Gateway) gate(host string, addr netip.Addr) policy.Decision {
 		return n.Gate(host, addr)
 	}
 	return policy.Decision{Verdict: policy.Allow}
+}
+
+// stored is nil unless the narrowing has secrets.
+func (g *Gateway) stored() secrets.Stored {
+	stored, _ := g.epoch.Load().narrowing.(secrets.Stored)
+	return stored
 }
 
 func (g *Gateway) headers(host string) http.Header {

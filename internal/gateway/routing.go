@@ -16,6 +16,7 @@ import (
 type routing struct {
 	rules   *policy.Rules
 	secrets *secrets.Broker
+	stored  func() secrets.Stored
 	// These are nil when the rules let nothing out.
 	roots  *upstream.Roots
 	dialer *upstream.Dialer
@@ -30,7 +31,7 @@ func letsOut(p *policy.Policy) bool {
 
 func (g *Gateway) newRouting(p *policy.Policy, rules *policy.Rules, broker *secrets.Broker) (r *routing, err error) {
 	c := &g.config
-	r = &routing{rules: rules.Behind(g.gate), secrets: broker}
+	r = &routing{rules: rules.Behind(g.gate), secrets: broker, stored: g.stored}
 	var before *proxy.Proxy
 	if last := g.routing.Load(); last != nil && last.proxy != nil {
 		r.before, before = last, last.proxy
@@ -44,14 +45,15 @@ func (g *Gateway) newRouting(p *policy.Policy, rules *policy.Rules, broker *secr
 	r.proxy, err = proxy.New(proxy.Config{
 		Policy: p, Rules: r.rules, Events: c.Events, Now: c.Now,
 		Authority: g.authority, Dialer: r.dialer, Roots: r.roots, Rates: &g.rates, Upload: g.upload,
-		Secrets: broker, Budget: c.Budget, Approver: c.Approver, Screen: c.Screen, Headers: g.headers, Hint: c.Hint, Before: before,
+		Secrets: broker, Budget: c.Budget, Approver: c.Approver, Screen: c.Screen, Headers: g.headers, Stored: g.stored,
+		Hint: c.Hint, Before: before,
 	})
 	return r, err
 }
 
-// inspects reports whether a connection is read as HTTP. A settings file, which the policy does not know of, may bind a secret to it.
+// inspects reports whether a connection is read as HTTP. A settings file or a server's client may bind a secret to it too.
 func (r *routing) inspects(c policy.Connection) bool {
-	return c.Inspect || !c.NeverInspect && r.secrets.Bound(c.Host, c.Port)
+	return c.Inspect || !c.NeverInspect && (r.secrets.Bound(c.Host, c.Port) || secrets.HasStored(r.stored(), c.Host))
 }
 
 func (r *routing) forgetOrigins() {

@@ -37,6 +37,7 @@ type exchange struct {
 	decision policy.RequestDecision
 	call     *budget.Call
 	signing  *secrets.Signing // nil unless the request is to be signed for AWS
+	stored   secrets.Stored   // or nil
 	event    audit.Event
 	// learn, if set, is given the reply's body before the client is.
 	learn func(reply []byte)
@@ -102,7 +103,8 @@ func (c *client) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (c *client) newExchange(w http.ResponseWriter, r *http.Request) *exchange {
 	// RawPath is set whenever the client's spelling is not the usual one.
 	x := &exchange{client: c, w: w, in: r, path: cmp.Or(r.URL.RawPath, r.URL.EscapedPath(), "/")}
-	x.bound = c.Secrets.Bound(c.route.Host, c.route.Port) && !fault.Off("echo-scrubbing")
+	x.stored = c.Stored()
+	x.bound = (c.Secrets.Bound(c.route.Host, c.route.Port) || secrets.HasStored(x.stored, c.route.Host)) && !fault.Off("echo-scrubbing")
 	x.body = &requestBody{source: r.Body, upload: c.Upload}
 	x.body.ended.Store(r.ContentLength == 0)
 
@@ -259,7 +261,10 @@ func (x *exchange) admit() (err error) {
 // swap comes after every check, so that none sees a real value. A secure request
 // is sent only to an origin whose certificate has been verified.
 func (x *exchange) swap() error {
-	return x.refusedBy("secrets", x.Secrets.Swap(x.out, x.route.Host, x.route.Port, x.secure))
+	if err := x.Secrets.Swap(x.out, x.route.Host, x.route.Port, x.secure); err != nil {
+		return x.refusedBy("secrets", err)
+	}
+	return x.refusedBy("secrets", x.Secrets.SwapStored(x.out, x.stored, x.route.Host, x.secure))
 }
 
 // refusedBy makes err a denial by rule, unless it comes from a check on the body.

@@ -62,6 +62,8 @@ type Config struct {
 	Screen    *scrub.Screen
 	// Headers returns what to set on each request to a host.
 	Headers func(host string) http.Header
+	// Stored returns the secrets of a server's client, or nil.
+	Stored func() secrets.Stored
 	// Hint, if set, returns a sentence to follow a rule's refusal of a request to a host and port.
 	Hint func(rule, hostPort string) string
 	// Before, if set, is the sandbox's proxy under its earlier rules. What either learns from replies counts for both.

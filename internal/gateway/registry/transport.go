@@ -8,9 +8,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/url"
-	"slices"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -38,16 +35,15 @@ func (g *Registry) overDisk() *denial {
 	return &denial{policy.Decision{Rule: "limits.disk", Reason: reason}, reason}
 }
 
-// transport carries one fetch. A registry sends its clients on to other hosts, for tokens and for layers, so every dial is judged.
+// transport carries one fetch.
 type transport struct {
 	*http.Transport
 	g          *Registry
 	repository imagename.Name
 	stop       context.CancelCauseFunc
 	received   atomic.Int64
-	// isPrivate says that the registry has a private address. Only then may the others have one.
-	isPrivate atomic.Bool
-	last      atomic.Pointer[answer]
+	guard      Guard
+	last       atomic.Pointer[answer]
 }
 
 // answer is how a request ended.
@@ -57,7 +53,7 @@ type answer struct {
 }
 
 func (g *Registry) newTransport(repository imagename.Name, stop context.CancelCauseFunc) *transport {
-	t := &transport{g: g, repository: repository, stop: stop}
+	t := &transport{g: g, repository: repository, stop: stop, guard: Guard{Dialer: g.Dialer, Repository: repository}}
 	t.Transport = &http.Transport{
 		DialContext: t.dial, TLSClientConfig: &tls.Config{RootCAs: g.Roots.Pool()}, IdleConnTimeout: 5 * time.Second,
 		MaxResponseHeaderBytes: 512 << 10,
@@ -66,33 +62,14 @@ func (g *Registry) newTransport(repository imagename.Name, stop context.CancelCa
 }
 
 func (t *transport) dial(ctx context.Context, _, address string) (net.Conn, error) {
-	u := url.URL{Host: address}
-	port, _ := strconv.ParseUint(u.Port(), 10, 16)
-	c, conn, err := t.dialAs(ctx, u.Hostname(), uint16(port), t.isPrivate.Load())
-	refused, isRefused := errors.AsType[*upstream.AddressError](err)
-	isRegistry := slices.Contains(t.repository.Hosts(), c.Host) && (t.repository.Port == 0 || t.repository.Port == c.Port)
-	if isRefused && isRegistry && !c.Private {
-		if c, conn, err = t.dialAs(ctx, c.Host, c.Port, true); err == nil {
-			t.isPrivate.Store(true)
-		}
-		refused, isRefused = errors.AsType[*upstream.AddressError](err)
-	}
-	if isRefused {
+	c, conn, err := t.guard.Dial(ctx, t.g.Network().Rules, address)
+	if refused, ok := errors.AsType[*upstream.AddressError](err); ok {
 		t.refuse(c, refused.Decision)
 	}
 	if err != nil {
 		return nil, err
 	}
 	return &watchedConn{Conn: conn, t: t, route: c}, nil
-}
-
-func (t *transport) dialAs(ctx context.Context, host string, port uint16, private bool) (policy.Connection, net.Conn, error) {
-	c := t.g.Network().Rules.PullFrom(host, port, private)
-	if !c.Allowed() {
-		return c, nil, &upstream.AddressError{Host: host, Decision: c.Decision}
-	}
-	conn, err := t.g.Dialer.Web(ctx, c, "https")
-	return c, conn, err
 }
 
 func (t *transport) refuse(c policy.Connection, d policy.Decision) {
