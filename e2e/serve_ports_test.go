@@ -63,9 +63,9 @@ func TestServePorts(t *testing.T) {
 	if !strings.HasPrefix(seen.Header.Get("Content-Security-Policy"), "sandbox") || seen.Header.Get("Set-Cookie") != "" {
 		t.Errorf("got %v", seen.Header)
 	}
-	visit(open, "3001", "/").Is(502, "port is not open")
+	visit(open, "3001", "/").Is(502, `"message":"The sandbox is running but port is not open"`, `"port":3001`)
 	visit(open, "70000", "/").Is(400)
-	visit(&served{ID: "nobody", Domain: open.Domain}, "3000", "/").Is(502, "was not found")
+	visit(&served{ID: "nobody", Domain: open.Domain}, "3000", "/").Is(502, `"message":"The sandbox was not found"`, `"sandboxId":"nobody"`)
 
 	const traffic = "E2B-Traffic-Access-Token"
 	visit(closed, "3000", "/").Is(403)

@@ -108,7 +108,7 @@ func testKeys(w *world) {
 		return refusedAs(err, 429, "1 requests a second")
 	})
 
-	for _, path := range []string{"/glassroom/v1/runs", "/volumes", "/templates", "/secrets", s.Path() + "/logs"} {
+	for _, path := range []string{"/glassroom/v1/runs", "/teams"} {
 		_, err := c.Call("GET", path, "")
 		w.refused(err, 501, "")
 	}

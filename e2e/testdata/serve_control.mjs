@@ -1,7 +1,7 @@
 // Drives the control plane through the E2B SDK. $OTHER_KEY is a second key, with room for one sandbox.
 import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { Sandbox, Template, Volume, AuthenticationError, NotFoundError, RateLimitError, SandboxNotFoundError } from 'e2b'
+import { Sandbox, AuthenticationError, NotFoundError, RateLimitError, SandboxNotFoundError } from 'e2b'
 
 const list = async (opts) => (await Sandbox.list(opts).nextItems()).map((info) => info.sandboxId)
 const endOf = async (sandbox) => +(await sandbox.getInfo()).endAt
@@ -85,8 +85,7 @@ await assert.rejects(Sandbox.create({ apiKey: 'e2b_' + '0'.repeat(40) }), Authen
 
 // What we lack names the alternative.
 await assert.rejects(Sandbox.create('missing'), /404.*glassroom template create/)
-await assert.rejects(Template.build(Template().fromBaseImage(), 'mine'), /501.*glassroom template create/)
-await assert.rejects(Volume.create('mine'), /501.*snapshot/)
+await assert.rejects(Sandbox.create({ iam: { tokens: { a: { audience: 'a', tokenType: 'JWT-SVID' } } } }), /501.*network.rules/)
 
 // Endings.
 assert.equal(await first.kill(), true)

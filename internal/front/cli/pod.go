@@ -57,7 +57,7 @@ func podCommand() *cobra.Command {
 		notice := func(text string) { cmd.PrintErrln("glassroom:", plain.Text(text)) }
 		err = pod.Serve(ctx, pod.Config{
 			Config:   runner.Config{Store: st, Policy: p, PolicyFile: file, Environ: os.Environ(), Notice: notice},
-			SetupDir: wire.SetupDir, Dir: wire.PodDir,
+			SetupDir: wire.SetupDir, Dir: wire.PodDir, VolumesDir: wire.VolumesDir,
 			Listen: func() (net.Listener, error) { return net.Listen("tcp", ":"+strconv.Itoa(wire.Port)) },
 		})
 		if err != nil { // Kubernetes would otherwise keep the end of it, and the cause comes first

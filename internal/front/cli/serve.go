@@ -17,6 +17,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/local"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/templates"
 	"github.com/glassroom-sandbox/glassroom/internal/front/web"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/policy"
@@ -45,9 +46,11 @@ func serveCommand() *cobra.Command {
 	o.policy.registerServed(cmd)
 	o.listen.Register(cmd.Flags())
 	flags := cmd.Flags()
-	flags.IntVar(&o.config.MaxSandboxes, "max-sandboxes", 128, "run at most `N` sandboxes at once")
+	flags.IntVar(&o.config.MaxSandboxes, "max-sandboxes", 512, "run at most `N` sandboxes at once")
 	flags.IntVar(&o.config.Warm, "warm", 2, "keep `N` unused sandboxes started, for each template in use")
 	flags.IntVar(&o.config.KeepRecords, "keep-records", 500, "keep the records of each key's last `N` runs; 0 keeps all")
+	flags.StringSliceVar(&o.config.Registries, "registry", nil,
+		"let template builds pull from `HOST[:PORT][/PATH]`, in place of "+templates.DefaultRegistry+"; repeatable, or none")
 	addUINameFlag(cmd, &o.names)
 	return cmd
 }
@@ -56,6 +59,9 @@ func (o *serveOptions) run(cmd *cobra.Command, _ []string) (err error) {
 	config := &o.config
 	if config.MaxSandboxes < 1 || config.Warm < 0 || config.KeepRecords < 0 {
 		return errors.New("--max-sandboxes is at least 1, and --warm and --keep-records are at least 0")
+	}
+	if config.Registries, err = templates.ParseRegistries(config.Registries); err != nil {
+		return fmt.Errorf("--registry: %w", err)
 	}
 	if config.Policy, err = o.policy.resolveServed(cmd); err != nil {
 		return err

@@ -18,7 +18,7 @@ func (f *policyFlags) registerServed(cmd *cobra.Command) {
 	flags.Lookup("isolation").Usage = "`KIND` of isolation: gvisor or microvm (untested on KVM)"
 	flags.Lookup("user").Usage = "highest `USER` in a sandbox: root (the default), or default for no root and no sudo"
 	flags.Lookup("root").Usage = "`MODE` of the root file system: ephemeral (the default) or readonly"
-	flags.Lookup("timeout").Usage = "let a sandbox run for at most `TIME` at a stretch, such as 1h"
+	flags.Lookup("timeout").Usage = "let a sandbox run for at most `TIME` at a stretch (default 24h)"
 	for _, name := range []string{"publish", "home", "cache", "workspace"} {
 		flags.Lookup(name).Hidden = true // each is refused, with the reason
 	}
@@ -42,11 +42,16 @@ func (f *policyFlags) resolveServed(cmd *cobra.Command) (*policy.Policy, error) 
 	if err != nil {
 		return nil, err
 	}
-	if f.root == "" && !isInFile(p, "filesystem.root") {
-		p.Filesystem.Root = policy.RootEphemeral
+	flagged := *p
+	templates.SetDefaults(p)
+	if f.root != "" {
+		p.Filesystem.Root = flagged.Filesystem.Root
 	}
-	if f.user == "" && !isInFile(p, "user") {
-		p.User = policy.UserRoot
+	if f.user != "" {
+		p.User = flagged.User
+	}
+	if f.timeout != "" {
+		p.Limits.Time = flagged.Limits.Time
 	}
 	if p.Workspace.Path == "" {
 		if f.workspace != "" && !strings.EqualFold(f.workspace, string(policy.WorkspaceNone)) {
@@ -60,8 +65,4 @@ func (f *policyFlags) resolveServed(cmd *cobra.Command) (*policy.Policy, error) 
 	return p, at.finish(cmd.Context(), p)
 }
 
-// isInFile reports whether the policy's file sets a key, and not its level.
-func isInFile(p *policy.Policy, key string) bool {
-	fault, ok := errors.AsType[*policy.Error](p.Fault(key, ""))
-	return ok && fault.Line > 0
-}
+var isInFile = templates.IsInFile

@@ -64,10 +64,12 @@ func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byt
 // asBadGateway turns a 404 into the 502 by which clients know that a sandbox is not running.
 func asBadGateway(err error) error {
 	if refused, ok := errors.AsType[*refusal.Error](err); ok && refused.Code == http.StatusNotFound {
-		return refusal.New(http.StatusBadGateway, "%s", refused.Message)
+		return errors.Join(refusal.New(http.StatusBadGateway, "%s", refused.Message), errNotRunning)
 	}
 	return err
 }
+
+var errNotRunning = errors.New("the sandbox is not running")
 
 // authorize returns the sandbox that a request may go to.
 func (s *Server) authorize(r *http.Request, to target) (fleet.Sandbox, error) {
@@ -86,8 +88,8 @@ func (s *Server) authorize(r *http.Request, to target) (fleet.Sandbox, error) {
 	hasTraffic := same(r.Header.Get(trafficHeader), info.TrafficToken)
 	switch {
 	case to.port == control.InterpreterPort && !hasTraffic, !control.IsDaemonPort(to.port) && info.Private && !hasTraffic:
-		return nil, refusal.New(http.StatusForbidden,
-			"port %d needs the sandbox's traffic access token in the header %s", to.port, trafficHeader)
+		return nil, errors.Join(errUnproven, refusal.New(http.StatusForbidden,
+			"port %d needs the sandbox's traffic access token in the header %s", to.port, trafficHeader))
 	case to.port != control.DaemonPort:
 		return sandbox, nil
 	case !hasAccess && r.URL.Path == filesPath && r.URL.Query().Has("signature"):

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/account"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
@@ -19,8 +20,9 @@ import (
 // call is a request to the control plane from a known key.
 type call struct {
 	*http.Request
-	w   http.ResponseWriter
-	key keys.Key
+	w       http.ResponseWriter
+	key     keys.Key
+	account account.Account
 	// sandbox is the key's own that the path names, if it names one.
 	sandbox fleet.Sandbox
 }
@@ -30,7 +32,11 @@ func (s *Server) authenticate(r *http.Request) (keys.Key, error) {
 	if secret == "" {
 		secret, _ = strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
 	}
+	if !s.strangers.mayTry(r, secret) {
+		return keys.Key{}, errStranger
+	}
 	key, err := s.fleet.Key(r.Context(), secret)
+	s.strangers.setKnown(secret, err == nil)
 	if errors.Is(err, keys.ErrUnknown) {
 		err = refusal.New(http.StatusUnauthorized,
 			"the API key is missing, unknown or revoked; set E2B_API_KEY to one from `glassroom key create`")
@@ -44,7 +50,7 @@ func (s *Server) withKey(serve func(*call) error) http.HandlerFunc {
 		c := &call{Request: r, w: w}
 		var err error
 		if c.key, err = s.authenticate(r); err == nil {
-			err = s.rates.take(c.key)
+			c.account, err = s.fleet.Account(c.key), s.rates.take(c.key)
 		}
 		if err == nil && s.draining.Load() {
 			err = fleet.ErrShuttingDown
@@ -57,6 +63,36 @@ func (s *Server) withKey(serve func(*call) error) http.HandlerFunc {
 		}
 		s.fail(w, r, err)
 	}
+}
+
+// withToken is for a route that checks a token of its own.
+func (s *Server) withToken(serve func(http.ResponseWriter, *http.Request) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if s.draining.Load() {
+			s.fail(w, r, fleet.ErrShuttingDown)
+			return
+		}
+		s.fail(w, r, serve(w, r))
+	}
+}
+
+// patientBody is a long body that fails once its client has been silent for a while.
+func patientBody(w http.ResponseWriter, r *http.Request) io.ReadCloser {
+	return deadlineBody{r.Body, http.NewResponseController(w)}
+}
+
+type deadlineBody struct {
+	io.ReadCloser
+	conn *http.ResponseController
+}
+
+func (b deadlineBody) Read(p []byte) (int, error) {
+	_ = b.conn.SetReadDeadline(time.Now().Add(silenceTimeout)) // every connection of ours has deadlines
+	n, err := b.ReadCloser.Read(p)
+	if err == nil || errors.Is(err, io.EOF) {
+		_ = b.conn.SetReadDeadline(time.Time{})
+	}
+	return n, err
 }
 
 func badRequest(format string, args ...any) error {
@@ -103,10 +139,16 @@ func (c *call) done(err error) error {
 	return err
 }
 
+// errUnproven marks a refusal other than 401 of a request that had no valid key or token.
+var errUnproven = errors.New("the caller is not known")
+
 // fail answers with an error, if there is one.
 func (s *Server) fail(w http.ResponseWriter, r *http.Request, err error) {
 	if err == nil {
 		return
+	}
+	if (refusal.Is(err, http.StatusUnauthorized) || errors.Is(err, errUnproven)) && !s.strangers.count(r) {
+		err = errStranger
 	}
 	refused := s.explain(r, err)
 	if refused.Code == http.StatusTooManyRequests || refused.Code == http.StatusServiceUnavailable {

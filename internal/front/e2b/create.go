@@ -78,7 +78,7 @@ type newSandbox struct {
 
 	MCP          *struct{}                                   `json:"mcp"`
 	IAM          struct{ Tokens map[string]json.RawMessage } `json:"iam"`
-	VolumeMounts []json.RawMessage                           `json:"volumeMounts"`
+	VolumeMounts []mount                                     `json:"volumeMounts"`
 }
 
 func isFalse(b *bool) bool { return b != nil && !*b }
@@ -98,19 +98,22 @@ func (n newSandbox) settings() (fleet.Settings, error) {
 	case n.MCP != nil:
 		err = unsupported("E2B's MCP gateway is not supported; `glassroom mcp wrap` runs an MCP server in a sandbox")
 	case len(n.IAM.Tokens) > 0:
-		err = unsupported("workload identity (iam) is not supported; bind a secret to a host with `glassroom serve --secret NAME@HOST`")
-	case len(n.VolumeMounts) > 0:
-		err = unsupported(noVolumes)
+		err = unsupported("workload identity (iam) is not supported; store a secret, and set a header to it in network.rules")
 	case n.AutoResume.Enabled && isFalse(n.AutoPauseMemory):
 		err = badRequest("autoResume needs autoPauseMemory, as traffic cannot wake a sandbox without its processes")
 	case labels > maxMetadata:
 		err = badRequest("metadata may have %d KiB", maxMetadata>>10)
+	}
+	var mounts []fleet.Mount
+	for _, m := range n.VolumeMounts {
+		mounts = append(mounts, fleet.Mount{Name: m.Name, Path: m.Path})
 	}
 	return fleet.Settings{
 		TemplateID: cmp.Or(n.TemplateID, templates.Base), Timeout: timeout, Metadata: n.Metadata, Env: n.EnvVars,
 		AutoPause: n.AutoPause, AutoPauseFilesOnly: isFalse(n.AutoPauseMemory), AutoResume: n.AutoResume.Enabled,
 		Internet: n.Internet, Egress: n.Network.Options,
 		Private: isFalse(n.Network.AllowPublicTraffic), MaskHost: n.Network.MaskRequestHost, HTTPSPorts: n.Network.HTTPSPorts,
+		Mounts: mounts,
 	}, errors.Join(err, n.Network.check())
 }
 

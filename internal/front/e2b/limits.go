@@ -15,6 +15,8 @@ import (
 const (
 	maxHeader     = 64 << 10
 	headerTimeout = 30 * time.Second
+	// silenceTimeout bounds a pause within an upload to a volume or for a build.
+	silenceTimeout = 2 * time.Minute
 	// maxControlBody bounds a request to the control plane, and maxMetadata a sandbox's labels.
 	maxControlBody = 1 << 20
 	maxMetadata    = 64 << 10
@@ -26,6 +28,8 @@ const (
 	maxRequests        = 4096
 	maxSandboxRequests = 512
 	maxPage            = 100
+	maxLogEntries      = 1000
+	maxCommands        = 32 << 10
 	maxForks           = 20
 	maxTimeout         = 365 * 24 * time.Hour
 )

@@ -55,8 +55,9 @@ func (f filter) selects(info fleet.Info) bool {
 			return false
 		}
 	}
-	return (f.states == nil || slices.Contains(f.states, stateOf(info))) && !info.Started.Before(f.after) &&
-		(f.template == "" || fleet.SnapshotID(f.template) == fleet.SnapshotID(info.TemplateID))
+	templates := []string{fleet.SnapshotID(info.TemplateID), fleet.SnapshotID(aliasOf(info))}
+	return (f.states == nil || slices.Contains(f.states, stateOf(info))) && !info.Started.Before(f.after) && !info.Building &&
+		(f.template == "" || slices.Contains(templates, fleet.SnapshotID(f.template)))
 }
 
 func (s *Server) selected(c *call) ([]fleet.Info, error) {

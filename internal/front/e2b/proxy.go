@@ -36,6 +36,30 @@ func (b *buffers) Get() []byte {
 
 func (b *buffers) Put(used []byte) { b.pool.Put((*buffer)(used)) }
 
+// portError is what E2B answers for a sandbox's own port. Programs compare its message, so the cause is beside it.
+type portError struct {
+	refusal.Error
+	SandboxID string `json:"sandboxId"`
+	Port      int    `json:"port"`
+	Reason    string `json:"reason"`
+}
+
+func (s *Server) serveTraffic(w http.ResponseWriter, r *http.Request, to target) {
+	err, message := s.proxy(w, r, to), ""
+	switch {
+	case control.IsDaemonPort(to.port):
+	case errors.Is(err, errNotRunning):
+		message = "The sandbox was not found"
+	case fleet.IsPortClosed(err, to.port):
+		message = "The sandbox is running but port is not open"
+	}
+	if message == "" {
+		s.fail(w, r, err)
+		return
+	}
+	_ = reply(w, http.StatusBadGateway, portError{refusal.Error{Code: http.StatusBadGateway, Message: message}, to.id, to.port, s.explain(r, err).Message})
+}
+
 // proxy takes a request to a sandbox's port, and streams back the answer.
 func (s *Server) proxy(w http.ResponseWriter, r *http.Request, to target) (err error) {
 	sandbox, err := s.authorize(r, to)

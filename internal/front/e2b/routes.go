@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"errors"
 	"net/http"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -11,13 +12,7 @@ import (
 
 // The alternatives to what E2B has and we lack.
 const (
-	noBuilds = "template builds are not supported; build an image with any OCI tool and have the " +
-		"server's operator run `glassroom template create NAME --image IMAGE`, or set a sandbox up and take a snapshot of it"
-	noVolumes = "volumes are not supported; keep files in a paused sandbox or a snapshot, " +
-		"or share a host folder with `glassroom serve --ro` or `--rw`"
-	noSecrets = "stored secrets are not supported; bind one to a host with `glassroom serve --secret NAME@HOST`, " +
-		"and sandboxes get a placeholder"
-	noLogs      = "E2B's logs and events are not supported; each run's record is under /glassroom/v1/runs, and in `glassroom log`"
+	noEvents    = "E2B's events and webhooks belong to its accounts; each run's record is under /glassroom/v1/runs, and audit.sinks sends it on"
 	noKeys      = "keys and teams cannot be managed over the API; use `glassroom key`"
 	noDashboard = "this server has no dashboard and keeps no runs; read the records where the policy's audit.sinks send them"
 )
@@ -44,17 +39,43 @@ func (s *Server) route() {
 		"POST /sandboxes/{sandbox}/fork":       withBody(s.fork),
 		"POST /sandboxes/{sandbox}/snapshots":  withBody(s.snapshot),
 		"GET /snapshots":                       s.listSnapshots,
-		"DELETE /templates/{snapshot}":         s.deleteSnapshot,
+		"POST /sandboxes/{sandbox}/refreshes":  withBody(s.refresh),
+		"GET /sandboxes/metrics":               s.latestMetrics,
+		"GET /sandboxes/{id}/logs":             s.sandboxLogLines,
+		"GET /v2/sandboxes/{id}/logs":          s.sandboxLogs,
+
+		"POST /v3/templates":                              withBody(s.requestBuild),
+		"GET /templates/{template}/files/{hash}":          s.linkUpload,
+		"POST /v2/templates/{template}/builds/{build}":    withBody(s.startBuild),
+		"GET /templates/{template}/builds/{build}/status": s.buildStatus,
+		"GET /templates/{template}/builds/{build}/logs":   s.buildLogs,
+		"GET /templates":                                  s.listTemplates,
+		"GET /v2/templates":                               s.pageTemplates,
+		"GET /templates/{template}":                       s.describeTemplate,
+		"GET /templates/{template}/{below}":               s.belowTemplates,
+		"PATCH /templates/{template}":                     withBody(s.updateTemplate),
+		"PATCH /v2/templates/{template}":                  withBody(s.updateTemplate),
+		"DELETE /templates/{template}":                    s.deleteTemplate,
+		"POST /templates/tags":                            withBody(s.assignTags),
+		"DELETE /templates/tags":                          withBody(s.removeTags),
+
+		"POST /volumes":            withBody(s.createVolume),
+		"GET /volumes":             s.listVolumes,
+		"GET /volumes/{volume}":    s.describeVolume,
+		"DELETE /volumes/{volume}": s.deleteVolume,
+
+		"POST /secrets":            withBody(s.createSecret),
+		"GET /secrets":             s.listSecrets,
+		"GET /secrets/{secret}":    s.describeSecret,
+		"POST /secrets/{secret}":   withBody(s.updateSecret),
+		"DELETE /secrets/{secret}": s.deleteSecret,
 	} {
 		durations := s.metrics.durations.MustCurryWith(prometheus.Labels{"route": pattern})
 		s.mux.Handle(pattern, promhttp.InstrumentHandlerDuration(durations, s.withKey(serve)))
 	}
 	for why, paths := range map[string][]string{
-		noBuilds:  {"/templates", "/v2/templates", "/v3/templates"},
-		noVolumes: {"/volumes"},
-		noSecrets: {"/secrets"},
-		noLogs:    {"/sandboxes/{id}/logs", "/v2/sandboxes/{id}/logs", "/events"},
-		noKeys:    {"/teams", "/api-keys", "/access-tokens"},
+		noEvents: {"/events"},
+		noKeys:   {"/teams", "/api-keys", "/access-tokens"},
 	} {
 		for _, path := range paths {
 			refuse := s.withKey(func(*call) error { return unsupported(why) })
@@ -62,8 +83,8 @@ func (s *Server) route() {
 			s.mux.Handle(path+"/", refuse)
 		}
 	}
-	// A volume's content is asked for with a token that we never issue.
-	s.mux.HandleFunc("/volumecontent/", func(w http.ResponseWriter, r *http.Request) { s.fail(w, r, unsupported(noVolumes)) })
+	s.mux.Handle("PUT "+uploadPath, s.withToken(s.upload))
+	s.mux.Handle("/volumecontent/{volume}/{resource}", s.withToken(s.volumeContent))
 	s.mux.HandleFunc(dashboardPath, func(w http.ResponseWriter, r *http.Request) {
 		if s.dashboard == nil {
 			s.fail(w, r, unsupported(noDashboard))
@@ -73,7 +94,9 @@ func (s *Server) route() {
 	})
 	s.mux.HandleFunc("GET /health", s.health)
 	s.mux.HandleFunc("GET /metrics", s.serveMetrics)
-	s.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		s.fail(w, r, refusal.New(http.StatusNotFound, "there is no route %.10s %.200s", r.Method, r.URL.Path))
-	})
+	s.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { s.fail(w, r, errors.Join(errUnproven, noRoute(r))) })
+}
+
+func noRoute(r *http.Request) error {
+	return refusal.New(http.StatusNotFound, "there is no route %.10s %.200s", r.Method, r.URL.Path)
 }

@@ -1,10 +1,15 @@
 package e2b
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"net/http"
+	"strings"
 	"time"
+
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 )
 
 func (s *Server) describe(c *call) error {
@@ -44,7 +49,21 @@ func (s *Server) setTimeout(c *call, body seconds) error {
 	if body.Timeout == nil {
 		return badRequest("timeout is missing")
 	}
-	return c.done(s.fleet.SetTimeout(c.Context(), c.sandbox, timeout))
+	return c.done(s.fleet.SetTimeout(c.Context(), c.sandbox, timeout, false))
+}
+
+type refreshOptions struct {
+	Duration *int64 `json:"duration"`
+}
+
+// refresh keeps a sandbox for at least a while longer.
+func (s *Server) refresh(c *call, body refreshOptions) error {
+	const least = 15 * time.Second
+	timeout, err := seconds{cmp.Or(body.Duration, new(int64))}.duration()
+	if err != nil {
+		return err
+	}
+	return c.done(s.fleet.SetTimeout(c.Context(), c.sandbox, max(timeout, least), true))
 }
 
 type networkUpdate struct {
@@ -86,11 +105,40 @@ func (s *Server) sandboxMetrics(c *call) error {
 	for _, sample := range samples {
 		// Clients round the bounds to whole seconds, either way.
 		if at := sample.Time.Unix(); at+1 >= start && at <= end {
-			metrics = append(metrics, metric{
-				Timestamp: sample.Time.UTC(), TimestampUnix: at, CPUCount: size.CPUs, CPUUsedPct: sample.CPU,
-				MemUsed: sample.Memory, MemTotal: size.Memory, DiskUsed: sample.Disk, DiskTotal: size.Disk,
-			})
+			metrics = append(metrics, metricOf(sample, size))
 		}
 	}
 	return reply(c.w, http.StatusOK, metrics)
+}
+
+func metricOf(sample fleet.Sample, size fleet.Size) metric {
+	return metric{
+		Timestamp: sample.Time.UTC(), TimestampUnix: sample.Time.Unix(), CPUCount: size.CPUs, CPUUsedPct: sample.CPU,
+		MemUsed: sample.Memory, MemTotal: size.Memory, DiskUsed: sample.Disk, DiskTotal: size.Disk,
+	}
+}
+
+// latestMetrics leaves out a sandbox that is not running, or not the key's.
+func (s *Server) latestMetrics(c *call) error {
+	ids := strings.FieldsFunc(strings.Join(c.URL.Query()["sandbox_ids"], ","), func(r rune) bool { return r == ',' })
+	if len(ids) == 0 || len(ids) > maxPage {
+		return badRequest("sandbox_ids names from 1 to %d sandboxes, joined by commas", maxPage)
+	}
+	latest := map[string]metric{}
+	for _, id := range ids {
+		sandbox, err := s.fleet.Get(c.Context(), c.key, id)
+		var samples []fleet.Sample
+		if err == nil {
+			samples, err = sandbox.Samples(c.Context())
+		}
+		if err != nil && !refusal.Is(err, http.StatusNotFound) {
+			return err
+		}
+		if len(samples) > 0 {
+			latest[id] = metricOf(samples[len(samples)-1], sandbox.Info().Size)
+		}
+	}
+	return reply(c.w, http.StatusOK, struct {
+		Sandboxes map[string]metric `json:"sandboxes"`
+	}{latest})
 }

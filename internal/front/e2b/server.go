@@ -5,10 +5,12 @@ package e2b
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"log"
 	"net"
 	"net/http"
+	"net/netip"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -39,6 +41,7 @@ type Server struct {
 	mux       *http.ServeMux
 	dashboard http.Handler // or nil
 	rates     rates
+	strangers strangers
 	traffic   traffic
 	buffers   buffers
 	metrics   *metrics
@@ -48,8 +51,9 @@ type Server struct {
 
 // New returns a server for a backend's sandboxes. Serve closes the backend.
 func New(backend fleet.Backend, config Config) *Server {
-	s := &Server{config: config, fleet: &fleet.Fleet{Backend: backend}, mux: http.NewServeMux()}
+	s := &Server{config: config, fleet: fleet.New(backend, config.Notice), mux: http.NewServeMux()}
 	s.rates.byKey, s.traffic.counts = map[string]*rate.Limiter{}, map[trafficKey]int{}
+	s.strangers.byAddress, s.strangers.knownKeys = map[netip.Prefix]*rate.Limiter{}, map[[sha256.Size]byte]bool{}
 	s.metrics = newMetrics(s)
 	s.route()
 	return s
@@ -67,7 +71,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case s.inFlight.Add(1) > maxRequests:
 		s.fail(counted, r, refusal.New(http.StatusServiceUnavailable, "the server has %d requests under way already", maxRequests))
 	case isTraffic:
-		s.fail(counted, r, s.proxy(counted, r, to))
+		s.serveTraffic(counted, r, to)
 	default:
 		s.mux.ServeHTTP(counted, r)
 	}

@@ -89,7 +89,3 @@ func (s *Server) listSnapshots(c *call) error {
 	positionOf := func(snapshot *fleet.Snapshot) string { return position(snapshot.Created, snapshot.Folder) }
 	return replyPage(c, snapshots, positionOf, snapshotViewOf)
 }
-
-func (s *Server) deleteSnapshot(c *call) error {
-	return c.done(s.fleet.DeleteSnapshot(c.Context(), c.key, c.PathValue("snapshot")))
-}

@@ -38,6 +38,12 @@ type listed struct {
 	MemoryMB   int64             `json:"memoryMB"`
 	DiskSizeMB int64             `json:"diskSizeMB"`
 	Metadata   map[string]string `json:"metadata,omitempty"`
+	Mounts     []mount           `json:"volumeMounts,omitempty"`
+}
+
+type mount struct {
+	Name string `json:"name"`
+	Path string `json:"path"`
 }
 
 type detail struct {
@@ -54,9 +60,15 @@ type lifecycle struct {
 }
 
 func identityOf(info fleet.Info) identity {
-	return identity{
-		SandboxID: info.ID, TemplateID: info.TemplateID, Alias: info.TemplateID, ClientID: "glassroom", EnvdVersion: daemonVersion,
+	return identity{SandboxID: info.ID, TemplateID: info.TemplateID, Alias: aliasOf(info), ClientID: "glassroom", EnvdVersion: daemonVersion}
+}
+
+// aliasOf is the name of the template or the snapshot that a sandbox came from.
+func aliasOf(info fleet.Info) string {
+	if info.TemplateID == info.Template.ID {
+		return info.Template.Name
 	}
+	return info.TemplateID
 }
 
 func (s *Server) handleOf(info fleet.Info) handle {
@@ -71,8 +83,12 @@ func stateOf(info fleet.Info) string {
 }
 
 func listedOf(info fleet.Info) listed {
+	var mounts []mount
+	for _, m := range info.Mounts {
+		mounts = append(mounts, mount{m.Name, m.Path})
+	}
 	return listed{
-		identity: identityOf(info), State: stateOf(info), StartedAt: info.Started, EndAt: info.End,
+		Mounts: mounts, identity: identityOf(info), State: stateOf(info), StartedAt: info.Started, EndAt: info.End,
 		CPUCount: info.Size.CPUs, MemoryMB: info.Size.Memory >> 20, DiskSizeMB: info.Size.Disk >> 20, Metadata: info.Metadata,
 	}
 }

@@ -42,6 +42,9 @@ type Filter struct {
 	allowsAll     bool
 	headers       map[string]http.Header
 	headerPattern []string // the keys of headers, least specific first
+	// secretNames has, for some keys of headers, the stored secrets by their markers.
+	secretNames map[string]map[string]string
+	secrets     Secrets
 }
 
 func invalid(format string, args ...any) error {
@@ -49,11 +52,14 @@ func invalid(format string, args ...any) error {
 }
 
 // Compile checks the options' form. Without internet, only AllowOut passes.
-func (o Options) Compile(internet bool) (*Filter, error) {
+func (o Options) Compile(internet bool, secrets Secrets) (*Filter, error) {
 	if max(len(o.AllowOut), len(o.DenyOut), len(o.Rules)) > maxEntries {
 		return nil, invalid("each list of the network options may have %d entries", maxEntries)
 	}
-	f := &Filter{onlyAllowed: !internet || len(o.AllowOut) > 0 && len(o.DenyOut) == 0}
+	if len(slices.Compact(slices.Sorted(slices.Values(o.SecretNames())))) > maxSecrets {
+		return nil, invalid("network.rules may use %d stored secrets", maxSecrets)
+	}
+	f := &Filter{secrets: secrets, onlyAllowed: !internet || len(o.AllowOut) > 0 && len(o.DenyOut) == 0}
 	for _, entry := range o.AllowOut {
 		if prefix, ok := parseRange(entry); ok {
 			f.allow, f.allowsAll = append(f.allow, prefix), f.allowsAll || prefix.Bits() == 0
@@ -76,7 +82,7 @@ func (o Options) Compile(internet bool) (*Filter, error) {
 }
 
 func (f *Filter) compileRules(rules map[string][]Rule) error {
-	f.headers = map[string]http.Header{}
+	f.headers, f.secretNames = map[string]http.Header{}, map[string]map[string]string{}
 	for entry, list := range rules {
 		host, ok := parseName(entry)
 		if !ok {
@@ -89,12 +95,15 @@ func (f *Filter) compileRules(rules map[string][]Rule) error {
 				if framing || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
 					return invalid("network.rules: the header %.100q cannot be set, or not to that value", name)
 				}
-				if strings.Contains(value, "${e2b.") {
+				if strings.Contains(secretMarker().ReplaceAllString(value, ""), "${e2b.") {
 					return refusal.New(http.StatusNotImplemented,
-						"network.rules: E2B's placeholders are not supported; bind a secret to the host in the server's policy")
+						"network.rules: of E2B's placeholders, only a stored secret's is supported; workload identity is E2B's own")
 				}
 				header.Set(name, value)
 			}
+		}
+		if used := secretsIn(strings.Join(slices.Concat(slices.Collect(maps.Values(header))...), "\n")); len(used) > 0 {
+			f.secretNames[host] = used
 		}
 		f.headers[host], f.headerPattern = header, append(f.headerPattern, host)
 	}

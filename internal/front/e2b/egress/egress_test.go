@@ -45,7 +45,7 @@ func TestAConnectionPassesBoth(t *testing.T) {
 		{deny: "11.0.0.0/8", host: "a.test", resolved: "2600::1", passes: true},
 		{deny: "0.0.0.0/0", host: "a.test", resolved: "2600::1"},
 	} {
-		filter, err := Options{AllowOut: strings.Fields(c.allow), DenyOut: strings.Fields(c.deny)}.Compile(!c.offline)
+		filter, err := Options{AllowOut: strings.Fields(c.allow), DenyOut: strings.Fields(c.deny)}.Compile(!c.offline, nil)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -67,7 +67,7 @@ func TestExcessIsRefused(t *testing.T) {
 	} {
 		p, _ := ceiling(t, allow)
 		for entry, want := range entries {
-			filter, err := Options{AllowOut: []string{entry}}.Compile(true)
+			filter, err := Options{AllowOut: []string{entry}}.Compile(true, nil)
 			if err == nil {
 				err = filter.Within(p)
 			}

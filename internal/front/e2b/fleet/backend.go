@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/account"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/egress"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
@@ -29,10 +30,23 @@ type Backend interface {
 	// Key returns the key of a secret, and KeyByID that with an id, or else keys.ErrUnknown.
 	Key(ctx context.Context, secret string) (keys.Key, error)
 	KeyByID(id string) (keys.Key, error)
-	// Template returns templates.ErrNotFound for an unknown name.
+	// Revoked reports whether a key is known to be gone.
+	Revoked(ctx context.Context, id string) bool
+	// Accounts has what keys keep besides their sandboxes.
+	Accounts() account.Store
+	// SecretsChanged returns once a key's running sandboxes use its secrets as they are now.
+	SecretsChanged(ctx context.Context, key keys.Key) error
+	// Template is one of the operator's. It returns templates.ErrNotFound for an unknown name.
 	Template(name string) (templates.Template, error)
 	// Policy returns that of a template's sandboxes.
 	Policy(t templates.Template) (*policy.Policy, error)
+
+	// BuildImage builds under the policy of t, and counts as a running sandbox meanwhile.
+	BuildImage(ctx context.Context, key keys.Key, t templates.Template, recipe templates.Recipe, log templates.Log) (templates.Image, error)
+	// TidyImages removes a key's images that no kept build, sandbox or snapshot has. With caches, its bases and steps go too.
+	TidyImages(ctx context.Context, owner string, isKept func(build string) bool, caches bool) error
+	// ImageBytes is what all of them take, or zero if the backend does not store them itself.
+	ImageBytes(owner string) (int64, error)
 
 	// Start starts a new sandbox under p, from a snapshot unless that is nil.
 	Start(ctx context.Context, key keys.Key, about About, p *policy.Policy, from *Snapshot) (Info, error)
@@ -42,6 +56,8 @@ type Backend interface {
 	// All returns every key's sandboxes as Find would, and List one key's as Get would, in no order.
 	All() []Sandbox
 	List(ctx context.Context, key keys.Key) ([]Info, error)
+	// Logs reads the record of a key's sandbox.
+	Logs(ctx context.Context, key keys.Key, id string, q LogQuery) ([]LogEntry, error)
 
 	// ListSnapshots returns a key's snapshots, in no order. Unless id is empty, it may leave out those with another.
 	ListSnapshots(ctx context.Context, key keys.Key, id string) ([]*Snapshot, error)
@@ -73,6 +89,7 @@ type Sandbox interface {
 	Pause(ctx context.Context, key keys.Key, filesOnly bool) error
 	// Save stores a copy of the sandbox, which runs on.
 	Save(ctx context.Context, key keys.Key, snapshot *Snapshot) error
+	// Ports is for a use that lasts until ctx ends.
 	Ports(ctx context.Context) (Ports, error)
 }
 
@@ -82,6 +99,12 @@ type Ports interface {
 	// WhyEnded returns a refusal that says why the run has ended, or nil if it has
 	// not. A connection may break first, so it waits for the end until ctx is done.
 	WhyEnded(ctx context.Context) error
+}
+
+// IsPortClosed reports whether an error is PortClosed, also as a pod has sent it.
+func IsPortClosed(err error, port int) bool {
+	refused, ok := errors.AsType[*refusal.Error](err)
+	return ok && refused.Message == PortClosed(port).Error()
 }
 
 // PortClosed refuses a request to a port on which nothing answered.

@@ -16,6 +16,7 @@ import (
 	"sync"
 	"testing"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -253,6 +254,7 @@ func (c *fakeCluster) startPod(object *unstructured.Unstructured) {
 	var socket podSocket
 	config := pod.Config{
 		Config: newRunnerConfig(c.t), SetupDir: c.t.TempDir(), Dir: filepath.Join(c.volume, cluster.PodsFolder, id),
+		VolumesDir: c.mountVolumes(job),
 		Listen: func() (_ net.Listener, err error) {
 			socket.Listener, err = net.Listen("tcp", net.JoinHostPort(described.Status.PodIP, strconv.Itoa(wire.Port)))
 			described.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
@@ -274,6 +276,19 @@ func (c *fakeCluster) startPod(object *unstructured.Unstructured) {
 		<-ctx.Done()
 		report("DELETED")
 	})
+}
+
+// mountVolumes stands links in for the mounts of a Job's pod below wire.VolumesDir.
+func (c *fakeCluster) mountVolumes(object *unstructured.Unstructured) string {
+	var job batchv1.Job
+	check(c.t, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &job))
+	dir := c.t.TempDir()
+	for _, mount := range job.Spec.Template.Spec.Containers[0].VolumeMounts {
+		if name, ok := strings.CutPrefix(mount.MountPath, wire.VolumesDir+"/"); ok {
+			check(c.t, os.Symlink(filepath.Join(c.volume, mount.SubPath), filepath.Join(dir, name)))
+		}
+	}
+	return dir
 }
 
 // podSocket is a listener that can close its connections too, as the end of a process does.

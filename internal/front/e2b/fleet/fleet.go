@@ -1,6 +1,6 @@
 // Package fleet is the model of a server's sandboxes, and the rules that apply to them
-// wherever they run: what a request may ask for, quotas, snapshots and forks. It runs on
-// the host. Its two backends are e2b/local, on one machine, and kube/front, on Kubernetes.
+// wherever they run: what a request may ask for, quotas, snapshots, forks and builds. It runs
+// on the host. Its two backends are e2b/local, on one machine, and kube/front, on Kubernetes.
 //
 // An error reaches a client only if it is a *refusal.Error.
 package fleet
@@ -28,6 +28,50 @@ type Fleet struct {
 	Backend
 	// creating has a channel for each owner and idempotency key, which closes when the create under way ends.
 	creating sync.Map
+	// turns has a channel for each key, with a token for each of its builds.
+	turns sync.Map
+	// untidy has the keys that are to be tidied soon, and savedAgain the snapshots that saveAgain has been asked to replace.
+	untidy, savedAgain sync.Map
+	notice             func(string)
+
+	mu      sync.Mutex // orders stop and work.Go
+	closing context.Context
+	stop    context.CancelFunc
+	work    sync.WaitGroup
+}
+
+// New returns a fleet that Close ends. notice is told what the operator should know, from any goroutine.
+func New(backend Backend, notice func(string)) *Fleet {
+	f := &Fleet{Backend: backend, notice: notice}
+	f.closing, f.stop = context.WithCancel(context.Background())
+	f.background(f.maintain)
+	return f
+}
+
+// background starts work that Close waits for, and reports false if that has been called.
+func (f *Fleet) background(work func()) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.closing.Err() == nil {
+		f.work.Go(work)
+	}
+	return f.closing.Err() == nil
+}
+
+// Close fails the builds under way, and closes the backend.
+func (f *Fleet) Close() error {
+	f.mu.Lock()
+	f.stop()
+	f.mu.Unlock()
+	f.work.Wait()
+	return f.Backend.Close()
+}
+
+// warn tells the operator of an error that no client waits for.
+func (f *Fleet) warn(doing string, err error) {
+	if err != nil && f.closing.Err() == nil {
+		f.notice(doing + ": " + err.Error())
+	}
 }
 
 // CheckRunning refuses a key one more running sandbox, beside the n that it has.
@@ -85,6 +129,10 @@ func (f *Fleet) Create(ctx context.Context, key keys.Key, settings Settings, ide
 		}
 	}
 	about := About{Settings: settings, IdempotencyKey: idempotencyKey}
+	var err error
+	if about.Mounts, err = f.findVolumes(key, settings.Mounts); err != nil {
+		return Info{}, err
+	}
 	for tried := ""; ; {
 		found, err := f.Snapshots(ctx, key, SnapshotID(settings.TemplateID))
 		if err != nil {
@@ -99,16 +147,7 @@ func (f *Fleet) Create(ctx context.Context, key keys.Key, settings Settings, ide
 		}
 		tried = found[0].Folder // a newer one may have replaced it
 	}
-	t, err := f.template(settings.TemplateID)
-	if errors.Is(err, templates.ErrNotFound) {
-		return Info{}, refusal.New(http.StatusNotFound,
-			"template %.140q was not found; the operator can add it with `glassroom template create`, or on a cluster in settings.yaml",
-			settings.TemplateID)
-	} else if err != nil {
-		return Info{}, err
-	}
-	about.Template, about.TemplateID = t, t.Name
-	return f.create(ctx, key, about, nil)
+	return f.createFromTemplate(ctx, key, about)
 }
 
 func (f *Fleet) lockCreate(name string) (unlock func()) {
@@ -123,10 +162,6 @@ func (f *Fleet) lockCreate(name string) (unlock func()) {
 		}
 		<-other.(chan struct{})
 	}
-}
-
-func (f *Fleet) template(name string) (templates.Template, error) {
-	return f.Template(strings.TrimSuffix(name, ":"+defaultTag))
 }
 
 // createFrom gives the sandbox the snapshot's template, and its variables under the client's own.
@@ -144,7 +179,7 @@ func (f *Fleet) create(ctx context.Context, key keys.Key, about About, from *Sna
 	if err != nil {
 		return Info{}, err
 	}
-	if _, err := about.Filter(); err != nil {
+	if _, err := about.Filter(nil); err != nil {
 		return Info{}, err
 	}
 	if err := checkTimeout(about.Timeout, p); err != nil {
@@ -161,12 +196,12 @@ func (f *Fleet) create(ctx context.Context, key keys.Key, about About, from *Sna
 	return f.Start(ctx, key, about, p, from)
 }
 
-// SetTimeout moves a running sandbox's end to a time from now, earlier or later.
-func (f *Fleet) SetTimeout(ctx context.Context, s Sandbox, timeout time.Duration) error {
+// SetTimeout moves a running sandbox's end to a time from now, and with onlyLater never nearer.
+func (f *Fleet) SetTimeout(ctx context.Context, s Sandbox, timeout time.Duration, onlyLater bool) error {
 	if err := f.checkTimeoutOf(s, timeout); err != nil {
 		return err
 	}
-	return refusePaused(s, http.StatusNotFound, s.SetTimeout(ctx, timeout, false))
+	return refusePaused(s, http.StatusNotFound, s.SetTimeout(ctx, timeout, onlyLater))
 }
 
 // SetEgress replaces a running sandbox's network options.
@@ -246,6 +281,7 @@ func newSnapshot(of Info) *Snapshot {
 // Of two with one id it removes the older, also if a crash has left that behind.
 func (f *Fleet) Snapshots(ctx context.Context, key keys.Key, id string) (newest []*Snapshot, err error) {
 	all, err := f.ListSnapshots(ctx, key, id)
+	all = slices.DeleteFunc(all, func(s *Snapshot) bool { return s.Build != "" })
 	slices.SortFunc(all, func(a, b *Snapshot) int { return b.Created.Compare(a.Created) })
 	seen := map[string]bool{}
 	for _, snapshot := range all {
@@ -257,21 +293,6 @@ func (f *Fleet) Snapshots(ctx context.Context, key keys.Key, id string) (newest 
 		seen[snapshot.ID] = true
 	}
 	return newest, err
-}
-
-// DeleteSnapshot removes one of a key's snapshots by its name.
-func (f *Fleet) DeleteSnapshot(ctx context.Context, key keys.Key, name string) error {
-	found, err := f.Snapshots(ctx, key, SnapshotID(name))
-	if err != nil {
-		return err
-	}
-	if len(found) > 0 {
-		return f.RemoveSnapshot(ctx, found[0])
-	}
-	if _, err := f.template(name); err == nil {
-		return refusal.New(http.StatusForbidden, "%s is a template of the server; only its operator can remove it", name)
-	}
-	return refusal.New(http.StatusNotFound, "snapshot %.140q was not found", name)
 }
 
 // Forked is one copy that Fork made, or why it could not.

@@ -7,12 +7,15 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -30,6 +33,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/store/snapshot"
 	"github.com/glassroom-sandbox/glassroom/policy"
+	"github.com/google/go-containerregistry/pkg/registry"
 )
 
 const testPolicy = `
@@ -40,6 +44,8 @@ workspace: {mode: none}
 limits: {time: 1h}
 network: {allow: [ok.test]}
 `
+
+const plenty = 16 << 30
 
 func check(t *testing.T, err error) {
 	t.Helper()
@@ -78,11 +84,25 @@ type site struct {
 	keys keys.Store
 	// saved is the folder under which saved states lie.
 	saved string
+	// accounts is the folder of the keys' own, and registry the address of one that builds may use.
+	accounts, registry string
+	// free is the memory that a local backend finds.
+	free *atomic.Int64
+}
+
+func newRegistry(t *testing.T) string {
+	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	t.Cleanup(server.Close)
+	return server.Listener.Addr().String()
 }
 
 func localSite(t *testing.T) site {
-	config := local.Config{Config: newRunnerConfig(t), MaxSandboxes: 10, Warm: 1}
-	return site{keys: keys.Open(config.Store), saved: config.Store.Path("server"), open: func() fleet.Backend {
+	config := local.Config{Config: newRunnerConfig(t), MaxSandboxes: 10, Warm: 1, Registries: []string{newRegistry(t)}}
+	free := new(atomic.Int64)
+	free.Store(plenty)
+	config.Memory = func() local.Memory { return local.Memory{Free: free.Load(), Total: plenty} }
+	state := config.Store.Path("server")
+	return site{keys: keys.Open(config.Store), saved: state, accounts: state + "/accounts", registry: config.Registries[0], free: free, open: func() fleet.Backend {
 		backend, err := local.Open(config)
 		must(t, err)
 		must(t, backend.Begin(t.Context()))
@@ -92,9 +112,12 @@ func localSite(t *testing.T) site {
 
 func clusterSite(t *testing.T) site {
 	fake, client := newFakeCluster(t)
+	s := site{keys: cluster.Keys{ConfigMaps: client.ConfigMaps}, saved: fake.volume + "/saved", accounts: fake.volume + "/accounts"}
+	s.registry = newRegistry(t)
+	settings := fmt.Sprintf("{version: 1, templates: {base: {warm: 1}}, builds: {repository: '%s/built', registries: ['%[1]s']}}", s.registry)
 	_, err := client.ConfigMaps.Create(t.Context(), &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: "glassroom"},
-		Data:       map[string]string{wire.PolicyFile: testPolicy, "settings.yaml": "{version: 1, templates: {base: {warm: 1}}}"},
+		Data:       map[string]string{wire.PolicyFile: testPolicy, "settings.yaml": settings},
 	})
 	must(t, err)
 	_, err = client.PodTemplates.Create(t.Context(), &corev1.PodTemplate{
@@ -104,11 +127,12 @@ func clusterSite(t *testing.T) site {
 		}},
 	})
 	must(t, err)
-	return site{keys: cluster.Keys{ConfigMaps: client.ConfigMaps}, saved: filepath.Join(fake.volume, "saved"), open: func() fleet.Backend {
+	s.open = func() fleet.Backend {
 		backend, err := front.Open(front.Options{Client: client, Secret: make([]byte, 32), Volume: fake.volume, Notice: notices(t)})
 		must(t, err)
 		return backend
-	}}
+	}
+	return s
 }
 
 // world is a server over one backend, and a client with one key.
@@ -149,7 +173,13 @@ func (w *world) start() {
 }
 
 func (w *world) withKey(running, stored int) *world {
-	secret, key, err := keys.Create(w.Context(), w.keys, "", keys.Quota{Sandboxes: running, Stored: stored, Rate: 1000})
+	quota := keys.DefaultQuota()
+	quota.Sandboxes, quota.Stored, quota.Rate = running, stored, 1000
+	return w.withQuota(quota)
+}
+
+func (w *world) withQuota(quota keys.Quota) *world {
+	secret, key, err := keys.Create(w.Context(), w.keys, "", quota)
 	must(w.T, err)
 	other := *w
 	other.key, other.keyID = secret, key.ID

@@ -5,25 +5,28 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"math"
 	"net/http"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/account"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/egress"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/templates"
 	"github.com/glassroom-sandbox/glassroom/policy"
+	"golang.org/x/sys/unix"
 )
 
 const (
-	// Version is that of the stored forms of About and Snapshot.
-	Version = 1
+	// Version is that of the stored forms of About and Snapshot. Version 1 lacks volumes and built templates.
+	Version = 2
 	// DefaultTimeout is the SDKs' own. They send it when their caller chose none.
 	DefaultTimeout = 5 * time.Minute
 	// ReasonRevoked is why a backend kills the sandboxes of a key that is gone.
 	ReasonRevoked = "its key was revoked"
-	defaultTag    = "default"
 )
 
 // NewID has 100 random bits, as it is all that guards a public port.
@@ -44,19 +47,20 @@ type Settings struct {
 	Internet *bool          `json:"internet,omitempty"`
 	Egress   egress.Options `json:"egress,omitzero"`
 	// Private ports need the traffic token.
-	Private    bool   `json:"private,omitempty"`
-	MaskHost   string `json:"mask_host,omitempty"`
-	HTTPSPorts []int  `json:"https_ports,omitempty"`
+	Private    bool    `json:"private,omitempty"`
+	MaskHost   string  `json:"mask_host,omitempty"`
+	HTTPSPorts []int   `json:"https_ports,omitempty"`
+	Mounts     []Mount `json:"mounts,omitempty"`
 }
 
-// Filter compiles the network options.
-func (s Settings) Filter() (*egress.Filter, error) {
-	return s.Egress.Compile(s.Internet == nil || *s.Internet)
+// Filter compiles the network options. secrets may be nil if they are only being checked.
+func (s Settings) Filter(secrets egress.Secrets) (*egress.Filter, error) {
+	return s.Egress.Compile(s.Internet == nil || *s.Internet, secrets)
 }
 
 // FilterWithin is Filter for options that a client has just sent. It refuses those that ask for more than p gives.
-func (s Settings) FilterWithin(p *policy.Policy) (*egress.Filter, error) {
-	filter, err := s.Filter()
+func (s Settings) FilterWithin(p *policy.Policy, secrets egress.Secrets) (*egress.Filter, error) {
+	filter, err := s.Filter(secrets)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +82,11 @@ type About struct {
 	TrafficToken string             `json:"traffic_token"`
 	// FilesOnly says that the last pause is to be resumed without its processes.
 	FilesOnly bool `json:"files_only,omitempty"`
-	// Interrupted says that it was running when its server stopped, and is to run on until End.
+	// Building says that it runs a template's start command for a build. It is not listed.
+	Building bool `json:"building,omitempty"`
+	// Resumed says that its last start had the processes of a snapshot.
+	Resumed bool `json:"-"`
+	// Interrupted says that it was running when its server stopped or ran short of memory, and is to run on until End.
 	Interrupted bool `json:"interrupted,omitempty"`
 	// Run is the id of the last run.
 	Run string `json:"run,omitempty"`
@@ -108,6 +116,18 @@ type Size struct {
 	Disk   int64 `json:"disk"`
 }
 
+// SizeOf is what a policy gives on this machine.
+func SizeOf(p *policy.Policy) Size {
+	var host unix.Sysinfo_t
+	_ = unix.Sysinfo(&host) // it fails only for a bad pointer
+	memory := int64(host.Totalram) * int64(host.Unit)
+	return Size{
+		CPUs:   min(cmp.Or(int(math.Ceil(p.Limits.CPUs)), runtime.NumCPU()), runtime.NumCPU()),
+		Memory: min(cmp.Or(int64(p.Limits.Memory), memory), memory),
+		Disk:   int64(p.Limits.Disk),
+	}
+}
+
 // Sample is what a sandbox used at one moment.
 type Sample struct {
 	Time time.Time
@@ -135,12 +155,17 @@ type Snapshot struct {
 	FilesOnly bool `json:"files_only,omitempty"`
 	// Temporary is set on the snapshot of a fork, which is not listed and counts against no quota.
 	Temporary bool `json:"-"`
+	// Build is TEMPLATE:BUILD on the snapshot of a template, which is not listed either.
+	Build string `json:"build,omitempty"`
 }
+
+// IsCounted reports whether it is one of those that a key's quota of stored ones bounds.
+func (s *Snapshot) IsCounted() bool { return !s.Temporary && s.Build == "" }
 
 // SnapshotID gives a name the default tag if it has none.
 func SnapshotID(name string) string {
 	name, tag, _ := strings.Cut(name, ":")
-	return name + ":" + cmp.Or(tag, defaultTag)
+	return name + ":" + cmp.Or(tag, account.DefaultTag)
 }
 
 // Counters count what one server process has done.
@@ -169,6 +194,11 @@ func NotFound(id string) error {
 // Ended is NotFound with the cause. The SDKs know a dead sandbox by the words "was not found".
 func Ended(id, cause string) error {
 	return refusal.New(http.StatusNotFound, "sandbox %q was not found; it has ended: %s", id, cause)
+}
+
+// IsLackOfRoom reports whether an error is a refusal that is worth another try.
+func IsLackOfRoom(err error) bool {
+	return refusal.Is(err, http.StatusServiceUnavailable) || refusal.Is(err, http.StatusTooManyRequests)
 }
 
 // ErrShuttingDown refuses new work once a server has been told to stop.

@@ -9,13 +9,13 @@ import (
 	"io"
 	"io/fs"
 	"slices"
-	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/plain"
+	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // Commands returns `create`, `ls` and `revoke` for a program's `key` command.
@@ -42,6 +42,10 @@ func Commands(program string, open func() (Store, error)) []*cobra.Command {
 	flags.IntVar(&quota.Sandboxes, "sandboxes", quota.Sandboxes, "let it run `N` sandboxes at once")
 	flags.IntVar(&quota.Stored, "stored", quota.Stored, "let it keep `N` paused sandboxes and snapshots")
 	flags.IntVar(&quota.Rate, "rate", quota.Rate, "let it make `N` control requests a second")
+	flags.IntVar(&quota.Templates, "templates", quota.Templates, "let it keep `N` templates that it has built")
+	flags.TextVar((*policy.Size)(&quota.TemplateStorage), "template-storage", policy.Size(quota.TemplateStorage),
+		"let those take `SIZE`, with their uploads and cached steps")
+	flags.TextVar((*policy.Size)(&quota.VolumeStorage), "volume-storage", policy.Size(quota.VolumeStorage), "let its volumes take `SIZE` in all")
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
 
 	list := &cobra.Command{
@@ -61,7 +65,7 @@ func Commands(program string, open func() (Store, error)) []*cobra.Command {
 	list.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 
 	remove := &cobra.Command{
-		Use: "revoke ID|NAME|KEY", Short: "Revoke a key; the server then deletes its sandboxes and snapshots", Args: cobra.ExactArgs(1),
+		Use: "revoke ID|NAME|KEY", Short: "Revoke a key; the server then deletes all that it has", Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			id, err := revoke(cmd.Context(), keys, args[0], program)
 			if err == nil {
@@ -94,10 +98,11 @@ func writeJSON[T created | []Key](w io.Writer, value T) error {
 
 func writeTable(w io.Writer, list []Key) error {
 	out := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(out, "ID\tNAME\tCREATED\tSANDBOXES\tSTORED\tRATE")
+	fmt.Fprintln(out, "ID\tNAME\tCREATED\tSANDBOXES\tSTORED\tRATE\tTEMPLATES\tVOLUMES")
 	for _, key := range list {
-		fmt.Fprintf(out, "%s\t%s\t%s\t%d\t%d\t%d/s\n", plain.Line(key.ID), plain.Line(cmp.Or(key.Name, "-")),
-			key.Created.Local().Format(time.DateOnly), key.Quota.Sandboxes, key.Quota.Stored, key.Quota.Rate)
+		fmt.Fprintf(out, "%s\t%s\t%s\t%d\t%d\t%d/s\t%d, %s\t%s\n", plain.Line(key.ID), plain.Line(cmp.Or(key.Name, "-")),
+			key.Created.Local().Format(time.DateOnly), key.Quota.Sandboxes, key.Quota.Stored, key.Quota.Rate,
+			key.Quota.Templates, policy.Size(key.Quota.TemplateStorage), policy.Size(key.Quota.VolumeStorage))
 	}
 	return out.Flush()
 }
@@ -105,7 +110,7 @@ func writeTable(w io.Writer, list []Key) error {
 // revoke removes the key that ref names, by id, name or secret, and returns its id.
 func revoke(ctx context.Context, keys Store, ref, program string) (string, error) {
 	for _, id := range []string{IDOf(ref), ref} {
-		if len(id) == idLength && strings.Trim(id, "0123456789abcdef") == "" {
+		if IsID(id) {
 			if err := keys.Remove(ctx, id); !errors.Is(err, fs.ErrNotExist) {
 				return id, err
 			}

@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	version  = 1
+	version  = 2
 	idLength = 12
 )
 
@@ -33,10 +33,17 @@ type Quota struct {
 	Stored int `json:"stored"`
 	// Rate bounds requests a second to the control plane.
 	Rate int `json:"rate"`
+	// Templates bounds those that it has built, and TemplateStorage their bytes, with their uploads and cached steps.
+	Templates       int   `json:"templates"`
+	TemplateStorage int64 `json:"template_storage"`
+	// VolumeStorage bounds the bytes of all its volumes.
+	VolumeStorage int64 `json:"volume_storage"`
 }
 
 // DefaultQuota is that of a key for which none was given.
-func DefaultQuota() Quota { return Quota{Sandboxes: 100, Stored: 100, Rate: 200} }
+func DefaultQuota() Quota {
+	return Quota{Sandboxes: 100, Stored: 100, Rate: 200, Templates: 1000, TemplateStorage: 100 << 30, VolumeStorage: 20 << 30}
+}
 
 // Key is all that is known of a key. Its ID is the start of its hash.
 type Key struct {
@@ -51,6 +58,15 @@ type Stored struct {
 	V int `json:"v"`
 	Key
 	SHA256 string `json:"sha256"`
+}
+
+// Decode reads a stored key. Version 1 had no quotas for templates and volumes, and gets the default ones.
+func Decode(data []byte) (key Stored, ok bool) {
+	key.Quota = DefaultQuota()
+	if json.Unmarshal(data, &key) != nil || key.V < 1 || key.V > version {
+		return Stored{}, false
+	}
+	return key, true
 }
 
 // Store keeps keys: in a Folder, or in a cluster.
@@ -80,15 +96,20 @@ func hash(secret string) string {
 // IDOf returns the id that the key of a secret has, if there is one.
 func IDOf(secret string) string { return hash(secret)[:idLength] }
 
+// IsID reports whether a text has the form of a key's id.
+func IsID(text string) bool {
+	return len(text) == idLength && strings.Trim(text, "0123456789abcdef") == ""
+}
+
 // Matches reports whether secret is the key's.
 func (f Stored) Matches(secret string) bool {
-	return f.V == version && subtle.ConstantTimeCompare([]byte(hash(secret)), []byte(f.SHA256)) == 1
+	return subtle.ConstantTimeCompare([]byte(hash(secret)), []byte(f.SHA256)) == 1
 }
 
 // Create stores a new key and returns its secret, which is kept nowhere.
 func Create(ctx context.Context, in Store, name string, quota Quota) (string, Key, error) {
-	if quota.Sandboxes < 1 || quota.Stored < 0 || quota.Rate < 1 {
-		return "", Key{}, errors.New("a key needs at least 1 sandbox, 0 stored and 1 request a second")
+	if quota.Sandboxes < 1 || quota.Stored < 0 || quota.Rate < 1 || quota.Templates < 0 {
+		return "", Key{}, errors.New("a key needs at least 1 sandbox, 0 stored, 0 templates and 1 request a second")
 	}
 	var random [20]byte
 	rand.Read(random[:])
@@ -114,7 +135,7 @@ func (r Folder) read(id string) (f Stored, err error) {
 	if err != nil {
 		return f, err
 	}
-	if json.Unmarshal(data, &f) != nil || f.V != version || f.ID != id {
+	if f, _ = Decode(data); f.ID != id {
 		return f, fmt.Errorf("%s is damaged, or of a newer glassroom; upgrade, or `glassroom key revoke %s`", r.path(id), id)
 	}
 	return f, nil

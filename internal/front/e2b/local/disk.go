@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/templates"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
@@ -17,13 +19,43 @@ const aboutFile = "about.json"
 
 func stateIn(dir string) string { return filepath.Join(dir, "state") }
 
+// sealed takes the place of a description, which has variables and tokens, where the policy asks for encryption.
+type sealed struct {
+	V      int    `json:"v"`
+	Sealed []byte `json:"sealed"`
+}
+
+func purposeOf(dir string) string { return "about " + filepath.Base(dir) }
+
 // writeAbout describes what is stored in dir. It comes last, so a folder without a description is unfinished.
-func writeAbout[T fleet.About | *fleet.Snapshot](dir string, description T) error {
+func writeAbout[T fleet.About | *fleet.Snapshot](b *Backend, dir string, description T, t templates.Template) error {
 	data, err := json.Marshal(description)
+	if err == nil && len(b.config.Policy.Audit.EncryptTo)+len(cmp.Or(t.Policy, b.config.Policy).Audit.EncryptTo) > 0 {
+		data, err = json.Marshal(sealed{fleet.Version, b.accounts.Key.Seal(purposeOf(dir), data)})
+	}
 	if err != nil {
 		return err
 	}
 	return atomicfile.Write(filepath.Join(dir, aboutFile), data)
+}
+
+// readAbout reads a description of any version up to this one.
+func readAbout[T fleet.About | fleet.Snapshot](b *Backend, dir string, description *T) error {
+	data, err := os.ReadFile(filepath.Join(dir, aboutFile))
+	var outer sealed
+	if err == nil {
+		err = json.Unmarshal(data, &outer)
+	}
+	if err == nil && (outer.V < 1 || outer.V > fleet.Version) {
+		err = errors.ErrUnsupported
+	}
+	if err == nil && outer.Sealed != nil {
+		data, err = b.accounts.Key.Open(purposeOf(dir), outer.Sealed)
+	}
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(data, description)
 }
 
 // discard takes a folder away at once, and frees its space in the background.
@@ -53,18 +85,21 @@ func (b *Backend) load() error {
 	defer b.loadEndings(runs) // once it is known which sandboxes are left
 	return errors.Join(
 		loadEach(b, "paused", func(folder string, a *fleet.About) bool {
-			ok := a.V == fleet.Version && a.ID == folder
+			ok := a.ID == folder
 			if ok {
+				a.V = fleet.Version
 				b.addStored(a.Owner, 1)
 				b.sandboxes[a.ID] = b.newSandbox(*a)
 			}
 			return ok
 		}),
 		loadEach(b, "snapshots", func(folder string, s *fleet.Snapshot) bool {
-			ok := s.V == fleet.Version && s.Folder == folder
+			ok := s.Folder == folder
 			if ok {
+				b.snapshots[folder] = &storedSnapshot{Snapshot: s}
+			}
+			if ok && s.IsCounted() {
 				b.addStored(s.Owner, 1)
-				b.snapshots[folder] = &snapshot{Snapshot: s}
 			}
 			return ok
 		}))
@@ -76,10 +111,9 @@ func loadEach[T fleet.About | fleet.Snapshot](b *Backend, kind string, take func
 	entries, err := os.ReadDir(b.path(kind))
 	for _, entry := range entries {
 		dir, description := b.path(kind, entry.Name()), new(T)
-		data, err := os.ReadFile(filepath.Join(dir, aboutFile))
-		if errors.Is(err, fs.ErrNotExist) {
+		if err := readAbout(b, dir, description); errors.Is(err, fs.ErrNotExist) {
 			b.warn("cleaning up", store.RemoveTree(dir))
-		} else if err != nil || json.Unmarshal(data, description) != nil || !take(entry.Name(), description) {
+		} else if err != nil || !take(entry.Name(), description) {
 			b.config.Notice(fmt.Sprintf("%s is damaged, or of a newer glassroom, and is left alone", dir))
 		}
 	}

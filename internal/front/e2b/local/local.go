@@ -7,6 +7,7 @@
 //	server/paused/ID/            about.json, written last, and state/; also what a restart interrupted
 //	server/snapshots/ID/         likewise
 //	server/scratch/              forks' snapshots and what is being deleted
+//	server/accounts/             see package account
 package local
 
 import (
@@ -22,12 +23,14 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/account"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/runner"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/templates"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
+	"github.com/glassroom-sandbox/glassroom/internal/store/snapshot"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
@@ -40,6 +43,10 @@ type Config struct {
 	Warm int
 	// KeepRecords is how many ended runs are kept for each key. Zero keeps all.
 	KeepRecords int
+	// Registries are those that builds may take their bases from.
+	Registries []string
+	// Memory is the host's own unless a test replaces it.
+	Memory func() Memory
 }
 
 // Backend is a fleet.Backend, which documents its methods.
@@ -47,11 +54,13 @@ type Backend struct {
 	config    Config
 	keys      keys.Folder
 	templates templates.Folder
+	accounts  account.Store
 	lock      *filelock.File
 	lastStart time.Time // of the server before this one
 	pool      pool
 	records   records
 	endings   endings
+	pressure  pressure
 	counters  fleet.Counters
 	// starts has a token for each run that is starting.
 	starts chan struct{}
@@ -64,21 +73,29 @@ type Backend struct {
 	// mu is taken after a sandbox's locks, never before.
 	mu        sync.Mutex
 	sandboxes map[string]*sandbox
-	snapshots map[string]*snapshot // by folder
-	running   map[string]int       // by key
-	stored    map[string]int       // by key
-	total     int                  // the sum of running
+	snapshots map[string]*storedSnapshot // by folder
+	running   map[string]int             // by key
+	stored    map[string]int             // by key
+	total     int                        // the sum of running
 }
 
 // Open takes over a state folder's paused sandboxes and snapshots, and cleans
 // up after a server that died. It starts nothing until Begin.
 func Open(config Config) (*Backend, error) {
+	key, err := snapshot.LoadKey(config.Store)
+	if err != nil {
+		return nil, err
+	}
+	if config.Memory == nil {
+		config.Memory = func() Memory { return readMemory("/") }
+	}
 	b := &Backend{
 		config: config, keys: keys.Open(config.Store), templates: templates.Open(config.Store),
 		starts:    make(chan struct{}, 2*runtime.NumCPU()),
-		sandboxes: map[string]*sandbox{}, snapshots: map[string]*snapshot{}, running: map[string]int{}, stored: map[string]int{},
+		sandboxes: map[string]*sandbox{}, snapshots: map[string]*storedSnapshot{}, running: map[string]int{}, stored: map[string]int{},
 	}
 	b.pool, b.endings.byID = pool{backend: b, groups: map[string]*group{}}, map[string]ending{}
+	b.accounts = account.Store{Dir: b.path("accounts"), Key: key}
 	b.closing, b.stop = context.WithCancel(context.Background())
 	if err := b.takeLock(); err != nil {
 		return nil, err
@@ -88,6 +105,7 @@ func Open(config Config) (*Backend, error) {
 		return nil, err
 	}
 	b.work.Go(b.maintain)
+	b.work.Go(b.watchMemory)
 	return b, nil
 }
 
@@ -254,9 +272,9 @@ func (b *Backend) maintain() {
 				_ = s.Kill(b.closing, fleet.ReasonRevoked) // it never fails
 			}
 		}
-		for _, snapshot := range b.keptSnapshots() {
-			if revoked(snapshot.Owner) {
-				_ = b.RemoveSnapshot(b.closing, snapshot) // nor does this
+		for _, s := range b.keptSnapshots() {
+			if revoked(s.Owner) {
+				_ = b.RemoveSnapshot(b.closing, s) // nor does this
 			}
 		}
 		b.pool.maintain()
@@ -277,7 +295,8 @@ func (b *Backend) Close() error {
 }
 
 func (b *Backend) Counts() fleet.Counts {
-	c := fleet.Counts{Warm: b.pool.size(), Snapshots: len(b.keptSnapshots()), Capacity: b.config.MaxSandboxes, Counters: &b.counters}
+	c := fleet.Counts{Warm: b.pool.size(), Capacity: b.config.MaxSandboxes, Counters: &b.counters}
+	c.Snapshots = len(slices.DeleteFunc(b.keptSnapshots(), func(s *fleet.Snapshot) bool { return !s.IsCounted() }))
 	for _, s := range b.all() {
 		if s.Info().Paused {
 			c.Paused++

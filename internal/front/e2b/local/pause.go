@@ -40,7 +40,8 @@ func (s *sandbox) pauseOrEnd(paused fleet.About, reason, reasonIfLost string) {
 // stored. On failure the sandbox runs on, and the count is undone.
 func (s *sandbox) pause(ctx context.Context, paused fleet.About, reason string, lastChance bool) error {
 	b, dir := s.backend, s.backend.path("paused", s.id)
-	options := glassroom.SnapshotOptions{FilesOnly: paused.FilesOnly, Then: func() error { return writeAbout(dir, paused) }}
+	options := glassroom.SnapshotOptions{FilesOnly: paused.FilesOnly}
+	options.Then = func() error { return writeAbout(b, dir, paused, paused.Template) }
 	reason, err := s.run.Pause(ctx, stateIn(dir), options, reason, lastChance)
 	if err != nil {
 		b.discard(dir)
@@ -59,7 +60,7 @@ func (s *sandbox) pause(ctx context.Context, paused fleet.About, reason string, 
 
 func (s *sandbox) Resume(ctx context.Context, key keys.Key, timeout time.Duration, filesOnly bool) error {
 	return s.locked(func() error {
-		if err := s.restore(); s.gone || isLackOfRoom(err) {
+		if err := s.restore(); s.gone || fleet.IsLackOfRoom(err) {
 			return err
 		} else if err != nil {
 			s.stayPaused(store.ReasonPaused) // a new timeout, or the files alone, may still work
@@ -81,7 +82,7 @@ func (s *sandbox) resume(ctx context.Context, key keys.Key, timeout time.Duratio
 	if err := s.checkTimeLeft(p.Limits.Time); err != nil {
 		return err
 	}
-	filter, err := s.about.Filter()
+	filter, err := s.about.Filter(s.secrets())
 	if err != nil {
 		return err
 	}

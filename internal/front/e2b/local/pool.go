@@ -2,6 +2,7 @@ package local
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -17,6 +18,8 @@ const (
 	refillDelay = 100 * time.Millisecond
 	// idleLimit is how long a template other than base stays warm without a create.
 	idleLimit = time.Hour
+	// emptyFor is how long maintain leaves the pool empty after memory ran short.
+	emptyFor = time.Minute
 	// maxGroups bounds the templates that are kept warm at once.
 	maxGroups = 8
 )
@@ -52,7 +55,7 @@ func (p *pool) startFirst(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r, err := p.backend.startRun(ctx, t, of, runner.Origin{})
+	r, err := p.backend.startRun(ctx, t, of, runner.Origin{}, true)
 	if err != nil {
 		return err
 	}
@@ -115,7 +118,7 @@ func (p *pool) fill(g *group) {
 	g.filling = true
 	p.backend.work.Go(func() {
 		time.Sleep(refillDelay)
-		r, err := p.backend.startRun(p.backend.closing, g.template, g.policy, runner.Origin{})
+		r, err := p.backend.startRun(p.backend.closing, g.template, g.policy, runner.Origin{}, false)
 		if err == nil {
 			r.WarmUp(p.backend.closing)
 		}
@@ -123,6 +126,7 @@ func (p *pool) fill(g *group) {
 		defer p.mu.Unlock()
 		g.filling = false
 		switch {
+		case errors.Is(err, errShortOfMemory):
 		case err != nil && p.backend.closing.Err() == nil:
 			p.backend.warn("warming a sandbox of template "+g.template.Name, err)
 			g.retry = time.Now().Add(time.Second << min(g.failures, 10))
@@ -158,6 +162,20 @@ func (p *pool) drop(id string) {
 		r.Kill(runner.ReasonUnused)
 	}
 	delete(p.groups, id)
+}
+
+// empty returns when the warm runs are gone, and reports whether there were any. They come back when there is room.
+func (p *pool) empty() bool {
+	var runs []*runner.Run
+	p.mu.Lock()
+	for _, g := range p.groups {
+		runs, g.runs, g.retry = append(runs, g.runs...), nil, time.Now().Add(emptyFor)
+	}
+	p.mu.Unlock()
+	for _, r := range runs {
+		r.End(runner.ReasonUnused)
+	}
+	return len(runs) > 0
 }
 
 func (p *pool) close() {

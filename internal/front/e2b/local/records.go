@@ -53,7 +53,12 @@ func (b *Backend) removeFailedStarts() {
 func (b *Backend) keepRecordOf(r *runner.Run) {
 	_, err := r.Wait()
 	b.warn("run "+r.ID(), err)
-	if run, err := b.config.Store.Get(r.ID()); err == nil {
+	b.keepRecord(r.ID())
+}
+
+// keepRecord is for a run that has ended.
+func (b *Backend) keepRecord(id string) {
+	if run, err := b.config.Store.Get(id); err == nil {
 		b.addRecord(run)
 	}
 }

@@ -3,7 +3,6 @@ package local
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -75,7 +74,7 @@ func (b *Backend) restoreAll() {
 			var again []*sandbox
 			// Half of the turns are left to the clients' own starts.
 			forEach(waiting, cap(b.starts)/2, func(s *sandbox) {
-				if isLackOfRoom(s.locked(s.restore)) {
+				if fleet.IsLackOfRoom(s.locked(s.restore)) {
 					mu.Lock()
 					defer mu.Unlock()
 					again = append(again, s)
@@ -89,12 +88,6 @@ func (b *Backend) restoreAll() {
 			}
 		}
 	})
-}
-
-// isLackOfRoom reports whether an error is a lack of room, which is worth another try.
-func isLackOfRoom(err error) bool {
-	refused, ok := errors.AsType[*refusal.Error](err)
-	return ok && (refused.Code == http.StatusServiceUnavailable || refused.Code == http.StatusTooManyRequests)
 }
 
 // reserve keeps new sandboxes from taking an interrupted one's place, and starts
@@ -145,10 +138,10 @@ func (s *sandbox) restore() error {
 		b.config.Notice("sandbox " + s.id + " is back")
 	case err == nil:
 		b.config.Notice("sandbox " + s.id + " is back with its files, and without its processes")
-	case b.closing.Err() == nil && !s.restoreFailed:
+	case b.closing.Err() == nil && !s.waiting:
 		s.unreserve()
 		s.mu.Lock()
-		s.restoreFailed = true
+		s.waiting = true
 		s.mu.Unlock()
 		b.warn("sandbox "+s.id+" cannot be brought back for now, and is paused", err)
 	}
@@ -173,7 +166,7 @@ func (s *sandbox) stayPaused(reason string) {
 	if s.about.End.Before(paused.End) {
 		paused.End = s.about.End
 	}
-	b.warn("storing sandbox "+s.id+" as paused", writeAbout(b.path("paused", s.id), paused))
+	b.warn("storing sandbox "+s.id+" as paused", writeAbout(b, b.path("paused", s.id), paused, paused.Template))
 	s.stopTimer()
 	s.unreserve()
 	s.mu.Lock()

@@ -18,6 +18,8 @@ import (
 type sandbox struct {
 	backend   *Backend
 	id, owner string
+	image     string // its template's
+	use       use
 
 	// changing is locked through each change of state, which may take seconds.
 	changing sync.Mutex
@@ -29,19 +31,21 @@ type sandbox struct {
 	mu    sync.Mutex
 	about fleet.About
 	run   *runner.Run // nil while paused or interrupted
-	// restoreFailed says that it is interrupted, and could not be restored so far.
-	restoreFailed bool
+	// waiting says that it is interrupted, and that only a request or more room brings it back.
+	waiting bool
 }
 
 func (b *Backend) newSandbox(a fleet.About) *sandbox {
-	return &sandbox{backend: b, id: a.ID, owner: a.Owner, about: a}
+	return &sandbox{backend: b, id: a.ID, owner: a.Owner, image: a.Template.Image, about: a}
 }
+
+func (s *sandbox) secrets() egress.Secrets { return s.backend.accounts.Of(s.owner).SecretValue }
 
 // Info does not wait for a change that is under way.
 func (s *sandbox) Info() fleet.Info {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return fleet.Info{About: s.about, Paused: s.run == nil && (!s.about.Interrupted || s.restoreFailed)}
+	return fleet.Info{About: s.about, Paused: s.run == nil && (!s.about.Interrupted || s.waiting)}
 }
 
 func (s *sandbox) current() *runner.Run {
@@ -115,7 +119,7 @@ func (s *sandbox) stopTimer() {
 func (s *sandbox) expire() {
 	switch {
 	case s.run == nil && !s.about.Interrupted:
-	case s.run == nil && (s.about.AutoPause || s.restoreFailed): // after a failed restore, its client had no way to fetch its work
+	case s.run == nil && (s.about.AutoPause || s.waiting): // after a failed restore, its client had no way to fetch its work
 		s.stayPaused(runner.ReasonPausedAtTimeout)
 	case s.about.AutoPause:
 		s.pauseOrEnd(s.pausedNow(s.about.AutoPauseFilesOnly), runner.ReasonPausedAtTimeout, runner.ReasonLostAtTimeout)
@@ -184,7 +188,8 @@ func (s *sandbox) SetTimeout(_ context.Context, timeout time.Duration, onlyLater
 	})
 }
 
-func (s *sandbox) Ports(context.Context) (ports fleet.Ports, err error) {
+func (s *sandbox) Ports(ctx context.Context) (ports fleet.Ports, err error) {
+	s.use.begin(ctx)
 	err = s.whileRunning(func() error {
 		ports = s.run
 		return nil
@@ -194,7 +199,7 @@ func (s *sandbox) Ports(context.Context) (ports fleet.Ports, err error) {
 
 func (s *sandbox) SetEgress(_ context.Context, options egress.Options, internet *bool) error {
 	return s.whileRunning(func() error {
-		if err := s.run.SetEgress(options, internet); err != nil {
+		if err := s.run.SetEgress(options, internet, s.secrets()); err != nil {
 			return err
 		}
 		s.mu.Lock()

@@ -10,7 +10,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
 )
 
-type snapshot struct {
+type storedSnapshot struct {
 	*fleet.Snapshot
 	// inUse is read-locked while a sandbox starts from the snapshot.
 	inUse sync.RWMutex
@@ -27,11 +27,13 @@ func (s *sandbox) Save(ctx context.Context, key keys.Key, description *fleet.Sna
 	b, dir := s.backend, s.backend.folderOf(description)
 	return s.whileRunning(func() error {
 		options := glassroom.SnapshotOptions{FilesOnly: description.FilesOnly}
-		if !description.Temporary {
+		if description.IsCounted() {
 			if err := b.takeStored(key); err != nil {
 				return err
 			}
-			options.Then = func() error { return writeAbout(dir, description) }
+		}
+		if !description.Temporary {
+			options.Then = func() error { return writeAbout(b, dir, description, description.Template) }
 		}
 		if err := s.run.Save(ctx, stateIn(dir), options); err != nil {
 			b.discardSnapshot(description)
@@ -39,13 +41,13 @@ func (s *sandbox) Save(ctx context.Context, key keys.Key, description *fleet.Sna
 		}
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		b.snapshots[description.Folder] = &snapshot{Snapshot: description}
+		b.snapshots[description.Folder] = &storedSnapshot{Snapshot: description}
 		return nil
 	})
 }
 
 // lockSnapshot returns a snapshot with inUse read-locked, or nil.
-func (b *Backend) lockSnapshot(folder string) *snapshot {
+func (b *Backend) lockSnapshot(folder string) *storedSnapshot {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	s := b.snapshots[folder]
@@ -79,14 +81,14 @@ func (b *Backend) RemoveSnapshot(_ context.Context, description *fleet.Snapshot)
 	if s != nil {
 		s.inUse.Lock()
 		defer s.inUse.Unlock()
-		b.discardSnapshot(description)
+		b.discardSnapshot(s.Snapshot)
 	}
 	return nil
 }
 
 func (b *Backend) discardSnapshot(s *fleet.Snapshot) {
 	b.discard(b.folderOf(s))
-	if !s.Temporary {
+	if s.IsCounted() {
 		b.addStored(s.Owner, -1)
 	}
 }

@@ -2,7 +2,10 @@
 // the host. The text of any other error stays in the server's log.
 package refusal
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 // Error encodes as the body of an error in E2B's API.
 type Error struct {
@@ -15,4 +18,10 @@ func (e *Error) Error() string { return e.Message }
 // New returns an *Error.
 func New(code int, format string, args ...any) error {
 	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// Is reports whether err is a refusal with a code.
+func Is(err error, code int) bool {
+	refused, ok := errors.AsType[*Error](err)
+	return ok && refused.Code == code
 }

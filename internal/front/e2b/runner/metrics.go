@@ -1,21 +1,17 @@
 package runner
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"io"
 	"math"
 	"net/http"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/commands"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
-	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 const (
@@ -29,17 +25,6 @@ type usage struct {
 	samples []fleet.Sample
 	cpu     time.Duration // at the last sample
 	sampled time.Time
-}
-
-func sizeOf(p *policy.Policy) fleet.Size {
-	var host unix.Sysinfo_t
-	_ = unix.Sysinfo(&host) // it fails only for a bad pointer
-	memory := int64(host.Totalram) * int64(host.Unit)
-	return fleet.Size{
-		CPUs:   min(cmp.Or(int(math.Ceil(p.Limits.CPUs)), runtime.NumCPU()), runtime.NumCPU()),
-		Memory: min(cmp.Or(int64(p.Limits.Memory), memory), memory),
-		Disk:   int64(p.Limits.Disk),
-	}
 }
 
 // keepSampling calls itself until the run ends.
@@ -70,6 +55,18 @@ func (r *Run) sample() {
 	u.samples, u.cpu, u.sampled = append(u.samples, sample), used.CPU, now
 }
 
+// CPUShare is the percentage of one core that the run has used lately.
+func (r *Run) CPUShare() float64 {
+	r.sample()
+	u := &r.usage
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if len(u.samples) == 0 {
+		return 0
+	}
+	return u.samples[len(u.samples)-1].CPU * float64(r.Size.CPUs)
+}
+
 // Samples returns the run's samples, oldest first, with a fresh one at the end.
 func (r *Run) Samples(ctx context.Context) []fleet.Sample {
 	r.sample()
@@ -86,7 +83,7 @@ func (r *Run) Samples(ctx context.Context) []fleet.Sample {
 func (r *Run) diskUsed(ctx context.Context) (int64, bool) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	reply, err := r.call(ctx, http.MethodGet, "/metrics", "application/json", nil)
+	reply, err := commands.Daemon{Ports: r}.Call(ctx, http.MethodGet, "/metrics", "application/json", nil)
 	if err != nil {
 		return 0, false
 	}

@@ -4,7 +4,6 @@
 package runner
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"maps"
@@ -21,6 +20,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/egress"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/standin"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 	"github.com/glassroom-sandbox/glassroom/policy"
@@ -35,13 +35,11 @@ const (
 	ReasonPausedAtTimeout = store.ReasonPaused + " at its timeout"
 	ReasonLostAtTimeout   = "reached its timeout, and could not be saved"
 	ReasonInterrupted     = store.ReasonPaused + " until the server is back"
+	ReasonShortOfMemory   = store.ReasonPaused + " until its next request, as the server was short of memory"
 )
 
-// What the host must have left for a sandbox to start, or to be stored.
-const (
-	minFreeMemory = 256 << 20
-	minFreeDisk   = 512 << 20
-)
+// minFreeDisk is what the host must have left for a sandbox to start, or to be stored.
+const minFreeDisk = 512 << 20
 
 // Config is what all the runs of a process share. Every field is required.
 type Config struct {
@@ -62,6 +60,9 @@ type Origin struct {
 	FilesOnly bool
 	// Filter applies from the first packet, as a restored workload runs at once.
 	Filter glassroom.NetworkFilter
+	// Images, if set, is the state folder that has the policy's image.
+	Images  string
+	Volumes []glassroom.Volume
 }
 
 // Run is safe for concurrent use, once Assign has returned.
@@ -79,16 +80,17 @@ type Run struct {
 
 // Start boots a run, or restores one. ctx bounds only the start. Prepare comes next, and then Assign.
 func (c Config) Start(ctx context.Context, p *policy.Policy, from Origin) (*Run, error) {
-	if err := errors.Join(checkMemory(), checkDisk(c.Store.Dir(), 0)); err != nil {
+	if err := checkDisk(c.Store.Dir(), 0); err != nil {
 		return nil, err
 	}
 	untimed := *p
 	untimed.Limits.Time = 0 // the caller enforces it, so that the wait for a client does not count
 	life, cancel := context.WithCancel(context.Background())
 	defer context.AfterFunc(ctx, cancel)()
-	sandbox, err := glassroom.Start(life, glassroom.Config{
+	sandbox, err := glassroom.Start(standin.With(life, standin.Hooks{ImageState: from.Images, Launched: offerToKiller}), glassroom.Config{
 		Policy: &untimed, PolicyFile: c.PolicyFile, StateDir: c.Store.Dir(), Environ: c.Environ, Notice: c.Notice,
 		Owner: Unassigned, Daemon: true, Restore: from.Dir, FilesOnly: from.FilesOnly, NetworkFilter: from.Filter,
+		Volumes: from.Volumes,
 	})
 	if errors.Is(err, glassroom.ErrSnapshotMemory) {
 		c.Notice("resuming a sandbox: " + err.Error())
@@ -97,7 +99,7 @@ func (c Config) Start(ctx context.Context, p *policy.Policy, from Origin) (*Run,
 	} else if err != nil {
 		return nil, err
 	}
-	r := &Run{Sandbox: sandbox, Policy: p, Size: sizeOf(p), config: c, filtered: from.Filter != nil}
+	r := &Run{Sandbox: sandbox, Policy: p, Size: fleet.SizeOf(p), config: c, filtered: from.Filter != nil}
 	r.transport = fleet.NewTransport(r.DialPort)
 	r.usage.sampled = time.Now()
 	return r, nil
@@ -117,7 +119,7 @@ func (r *Run) Assign(ctx context.Context, about fleet.About, filter glassroom.Ne
 	env["E2B_SANDBOX"], env["E2B_SANDBOX_ID"], env["E2B_TEMPLATE_ID"] = "true", about.ID, about.TemplateID
 	owned := make(chan error, 1)
 	go func() { owned <- r.SetOwner(about.Owner, about.ID) }()
-	if err = errors.Join(err, r.setVariables(ctx, env), <-owned); err != nil {
+	if err = errors.Join(err, r.setDefaults(ctx, env, about.Template), <-owned); err != nil {
 		r.End("it could not be handed to its client")
 		return err
 	}
@@ -126,8 +128,8 @@ func (r *Run) Assign(ctx context.Context, about fleet.About, filter glassroom.Ne
 }
 
 // SetEgress replaces the network options, unless they ask for more than the policy gives.
-func (r *Run) SetEgress(options egress.Options, internet *bool) error {
-	filter, err := fleet.Settings{Egress: options, Internet: internet}.FilterWithin(r.Policy)
+func (r *Run) SetEgress(options egress.Options, internet *bool, secrets egress.Secrets) error {
+	filter, err := fleet.Settings{Egress: options, Internet: internet}.FilterWithin(r.Policy, secrets)
 	if err == nil {
 		r.SetNetworkFilter(filter)
 	}
@@ -236,15 +238,11 @@ func (r *Run) checkSavable() error {
 	return nil
 }
 
-// checkMemory refuses a start on a host that has next to none left.
-func checkMemory() error {
-	info, _ := os.ReadFile("/proc/meminfo") // unreadable is not known to be low
-	_, rest, _ := bytes.Cut(info, []byte("MemAvailable:"))
-	number, _, _ := bytes.Cut(rest, []byte("kB"))
-	if kiB, err := strconv.ParseInt(string(bytes.TrimSpace(number)), 10, 64); err == nil && kiB<<10 < minFreeMemory {
-		return refusal.New(http.StatusServiceUnavailable, "the server is short of memory; try again later")
+// offerToKiller has a host that is out of memory kill one sandbox, and not the server with all of them.
+func offerToKiller(pids []int) {
+	for _, pid := range pids {
+		_ = os.WriteFile("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", []byte("1000"), 0) // it only orders the victims
 	}
-	return nil
 }
 
 // checkDisk refuses to write size bytes if the disk of dir would be nearly full.

@@ -4,12 +4,32 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/authoring/policydiff"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/kinds"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
+
+// SetDefaults gives a server's policy E2B's defaults, where neither its file nor its level has chosen.
+func SetDefaults(p *policy.Policy) {
+	if !IsInFile(p, "filesystem.root") {
+		p.Filesystem.Root = policy.RootEphemeral
+	}
+	if !IsInFile(p, "user") {
+		p.User = policy.UserRoot
+	}
+	if !IsInFile(p, "limits.time") && p.Limits.Time == policy.Default(policy.Standard).Limits.Time {
+		p.Limits.Time = policy.Duration(24 * time.Hour)
+	}
+}
+
+// IsInFile reports whether the policy's file sets a key, and not its level.
+func IsInFile(p *policy.Policy, key string) bool {
+	fault, ok := errors.AsType[*policy.Error](p.Fault(key, ""))
+	return ok && fault.Line > 0
+}
 
 // Check refuses the keys of a policy that a server could not enforce.
 func Check(p *policy.Policy) error {
@@ -45,5 +65,11 @@ func (t Template) PolicyWithin(ceiling *policy.Policy) (*policy.Policy, error) {
 		}
 	}
 	p.Image = cmp.Or(t.Image, p.Image)
+	if t.CPUs > 0 {
+		p.Limits.CPUs = min(float64(t.CPUs), cmp.Or(p.Limits.CPUs, float64(t.CPUs)))
+	}
+	if t.Memory > 0 {
+		p.Limits.Memory = min(policy.Size(t.Memory), cmp.Or(p.Limits.Memory, policy.Size(t.Memory)))
+	}
 	return p, nil
 }

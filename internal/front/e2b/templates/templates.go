@@ -2,6 +2,7 @@
 package templates
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/atomicfile"
+	"github.com/glassroom-sandbox/glassroom/internal/image/identity"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/policy"
 )
@@ -38,7 +40,25 @@ type Template struct {
 	// repeated until it succeeds, before the sandbox is handed out.
 	Start string `json:"start,omitempty"`
 	Ready string `json:"ready,omitempty"`
+
+	// The rest is set only in one that a key has built, whose Image is in that key's own store or repository.
+	Owner string `json:"owner,omitempty"`
+	ID    string `json:"id,omitempty"`
+	// CPUs and Memory lower the policy's limits, unless they are zero.
+	CPUs   int   `json:"cpus,omitempty"`
+	Memory int64 `json:"memory,omitempty"`
+	// User and Dir are the defaults of commands, and StartUser and StartDir those of Start and Ready. No folder is the user's home.
+	User      string `json:"user,omitempty"`
+	Dir       string `json:"dir,omitempty"`
+	StartUser string `json:"start_user,omitempty"`
+	StartDir  string `json:"start_dir,omitempty"`
 }
+
+// DefaultUser is that of a template which names none.
+const DefaultUser = identity.ServedUser
+
+// Identifier is what clients know as the template's id.
+func (t Template) Identifier() string { return cmp.Or(t.ID, t.Name) }
 
 // PoolID is the same for templates whose sandboxes can stand in for each other.
 func (t Template) PoolID() string {
@@ -62,7 +82,8 @@ func ValidName(name string) bool {
 	return name != "" && len(name) <= 128 && strings.Contains(alphanumeric, name[:1]) && strings.Trim(name, alphanumeric+"._-") == ""
 }
 
-func builtIn(name string) bool { return name == Base || name == Interpreter || name == Desktop }
+// IsBuiltIn reports whether every server has a template of this name.
+func IsBuiltIn(name string) bool { return name == Base || name == Interpreter || name == Desktop }
 
 // Put stores a template, in place of any of its name.
 func (s Folder) Put(t Template) error {
@@ -88,7 +109,7 @@ func (s Folder) Get(name string) (t Template, err error) {
 	}
 	data, err := os.ReadFile(s.path(name))
 	switch {
-	case errors.Is(err, fs.ErrNotExist) && builtIn(name):
+	case errors.Is(err, fs.ErrNotExist) && IsBuiltIn(name):
 		return Template{V: version, Name: name}, nil
 	case errors.Is(err, fs.ErrNotExist):
 		return t, ErrNotFound
@@ -133,7 +154,7 @@ func (s Folder) Remove(name string) error {
 	switch {
 	case !errors.Is(err, fs.ErrNotExist):
 		return err
-	case builtIn(name):
+	case IsBuiltIn(name):
 		return fmt.Errorf("%s is built in; `glassroom template create %[1]s` replaces it", name)
 	}
 	return fmt.Errorf("there is no template named %.140q; `glassroom template ls` lists them", name)

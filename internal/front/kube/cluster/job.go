@@ -66,6 +66,8 @@ type Plan struct {
 	// Deadline may be zero, for none. Linger is how long the Job stays once it has ended.
 	Deadline, Linger time.Duration
 	AvoidNodes       []string
+	// Mounts are more folders of the shared volume, by where the pod has them.
+	Mounts map[string]string
 }
 
 // CheckTemplate says why Jobs cannot be made from a pod template.
@@ -149,6 +151,9 @@ func (p Plan) addVolumes(spec *corev1.PodSpec) {
 	}
 	if p.Policy.Budget.Per != policy.PerRun {
 		mounts = append(mounts, corev1.VolumeMount{Name: sharedVolume, MountPath: wire.BudgetsDir, SubPath: BudgetsFolder})
+	}
+	for _, at := range slices.Sorted(maps.Keys(p.Mounts)) {
+		mounts = append(mounts, corev1.VolumeMount{Name: sharedVolume, MountPath: at, SubPath: p.Mounts[at]})
 	}
 	if len(mounts) == 1 {
 		spec.Volumes = slices.DeleteFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Name == sharedVolume })

@@ -26,7 +26,7 @@ func KeyName(id string) string { return "key-" + id }
 
 // ViewKey returns a key that matches no secret if the ConfigMap cannot be read.
 func ViewKey(object *corev1.ConfigMap) (key keys.Stored) {
-	if json.Unmarshal([]byte(object.Data[keyEntry]), &key) != nil || KeyName(key.ID) != object.Name || object.Labels[KindLabel] != keyKind {
+	if key, _ = keys.Decode([]byte(object.Data[keyEntry])); KeyName(key.ID) != object.Name || object.Labels[KindLabel] != keyKind {
 		return keys.Stored{}
 	}
 	return key

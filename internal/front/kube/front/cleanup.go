@@ -60,7 +60,7 @@ func (f *Front) cleanUpPods(ctx context.Context) {
 func (f *Front) cleanUpRecords(ctx context.Context) {
 	var work errgroup.Group
 	work.SetLimit(maxReconciling)
-	revoked := keys.Remember(func(id string) bool { return f.isRevoked(ctx, id) })
+	revoked := keys.Remember(func(id string) bool { return f.Revoked(ctx, id) })
 	for _, m := range f.records.All() {
 		r := m.record
 		if !r.exists() {
@@ -87,7 +87,7 @@ func (f *Front) cleanUpRecords(ctx context.Context) {
 	f.warn("cleaning up", work.Wait())
 }
 
-func (f *Front) isRevoked(ctx context.Context, id string) bool {
+func (f *Front) Revoked(ctx context.Context, id string) bool {
 	if _, known := f.keys.Get(cluster.KeyName(id)); known {
 		return false
 	}

@@ -4,9 +4,11 @@
 //	a sandbox, a snapshot   a record: a ConfigMap, encrypted under the fronts' secret
 //	a running sandbox       also a Job, its pod, its Secret and a folder of the shared volume
 //	what is saved           a folder of the shared volume
+//	a key's account         likewise: its templates, volumes and secrets
+//	a template's image      in the operator's registry
 //
-// Fronts never talk to each other. Each change is one conditional write to the
-// API server, and any front finishes or undoes what one that died left half done.
+// Fronts never talk to each other. Each change is one conditional write to the API server, or
+// one rename under a lock of the volume, and any front finishes or undoes what one that died left half done.
 package front
 
 import (
@@ -23,6 +25,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/account"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
@@ -42,11 +45,12 @@ type Options struct {
 
 // Front is a fleet.Backend, which documents its methods.
 type Front struct {
-	client *cluster.Client
-	notice func(string)
-	secret secret
-	volume volume
-	conns  conns
+	client   *cluster.Client
+	notice   func(string)
+	secret   secret
+	volume   volume
+	conns    conns
+	accounts account.Store
 
 	settings *cluster.Cache[settings]
 	podSpec  *cluster.Cache[*corev1.PodTemplateSpec]
@@ -80,6 +84,7 @@ func Open(options Options) (_ *Front, err error) {
 	if f.secret, err = newSecret(options.Secret); err != nil {
 		return nil, err
 	}
+	f.accounts = account.Store{Dir: f.volume.path(accountsFolder), Key: f.secret.derive("accounts", "")}
 	if err := f.volume.prepare(); err != nil {
 		return nil, fmt.Errorf("the shared volume must be writable by this user: %w", err)
 	}
@@ -190,7 +195,9 @@ func (f *Front) Counts() fleet.Counts {
 		case paused:
 			c.Paused++
 		case stored:
-			c.Snapshots++
+			if r.Snapshot.IsCounted() {
+				c.Snapshots++
+			}
 		}
 	}
 	for _, j := range f.jobs.All() {

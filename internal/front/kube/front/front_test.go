@@ -69,7 +69,7 @@ func TestAFrontFollowsNoLinkOfAPod(t *testing.T) {
 	must(t, v.prepare(), v.open("honest"), v.open("hostile"), v.open("next"))
 	memory := snapshot.MemoryNames()
 	state := v.path(cluster.PodsFolder, "honest", wire.PausedFolder)
-	must(t, os.Mkdir(state, 0o700), os.WriteFile(v.path(cluster.PodsFolder, "honest", wire.RecordFile), nil, 0o600))
+	must(t, os.Mkdir(state, 0o700), os.WriteFile(v.path(cluster.PodsFolder, "honest", wire.RecordPrefix+".jsonl"), nil, 0o600))
 	for _, name := range append(memory[:], snapshot.ManifestName, snapshot.FilesName) {
 		must(t, os.WriteFile(filepath.Join(state, name), []byte("theirs"), 0o600))
 	}
@@ -80,7 +80,7 @@ func TestAFrontFollowsNoLinkOfAPod(t *testing.T) {
 	}
 
 	theirs := v.path(savedFolder, "honest")
-	for _, name := range []string{wire.PausedFolder, wire.RestoreFolder, wire.RecordFile} {
+	for _, name := range []string{wire.PausedFolder, wire.RestoreFolder, wire.RecordPrefix + ".jsonl"} {
 		must(t, os.Symlink(theirs, v.path(cluster.PodsFolder, "hostile", name)))
 	}
 	if found, _ := v.collect("hostile", wire.PausedFolder, "hostile"); found {

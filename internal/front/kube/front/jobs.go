@@ -55,16 +55,27 @@ func (j job) podRef(pod cluster.Pod) podRef {
 // errNode is a pod that was given up because its node seems lost.
 var errNode = errors.New("its node does not answer")
 
-// acquirePod returns a connected pod that is a sandbox's alone, and lasts for its timeout.
-func (f *Front) acquirePod(ctx context.Context, p config, about fleet.About, timeout time.Duration) (ref podRef, warm bool, err error) {
-	if limit := p.policy.Limits.Time.Std(); limit > 0 {
-		timeout = min(timeout, limit)
-	}
-	life := time.Minute + timeout + deadlineSlack
+// podNeeds are those of the record with an id.
+type podNeeds struct {
+	id string
+	// template is one of the operator's.
+	template templates.Template
+	timeout  time.Duration
+	// mounts are those of cluster.Plan. No warm pod has any.
+	mounts map[string]string
+}
+
+// acquirePod returns a connected pod that is a record's alone, and lasts for its timeout.
+func (f *Front) acquirePod(ctx context.Context, p config, needs podNeeds) (ref podRef, warm bool, err error) {
+	life := time.Minute + needs.timeout + deadlineSlack
 	for range maxPodAttempts {
-		j, warm, err := f.claim(ctx, p.poolID(about.Template), about.ID, life)
+		var j job
+		if warm, err = false, nil; needs.mounts == nil {
+			j, warm, err = f.claim(ctx, p.poolID(needs.template), needs.id, life)
+		}
 		if err == nil && !warm {
-			j, err = f.createJob(ctx, p, about.Template, cluster.Plan{Labels: map[string]string{sandboxLabel: about.ID}, Deadline: life})
+			plan := cluster.Plan{Labels: map[string]string{sandboxLabel: needs.id}, Deadline: life, Mounts: needs.mounts}
+			j, err = f.createJob(ctx, p, needs.template, plan)
 		}
 		if err != nil {
 			return podRef{}, false, asRefusal(err)

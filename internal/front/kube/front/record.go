@@ -115,6 +115,7 @@ func (r record) info() fleet.Info { return fleet.Info{About: r.About, Paused: r.
 func (r *record) applyState(s wire.State) {
 	if s.Revision > r.Revision {
 		r.Revision, r.About.Started, r.About.End, r.About.Size = s.Revision, s.Started, s.End, s.Size
+		r.About.Resumed = s.Resumed
 	}
 }
 

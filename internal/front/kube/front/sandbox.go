@@ -199,8 +199,12 @@ func (s *sandbox) SetEgress(ctx context.Context, options egress.Options, interne
 	if err := checkSize(settings); err != nil {
 		return err
 	}
+	secrets, err := s.front.secretsOf(fleet.About{Owner: s.owner(), Settings: settings})
+	if err != nil {
+		return err
+	}
 	return s.whileRunning(ctx, func() error {
-		reply, err := s.call(ctx, wire.Request{Op: wire.OpSetEgress, Egress: options, Internet: internet})
+		reply, err := s.call(ctx, wire.Request{Op: wire.OpSetEgress, Egress: options, Internet: internet, Secrets: secrets})
 		if err != nil {
 			return err
 		}
@@ -213,10 +217,10 @@ func (s *sandbox) SetEgress(ctx context.Context, options egress.Options, interne
 		now, err := s.front.update(ctx, s.record, applies, func(next *record) {
 			next.About.Settings, next.EgressRevision = settings, reply.State.Revision
 		})
-		if errors.Is(err, errChanged) && now.Pod == ref {
-			return nil
+		if err != nil && (!errors.Is(err, errChanged) || now.Pod != ref) {
+			return err
 		}
-		return err
+		return s.front.sandboxOf(now).sendSecrets(ctx) // one may have changed before the record named it
 	})
 }
 
@@ -230,6 +234,24 @@ func (s *sandbox) Samples(ctx context.Context) (samples []fleet.Sample, err erro
 		return err
 	})
 	return samples, err
+}
+
+// Logs has only the present run's.
+func (f *Front) Logs(ctx context.Context, key keys.Key, id string, q fleet.LogQuery) (entries []fleet.LogEntry, err error) {
+	found, err := f.Get(ctx, key, id)
+	if err != nil {
+		return nil, err
+	}
+	s := found.(*sandbox)
+	err = s.retry(ctx, func() error {
+		if s.Phase != running {
+			return nil
+		}
+		reply, err := s.call(ctx, wire.Request{Op: wire.OpLogs, Logs: q})
+		entries = reply.Logs
+		return err
+	})
+	return entries, err
 }
 
 // Pause first frees the record from its Job, so that it outlives the pod whatever becomes of this front.

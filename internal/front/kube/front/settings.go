@@ -13,6 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/glassroom-sandbox/glassroom/internal/base/imagename"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/templates"
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/cluster"
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/wire"
@@ -34,10 +35,28 @@ type settings struct {
 	WarmLife time.Duration `yaml:"warm_life"`
 	// KeepRecords is how long a record that reached no sink stays on the volume.
 	KeepRecords time.Duration `yaml:"keep_records"`
+	Builds      buildSettings `yaml:"builds"`
 
 	policy     *policy.Policy
 	policyText string
 	err        error
+}
+
+type buildSettings struct {
+	// Repository has a repository for each key below it. Without one, nothing can be built.
+	Repository string `yaml:"repository"`
+	// Registries are those that builds may take their bases from.
+	Registries []string `yaml:"registries"`
+}
+
+func (b *buildSettings) check() (err error) {
+	if b.Registries, err = templates.ParseRegistries(b.Registries); err != nil {
+		return fmt.Errorf("builds.registries: %w", err)
+	}
+	if name, err := imagename.ParseScope(b.Repository); b.Repository != "" && (err != nil || name.Path == "") {
+		return fmt.Errorf("builds.repository: %.200q is not a registry and a path, such as registry.example.com/templates", b.Repository)
+	}
+	return nil
 }
 
 type templateSettings struct {
@@ -50,6 +69,7 @@ type templateSettings struct {
 func viewSettings(object *corev1.ConfigMap) settings {
 	s := settings{WarmLife: time.Hour, KeepRecords: 7 * 24 * time.Hour, policyText: object.Data[wire.PolicyFile]}
 	if s.policy, s.err = wire.ParsePolicy([]byte(s.policyText), wire.PolicyFile); s.err == nil {
+		templates.SetDefaults(s.policy)
 		s.err = templates.Check(s.policy)
 	}
 	if err := s.read(object.Data[settingsFile]); err != nil {
@@ -76,7 +96,7 @@ func (s *settings) read(text string) error {
 				name, maxWarm)
 		}
 	}
-	return nil
+	return s.Builds.check()
 }
 
 // config is all that the operator has said, at one moment.
@@ -104,17 +124,26 @@ func (f *Front) Template(name string) (templates.Template, error) {
 	return p.template(name)
 }
 
-// Policy is the same for all templates. Its presets are not applied: each pod does that.
-func (f *Front) Policy(templates.Template) (*policy.Policy, error) {
+// Policy is the same for all the operator's templates. Its presets are not applied: each pod does that.
+func (f *Front) Policy(t templates.Template) (*policy.Policy, error) {
 	p, err := f.config()
-	return p.policy, err
+	if err != nil || t.Owner == "" {
+		return p.policy, err
+	}
+	return t.PolicyWithin(p.policy)
+}
+
+// base is the template whose pods build, and run what has been built.
+func (p config) base() templates.Template {
+	t, _ := p.template(templates.Base) // it always exists
+	return t
 }
 
 // template copies a template. Its image is filled in, so that a paused sandbox
 // resumes on the files that it had.
 func (p config) template(name string) (templates.Template, error) {
 	t, ok := p.Templates[name]
-	if !ok && name != templates.Base && name != templates.Interpreter {
+	if !ok && !templates.IsBuiltIn(name) {
 		return templates.Template{}, templates.ErrNotFound
 	}
 	return templates.Template{Name: name, Image: cmp.Or(t.Image, p.pod.Spec.Containers[0].Image), Start: t.Start, Ready: t.Ready}, nil

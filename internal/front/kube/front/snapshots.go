@@ -18,7 +18,7 @@ func (s *sandbox) Save(ctx context.Context, key keys.Key, snapshot *fleet.Snapsh
 		return fleet.ErrPaused
 	}
 	r := record{Phase: saving, Since: time.Now(), Snapshot: snapshot, Saved: snapshot.Folder, Lineage: s.Lineage}
-	if !snapshot.Temporary {
+	if snapshot.IsCounted() {
 		r.StoreTicket = rand.Text()
 	}
 	// The record comes first, so that no sweep takes the folder.
@@ -39,8 +39,10 @@ func (s *sandbox) Save(ctx context.Context, key keys.Key, snapshot *fleet.Snapsh
 
 // keep takes a snapshot's record from saving to stored, within the key's quota.
 func (s *sandbox) keep(ctx context.Context, key keys.Key, r record) error {
-	if err := s.front.checkTicket(ctx, key, r, storeQuota, fleet.CheckStored); err != nil {
-		return err
+	if r.Snapshot.IsCounted() {
+		if err := s.front.checkTicket(ctx, key, r, storeQuota, fleet.CheckStored); err != nil {
+			return err
+		}
 	}
 	if err := s.saveTo(ctx, r.Snapshot); err != nil {
 		return err

@@ -40,7 +40,7 @@ func (f *Front) Start(ctx context.Context, key keys.Key, a fleet.About, p *polic
 		return fleet.Info{}, err
 	}
 	// The pod checks this too, but a refusal there wastes the pod. Only a pod knows what presets allow.
-	if _, err := a.FilterWithin(p); err != nil && len(p.Use) == 0 {
+	if _, err := a.FilterWithin(p, nil); err != nil && len(p.Use) == 0 {
 		return fleet.Info{}, err
 	}
 	var from origin
@@ -79,7 +79,7 @@ func (f *Front) start(ctx context.Context, key keys.Key, r record, from origin, 
 	defer cancel(nil)
 	defer context.AfterFunc(f.closing, func() { cancel(fleet.ErrShuttingDown) })()
 	ours := func(now record) bool { return now.Phase == starting && now.RunTicket == r.RunTicket }
-	go f.sendHeartbeats(ctx, cancel, r, ours)
+	go f.sendHeartbeats(ctx, cancel, r, ours, startTimeout)
 
 	ref, state, err := f.launch(ctx, key, r, from, timeout)
 	var now record
@@ -106,13 +106,13 @@ func (f *Front) start(ctx context.Context, key keys.Key, r record, from origin, 
 }
 
 // sendHeartbeats keeps a start from being taken for abandoned, and cancels one that is killed or too slow.
-func (f *Front) sendHeartbeats(ctx context.Context, cancel context.CancelCauseFunc, r record, ours func(record) bool) {
-	for id, late := r.About.ID, time.After(startTimeout); ; {
+func (f *Front) sendHeartbeats(ctx context.Context, cancel context.CancelCauseFunc, r record, ours func(record) bool, limit time.Duration) {
+	for id, late := r.About.ID, time.After(limit); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-late:
-			cancel(refusal.New(http.StatusServiceUnavailable, "the sandbox's pod did not start within %s; try again later", startTimeout))
+			cancel(refusal.New(http.StatusServiceUnavailable, "the sandbox's pod did not start within %s; try again later", limit))
 		case <-time.After(heartbeatEvery):
 			var err error
 			r, err = f.update(ctx, r, ours, func(next *record) { next.Since = time.Now() })
@@ -129,10 +129,19 @@ func (f *Front) launch(ctx context.Context, key keys.Key, r record, from origin,
 	if err == nil {
 		err = f.checkTicket(ctx, key, r, runQuota, fleet.CheckRunning)
 	}
+	var req wire.Request
+	if err == nil {
+		req, err = f.launchRequest(key, r, from, timeout)
+	}
 	if err != nil {
 		return podRef{}, wire.State{}, err
 	}
-	ref, warm, err := f.acquirePod(ctx, p, r.About, timeout)
+	about := req.Launch.About
+	needs := podNeeds{about.ID, about.Template, min(timeout, cmp.Or(p.policy.Limits.Time.Std(), timeout)), f.mountsOf(key.ID, about.Mounts)}
+	if about.Template.Owner != "" {
+		needs.template = p.base() // a key's image is only ever a sandbox's root, and never the supervisor's
+	}
+	ref, warm, err := f.acquirePod(ctx, p, needs)
 	switch {
 	case err != nil:
 		return ref, wire.State{}, err
@@ -142,12 +151,7 @@ func (f *Front) launch(ctx context.Context, key keys.Key, r record, from origin,
 	default:
 		f.counters.ColdStarts.Add(1)
 	}
-	about := r.About
-	about.AccessToken, about.TrafficToken, about.IdempotencyKey, about.Metadata = "", "", "", nil // only the fronts need these
-	req := wire.Request{Op: wire.OpLaunch, Launch: &wire.Launch{About: about, Timeout: timeout, FilesOnly: from.filesOnly}}
-	req.Launch.Resume = r.Saved != ""
 	if from.saved != "" {
-		req.Launch.From, req.SnapshotKey = path.Join(wire.PodDir, wire.RestoreFolder), f.secret.snapshotKey(from.lineage)
 		if err := f.volume.linkInto(from.saved, ref.ID); err != nil {
 			return ref, wire.State{}, err
 		}
@@ -156,11 +160,31 @@ func (f *Front) launch(ctx context.Context, key keys.Key, r record, from origin,
 	if err = cmp.Or(err, reply.Err()); err != nil {
 		return ref, wire.State{}, err
 	}
+	if reply.State.AboutVersion < wire.AboutVersion && (about.Template.Owner != "" || len(about.Mounts) > 0) {
+		return ref, wire.State{}, errors.New("the pod's image has a Glassroom without volumes and built templates; build the image again")
+	}
 	// The claim allowed a minute for the start.
 	if time.Since(r.Since) > time.Minute {
 		err = f.extendDeadline(ctx, ref, reply.State.End)
 	}
 	return ref, reply.State, err
+}
+
+func (f *Front) launchRequest(key keys.Key, r record, from origin, timeout time.Duration) (req wire.Request, err error) {
+	a, about := f.accounts.Of(key.ID), r.About
+	about.AccessToken, about.TrafficToken, about.IdempotencyKey, about.Metadata = "", "", "", nil // only the fronts need these
+	if about.Mounts, err = fleet.LiveMounts(a, about.Mounts); err != nil {
+		return req, err
+	}
+	req = wire.Request{Op: wire.OpLaunch, Launch: &wire.Launch{
+		About: about, Timeout: timeout, FilesOnly: from.filesOnly, Resume: r.Saved != "",
+		VolumeQuota: key.Quota.VolumeStorage, Ledger: path.Base(a.Ledger()),
+	}}
+	if from.saved != "" {
+		req.Launch.From, req.SnapshotKey = path.Join(wire.PodDir, wire.RestoreFolder), f.secret.snapshotKey(from.lineage)
+	}
+	req.Secrets, err = f.secretsOf(about)
+	return req, err
 }
 
 // undoStart makes a sandbox that was paused so again, and removes a new one.

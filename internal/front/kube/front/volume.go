@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/cluster"
@@ -19,13 +21,15 @@ import (
 //	budgets/         the day and month ledgers
 //	saved/NAME/      paused sandboxes and snapshots, which no pod sees
 //	records/NAME     records that reached no sink
+//	accounts/KEY/    see package account; a pod sees only its sandbox's volumes, and their ledger
 //
 // A pod may have put anything in its folder, so a front follows no link there.
 type volume string
 
 const (
-	savedFolder   = "saved"
-	recordsFolder = "records"
+	savedFolder    = "saved"
+	recordsFolder  = "records"
+	accountsFolder = "accounts"
 )
 
 func (v volume) path(elem ...string) string {
@@ -59,20 +63,25 @@ func (v volume) collect(podID, folder, name string) (bool, error) {
 
 // linkInto gives a pod a saved state, as hard links.
 func (v volume) linkInto(name, podID string) error {
+	memory := snapshot.MemoryNames()
+	return v.link(v.path(savedFolder, name), append(memory[:], snapshot.ManifestName, snapshot.FilesName), podID, wire.RestoreFolder)
+}
+
+// link gives a pod a new folder, with hard links to some files of dir.
+func (v volume) link(dir string, files []string, podID, folder string) error {
 	// The links are made where the pod cannot redirect them.
 	staged := v.path(savedFolder, podID+stagingSuffix)
 	err := os.Mkdir(staged, 0o700)
-	memory := snapshot.MemoryNames()
-	for _, file := range append(memory[:], snapshot.ManifestName, snapshot.FilesName) {
+	for _, file := range slices.Compact(slices.Sorted(slices.Values(files))) {
 		if err == nil {
-			err = os.Link(v.path(savedFolder, name, file), filepath.Join(staged, file))
+			err = os.Link(filepath.Join(dir, file), filepath.Join(staged, file))
 		}
 	}
 	if err == nil {
-		err = os.Rename(staged, v.path(cluster.PodsFolder, podID, wire.RestoreFolder))
+		err = os.Rename(staged, v.path(cluster.PodsFolder, podID, folder))
 	}
 	if err != nil {
-		return errors.Join(fmt.Errorf("giving a pod its saved state: %w", err), os.RemoveAll(staged))
+		return errors.Join(fmt.Errorf("giving a pod its folder %s: %w", folder, err), os.RemoveAll(staged))
 	}
 	return nil
 }
@@ -87,12 +96,15 @@ func (v volume) discard(name string) error {
 	return os.RemoveAll(v.path(savedFolder, name))
 }
 
-// clear removes the folder of a pod that is gone, and keeps a record that is in it.
+// clear removes the folder of a pod that is gone, and keeps the records that are in it.
 func (v volume) clear(podID string) error {
-	record := v.path(cluster.PodsFolder, podID, wire.RecordFile)
-	if info, err := os.Lstat(record); err == nil && info.Mode().IsRegular() {
-		if err := os.Rename(record, v.path(recordsFolder, podID+".jsonl")); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
+	entries, _ := os.ReadDir(v.path(cluster.PodsFolder, podID)) // another front may have been first
+	for _, entry := range entries {
+		if rest, isRecord := strings.CutPrefix(entry.Name(), wire.RecordPrefix); isRecord && entry.Type().IsRegular() {
+			err := os.Rename(v.path(cluster.PodsFolder, podID, entry.Name()), v.path(recordsFolder, podID+rest))
+			if err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
 		}
 	}
 	return os.RemoveAll(v.path(cluster.PodsFolder, podID))

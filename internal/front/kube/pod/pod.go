@@ -1,4 +1,4 @@
-// Package pod is the supervisor's side of a Kubernetes pod: it runs one sandbox
+// Package pod is the supervisor's side of a Kubernetes pod: it runs one sandbox or one build
 // for the fronts, and ends when that does. It runs outside the sandbox, and never
 // talks to the cluster's API.
 package pod
@@ -32,8 +32,8 @@ const (
 // Config is what a pod needs.
 type Config struct {
 	runner.Config
-	// SetupDir and Dir are where wire.SetupDir and wire.PodDir are mounted.
-	SetupDir, Dir string
+	// SetupDir, Dir and VolumesDir are where wire.SetupDir, wire.PodDir and wire.VolumesDir are.
+	SetupDir, Dir, VolumesDir string
 	// Listen opens wire.Port, which tells the kubelet that the pod is ready. Serve leaves it open.
 	Listen func() (net.Listener, error)
 }
@@ -53,9 +53,10 @@ func Serve(ctx context.Context, config Config) error {
 		return err
 	}
 	ctx, s.finish = context.WithCancel(ctx)
+	s.life = ctx
 	defer s.finish()
 	if s.setup.Warm {
-		if s.warm, err = s.start(ctx, runner.Origin{}); err != nil {
+		if s.warm, err = s.start(ctx, s.config.Policy, s.setup.Template, runner.Origin{}); err != nil {
 			return err
 		}
 		s.warm.WarmUp(ctx)
@@ -109,9 +110,15 @@ func (s *sandbox) serveStream(stream net.Conn) {
 	}
 	ctx, r := context.Background(), s.run.Load()
 	var reply wire.Reply
-	if req.Op == wire.OpSamples && r != nil {
+	switch {
+	case req.Op == wire.OpBuild && req.Build != nil:
+		s.serveBuild(stream, *req.Build)
+		return
+	case req.Op == wire.OpSamples && r != nil:
 		reply.Samples = r.Samples(ctx)
-	} else {
+	case req.Op == wire.OpLogs && r != nil:
+		reply.Logs, err = s.config.ReadLog(ctx, []string{r.ID()}, req.Logs)
+	default:
 		reply, err = s.change(ctx, req)
 	}
 	var port net.Conn

@@ -44,14 +44,24 @@ func ExportRecord(st *store.Store, p *policy.Policy, getenv func(string) string)
 	if err != nil || len(runs) == 0 {
 		return errors.Join(crashErr, err)
 	}
-	// The client's run comes before an unused one that is evidence.
-	run := runs[max(slices.IndexFunc(runs, func(run *store.Run) bool { return run.Info().Sandbox != "" }), 0)]
+	// The client's run comes before an unused one that is evidence. A build has no such run, and one for each RUN.
+	if i := slices.IndexFunc(runs, func(run *store.Run) bool { return run.Info().Sandbox != "" }); i >= 0 {
+		runs = runs[i : i+1]
+	}
 	if len(p.Audit.Sinks) > 0 || p.Alerts.Webhook != "" {
-		if err = drain(state, run, getenv); err == nil && len(p.Audit.Sinks) > 0 && !sinks.Lost(st.SpoolDir()) {
+		// The runs share a policy, and so its spool.
+		if err = drain(state, runs[0], getenv); err == nil && len(p.Audit.Sinks) > 0 && !sinks.Lost(st.SpoolDir()) {
 			return crashErr
 		}
 	}
-	return errors.Join(crashErr, err, copyToVolume(run))
+	for _, run := range runs {
+		suffix := ".jsonl"
+		if len(runs) > 1 {
+			suffix = "-" + run.ID + suffix
+		}
+		err = errors.Join(err, copyToVolume(run, wire.RecordPrefix+suffix))
+	}
+	return errors.Join(crashErr, err)
 }
 
 func drain(state glassroom.State, run *store.Run, getenv func(string) string) error {
@@ -71,7 +81,7 @@ func drain(state glassroom.State, run *store.Run, getenv func(string) string) er
 	}
 }
 
-func copyToVolume(run *store.Run) error {
+func copyToVolume(run *store.Run, name string) error {
 	record, err := os.Open(run.RecordPath())
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // the run never began
@@ -79,7 +89,7 @@ func copyToVolume(run *store.Run) error {
 		return err
 	}
 	defer record.Close()
-	copied, err := os.OpenFile(filepath.Join(wire.PodDir, wire.RecordFile), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	copied, err := os.OpenFile(filepath.Join(wire.PodDir, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, fs.ErrNotExist) { // a task has no folder
 		return errors.New("the record reached no sink, and ends with this pod; see audit.sinks")
 	} else if err != nil {

@@ -12,17 +12,21 @@ import (
 	"github.com/glassroom-sandbox/glassroom"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/runner"
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/templates"
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/wire"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/store/snapshot"
+	"github.com/glassroom-sandbox/glassroom/policy"
 )
 
 // sandbox is the pod's only one. The fronts check keys and quotas, and keep what it saves.
 type sandbox struct {
 	config Config
 	setup  wire.Setup
-	// finish makes Serve return.
-	finish context.CancelFunc
+	// finish ends life, and makes Serve return.
+	life    context.Context
+	finish  context.CancelFunc
+	secrets storedSecrets
 	// run is nil until a launch has succeeded.
 	run atomic.Pointer[runner.Run]
 
@@ -40,6 +44,7 @@ func (s *sandbox) change(ctx context.Context, req wire.Request) (reply wire.Repl
 	if r := s.run.Load(); r != nil && req.Op == wire.OpKill {
 		r.End(req.Reason) // at once, so that a snapshot under way gives up
 	}
+	s.secrets.set(req.Secrets) // at once, and before any rule that needs them
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch r := s.run.Load(); {
@@ -55,6 +60,7 @@ func (s *sandbox) change(ctx context.Context, req wire.Request) (reply wire.Repl
 	if r := s.run.Load(); r != nil {
 		s.revision++
 		reply.State = wire.State{Revision: s.revision, Started: s.about.Started, End: s.about.End, Size: r.Size}
+		reply.State.Resumed, reply.State.AboutVersion = r.Resumed(), wire.AboutVersion
 		reply.Over = r.Ended()
 	}
 	return reply, err
@@ -62,13 +68,13 @@ func (s *sandbox) change(ctx context.Context, req wire.Request) (reply wire.Repl
 
 func (s *sandbox) apply(ctx context.Context, r *runner.Run, req wire.Request) (err error) {
 	switch req.Op {
-	case wire.OpDescribe, wire.OpDial:
+	case wire.OpDescribe, wire.OpDial, wire.OpSetSecrets:
 	case wire.OpSetTimeout, wire.OpExtend:
 		if end := time.Now().Add(req.Timeout); req.Op == wire.OpSetTimeout || end.After(s.about.End) {
 			s.endAt(end)
 		}
 	case wire.OpSetEgress:
-		err = r.SetEgress(req.Egress, req.Internet)
+		err = r.SetEgress(req.Egress, req.Internet, s.secrets.get)
 	case wire.OpPause:
 		err = s.pause(req.FilesOnly, store.ReasonPaused, false)
 	case wire.OpSave:
@@ -79,18 +85,20 @@ func (s *sandbox) apply(ctx context.Context, r *runner.Run, req wire.Request) (e
 	return err
 }
 
-func (s *sandbox) start(ctx context.Context, from runner.Origin) (*runner.Run, error) {
-	r, err := s.config.Start(ctx, s.config.Policy, from)
+func (s *sandbox) start(ctx context.Context, p *policy.Policy, t templates.Template, from runner.Origin) (*runner.Run, error) {
+	r, err := s.config.Start(ctx, p, from)
 	if err != nil {
 		return nil, err
 	}
-	return r, r.Prepare(ctx, s.setup.Template)
+	return r, r.Prepare(ctx, t)
 }
+
+var errClaimed = errors.New("the pod has had a sandbox already")
 
 // launch works once, whatever the fronts believe of whose pod this is. If it fails, the pod ends.
 func (s *sandbox) launch(ctx context.Context, l wire.Launch, snapshotKey []byte) error {
 	if s.claimed {
-		return errors.New("the pod has had a sandbox already")
+		return errClaimed
 	}
 	s.claimed = true
 	r, err := s.assignRun(ctx, l, snapshotKey)
@@ -110,30 +118,50 @@ func (s *sandbox) launch(ctx context.Context, l wire.Launch, snapshotKey []byte)
 }
 
 func (s *sandbox) assignRun(ctx context.Context, l wire.Launch, snapshotKey []byte) (*runner.Run, error) {
-	filter, err := l.About.Filter()
+	filter, err := l.About.Filter(s.secrets.get)
 	if err == nil && !l.Resume {
 		err = filter.Within(s.config.Policy)
 	}
 	if err != nil {
 		return nil, err
 	}
-	var from runner.Origin
+	p, t, from := s.config.Policy, s.setup.Template, runner.Origin{}
+	if l.About.Template.Owner != "" {
+		t = l.About.Template
+		if p, err = t.PolicyWithin(p); err != nil {
+			return nil, err
+		}
+	}
 	if l.From != "" {
 		if err := snapshot.SetKey(s.config.Store, snapshotKey); err != nil {
 			return nil, err
 		}
 		from = runner.Origin{Dir: filepath.Join(s.config.Dir, wire.RestoreFolder), FilesOnly: l.FilesOnly, Filter: filter}
-		if s.warm != nil {
-			s.warm.Kill(runner.ReasonUnused)
-		}
+	}
+	if from.Volumes, err = s.volumesOf(l); err != nil {
+		return nil, err
 	}
 	r := s.warm
+	if r != nil && (l.From != "" || t.Owner != "" || from.Volumes != nil) {
+		r.Kill(runner.ReasonUnused)
+	}
 	if r == nil || r.Ended() {
-		if r, err = s.start(ctx, from); err != nil {
+		if r, err = s.start(ctx, p, t, from); err != nil {
 			return nil, err
 		}
 	}
 	return r, r.Assign(ctx, l.About, filter)
+}
+
+func (s *sandbox) volumesOf(l wire.Launch) (volumes []glassroom.Volume, err error) {
+	for _, m := range l.About.Mounts {
+		v := glassroom.Volume{ID: m.ID, Target: m.Path, Quota: l.VolumeQuota, Ledger: filepath.Join(s.config.VolumesDir, wire.LedgerFolder, l.Ledger)}
+		if v.Source, err = filepath.EvalSymlinks(filepath.Join(s.config.VolumesDir, m.ID)); err != nil {
+			return nil, err
+		}
+		volumes = append(volumes, v)
+	}
+	return volumes, nil
 }
 
 // endAt sets the timer, within the policy's limit. The caller has locked mu.

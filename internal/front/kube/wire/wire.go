@@ -11,6 +11,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/account"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/egress"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
@@ -21,25 +22,33 @@ import (
 // it had, so a front must go on speaking this version to it.
 const Version = 1
 
+// AboutVersion, in a State, is the fleet.Version whose settings the pod applies. One that says none ignores
+// volumes and built templates, so a front gives it up for a sandbox that has those.
+const AboutVersion = 2
+
 // Port is where a pod listens for fronts.
 const Port = 8791
 
 // The places in a pod. No policy may share them with the sandbox.
 const (
-	Home       = "/glassroom"
-	SetupDir   = Home + "/setup" // a Secret of the pod's own
-	SetupFile  = "setup.json"
-	PolicyFile = "policy.yaml"
-	StateDir   = Home + "/state"
-	PodDir     = Home + "/berth"   // the pod's own folder of the shared volume
-	BudgetsDir = Home + "/budgets" // the ledgers, which all pods share
+	Home         = "/glassroom"
+	SetupDir     = Home + "/setup" // a Secret of the pod's own
+	SetupFile    = "setup.json"
+	PolicyFile   = "policy.yaml"
+	StateDir     = Home + "/state"
+	PodDir       = Home + "/berth"   // the pod's own folder of the shared volume
+	BudgetsDir   = Home + "/budgets" // the ledgers, which all pods share
+	VolumesDir   = Home + "/volumes" // a folder for each of the sandbox's volumes, by its id, and LedgerFolder
+	LedgerFolder = "ledger"
 )
 
 // The names in PodDir, besides the folders that OpSave is asked for.
 const (
 	PausedFolder  = "paused"
 	RestoreFolder = "restore"
-	RecordFile    = "audit.jsonl"
+	UploadsFolder = "uploads"
+	// RecordPrefix starts the name of each record. A build has one for each RUN.
+	RecordPrefix = "audit"
 )
 
 // Setup is what a pod is told as it starts.
@@ -58,7 +67,7 @@ type Setup struct {
 // Op is what a request asks for.
 type Op string
 
-// After the reply to OpDial, the stream is a connection to the port.
+// After the reply to OpDial, the stream is a connection to the port. OpBuild has a reply for each line of its log, and a last one.
 const (
 	OpLaunch     Op = "launch"
 	OpDescribe   Op = "describe"
@@ -70,6 +79,9 @@ const (
 	OpPause      Op = "pause"
 	OpSave       Op = "save"
 	OpDial       Op = "dial"
+	OpSetSecrets Op = "set-secrets"
+	OpLogs       Op = "logs"
+	OpBuild      Op = "build"
 )
 
 // Request opens a stream. Each Op reads the fields that it needs.
@@ -85,6 +97,18 @@ type Request struct {
 	FilesOnly   bool           `json:"files_only,omitempty"`
 	Folder      string         `json:"folder,omitempty"`
 	Port        int            `json:"port,omitempty"`
+	// Secrets are those that the network options name, at a launch and at each change of either.
+	Secrets account.SecretValues `json:"secrets,omitzero"`
+	Logs    fleet.LogQuery       `json:"logs,omitzero"`
+	Build   *Build               `json:"build,omitempty"`
+}
+
+// Build is what a pod builds in place of a sandbox. Its uploads are in UploadsFolder.
+type Build struct {
+	Owner      string           `json:"owner"`
+	Recipe     templates.Recipe `json:"recipe"`
+	Registries []string         `json:"registries"`
+	Repository string           `json:"repository"`
 }
 
 // Launch is how a pod's sandbox starts.
@@ -96,6 +120,9 @@ type Launch struct {
 	FilesOnly bool   `json:"files_only,omitempty"`
 	// Resume skips the check of the network options against the policy, which they have passed before.
 	Resume bool `json:"resume,omitempty"`
+	// VolumeQuota is that of the sandbox's key, and Ledger the name of its file in LedgerFolder.
+	VolumeQuota int64  `json:"volume_quota,omitempty"`
+	Ledger      string `json:"ledger,omitempty"`
 }
 
 // Reply answers a Request.
@@ -104,17 +131,24 @@ type Reply struct {
 	Refusal *refusal.Error `json:"refusal,omitempty"`
 	Failure string         `json:"failure,omitempty"`
 	// Over says that the sandbox has ended, or has paused and is saved.
-	Over    bool           `json:"over,omitempty"`
-	State   State          `json:"state,omitzero"`
-	Samples []fleet.Sample `json:"samples,omitempty"`
+	Over    bool             `json:"over,omitempty"`
+	State   State            `json:"state,omitzero"`
+	Samples []fleet.Sample   `json:"samples,omitempty"`
+	Logs    []fleet.LogEntry `json:"logs,omitempty"`
+	// These answer OpBuild.
+	Log          *templates.LogEntry `json:"log,omitempty"`
+	Image        templates.Image     `json:"image,omitzero"`
+	BuildFailure *templates.Failure  `json:"build_failure,omitempty"`
 }
 
 // State is what a pod decides of its sandbox. Of two, the later has the higher Revision.
 type State struct {
-	Revision int64      `json:"revision"`
-	Started  time.Time  `json:"started"`
-	End      time.Time  `json:"end"`
-	Size     fleet.Size `json:"size"`
+	Revision     int64      `json:"revision"`
+	Started      time.Time  `json:"started"`
+	End          time.Time  `json:"end"`
+	Size         fleet.Size `json:"size"`
+	Resumed      bool       `json:"resumed,omitempty"`
+	AboutVersion int        `json:"about_version,omitempty"`
 }
 
 // Err returns the reply's refusal or failure, if it has one.
@@ -130,7 +164,7 @@ func (r Reply) Err() error {
 	return nil
 }
 
-const maxMessage = 1 << 20
+const maxMessage = 8 << 20
 
 // Write sends a message behind its length.
 func Write[T Request | Reply](w io.Writer, message T) error {
