@@ -25,7 +25,7 @@ func crowd(l *kit.Lab, s *server, runsc kit.Runtime, count int) (err error) {
 	var all []kubetest.Sandbox
 	defer func() {
 		for _, b := range all {
-			err = errors.Join(err, s.kill(b))
+			err = errors.Join(err, s.Kill(b))
 		}
 	}()
 	grow := func(to int) (float64, error) {
@@ -37,7 +37,7 @@ func crowd(l *kit.Lab, s *server, runsc kit.Runtime, count int) (err error) {
 			all = append(all, b)
 		}
 		err := s.settle()
-		return kit.Weigh(s.cmd.Process.Pid), err
+		return kit.Weigh(s.PID()), err
 	}
 	ours, err := oneMore(grow)
 	if err != nil {

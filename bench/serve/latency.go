@@ -23,7 +23,7 @@ func latency(l *kit.Lab, s *server, runsc kit.Runtime, rounds int) error {
 			_, err = fmt.Sscanf(out, "ok\nok\n%f", &ms)
 		}
 		inside = append(inside, ms)
-		return errors.Join(err, s.kill(b))
+		return errors.Join(err, s.Kill(b))
 	}
 	times, err := kit.Turns(rounds,
 		kit.Step{Before: s.awaitPool, Do: func() (err error) { b, err = s.use(); return err }},

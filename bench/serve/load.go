@@ -22,19 +22,19 @@ type gauge struct {
 }
 
 func gauges(s *server) []gauge {
-	pid := fmt.Sprint(s.cmd.Process.Pid)
+	pid := fmt.Sprint(s.PID())
 	metric := func(series string, unit float64) func() (float64, error) {
-		return func() (float64, error) { n, err := s.metric(series); return n / unit, err }
+		return func() (float64, error) { n, err := s.Metric(series); return n / unit, err }
 	}
 	return []gauge{
 		{"descriptors", 4, metric("process_open_fds", 1)},
 		{"goroutines", 8, metric("go_goroutines", 1)},
-		{"processes", 8, func() (float64, error) { return float64(len(jail.Descendants(s.cmd.Process.Pid))), nil }},
+		{"processes", 8, func() (float64, error) { return float64(len(jail.Descendants(s.PID()))), nil }},
 		{"mounts", 0, func() (float64, error) {
 			mounts, err := os.ReadFile("/proc/" + pid + "/mountinfo")
 			return float64(bytes.Count(mounts, []byte("\n"))), err
 		}},
-		{"disk, KiB", 64, func() (float64, error) { return diskUse(s.state) }},
+		{"disk, KiB", 64, func() (float64, error) { return diskUse(s.State) }},
 		{"server's memory, MiB", 16, metric("process_resident_memory_bytes", 1<<20)},
 	}
 }
@@ -56,7 +56,7 @@ func churn(s *server, cycles int) error {
 		start := time.Now()
 		for range cycles {
 			b, err := s.use()
-			if err = errors.Join(err, s.kill(b)); err != nil {
+			if err = errors.Join(err, s.Kill(b)); err != nil {
 				return nil, 0, err
 			}
 		}

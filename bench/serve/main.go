@@ -23,7 +23,7 @@ func measure(l *kit.Lab, rounds, alive, cycles int) error {
 		return err
 	}
 	defer clean()
-	s, err := startServer(l.Glassroom, l.Dir+"/state", max(alive, 1))
+	s, err := startServer(l, max(alive, 1))
 	if err != nil {
 		return err
 	}
@@ -36,5 +36,5 @@ func measure(l *kit.Lab, rounds, alive, cycles int) error {
 	if cycles > 0 {
 		err = errors.Join(err, churn(s, cycles))
 	}
-	return errors.Join(err, s.stop())
+	return errors.Join(err, s.Stop())
 }

@@ -1,16 +1,11 @@
 package main
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
-	"os"
-	"os/exec"
-	"strconv"
-	"strings"
-	"syscall"
 	"time"
 
+	"github.com/glassroom-sandbox/glassroom/bench/kit"
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/kubetest"
 )
 
@@ -21,49 +16,12 @@ const (
 	keptRecords = 10
 )
 
-// server is a `glassroom serve`, and a client that sends it what the SDKs send.
-type server struct {
-	kubetest.Client
-	cmd   *exec.Cmd
-	state string
-}
+// server keeps some sandboxes warm.
+type server struct{ *kit.Server }
 
-func startServer(glassroom, state string, sandboxes int) (*server, error) {
-	command := func(args ...string) *exec.Cmd {
-		cmd := exec.Command(glassroom, args...)
-		cmd.Env, cmd.Stderr = append(os.Environ(), "GLASSROOM_HOME="+state), os.Stderr
-		cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
-		return cmd
-	}
-	key, err := command("key", "create", fmt.Sprint("--sandboxes=", sandboxes)).Output()
-	if err != nil {
-		return nil, fmt.Errorf("key create: %w", err)
-	}
-	s := &server{state: state, Client: kubetest.Client{Key: strings.TrimSpace(string(key))}}
-	s.cmd = command("serve", "--listen=127.0.0.1:0", fmt.Sprint("--max-sandboxes=", sandboxes),
-		fmt.Sprint("--warm=", warm), fmt.Sprint("--keep-records=", keptRecords))
-	out, err := s.cmd.StdoutPipe()
-	if err == nil {
-		err = s.cmd.Start()
-	}
-	if err != nil {
-		return nil, err
-	}
-	line, _ := bufio.NewReader(out).ReadString('\n')
-	var ok bool
-	if s.URL, ok = strings.CutPrefix(strings.TrimSpace(line), "export E2B_API_URL="); !ok {
-		return nil, errors.Join(errors.New("the server did not start"), s.stop())
-	}
-	return s, nil
-}
-
-func (s *server) stop() error {
-	return errors.Join(s.cmd.Process.Signal(syscall.SIGTERM), s.cmd.Wait())
-}
-
-func (s *server) kill(b kubetest.Sandbox) error {
-	_, err := s.Call("DELETE", b.Path(), "")
-	return err
+func startServer(l *kit.Lab, sandboxes int) (*server, error) {
+	s, err := l.Serve(sandboxes, fmt.Sprint("--warm=", warm), fmt.Sprint("--keep-records=", keptRecords))
+	return &server{s}, err
 }
 
 // viaShell is what the SDKs send for commands.run("echo ok").
@@ -86,20 +44,10 @@ func (s *server) use() (kubetest.Sandbox, error) {
 	return b, s.run(b)
 }
 
-func (s *server) metric(series string) (float64, error) {
-	all, err := s.Call("GET", "/metrics", "")
-	if err != nil {
-		return 0, err
-	}
-	_, rest, _ := strings.Cut(all, "\n"+series+" ")
-	text, _, _ := strings.Cut(rest, "\n")
-	return strconv.ParseFloat(text, 64)
-}
-
 // awaitPool waits until the pool is full.
 func (s *server) awaitPool() error {
 	for end := time.Now().Add(time.Minute); time.Now().Before(end); time.Sleep(20 * time.Millisecond) {
-		if n, err := s.metric(`glassroom_sandboxes{state="warm"}`); err != nil || n >= warm {
+		if n, err := s.Metric(`glassroom_sandboxes{state="warm"}`); err != nil || n >= warm {
 			return err
 		}
 	}
