@@ -106,6 +106,11 @@ func must(t *testing.T, err error) {
 
 func launch(t *testing.T, mounts hierarchies, limits policy.Limits, kind, dir string) *sandbox {
 	t.Helper()
+	return launchSpec(t, mounts, Spec{Limits: limits}, kind, dir)
+}
+
+func launchSpec(t *testing.T, mounts hierarchies, spec Spec, kind, dir string) *sandbox {
+	t.Helper()
 	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{loadRole, kind, dir}, SysProcAttr: &syscall.SysProcAttr{
 		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWPID | unix.CLONE_NEWNS,
 		UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
@@ -128,8 +133,8 @@ func launch(t *testing.T, mounts hierarchies, limits policy.Limits, kind, dir st
 			must(t, s.Close())
 		}
 	})
-	run := fmt.Sprintf("test-%d-%d", os.Getpid(), runs.Add(1))
-	s.Group, err = start(t.Context(), Spec{Run: run, Limits: limits, PIDs: []int{cmd.Process.Pid}}, mounts)
+	spec.Run, spec.PIDs = fmt.Sprintf("test-%d-%d", os.Getpid(), runs.Add(1)), []int{cmd.Process.Pid}
+	s.Group, err = start(t.Context(), spec, mounts)
 	must(t, err)
 	return s
 }

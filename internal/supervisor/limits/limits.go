@@ -101,6 +101,7 @@ func start(ctx context.Context, spec Spec, mounts hierarchies) (*Group, error) {
 	if err != nil {
 		return nil, fmt.Errorf("limiting the sandbox: %w", err)
 	}
+	t.ownKernel = spec.OwnKernel
 	g := &Group{spec: spec, tree: t, breaches: make(chan Breach, 1)}
 	g.stated.Store(int64(stated))
 	g.memory.Store(int64(spec.Limits.Memory))
@@ -178,18 +179,22 @@ func MemoryBreach(limit policy.Size) Breach {
 	return Breach{Memory, fmt.Sprintf("out of memory (limits.memory is %v)", limit)}
 }
 
-// Sample measures the sandbox. It reads a few files for each process.
+// Sample measures the sandbox. It reads a few files for each process, unless the sandbox is at rest.
 func (g *Group) Sample() Sample {
 	// Asking often keeps a neighbour's kill from being taken for a vanished scope's.
 	if g.cgroup.sliceKills != nil {
 		g.CountKills()
 	}
-	s, processes := g.tree.totals()
-	s.Throttled = g.throttled.Load() + g.cgroup.throttled()
-	var ok bool
-	if s.Memory, ok = g.cgroup.memoryInUse(); !ok {
-		s.Memory = g.tree.memory(processes, 0)
+	s, r := g.tree.totals()
+	if r.memory.Load() == 0 {
+		memory, ok := g.cgroup.memoryInUse()
+		if !ok {
+			memory = g.tree.memory(r.processes, 0)
+		}
+		r.throttled.Store(g.cgroup.throttled())
+		r.memory.Store(memory)
 	}
+	s.Memory, s.Throttled = r.memory.Load(), g.throttled.Load()+r.throttled.Load()
 	return s
 }
 

@@ -25,6 +25,9 @@ func (g *Group) watchMemory() {
 		if !g.sleep(min(max(untilFull(g.memory.Load()-used), 5*took), time.Second)) {
 			return
 		}
+		if !wasOver && !g.awaitWork() {
+			return
+		}
 		limit := g.memory.Load()
 		// One reading can count a page twice, as processes fork and exit during it.
 		if wasOver && g.spec.Killed != nil {
@@ -62,7 +65,7 @@ func (t *tree) memory(processes []process, enough int64) int64 {
 	}
 	private, shared = 0, 0
 	for _, p := range processes {
-		if sharesMemory(p.pid, p.parent) {
+		if shares(p.pid, p.parent, kcmpVM) { // as a child does between vfork and exec
 			continue
 		}
 		if rollup := readText(p.path("smaps_rollup")); rollup != "" {
@@ -76,10 +79,14 @@ func (t *tree) memory(processes []process, enough int64) int64 {
 	return private<<10 + max(shared<<10, files)
 }
 
-// sharesMemory is true of a child between vfork and exec.
-func sharesMemory(a, b int) bool {
-	const kcmpVM = 1
-	order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(a), uintptr(b), kcmpVM, 0, 0, 0)
+// What two processes may have in common: an address space, and a table of descriptors.
+const (
+	kcmpVM    = 1
+	kcmpFiles = 2
+)
+
+func shares(a, b int, what uintptr) bool {
+	order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(a), uintptr(b), what, 0, 0, 0)
 	return errno == 0 && order == 0
 }
 
@@ -122,6 +129,9 @@ func (m *memoryFiles) find(processes []process) {
 	m.memfds, m.mounts = nil, nil
 	skipped := readMounts("self") // the host's own, which a sandbox may share
 	for _, p := range processes {
+		if p.parent != os.Getpid() && shares(p.pid, p.parent, kcmpFiles) {
+			continue // as each of gVisor's stubs does
+		}
 		fds, _ := names(p.path("fd"))
 		for _, fd := range fds {
 			if link := p.path("fd/" + fd); isMemfd(link) {

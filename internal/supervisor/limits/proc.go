@@ -162,8 +162,11 @@ type tree struct {
 	roots []process
 	// listsChildren is false on a kernel without CONFIG_PROC_CHILDREN.
 	listsChildren bool
+	// ownKernel is that of Spec.
+	ownKernel bool
 
 	mu               sync.Mutex
+	reading          *reading // the last of totals
 	last, dip, total Sample
 	files            memoryFiles
 }
@@ -247,10 +250,15 @@ func readProcesses(pids []string) []process {
 
 // totals returns the CPU and disk use so far. A sum over the living drops when a
 // process ends unwaited for, so only its rises are added up.
-func (t *tree) totals() (Sample, []process) {
+func (t *tree) totals() (Sample, *reading) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.ownKernel && t.reading.stands() {
+		return t.total, t.reading
+	}
 	processes := t.processes()
+	t.reading = &reading{processes: processes, taken: time.Now()}
+	t.reading.cpu, _ = clockTime(processes) // if one is gone, the reading will not stand
 	var now Sample
 	for _, p := range processes {
 		read, written, _ := readIO(p.pid)
@@ -260,7 +268,7 @@ func (t *tree) totals() (Sample, []process) {
 	t.total.Read += rise(&t.last.Read, &t.dip.Read, now.Read)
 	t.total.Written += rise(&t.last.Written, &t.dip.Written, now.Written)
 	t.total.Processes = len(processes)
-	return t.total, processes
+	return t.total, t.reading
 }
 
 // rise returns how far a sum has grown. A process that is waited for during a

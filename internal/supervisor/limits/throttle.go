@@ -16,6 +16,7 @@ const throttleEvery = 50 * time.Millisecond
 // in seconds a second and io in bytes a second. Zero sets no rate.
 func (g *Group) throttle(cpus, io float64) {
 	used := func() Sample {
+		g.awaitWork() // pace sees for itself if the group has closed
 		now, _ := g.tree.totals()
 		return now
 	}
