@@ -61,6 +61,7 @@ func (c *guardedContext) Switch(
 	if c.guard.wait() {
 		return nil, hostarch.NoAccess, platform.ErrContextInterrupt
 	}
+	c.guard.endRest()
 	info, fault, err := c.Context.Switch(ctx, memory, registers, cpu)
 	if fault.Any() {
 		c.guard.charge(step)

@@ -16,6 +16,8 @@ import (
 const (
 	// fillRate is more than one processor can take, in bytes a second, of memory that is mapped already.
 	fillRate = 2 << 30
+	// restingRate is more than the network can fill the kernel's buffers by, while no task runs.
+	restingRate = 256 << 20
 	// stubCost is what the host's kernel spends on the stub of each process.
 	stubCost = 256 << 10
 )
@@ -37,6 +39,10 @@ type memoryGuard struct {
 	// gate is set while memory is short. No task goes back to its program until it is closed.
 	gate  atomic.Pointer[chan struct{}]
 	short chan struct{}
+	// timer rings for the next measuring. While no task runs it is set far ahead, and
+	// usual has the duration that the first task to run sets it to.
+	timer *time.Timer
+	usual atomic.Int64
 	// acting is held while processes are examined and killed, which must not overlap with a save.
 	acting sync.Mutex
 
@@ -48,6 +54,7 @@ type memoryGuard struct {
 
 func newMemoryGuard(s *setup.Kernel, reports *wall.Reporter) *memoryGuard {
 	m := &memoryGuard{rate: fillRate * float64(s.Limits.CPUs), daemon: s.Daemon, reports: reports, short: make(chan struct{}, 1)}
+	m.timer = time.NewTimer(time.Second)
 	m.setLimit(s.Limits.Memory)
 	return m
 }
@@ -70,13 +77,31 @@ func (m *memoryGuard) start(k *kernel.Kernel) error {
 			if room < 0 || m.gate.Load() != nil {
 				m.relieve(k)
 			}
+			m.timer.Reset(untilFull(room, restingRate, 10*time.Second))
+			m.usual.Store(int64(untilFull(room, m.rate, time.Second)))
+			if k.RunningTasks() > 0 { // after the store, which one that starts later will see
+				m.endRest()
+			}
 			select {
 			case <-m.short:
-			case <-time.After(min(max(time.Duration(float64(room)/m.rate*float64(time.Second)), 5*time.Millisecond), time.Second)):
+			case <-m.timer.C:
 			}
 		}
 	}()
 	return nil
+}
+
+// untilFull is how long it is safe not to measure.
+func untilFull(room int64, rate float64, longest time.Duration) time.Duration {
+	seconds := min(float64(room)/rate, longest.Seconds())
+	return max(time.Duration(seconds*float64(time.Second)), 5*time.Millisecond)
+}
+
+// endRest is for a task that is about to run its program.
+func (m *memoryGuard) endRest() {
+	if usual := m.usual.Load(); usual != 0 && m.usual.CompareAndSwap(usual, 0) {
+		m.timer.Reset(time.Duration(usual))
+	}
 }
 
 // room measures how far the sandbox is below its ceiling, and renews the credit.
