@@ -166,7 +166,7 @@ func (s *Store) Live() ([]*Run, error) {
 func (s *Store) Recover(cleanUp func(*Run) error) error {
 	ids, err := s.ids("live")
 	for _, id := range ids {
-		if r := (&Run{ID: id, store: s}); !r.Alive() {
+		if r := (&Run{ID: id, store: s}); !r.isOurs() && !r.Alive() {
 			err = errors.Join(err, r.recover(cleanUp))
 		}
 	}

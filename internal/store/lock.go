@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/filelock"
 )
@@ -28,6 +29,15 @@ func (r *Run) lock(which int64, wait bool) (*filelock.File, error) {
 		return nil, fmt.Errorf("run %s is %w", r.ID, ErrBusy)
 	}
 	return nil, err
+}
+
+// ownRuns has the folders of the runs that this process keeps alive. Each start of a
+// server would otherwise try the locks of all its other runs.
+var ownRuns sync.Map
+
+func (r *Run) isOurs() bool {
+	_, ok := ownRuns.Load(r.Dir())
+	return ok
 }
 
 // Alive reports whether the run's supervisor is there at this moment. When

@@ -96,6 +96,7 @@ func (r *Run) begin(policy []byte) (err error) {
 	if r.alive, err = r.lock(lockAlive, false); err != nil {
 		return err
 	}
+	ownRuns.Store(r.Dir(), true)
 	if err := r.mark(r.liveMarker()); err != nil {
 		return err
 	}
@@ -121,6 +122,7 @@ func (r *Run) release() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.alive != nil {
+		ownRuns.Delete(r.Dir())
 		r.alive.Close()
 		r.alive = nil
 	}

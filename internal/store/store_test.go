@@ -131,7 +131,7 @@ func TestCrashIsSeenAndRecoveredOnce(t *testing.T) {
 	live, dead := start(t, s, Info{Project: "/p"}), start(t, s, Info{Project: "/p"})
 	check(t, WriteFile(dead.Path("layer/upper/work"), nil))
 	wantError(t, (&Run{ID: dead.ID, store: s}).Remove(), "still running")
-	dead.alive.File.Close() // all that the kernel does for a process that is killed
+	dead.release() // all that the end of its process does
 	seen, err := s.Get(dead.ID)
 	if err != nil || seen.Info().State != Crashed {
 		t.Fatalf("%+v, %v", seen, err)
