@@ -114,6 +114,7 @@ func (g *instance) SaveRoot(to io.Writer) error {
 	if g.rootTar == nil {
 		return errors.New("the root is not ephemeral")
 	}
+	jail.ResizePipe(g.rootTar, jail.UsualPipe)
 	copied := make(chan error)
 	go func() {
 		// Sparse files and headers make an archive larger than the files.

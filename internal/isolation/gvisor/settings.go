@@ -8,6 +8,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation"
 	"github.com/glassroom-sandbox/glassroom/internal/isolation/gofer"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/netplan"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
@@ -50,6 +51,7 @@ func (g *instance) plan(spec *wall.Spec, observe func(wall.Observation)) *settin
 	}
 	if spec.Ephemeral {
 		g.rootTar, s.kernel.RootTar = g.Pipe(g.kernel)
+		jail.ResizePipe(g.rootTar, jail.SmallPipe) // until SaveRoot
 		if spill, err := spec.SpillFile(); g.OK(err) {
 			s.kernel.Spill = g.kernel.Parcel.Add(spill)
 		}

@@ -121,6 +121,38 @@ func (id *Identity) viewLocked(of owner, program helper.File) (*os.File, error) 
 	if view, ok := id.views[of]; ok {
 		return view, nil
 	}
+	if of == (owner{}) {
+		return id.rootView(program)
+	}
+	view, err := id.newView(of, program)
+	if err == nil {
+		id.views[of] = view
+	}
+	return view, err
+}
+
+// rootViews stay open, one for each spare identity, of which a process has one. A view is only a mapping
+// of ids with no process in it, and making one costs a fork, which is slow in a large server.
+var rootViews = struct {
+	sync.Mutex
+	of map[owner]*os.File
+}{of: map[owner]*os.File{}}
+
+func (id *Identity) rootView(program helper.File) (*os.File, error) {
+	rootViews.Lock()
+	defer rootViews.Unlock()
+	spare := owner{id.UID, id.GID}
+	if view, ok := rootViews.of[spare]; ok {
+		return view, nil
+	}
+	view, err := id.newView(owner{}, program)
+	if err == nil {
+		rootViews.of[spare] = view
+	}
+	return view, err
+}
+
+func (id *Identity) newView(of owner, program helper.File) (*os.File, error) {
 	// A namespace needs a process to be born in. A traced one stops at its exec
 	// and never runs; its tracer is this thread.
 	runtime.LockOSThread()
@@ -147,11 +179,7 @@ func (id *Identity) viewLocked(of owner, program helper.File) (*os.File, error) 
 			state, err = holder.Wait()
 		}
 	}()
-	if err != nil {
-		return nil, err
-	}
-	id.views[of] = view
-	return view, nil
+	return view, err
 }
 
 // Close releases what sharing folders needed. Mounts already made keep working.

@@ -70,6 +70,7 @@ func Start(role helper.Program, owner *Identity, options isolation.Options) (_ *
 		return nil, err
 	}
 	defer errorsIn.Close()
+	ResizePipe(errorsOut, SmallPipe)
 
 	p := &Process{Channel: setup.NewChannel(ours), Owner: owner, Options: options, program: program, done: make(chan struct{})}
 	started := make(chan error)
