@@ -186,15 +186,8 @@ func (g *Group) Sample() Sample {
 		g.CountKills()
 	}
 	s, r := g.tree.totals()
-	if r.memory.Load() == 0 {
-		memory, ok := g.cgroup.memoryInUse()
-		if !ok {
-			memory = g.tree.memory(r.processes, 0)
-		}
-		r.throttled.Store(g.cgroup.throttled())
-		r.memory.Store(memory)
-	}
-	s.Memory, s.Throttled = r.memory.Load(), g.throttled.Load()+r.throttled.Load()
+	s.Memory, s.Throttled = g.measure(r)
+	s.Throttled += g.throttled.Load()
 	return s
 }
 

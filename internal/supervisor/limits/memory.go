@@ -51,9 +51,7 @@ func (g *Group) watchMemory() {
 // memory adds up private pages, swap, and files that are kept in memory. An
 // answer up to enough may count shared pages twice, which is far quicker.
 func (t *tree) memory(processes []process, enough int64) int64 {
-	t.mu.Lock()
-	files := t.files.size(processes)
-	t.mu.Unlock()
+	files := t.filesInMemory(processes)
 	var private, shared int64
 	for _, p := range processes {
 		status := readText(p.path("status"))
@@ -79,6 +77,23 @@ func (t *tree) memory(processes []process, enough int64) int64 {
 	return private<<10 + max(shared<<10, files)
 }
 
+// memoryToShow is for a sample. A kernel of the sandbox's own has the workload's pages in one file, which
+// its processes map. So no page tables need be walked to count each page once.
+func (t *tree) memoryToShow(processes []process) int64 {
+	if !t.ownKernel {
+		return t.memory(processes, 0)
+	}
+	var private, shared int64
+	for _, p := range processes {
+		if !shares(p.pid, p.parent, kcmpVM) {
+			status := readText(p.path("status"))
+			private += field(status, "RssAnon:") + field(status, "VmSwap:")
+			shared = max(shared, field(status, "RssShmem:"))
+		}
+	}
+	return private<<10 + max(shared<<10, t.filesInMemory(processes))
+}
+
 // What two processes may have in common: an address space, and a table of descriptors.
 const (
 	kcmpVM    = 1
@@ -98,11 +113,17 @@ type memoryFiles struct {
 	next   time.Time
 }
 
-func (m *memoryFiles) size(processes []process) int64 {
-	if began := time.Now(); began.After(m.next) {
-		m.find(processes)
-		m.next = time.Now().Add(min(50*time.Since(began), 5*time.Second))
+func (t *tree) filesInMemory(processes []process) int64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if began := time.Now(); began.After(t.files.next) {
+		t.files.find(processes)
+		t.files.next = time.Now().Add(min(50*time.Since(began), 5*time.Second))
 	}
+	return t.files.size()
+}
+
+func (m *memoryFiles) size() int64 {
 	var total int64
 	var st unix.Stat_t
 	counted := map[uint64]bool{}

@@ -1,14 +1,14 @@
 package limits
 
 import (
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
 // Reading a sandbox from /proc takes milliseconds, and a server has hundreds that do next to nothing. So
-// the last reading stands until the processes in it have used a tick of processor time between them.
+// the last reading stands for as long as the processes in it use hardly any processor time.
 //
 // That holds only with a kernel of the sandbox's own, which must run for all that the workload does.
 // On the host's kernel, a process could start another in far less than a tick, and leave the work to it.
@@ -18,7 +18,9 @@ const (
 	// longestRest bounds the life of a reading.
 	longestRest = 30 * time.Second
 	// restEvery is how often a watchdog asks whether a sandbox is still at rest.
-	restEvery = 500 * time.Millisecond
+	restEvery = time.Second
+	// restingShare of a processor, and one tick more, is enough for a program that polls twice a second.
+	restingShare = 0.003
 )
 
 // reading is one look at a tree.
@@ -26,17 +28,32 @@ type reading struct {
 	processes []process
 	taken     time.Time
 	cpu       time.Duration // of those processes, by their clocks
-	// Sample adds these. Until then, memory is zero.
-	memory, throttled atomic.Int64
+
+	// measured is for the rest, which only some callers need.
+	measured          sync.Once
+	memory, throttled int64
 }
 
 // stands reports whether a new reading would show much the same.
 func (r *reading) stands() bool {
-	if r == nil || time.Since(r.taken) > longestRest {
+	if r == nil {
 		return false
 	}
+	age := time.Since(r.taken)
 	cpu, ok := clockTime(r.processes)
-	return ok && (cpu-r.cpu).Abs() < tick
+	return ok && age < longestRest && (cpu-r.cpu).Abs() < tick+time.Duration(restingShare*float64(age))
+}
+
+// measure completes a reading.
+func (g *Group) measure(r *reading) (memory, throttled int64) {
+	r.measured.Do(func() {
+		var ok bool
+		if r.memory, ok = g.cgroup.memoryInUse(); !ok {
+			r.memory = g.tree.memoryToShow(r.processes)
+		}
+		r.throttled = g.cgroup.throttled()
+	})
+	return r.memory, r.throttled
 }
 
 // clockTime adds up processor time in nanoseconds, and opens no file. It fails if a process is gone.
@@ -52,17 +69,21 @@ func clockTime(processes []process) (total time.Duration, ok bool) {
 	return total, true
 }
 
-// atRest reports whether the last reading has stood for a while. A fresh one stands in a busy sandbox too.
-func (t *tree) atRest() bool {
+// atRest returns the last reading if it has stood for a while, or else nil. A fresh one stands in a busy sandbox too.
+func (t *tree) atRest() *reading {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.ownKernel && t.reading.stands() && time.Since(t.reading.taken) >= shortestRest
+	if t.ownKernel && t.reading.stands() && time.Since(t.reading.taken) >= shortestRest {
+		return t.reading
+	}
+	return nil
 }
 
 // awaitWork returns when the sandbox is not at rest, or is over its memory limit. It reports whether the group is still open.
 func (g *Group) awaitWork() bool {
-	for g.tree.atRest() {
-		if limit := g.memory.Load(); limit > 0 && g.Sample().Memory > limit {
+	for r := g.tree.atRest(); r != nil; r = g.tree.atRest() {
+		memory, _ := g.measure(r)
+		if limit := g.memory.Load(); limit > 0 && memory > limit {
 			break
 		}
 		if !g.sleep(restEvery) {

@@ -11,7 +11,7 @@ import (
 func launchResting(t *testing.T, limits policy.Limits, kind string) *sandbox {
 	t.Helper()
 	s := launchSpec(t, hierarchies{}, Spec{Limits: limits, OwnKernel: true}, kind, t.TempDir())
-	if !await(loadExpiry, func() bool { s.Sample(); return s.tree.atRest() }) {
+	if !await(loadExpiry, func() bool { s.Sample(); return s.tree.atRest() != nil }) {
 		t.Fatal("a workload that waits for its input is never at rest")
 	}
 	return s
