@@ -81,13 +81,14 @@ $(LINT):
 	GOBIN=$(dir $(LINT)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 # Each program prints its table, and fails if it misses a target. The tables then go to docs/performance.md.
-BENCHMARKS := start serve work gateway docker review image microvm kube scale
+# `make bench BENCHMARKS=crowd` runs and publishes one alone.
+BENCHMARKS := start serve crowd work gateway docker review image microvm kube scale
 FIGURES := $(CURDIR)/bin/figures.jsonl
 
 bench: build
 	path=$$(.ci/tools bench/bench.txt) && export PATH=$$path && status=0 && rm -f '$(FIGURES)' && \
 	for name in $(BENCHMARKS); do go run ./bench/$$name -figures '$(FIGURES)' || status=1; echo; done && \
-	go run ./bench/publish -figures '$(FIGURES)' && exit $$status
+	go run ./bench/publish -figures '$(FIGURES)' $(BENCHMARKS) && exit $$status
 
 clean:
 	rm -rf bin dist

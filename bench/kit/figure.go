@@ -94,6 +94,20 @@ func Table(figures []Figure) string {
 	return table.String()
 }
 
+// ParseRow reads the work, the peer, the ratio and the target from a row of a Table. It fails for a row with no target.
+func ParseRow(row string) (f Figure, ok bool) {
+	cells := strings.Split(row, "|")
+	if len(cells) < 6 {
+		return f, false
+	}
+	var sign string
+	_, ratioErr := fmt.Sscan(strings.Trim(strings.ReplaceAll(cells[4], ",", " "), " *"), &f.Ratio)
+	_, targetErr := fmt.Sscan(cells[5], &sign, &f.Target.Bound)
+	peer, _, _ := strings.CutLast(cells[3], ", ")
+	f.Work, f.Peer, f.Target.Floor = strings.TrimSpace(cells[1]), strings.TrimSpace(peer), sign == "≥"
+	return f, ratioErr == nil && targetErr == nil
+}
+
 func amount(value float64, unit string) string {
 	if unit == "ms" && value >= 1000 {
 		value, unit = value/1000, "s"

@@ -1,5 +1,6 @@
 // Command publish writes the figures that the benchmarks gave into the manual, as tables and a plot.
-// It runs on the host, from the top of the repository.
+// Its arguments name the benchmarks that were run; the other tables stay as they are. It runs on the
+// host, from the top of the repository.
 package main
 
 import (
@@ -18,13 +19,13 @@ func main() {
 	figures := flag.String("figures", "bin/figures.jsonl", "the file that the benchmarks added their figures to")
 	docs := flag.String("docs", "docs", "the folder of performance.md")
 	flag.Parse()
-	if err := publish(*figures, *docs); err != nil {
+	if err := publish(*figures, *docs, flag.Args()); err != nil {
 		fmt.Fprintln(os.Stderr, "bench/publish:", err)
 		os.Exit(1)
 	}
 }
 
-func publish(file, docs string) error {
+func publish(file, docs string, run []string) error {
 	from, err := os.Open(file)
 	if err != nil {
 		return err
@@ -39,11 +40,12 @@ func publish(file, docs string) error {
 	if err != nil {
 		return err
 	}
-	page, err := fill(string(old), figures)
+	page, err := fill(string(old), figures, run)
 	if err != nil {
 		return fmt.Errorf("%s is unchanged: %w", name, err)
 	}
-	return errors.Join(os.WriteFile(name, []byte(page), 0o644), os.WriteFile(filepath.Join(docs, "performance.svg"), []byte(plot(figures)), 0o644))
+	svg := plot(targetsIn(page))
+	return errors.Join(os.WriteFile(name, []byte(page), 0o644), os.WriteFile(filepath.Join(docs, "performance.svg"), []byte(svg), 0o644))
 }
 
 // A benchmark's table stands between a line with its name and the next closing line.
@@ -52,8 +54,8 @@ const (
 	closing = "<!-- end -->\n"
 )
 
-// fill replaces every table, or none, as the plot needs every figure.
-func fill(page string, figures []kit.Figure) (string, error) {
+// fill replaces the table of each benchmark that gave figures. It fails if one that was run gave none.
+func fill(page string, figures []kit.Figure, run []string) (string, error) {
 	parts := strings.Split(page, opening)
 	left := slices.Clone(figures)
 	for i, part := range parts[1:] {
@@ -63,8 +65,10 @@ func fill(page string, figures []kit.Figure) (string, error) {
 			return "", fmt.Errorf("the table of bench/%s has no %q after it", bench, closing)
 		}
 		own := slices.DeleteFunc(slices.Clone(left), func(f kit.Figure) bool { return f.Bench != bench })
-		if len(own) == 0 {
+		if len(own) == 0 && slices.Contains(run, bench) {
 			return "", fmt.Errorf("bench/%s gave no figures; mend what it reported, and run it again", bench)
+		} else if len(own) == 0 {
+			continue
 		}
 		left = slices.DeleteFunc(left, func(f kit.Figure) bool { return f.Bench == bench })
 		parts[i+1] = bench + " -->\n" + kit.Table(own) + closing + after
@@ -73,4 +77,19 @@ func fill(page string, figures []kit.Figure) (string, error) {
 		return "", fmt.Errorf("it has no place for the figures of bench/%s; add the lines %q and %q", left[0].Bench, opening+left[0].Bench+" -->", closing)
 	}
 	return strings.Join(parts, opening), nil
+}
+
+// targetsIn reads from the tables what the plot needs, so that it also shows the benchmarks that were not run.
+func targetsIn(page string) (figures []kit.Figure) {
+	for _, part := range strings.Split(page, opening)[1:] {
+		bench, rest, _ := strings.Cut(part, " -->\n")
+		table, _, _ := strings.Cut(rest, closing)
+		for row := range strings.Lines(table) {
+			if f, ok := kit.ParseRow(row); ok {
+				f.Bench = bench
+				figures = append(figures, f)
+			}
+		}
+	}
+	return figures
 }

@@ -15,7 +15,7 @@ var (
 
 func TestFill(t *testing.T) {
 	const page = "one\n<!-- bench/start -->\nold\n<!-- end -->\ntwo\n<!-- bench/gateway -->\n<!-- end -->\nthree\n"
-	got, err := fill(page, []kit.Figure{missed, met})
+	got, err := fill(page, []kit.Figure{missed, met}, nil)
 	want := "one\n<!-- bench/start -->\n" + kit.Table([]kit.Figure{met}) + "<!-- end -->\ntwo\n<!-- bench/gateway -->\n" +
 		kit.Table([]kit.Figure{missed}) + "<!-- end -->\nthree\n"
 	if got != want || err != nil {
@@ -29,7 +29,7 @@ func TestFill(t *testing.T) {
 		"no place":        {"one\n", []kit.Figure{met}},
 		"after it":        {"<!-- bench/start -->\n", []kit.Figure{met}},
 	} {
-		if _, err := fill(try.page, try.figures); err == nil || !strings.Contains(err.Error(), cause) {
+		if _, err := fill(try.page, try.figures, []string{"start", "gateway"}); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("wanted %q, got %v", cause, err)
 		}
 	}
@@ -38,7 +38,7 @@ func TestFill(t *testing.T) {
 func TestFillShowsTheHostWhereItWasMeasured(t *testing.T) {
 	withHost := met
 	withHost.Host, withHost.OverHost = 0.25, 4
-	got, err := fill("<!-- bench/start -->\n<!-- end -->\n<!-- bench/gateway -->\n<!-- end -->\n", []kit.Figure{withHost, met, missed})
+	got, err := fill("<!-- bench/start -->\n<!-- end -->\n<!-- bench/gateway -->\n<!-- end -->\n", []kit.Figure{withHost, met, missed}, nil)
 	const want = `<!-- bench/start -->
 | Work | Glassroom | Beside | Ratio | Target | The host, and the ratio to it |
 |---|---|---|---|---|---|
@@ -53,6 +53,17 @@ func TestFillShowsTheHostWhereItWasMeasured(t *testing.T) {
 `
 	if got != want || err != nil {
 		t.Errorf("got %s, %v", got, err)
+	}
+}
+
+func TestOneTableIsPublishedAlone(t *testing.T) {
+	kept := "<!-- bench/gateway -->\n" + kit.Table([]kit.Figure{missed, {Work: "no target"}}) + "<!-- end -->\n"
+	page, err := fill("<!-- bench/start -->\nold\n<!-- end -->\n"+kept, []kit.Figure{met}, []string{"start"})
+	if err != nil || !strings.HasSuffix(page, kept) || strings.Contains(page, "old") {
+		t.Fatalf("got %q, %v", page, err)
+	}
+	if got, want := plot(targetsIn(page)), plot([]kit.Figure{met, missed}); got != want {
+		t.Errorf("the plot of the tables is %s, and that of the figures %s", got, want)
 	}
 }
 
