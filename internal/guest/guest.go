@@ -156,6 +156,11 @@ func (g *guest) answer(stream io.ReadWriteCloser, session *yamux.Session) {
 		if call.Answer(0, err) == nil && err == nil {
 			control.Splice(stream, conn.(*net.TCPConn))
 		}
+	case control.OpDialDisplay:
+		conn, err := dialDisplay()
+		if call.Answer(0, err) == nil && err == nil {
+			control.Splice(stream, conn)
+		}
 	case control.OpDaemon:
 		_ = call.Answer(0, g.startDaemon(call.Settings))
 	case control.OpDialDaemon:

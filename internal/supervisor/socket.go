@@ -16,7 +16,7 @@ func (s *Sandbox) listen() error {
 	s.onClose(listener.Close)
 	go func() {
 		for {
-			conn, err := listener.Accept()
+			conn, err := listener.AcceptUnix()
 			if err != nil {
 				return
 			}
@@ -27,7 +27,7 @@ func (s *Sandbox) listen() error {
 }
 
 // serveCommand serves one other glassroom command. An answer that is lost was for one that has gone.
-func (s *Sandbox) serveCommand(conn net.Conn) {
+func (s *Sandbox) serveCommand(conn *net.UnixConn) {
 	defer conn.Close()
 	call, err := control.Receive(conn)
 	if err != nil {
@@ -44,6 +44,8 @@ func (s *Sandbox) serveCommand(conn net.Conn) {
 		<-s.done // the caller waits for the connection to close
 	case control.OpPublish:
 		_ = call.Answer(s.Publish(call.Port, call.HostPort))
+	case control.OpDialDisplay:
+		s.serveDisplay(call, conn)
 	case control.OpResume:
 		_ = call.Answer(0, s.RaiseBudget(call.USD, call.Tokens))
 	case control.OpAllow:

@@ -66,7 +66,9 @@ func TestAKeySeesOnlyItsOwnRuns(t *testing.T) {
 			f.send(alice, line, "").is(403, "takes a checkpoint")
 			line += "?to=0"
 		}
-		if strings.HasPrefix(line, "GET") {
+		if strings.HasSuffix(line, "/screen") {
+			f.send(alice, line, "").is(204)
+		} else if strings.HasPrefix(line, "GET") {
 			f.send(alice, line, "").is(200).omits(f.project, f.st.Dir())
 		}
 	}

@@ -83,6 +83,30 @@ paths:
       responses:
         "200": {description: The changes, content: {application/json: {schema: {$ref: "#/components/schemas/Diff"}}}}
         default: {$ref: "#/components/responses/Error"}
+  /runs/{run}/desktop:
+    get:
+      operationId: getDesktop
+      summary: Say whether a run has a desktop now
+      parameters: [{$ref: "#/components/parameters/Run"}]
+      responses:
+        "200":
+          description: The size of its screen is there if it can be shown
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [running]
+                properties: {running: {type: boolean}, width: {type: integer}, height: {type: integer}}
+        default: {$ref: "#/components/responses/Error"}
+  /runs/{run}/screen:
+    get:
+      operationId: getScreen
+      summary: Take a picture of a live run's desktop
+      parameters: [{$ref: "#/components/parameters/Run"}]
+      responses:
+        "200": {description: A picture that the host has made from the screen's pixels, content: {image/png: {}}}
+        "204": {description: No desktop is running}
+        default: {$ref: "#/components/responses/Error"}
   /runs/{run}/patch:
     get:
       operationId: getPatch

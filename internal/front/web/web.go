@@ -56,6 +56,8 @@ type handler struct {
 	counts  perRun[count]
 	reports perRun[applyReports]
 	scans   chan struct{} // has one entry for each long read of a record
+	// pictures has one entry for each picture being taken. A person's are apart, so that no key's sandbox can keep them waiting.
+	pictures struct{ ofPeople, ofKeys chan struct{} }
 	// layers bounds the reviews under way, and keeps two from reading one layer at once.
 	layers [4]sync.Mutex
 }
@@ -81,6 +83,8 @@ func routes() []route {
 		{"GET", "/runs/{run}/events", (*handler).events},
 		{"GET", "/runs/{run}/record", reading((*handler).record)},
 		{"GET", "/runs/{run}/activity", reading((*handler).activity)},
+		{"GET", "/runs/{run}/desktop", reading((*handler).desktop)},
+		{"GET", "/runs/{run}/screen", reading((*handler).screen)},
 		{"GET", "/runs/{run}/diff", reading((*handler).diff)},
 		{"GET", "/runs/{run}/patch", reading((*handler).patch)},
 		{"POST", "/runs/{run}/apply", steering("apply", (*handler).apply)},
@@ -105,6 +109,7 @@ func routes() []route {
 func New(config Config) http.Handler {
 	h := &handler{Config: config, mux: http.NewServeMux(), scans: make(chan struct{}, maxLongScans)}
 	h.tallies.most, h.counts.most, h.reports.most = maxTallies, maxCounts, maxTallies
+	h.pictures.ofPeople, h.pictures.ofKeys = make(chan struct{}, maxPictures), make(chan struct{}, maxPictures)
 	h.state = glassroom.State{Dir: config.Store.Dir(), Via: via}
 	for _, route := range routes() {
 		h.mux.Handle(route.method+" "+apiPrefix+route.path, h.api(route.serve))

@@ -57,6 +57,8 @@ const (
 	// OpRestEngine has the guest init stop Docker's engine for as long as the conversation lasts.
 	// It is refused while containers run, unless Request.Force is set.
 	OpRestEngine
+	// OpDialDisplay connects to the sandbox's X server; raw bytes follow. The supervisor passes it on to the guest init.
+	OpDialDisplay
 )
 
 // Grace is how long a command has between SIGTERM and SIGKILL at a time limit.

@@ -31,6 +31,7 @@
  *   merged?: Notice[], waiting?: Notice[], finish?: {dir: string, command: string, after?: string}[]}} Applied
  * @typedef {{id: string, run: string, rule: string, scope: string, expires: string}} Held
  * @typedef {Held & {lines: string[], run_name?: string, folder?: string}} HeldRequest
+ * @typedef {{running: boolean, width?: number, height?: number}} Desktop
  * @typedef {{outcome: string, reason?: string}} Outcome
  */
 
@@ -81,6 +82,12 @@ async function send(path, options) {
 
 /** @template T @param {string} path @param {AbortSignal} signal @returns {Promise<T>} */
 export const get = async (path, signal) => (await send(path, {signal})).json().catch(() => brokeOff(signal));
+
+/** @param {string} path @param {AbortSignal} signal @returns {Promise<ImageBitmap | undefined>} nothing if there is no picture */
+export async function getPicture(path, signal) {
+  const response = await send(path, {signal});
+  return response.status === 204 ? undefined : createImageBitmap(await response.blob().catch(() => brokeOff(signal)));
+}
 
 /** @param {string} path @param {object} body @returns {Promise<Response>} */
 export const post = (path, body) => send(path, {method: 'POST', body: JSON.stringify(body)});

@@ -9,12 +9,13 @@ import {count, span} from './format.js';
 import {hostsView} from './hosts.js';
 import {plots} from './plots.js';
 import {isLive, stateBadge} from './runs.js';
+import {screenView} from './screen.js';
 import {timelineView} from './timeline.js';
 
-/** @import {Activity, Run} from './api.js' */
+/** @import {Activity, Desktop, Run} from './api.js' */
 /** @typedef {{element: HTMLElement, update?: (run: Run, activity: Activity) => void, opened?: () => void}} Panel */
 
-export const tabs = ['timeline', 'hosts', 'changes', 'checkpoints'];
+export const tabs = ['timeline', 'hosts', 'changes', 'checkpoints', 'screen'];
 
 /** @param {AbortSignal} left @param {string} id @param {boolean} decides */
 export function runView(left, id, decides) {
@@ -31,11 +32,12 @@ export function runView(left, id, decides) {
   const panels = new Map();
   /** @type {[Run, Activity] | undefined} */
   let latest;
-  let opened = tabs[0];
+  let opened = tabs[0], hasDesktop = false;
 
   /** @param {Run} run @returns {Panel} */
   function makePanel(run) {
     if (opened === 'hosts') return hostsView(id, decides, refresh);
+    if (opened === 'screen') return screenView(signal, id);
     if (opened === 'changes') return changesView(signal, run, decides);
     return opened === 'checkpoints' ? checkpointsView(signal, run, decides) : timelineView(signal, id);
   }
@@ -46,7 +48,8 @@ export function runView(left, id, decides) {
     lower.hidden = false;
     const panel = panels.get(opened) ?? makePanel(latest[0]);
     panels.set(opened, panel);
-    charts.hidden = opened === 'changes' || opened === 'checkpoints'; // a diff needs the room
+    charts.hidden = opened !== 'timeline' && opened !== 'hosts'; // the others need the room
+    links[4].hidden = !hasDesktop && opened !== 'screen';
     if (!panel.element.parentNode) body.append(panel.element);
     for (const other of panels.values()) other.element.hidden = other !== panel;
     panel.update?.(...latest);
@@ -74,6 +77,7 @@ export function runView(left, id, decides) {
     fill(links[1], 'Hosts', hosts.length > 0 && badge('', String(hosts.length)));
     fill(links[2], 'Changes', state === 'unapplied' ? badge('info', files + deleted ? count(files + deleted, 'file') : state) : state && state !== 'none' && badge('', state));
     fill(links[3], 'Checkpoints');
+    fill(links[4], 'Screen');
   }
 
   let settled = false;
@@ -101,6 +105,19 @@ export function runView(left, id, decides) {
     drawTabs(run, activity);
     show();
     return true;
+  });
+
+  // Apart from the rest, which a slow sandbox must not delay, and which reports what is wrong with the server.
+  poll(signal, 2000, () => {}, async () => {
+    if (!latest) return true;
+    const live = isLive(latest[0]);
+    /** @type {Desktop} */
+    const desktop = live ? await get(`/runs/${id}/desktop`, signal) : {running: false};
+    if (hasDesktop !== desktop.running) {
+      hasDesktop = desktop.running;
+      show();
+    }
+    return live;
   });
 
   return {

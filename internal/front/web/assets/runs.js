@@ -52,7 +52,7 @@ export function runList(signal, loaded) {
     refresh();
   };
   const key = (/** @type {string} */ name) => el('kbd', '', name);
-  const help = el('p', 'keys dim', el('span', '', key('j'), key('k'), ' runs'), el('span', '', key('1'), '–', key('4'), ' tabs'),
+  const help = el('p', 'keys dim', el('span', '', key('j'), key('k'), ' runs'), el('span', '', key('1'), '–', key('5'), ' tabs'),
     el('span', '', key('a'), ' approvals'), el('span', '', key('/'), ' search'));
 
   function show() {
