@@ -17,7 +17,8 @@ import (
 )
 
 func templateCommand() *cobra.Command {
-	return commandGroup("template", "Manage the templates of `glassroom serve`", templateCreateCommand(), templateListCommand(), templateRemoveCommand())
+	return commandGroup("template", "Manage the templates of `glassroom serve`",
+		templateCreateCommand(), templateBuildCommand(), templateListCommand(), templateRemoveCommand())
 }
 
 func templateCreateCommand() *cobra.Command {
@@ -57,17 +58,21 @@ func templateCreateCommand() *cobra.Command {
 				}
 				defer root.Close()
 			}
-			if err := templates.Open(st).Put(t); err != nil {
-				return err
-			}
-			cmd.PrintErrf("glassroom: template %s is ready for Sandbox.create(%[1]q)\n", t.Name)
-			return nil
+			return storeTemplate(cmd, st, t)
 		},
 	}
 	flags.registerServed(cmd)
 	cmd.Flags().StringVar(&t.Start, "start", "", "a shell `COMMAND` that each sandbox starts with, and that may keep running")
 	cmd.Flags().StringVar(&t.Ready, "ready", "", "a shell `COMMAND` that must succeed before a sandbox is handed out")
 	return cmd
+}
+
+func storeTemplate(cmd *cobra.Command, st *store.Store, t templates.Template) error {
+	if err := templates.Open(st).Put(t); err != nil {
+		return err
+	}
+	cmd.PrintErrf("glassroom: template %s is ready for Sandbox.create(%[1]q)\n", t.Name)
+	return nil
 }
 
 func templateListCommand() *cobra.Command {
