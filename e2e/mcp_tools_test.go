@@ -18,7 +18,8 @@ const { StdioClientTransport } = require("@modelcontextprotocol/sdk/client/stdio
 (async () => {
 	const client = new Client({ name: "test", version: "1" });
 	await client.connect(new StdioClientTransport({ command: process.argv[2], args: process.argv.slice(3), env: process.env }));
-	console.log("tools:", (await client.listTools()).tools.map((tool) => tool.name).sort().join(" ") + ".");
+	console.log("tools:", (await client.listTools()).tools.map((tool) => tool.name)
+		.filter((name) => !name.startsWith("desktop_")).sort().join(" ") + ".");
 	for (const [name, args] of JSON.parse(process.env.CALLS)) {
 		const result = await client.callTool({ name, arguments: args });
 		console.log(name, result.isError ? "failed:" : "said:", result.content[0].text);

@@ -17,10 +17,10 @@ const maxImages = 4 << 20
 // coder runs code in one context for each language.
 type coder struct{ *contexts.Set }
 
-func newCoder(sandbox *glassroom.Sandbox) coder {
+func newCoder(sandbox *glassroom.Sandbox, env []string) coder {
 	return coder{contexts.New(contexts.Config{Start: func(driver contexts.Command) (contexts.Process, error) {
 		process, err := sandbox.Exec(context.Background(), glassroom.Command{
-			Args: driver.Args, Dir: driver.Dir, Stdin: driver.Stdin, Stdout: driver.Stdout, Stderr: driver.Stderr, Relayed: true,
+			Args: driver.Args, Env: env, Dir: driver.Dir, Stdin: driver.Stdin, Stdout: driver.Stdout, Stderr: driver.Stderr, Relayed: true,
 		})
 		if err != nil {
 			return nil, err

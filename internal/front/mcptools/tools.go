@@ -26,6 +26,9 @@ type Config struct {
 	State   glassroom.State
 	// Review says that the run keeps its changes for review.
 	Review bool
+
+	// env is added to the variables of commands.
+	env []string
 }
 
 // Serve answers one client until in or ctx ends.
@@ -34,8 +37,12 @@ func Serve(ctx context.Context, c Config, in io.ReadCloser, out io.WriteCloser) 
 		Instructions: "These tools work in one sandbox, which lasts for this conversation. It has only the files and hosts that " +
 			"the user's policy grants. Changes to the project wait until the user applies them with `glassroom apply`.",
 	})
+	if c.hasDesktop(ctx) {
+		c.env = []string{"DISPLAY=" + display}
+		(&desktop{Config: c}).addTools(server)
+	}
 	add(server, "run_command", "Run a shell command in the sandbox, and return its output and exit status.", false, c.runCommand)
-	code := newCoder(c.Sandbox)
+	code := newCoder(c.Sandbox, c.env)
 	defer code.Close()
 	add(server, "run_code", "Run code in the sandbox, and return its output and last expression. Variables last between calls.", false,
 		code.run)
@@ -89,7 +96,7 @@ func (c *clipped) String() string {
 // exec returns a command's output, with its errors in the order written.
 func (c Config) exec(ctx context.Context, dir, input string, args ...string) (*clipped, int, error) {
 	out := &clipped{}
-	cmd := glassroom.Command{Args: args, Dir: dir, Stdin: strings.NewReader(input), Stdout: out, MergeOutput: true}
+	cmd := glassroom.Command{Args: args, Env: c.env, Dir: dir, Stdin: strings.NewReader(input), Stdout: out, MergeOutput: true}
 	process, err := c.Sandbox.Exec(ctx, cmd)
 	if err != nil {
 		return nil, 0, err
