@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/glassroom-sandbox/glassroom/internal/store"
 )
 
 var testKey = Key("the host's key")
@@ -209,5 +211,26 @@ func TestDraftWithPassingNames(t *testing.T) {
 	_, openErr := Open(parent+"/snapshot", testKey)
 	if left, _ := os.ReadDir(parent); errors.Join(err, openErr) != nil || len(left) != 1 {
 		t.Errorf("the folder has %v: %v", left, errors.Join(err, openErr))
+	}
+}
+
+func TestTheKeyCanLieOnOtherStorage(t *testing.T) {
+	st, err := store.Open(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	key, err := LoadKey(st)
+	elsewhere := t.TempDir() + "/key"
+	if err = errors.Join(err, os.Rename(keyPath(st), elsewhere), os.Symlink(elsewhere, keyPath(st))); err != nil {
+		t.Fatal(err)
+	}
+	if linked, err := LoadKey(st); !bytes.Equal(linked, key) || err != nil {
+		t.Errorf("through a link, the key is %x: %v", linked, err)
+	}
+	if err := os.Remove(elsewhere); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := LoadKey(st); err == nil {
+		t.Error("while that storage is away, a new key is made")
 	}
 }

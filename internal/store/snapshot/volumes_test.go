@@ -241,3 +241,41 @@ func TestWhereAVolumeCanBe(t *testing.T) {
 	h.with(at(one, "/mnt/new/one"), at(one, "/home/user/one")).start("").
 		sh("echo hi > /mnt/new/one/f; cat /home/user/one/f; ! touch /mnt/new/f /f 2>/dev/null", "hi")
 }
+
+func TestABusyVolumeIsSavedAtAnyMoment(t *testing.T) {
+	h := newHost(t, "")
+	one := h.volume("one")
+	b := h.with(at(one, "/data")).startKeeper()
+	b.py(`
+import ctypes, mmap
+os.chdir("/data")
+libc = ctypes.CDLL(None); libc.inotify_add_watch(libc.inotify_init(), b"/data", 0xfff)
+rounds, faults = [0, 0], []
+def work(n):
+    try:
+        while True:
+            os.makedirs(f"d{n}/e")
+            with open(f"d{n}/e/f", "w+b") as f:
+                f.truncate(8192)
+                with mmap.mmap(f.fileno(), 0) as m:
+                    m[5000:5008] = b"%8d" % rounds[n]
+                    os.rename(f"d{n}", f"moved{n}")
+                assert int(open(f"moved{n}/e/f", "rb").read()[5000:5008]) == rounds[n]
+            os.remove(f"moved{n}/e/f"); os.rmdir(f"moved{n}/e"); os.rmdir(f"moved{n}")
+            rounds[n] += 1
+    except Exception as error:
+        faults.append(error)
+for n in range(2): threading.Thread(target=work, args=[n], daemon=True).start()`, "")
+	for range 4 {
+		dir := t.TempDir() + "/snapshot"
+		must(t, b.Save(t.Context(), dir, supervisor.Saving{Final: true}))
+		b.Kill("paused")
+		_, err := b.Wait()
+		must(t, err)
+		b = h.start(dir)
+		b.py("was = rounds[:]\nwhile not faults and min(a - b for a, b in zip(rounds, was)) < 3: time.sleep(0.01)\nprint(faults)", "[]")
+	}
+	b.Kill("the test is over")
+	_, err := b.Wait()
+	must(t, err)
+}
