@@ -16,7 +16,7 @@ const (
 	magic      = family + "-000001\n"
 	headerSize = len(magic) + 16
 	recordSize = 16
-	// maxDeleted bounds the deleted files that are still open. With so many, nothing grows.
+	// maxDeleted bounds the deleted files that are still open. With so many, no more can be deleted.
 	maxDeleted = 1 << 14
 	// maxCount keeps sums far from overflow.
 	maxCount = 1 << 60
@@ -110,7 +110,7 @@ func (b *books) write() error {
 
 // reserve charges bytes ahead of their use.
 func (b *books) reserve(bytes int64) error {
-	fits := func() bool { return bytes <= b.ledger.quota-b.used && len(b.deleted) < maxDeleted }
+	fits := func() bool { return bytes <= b.ledger.quota-b.used }
 	if !fits() {
 		b.releaseDeleted()
 	}
@@ -121,6 +121,17 @@ func (b *books) reserve(bytes int64) error {
 	if err := b.write(); err != nil {
 		b.used -= bytes
 		return err
+	}
+	return nil
+}
+
+// checkDeleted makes sure that one more deleted file could be noted.
+func (b *books) checkDeleted() error {
+	if len(b.deleted) >= maxDeleted {
+		b.releaseDeleted()
+	}
+	if len(b.deleted) >= maxDeleted {
+		return unix.ENOSPC
 	}
 	return nil
 }

@@ -90,6 +90,9 @@ func (l *Ledger) Unlink(dir int, name string, flags int) error {
 func (b *books) unlink(dir int, name string, flags int) error {
 	st, err := stat(dir, name)
 	if err == nil {
+		err = b.checkDeleted()
+	}
+	if err == nil {
 		err = b.resizing(dir, func() error { return unix.Unlinkat(dir, name, flags) })
 	}
 	if err == nil {
@@ -105,7 +108,7 @@ func (b *books) lostName(st *unix.Statx_t) {
 		b.used -= block
 	case !b.ledger.isPinned(st.Ino):
 		b.used -= block + blocks(st.Size)
-	case len(b.deleted) < maxDeleted: // otherwise it stays charged until a recount
+	default:
 		b.release(st.Ino)
 		b.deleted[st.Ino] = block + blocks(st.Size)
 	}
@@ -126,6 +129,8 @@ func (l *Ledger) Rename(from int, name string, to int, newName string, flags uin
 		vacant := errors.Is(err, unix.ENOENT)
 		if vacant {
 			err = b.reserve(0) // the folder may grow, which is allowed up to the quota itself
+		} else if err == nil {
+			err = b.checkDeleted()
 		}
 		if err != nil {
 			return err

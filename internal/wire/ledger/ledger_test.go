@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -56,6 +57,26 @@ func TestADeletedFileIsChargedUntilItsLastUserIsGone(t *testing.T) {
 	if used, err := other.Used(); used != 0 || err != nil {
 		t.Errorf("afterwards, the count is %d: %v", used, err)
 	}
+}
+
+func TestNoDeletedFileGoesUnnoted(t *testing.T) {
+	l, _ := open(t, t.TempDir()+"/ledger")
+	must(t, l.update(func(b *books) error {
+		for inode := range uint64(maxDeleted) {
+			b.deleted[1<<40+inode], l.pins[1<<40+inode] = 0, 1
+		}
+		return nil
+	}))
+	path := t.TempDir() + "/f"
+	must(t, os.WriteFile(path, nil, 0o600))
+	folder, err := os.Open(filepath.Dir(path))
+	must(t, err)
+	defer folder.Close()
+	if err := l.Unlink(int(folder.Fd()), "f", 0); !errors.Is(err, unix.ENOSPC) {
+		t.Errorf("with the most files deleted and open, one more gives %v", err)
+	}
+	l.dropPin(1 << 40)
+	must(t, l.Unlink(int(folder.Fd()), "f", 0))
 }
 
 func TestOnlyARecountUsesADamagedLedger(t *testing.T) {
