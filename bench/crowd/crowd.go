@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"slices"
 	"time"
 
@@ -26,6 +25,7 @@ const (
 type crowd struct {
 	lab    *kit.Lab
 	server *server
+	peer   *container
 	all    []kubetest.Sandbox
 }
 
@@ -43,8 +43,11 @@ func (c *crowd) grow(count int, idle time.Duration) error {
 			return fmt.Errorf("with %d alive: %w", len(c.all), err)
 		}
 	}
+	if err := c.peer.restore(); err != nil {
+		return err
+	}
 	time.Sleep(settling)
-	if err := c.measureIdle(idle); err != nil {
+	if err := errors.Join(c.measureIdle(idle), c.peer.end()); err != nil {
 		return err
 	}
 	after, _, err := hostMemory()
@@ -71,16 +74,23 @@ func (c *crowd) add() error {
 	return err
 }
 
+// measureIdle gives each sandbox its part of what the server uses.
 func (c *crowd) measureIdle(idle time.Duration) error {
-	pids := append(jail.Descendants(c.server.PID()), c.server.PID())
-	before, _ := usage(pids)
-	began := time.Now()
+	ours := append(jail.Descendants(c.server.PID()), c.server.PID())
+	theirs, err := c.peer.pids()
+	if err != nil {
+		return err
+	}
+	began, oursBefore, theirsBefore := time.Now(), processorTime(ours), processorTime(theirs)
 	time.Sleep(idle)
-	after, threads := usage(pids)
-	used, machine := kit.Samples{1000 * (after - before).Seconds() / time.Since(began).Seconds()}, kit.Samples{1000 * float64(runtime.NumCPU())}
-	c.lab.Compare(c.among("Processors in use at rest"), used, "the machine", machine, "millicores", kit.Target{})
+	millicores := func(used time.Duration, sandboxes int) kit.Samples {
+		return kit.Samples{1000 * used.Seconds() / time.Since(began).Seconds() / float64(sandboxes)}
+	}
+	oursEach, theirsEach := millicores(processorTime(ours)-oursBefore, len(c.all)), millicores(processorTime(theirs)-theirsBefore, 1)
+	c.lab.Compare(c.among("Processor time of each at rest"), oursEach, "runsc", theirsEach, "millicores", kit.Target{})
 	descriptors, err := c.server.Metric("process_open_fds")
-	fmt.Printf("%d sandboxes have %d processes and %d threads, and the server has %.0f descriptors\n", len(c.all), len(pids), threads, descriptors)
+	fmt.Printf("%d sandboxes have %d processes, %d threads and %.0f of the server's descriptors\n",
+		len(c.all), len(ours), countThreads(ours), descriptors)
 	return err
 }
 

@@ -23,16 +23,23 @@ func hostMemory() (available, total float64, err error) {
 	return available, total, err
 }
 
-// usage adds up the processor time and the threads of those processes that still exist.
-func usage(pids []int) (cpu time.Duration, threads int) {
+// processorTime is what those processes that still exist have used.
+func processorTime(pids []int) (total time.Duration) {
 	for _, pid := range pids {
 		// This is clock_getcpuclockid(3). The ticks of /proc would round an idle process down to nothing.
 		clock := int32(^pid<<3 | 2)
 		var used unix.Timespec
 		if unix.ClockGettime(clock, &used) == nil {
-			tasks, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
-			cpu, threads = cpu+time.Duration(used.Nano()), threads+len(tasks)
+			total += time.Duration(used.Nano())
 		}
 	}
-	return cpu, threads
+	return total
+}
+
+func countThreads(pids []int) (threads int) {
+	for _, pid := range pids {
+		tasks, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid)) // one that has ended has none
+		threads += len(tasks)
+	}
+	return threads
 }

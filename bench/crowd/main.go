@@ -28,7 +28,7 @@ func measure(l *kit.Lab, rounds, alive int, idle time.Duration) error {
 	if err := makeRoot(bundle + "/rootfs"); err != nil {
 		return err
 	}
-	restore, err := saveRunsc(runsc.Bare(), bundle)
+	peer, err := saveRunsc(runsc.Bare(), bundle)
 	if err != nil {
 		return err
 	}
@@ -36,9 +36,9 @@ func measure(l *kit.Lab, rounds, alive int, idle time.Duration) error {
 	if err != nil {
 		return err
 	}
-	c := &crowd{lab: l, server: s}
+	c := &crowd{lab: l, server: s, peer: peer}
 	compare := func(work string, target kit.Target) error {
-		times, err := kit.Turns(rounds, s.createStep(), restore)
+		times, err := kit.Turns(rounds, s.createStep(), kit.Step{Do: peer.restore, After: peer.end})
 		if err == nil {
 			l.Compare(work, times[0], "`runsc restore`", times[1], "ms", target)
 		}

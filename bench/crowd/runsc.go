@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/bench/kit"
+	"github.com/glassroom-sandbox/glassroom/internal/isolation/jail"
 )
 
 // underRunsc asks for the page from inside, as soon as a line waits on its input. So runsc pays for no
@@ -27,19 +29,35 @@ type container struct {
 	in, out *os.File
 }
 
-// saveRunsc returns a step that restores the web server, and ends at its first reply.
-func saveRunsc(runsc kit.Runtime, bundle string) (kit.Step, error) {
+// saveRunsc starts the web server, and saves it in the form that is fastest to restore.
+func saveRunsc(runsc kit.Runtime, bundle string) (*container, error) {
 	if err := kit.WriteSpec(bundle, kit.NewSpec([]string{"/bin/bash", "-c", underRunsc})); err != nil {
-		return kit.Step{}, err
+		return nil, err
 	}
 	c := &container{runsc: runsc, bundle: bundle, id: kit.NewName()}
-	image := "--image-path=" + bundle + "/checkpoint"
 	if err := c.start("", "run"); err != nil {
-		return kit.Step{}, err
+		return nil, err
 	}
-	save := runsc.Command("checkpoint", image, "--compression=none", "--exclude-committed-zero-pages", c.id)
-	err := errors.Join(kit.Run(save, ""), c.end())
-	return kit.Step{Do: func() error { return c.start("\n", "restore", "--background", image) }, After: c.end}, err
+	save := runsc.Command("checkpoint", c.imageFlag(), "--compression=none", "--exclude-committed-zero-pages", c.id)
+	return c, errors.Join(kit.Run(save, ""), c.end())
+}
+
+func (c *container) imageFlag() string { return "--image-path=" + c.bundle + "/checkpoint" }
+
+// restore returns at the web server's first reply.
+func (c *container) restore() error { return c.start("\n", "restore", "--background", c.imageFlag()) }
+
+// pids lists the sandbox's kernel and its stubs.
+func (c *container) pids() ([]int, error) {
+	var state struct{ PID int }
+	out, err := c.runsc.Command("state", c.id).Output()
+	if err == nil {
+		err = json.Unmarshal(out, &state)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("runsc state: %w", err)
+	}
+	return append(jail.Descendants(state.PID), state.PID), nil
 }
 
 // start returns when the sandbox has printed the page. It does not wait for runsc to exit.

@@ -1,45 +1,61 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/glassroom-sandbox/glassroom/bench/kit"
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/kubetest"
 )
 
-const template = "web"
+const image, template = "python", "web"
 
 // server has the template, and keeps no sandbox warm.
 type server struct{ *kit.Server }
 
 func startServer(l *kit.Lab, root string, sandboxes int) (*server, error) {
-	for _, args := range [][]string{
-		{"image", "import", root, "python"},
-		{"template", "create", "booted", "--image=python", "--start=" + startCommand, "--ready=" + readyCommand},
-	} {
-		if err := kit.Run(l.Command(l.Dir, append([]string{l.Glassroom}, args...)...), ""); err != nil {
-			return nil, err
-		}
+	if err := kit.Run(l.Command(l.Dir, l.Glassroom, "image", "import", root, image), ""); err != nil {
+		return nil, err
 	}
 	started, err := l.Serve(sandboxes, "--warm=0")
 	if err != nil {
 		return nil, err
 	}
 	s := &server{started}
-	if err := s.saveTemplate(); err != nil {
+	if err := s.buildTemplate(); err != nil {
 		return nil, errors.Join(err, s.Stop())
 	}
 	return s, nil
 }
 
-func (s *server) saveTemplate() error {
-	b, err := s.Create(`{"templateID":"booted"}`)
-	if err != nil {
+// buildTemplate makes the requests of Template.build.
+func (s *server) buildTemplate() error {
+	var build struct {
+		TemplateID, BuildID, Status string
+		Reason                      struct{ Message string }
+	}
+	call := func(method, path, body string) error {
+		answer, err := s.Call(method, path, body)
+		if err != nil || answer == "" {
+			return err
+		}
+		return json.Unmarshal([]byte(answer), &build)
+	}
+	// This size is the default of e2b 2.45.0.
+	if err := call("POST", "/v3/templates", `{"name":"`+template+`","cpuCount":2,"memoryMB":1024}`); err != nil {
 		return err
 	}
-	_, err = s.Call("POST", b.Path()+"/snapshots", `{"name":"`+template+`"}`)
-	return errors.Join(err, s.Kill(b))
+	path := "/templates/" + build.TemplateID + "/builds/" + build.BuildID
+	order, _ := json.Marshal(map[string]string{"fromImage": image, "startCmd": startCommand, "readyCmd": readyCommand}) // strings always encode
+	err := call("POST", "/v2"+path, string(order))
+	for ; err == nil && build.Status != "ready"; time.Sleep(100 * time.Millisecond) {
+		if err = call("GET", path+"/status", ""); build.Status == "error" {
+			return errors.New("building the template: " + build.Reason.Message)
+		}
+	}
+	return err
 }
 
 // create returns when the new sandbox's web server has answered.
