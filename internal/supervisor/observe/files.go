@@ -60,7 +60,7 @@ func (j *Judge) forbidden(o *wall.Observation, name string, changes bool) (rule,
 		return j.withheld(o, name, changes)
 	}
 	refused := o.Errno == unix.EROFS || o.Errno == unix.EACCES || !o.Known && o.Errno == 0
-	if changes && refused && share == nil && j.isReadOnly(name) && !isCompileCache(name) && !j.isWriteTest(o, name) {
+	if changes && refused && share == nil && j.isReadOnly(name) && !isCompileCache(name) && !isFontCache(name) && !j.isWriteTest(o, name) {
 		return "filesystem.root", "read-only"
 	}
 	return "", ""

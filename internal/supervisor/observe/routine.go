@@ -15,6 +15,7 @@ import (
 // systemFolders are the image's, and differ from the host's on purpose.
 var systemFolders = []string{
 	"/bin", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/run", "/var/cache",
+	"/var/lib/dbus",
 }
 
 // isRoutine knows a look for a missing file that is no credential.
@@ -87,6 +88,11 @@ func (j *Judge) isWalk(o *wall.Observation, source string) bool {
 
 // isCompileCache knows the files that Python tries to write beside every module.
 func isCompileCache(name string) bool { return strings.Contains(name, "/__pycache__") }
+
+// isFontCache knows the folder that fontconfig tries to make, before it uses one in the home folder.
+func isFontCache(name string) bool {
+	return name == "/var/cache" || subpath.Within(name, "/var/cache/fontconfig")
+}
 
 // noteSearch remembers a name that was opened at the top of a share.
 func (j *Judge) noteSearch(name string) {
