@@ -25,6 +25,7 @@ ENV XDG_CURRENT_DESKTOP=XFCE NO_AT_BRIDGE=1
 # Each run adds its CA to this folder, as a policy of its own.
 COPY <<'END' /etc/chromium/policies/managed/quiet.json
 {
+  "AdditionalDnsQueryTypesEnabled": false,
   "AlternateErrorPagesEnabled": false,
   "AutofillAddressEnabled": false,
   "AutofillCreditCardEnabled": false,
@@ -50,7 +51,11 @@ COPY <<'END' /etc/chromium/policies/managed/quiet.json
 END
 
 COPY <<'END' /etc/chromium.d/quiet
-CHROMIUM_FLAGS="$CHROMIUM_FLAGS --no-first-run --start-maximized --password-store=basic --disable-gpu --disable-background-networking"
+CHROMIUM_FLAGS="$CHROMIUM_FLAGS --no-first-run --start-maximized --password-store=basic --disable-gpu --class=chromium-google-chrome"
+# No policy stops these calls home, so they go to a port that Chromium refuses to use.
+nowhere=http://127.0.0.1:9
+CHROMIUM_FLAGS="$CHROMIUM_FLAGS --gaia-url=$nowhere --gcm-checkin-url=$nowhere --component-updater=url-source=$nowhere"
+CHROMIUM_FLAGS="$CHROMIUM_FLAGS --disable-background-networking"
 # Chromium's own sandbox needs an ordinary user, and user namespaces, which only gVisor gives.
 if [ "$(id -u)" = 0 ] || ! unshare --user true 2>/dev/null; then
   CHROMIUM_FLAGS="$CHROMIUM_FLAGS --no-sandbox"
@@ -70,6 +75,7 @@ COPY <<'END' /etc/firefox/policies/policies.json
     "DNSOverHTTPS": {"Enabled": false},
     "DontCheckDefaultBrowser": true,
     "ExtensionUpdate": false,
+    "FirefoxHome": {"SponsoredTopSites": false, "SponsoredStories": false, "Stories": false, "Weather": false},
     "Homepage": {"StartPage": "none"},
     "NetworkPrediction": false,
     "NewTabPage": false,
@@ -78,4 +84,20 @@ COPY <<'END' /etc/firefox/policies/policies.json
     "SkipTermsOfUse": true
   }
 }
+END
+
+COPY <<'END' /etc/firefox-esr/quiet.js
+// What no policy turns off. Firefox's remote settings have no switch, so their host is taken for this one.
+pref("app.normandy.enabled", false, locked);
+pref("browser.region.network.url", "", locked);
+pref("browser.safebrowsing.provider.google4.updateURL", "", locked);
+pref("browser.safebrowsing.provider.google5.enabled", false, locked);
+pref("browser.safebrowsing.provider.mozilla.updateURL", "", locked);
+pref("dom.push.connection.enabled", false, locked);
+pref("extensions.getAddons.cache.enabled", false, locked);
+pref("media.gmp-manager.updateEnabled", false, locked);
+pref("media.gmp-manager.url", "", locked);
+pref("network.connectivity-service.enabled", false, locked);
+pref("network.dns.localDomains", "firefox.settings.services.mozilla.com", locked);
+pref("network.dns.native_https_query", false, locked);
 END
