@@ -24,6 +24,7 @@ func planUnder(root string, caller identity.Caller) rootfs.Plan {
 	shell := p.shell(search)
 	p.etc(shell)
 	p.apt()
+	p.desktop()
 	p.blankSecrets()
 	p.linkHome()
 	p.plan.Env = slices.Concat(
