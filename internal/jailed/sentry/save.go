@@ -7,6 +7,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/errors/linuxerr"
+	"gvisor.dev/gvisor/pkg/sentry/arch"
 	"gvisor.dev/gvisor/pkg/sentry/control"
 	"gvisor.dev/gvisor/pkg/sentry/control/controlapi"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
@@ -126,6 +128,17 @@ func (c *controller) save(k *kernel.Kernel, pipes []*os.File, oneStream bool) (e
 func saveRoot(k *kernel.Kernel, tar *os.File) error {
 	defer tar.Close()
 	return (&control.Fs{Kernel: k}).TarRootfsUpperLayer(&controlapi.TarRootfsUpperLayerOpts{ContainerID: containerID, FilePayload: payload(tar)}, nil)
+}
+
+// restartOpen has an open that waits for a FIFO's other end begin again, as on Linux. gVisor fails it at every pause.
+func restartOpen(next kernel.SyscallFn) kernel.SyscallFn {
+	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
+		result, after, err := next(t, number, args)
+		if linuxerr.Equals(linuxerr.EINTR, err) {
+			err = linuxerr.ERESTARTSYS
+		}
+		return result, after, err
+	}
 }
 
 func payload(files ...*os.File) urpc.FilePayload { return urpc.FilePayload{Files: files} }

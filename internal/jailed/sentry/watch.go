@@ -68,6 +68,9 @@ func watch(s *setup.Kernel, reports *wall.Reporter) *watcher {
 		for _, call := range slices.Concat(syscalls.FileCalls, syscalls.LookCalls) {
 			wrap(call.Name, apart.wrap)
 		}
+		for _, name := range []string{"open", "openat", "openat2", "creat"} {
+			wrap(name, restartOpen)
+		}
 		for _, name := range []string{"clone", "clone3", "fork", "vfork"} {
 			wrap(name, w.fork)
 		}

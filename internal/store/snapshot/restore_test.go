@@ -117,6 +117,20 @@ func TestABusySandboxIsSavedAtAnyMoment(t *testing.T) {
 	}
 }
 
+func TestAWaitForAFIFOOutlastsASaveButNotASignal(t *testing.T) {
+	h := newHost(t, "")
+	b := h.startKeeper()
+	// Python's own open would try again.
+	b.py(`import ctypes, signal
+libc, opened = ctypes.CDLL(None), []; os.mkfifo("/tmp/fifo")
+signal.signal(signal.SIGALRM, lambda *_: None); signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
+print(libc.open(b"/tmp/fifo", os.O_RDONLY)); signal.setitimer(signal.ITIMER_REAL, 0)
+waiter = threading.Thread(target=lambda: opened.append(libc.open(b"/tmp/fifo", os.O_RDONLY))); waiter.start(); time.sleep(0.1)`, "-1")
+	for _, b := range []*box{h.start(b.save()), b} {
+		b.py("both = os.open('/tmp/fifo', os.O_RDWR); waiter.join(); print(opened[0] >= 0)", "True")
+	}
+}
+
 func TestForksDiverge(t *testing.T) {
 	h := newHost(t, "")
 	parent := h.startKeeper()
