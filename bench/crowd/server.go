@@ -48,8 +48,7 @@ func (s *server) buildTemplate() error {
 		return err
 	}
 	path := "/templates/" + build.TemplateID + "/builds/" + build.BuildID
-	order, _ := json.Marshal(map[string]string{"fromImage": image, "startCmd": startCommand, "readyCmd": readyCommand}) // strings always encode
-	err := call("POST", "/v2"+path, string(order))
+	err := call("POST", "/v2"+path, fmt.Sprintf(`{"fromImage":%q,"startCmd":%q,"readyCmd":%q}`, image, startCommand, readyCommand))
 	for ; err == nil && build.Status != "ready"; time.Sleep(100 * time.Millisecond) {
 		if err = call("GET", path+"/status", ""); build.Status == "error" {
 			return errors.New("building the template: " + build.Reason.Message)
