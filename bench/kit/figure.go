@@ -105,6 +105,14 @@ func ParseRow(row string) (f Figure, ok bool) {
 	_, targetErr := fmt.Sscan(cells[5], &sign, &f.Target.Bound)
 	peer, _, _ := strings.CutLast(cells[3], ", ")
 	f.Work, f.Peer, f.Target.Floor = strings.TrimSpace(cells[1]), strings.TrimSpace(peer), sign == "≥"
+	if strings.Contains(cells[4], "missed") && !f.Missed() { // by less than the row's rounding
+		const nudge = 0.001
+		if f.Target.Floor {
+			f.Ratio -= nudge
+		} else {
+			f.Ratio += nudge
+		}
+	}
 	return f, ratioErr == nil && targetErr == nil
 }
 

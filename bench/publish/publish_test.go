@@ -67,6 +67,14 @@ func TestOneTableIsPublishedAlone(t *testing.T) {
 	}
 }
 
+func TestANarrowMissStaysOneInThePlot(t *testing.T) {
+	for _, f := range []kit.Figure{{Ratio: 1.002, Target: kit.AtMost(1)}, {Ratio: 0.998, Target: kit.AtLeast(1)}} {
+		if got := targetsIn("<!-- bench/start -->\n" + kit.Table([]kit.Figure{f})); len(got) != 1 || !got[0].Missed() {
+			t.Errorf("%+v was read back as %+v", f, got)
+		}
+	}
+}
+
 func TestPlot(t *testing.T) {
 	var svg struct {
 		Texts []string `xml:"text"`
