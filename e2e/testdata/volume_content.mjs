@@ -25,7 +25,8 @@ assert.equal(brief(await volume.makeDir('/a/b', { force: true, uid: 5, gid: 6, m
 await volume.makeDir('/a/b', { force: true })
 await refused(volume.makeDir('/a/b'), /exists/)
 const bytes = Uint8Array.from({ length: 3_000_000 }, (_, i) => i % 251)
-assert.equal(brief(await volume.writeFile('a/b/c/big', bytes.buffer, { force: true, uid: 0, gid: 0, mode: 0o444 })), 'big /a/b/c/big file 444 0 0')
+const big = await volume.writeFile('a/b/c/big', bytes.buffer, { force: true, uid: 0, gid: 0, mode: 0o444 })
+assert.equal(brief(big), 'big /a/b/c/big file 444 0 0')
 assert.deepEqual(await volume.readFile('/a/b/c/big', { format: 'bytes' }), bytes)
 await volume.writeFile('/a/copy', await volume.readFile('/a/b/c/big', { format: 'stream' }))
 assert.deepEqual(new Uint8Array(await (await volume.readFile('/a/copy', { format: 'blob' })).arrayBuffer()), bytes)
@@ -37,7 +38,8 @@ await volume.remove('/a')
 assert.equal(await volume.exists('/a'), false)
 for (const call of [
   () => volume.getInfo('/a'), () => volume.list('/a'), () => volume.remove('/a'), () => volume.updateMetadata('/a', { mode: 0o600 }),
-  () => volume.readFile('/a'), () => volume.readFile('/a', { format: 'stream' }), () => volume.makeDir('/a/b'), () => volume.writeFile('/a/b', ''),
+  () => volume.readFile('/a'), () => volume.readFile('/a', { format: 'stream' }),
+  () => volume.makeDir('/a/b'), () => volume.writeFile('/a/b', ''),
 ]) {
   await assert.rejects(call, VolumePathNotFoundError)
 }

@@ -30,7 +30,9 @@ type savedPlace struct {
 func (fs *filesystem) isVolume() bool { return fs.volume.Mount != nil }
 
 // NewVolume connects to the server at the other end of socket. Its mount is yet to be put in place.
-func NewVolume(ctx context.Context, system *vfs.VirtualFilesystem, key string, socket int, memory int64, flags vfs.MountFlags) (*Volume, error) {
+func NewVolume(
+	ctx context.Context, system *vfs.VirtualFilesystem, key string, socket int, memory int64, flags vfs.MountFlags,
+) (*Volume, error) {
 	share, root, err := Mount(ctx, system, socket, Room{Memory: memory, Descriptors: &atomic.Int64{}, AnyOwner: true})
 	if err != nil {
 		return nil, err

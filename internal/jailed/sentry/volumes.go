@@ -36,7 +36,8 @@ func mountVolumes(loader *boot.Loader, jail *jailed.Jail, s *setup.Kernel) error
 		return err
 	}
 	mounts := k.GlobalInit().Leader().MountNamespace()
-	m := mounter{ctx: vfs.WithMountNamespace(k.SupervisorContext(), mounts), system: k.VFS(), creds: auth.NewRootCredentials(k.RootUserNamespace())}
+	ctx := vfs.WithMountNamespace(k.SupervisorContext(), mounts)
+	m := mounter{ctx: ctx, system: k.VFS(), creds: auth.NewRootCredentials(k.RootUserNamespace())}
 	m.root = mounts.Root(m.ctx)
 	defer m.root.DecRef(m.ctx)
 

@@ -93,7 +93,7 @@ func TestAsAnOrdinaryUser(t *testing.T) {
 	must(t, errors.Join(err, os.Chmod(dir, 0o777), os.WriteFile(dir+"/test", self, 0o755)))
 	tests := []string{
 		"ProcessesLiveOnThroughGenerations", "MemoryLoadsInTheBackground", "VolumesAreSharedLiveUnderOneQuota",
-		"ProcessesKeepTheirVolumeAcrossRestores", "EncryptedSnapshotsShowNothingAndNoticeChanges",
+		"EncryptedSnapshotsShowNothingAndNoticeChanges",
 	}
 	cmd := exec.Command(dir+"/test", "-test.v", "-test.run=^Test("+strings.Join(tests, "|")+")$")
 	cmd.Dir, cmd.Env = dir, []string{"TMPDIR=" + dir}

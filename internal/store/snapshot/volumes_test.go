@@ -173,7 +173,8 @@ func TestProcessesKeepTheirVolumeAcrossRestores(t *testing.T) {
 		second.py(name+".write(b'x')", stale)
 	}
 	second.py("print(shared[10:13], private[20:22], open('replaced').read(), 'kept' in os.listdir(folder))", "b'sh!' b'pr' new True")
-	second.py("print(os.read(fifo, 9), socket.socket(socket.AF_UNIX).connect('socket'), b'meanwhile' in os.read(watch, 999))", "b'queued' None True")
+	second.py("print(os.read(fifo, 9), socket.socket(socket.AF_UNIX).connect('socket'))", "b'queued' None")
+	second.py("print(b'meanwhile' in os.read(watch, 999))", "True")
 	second.py("fcntl.flock(open('kept'), fcntl.LOCK_EX | fcntl.LOCK_NB)", "BlockingIOError [Errno 11] Resource temporarily unavailable")
 	second.py("log.write(b'mine'); shared[0:1] = b'K'; shared.flush(); replaced.close(); os.mkdir('/more/made')", "")
 	second.sh("cat /data/work/log; head -c 4 /data/work/kept; rm /data/work/sleep", "other\nmineKept")
@@ -225,7 +226,7 @@ func TestWhereAVolumeCanBe(t *testing.T) {
 	h := newHost(t, "")
 	one, shared := h.volume("one"), t.TempDir()
 	h.config.Policy.Filesystem.Read = []string{shared}
-	for _, target := range []string{"/", "data", "/a/../b", "/proc/x", "/dev/shm/x", "/etc", "/usr", "/home", "/home/user", "/tmp", shared + "/x"} {
+	for target := range strings.FieldsSeq("/ data /a/../b /proc/x /dev/shm/x /etc /usr /home /home/user /tmp " + shared + "/x") {
 		if _, err := h.with(at(one, target)).try(""); !errors.Is(err, errclass.ErrDenied) {
 			t.Errorf("a volume at %s gives %v", target, err)
 		}
@@ -237,7 +238,8 @@ func TestWhereAVolumeCanBe(t *testing.T) {
 	_, err = h.with(at(one, "/link/bin")).try(linked.save())
 	refused(t, err, "/link is a file or a link")
 
-	h.config.Policy.User, h.config.Policy.Filesystem.Root = policy.Default(policy.Standard).User, policy.Default(policy.Standard).Filesystem.Root
+	readOnly := policy.Default(policy.Standard)
+	h.config.Policy.User, h.config.Policy.Filesystem.Root = readOnly.User, readOnly.Filesystem.Root
 	h.with(at(one, "/mnt/new/one"), at(one, "/home/user/one")).start("").
 		sh("echo hi > /mnt/new/one/f; cat /home/user/one/f; ! touch /mnt/new/f /f 2>/dev/null", "hi")
 }

@@ -116,7 +116,7 @@ func (m metadata) apply(fd int, mode uint32, isFolder bool) error {
 	}
 	err := unix.Fsetxattr(fd, ownerAttribute, binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, who.uid), who.gid), 0)
 	if errors.Is(err, unix.EOPNOTSUPP) {
-		err = refusal.New(http.StatusBadRequest, "the volumes' storage has no extended attributes, in which owners are kept; leave out uid and gid")
+		err = refusal.New(http.StatusBadRequest, "the volumes' storage has no extended attributes to keep owners in; leave out uid and gid")
 	}
 	return errors.Join(err, unix.Fchmod(fd, mode))
 }

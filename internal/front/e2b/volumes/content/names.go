@@ -175,7 +175,7 @@ func (l *listing) add(dir int, shown string, depth uint32) error {
 		return !l.isFull()
 	})
 	if l.isFull() {
-		return refusal.New(http.StatusBadRequest, "the listing would have over %d entries, or %d MiB of paths; list a smaller folder, or less deep",
+		return refusal.New(http.StatusBadRequest, "the listing is over %d entries or %d MiB of paths; list a smaller folder, or less deep",
 			maxListed, maxListedBytes>>20)
 	} else if err != nil {
 		return err
