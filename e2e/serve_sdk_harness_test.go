@@ -31,15 +31,30 @@ func (s *server) Node(sdk, script string, env ...string) sandboxtest.Result {
 	return s.startNode(sdk, script, env...).Wait()
 }
 
-func (s *server) startNode(sdk, script string, env ...string) *sandboxtest.Job {
+// packages is the folder of those that .ci/needs/e2b.txt names.
+func (s *server) packages() string {
 	s.T.Helper()
 	folders := filepath.SplitList(os.Getenv("PATH"))
 	i := slices.IndexFunc(folders, func(folder string) bool { return strings.HasSuffix(folder, "/npm/e2b/bin") })
-	node, err := exec.LookPath("node")
-	if i < 0 || err != nil {
-		s.T.Fatal("Node and the E2B SDKs are needed: run `make integration`, or export PATH=$(.ci/tools .ci/needs/e2b.txt)")
+	if i < 0 {
+		s.T.Fatal("the E2B SDKs are needed: run `make integration`, or export PATH=$(.ci/tools .ci/needs/e2b.txt)")
 	}
-	installed, dir := filepath.Join(folders[i], "../lib/node_modules"), s.T.TempDir()
+	return filepath.Join(folders[i], "../lib/node_modules")
+}
+
+// clientEnv is a whole environment. Without any one of E2B's variables, an SDK would call its vendor's hosts.
+func (s *server) clientEnv(home string) []string {
+	return []string{
+		"E2B_API_URL=" + s.URL, "E2B_SANDBOX_URL=" + s.URL, "E2B_VOLUME_API_URL=" + s.URL, "E2B_DOMAIN=sbx.invalid", "E2B_API_KEY=" + s.Key,
+		"HOME=" + home, "PATH=" + os.Getenv("PATH"),
+	}
+}
+
+func (s *server) startNode(sdk, script string, env ...string) *sandboxtest.Job {
+	s.T.Helper()
+	node, err := exec.LookPath("node")
+	s.Must(err)
+	installed, dir := s.packages(), s.T.TempDir()
 	s.Must(os.MkdirAll(dir+"/node_modules/@e2b", 0o755))
 	s.Must(os.Symlink(installed+"/e2b-"+sdk, dir+"/node_modules/e2b"))
 	s.Must(os.Symlink(installed+"/interpreter-"+sdk, dir+"/node_modules/@e2b/code-interpreter"))
@@ -47,11 +62,7 @@ func (s *server) startNode(sdk, script string, env ...string) *sandboxtest.Job {
 	cmd := s.Command(node, "script.mjs")
 	// The client is anyone, so it runs as this process's user, who can reach the packages.
 	cmd.Dir, cmd.SysProcAttr = dir, nil
-	// Without any one of these, an SDK would call its vendor's hosts.
-	cmd.Env = slices.Concat([]string{
-		"E2B_API_URL=" + s.URL, "E2B_SANDBOX_URL=" + s.URL, "E2B_VOLUME_API_URL=" + s.URL, "E2B_DOMAIN=sbx.invalid", "E2B_API_KEY=" + s.Key,
-		"SDK=" + sdk, "HOME=" + dir, "PATH=" + os.Getenv("PATH"),
-	}, env)
+	cmd.Env = slices.Concat(s.clientEnv(dir), []string{"SDK=" + sdk}, env)
 	return s.Start(cmd)
 }
 

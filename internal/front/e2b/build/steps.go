@@ -64,7 +64,7 @@ func (b *build) setEnv(_ context.Context, args []string, _ string) (bool, error)
 			return false, err
 		}
 		if pair[0] == "" || strings.Contains(pair[0], "=") {
-			return false, fmt.Errorf("%.100q is not a variable's name", pair[0])
+			return false, fmt.Errorf("%.100q is not a variable's name; if it is half of a quoted ENV in a Dockerfile, upgrade the SDK", pair[0])
 		}
 		if env = environ.Set(env, pair[0], value); len(env) > maxVariables {
 			return false, fmt.Errorf("a template may have %d variables", maxVariables)

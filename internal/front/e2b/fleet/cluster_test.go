@@ -253,7 +253,7 @@ func (c *fakeCluster) startPod(object *unstructured.Unstructured) {
 	}
 	var socket podSocket
 	config := pod.Config{
-		Config: newRunnerConfig(c.t), SetupDir: c.t.TempDir(), Dir: filepath.Join(c.volume, cluster.PodsFolder, id),
+		Config: newRunnerConfig(c.t, secret.Data[wire.PolicyFile]), SetupDir: c.t.TempDir(), Dir: filepath.Join(c.volume, cluster.PodsFolder, id),
 		VolumesDir: c.mountVolumes(job),
 		Listen: func() (_ net.Listener, err error) {
 			socket.Listener, err = net.Listen("tcp", net.JoinHostPort(described.Status.PodIP, strconv.Itoa(wire.Port)))

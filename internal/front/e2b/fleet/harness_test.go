@@ -32,6 +32,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/front/kube/wire"
 	"github.com/glassroom-sandbox/glassroom/internal/store"
 	"github.com/glassroom-sandbox/glassroom/internal/store/snapshot"
+	"github.com/glassroom-sandbox/glassroom/internal/testkit/gatewaytest"
 	"github.com/glassroom-sandbox/glassroom/policy"
 	"github.com/google/go-containerregistry/pkg/registry"
 )
@@ -42,8 +43,21 @@ user: root
 filesystem: {root: ephemeral}
 workspace: {mode: none}
 limits: {time: 1h}
-network: {allow: [ok.test]}
+network:
+  allow: [ok.test, "api.test:%d", {host: "api.test:%d", inspect: true}]
+  hosts: {api.test: 127.0.0.1}
+  ca: [%q]
 `
+
+// policyFor lets sandboxes reach an origin as api.test.
+func policyFor(origin *gatewaytest.Origin) string {
+	return fmt.Sprintf(testPolicy, origin.TLS, origin.Plain, origin.RootFile)
+}
+
+// newOrigin answers with the header X-Token that it got.
+func newOrigin(t *testing.T) *gatewaytest.Origin {
+	return gatewaytest.NewOrigin(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "got ", r.Header.Get("X-Token")) })
+}
 
 const plenty = 16 << 30
 
@@ -61,8 +75,8 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func newRunnerConfig(t *testing.T) runner.Config {
-	p, err := policy.Parse([]byte(testPolicy), policy.ParseOptions{Name: "policy.yaml", Dir: "/"})
+func newRunnerConfig(t *testing.T, text []byte) runner.Config {
+	p, err := policy.Parse(text, policy.ParseOptions{Name: "policy.yaml", Dir: "/"})
 	check(t, err)
 	st, err := store.Open(filepath.Join(t.TempDir(), "state"))
 	check(t, err)
@@ -86,6 +100,7 @@ type site struct {
 	saved string
 	// accounts is the folder of the keys' own, and registry the address of one that builds may use.
 	accounts, registry string
+	origin             *gatewaytest.Origin
 	// free is the memory that a local backend finds.
 	free *atomic.Int64
 }
@@ -97,27 +112,28 @@ func newRegistry(t *testing.T) string {
 }
 
 func localSite(t *testing.T) site {
-	config := local.Config{Config: newRunnerConfig(t), MaxSandboxes: 10, Warm: 1, Registries: []string{newRegistry(t)}}
-	free := new(atomic.Int64)
-	free.Store(plenty)
-	config.Memory = func() local.Memory { return local.Memory{Free: free.Load(), Total: plenty} }
-	state := config.Store.Path("server")
-	return site{keys: keys.Open(config.Store), saved: state, accounts: state + "/accounts", registry: config.Registries[0], free: free, open: func() fleet.Backend {
+	s := site{origin: newOrigin(t), registry: newRegistry(t), free: new(atomic.Int64)}
+	config := local.Config{Config: newRunnerConfig(t, []byte(policyFor(s.origin))), MaxSandboxes: 10, Warm: 1, Registries: []string{s.registry}}
+	s.free.Store(plenty)
+	config.Memory = func() local.Memory { return local.Memory{Free: s.free.Load(), Total: plenty} }
+	s.keys, s.saved, s.accounts = keys.Open(config.Store), config.Store.Path("server"), config.Store.Path("server", "accounts")
+	s.open = func() fleet.Backend {
 		backend, err := local.Open(config)
 		must(t, err)
 		must(t, backend.Begin(t.Context()))
 		return backend
-	}}
+	}
+	return s
 }
 
 func clusterSite(t *testing.T) site {
 	fake, client := newFakeCluster(t)
 	s := site{keys: cluster.Keys{ConfigMaps: client.ConfigMaps}, saved: fake.volume + "/saved", accounts: fake.volume + "/accounts"}
-	s.registry = newRegistry(t)
+	s.origin, s.registry = newOrigin(t), newRegistry(t)
 	settings := fmt.Sprintf("{version: 1, templates: {base: {warm: 1}}, builds: {repository: '%s/built', registries: ['%[1]s']}}", s.registry)
 	_, err := client.ConfigMaps.Create(t.Context(), &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: "glassroom"},
-		Data:       map[string]string{wire.PolicyFile: testPolicy, "settings.yaml": settings},
+		Data:       map[string]string{wire.PolicyFile: policyFor(s.origin), "settings.yaml": settings},
 	})
 	must(t, err)
 	_, err = client.PodTemplates.Create(t.Context(), &corev1.PodTemplate{
