@@ -112,7 +112,7 @@ func TestServeKeysAndLimits(t *testing.T) {
 		s.Ask("POST", "/sandboxes", body).Is(400, `"code":400`, cause)
 	}
 	s.Ask("POST", "/sandboxes", strings.Repeat(" ", 1<<20+1)).Is(413)
-	s.Ask("POST", "/sandboxes", `{"volumeMounts": [{"name": "a"}]}`).Is(404, "volume")
+	s.Ask("POST", "/sandboxes", `{"volumeMounts": [{"name": "a", "path": "/a"}]}`).Is(404, "volume")
 	for _, query := range []string{"limit=0", "limit=101", "order=up", "state=dead", "nextToken=x", "startedAfter=now", "metadata=%25zz"} {
 		s.Ask("GET", "/v2/sandboxes?"+query, "").Is(400)
 	}

@@ -36,6 +36,7 @@ audit:
 
 const settings = `
 version: 1
+builds: {repository: "10.77.0.1:5000/built", registries: ["10.77.0.1:5000"]}
 templates:
   base: {warm: 2}
   raced: {warm: 3, start: "sleep 3600"}
@@ -49,7 +50,8 @@ const objects = `
 apiVersion: v1
 kind: Secret
 metadata: {name: glassroom-secrets, namespace: glassroom}
-stringData: {STORED: ` + storedValue + `, VAULT_ADDR: "http://10.77.0.1:8200", VAULT_TOKEN: ` + vaultToken + `}
+stringData:
+  {STORED: ` + storedValue + `, VAULT_ADDR: "http://10.77.0.1:8200", VAULT_TOKEN: ` + vaultToken + `, SSL_CERT_FILE: /glassroom/budgets/root.pem}
 `
 
 // TestCluster starts the cluster once. The tests of a stage run together, and each
@@ -68,8 +70,8 @@ func TestCluster(t *testing.T) {
 	w := newWorld(t)
 	for _, stage := range [][]func(*world){
 		{testRace},
-		{testSDK, testRecords, testTask, testWalls, testSecrets, testBudget, testTemplates, testKeys, testPorts, testExport,
-			testComponents},
+		{testBuiltTemplates, testSDK, testRecords, testTask, testWalls, testSecrets, testBudget, testTemplates, testKeys, testPorts,
+			testExport, testComponents},
 		{testNoRoom},
 		{testNoAPIServer},
 		{testFrontKilled},

@@ -59,6 +59,7 @@ func newWorld(t *testing.T) *world {
 		w.report()
 		t.Fatal(err)
 	}
+	w.startRegistry()
 	return w
 }
 

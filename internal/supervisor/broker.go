@@ -57,7 +57,8 @@ func (s *Sandbox) fetchSecrets() (err error) {
 		Project: s.project(), Hosts: network.Hosts,
 		FileLogins: s.project() != "" && (len(network.Allow) > 0 || network.Unlisted != policy.UnlistedBlock),
 		Secrets:    s.policy.Secrets, Env: s.policy.Env, Rules: s.rules, Decoys: s.policy.Guard.Decoys,
-		Environ: s.config.Environ, LeaseDir: leases, Given: s.snapshot.from.Secrets, Extensible: s.whyNoNetwork() == nil,
+		Environ: s.config.Environ, LeaseDir: leases, Given: s.snapshot.from.Secrets,
+		Extensible: s.whyNoNetwork() == nil || s.config.Daemon,
 	})
 	s.broker.closeSecrets = sync.OnceValue(func() error { return warn(s.latestSecrets().Close(context.Background())) })
 	s.onClose(s.broker.closeSecrets)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strings"
 	"syscall"
 	"time"
@@ -56,6 +57,7 @@ func serveCommand() *cobra.Command {
 }
 
 func (o *serveOptions) run(cmd *cobra.Command, _ []string) (err error) {
+	debug.SetMaxThreads(1 << 22) // each sandbox keeps three, and Go would end the server at 10,000
 	config := &o.config
 	if config.MaxSandboxes < 1 || config.Warm < 0 || config.KeepRecords < 0 {
 		return errors.New("--max-sandboxes is at least 1, and --warm and --keep-records are at least 0")

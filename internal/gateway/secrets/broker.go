@@ -42,7 +42,7 @@ type Config struct {
 	FileLogins bool
 	Project    string
 	Hosts      map[string]string
-	// Extensible says that With may follow.
+	// Extensible says that With or SwapStored may follow.
 	Extensible bool
 }
 

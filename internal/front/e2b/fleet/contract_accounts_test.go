@@ -24,6 +24,9 @@ func TestVolumesAreSharedLive(t *testing.T) {
 		w.expect(409, "already", "POST /volumes", `{"name": "data"}`)
 		w.expect(201, "", v.file("PUT", "/a"), "uploaded", v.bearer()...)
 		const mount = `"volumeMounts": [{"name": "data", "path": "/mnt/data"}]`
+		for _, path := range []string{"relative", "/proc/a", "/home"} {
+			w.expect(400, "volumeMounts", "POST /sandboxes", `{"volumeMounts": [{"name": "data", "path": "`+path+`"}]}`)
+		}
 		s := w.create(mount)
 		w.expect(200, `"volumeMounts":[{"name":"data","path":"/mnt/data"}]`, s.route("GET"), "")
 		w.sh(s, `grep uploaded /mnt/data/a && cd /mnt/data && { sleep 600 >> log 2>&1 & echo $! > ~/pid; }`)

@@ -18,7 +18,7 @@ import (
 
 const (
 	checkKeysEvery = 2 * time.Second
-	tidyEvery      = 10 * time.Minute
+	tidyEvery      = time.Hour
 )
 
 // maintain also cleans up after a server that died.

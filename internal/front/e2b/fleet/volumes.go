@@ -6,13 +6,11 @@ import (
 	"path"
 	"slices"
 
-	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/account"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/keys"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
-
-const maxMounts = 16
 
 // Mount is a volume in a sandbox. A client gives its name and its path.
 type Mount struct {
@@ -23,20 +21,19 @@ type Mount struct {
 
 // findVolumes gives each mount its id, so that a later volume of the same name does not take its place.
 func (f *Fleet) findVolumes(key keys.Key, asked []Mount) (mounts []Mount, err error) {
-	if len(asked) > maxMounts {
-		return nil, refusal.New(http.StatusBadRequest, "a sandbox may have %d volumes", maxMounts)
-	}
+	var targets []string
 	for _, m := range asked {
+		targets = append(targets, path.Clean(m.Path))
+	}
+	if err := wall.CheckVolumeTargets(targets); err != nil {
+		return nil, refusal.New(http.StatusBadRequest, "volumeMounts: %v", err)
+	}
+	for i, m := range asked {
 		v, err := f.Account(key).Volume(m.Name)
 		if err != nil {
 			return nil, err
 		}
-		at := path.Clean(m.Path)
-		overlaps := func(other Mount) bool { return subpath.Within(at, other.Path) || subpath.Within(other.Path, at) }
-		if !path.IsAbs(at) || slices.ContainsFunc(mounts, overlaps) {
-			return nil, refusal.New(http.StatusBadRequest, "volumeMounts: %.200q is not an absolute path, or overlaps another's", m.Path)
-		}
-		mounts = append(mounts, Mount{v.ID, v.Name, at})
+		mounts = append(mounts, Mount{v.ID, v.Name, targets[i]})
 	}
 	return mounts, nil
 }

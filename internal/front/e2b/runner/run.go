@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/glassroom-sandbox/glassroom"
+	"github.com/glassroom-sandbox/glassroom/internal/base/headroom"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/egress"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/fleet"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/refusal"
@@ -83,6 +84,10 @@ func (c Config) Start(ctx context.Context, p *policy.Policy, from Origin) (*Run,
 	if err := checkDisk(c.Store.Dir(), 0); err != nil {
 		return nil, err
 	}
+	if err := headroom.Check(); err != nil {
+		c.Notice("refusing a start: " + err.Error())
+		return nil, refusal.New(http.StatusServiceUnavailable, "the server's host has no room for another sandbox; try again later")
+	}
 	untimed := *p
 	untimed.Limits.Time = 0 // the caller enforces it, so that the wait for a client does not count
 	life, cancel := context.WithCancel(context.Background())
@@ -92,17 +97,28 @@ func (c Config) Start(ctx context.Context, p *policy.Policy, from Origin) (*Run,
 		Owner: Unassigned, Daemon: true, Restore: from.Dir, FilesOnly: from.FilesOnly, NetworkFilter: from.Filter,
 		Volumes: from.Volumes,
 	})
-	if errors.Is(err, glassroom.ErrSnapshotMemory) {
-		c.Notice("resuming a sandbox: " + err.Error())
-		return nil, refusal.New(http.StatusInternalServerError,
-			"the saved memory could not be loaded; a paused sandbox still has its files with connect(id, {onResume: 'reboot'})")
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, c.explainStart(err, from)
 	}
 	r := &Run{Sandbox: sandbox, Policy: p, Size: fleet.SizeOf(p), config: c, filtered: from.Filter != nil}
 	r.transport = fleet.NewTransport(r.DialPort)
 	r.usage.sampled = time.Now()
 	return r, nil
+}
+
+// explainStart tells a client what it can do about a failure, if anything.
+func (c Config) explainStart(err error, from Origin) error {
+	switch {
+	case errors.Is(err, glassroom.ErrSnapshotMemory):
+		c.Notice("resuming a sandbox: " + err.Error())
+		return refusal.New(http.StatusInternalServerError,
+			"the saved memory could not be loaded; a paused sandbox still has its files with connect(id, {onResume: 'reboot'})")
+	case errors.Is(err, glassroom.ErrDenied) && len(from.Volumes) > 0:
+		c.Notice("refusing a volume: " + err.Error())
+		return refusal.New(http.StatusBadRequest,
+			"volumeMounts: a path would cover what the sandbox needs, or lies in a shared folder; choose one such as /mnt/data")
+	}
+	return err
 }
 
 // Assign gives the run to a sandbox's client, with its variables and its network options. If that fails, the run is gone.

@@ -82,14 +82,18 @@ func drain(state glassroom.State, run *store.Run, getenv func(string) string) er
 }
 
 func copyToVolume(run *store.Run, name string) error {
-	record, err := os.Open(run.RecordPath())
+	suffix := ""
+	if len(run.Info().EncryptTo) > 0 {
+		suffix = store.SealedSuffix // one that could not be encrypted stays in the pod
+	}
+	record, err := os.Open(run.RecordPath() + suffix)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // the run never began
 	} else if err != nil {
 		return err
 	}
 	defer record.Close()
-	copied, err := os.OpenFile(filepath.Join(wire.PodDir, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	copied, err := os.OpenFile(filepath.Join(wire.PodDir, name+suffix), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, fs.ErrNotExist) { // a task has no folder
 		return errors.New("the record reached no sink, and ends with this pod; see audit.sinks")
 	} else if err != nil {

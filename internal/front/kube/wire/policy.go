@@ -28,7 +28,6 @@ func CheckPolicy(p *policy.Policy) error {
 		refuse(name == "docker" || strings.HasPrefix(name, "docker:"), fmt.Sprintf("use[%d]", i), noDocker)
 	}
 	refuse(len(p.Network.Publish) > 0, "network.publish", "nothing can reach a pod's loopback; remove it")
-	refuse(len(p.Audit.EncryptTo) > 0, "audit.encrypt_to", "records leave a pod unencrypted; encrypt them where the sink keeps them")
 	for key, paths := range map[string][]string{"filesystem.read": p.Filesystem.Read, "filesystem.write": p.Filesystem.Write} {
 		for i, path := range paths {
 			refuse(subpath.Within(path, Home) || path == "/", fmt.Sprintf("%s[%d]", key, i),

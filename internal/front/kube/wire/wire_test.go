@@ -116,7 +116,6 @@ func TestPolicyOfAPod(t *testing.T) {
 		"docker: {engine: true}":                 "not supported on Kubernetes",
 		"home: mine":                             "named home",
 		"network: {publish: [80]}":               "network.publish",
-		"audit: {encrypt_to: [age1x]}":           "unencrypted",
 	} {
 		_, err := ParsePolicy([]byte("version: 1\n"+text), "policy.yaml")
 		if (err == nil) != (refused == "") || err != nil && !strings.Contains(err.Error(), refused) {
