@@ -83,7 +83,7 @@ func (l *lab) dial(ctx context.Context, address string) (net.Conn, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.dialled = append(l.dialled, address)
-	return nil, errors.New("the test has no such host")
+	return nil, &net.OpError{Op: "dial", Net: "tcp", Err: errors.New("the test has no such host")}
 }
 
 // pull opens a base for a new key, and demands an error with a text, or none.
