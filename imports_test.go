@@ -121,6 +121,7 @@ func TestProgramsLinkOnlyWhatTheyNeed(t *testing.T) {
 		// The whole clientset takes minutes to compile.
 		{"./cmd/glassroom-kube", "", []string{kubernetes}, []string{"gvisor.dev", "k8s.io/client-go/kubernetes"}},
 		{"./internal/helper/cmd/glassroom-guest", "", []string{"syscall"}, []string{"gvisor.dev", "net/http"}},
+		{"./internal/helper/cmd/glassroom-daemon", "", []string{"net/http"}, []string{"github.com/evanw/esbuild"}},
 		{"./internal/helper/cmd/glassroom-files", "", []string{"gvisor.dev"}, []string{kernel, "net/http"}},
 	} {
 		for _, deps := range listImports(t, "Deps", "-tags="+c.tags, c.program) {

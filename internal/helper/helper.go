@@ -29,6 +29,8 @@ const (
 	Engine    Program = "glassroom-engine"
 	Prober    Program = "glassroom-prober"
 	Cloud     Program = "glassroom-cloud"
+	// TypeScript is apart from Daemon, so that only a sandbox that runs it pays for it.
+	TypeScript Program = "glassroom-typescript"
 
 	// Probe is Container under another name, and Nested is Machine.
 	Probe  Program = "glassroom-probe"

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"sync"
 
 	"github.com/glassroom-sandbox/glassroom/internal/guest/interpreter/contexts"
 )
@@ -24,7 +25,8 @@ type Config = contexts.Config
 
 // Server answers the requests of one sandbox.
 type Server struct {
-	http.Handler
+	mux        *http.ServeMux
+	first      sync.Once
 	contexts   *contexts.Set
 	executions chan struct{} // has a token for each
 }
@@ -32,7 +34,7 @@ type Server struct {
 // New starts no process until a request needs one.
 func New(config Config) *Server {
 	mux := http.NewServeMux()
-	s := &Server{Handler: mux, contexts: contexts.New(config), executions: make(chan struct{}, maxExecutions)}
+	s := &Server{mux: mux, contexts: contexts.New(config), executions: make(chan struct{}, maxExecutions)}
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { reply(w, "OK") })
 	mux.Handle("POST /execute", route(s.execute))
 	mux.Handle("POST /contexts", route(s.create))
@@ -40,6 +42,15 @@ func New(config Config) *Server {
 	mux.Handle("DELETE /contexts/{id}", route(s.remove))
 	mux.Handle("POST /contexts/{id}/restart", route(s.restart))
 	return s
+}
+
+// ServeHTTP first adds the two contexts that E2B's interpreter begins with. By now the host has said in which folder.
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	s.first.Do(func() {
+		_, _ = s.contexts.Default(contexts.Python) // it fails only for an unknown language
+		_, _ = s.contexts.Default(contexts.JavaScript)
+	})
+	s.mux.ServeHTTP(w, r)
 }
 
 // SetDir changes the folder of later contexts that name none.

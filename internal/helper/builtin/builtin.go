@@ -12,12 +12,14 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/guest/engine"
 	"github.com/glassroom-sandbox/glassroom/internal/guest/machine"
 	"github.com/glassroom-sandbox/glassroom/internal/guest/prober"
+	"github.com/glassroom-sandbox/glassroom/internal/guest/typescript"
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/container"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/gofer"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/monitor"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/sentry"
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/wasm"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/control"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/vm"
 )
 
@@ -55,5 +57,8 @@ func init() {
 	}
 	if path.Base(os.Args[0]) == string(helper.Prober) {
 		prober.Main()
+	}
+	if os.Args[0] == control.TypeScriptPath {
+		typescript.Main()
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 )
 
@@ -16,6 +17,8 @@ type Context struct {
 	config Config
 	turn   chan struct{} // has a token while a driver starts or runs code
 	count  int           // guarded by turn
+	// startEnv is what Config.Env gave when the driver started. It is guarded by turn.
+	startEnv map[string]string
 
 	mu      sync.Mutex
 	driver  *driver // nil before the first start, and once a death has been reported
@@ -56,6 +59,7 @@ func (c *Context) Execute(ctx context.Context, request Request, emit func(Output
 		defer cancel()
 	}
 	c.count++
+	request.Env = c.withNewVariables(request.Env)
 	failure, finished := d.run(ctx, c.Language.encode(request), c.config.Grace, emit)
 	if !finished {
 		c.clearDriver(d)
@@ -65,6 +69,18 @@ func (c *Context) Execute(ctx context.Context, request Request, emit func(Output
 		failure = c.timedOut(failure)
 	}
 	return Outcome{Count: c.count, Failure: failure}, nil
+}
+
+// withNewVariables adds those that the sandbox was given after the driver started, as a copy of a snapshot is.
+func (c *Context) withNewVariables(own map[string]string) map[string]string {
+	env := map[string]string{}
+	for name, value := range c.config.Env() {
+		if old, had := c.startEnv[name]; (!had || old != value) && (c.Language != Bash || isIdentifier(name)) {
+			env[name] = value
+		}
+	}
+	maps.Copy(env, own)
+	return env
 }
 
 // Check returns the error, if any, with which Execute would refuse the request as invalid.
@@ -114,7 +130,8 @@ func (c *Context) start(ctx context.Context) (*driver, error) {
 	if err := c.setDriver(nil); err != nil {
 		return nil, err
 	}
-	d, err := startDriver(c.config.Start, c.Language, c.Dir)
+	c.startEnv = c.config.Env()
+	d, err := startDriver(c.config, c.Language, c.Dir)
 	if err == nil {
 		if err = c.setDriver(d); err == nil {
 			err = d.awaitReady(ctx)
@@ -125,7 +142,7 @@ func (c *Context) start(ctx context.Context) (*driver, error) {
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("starting a %s context in %q, which needs %s in the sandbox: %w", c.Language, c.Dir, c.Language.needs(), err)
+		return nil, fmt.Errorf("starting a %s context in %q, which needs %s in the sandbox: %w", c.Language, c.Dir, needs[c.Language], err)
 	}
 	c.count = 0
 	return d, nil

@@ -1,4 +1,4 @@
-// Package contexts runs Python, JavaScript and bash in processes that keep their
+// Package contexts runs code of several languages in processes that keep their
 // state from one execution to the next. Each runs a small driver, which is
 // reached only through its standard streams and signals.
 //
@@ -22,6 +22,7 @@ import (
 
 // The limits. docs/interpreter.md states each.
 const (
+	// MaxContexts does not count each language's default one.
 	MaxContexts = 32
 	// MaxCode bounds the code and the variables of one execution together.
 	MaxCode = 4 << 20
@@ -66,6 +67,10 @@ type Config struct {
 	Start Starter
 	// Dir is the folder of a context that names none.
 	Dir string
+	// Env, if set, returns the variables that Start would add now. The map is never changed afterwards.
+	Env func() map[string]string
+	// TypeScript is the sandbox's program that turns it into JavaScript. Without one, that takes Node 22.13.
+	TypeScript string
 	// Timeout bounds each execution. Zero is no bound.
 	Timeout time.Duration
 	// Grace is how long interrupted code has to stop before its driver is
@@ -85,6 +90,9 @@ type Set struct {
 // New starts no process.
 func New(config Config) *Set {
 	config.Grace = cmp.Or(config.Grace, defaultGrace)
+	if config.Env == nil {
+		config.Env = func() map[string]string { return nil }
+	}
 	return &Set{config: config, defaults: map[Language]*Context{}}
 }
 
@@ -101,7 +109,7 @@ func (s *Set) Create(ctx context.Context, language Language, dir string) (*Conte
 		return nil, fmt.Errorf("%w: the folder's name is over %d bytes or has a NUL", ErrInvalid, maxDir)
 	}
 	s.mu.Lock()
-	c, err := s.add(language, dir)
+	c, err := s.add(language, dir, false)
 	s.mu.Unlock()
 	if err != nil {
 		return nil, err
@@ -120,18 +128,18 @@ func (s *Set) Default(language Language) (*Context, error) {
 	if c := s.defaults[language]; c != nil {
 		return c, nil
 	}
-	c, err := s.add(language, "")
+	c, err := s.add(language, "", true)
 	if err == nil {
 		s.defaults[language] = c
 	}
 	return c, err
 }
 
-func (s *Set) add(language Language, dir string) (*Context, error) {
-	if !slices.Contains([]Language{Python, JavaScript, Bash}, language) {
+func (s *Set) add(language Language, dir string, isDefault bool) (*Context, error) {
+	if needs[language] == "" {
 		return nil, unsupported(string(language))
 	}
-	if len(s.all) >= MaxContexts {
+	if len(s.all)-len(s.defaults) >= MaxContexts && !isDefault {
 		return nil, ErrTooMany
 	}
 	c := &Context{

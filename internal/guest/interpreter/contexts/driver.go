@@ -32,12 +32,12 @@ type driver struct {
 	cause string        // why, to follow "the context"; set before gone is closed
 }
 
-func startDriver(start Starter, language Language, dir string) (*driver, error) {
+func startDriver(config Config, language Language, dir string) (*driver, error) {
 	tag := strings.ToLower(rand.Text()[:16])
-	args, source := language.program(tag)
+	args, source := language.program(tag, config.TypeScript)
 	d := &driver{input: make(chan []byte, maxUnread), items: make(chan item), gone: make(chan struct{})}
 	var err error
-	d.process, err = start(Command{
+	d.process, err = config.Start(Command{
 		Args: args, Dir: dir, Stdin: d,
 		Stdout: newParser(tag, standardOutput, d.deliver), Stderr: newParser(tag, standardError, d.deliver),
 	})

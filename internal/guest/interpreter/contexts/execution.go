@@ -27,8 +27,8 @@ func (r Request) check(language Language) error {
 	if size > MaxCode {
 		return fmt.Errorf("%w: code and variables are over %d MiB; pass large data in a file", ErrInvalid, MaxCode>>20)
 	}
-	if language == Bash && strings.ContainsRune(r.Code, 0) {
-		return fmt.Errorf("%w: bash code cannot contain a NUL", ErrInvalid)
+	if (language == Bash || language == R) && strings.ContainsRune(r.Code, 0) {
+		return fmt.Errorf("%w: %s code cannot contain a NUL", ErrInvalid, language)
 	}
 	return nil
 }
@@ -63,6 +63,8 @@ type Result struct {
 	JSON json.RawMessage `json:"json,omitempty"`
 	// Data is a table: a list of values for each column's name.
 	Data json.RawMessage `json:"data,omitempty"`
+	// Chart describes a plot, in the terms of E2B's clients.
+	Chart json.RawMessage `json:"chart,omitempty"`
 	// Extra is any other forms, by media type.
 	Extra json.RawMessage `json:"extra,omitempty"`
 }

@@ -4,6 +4,7 @@ package contexts_test
 
 import (
 	"bytes"
+	"image/png"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -22,6 +23,9 @@ var pythonSteps = []step{
 	{code: "_ = os.write(1, b'\\xff\\x1e')", stdout: "\uFFFD\x1e"},
 	{code: "def f():\n  return 1 / 0\nf()", failure: "ZeroDivisionError", value: "division by zero", traceback: "return 1 / 0"},
 	{code: "def (", failure: "SyntaxError", traceback: "def ("},
+	{code: "if x:\n  !echo \"it's\" \\\n a shell\n'''\n!kept'''", stdout: "it's a shell\n", text: `'\n!kept'`},
+	{code: "(7\n% 4)", text: "3"},
+	{code: "\n  y = 2\n  y", text: "2"},
 	{code: "input()", failure: "EOFError"},
 	{code: "exit(3)", failure: "SystemExit", value: "3"},
 	{code: "os.environ['A'], os.environ['HOME']", env: map[string]string{"A": "a b", "HOME": "/h"}, text: "('a b', '/h')"},
@@ -64,13 +68,19 @@ func checkPython(t *testing.T, s session) {
 }
 
 func checkScience(t *testing.T, s session) {
+	const picture = "from PIL import Image; i = Image.new('RGB', (2, 2))\n"
 	for code, want := range map[string]int{
-		"plt.plot([1, 2]); plt.show()":          1,
-		"plt.plot([1, 2]);":                     1,
-		"f = plt.figure(); f.gca().plot(1)\nf":  1,
-		"plt.subplots(); plt.subplots();":       2,
-		"plt.plot([1]); plt.close()":            0,
-		"f, _ = plt.subplots(); f.show(); None": 1,
+		"plt.plot([1, 2]); plt.show()":                     1,
+		"plt.plot([1, 2]);":                                1,
+		"f = plt.figure(); f.gca().plot(1)\nf":             1,
+		"plt.subplots(); plt.subplots();":                  2,
+		"plt.plot([1]); plt.close()":                       0,
+		"f, _ = plt.subplots(); f.show(); None":            1,
+		"plt.plot([1]); plt.savefig('f.png'); plt.show()":  1,
+		picture + "i.show()":                               1,
+		picture + "i.convert('CMYK').save('i.jpg')":        1,
+		picture + "import io; i.save(io.BytesIO(), 'PNG')": 0,
+		picture + "for _ in range(30): i.save('i.png')":    20,
 	} {
 		got, images := s.execute(Request{Code: "import matplotlib.pyplot as plt\n" + code}), 0
 		for _, result := range got.Results {
@@ -106,8 +116,9 @@ func TestPlainPython(t *testing.T) {
 	t.Parallel()
 	s := open(t, Python, Config{Start: startLocal(sciencePath(t), "GLASSROOM_IPYTHON=0")})
 	checkPython(t, s)
-	s.steps(step{code: "!echo shell", failure: "SyntaxError"})
+	s.steps(step{code: "%time 1", failure: "UsageError"}, step{code: "x = (1\n%", failure: "SyntaxError"})
 	checkScience(t, s)
+	checkCharts(t, s)
 }
 
 func TestIPython(t *testing.T) {
@@ -121,7 +132,7 @@ func TestIPython(t *testing.T) {
 	)
 	checkScience(t, s)
 	s.steps(step{code: "%matplotlib inline"})
-	if got := s.execute(Request{Code: "plt.plot([1, 2]);"}); len(got.Results) != 1 || len(got.Results[0].PNG) == 0 {
+	if got := s.execute(Request{Code: "plt.plot([1, 2]);"}); len(got.Results) != 1 || len(got.Results[0].PNG) == 0 || got.Results[0].Chart == nil {
 		t.Errorf("inline: %+v, %+v", got, got.Failure)
 	}
 }
@@ -159,4 +170,59 @@ func TestJavaScript(t *testing.T) {
 	if got := s.execute(Request{Code: "({a: [1]})"}); len(got.Results) != 1 || string(got.Results[0].JSON) != `{"a":[1]}` {
 		t.Errorf("got %+v", got)
 	}
+}
+
+func TestR(t *testing.T) {
+	t.Parallel()
+	s := open(t, R, Config{Start: startLocal("LC_ALL=C.UTF-8")})
+	s.steps(
+		step{code: ""},
+		step{code: "x <- 20\nx + 1", text: "[1] 21"},
+		step{code: `cat("é\n"); message("e"); system("echo child; cat")`, stdout: "é\nchild\n", stderr: "e\n"},
+		step{code: `c('a"b', "é\\")`, text: `[1] "a\"b" "é\\" `},
+		step{code: "data.frame(a = 1:2)", text: "  a\n1 1\n2 2"},
+		step{code: `print.own <- function(x) cat("mine"); structure(1, class = "own")`, text: "mine"},
+		step{code: `strrep("é", 9000)`, text: `[1] "` + strings.Repeat("é", 9000) + `"`},
+		step{code: "f <- function() stop('bad')\nf()", failure: "simpleError", value: "bad", traceback: "f()\nstop("},
+		step{code: "f(", failure: "simpleError"},
+		step{code: "warning('careful')", stderr: "careful"},
+		step{code: `Sys.getenv("A")`, env: map[string]string{"A": "a=b", "HOME": "/h"}, text: `[1] "a=b"`},
+		step{code: `c(Sys.getenv("A", "none") == "none", Sys.getenv("HOME") != "/h")`, text: "[1] TRUE TRUE"},
+		step{code: `cat("now\n"); repeat {}`, stdout: "now\n", failure: "Interrupted"},
+		step{code: `cat("now\n"); Sys.sleep(100)`, stdout: "now\n", failure: "Interrupted"},
+		step{code: "paste0 <- send <- 1; x", text: "[1] 20"},
+		step{code: "rm(list = ls()); 1", text: "[1] 1"},
+		step{code: "quit(status = 9)", failure: Died},
+		step{code: "stopifnot(!exists('x'))"},
+	)
+	got := s.execute(Request{Code: "plot(1:3); hist(1:3)"})
+	if len(got.Results) != 2 {
+		t.Fatalf("got %+v, %+v", got, got.Failure)
+	}
+	for _, result := range got.Results {
+		if _, err := png.Decode(bytes.NewReader(result.PNG)); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func TestJava(t *testing.T) {
+	t.Parallel()
+	s := open(t, Java, Config{Start: startLocal("GIVEN=given")})
+	s.steps(
+		step{code: "// nothing"},
+		step{code: "int x = 20;\nx + 1 // more", text: "21"},
+		step{code: `System.out.println("é"); System.err.print("e"); System.out.print(1);`, stdout: "é\n1", stderr: "e"},
+		step{code: "class P { int twice() { return 2 * x; } }\nList.of(new P().twice(), \"é\")", text: "[40, é]"},
+		step{code: `"z".repeat(9000)`, text: `"` + strings.Repeat("z", 9000) + `"`},
+		step{code: "int f() { return 1 / (x - 20); }\nf(); x = 0;", failure: "ArithmeticException", value: "/ by zero", traceback: "f("},
+		step{code: `int y = "s";`, failure: "CompilationError", traceback: "int y"},
+		step{code: "if (x > 1) {", failure: "CompilationError"},
+		step{code: "int g() { return h(); } g()", failure: "CompilationError"},
+		step{code: `System.getenv("A") + System.getProperty("A") + System.getProperty("GIVEN")`, env: map[string]string{"A": "a="}, text: `"a=a=given"`},
+		step{code: `System.getenv("A") + System.getProperty("A")`, text: `"nullnull"`},
+		step{code: `{ System.out.println("now"); while (x > 0) {} }`, stdout: "now\n", failure: "Interrupted"},
+		step{code: "x", text: "20"},
+		step{code: "System.exit(9)", failure: Died},
+	)
 }

@@ -1,4 +1,4 @@
-// The driver of a JavaScript context. parser.go describes its frames.
+// The driver of a JavaScript or TypeScript context. parser.go describes its frames.
 // It evaluates as a browser's console does, through V8's inspector: `await` works
 // at the top level, and a later execution may declare a name again.
 "use strict";
@@ -7,8 +7,11 @@
 const { Buffer, JSON, Promise, process } = globalThis;
 const fs = require("node:fs");
 const inspector = require("node:inspector");
+const modules = require("node:module");
 const net = require("node:net");
+const path = require("node:path");
 const readline = require("node:readline");
+const url = require("node:url");
 const util = require("node:util");
 const vm = require("node:vm");
 
@@ -18,6 +21,7 @@ const vm = require("node:vm");
 /** @typedef {import("node:inspector").Runtime.EvaluateReturnType} Evaluation */
 
 const MARKER = "\x1e" + process.argv.pop();
+const [LANGUAGE, TRANSPILER] = process.argv.splice(-2);
 const PIECE = 4000;
 const MAX_ERROR_TEXT = 256 << 10;
 const MAX_IMPORTS = 200;
@@ -148,6 +152,49 @@ function rewriteImports(code) {
   return rewrite((match, at) => (real.includes(at) ? importAsCall(match) : match[0]));
 }
 
+/** Finds a package of `npm install -g`, where Node does not look. @param {string} name @returns {string | undefined} */
+function findGlobal(name) {
+  const [folder] = /^(@[^/]+\/)?[^./][^/]*/.exec(name) ?? [];
+  const prefixes = [process.env.NPM_CONFIG_PREFIX, path.resolve(process.execPath, "../.."), "/usr/local"];
+  // Node remembers a package.json that was missing, so it is asked only about one that is there.
+  const prefix = folder && prefixes.find((prefix) => prefix && fs.existsSync(`${prefix}/lib/node_modules/${folder}`));
+  return prefix && require.resolve(name, { paths: [`${prefix}/lib`] });
+}
+
+/** @param {string} name @returns {unknown} */
+function requireAnywhere(name) {
+  try {
+    require.resolve(name);
+  } catch {
+    name = findGlobal(name) ?? name;
+  }
+  return require(name);
+}
+
+/** @param {string} name @param {ImportCallOptions} [options] @returns {Promise<unknown>} */
+async function importAnywhere(name, options) {
+  try {
+    return await load(name, options); // from the loader in language.go
+  } catch (error) {
+    const file = error?.code === "ERR_MODULE_NOT_FOUND" && findGlobal(String(name));
+    if (!file) throw error;
+    return load(url.pathToFileURL(file).href, options);
+  }
+}
+
+/** @param {string} code @returns {string} */
+function transpile(code) {
+  if (!TRANSPILER) {
+    if (!modules.stripTypeScriptTypes) throw new Error("TypeScript needs Node 22.13 or later here; use JavaScript");
+    return modules.stripTypeScriptTypes(code);
+  }
+  const options = { input: code, encoding: "utf8", maxBuffer: Infinity };
+  const { error, status, signal, stdout, stderr } = require("node:child_process").spawnSync(TRANSPILER, options);
+  if (status === 0) return stdout;
+  if (status === 1) throw new SyntaxError(stderr.trim());
+  throw new Error(`${TRANSPILER} failed (${error?.code ?? signal ?? status}); check the policy's commands and memory limit`);
+}
+
 /** @param {string} code @returns {Promise<unknown>} */
 function evaluate(code) {
   return new Promise((resolve, reject) => {
@@ -176,6 +223,10 @@ async function execute({ code, env = {} }) {
   Object.assign(process.env, env);
   executions++;
   try {
+    if (LANGUAGE === "typescript") {
+      mark("B"); // a syntax error is this execution's
+      code = transpile(code);
+    }
     const value = await new Promise((resolve, reject) => {
       abort = reject;
       evaluate(code).then(resolve, reject);
@@ -200,7 +251,8 @@ async function main() {
   process.execArgv.length = 0; // or a forked child would run the loader
   process.on("SIGINT", () => abort(INTERRUPTED));
   process.on("uncaughtException", (error) => console.error("Uncaught", error));
-  Object.defineProperty(globalThis, LOAD, { value: load }); // from the loader in language.go
+  Object.defineProperty(globalThis, LOAD, { value: importAnywhere });
+  globalThis.require = Object.assign(requireAnywhere, require);
   session.connect();
   const requests = readline.createInterface({ input: new net.Socket({ fd: 3, readable: true, writable: false }) });
   mark("E");

@@ -12,6 +12,7 @@ if FOLDER_ON_PATH:
 import ast
 import base64
 import builtins
+import functools
 import importlib.machinery
 import importlib.util
 import io
@@ -19,16 +20,21 @@ import json
 import linecache
 import math
 import os
+import re
 import signal
+import site
 import threading
 import traceback
 import types
 import warnings
+from collections.abc import Callable
 
 MARKER = b"\x1e" + sys.argv.pop().encode()
 PIECE = 4000
 MAX_ERROR_TEXT = 256 << 10
 MAX_CELLS = 100_000  # of a table, list or dict that is also given as data
+MAX_SAVED_IMAGES = 20  # that one execution shows
+CHART = "application/vnd.glassroom.chart"
 BACKEND = "glassroom_matplotlib"
 PID = os.getpid()
 
@@ -44,6 +50,7 @@ FORMS = {
     "application/pdf": ("pdf", "_repr_pdf_"),
     "application/json": ("json", "_repr_json_"),
     "application/javascript": ("javascript", "_repr_javascript_"),
+    CHART: ("chart", None),
 }
 
 
@@ -136,8 +143,6 @@ def show(bundle: dict[str, object], value: object = None, main: bool = False) ->
             result["json"] = jsonable(value, [MAX_CELLS])
     except Exception:
         pass  # too large, too deep or unprintable: the other forms will do
-    if "png" not in result and is_a(value, "matplotlib.figure", "Figure"):
-        result["png"] = base64.b64encode(render(value)).decode()
     wire.send(b"R", result)
 
 
@@ -156,7 +161,15 @@ def fail(error: BaseException) -> None:
     wire.send(b"F", {"name": type(error).__name__, "value": value[:MAX_ERROR_TEXT], "traceback": text[-MAX_ERROR_TEXT:]})
 
 
-def render(figure: object) -> bytes:
+@functools.lru_cache(maxsize=None)
+def charts() -> types.ModuleType:
+    """Loads charts.py, whose source the loader in language.go has read."""
+    module = types.ModuleType("glassroom_charts")
+    exec(compile(globals()["CHARTS"], "<glassroom>", "exec"), vars(module))
+    return module
+
+
+def figure_forms(figure: object, **_: object) -> dict[str, object]:
     """Draws a matplotlib figure, and closes it so that it is shown once."""
     image = io.BytesIO()
     try:
@@ -164,33 +177,120 @@ def render(figure: object) -> bytes:
     finally:
         if "matplotlib.pyplot" in sys.modules:
             sys.modules["matplotlib.pyplot"].close(figure)
-    return image.getvalue()
+    forms: dict[str, object] = {"text/plain": repr(figure), "image/png": image.getvalue()}
+    try:
+        forms[CHART] = charts().describe(figure)
+    except Exception:
+        pass  # too large or too odd: the image will do
+    return forms
+
+
+def show_figure(figure: object, *_: object, **__: object) -> None:
+    show(figure_forms(figure))
 
 
 def show_figures(*_: object, **__: object) -> None:
+    pyplot = sys.modules["matplotlib.pyplot"]
+    for figure in [pyplot.figure(number) for number in pyplot.get_fignums()]:
+        show_figure(figure)
+
+
+def show_figures_left_open() -> None:
+    """Leaves them to code that has chosen a backend of its own."""
     pyplot = sys.modules.get("matplotlib.pyplot")
     if pyplot and pyplot.get_fignums() and BACKEND in pyplot.get_backend():
-        for figure in [pyplot.figure(number) for number in pyplot.get_fignums()]:
-            show({"text/plain": repr(figure)}, figure)
+        show_figures()
 
 
-class MatplotlibHook:
-    """Makes show_figures matplotlib's backend when that is imported. MPLBACKEND would reach children too."""
+def adapt_matplotlib(module: types.ModuleType) -> None:
+    if "MPLBACKEND" not in os.environ:  # to set that would reach children too
+        module.rcParams["backend"] = "module://" + BACKEND
 
-    def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
+
+def adapt_figure(module: types.ModuleType) -> None:
+    module.Figure._repr_mimebundle_, module.Figure.show = figure_forms, show_figure
+
+
+def adapt_pyplot(module: types.ModuleType) -> None:
+    module.show = show_figures
+
+
+class Pillow:
+    """Shows the images that the code shows, or saves under a name."""
+
+    saved = 0  # in this execution
+
+    @staticmethod
+    def show(image: object, *_: object, **__: object) -> None:
+        data = io.BytesIO()
+        fits = image.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+        (image if fits else image.convert("RGB")).save(data, "PNG", compress_level=1)
+        show({"text/plain": repr(image), "image/png": data.getvalue()})
+
+    @classmethod
+    def adapt(cls, module: types.ModuleType) -> None:
+        save = module.Image.save
+
+        @functools.wraps(save)
+        def save_and_show(image: object, fp: object, *arguments: object, **options: object) -> None:
+            save(image, fp, *arguments, **options)
+            is_figure = sys._getframe(1).f_globals.get("__name__") == "matplotlib.image"  # it is shown with its chart
+            if isinstance(fp, (str, os.PathLike)) and not is_figure and cls.saved < MAX_SAVED_IMAGES and os.getpid() == PID:
+                cls.saved += 1
+                try:
+                    cls.show(image)
+                except Exception:
+                    pass  # the code asked only for the file
+
+        module.Image.show, module.Image.save = cls.show, save_and_show
+
+
+ADAPTERS: dict[str, Callable[[types.ModuleType], None]] = {
+    "matplotlib": adapt_matplotlib,
+    "matplotlib.figure": adapt_figure,
+    "matplotlib.pyplot": adapt_pyplot,
+    "PIL.Image": Pillow.adapt,
+}
+
+
+class NewPackages:
+    """Python leaves out a folder of packages that is missing at its start, and the first `pip install` makes one."""
+
+    def __init__(self) -> None:
+        self.system = site.getsitepackages()
+        own = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+        self.missing = [folder for folder in own + self.system[:1] if folder not in sys.path]
+
+    def find(self) -> None:
+        for folder in [folder for folder in self.missing if os.path.isdir(folder)]:
+            self.missing = [other for other in self.missing if other != folder]
+            sys.path.insert(next((i for i, other in enumerate(sys.path) if other in self.system), len(sys.path)), folder)
+            sys.path_importer_cache.pop(folder, None)
+            site.addsitedir(folder)  # for its .pth files
+
+
+new_packages = NewPackages()
+
+
+class ImportHook:
+    """Adapts libraries as they are imported, and is itself matplotlib's backend."""
+
+    def find_spec(self, name: str, path: list[str] | None = None, *_: object) -> importlib.machinery.ModuleSpec | None:
+        if path is None:
+            new_packages.find()
         if name == BACKEND:
             return importlib.util.spec_from_loader(name, self)
-        if name != "matplotlib" or "MPLBACKEND" in os.environ:
+        if name not in ADAPTERS:
             return None
-        spec = importlib.machinery.PathFinder.find_spec(name)
-        if spec and spec.loader:
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
             load = spec.loader.exec_module
 
-            def load_and_choose(module: types.ModuleType) -> None:
+            def load_and_adapt(module: types.ModuleType) -> None:
                 load(module)
-                module.rcParams["backend"] = "module://" + BACKEND
+                ADAPTERS[name](module)
 
-            spec.loader.exec_module = load_and_choose
+            spec.loader.exec_module = load_and_adapt
         return spec
 
     def create_module(self, _: importlib.machinery.ModuleSpec) -> None:
@@ -202,12 +302,33 @@ class MatplotlibHook:
 
         class Manager(FigureManagerBase):
             def show(self) -> None:
-                show({"text/plain": repr(self.canvas.figure)}, self.canvas.figure)
+                show_figure(self.canvas.figure)
 
         class Canvas(FigureCanvasAgg):
             manager_class = Manager
 
         module.FigureCanvas, module.FigureManager, module.show = Canvas, Manager, show_figures
+
+
+class UsageError(Exception):
+    """Has the name of IPython's error for an unknown magic."""
+
+
+def run_escape(line: str) -> None:
+    """Runs the few of IPython's !commands and %magics that code uses out of habit."""
+    import shlex
+    import subprocess
+
+    name, _, rest = line.partition(" ")
+    wire.flush()
+    if line.startswith("!"):
+        subprocess.call(line[1:], shell=True, executable=os.environ.get("SHELL"))
+    elif name == "%pip":
+        subprocess.call(f"{shlex.quote(sys.executable)} -m pip {rest}", shell=True)
+    elif name == "%cd":
+        os.chdir(os.path.expanduser(rest.strip() or "~"))
+    elif name != "%matplotlib":
+        raise UsageError(f"{name} needs IPython; run `%pip install ipython` and restart the context")
 
 
 class PlainShell:
@@ -219,7 +340,7 @@ class PlainShell:
         self.flags = getattr(ast, "PyCF_ALLOW_TOP_LEVEL_AWAIT", 0)
         self.count = 0
         self.loop = None
-        builtins.display = self.display
+        builtins.display, builtins._glassroom_escape = self.display, run_escape
 
     def display(self, *values: object) -> None:
         for value in values:
@@ -244,11 +365,31 @@ class PlainShell:
         bundle.update(offered("_repr_mimebundle_", include=None, exclude=None) or {})
         return {media: content for media, content in bundle.items() if content is not None}
 
+    def parse(self, code: str, name: str) -> ast.Module:
+        """A line is an escape only if Python stumbles over it, so none in a string is taken for one."""
+        lines = code.split("\n")
+        while True:
+            try:
+                return compile("\n".join(lines), name, "exec", self.flags | ast.PyCF_ONLY_AST, dont_inherit=True)
+            except SyntaxError as error:
+                at = (error.lineno or 0) - 1
+                escape = re.fullmatch(r"(\s*)([!%].*?)\r?", lines[at]) if 0 <= at < len(lines) else None
+                if not escape:
+                    raise
+            command, last = escape[2], at
+            while command.endswith("\\") and last + 1 < len(lines):
+                last += 1
+                command, lines[last] = command[:-1] + lines[last], ""
+            lines[at] = f"{escape[1]}_glassroom_escape({command!r})"
+
     def run(self, code: str) -> None:
+        indent = re.match(r"(?:[ \t]*\r?\n)*([ \t]*)(?=[^\s#])", code)
+        if indent and indent[1]:  # as IPython does
+            code = re.sub("(?m)^" + indent[1], "", code)
         self.count += 1
         name = f"<cell-{self.count}>"
         linecache.cache[name] = (len(code), None, code.splitlines(True), name)
-        tree = compile(code, name, "exec", self.flags | ast.PyCF_ONLY_AST, dont_inherit=True)
+        tree = self.parse(code, name)
         parts = [(tree, "exec")]
         if tree.body and isinstance(tree.body[-1], ast.Expr):
             parts.append((ast.Expression(tree.body.pop().value), "eval"))
@@ -331,7 +472,6 @@ class IPythonShell:
         config.HistoryManager.enabled = False
         self.shell = Shell.instance(config=config, displayhook_class=Hook, display_pub_class=Publisher)
         self.shell.display_formatter.active_types = self.shell.display_formatter.format_types
-        self.shell.display_formatter.formatters["image/png"].for_type_by_name("matplotlib.figure", "Figure", render)
 
     def run(self, code: str) -> None:
         self.shell.run_cell(code, store_history=True)
@@ -371,10 +511,12 @@ def execute(shell: PlainShell | IPythonShell, interrupts: Interrupts, code: str,
         with interrupts:
             wire.mark(b"B")
             os.environ.update(env)
+            Pillow.saved = 0
+            new_packages.find()
             try:
                 shell.run(code)
             finally:
-                show_figures()
+                show_figures_left_open()
     except BaseException as error:
         fail(error)
     if os.getpid() != PID:  # the code forked, and this is the child
@@ -389,7 +531,7 @@ def execute(shell: PlainShell | IPythonShell, interrupts: Interrupts, code: str,
 
 def main() -> None:
     interrupts = Interrupts()
-    sys.meta_path.insert(0, MatplotlibHook())
+    sys.meta_path.insert(0, ImportHook())
     shell = choose_shell()
     # The stock exit() closes stdin first, and IPython's needs a front end.
     builtins.exit = builtins.quit = sys.exit
