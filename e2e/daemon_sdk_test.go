@@ -90,7 +90,7 @@ func TestDaemonOnPulledImages(t *testing.T) {
 const s = await Sandbox.create(process.env.TEMPLATE)
 console.log((await s.commands.run(process.env.SCRIPT)).stdout, (await s.commands.run('id -un', {user: process.env.AS})).stdout)`
 	const users = `echo $(id -un) $PWD $COLOUR $PATH; touch mine && ! touch /etc/made 2>/dev/null && sudo touch /etc/made && echo sudo works`
-	const want = "user /home/user green /.glassroom/bin:/opt/tool:/usr/sbin:/usr/bin:/sbin:/bin\nsudo works\n"
+	const want = "user /home/user green /.glassroom/bin:/opt/tool:/home/user/.local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/.glassroom/fallback\nsudo works\n"
 
 	h := sandboxtest.New(t, "gvisor", os.Geteuid() == 0)
 	policy, install := imageAptRepository(h)

@@ -98,10 +98,10 @@ func TestMicroVMServesTheSDK(t *testing.T) {
 		let sandbox = await Sandbox.create(slowly)
 		const sh = async (script) => console.log((await sandbox.commands.run(script, slowly)).stdout.trim())
 		await sandbox.files.write('note', 'written')
-		await sh('echo $(whoami) $(cat note) $(sudo whoami); sudo sh -c "echo kept > /etc/new; rm /etc/hostname"; touch /etc/other || echo refused; touch /tmp/lost')
+		await sh('echo $(whoami) $(cat note) $(sudo whoami); sudo sh -c "echo kept > /etc/new; rm /etc/hostname"; touch /etc/other || echo refused; touch /dev/shm/lost /tmp/a; ln /tmp/a linked')
 		await sandbox.pause()
 		sandbox = await Sandbox.connect(sandbox.sandboxId, slowly)
-		await sh('stat -c %U note /etc/new; cat /etc/new; ls /etc/hostname /tmp/lost || echo gone; uname -r')
+		await sh('stat -c %U note /etc/new; cat /etc/new; ls /etc/hostname /dev/shm/lost || echo gone; uname -r')
 		await sandbox.kill()`).OK().
 		Prints("user written root\nrefused\nuser\nroot\nkept\ngone\n" + strings.TrimPrefix(filepath.Base(sandboxtest.Kernel(t)), "vmlinuz-"))
 }

@@ -12,6 +12,8 @@ async function run(code, options) {
 const text = async (code, options) => (await run(code, options)).text;
 const printed = async (code, options) => (await run(code, options)).logs.stdout.join("");
 
+assert.deepEqual((await sandbox.listCodeContexts()).map((c) => [c.language, c.cwd]), [["python", "/home/user"], ["javascript", "/home/user"]]);
+
 // State, counts, variables and the default user.
 assert.equal((await run("x = 20")).executionCount, 1);
 assert.deepEqual([await text("x + 1"), await text("''"), await text("None")], ["21", "", undefined]);
@@ -50,6 +52,7 @@ assert.equal((await run("class H:\n  def _repr_html_(self): return '<p>'\nH()"))
 if (process.env.IPYTHON) {
   const [plot, table] = (await run("import matplotlib.pyplot as plt, pandas as pd\nplt.plot([1, 2]); plt.show()\npd.DataFrame({'a': [1, 2]})")).results;
   assert.deepEqual([Buffer.from(plot.png, "base64").toString("latin1", 1, 4), plot.isMainResult], ["PNG", false]);
+  assert.deepEqual([plot.chart.type, plot.chart.elements[0].points], ["line", [[0, 1], [1, 2]]]);
   assert.deepEqual([table.data, table.isMainResult], [{ a: [1, 2] }, true]);
   assert.match(table.html, /<table/);
   assert.equal(await printed("!sudo whoami"), "root\n");
@@ -61,7 +64,7 @@ assert.equal(await text("sep + y + process.env.GIVEN", { language: "js" }), "/2a
 assert.equal((await attempt("nothing", { language: "javascript" })).error.name, "ReferenceError");
 await run("z=3", { language: "bash" });
 assert.equal(await printed("echo $z $A; sudo whoami", { language: "bash", envs: { A: "a" } }), "3 a\nroot\n");
-await assert.rejects(attempt("1", { language: "r" }), (e) => e instanceof SandboxError && /400/.test(e.message));
+await assert.rejects(attempt("1", { language: "cobol" }), (e) => e instanceof SandboxError && /400/.test(e.message));
 
 // Contexts.
 const context = await sandbox.createCodeContext({ cwd: "/tmp", language: "bash" });
@@ -74,6 +77,23 @@ assert.equal(await printed("echo ${z-afresh}", { context }), "afresh\n");
 await sandbox.removeCodeContext(context);
 await assert.rejects(attempt("echo", { context }), NotFoundError);
 await assert.rejects(sandbox.restartCodeContext(context), NotFoundError);
+
+const roots = await sandbox.createCodeContext({ cwd: "/root", language: "bash" });
+assert.equal(await printed("touch made && echo $PWD $USER", { context: roots }), "/root root\n");
+
+const ts = { language: "ts" };
+await run("import { join } from 'node:path'; import type { Stats } from 'node:fs'; enum E { A = 7 }; interface I { n: number }", ts);
+await run("class C<T> { constructor(private t: T) {} get(): T { return this.t } }", ts);
+assert.equal(await text("const i: I = { n: await Promise.resolve(new C(E.A).get()) }; join('a', `${i.n}`)", ts), "a/7");
+assert.equal(await text("'alone'", ts), "alone");
+assert.match(JSON.stringify((await attempt("1\nlet x: = 1", ts)).error), /SyntaxError.*line 2/);
+assert.equal((await attempt("throw new RangeError('r' as string)", ts)).error.name, "RangeError");
+if (process.env.SDK === "old") {
+  assert.equal(await text("v <- Sys.getenv('GIVEN'); v", { language: "r" }), '[1] "at creation"');
+  assert.ok((await run("plot(1)", { language: "r" })).results[0].png);
+} else {
+  assert.equal(await text('System.getProperty("user.dir") + System.getenv("GIVEN")', { language: "java" }), "/home/userat creation");
+}
 
 // Contexts are part of a paused sandbox.
 await sandbox.pause();

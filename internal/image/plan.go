@@ -75,7 +75,11 @@ func (h *lockedImage) plan(caller Caller) (rootfs.Plan, error) {
 		shell = "/bin/bash"
 	}
 	account := identity.Account{Home: plan.Home, Shell: shell}
-	plan.Files = caller.Etc(account, identity.Existing{Passwd: passwd, Group: group, Gitconfig: gitconfig})
+	existing := identity.Existing{Passwd: passwd, Group: group, Gitconfig: gitconfig}
+	plan.Files = caller.Etc(account, existing)
+	if caller.Served {
+		plan.Exceptions.User = existing.ServedIDs()
+	}
 	inherited := caller.Inherited()
 	if !caller.Served && !tree.Has("/usr/lib/locale/locale-archive") {
 		inherited = withBuiltInLocale(inherited)

@@ -35,6 +35,7 @@ const (
 
 type daemonPart struct {
 	homeFiles map[string]string // by path, for a home that the host cannot write
+	given     []string          // see control.DaemonSettings
 }
 
 // CheckDaemon says why a policy cannot be enforced in a sandbox with Config.Daemon.
@@ -63,6 +64,9 @@ func hasUsers(p *policy.Policy) bool {
 	return p.User == policy.UserRoot && p.Filesystem.Root == policy.RootEphemeral
 }
 
+// sudoScript takes the place of an image's own sudo, which would not know the user.
+const sudoScript = "#!/bin/sh\nexec " + control.SudoPath + ` "$@"` + "\n"
+
 // planDaemon gives the root the accounts and folders that E2B's clients expect.
 func (s *Sandbox) planDaemon() error {
 	if !s.config.Daemon {
@@ -77,14 +81,17 @@ func (s *Sandbox) planDaemon() error {
 	if plan.Base != "" {
 		plan.Files = append(plan.Files, rootfs.File{Path: control.ProfilePath, Data: []byte(control.Profile)})
 	}
-	if !s.spec.AsRoot {
-		return nil
+	if err := s.planStock(); err != nil || !s.spec.AsRoot {
+		return err
 	}
 	sudo, err := helper.Daemon.Path(s.cacheState())
 	if err != nil {
 		return err
 	}
 	plan.Binds = append(plan.Binds, rootfs.Bind{Source: sudo, Target: control.SudoPath, Personal: true})
+	if found, err := rootfs.NewView(plan, nil).Resolve("/usr/bin/sudo"); err == nil && isPlainFile(found.Host) {
+		plan.Files = append(plan.Files, rootfs.File{Path: found.Path, Data: []byte(sudoScript), Mode: 0o755})
+	}
 	// The user must be able to reach the toolchains of a caller who is root.
 	if !slices.ContainsFunc(plan.Binds, func(bind rootfs.Bind) bool { return subpath.Within(bind.Target, "/root") }) {
 		plan.Files = append(plan.Files, rootfs.File{Path: "/root", Mode: fs.ModeDir | 0o700})
@@ -110,6 +117,7 @@ func (s *Sandbox) startDaemon() error {
 	settings, err := json.Marshal(control.DaemonSettings{
 		Env: latest(s.spec.Root.Env), User: identity.ServedUser, Home: s.spec.Root.Home, OwnHome: s.keepsOwnHome(),
 		HomeFiles: s.daemon.homeFiles, CommandTime: s.policy.Limits.CommandTime.Std(),
+		Given: s.daemon.given, Temporary: s.temporaryFolders(), ImageIDs: s.spec.Root.Exceptions.User,
 	})
 	if err != nil {
 		return err

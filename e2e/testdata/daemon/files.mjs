@@ -38,16 +38,19 @@ await check('information', async () => {
     name: 'note.txt', type: 'file', path: '/home/user/a/b/note.txt', size: 6, mode: 0o644, permissions: '-rw-r--r--',
     owner: 'user', group: 'user', modifiedTime: new Date(1700000000_000), symlinkTarget: undefined, metadata: undefined,
   })
+  const linkTo = (type) => (process.env.SDK === 'old' ? type : 'symlink') // the current one goes by is_symlink
   const [folder, link, dangling] = await Promise.all(['a', 'link', 'dangling'].map((path) => files.getInfo(path)))
-  same([folder.type, folder.permissions, link.type, link.symlinkTarget, dangling.symlinkTarget], ['dir', 'drwxr-xr-x', 'symlink', '/home/user/a/b/note.txt', 'nowhere'])
+  same([folder.type, folder.permissions, link.type, link.symlinkTarget, dangling.symlinkTarget], ['dir', 'drwxr-xr-x', linkTo('file'), '/home/user/a/b/note.txt', 'nowhere'])
+  await sh('mkdir links; ln -s ../a links/folder')
+  same((await files.list('links', { depth: 2 })).map((e) => [e.name, e.type, e.symlinkTarget]), [['folder', linkTo('dir'), '/home/user/a']])
   same(await Promise.all(['a', 'none', 'link/below'].map((path) => files.exists(path))), [true, false, false])
 })
 
 await check('metadata', async () => {
   same((await files.write('tagged', 'x', { metadata: { Author: 'A b', n: '1' } })).metadata, { author: 'A b', n: '1' })
-  same((await files.rename('tagged', '/tmp/tagged')).metadata, { author: 'A b', n: '1' })
-  await files.write('/tmp/tagged', 'y', { metadata: { n: '2' }, useOctetStream: true })
-  same((await files.list('/tmp')).find((e) => e.name === 'tagged').metadata, { n: '2' })
+  same((await files.rename('tagged', '/dev/shm/tagged')).metadata, { author: 'A b', n: '1' })
+  await files.write('/dev/shm/tagged', 'y', { metadata: { n: '2' }, useOctetStream: true })
+  same((await files.list('/dev/shm')).find((e) => e.name === 'tagged').metadata, { n: '2' })
 })
 
 await check('folders', async () => {
@@ -55,12 +58,12 @@ await check('folders', async () => {
   await files.write([{ path: 'tree/z', data: 'z' }, { path: 'tree/x/y/deep', data: 'd' }])
   const listed = async (path, depth) => (await files.list(path, { depth })).map((e) => `${e.path} ${e.type} ${e.owner}`)
   same(await listed('tree'), ['/home/user/tree/x dir user', '/home/user/tree/z file user'])
-  same((await files.rename('tree', '/tmp/new/tree')).type, 'dir')
-  same(await listed('/tmp/new', 3), ['tree dir', 'tree/x dir', 'tree/x/y dir', 'tree/z file'].map((e) => `/tmp/new/${e} user`))
-  same([await files.exists('tree'), await files.read('/tmp/new/tree/x/y/deep')], [false, 'd'])
-  await files.remove('/tmp/new')
-  await files.remove('/tmp/new')
-  same(await files.exists('/tmp/new'), false)
+  same((await files.rename('tree', '/dev/shm/new/tree')).type, 'dir')
+  same(await listed('/dev/shm/new', 3), ['tree dir', 'tree/x dir', 'tree/x/y dir', 'tree/z file'].map((e) => `/dev/shm/new/${e} user`))
+  same([await files.exists('tree'), await files.read('/dev/shm/new/tree/x/y/deep')], [false, 'd'])
+  await files.remove('/dev/shm/new')
+  await files.remove('/dev/shm/new')
+  same(await files.exists('/dev/shm/new'), false)
 })
 
 await check('error classes', async () => {

@@ -121,7 +121,7 @@ func (d *daemon) userNamed(name string) (*account, error) {
 	}
 	who := findAccount(name)
 	if who == nil && name == usual {
-		who = parseUser(name)
+		who = parseUser(name, d.ImageIDs)
 	}
 	if who == nil {
 		return nil, fail(connect.CodeUnauthenticated, "the sandbox has no user %q in /etc/passwd", name)
@@ -131,27 +131,27 @@ func (d *daemon) userNamed(name string) (*account, error) {
 }
 
 // parseUser reads a Dockerfile's USER[:GROUP]. As in Docker, a number needs no account. It returns nil for an unknown name.
-func parseUser(spec string) *account {
+func parseUser(spec string, ids rootfs.IDs) *account {
 	user, group, hasGroup := strings.Cut(spec, ":")
 	who := findAccount(user)
 	if uid, err := strconv.ParseUint(user, 10, 31); err == nil {
-		who = cmp.Or(findAccount(usersFile.read().nameOf(uint32(uid))), &account{name: user, home: "/", uid: int(uid)})
+		shown := ids.ShownUID(uint32(uid))
+		who = cmp.Or(findAccount(usersFile.read().nameOf(shown)), &account{name: user, home: "/", uid: int(shown)})
 	}
 	if who == nil || !hasGroup {
 		return who
 	}
+	if gid, err := strconv.ParseUint(group, 10, 31); err == nil {
+		who.gid = int(ids.ShownGID(uint32(gid)))
+		return who
+	}
 	for _, row := range groupsFile.read() {
-		if row[0] == group {
-			group = row[2]
-			break
+		if gid, err := strconv.ParseUint(row[2], 10, 31); err == nil && row[0] == group {
+			who.gid = int(gid)
+			return who
 		}
 	}
-	gid, err := strconv.ParseUint(group, 10, 31)
-	if err != nil {
-		return nil
-	}
-	who.gid = int(gid)
-	return who
+	return nil
 }
 
 // userOf returns the user that a call's Authorization header picks.
@@ -214,6 +214,19 @@ func (d *daemon) makeFolders(name string, who *account) error {
 		return err
 	}
 	return nil
+}
+
+// prepareFolders does what it can: a folder that stays as it was costs only a convenience.
+func (d *daemon) prepareFolders() {
+	for _, folder := range d.Given {
+		d.chown(folder, d.ordinaryUser())
+	}
+	const everyones = os.ModeDir | os.ModeSticky | 0o777
+	for _, folder := range d.Temporary {
+		if info, err := os.Stat(folder); err == nil && info.IsDir() && info.Mode() != everyones {
+			_ = os.Chmod(folder, everyones)
+		}
+	}
 }
 
 func (d *daemon) prepareHome() error {

@@ -72,7 +72,11 @@ func run() error {
 	if err := d.prepareHome(); err != nil {
 		return err
 	}
-	d.code = interpreter.New(interpreter.Config{Start: d.startDriver, Dir: d.Home, Timeout: d.CommandTime})
+	d.prepareFolders()
+	d.code = interpreter.New(interpreter.Config{
+		Start: d.startDriver, Dir: d.Home, Timeout: d.CommandTime, TypeScript: control.TypeScriptPath,
+		Env: func() map[string]string { return d.currentDefaults().Vars },
+	})
 	return serveConnections(map[int]http.Handler{control.DaemonPort: d.routes(), control.InterpreterPort: d.code})
 }
 

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"encoding/json"
 	"net/http"
+	"path"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/guest/child"
@@ -64,7 +67,30 @@ func checkVariables(vars child.Env) error {
 
 // environment is the variables of a command that who runs in dir, with its own on top.
 func (d *daemon) environment(who *account, dir string, own child.Env) child.Env {
-	env := child.ParseEnv(d.Env).With(who.login(), d.currentDefaults().Vars, child.Env{"PWD": dir}, own)
+	env := child.ParseEnv(d.Env).With(who.login(), d.currentDefaults().Vars, child.Env{"PWD": dir})
+	env["PATH"] = d.searchPath(env["PATH"], who)
+	env = env.With(own)
 	env[control.KeptPath] = env["PATH"]
 	return env
+}
+
+var systemFolders = []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"}
+
+// searchPath adds our own folders to a PATH. What the user installs comes before the
+// system's programs, and after whatever the image has put first, such as a virtual environment.
+func (d *daemon) searchPath(given string, who *account) string {
+	folders := filepath.SplitList(given)
+	add := func(at int, folder string) {
+		if !slices.Contains(folders, folder) {
+			folders = slices.Insert(folders, at, folder)
+		}
+	}
+	add(len(folders), control.FallbackFolder)
+	add(slices.IndexFunc(folders, func(folder string) bool {
+		return slices.Contains(systemFolders, folder) || folder == control.FallbackFolder
+	}), who.resolve(".local/bin"))
+	if d.isRoot {
+		add(0, path.Dir(control.SudoPath))
+	}
+	return strings.Join(folders, ":")
 }

@@ -14,6 +14,8 @@ func TestDefaultsOfATemplate(t *testing.T) {
 	b.prints(`echo $(id -un) $HOME $PWD $A $B`, "root /root /app template client")
 	b.prints(`echo $(id -un) $HOME $PWD`, "user /home/user /app", as("user")...)
 	interpreterOf(b).executes(`echo $(id -un) $PWD`, `"root /app\n"`)
+	b.expect(204, "POST", "/init", `{"envVars":{"B":"copy"}}`)
+	interpreterOf(b).executes(`echo $A $B`, `"template copy\n"`)
 	for request, want := range map[string]string{`{}`: `"/app"`, `{"path":"."}`: `"/root"`} {
 		if got := b.call(200, "filesystem.Filesystem/Stat", request); !strings.Contains(got, want) {
 			t.Errorf("Stat of %s: got %s, want %s", request, got, want)

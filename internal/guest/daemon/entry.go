@@ -52,6 +52,12 @@ func (d describer) describe(name string) (*pb.Entry, error) {
 			target, _ = os.Readlink(name) // it dangles
 		}
 		e.SymlinkTarget = validText(target)
+		// As in E2B. Some clients leave out an entry of any other type.
+		if end, err := os.Stat(name); err == nil && end.IsDir() {
+			e.Type, e.Mode = pb.FileType_FILE_TYPE_DIRECTORY, uint32(end.Mode().Perm())
+		} else if err == nil && end.Mode().IsRegular() {
+			e.Type, e.Mode = pb.FileType_FILE_TYPE_FILE, uint32(end.Mode().Perm())
+		}
 	}
 	return e, nil
 }

@@ -56,7 +56,7 @@ func TestInterpreter(t *testing.T) {
 
 			for body, status := range map[string]int{
 				`{`:                   http.StatusBadRequest,
-				`{"language": "r"}`:   http.StatusBadRequest,
+				`{"language": "c"}`:   http.StatusBadRequest,
 				`{"context_id": "x"}`: http.StatusNotFound,
 				`{"context_id": "x", "language": "bash"}`: http.StatusBadRequest,
 				`{"env_vars": {"A=": ""}}`:                http.StatusBadRequest,

@@ -29,7 +29,7 @@ func TestUsersAndSudo(t *testing.T) {
 	b.fails(`sudo no-such-thing`, "command not found")
 	b.prints(`sudo sh -c 'exit 7'; echo $?`, "7")
 	b.expect(204, "POST", "/init", `{"envVars":{"PATH":"/added:/usr/bin:/bin","KEPT":"yes"}}`)
-	b.prints(`echo $PATH $KEPT`, "/added:/usr/bin:/bin yes")
+	b.prints(`echo $PATH $KEPT`, "/.glassroom/bin:/added:/home/user/.local/bin:/usr/bin:/bin:/.glassroom/fallback yes")
 	if r := b.run("true", as("stranger")...); r.code != "unauthenticated" {
 		t.Errorf("an unknown user got %+v", r)
 	}

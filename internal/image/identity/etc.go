@@ -27,7 +27,7 @@ type Account struct {
 func (c Caller) Etc(user Account, has Existing) []rootfs.File {
 	name, home, shell, rootHome := c.Name(), user.Home, user.Shell, "/root"
 	if c.Served {
-		home = ServedHome
+		home, has = ServedHome, has.renumbered()
 	} else if c.SandboxRoot {
 		rootHome = home
 	}
@@ -39,6 +39,10 @@ func (c Caller) Etc(user Account, has Existing) []rootfs.File {
 		"root:x:0:",
 		fmt.Sprintf("%s:x:%d:", name, rootfs.GID),
 	}, "nogroup:x:65534:")
+	if c.Served {
+		passwd += otherNames(has.Passwd, rootfs.UID)
+		group += otherNames(has.Group, rootfs.GID)
+	}
 	return append([]rootfs.File{
 		{Path: "/etc/passwd", Data: []byte(passwd)},
 		{Path: "/etc/group", Data: []byte(group)},

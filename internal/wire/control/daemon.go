@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/glassroom-sandbox/glassroom/internal/helper"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 )
 
 // What the guest init, the daemon and the host agree on.
@@ -47,6 +48,10 @@ type DaemonSettings struct {
 	// which are given by path.
 	OwnHome   bool
 	HomeFiles map[string]string
+	// Given are folders that become User's, and Temporary those that become everyone's.
+	Given, Temporary []string
+	// ImageIDs are those that User has in the image, which a numeric default user refers to.
+	ImageIDs rootfs.IDs
 	// CommandTime bounds each command. Zero is no bound.
 	CommandTime time.Duration
 }
@@ -76,3 +81,9 @@ const (
 // set-id bit makes it work: the default user has CAP_SETUID and CAP_SETGID already, in
 // the sandbox's own kernel.
 const SudoPath = "/.glassroom/bin/sudo"
+
+// FallbackFolder comes last on PATH, with names such as python that an image may lack.
+const FallbackFolder = "/.glassroom/fallback"
+
+// TypeScriptPath is where a sandbox with the daemon has the program that turns TypeScript into JavaScript.
+const TypeScriptPath = "/.glassroom/lib/" + string(helper.TypeScript)

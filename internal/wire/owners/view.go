@@ -37,6 +37,7 @@ func (v *View) Of(name string, hostMode uint32) Attributes {
 	if !listed || !isFolder && slices.Contains(v.MadeUp, name) {
 		a = Attributes{Mode: hostMode & 0o1777, Links: 1}
 	}
+	a.UID, a.GID = v.User.ShownUID(a.UID), v.User.ShownGID(a.GID)
 	if isFolder && slices.Contains(v.Open, name) {
 		a.Mode |= 0o055
 	}

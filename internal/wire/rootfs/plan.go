@@ -44,6 +44,28 @@ type Exceptions struct {
 	Tools []string
 	// What root has in a Given folder, set-id programs apart, is the ordinary user's.
 	Given []string
+	// User is the ids that the image has for the ordinary user. They trade places with UID and GID.
+	User IDs
+}
+
+// IDs are a user's and a group's. Zero is none, as root's never move.
+type IDs struct{ UID, GID uint32 }
+
+// ShownUID is what a sandbox sees in place of one of the image's user ids.
+func (ids IDs) ShownUID(id uint32) uint32 { return swap(id, ids.UID, UID) }
+
+// ShownGID is ShownUID for a group.
+func (ids IDs) ShownGID(id uint32) uint32 { return swap(id, ids.GID, GID) }
+
+func swap(id, theirs, ours uint32) uint32 {
+	switch {
+	case theirs == 0:
+	case id == theirs:
+		return ours
+	case id == ours:
+		return theirs
+	}
+	return id
 }
 
 // Bind shows a host file or folder, read-only.
