@@ -29,6 +29,7 @@ await sh(`python -c 'import os; open("/tmp/a", "w"); os.rename("/tmp/a", "b"); o
 assert.match(await sh(`curl -sX PUT ${process.env.MIRROR}/double`), /Glassroom refused PUT/);
 
 for (const keepMemory of [true, false]) {
+  if (!keepMemory) await sh("sudo chmod 755 /tmp /var/tmp"); // as in the files that earlier releases saved
   await sandbox.pause({ keepMemory });
   sandbox = await Sandbox.connect(id);
   assert.equal(await sh("first; double 3; greet; ls /tmp/c; touch /tmp/d /var/tmp/d"), "this is first\ntwice is 6\ngreetings\n/tmp/c");

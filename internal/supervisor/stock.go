@@ -31,6 +31,7 @@ func (s *Sandbox) planStock() error {
 		}
 	}
 
+	plan.Files = append(plan.Files, rootfs.File{Path: control.FallbackFolder, Mode: fs.ModeDir | 0o755})
 	for _, name := range []string{"python", "pip"} {
 		target, _ := s.findProgram(name + "3")
 		if target == "" {

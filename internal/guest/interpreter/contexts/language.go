@@ -81,7 +81,8 @@ func (l Language) program(tag, transpiler string) (args []string, source string)
 		// Node cannot move a descriptor, and children must not read the requests.
 		load := fmt.Sprintf(`{const b = Buffer.alloc(%d); for (let n = 0; n < b.length;) `+
 			`n += fs.readSync(3, b, n, b.length - n) || process.exit(1); `+
-			`vm.compileFunction(String(b), ["require", "load"], {filename: "<glassroom>"})(require, (name, options) => import(name, options))}`,
+			`vm.compileFunction(String(b), ["require", "load"], {filename: "<glassroom>"})`+
+			`(require, (name, options) => import(name, options))}`,
 			len(javaScriptDriver))
 		return []string{"sh", "-c", `exec node -e "$@" 3<&0 </dev/null`, "sh", load, string(l), transpiler, tag}, javaScriptDriver
 	default:

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -224,5 +225,20 @@ func TestJava(t *testing.T) {
 		step{code: `{ System.out.println("now"); while (x > 0) {} }`, stdout: "now\n", failure: "Interrupted"},
 		step{code: "x", text: "20"},
 		step{code: "System.exit(9)", failure: Died},
+	)
+}
+
+// The daemon's sandboxes have a transpiler, which e2e tests. Others rely on a recent Node.
+func TestTypeScriptWithoutATranspiler(t *testing.T) {
+	t.Parallel()
+	folders := filepath.SplitList(os.Getenv("PATH"))
+	i := slices.IndexFunc(folders, func(folder string) bool { return strings.HasSuffix(folder, "/conda/host/bin") })
+	if i < 0 {
+		t.Fatal("the Node of .ci/needs/host.txt is not on PATH")
+	}
+	open(t, TypeScript, Config{Start: startLocal("PATH="+folders[i]+":/usr/bin:/bin", "NODE_NO_WARNINGS=1")}).steps(
+		step{code: "const n: number = await Promise.resolve(20)"},
+		step{code: "(n as number) + 1", text: "21"},
+		step{code: "let x: = 1", failure: "SyntaxError"},
 	)
 }

@@ -14,3 +14,12 @@ func TestTmpIsPartOfTheRootUnlessNoexec(t *testing.T) {
 	b.fails(run, "Permission denied")
 	b.fails(link, "cross-device")
 }
+
+func TestAnAllowListKnowsPython(t *testing.T) {
+	t.Parallel()
+	config := configOf(t, withUsers, func(p *policy.Policy) { p.Commands.Allow = []string{"bash", "python"} })
+	config.Environ = []string{"PATH=/usr/bin:/bin"}
+	b := startWith(t, config)
+	b.prints("python -c 'print(6 * 7)'", "42")
+	b.fails("ls", "Permission denied")
+}
