@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"errors"
 	"cmp"
 	"reflect"
 	"strings"
@@ -94,4 +95,10 @@ func (s *source) locate(f faults) faults {
 // it from one. It lets a program's own checks point to lines, as Validate does.
 func (p *Policy) Fault(key, message string) error {
 	return p.source.locate(faults{{Key: key, Message: message}})[0]
+}
+
+// IsInFile reports whether the policy's file sets a key, rather than its level or a default.
+func (p *Policy) IsInFile(key string) bool {
+	fault, ok := errors.AsType[*Error](p.Fault(key, ""))
+	return ok && fault.Line > 0
 }

@@ -18,23 +18,23 @@ func (f *policyFlags) suitImage(cmd *cobra.Command, p *policy.Policy) error {
 	switch {
 	case p.Isolation == policy.Container:
 		obstacle = "isolation: container has only one user; use --isolation gvisor"
-		if f.isolation == "" && !isInFile(p, "isolation") {
+		if f.isolation == "" && !p.IsInFile("isolation") {
 			obstacle = fmt.Sprintf("the level %s uses isolation: container, which has only one user; use --isolation gvisor", p.Level)
 		}
 	case p.Filesystem.NoExec:
 		obstacle = "filesystem.noexec forbids running what the sandbox has written; set it to false"
-		if !isInFile(p, "filesystem.noexec") {
+		if !p.IsInFile("filesystem.noexec") {
 			obstacle = fmt.Sprintf("the level %s forbids running what the sandbox has written (filesystem.noexec); use --level standard", p.Level)
 		}
 	}
-	if f.user == "" && !isInFile(p, "user") {
+	if f.user == "" && !p.IsInFile("user") {
 		if obstacle != "" {
 			return fmt.Errorf("an image's own command runs as root, in a root that it can write, but %s, "+
 				"or try it without those with --user default", obstacle)
 		}
 		p.User = policy.UserRoot
 	}
-	if f.root == "" && !isInFile(p, "filesystem.root") && obstacle == "" {
+	if f.root == "" && !p.IsInFile("filesystem.root") && obstacle == "" {
 		p.Filesystem.Root = policy.RootEphemeral
 	}
 	return nil

@@ -64,5 +64,3 @@ func (f *policyFlags) resolveServed(cmd *cobra.Command) (*policy.Policy, error) 
 	}
 	return p, at.finish(cmd.Context(), p)
 }
-
-var isInFile = templates.IsInFile

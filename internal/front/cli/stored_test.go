@@ -143,7 +143,9 @@ func TestAServersStateOfFormat1Opens(t *testing.T) {
 	f.expect(true, "template ls --json", `"memory": "1GiB"`)
 	key, err := keys.Open(f.st).Find(strings.TrimSpace(string(f.read("api-key.txt"))))
 	f.check(err)
-	if key.Name != "ci" || key.Quota != (keys.Quota{Sandboxes: 10, Stored: 100, Rate: 200}) {
+	want := keys.DefaultQuota() // for what format 1 did not have
+	want.Sandboxes, want.Stored, want.Rate = 10, 100, 200
+	if key.Name != "ci" || key.Quota != want {
 		t.Errorf("the key is %+v", key)
 	}
 

@@ -43,7 +43,7 @@ func templateCreateCommand() *cobra.Command {
 					t.Policy = p
 				}
 			})
-			if isInFile(p, "image") {
+			if p.IsInFile("image") {
 				t.Image = p.Image
 			}
 			st, err := openStore()

@@ -135,7 +135,7 @@ func (r *Run) Assign(ctx context.Context, about fleet.About, filter glassroom.Ne
 	env["E2B_SANDBOX"], env["E2B_SANDBOX_ID"], env["E2B_TEMPLATE_ID"] = "true", about.ID, about.TemplateID
 	owned := make(chan error, 1)
 	go func() { owned <- r.SetOwner(about.Owner, about.ID) }()
-	if err = errors.Join(err, r.setDefaults(ctx, env, about.Template), <-owned); err != nil {
+	if err = errors.Join(err, r.setDefaults(ctx, env, about.Template), r.checkDesktop(ctx, about.Template), <-owned); err != nil {
 		r.End("it could not be handed to its client")
 		return err
 	}

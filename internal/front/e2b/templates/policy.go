@@ -14,21 +14,15 @@ import (
 
 // SetDefaults gives a server's policy E2B's defaults, where neither its file nor its level has chosen.
 func SetDefaults(p *policy.Policy) {
-	if !IsInFile(p, "filesystem.root") {
+	if !p.IsInFile("filesystem.root") {
 		p.Filesystem.Root = policy.RootEphemeral
 	}
-	if !IsInFile(p, "user") {
+	if !p.IsInFile("user") {
 		p.User = policy.UserRoot
 	}
-	if !IsInFile(p, "limits.time") && p.Limits.Time == policy.Default(policy.Standard).Limits.Time {
+	if !p.IsInFile("limits.time") && p.Limits.Time == policy.Default(policy.Standard).Limits.Time {
 		p.Limits.Time = policy.Duration(24 * time.Hour)
 	}
-}
-
-// IsInFile reports whether the policy's file sets a key, and not its level.
-func IsInFile(p *policy.Policy, key string) bool {
-	fault, ok := errors.AsType[*policy.Error](p.Fault(key, ""))
-	return ok && fault.Line > 0
 }
 
 // Check refuses the keys of a policy that a server could not enforce.
