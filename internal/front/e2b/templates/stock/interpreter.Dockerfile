@@ -2,7 +2,9 @@
 # All of it comes from Debian, so a build needs only the base image and Debian's mirror.
 FROM debian:trixie-slim
 
-RUN apt-get update \
+# The package of Java fails to install where a slim image lacks this folder.
+RUN mkdir -p /usr/share/man/man1 \
+ && apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
       build-essential ca-certificates curl fonts-dejavu-core git jq less procps unzip \
       python3 python3-dev python3-pip python3-venv python-is-python3 ipython3 \
