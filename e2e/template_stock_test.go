@@ -13,7 +13,8 @@ import (
 
 // standInDebian has an apt-get that asks its mirror and another host for files, and leaves what the desktop's Dockerfile goes on to edit.
 const standInDebian = `FROM base
-RUN ln -s busybox /bin/find && ln -s busybox /bin/sed && mkdir -p /etc/apt /opt /usr/local/bin /usr/share/applications
+RUN ln -s busybox /bin/find && ln -s busybox /bin/sed && echo "#!/bin/sh" > /bin/fc-cache && busybox chmod +x /bin/fc-cache
+RUN mkdir -p /etc/apt /opt /usr/local/bin /usr/share/applications
 COPY <<END /etc/apt/sources.list
 deb http://deb.debian.org/debian trixie main
 END

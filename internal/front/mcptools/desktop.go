@@ -102,10 +102,10 @@ func (d *desktop) start(ctx context.Context) error {
 		select {
 		case <-d.session:
 			return errors.New("the desktop ended as it started; " + sessionLog + " says why")
-		case <-time.After(300 * time.Millisecond):
+		case <-time.After(500 * time.Millisecond):
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("the desktop did not start within %s; %s may say why", startTime, sessionLog)
+			return fmt.Errorf("the desktop has not started within %s; try again, or look in %s", startTime, sessionLog)
 		}
 	}
 	return nil

@@ -21,9 +21,9 @@ const (
 
 // xdotool runs a command that prints nothing if it works. Of a key that it does not know, it only warns.
 func (d *desktop) xdotool(ctx context.Context, input string, args ...string) (*mcp.CallToolResult, error) {
-	c := d.Config
-	c.env = append([]string{"LC_ALL=C.UTF-8"}, c.env...) // in another locale it types only ASCII
-	out, err := c.succeed(ctx, input, append([]string{"xdotool"}, args...)...)
+	// On a busy machine a key stays down for long enough to repeat. In another locale, xdotool types only ASCII.
+	const script = `xset r off 2>/dev/null; LC_ALL=C.UTF-8 exec xdotool "$@"`
+	out, err := d.succeed(ctx, input, append([]string{"sh", "-c", script, "sh"}, args...)...)
 	if err != nil {
 		return nil, err
 	}

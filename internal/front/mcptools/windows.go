@@ -18,8 +18,9 @@ const (
 // these, as a title can have anything else in it. xdotool's own figures for a window's place count its frame twice.
 var windowsScript = fmt.Sprintf(`printf '%%s\0' "$(xdotool getactivewindow 2>/dev/null)"
 for id in $(xprop -root _NET_CLIENT_LIST | grep -o '0x[0-9a-f]*' | tail -n %d); do
-	place=$(xwininfo -id $id | sed -n -E 's/^ *(Absolute upper-left [XY]|Width|Height): *//p' | tr '\n' ' ')
-	printf '%%d %%s\0%%s\0' $id "$place" "$(xdotool getwindowname $id | head -c %d)"
+	place=$(xwininfo -stats -wm -id $id | sed -n -E 's/^ *(Absolute upper-left [XY]|Width|Height): *//p; /^ *(Dock|Desktop)$/p')
+	case $place in *Dock* | *Desktop*) continue ;; esac
+	printf '%%d %%s\0%%s\0' $id "$(echo $place)" "$(xdotool getwindowname $id | head -c %d)"
 done 2>/dev/null`, maxWindows, 4*maxTitle)
 
 func (d *desktop) windows(ctx context.Context, _ struct{}) (*mcp.CallToolResult, error) {

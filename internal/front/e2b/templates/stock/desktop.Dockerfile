@@ -18,9 +18,26 @@ RUN ln -s /usr/share/novnc /opt/noVNC \
  && sed '/^\[Desktop Entry\]/a NoDisplay=true' firefox-esr.desktop > firefox.desktop \
  && cp /etc/xdg/xfce4/panel/default.xml /etc/xdg/xfce4/xfconf/xfce-perchannel-xml/xfce4-panel.xml \
  && sed -i 's/^WebBrowser=.*/WebBrowser=chromium/' /etc/xdg/xfce4/helpers.rc \
- && mkdir -p /etc/firefox/policies
+ && mkdir -p /etc/firefox/policies /usr/lib/chromium/extensions
+
+# A layer keeps times less finely than the font cache does, so the one that apt made would be made again at every start.
+RUN fc-cache -fs
 
 ENV XDG_CURRENT_DESKTOP=XFCE NO_AT_BRIDGE=1
+
+# On a busy machine a key stays down for long enough to repeat.
+COPY <<'END' /etc/xdg/xfce4/xfconf/xfce-perchannel-xml/keyboards.xml
+<channel name="keyboards" version="1.0">
+  <property name="Default" type="empty"><property name="KeyRepeat" type="bool" value="false"/></property>
+</channel>
+END
+
+# With no GPU, shadows are costly.
+COPY <<'END' /etc/xdg/xfce4/xfconf/xfce-perchannel-xml/xfwm4.xml
+<channel name="xfwm4" version="1.0">
+  <property name="general" type="empty"><property name="use_compositing" type="bool" value="false"/></property>
+</channel>
+END
 
 # Each run adds its CA to this folder, as a policy of its own.
 COPY <<'END' /etc/chromium/policies/managed/quiet.json
