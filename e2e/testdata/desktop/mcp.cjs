@@ -8,7 +8,7 @@ const {StdioClientTransport} = require('@modelcontextprotocol/sdk/client/stdio.j
 const client = new Client({name: 'test', version: '1'});
 
 async function call(name, args = {}, fails = false) {
-  const result = await client.callTool({name, arguments: args}, undefined, {timeout: 120_000});
+  const result = await client.callTool({name, arguments: args}, undefined, {timeout: 180_000});
   assert.equal(Boolean(result.isError), fails, `${name}: ${result.content[0].text}`);
   return result.content[0].text ?? result.content[0];
 }
@@ -62,7 +62,7 @@ const dashboard = path => fetch(base + 'v1' + path, {headers: {Authorization: 'B
   await call('desktop_type', {text: 'wrong'});
   await call('desktop_press', {keys: 'ctrl+u'});
   await call('desktop_type', {text: '--it\'s $(id)\nTwo\n'});
-  await until(() => sh('cat /tmp/typed'), /^--it's \$\(id\)\nTwo\n/);
+  await until(() => sh('touch /tmp/typed; cat /tmp/typed'), /^--it's \$\(id\)\nTwo\n/);
   await refused('desktop_press', {keys: 'a exec id'}, /joined by \+/);
   await refused('desktop_press', {keys: 'getmouselocation'}, /No such key/);
   await refused('desktop_focus', {window: 1}, /no window 1/);

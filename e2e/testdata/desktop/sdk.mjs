@@ -17,12 +17,13 @@ async function until(read, pattern) {
 const windowOf = application => until(() => desktop.getApplicationWindows(application), /^\d+$/)
 const title = async () => desktop.getWindowTitle(await desktop.getCurrentWindowId())
 
+await windowOf('xfdesktop') // create waits for its process only
 assert.deepEqual(await desktop.getScreenSize(), { width: 900, height: 600 })
 const picture = Buffer.from(await desktop.screenshot())
 assert.deepEqual([picture.toString('latin1', 1, 4), picture.readUInt32BE(16), picture.readUInt32BE(20)], ['PNG', 900, 600])
 
 await desktop.commands.run('xev -event button -geometry 300x300+500+200 > events', { background: true, timeoutMs: 0 })
-await until(title, /^Event Tester$/)
+await until(async () => (await desktop.commands.run('xwininfo -name "Event Tester"')).stdout, /IsViewable/)
 await desktop.leftClick(600, 300)
 await desktop.middleClick(610, 300)
 await desktop.rightClick(620, 300)

@@ -21,7 +21,7 @@ const (
 	// Models read a larger picture scaled down, and then miss with their clicks.
 	screenWidth, screenHeight = 1280, 800
 	// startTime bounds the start of the desktop.
-	startTime = time.Minute
+	startTime = 2 * time.Minute
 	// launchTime is how long a program is watched for failing at once.
 	launchTime = time.Second
 )
