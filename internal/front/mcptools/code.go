@@ -31,7 +31,7 @@ func newCoder(sandbox *glassroom.Sandbox, env []string) coder {
 
 type codeInput struct {
 	Code     string `json:"code"`
-	Language string `json:"language,omitempty" jsonschema:"python, which is the default, javascript or bash"`
+	Language string `json:"language,omitempty" jsonschema:"python, which is the default, javascript, typescript, bash, r or java"`
 }
 
 func (c coder) run(ctx context.Context, in codeInput) (*mcp.CallToolResult, error) {
