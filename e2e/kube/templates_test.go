@@ -3,6 +3,7 @@
 package kube
 
 import (
+	"errors"
 	"crypto/tls"
 	"encoding/json"
 	"encoding/pem"
@@ -77,7 +78,10 @@ func testBuiltTemplates(w *world) {
 	file("PUT", "/later", "while paused")
 	w.ok(c.Call("POST", s.Path()+"/connect", ""))
 	w.equal("after a pause", w.ok(c.Sh(s, `kill -0 $(cat pid) && cat /data/later`)), "while paused")
-	if logs := w.ok(c.Call("GET", s.Path()+"/logs", "")); !strings.Contains(logs, "/data/later") {
-		w.Errorf("the log is %s", logs)
-	}
+	w.await(func() error { // a record is written in batches
+		if logs := w.ok(c.Call("GET", s.Path()+"/logs", "")); !strings.Contains(logs, "/data/later") {
+			return errors.New("the log is " + logs)
+		}
+		return nil
+	})
 }

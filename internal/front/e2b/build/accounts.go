@@ -96,6 +96,12 @@ func writeAccount(below tree.Tree, name string, id int) (builder.Change, error) 
 		shell = "/bin/bash"
 	}
 	files := map[string]*tree.File{}
+	if passwd.find(nameField, "root") < 0 { // as in an image with no accounts, where sudo would find nobody
+		passwd = append(passwd, []string{"root", "*", "0", "0", "", "/root", shell})
+	}
+	if group.find(nameField, "root") < 0 {
+		group = append(group, []string{"root", "x", "0", ""})
+	}
 	if i := group.find(nameField, name); i >= 0 && name != identity.ServedUser {
 		gid = group[i][idField]
 	} else {

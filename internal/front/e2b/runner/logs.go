@@ -59,5 +59,9 @@ func entryOf(e audit.Event) fleet.LogEntry {
 	if e.Verdict != "" {
 		fields["verdict"] = string(e.Verdict)
 	}
-	return fleet.LogEntry{Time: e.Time.UTC(), Level: level, Message: fmt.Sprintf("%.500s", timeline.Describe(e)), Fields: fields}
+	message := fmt.Sprintf("%.500s", timeline.Describe(e))
+	if e.Kind == audit.RunStart {
+		message = "the sandbox started" // where its image is stored is the operator's business
+	}
+	return fleet.LogEntry{Time: e.Time.UTC(), Level: level, Message: message, Fields: fields}
 }
