@@ -3,10 +3,10 @@
 package kube
 
 import (
-	"errors"
 	"crypto/tls"
 	"encoding/json"
 	"encoding/pem"
+	"errors"
 	"io"
 	"log"
 	"net/http"
@@ -29,7 +29,8 @@ func (w *world) startRegistry() {
 	w.must(err)
 	leaf, err := authority.Leaf(kubetest.Host)
 	w.must(err)
-	w.must(os.WriteFile(w.Volume()+"/budgets/root.pem", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: authority.Root().Raw}), 0o644))
+	root := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: authority.Root().Raw})
+	w.must(os.WriteFile(w.Volume()+"/budgets/root.pem", root, 0o644))
 	listener, err := tls.Listen("tcp", kubetest.Host+":5000", &tls.Config{Certificates: []tls.Certificate{*leaf}})
 	w.must(err)
 	handler := registry.New(registry.Logger(log.New(io.Discard, "", 0)))

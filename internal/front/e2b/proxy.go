@@ -57,7 +57,8 @@ func (s *Server) serveTraffic(w http.ResponseWriter, r *http.Request, to target)
 		s.fail(w, r, err)
 		return
 	}
-	_ = reply(w, http.StatusBadGateway, portError{refusal.Error{Code: http.StatusBadGateway, Message: message}, to.id, to.port, s.explain(r, err).Message})
+	refused := refusal.Error{Code: http.StatusBadGateway, Message: message}
+	_ = reply(w, refused.Code, portError{refused, to.id, to.port, s.explain(r, err).Message})
 }
 
 // proxy takes a request to a sandbox's port, and streams back the answer.

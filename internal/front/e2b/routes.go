@@ -12,7 +12,7 @@ import (
 
 // The alternatives to what E2B has and we lack.
 const (
-	noEvents    = "E2B's events and webhooks belong to its accounts; each run's record is under /glassroom/v1/runs, and audit.sinks sends it on"
+	noEvents    = "E2B's events and webhooks belong to its accounts; read the records under /glassroom/v1/runs, or send them on with audit.sinks"
 	noKeys      = "keys and teams cannot be managed over the API; use `glassroom key`"
 	noDashboard = "this server has no dashboard and keeps no runs; read the records where the policy's audit.sinks send them"
 )

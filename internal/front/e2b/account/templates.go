@@ -171,7 +171,8 @@ func cleanTags(given []string) (tags []string, err error) {
 	for _, text := range given {
 		tag := strings.ToLower(strings.TrimSpace(text))
 		if !templates.ValidName(tag) {
-			return nil, refusal.New(http.StatusBadRequest, "%.140q cannot be a tag: use up to 128 letters, digits, dots, dashes and underscores", text)
+			return nil, refusal.New(http.StatusBadRequest,
+				"%.140q cannot be a tag: use up to 128 letters, digits, dots, dashes and underscores", text)
 		}
 		tags = append(tags, tag)
 	}

@@ -134,7 +134,7 @@ func (b *build) begin(ctx context.Context) error {
 	return err
 }
 
-var errNoRoom = errors.New("the key has no room left for templates; delete some, or ask the server's operator for a larger --template-storage")
+var errNoRoom = errors.New("the key has no room left for templates; delete some, or ask the operator for a larger --template-storage")
 
 // room is how many bytes may yet be added.
 func (b *build) room() (int64, error) {

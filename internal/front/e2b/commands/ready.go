@@ -20,7 +20,8 @@ var (
 		return regexp.MustCompile(`^\[ -n "\$\(ss -Htuln sport = :(\d{1,5})\)" \]$`)
 	})
 	waitsForURL = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`^curl -s -o /dev/null -w "%\{http_code\}" '?(http://(?:localhost|127\.0\.0\.1|0\.0\.0\.0)[:/][^' ]*)'? \| grep -q "(\d{3})"$`)
+		return regexp.MustCompile(`^curl -s -o /dev/null -w "%\{http_code\}" ` +
+			`'?(http://(?:localhost|127\.0\.0\.1|0\.0\.0\.0)[:/][^' ]*)'? \| grep -q "(\d{3})"$`)
 	})
 	waitsForProcess = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^pgrep ('[^']*'|[\w.-]+) > /dev/null$`) })
 )

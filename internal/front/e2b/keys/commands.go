@@ -45,7 +45,8 @@ func Commands(program string, open func() (Store, error)) []*cobra.Command {
 	flags.IntVar(&quota.Templates, "templates", quota.Templates, "let it keep `N` templates that it has built")
 	flags.TextVar((*policy.Size)(&quota.TemplateStorage), "template-storage", policy.Size(quota.TemplateStorage),
 		"let those take `SIZE`, with their uploads and cached steps")
-	flags.TextVar((*policy.Size)(&quota.VolumeStorage), "volume-storage", policy.Size(quota.VolumeStorage), "let its volumes take `SIZE` in all")
+	flags.TextVar((*policy.Size)(&quota.VolumeStorage), "volume-storage", policy.Size(quota.VolumeStorage),
+		"let its volumes take `SIZE` in all")
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
 
 	list := &cobra.Command{

@@ -81,8 +81,8 @@ func (f *Front) followBuild(ctx context.Context, ref podRef, order wire.Build, l
 	case err != nil:
 		return templates.Image{}, fmt.Errorf("the pod %s: %w", ref.Name, err)
 	case reply.BuildFailure != nil:
-		failure := reply.BuildFailure
-		return templates.Image{}, &templates.Failure{Step: fmt.Sprintf("%.20s", failure.Step), Message: fmt.Sprintf("%.2000s", plain.Line(failure.Message))}
+		step, message := reply.BuildFailure.Step, plain.Line(reply.BuildFailure.Message)
+		return templates.Image{}, &templates.Failure{Step: fmt.Sprintf("%.20s", step), Message: fmt.Sprintf("%.2000s", message)}
 	case !strings.HasPrefix(reply.Image.Name, order.Repository+"/"+order.Owner+"@"):
 		return templates.Image{}, errors.New("the pod named an image outside its key's repository")
 	}

@@ -155,7 +155,8 @@ func (s *sandbox) assignRun(ctx context.Context, l wire.Launch, snapshotKey []by
 
 func (s *sandbox) volumesOf(l wire.Launch) (volumes []glassroom.Volume, err error) {
 	for _, m := range l.About.Mounts {
-		v := glassroom.Volume{ID: m.ID, Target: m.Path, Quota: l.VolumeQuota, Ledger: filepath.Join(s.config.VolumesDir, wire.LedgerFolder, l.Ledger)}
+		v := glassroom.Volume{ID: m.ID, Target: m.Path, Quota: l.VolumeQuota}
+		v.Ledger = filepath.Join(s.config.VolumesDir, wire.LedgerFolder, l.Ledger)
 		if v.Source, err = filepath.EvalSymlinks(filepath.Join(s.config.VolumesDir, m.ID)); err != nil {
 			return nil, err
 		}
