@@ -192,11 +192,12 @@ func TestServeSavesATemplateAgain(t *testing.T) {
 	importBuildBase(h)
 	s := serve(h, "--warm=0")
 	s.Node("current", `import { Template } from 'e2b'
-await Template.build(Template().fromImage('base').setStartCmd('cat /proc/sys/kernel/random/uuid > /dev/shm/id', 'test -s /dev/shm/id'), 'app')`).OK()
+const start = 'mkdir /tmp/lock && cat /proc/sys/kernel/random/uuid > /tmp/id'
+await Template.build(Template().fromImage('base').setStartCmd(start, 'test -s /tmp/id'), 'app')`).OK()
 	started := func() string {
 		b := s.Create(`"templateID": "app"`)
 		defer s.Ask("DELETE", b.Path(""), "")
-		return b.Sh("cat /dev/shm/id")
+		return b.Sh("cat /tmp/id")
 	}
 	before := started()
 	h.Must(s.Job.Cmd.Process.Signal(syscall.SIGTERM))

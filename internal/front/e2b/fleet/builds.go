@@ -218,7 +218,7 @@ func (j *job) inTurn(ctx context.Context, work func(context.Context) error) erro
 
 func (j *job) make(ctx context.Context, recipe templates.Recipe) (err error) {
 	t := &j.build.Template
-	recipe.Build = j.name()
+	recipe.Build = buildName(&j.build)
 	if recipe.Room, err = j.roomToBuild(ctx, j.key); err != nil {
 		return err
 	}
@@ -240,8 +240,8 @@ func (j *job) make(ctx context.Context, recipe templates.Recipe) (err error) {
 	return j.startAndSave(ctx)
 }
 
-// name is that of Recipe.Build and Snapshot.Build.
-func (j *job) name() string { return j.build.Template.ID + ":" + j.build.ID }
+// buildName is that of Recipe.Build and Snapshot.Build.
+func buildName(b *account.Build) string { return b.Template.ID + ":" + b.ID }
 
 // whenThereIsRoom repeats what needs a place among the running sandboxes.
 func (j *job) whenThereIsRoom(ctx context.Context, attempt func() error) error {

@@ -64,7 +64,7 @@ func (j *job) save(ctx context.Context, s Sandbox, p *policy.Policy) error {
 		return err
 	}
 	snapshot := newSnapshot(s.Info())
-	snapshot.Build = j.name()
+	snapshot.Build = buildName(&j.build)
 	if p.Isolation != policy.MicroVM {
 		err = s.Save(ctx, j.key, snapshot)
 	}

@@ -54,7 +54,7 @@ func (f *Fleet) createFromTemplate(ctx context.Context, key keys.Key, about Abou
 		about.Template, about.TemplateID = b.Template, b.Template.Identifier()
 		var from *Snapshot
 		if b.Snapshot != gone && b.Snapshot != "" {
-			from = &Snapshot{Folder: b.Snapshot, Owner: key.ID}
+			from = &Snapshot{Folder: b.Snapshot, Owner: key.ID, Build: buildName(b)}
 		}
 		info, err := f.create(ctx, key, about, from)
 		if errors.Is(err, ErrSnapshotGone) {

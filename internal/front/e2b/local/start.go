@@ -34,7 +34,7 @@ func (b *Backend) Start(ctx context.Context, key keys.Key, a fleet.About, p *pol
 			return fleet.Info{}, fleet.ErrSnapshotGone
 		}
 		defer stored.inUse.RUnlock()
-		origin = runner.Origin{Dir: stateIn(b.folderOf(from)), FilesOnly: from.FilesOnly, Filter: filter}
+		origin = runner.Origin{Dir: stateIn(b.folderOf(from)), FilesOnly: from.FilesOnly, OfTemplate: from.Build != "", Filter: filter}
 	}
 	s := b.newSandbox(a)
 	s.changing.Lock()

@@ -59,6 +59,9 @@ type Origin struct {
 	Dir string
 	// FilesOnly leaves out the memory and the processes.
 	FilesOnly bool
+	// OfTemplate leaves out the files if the memory does not fit. The template's commands then run
+	// again, and must not find the lock or the sign of readiness that they left in the build.
+	OfTemplate bool
 	// Filter applies from the first packet, as a restored workload runs at once.
 	Filter glassroom.NetworkFilter
 	// Images, if set, is the state folder that has the policy's image.
@@ -103,6 +106,11 @@ func (c Config) Start(ctx context.Context, p *policy.Policy, from Origin) (*Run,
 	r := &Run{Sandbox: sandbox, Policy: p, Size: fleet.SizeOf(p), config: c, filtered: from.Filter != nil}
 	r.transport = fleet.NewTransport(r.DialPort)
 	r.usage.sampled = time.Now()
+	if from.OfTemplate && !r.Resumed() {
+		r.End("its template's saved memory does not fit")
+		from.Dir, from.OfTemplate = "", false
+		return c.Start(ctx, p, from)
+	}
 	return r, nil
 }
 

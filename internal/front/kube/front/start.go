@@ -31,8 +31,8 @@ const (
 
 // origin is what a sandbox starts from. The zero value is nothing.
 type origin struct {
-	saved, lineage string
-	filesOnly      bool
+	saved, lineage        string
+	filesOnly, ofTemplate bool
 }
 
 func (f *Front) Start(ctx context.Context, key keys.Key, a fleet.About, p *policy.Policy, snapshot *fleet.Snapshot) (fleet.Info, error) {
@@ -49,7 +49,7 @@ func (f *Front) Start(ctx context.Context, key keys.Key, a fleet.About, p *polic
 		if !r.exists() {
 			return fleet.Info{}, cmp.Or(err, fleet.ErrSnapshotGone)
 		}
-		from = origin{r.Saved, r.Lineage, snapshot.FilesOnly}
+		from = origin{r.Saved, r.Lineage, snapshot.FilesOnly, snapshot.Build != ""}
 	}
 	if a.IdempotencyKey != "" {
 		a.ID = f.secret.sandboxID(key.ID, a.IdempotencyKey)
@@ -177,7 +177,7 @@ func (f *Front) launchRequest(key keys.Key, r record, from origin, timeout time.
 		return req, err
 	}
 	req = wire.Request{Op: wire.OpLaunch, Launch: &wire.Launch{
-		About: about, Timeout: timeout, FilesOnly: from.filesOnly, Resume: r.Saved != "",
+		About: about, Timeout: timeout, FilesOnly: from.filesOnly, OfTemplate: from.ofTemplate, Resume: r.Saved != "",
 		VolumeQuota: key.Quota.VolumeStorage, Ledger: path.Base(a.Ledger()),
 	}}
 	if from.saved != "" {
@@ -206,7 +206,7 @@ func (s *sandbox) Resume(ctx context.Context, key keys.Key, timeout time.Duratio
 			next.Phase, next.Since, next.RunTicket = starting, time.Now(), rand.Text()
 		})
 		if err == nil {
-			r, err = f.start(ctx, key, r, origin{r.Saved, r.Lineage, filesOnly || r.About.FilesOnly}, timeout)
+			r, err = f.start(ctx, key, r, origin{saved: r.Saved, lineage: r.Lineage, filesOnly: filesOnly || r.About.FilesOnly}, timeout)
 		}
 		if err == nil {
 			s.record = r

@@ -136,7 +136,7 @@ func (s *sandbox) assignRun(ctx context.Context, l wire.Launch, snapshotKey []by
 		if err := snapshot.SetKey(s.config.Store, snapshotKey); err != nil {
 			return nil, err
 		}
-		from = runner.Origin{Dir: filepath.Join(s.config.Dir, wire.RestoreFolder), FilesOnly: l.FilesOnly, Filter: filter}
+		from = runner.Origin{Dir: filepath.Join(s.config.Dir, wire.RestoreFolder), FilesOnly: l.FilesOnly, OfTemplate: l.OfTemplate, Filter: filter}
 	}
 	if from.Volumes, err = s.volumesOf(l); err != nil {
 		return nil, err

@@ -116,8 +116,9 @@ type Launch struct {
 	About   fleet.About   `json:"about"`
 	Timeout time.Duration `json:"timeout"`
 	// From is empty, or RestoreFolder in PodDir.
-	From      string `json:"from,omitempty"`
-	FilesOnly bool   `json:"files_only,omitempty"`
+	From       string `json:"from,omitempty"`
+	FilesOnly  bool   `json:"files_only,omitempty"`
+	OfTemplate bool   `json:"of_template,omitempty"`
 	// Resume skips the check of the network options against the policy, which they have passed before.
 	Resume bool `json:"resume,omitempty"`
 	// VolumeQuota is that of the sandbox's key, and Ledger the name of its file in LedgerFolder.
