@@ -1,8 +1,8 @@
 package policy
 
 import (
-	"errors"
 	"cmp"
+	"errors"
 	"reflect"
 	"strings"
 

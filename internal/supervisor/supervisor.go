@@ -295,7 +295,7 @@ func (s *Sandbox) boot() (err error) {
 	}
 	if err != nil {
 		s.checkMemory() // a limit too small to start in is the better reason
-		return s.resumeError(err)
+		return cmp.Or(s.volumeError(err), s.resumeError(err))
 	}
 	if s.session, err = control.Host(s.links.Control); err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/base/subpath"
@@ -53,6 +54,14 @@ func (s *Sandbox) shareVolumes() error {
 		})
 	}
 	return nil
+}
+
+// volumeError is nil unless a wall's failure to start is its refusal of a volume's place.
+func (s *Sandbox) volumeError(err error) error {
+	if len(s.config.Volumes) == 0 || !strings.Contains(err.Error(), wall.NotAFolder) {
+		return nil
+	}
+	return errclass.Denied("%w", err)
 }
 
 func (s *Sandbox) checkVolumeSource(volume Volume, source string) error {

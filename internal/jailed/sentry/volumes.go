@@ -17,6 +17,7 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/jailed/kernelfs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/rootfs"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/setup"
+	"github.com/glassroom-sandbox/glassroom/internal/wire/wall"
 )
 
 func keyOf(volume setup.VolumeMount) string { return volume.Target + "\x00" + volume.ID }
@@ -93,7 +94,7 @@ func (m *mounter) ensureFolder(path string) error {
 	case linuxerr.Equals(linuxerr.ENOENT, err):
 		return m.makeFolder(path)
 	case err == nil && stat.Mode&linux.S_IFMT != linux.S_IFDIR:
-		return errors.New(path + " is a file or a link; choose another path")
+		return errors.New(path + wall.NotAFolder)
 	}
 	return err
 }

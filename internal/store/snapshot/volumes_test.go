@@ -237,6 +237,9 @@ func TestWhereAVolumeCanBe(t *testing.T) {
 	linked.sh("ln -s /usr /link", "")
 	_, err = h.with(at(one, "/link/bin")).try(linked.save())
 	refused(t, err, "/link is a file or a link")
+	if !errors.Is(err, errclass.ErrDenied) || errors.Is(err, snapshot.ErrMemory) {
+		t.Errorf("the snapshot is blamed: %v", err)
+	}
 
 	readOnly := policy.Default(policy.Standard)
 	h.config.Policy.User, h.config.Policy.Filesystem.Root = readOnly.User, readOnly.Filesystem.Root

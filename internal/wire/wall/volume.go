@@ -44,6 +44,9 @@ var (
 	}
 )
 
+// NotAFolder ends a wall's complaint about a name on the way to a volume, which only the wall can look at.
+const NotAFolder = " is a file or a link; choose another path"
+
 // CheckVolumeTargets says why no sandbox could have volumes at these places. The error matches errclass.ErrDenied.
 func CheckVolumeTargets(targets []string) error {
 	if len(targets) > MaxVolumes {

@@ -39,6 +39,8 @@ func TestVolumesAreSharedLive(t *testing.T) {
 		w.sh(fork, `grep resumed /mnt/data/b`)
 		w.expect(200, "resumed", v.file("GET", "/b"), "", v.bearer()...)
 
+		w.expect(400, "through a link", "POST /sandboxes", `{"volumeMounts": [{"name": "data", "path": "/usr/bin/env/x"}]}`)
+
 		stranger := w.withKey(1, 0)
 		stranger.expect(200, "[]", "GET /volumes", "")
 		stranger.expect(404, "was not found", "GET /volumes/"+v.VolumeID, "")

@@ -124,7 +124,7 @@ func (c Config) explainStart(err error, from Origin) error {
 	case errors.Is(err, glassroom.ErrDenied) && len(from.Volumes) > 0:
 		c.Notice("refusing a volume: " + err.Error())
 		return refusal.New(http.StatusBadRequest,
-			"volumeMounts: a path would cover what the sandbox needs, or lies in a shared folder; choose one such as /mnt/data")
+			"volumeMounts: a path leads through a link, a file or a shared folder, or covers what the sandbox needs; choose one such as /mnt/data")
 	}
 	return err
 }

@@ -236,8 +236,9 @@ func TestAKilledUploadLeavesTheOldFile(t *testing.T) {
 	server.Env = []string{variable + "=" + dir}
 	body, err := server.StdinPipe()
 	v.must(errors.Join(err, server.Start()))
-	defer server.Process.Kill()
-	defer time.AfterFunc(time.Minute, func() { server.Process.Kill() }).Stop()
+	kill := func() { _ = server.Process.Kill() }
+	defer kill()
+	defer time.AfterFunc(time.Minute, kill).Stop()
 	// A pipe holds little, so most of this is on disk once the write returns.
 	_, err = body.Write(make([]byte, 3*uploadStep))
 	v.must(err)
