@@ -13,6 +13,7 @@ import (
 
 	"github.com/glassroom-sandbox/glassroom/internal/base/errclass"
 	"github.com/glassroom-sandbox/glassroom/internal/front/e2b/volumes/content"
+	"github.com/glassroom-sandbox/glassroom/internal/store/snapshot"
 	"github.com/glassroom-sandbox/glassroom/internal/supervisor"
 	"github.com/glassroom-sandbox/glassroom/internal/wire/ledger"
 	"github.com/glassroom-sandbox/glassroom/policy"
