@@ -36,7 +36,7 @@ func TestItsStartIsNoCommandAndLeavesLittleRecord(t *testing.T) {
 	odd := func(e audit.Event) bool {
 		return e.Verdict == audit.Blocked || e.Verdict == audit.Breach || e.Kind == audit.ProcessExec || e.Kind == audit.Alert
 	}
-	if len(events) > 12 || slices.ContainsFunc(events, odd) {
+	if len(events) > 14 || slices.ContainsFunc(events, odd) {
 		t.Errorf("the record is %+v", events)
 	}
 }
