@@ -49,9 +49,10 @@ quick:
 RACE := . $(addprefix ./internal/,gateway/... record/... store/... wire/control wire/wall jailed/fileserver jailed/sharefs \
 	front/e2b/... front/kube/... front/web guest/interpreter/... supervisor)
 
-# The second line tests a filter that only cgo needs, and that gVisor widens for the detector.
+# fleet runs images, which takes static helpers. The last line tests a filter that only cgo needs, and that gVisor widens for the detector.
 race:
-	CGO_ENABLED=1 go test -race -count=1 -timeout 20m $(RACE)
+	CGO_ENABLED=1 go test -race -count=1 -timeout 20m $$(go list $(RACE) | grep -v /fleet$$)
+	embed=$$(packaging/build -) && CGO_ENABLED=1 go test -race -count=1 -timeout 20m $$embed ./internal/front/e2b/fleet
 	CGO_ENABLED=1 go test -count=1 ./internal/jailed/gofer
 
 cover:

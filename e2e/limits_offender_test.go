@@ -216,7 +216,7 @@ func TestServeSurvivesItsMemoryLimit(t *testing.T) {
 		limitsServedKill(box, "exec "+limitsHog("500M"), "256MiB", true)
 		limitsServedKill(box, limitsHog("500M")+" > /dev/null; exit $?", "256MiB", true)
 		limitsServedKill(box, "kill -9 $$", "256MiB", false)
-		if got := box.Sh("dd if=/dev/zero of=/tmp/big bs=1M count=300; cat ~/note /tmp/note"); !strings.Contains(got, "No space left") ||
+		if got := box.Sh("dd if=/dev/zero of=/dev/shm/big bs=1M count=300; cat ~/note /tmp/note"); !strings.Contains(got, "No space left") ||
 			!strings.Contains(got, "a\nb") {
 			h.T.Errorf("afterwards the sandbox says %q", got)
 		}

@@ -65,7 +65,7 @@ func (s *Server) upload(w http.ResponseWriter, r *http.Request) error {
 	owner, hash, ok := s.fleet.Accounts().OpenUploadToken(r.URL.Query().Get("token"))
 	var key keys.Key
 	if ok {
-		key, _ = s.fleet.KeyByID(owner) // it has no id if it is unknown
+		key, _ = s.fleet.KeyByID(r.Context(), owner) // it has no id if it is unknown
 	}
 	switch {
 	case key.ID == "":

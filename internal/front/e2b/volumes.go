@@ -53,7 +53,7 @@ func (s *Server) volumeContent(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if owner != "" {
-		if key, err := s.fleet.KeyByID(owner); err == nil {
+		if key, err := s.fleet.KeyByID(r.Context(), owner); err == nil {
 			r.Body = patientBody(w, r)
 			return s.fleet.Account(key).Content(id, key.Quota.VolumeStorage).Serve(w, r, r.PathValue("resource"))
 		}

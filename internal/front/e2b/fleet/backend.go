@@ -29,7 +29,7 @@ var (
 type Backend interface {
 	// Key returns the key of a secret, and KeyByID that with an id, or else keys.ErrUnknown.
 	Key(ctx context.Context, secret string) (keys.Key, error)
-	KeyByID(id string) (keys.Key, error)
+	KeyByID(ctx context.Context, id string) (keys.Key, error)
 	// Revoked reports whether a key is known to be gone.
 	Revoked(ctx context.Context, id string) bool
 	// Accounts has what keys keep besides their sandboxes.

@@ -240,7 +240,7 @@ func (f *Fleet) Ports(ctx context.Context, s Sandbox) (Ports, error) {
 	if !errors.Is(err, ErrPaused) || !info.AutoResume || info.FilesOnly {
 		return ports, refusePaused(s, http.StatusNotFound, err)
 	}
-	key, err := f.KeyByID(info.Owner)
+	key, err := f.KeyByID(ctx, info.Owner)
 	if err != nil {
 		return nil, errors.Join(NotFound(info.ID), err)
 	}

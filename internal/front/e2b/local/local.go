@@ -161,7 +161,7 @@ func (b *Backend) addWork() error {
 
 func (b *Backend) Key(_ context.Context, secret string) (keys.Key, error) { return b.keys.Find(secret) }
 
-func (b *Backend) KeyByID(id string) (keys.Key, error) { return b.keys.Get(id) }
+func (b *Backend) KeyByID(_ context.Context, id string) (keys.Key, error) { return b.keys.Get(id) }
 
 func (b *Backend) Template(name string) (templates.Template, error) { return b.templates.Get(name) }
 

@@ -158,18 +158,12 @@ func (f *Front) allowCacheMiss() error {
 
 // Key gives each front an equal share of the key's rate.
 func (f *Front) Key(ctx context.Context, secret string) (keys.Key, error) {
-	name := cluster.KeyName(keys.IDOf(secret))
-	key, known := f.keys.Get(name)
-	if !known && strings.HasPrefix(secret, "e2b_") {
-		if err := f.allowCacheMiss(); err != nil {
-			return keys.Key{}, err
-		}
-		object, err := f.client.ConfigMaps.Get(ctx, name)
-		if err == nil {
-			key = cluster.ViewKey(object)
-		} else if !apierrors.IsNotFound(err) {
-			return keys.Key{}, err
-		}
+	if !strings.HasPrefix(secret, "e2b_") {
+		return keys.Key{}, keys.ErrUnknown
+	}
+	key, err := f.storedKey(ctx, keys.IDOf(secret))
+	if err != nil {
+		return keys.Key{}, err
 	}
 	if !key.Matches(secret) {
 		return keys.Key{}, keys.ErrUnknown
@@ -178,11 +172,29 @@ func (f *Front) Key(ctx context.Context, secret string) (keys.Key, error) {
 	return key.Key, nil
 }
 
-func (f *Front) KeyByID(id string) (keys.Key, error) {
-	if key, known := f.keys.Get(cluster.KeyName(id)); known {
-		return key.Key, nil
+func (f *Front) KeyByID(ctx context.Context, id string) (keys.Key, error) {
+	key, err := f.storedKey(ctx, id)
+	if err == nil && key.ID == "" {
+		err = keys.ErrUnknown
 	}
-	return keys.Key{}, keys.ErrUnknown
+	return key.Key, err
+}
+
+// storedKey asks the cluster for a key that the cache lacks, as it may be new.
+func (f *Front) storedKey(ctx context.Context, id string) (keys.Stored, error) {
+	if key, known := f.keys.Get(cluster.KeyName(id)); known {
+		return key, nil
+	}
+	if err := f.allowCacheMiss(); err != nil {
+		return keys.Stored{}, err
+	}
+	object, err := f.client.ConfigMaps.Get(ctx, cluster.KeyName(id))
+	if apierrors.IsNotFound(err) {
+		return keys.Stored{}, keys.ErrUnknown
+	} else if err != nil {
+		return keys.Stored{}, err
+	}
+	return cluster.ViewKey(object), nil
 }
 
 // Counts has the whole namespace's sandboxes, and this front's own starts and pauses.
