@@ -79,7 +79,7 @@ for call in sys.argv[1:]:
     method, url = call.split("=", 1)
     print(urlopen(Request(url, b"{}" if method == "POST" else None, method=method)).read().decode(), end=" ")
 `)
-		const client, items = "python3 client.py ", "=https://api.test/v1/items"
+		const client, items = "python3 -S client.py ", "=https://api.test/v1/items" // -S leaves out the host's own start-up hooks
 		learnAndRerun(h, client+"GET"+items+"?page=1 GET"+items+"/17 POST"+items, "hello hello hello", client+"GET=https://no.test/")
 		h.Sh(client+"GET"+items+"/18 DELETE"+items+"/17", "-p", "task.yaml").Exits(1).Prints("hello").Says("403")
 		h.Sh(client+"GET=https://api.test/v1/admin", "-p", "task.yaml").Exits(1).Says("403")

@@ -48,7 +48,7 @@ func TestAMachineSurvivesItsMemoryLimit(t *testing.T) {
 	h := sandboxtest.New(t, "microvm", false)
 	box := serve(h, append(h.KindFlags(), "--memory=128MiB", "--warm=0")...).Create("")
 	// The hog has to fit the machine, or Linux refuses it outright.
-	limitsServedKill(box, "echo kept > /tmp/note; dd if=/dev/zero of=/tmp/big bs=1M count=200; exec "+limitsHog("100M"), "128MiB", true)
+	limitsServedKill(box, "echo kept > /tmp/note; dd if=/dev/zero of=/dev/shm/big bs=1M count=200; exec "+limitsHog("100M"), "128MiB", true)
 	if got := box.Sh("cat /tmp/note"); got != "kept" {
 		t.Errorf("afterwards the sandbox says %q", got)
 	}

@@ -8,10 +8,10 @@ import (
 	"github.com/glassroom-sandbox/glassroom/internal/testkit/sandboxtest"
 )
 
-// The job is a file, since a name on a command line counts as asked for.
+// The job is a file, since a name on a command line counts as asked for. -S leaves out the host's own start-up hooks.
 const quietJob = `set -e
 echo ls | bash -li; echo ls | sh -li; echo ls | HISTFILE=~/.zsh_history SAVEHIST=9 zsh -li
-git status; python3 -c 'import json'; node -e 'try { require("absent") } catch {}'; java -version
+git status; python3 -S -c 'import json'; node -e 'try { require("absent") } catch {}'; java -version
 psql -h /tmp/none -c 'select 1' 2>&1 | grep 'connection to server'
 `
 

@@ -120,10 +120,21 @@ type focusInput struct {
 	Window uint32 `json:"window" jsonschema:"an id from desktop_windows"`
 }
 
+// focusScript does not use xdotool's --sync, which fails while no window has the focus.
+const focusScript = `for _ in $(seq 100); do
+	xdotool windowactivate "$1"
+	[ "$(xdotool getactivewindow)" = "$1" ] && exit
+	sleep 0.1
+done 2>/dev/null
+echo "window $1 did not take the focus; click on it" >&2; exit 1`
+
 func (d *desktop) focus(ctx context.Context, in focusInput) (*mcp.CallToolResult, error) {
 	id := strconv.FormatUint(uint64(in.Window), 10)
 	if _, err := d.succeed(ctx, "", "xdotool", "getwindowname", id); err != nil {
 		return nil, fmt.Errorf("there is no window %s; desktop_windows lists them", id)
 	}
-	return d.xdotool(ctx, "", "windowactivate", "--sync", id)
+	if _, err := d.succeed(ctx, "", "sh", "-c", focusScript, "sh", id); err != nil {
+		return nil, err
+	}
+	return text("done", false), nil
 }
