@@ -58,6 +58,21 @@ func (f *fetch) isStale(now time.Time) bool {
 	}
 }
 
+func (all *fetches) isUnderWay(name string) bool {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	f := all.byName[name]
+	if f == nil {
+		return false
+	}
+	select {
+	case <-f.done:
+		return false
+	default:
+		return true
+	}
+}
+
 // awaitFetch has the host fetch an image, if it may. After wait, unless that is zero, it returns errStillFetching.
 func (g *Registry) awaitFetch(ctx context.Context, ref imagename.Reference, wait time.Duration) error {
 	f, err := g.startFetch(ref)

@@ -196,7 +196,8 @@ func (g *Registry) serveManifest(w http.ResponseWriter, r *http.Request, ref ima
 		return err
 	}
 	err := g.whileReading(r.Context(), find)
-	if errors.Is(err, fs.ErrNotExist) {
+	// An image is in the store a moment before its fetch is in the record.
+	if errors.Is(err, fs.ErrNotExist) || err == nil && g.fetches.isUnderWay(ref.String()) {
 		if err := g.awaitFetch(r.Context(), ref, g.patienceOf(r)); errors.Is(err, errStillFetching) {
 			return askAgain(w, r, ref)
 		} else if err != nil {
