@@ -49,28 +49,22 @@ type fetch struct {
 	ended time.Time
 }
 
-func (f *fetch) isStale(now time.Time) bool {
+func (f *fetch) hasEnded() bool {
 	select {
 	case <-f.done:
-		return now.Sub(f.ended) >= onePull
+		return true
 	default:
 		return false
 	}
 }
 
+func (f *fetch) isStale(now time.Time) bool { return f.hasEnded() && now.Sub(f.ended) >= onePull }
+
 func (all *fetches) isUnderWay(name string) bool {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	f := all.byName[name]
-	if f == nil {
-		return false
-	}
-	select {
-	case <-f.done:
-		return false
-	default:
-		return true
-	}
+	return f != nil && !f.hasEnded()
 }
 
 // awaitFetch has the host fetch an image, if it may. After wait, unless that is zero, it returns errStillFetching.

@@ -40,7 +40,7 @@ func written(t *testing.T) string {
 	return dir
 }
 
-func readMemory(dir string, key Key) (string, error) {
+func readMemory(dir string, key Key, part int) (string, error) {
 	s, err := Open(dir, key)
 	if err != nil {
 		return "", err
@@ -52,15 +52,15 @@ func readMemory(dir string, key Key) (string, error) {
 	for _, f := range parts {
 		defer f.Close()
 	}
-	data, err := io.ReadAll(parts[2])
-	return string(data), err
+	data, err := io.ReadAll(parts[part])
+	return string(data), errors.Join(err, s.Finish())
 }
 
 func TestOnlyAnUntouchedSnapshotOpens(t *testing.T) {
-	if got, err := readMemory(written(t), testKey); got != "memory" || err != nil {
+	if got, err := readMemory(written(t), testKey, 2); got != "memory" || err != nil {
 		t.Fatalf("got %q, %v", got, err)
 	}
-	if _, err := readMemory(written(t), Key("another host's")); err == nil || !strings.Contains(err.Error(), "snapshot.key") {
+	if _, err := readMemory(written(t), Key("another host's"), 2); err == nil || !strings.Contains(err.Error(), "snapshot.key") {
 		t.Errorf("another key got %v", err)
 	}
 	edit := func(from, to string) func(string, []byte) error {
@@ -89,7 +89,7 @@ func TestOnlyAnUntouchedSnapshotOpens(t *testing.T) {
 		if err = errors.Join(err, os.Remove(path), test.replace(path, old)); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := readMemory(dir, testKey); err == nil || !strings.Contains(err.Error(), test.want) {
+		if _, err := readMemory(dir, testKey, 2); err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("got %v, want %q", err, test.want)
 		}
 	}
@@ -112,26 +112,12 @@ func writtenEncrypted(t *testing.T) string {
 	return dir
 }
 
-func readEncrypted(dir string, key Key) (string, error) {
-	s, err := Open(dir, key)
-	if err != nil {
-		return "", err
-	}
-	parts, err := s.Memory()
-	if err != nil {
-		return "", err
-	}
-	defer parts[0].Close()
-	data, err := io.ReadAll(parts[0])
-	return string(data), errors.Join(err, s.Finish())
-}
-
 func TestEveryByteOfAnEncryptedSnapshotCounts(t *testing.T) {
 	dir := writtenEncrypted(t)
-	if got, err := readEncrypted(dir, testKey); got != "memory" || err != nil {
+	if got, err := readMemory(dir, testKey, 0); got != "memory" || err != nil {
 		t.Fatalf("got %q, %v", got, err)
 	}
-	if _, err := readEncrypted(dir, Key("another host's")); err == nil || !strings.Contains(err.Error(), "snapshot.key") {
+	if _, err := readMemory(dir, Key("another host's"), 0); err == nil || !strings.Contains(err.Error(), "snapshot.key") {
 		t.Errorf("another key got %v", err)
 	}
 	read := func(path string) []byte {
@@ -145,7 +131,7 @@ func TestEveryByteOfAnEncryptedSnapshotCounts(t *testing.T) {
 		if err := os.WriteFile(dir+"/"+name, data, 0o600); err != nil {
 			t.Fatal(err)
 		}
-		got, err := readEncrypted(dir, testKey)
+		got, err := readMemory(dir, testKey, 0)
 		return got != "" || err == nil
 	}
 	for _, name := range []string{ManifestName, "state"} {
