@@ -38,9 +38,6 @@ func TestVolumesToTheSDKs(t *testing.T) {
 }
 
 func TestMicroVMMountsAVolume(t *testing.T) {
-	if !sandboxtest.All() {
-		t.Skip("`make slow` runs it")
-	}
 	h := sandboxtest.New(t, "microvm", false)
 	serve(h, slices.Concat(h.KindFlags(), []string{"--warm=0"})...).As(newKey(h, "--volume-storage=4MiB")).Node("current", `
 		import { Sandbox, Volume } from 'e2b'
